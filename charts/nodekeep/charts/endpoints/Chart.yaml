@@ -1,0 +1,6 @@
+apiVersion: v2
+name: endpoints
+description: Puts servers outside the cluster behind ordinary Services
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.31.0-0"

@@ -1,0 +1,34 @@
+//! The custom resources of nodekeep, and the marks that it reads and writes on other objects.
+//!
+//! Doc comments on fields become the descriptions that `kubectl explain` shows. Whatever CEL can check is refused at
+//! `kubectl apply`, with a message that says what to write.
+#![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
+
+mod baseline;
+mod condition;
+mod disruption_policy;
+mod duration;
+mod managed_node;
+pub mod marks;
+mod selector;
+mod third_party_service;
+
+pub use baseline::*;
+pub use condition::*;
+pub use disruption_policy::*;
+pub use duration::*;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+pub use managed_node::*;
+pub use selector::*;
+pub use third_party_service::*;
+
+/// Every definition, with the name of the one chart that installs it.
+pub fn definitions() -> Vec<(&'static str, CustomResourceDefinition)> {
+    vec![
+        ("disruption", DisruptionPolicy::crd()),
+        ("disruption", ManagedNode::crd()),
+        ("disruption", NodeBaseline::crd()),
+        ("endpoints", ThirdPartyService::crd()),
+    ]
+}

@@ -1,0 +1,149 @@
+//! The one place where requests leave the process.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{
+    Method, Request, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER},
+};
+use http_body_util::{BodyExt, Limited};
+use kube::client::Body;
+use nodekeep_fleet::KeyRef;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout};
+
+use crate::{Encoding, Error, Health, Kind, Refusal, decode::MAX_OBJECT_BYTES, metrics::Metrics};
+
+/// The longest that a call other than a list or watch may take.
+pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(10);
+
+/// A handle on the API server. Cheap to clone.
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    health: Health,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Update,
+    MergePatch,
+    Delete,
+}
+
+impl Verb {
+    fn name_and_method(self) -> (&'static str, Method) {
+        match self {
+            Self::Get => ("get", Method::GET),
+            Self::List => ("list", Method::GET),
+            Self::Watch => ("watch", Method::GET),
+            Self::Create => ("create", Method::POST),
+            Self::Update => ("update", Method::PUT),
+            Self::MergePatch => ("patch", Method::PATCH),
+            Self::Delete => ("delete", Method::DELETE),
+        }
+    }
+}
+
+pub(crate) struct Call<'a> {
+    pub(crate) verb: Verb,
+    pub(crate) kind: &'a Kind,
+    pub(crate) path: String,
+    pub(crate) body: Vec<u8>,
+    pub(crate) accept: Encoding,
+    pub(crate) deadline: Duration,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(verb: Verb, kind: &'a Kind, path: String) -> Self {
+        Self { verb, kind, path, body: Vec::new(), accept: Encoding::Json, deadline: CALL_DEADLINE }
+    }
+
+    pub(crate) fn with_body(self, body: &impl serde::Serialize) -> Result<Self, Error> {
+        Ok(Self { body: serde_json::to_vec(body).map_err(|error| Error::Withheld(error.to_string()))?, ..self })
+    }
+}
+
+impl Cluster {
+    pub(crate) fn new(client: kube::Client) -> prometheus::Result<Self> {
+        Ok(Self { client, health: Health::default(), metrics: Arc::new(Metrics::new()?) })
+    }
+
+    /// The namespace of the kubeconfig's context, or of the pod.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// Whether what we know of the cluster can be trusted.
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    /// Where the metrics of requests and reconcilers are registered.
+    pub fn registry(&self) -> &prometheus::Registry {
+        &self.metrics.registry
+    }
+
+    /// Reads one object as it is now, past every cache.
+    pub async fn get<T: DeserializeOwned>(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<T>, Error> {
+        match self.call(Call::new(Verb::Get, kind, kind.object_path(key))).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
+            reply => serde_json::from_slice(&reply?).map(Some).map_err(Error::malformed),
+        }
+    }
+
+    /// Makes a call and reads the whole reply, all within its deadline.
+    pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, Error> {
+        let (deadline, started) = (call.deadline, Instant::now());
+        let response = self.open(call).await?;
+        collect(response.into_body(), deadline.saturating_sub(started.elapsed())).await
+    }
+
+    /// Makes a call whose deadline covers only the head of a successful reply.
+    pub(crate) async fn open(&self, call: Call<'_>) -> Result<Response<Body>, Error> {
+        let (verb, method) = call.verb.name_and_method();
+        let content_type =
+            if call.verb == Verb::MergePatch { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder()
+            .method(method)
+            .uri(call.path)
+            .header(ACCEPT, call.accept.accept())
+            .header(CONTENT_TYPE, content_type)
+            .body(Body::from(call.body))
+            .map_err(|error| Error::Withheld(error.to_string()))?;
+
+        let sent = Instant::now();
+        let response = timeout(call.deadline, self.client.send(request)).await;
+        let code = response.iter().flatten().next().map(Response::status);
+        let code = code.as_ref().map_or("none", StatusCode::as_str);
+        self.metrics.requests.with_label_values(&[verb, &call.kind.plural, code]).inc();
+        let response =
+            response.map_err(|_| Error::silent(call.deadline))?.map_err(|error| Error::unreachable(&error))?;
+
+        let headers = response.headers();
+        let header = |name| headers.get(name)?.to_str().ok();
+        if let Some(date) = header(DATE).and_then(|date| httpdate::parse_http_date(date).ok()) {
+            self.health.observe_clock(date, sent);
+        }
+        let code = response.status();
+        if code.is_success() {
+            return Ok(response);
+        }
+        let retry_after = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+        let encoding = Encoding::of(&response);
+        let body =
+            collect(response.into_body(), call.deadline.saturating_sub(sent.elapsed())).await.unwrap_or_default();
+        Err(Refusal { code, retry_after, ..encoding.refusal(&body) }.into())
+    }
+}
+
+async fn collect(body: Body, deadline: Duration) -> Result<Bytes, Error> {
+    let collected = timeout(deadline, Limited::new(body, MAX_OBJECT_BYTES).collect()).await;
+    Ok(collected.map_err(|_| Error::silent(deadline))?.map_err(|error| Error::unreachable(&*error))?.to_bytes())
+}

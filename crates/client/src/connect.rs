@@ -1,0 +1,72 @@
+//! Finding the cluster and the credentials for it.
+
+use std::{path::PathBuf, time::Duration};
+
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use crate::Cluster;
+
+/// Where to look for the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Connection {
+    /// This file; else `KUBECONFIG`, `~/.kube/config`, or the pod's service account.
+    pub kubeconfig: Option<PathBuf>,
+    /// This context of it, else the current one.
+    pub context: Option<String>,
+}
+
+/// A configuration that no retry could mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConnectError(String);
+
+impl Connection {
+    /// Reads the configuration. Nothing is dialled until the first call.
+    pub async fn open(&self, user_agent: &str) -> Result<Cluster, ConnectError> {
+        let mut config = self.config().await?;
+        // kube would repeat any verb for minutes, and a write could land long after the decision to make it.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        config.headers.extend(user_agent.parse().ok().map(|agent| (http::header::USER_AGENT, agent)));
+        let client = Client::try_from(config).map_err(|error| fault("cannot use the credentials", &error))?;
+        Cluster::new(client).map_err(|error| fault("cannot set up metrics", &error))
+    }
+
+    async fn config(&self) -> Result<Config, ConnectError> {
+        let (source, kubeconfig) = match &self.kubeconfig {
+            Some(path) => (format!("kubeconfig {}", path.display()), Kubeconfig::read_from(path)),
+            None if default_kubeconfig_exists() || self.context.is_some() => ("kubeconfig".into(), Kubeconfig::read()),
+            None => {
+                let advice = "no cluster to use: pass --kubeconfig, set KUBECONFIG, or run in a pod";
+                return Config::incluster().map_err(|error| fault(advice, &error));
+            }
+        };
+        let kubeconfig = kubeconfig.map_err(|error| fault(&format!("cannot read {source}"), &error))?;
+        if let Some(wanted) = &self.context
+            && !kubeconfig.contexts.iter().any(|context| context.name == *wanted)
+        {
+            let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
+            return Err(ConnectError(format!("{source} has no context {wanted:?}; it has: {}", known.join(", "))));
+        }
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        let config = config.map_err(|error| fault(&format!("cannot use {source}"), &error))?;
+        match config.cluster_url.scheme_str() {
+            Some("http" | "https") => Ok(config),
+            _ => Err(ConnectError(format!("{source}: server {} must begin with https://", config.cluster_url))),
+        }
+    }
+}
+
+fn default_kubeconfig_exists() -> bool {
+    std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
+        || std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
+}
+
+/// One line. A YAML error goes on to quote the file, which holds secrets.
+fn fault(context: &str, error: &dyn std::error::Error) -> ConnectError {
+    ConnectError(format!("{context}: {}", error.to_string().lines().next().unwrap_or_default()))
+}

@@ -1,0 +1,125 @@
+//! Finds where the items of a JSON list, or the events of a JSON watch, begin and end.
+
+use nodekeep_fleet::wire;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{EventType, ListPart, Step};
+use crate::Error;
+
+/// Finds the end of one JSON value. It remembers how far it got, so a value in many chunks is read once.
+#[derive(Default)]
+pub(super) struct Scanner {
+    read: usize,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Scanner {
+    /// `input` starts at the value, and at the same place in each call until the value is found.
+    fn value<'a>(&mut self, input: &'a [u8]) -> Option<&'a [u8]> {
+        let length = self.length(input);
+        match length {
+            Some(_) => *self = Self::default(),
+            None => self.read = input.len(),
+        }
+        input.get(..length?)
+    }
+
+    fn length(&mut self, input: &[u8]) -> Option<usize> {
+        for (at, byte) in input.iter().enumerate().skip(self.read) {
+            match byte {
+                _ if self.escaped => self.escaped = false,
+                b'\\' if self.in_string => self.escaped = true,
+                b'"' if self.in_string && self.depth == 0 => return Some(at + 1),
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => {}
+                b'{' | b'[' => self.depth += 1,
+                // A number or literal ends where something else begins.
+                b'}' | b']' | b',' if self.depth == 0 => return Some(at.max(1)),
+                b'}' | b']' if self.depth == 1 => return Some(at + 1),
+                b'}' | b']' => self.depth -= 1,
+                _ => {}
+            }
+        }
+        None
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Place {
+    #[default]
+    Start,
+    Key,
+    ItemsValue,
+    MetadataValue,
+    OtherValue,
+    Items,
+    End,
+}
+
+#[derive(Default)]
+pub(super) struct List {
+    place: Place,
+    scanner: Scanner,
+    has_items: bool,
+}
+
+impl List {
+    pub(super) fn step<'a>(&mut self, input: &'a [u8]) -> Step<ListPart<'a>> {
+        let separators =
+            input.iter().take_while(|byte| byte.is_ascii_whitespace() || matches!(byte, b',' | b':')).count();
+        if separators > 0 {
+            return Ok(Some((separators, ListPart::Other)));
+        }
+        let Some(first) = input.first() else { return Ok(None) };
+        self.place = match (self.place, first) {
+            (Place::Start, b'{') | (Place::Items, b']') => Place::Key,
+            (Place::Key, b'}') => Place::End,
+            (Place::ItemsValue, b'[') => Place::Items,
+            (Place::Key, b'"')
+            | (Place::ItemsValue, b'n')
+            | (Place::MetadataValue | Place::OtherValue | Place::Items, _) => {
+                let Some(value) = self.scanner.value(input) else { return Ok(None) };
+                return Ok(Some((value.len(), self.take(value)?)));
+            }
+            _ => return Err(Error::malformed("it is not a JSON list")),
+        };
+        Ok(Some((1, ListPart::Other)))
+    }
+
+    fn take<'a>(&mut self, value: &'a [u8]) -> Result<ListPart<'a>, Error> {
+        let (place, part) = match (self.place, value) {
+            (Place::Items, _) => (Place::Items, ListPart::Item(value)),
+            (Place::Key, b"\"items\"") => (Place::ItemsValue, ListPart::Other),
+            (Place::Key, b"\"metadata\"") => (Place::MetadataValue, ListPart::Other),
+            (Place::Key, _) => (Place::OtherValue, ListPart::Other),
+            (Place::MetadataValue, _) => {
+                let metadata: wire::Identity = serde_json::from_slice(value).map_err(Error::malformed)?;
+                (Place::Key, ListPart::Version(metadata.resource_version))
+            }
+            _ => (Place::Key, ListPart::Other),
+        };
+        self.has_items |= place == Place::ItemsValue;
+        self.place = place;
+        Ok(part)
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.place == Place::End && self.has_items
+    }
+}
+
+pub(super) fn event<'a>(scanner: &mut Scanner, input: &'a [u8]) -> Step<(EventType, &'a [u8])> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: EventType,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+
+    let Some(text) = scanner.value(input) else { return Ok(None) };
+    let event: Event<'_> = serde_json::from_slice(text).map_err(Error::malformed)?;
+    Ok(Some((text.len(), (event.r#type, event.object.get().as_bytes()))))
+}

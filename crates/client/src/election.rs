@@ -1,0 +1,169 @@
+//! Leader election on a Lease, by compare-and-swap and without trusting anyone's wall clock.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
+use nodekeep_fleet::Key;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    Cluster, Error, Kind, Leadership,
+    cluster::{Call, Verb},
+    leadership::Term,
+};
+
+/// Others wait this long for a Lease to change before they take it.
+const LEASE_SECONDS: u16 = 15;
+/// We act for this long after sending a renewal. The rest of the Lease is for calls in flight and clock drift.
+const TERM: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(2);
+/// Leaves time for a second attempt within a term.
+const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
+
+/// This process's candidacy.
+pub struct Election {
+    cluster: Cluster,
+    key: Key,
+    identity: String,
+    leadership: Leadership,
+    /// The Lease as last seen, and since when it has been so.
+    seen: Option<(Lease, Instant)>,
+}
+
+impl Election {
+    /// Stands for the Lease at `key`.
+    pub fn new(cluster: Cluster, key: Key) -> Self {
+        // The suffix tells a restarted container from its predecessor, whose writes may still be in flight.
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| key.name.to_string());
+        let identity = format!("{host}_{:016x}", fastrand::u64(..));
+        Self { cluster, key, identity, leadership: Leadership::new(Term::None), seen: None }
+    }
+
+    /// The outcome, as it changes.
+    pub fn leadership(&self) -> Leadership {
+        self.leadership.clone()
+    }
+
+    /// Takes the Lease when it is free, and renews it. Never returns.
+    pub async fn campaign(&mut self) {
+        let mut last_fault = None;
+        loop {
+            let started = Instant::now();
+            let outcome =
+                timeout(ATTEMPT_DEADLINE, self.attempt()).await.unwrap_or(Err(Error::silent(ATTEMPT_DEADLINE)));
+            match &outcome {
+                Ok(true) => self.leadership.set(Term::Until(started + TERM)),
+                Ok(false) => self.leadership.set(Term::None),
+                Err(_) => {}
+            }
+            let fault = outcome.err().map(|error| error.to_string());
+            if let Some(error) = fault.as_ref().filter(|_| fault != last_fault) {
+                tracing::warn!(lease = %self.key, %error, "cannot take or renew the Lease");
+            }
+            last_fault = fault;
+            sleep(RETRY.mul_f64(1.0 - fastrand::f64() / 10.0).saturating_sub(started.elapsed())).await;
+        }
+    }
+
+    /// Stops leading, and frees the Lease so that a standby need not wait for it to lapse.
+    pub async fn resign(mut self) {
+        self.leadership.set(Term::None);
+        let release = async {
+            self.refresh().await?;
+            match self.ours() {
+                Some(mut lease) => {
+                    lease.spec.get_or_insert_default().holder_identity = None;
+                    self.write(&lease).await.map(drop)
+                }
+                None => Ok(()),
+            }
+        };
+        if let Err(error) = timeout(ATTEMPT_DEADLINE, release).await.unwrap_or(Err(Error::silent(ATTEMPT_DEADLINE))) {
+            tracing::warn!(%error, "cannot release the Lease");
+        }
+    }
+
+    /// Whether we hold the Lease afterwards.
+    async fn attempt(&mut self) -> Result<bool, Error> {
+        if let Some(lease) = self.ours()
+            && self.write(&self.claimed(lease)).await?
+        {
+            return Ok(true);
+        }
+        self.refresh().await?;
+        let lease = match &self.seen {
+            Some((lease, since)) if self.ours().is_none() && !is_free(lease, *since) => return Ok(false),
+            Some((lease, _)) => lease.clone(),
+            None => Lease {
+                metadata: ObjectMeta { name: Some(self.key.name.to_string()), ..ObjectMeta::default() },
+                spec: None,
+            },
+        };
+        self.write(&self.claimed(lease)).await
+    }
+
+    async fn refresh(&mut self) -> Result<(), Error> {
+        let live: Option<Lease> = self.cluster.get(&Kind::of::<Lease>(), self.key.borrowed()).await?;
+        match live {
+            Some(live) if self.seen.as_ref().is_some_and(|(seen, _)| seen.spec == live.spec) => {
+                self.seen = self.seen.take().map(|(_, since)| (live, since));
+            }
+            Some(live) => self.seen = Some((live, Instant::now())),
+            // Deleting a Lease does not stop its holder, who makes it again or must be waited out.
+            None if self.ours().is_none() && self.seen.as_ref().is_some_and(|(seen, since)| !is_free(seen, *since)) => {
+            }
+            None => self.seen = None,
+        }
+        Ok(())
+    }
+
+    fn ours(&self) -> Option<Lease> {
+        let (lease, _) = self.seen.as_ref()?;
+        (holder(lease) == Some(&self.identity)).then(|| lease.clone())
+    }
+
+    fn claimed(&self, lease: Lease) -> Lease {
+        let now = Some(MicroTime(Timestamp::now()));
+        let renewing = holder(&lease) == Some(&self.identity);
+        let old = lease.spec.unwrap_or_default();
+        let spec = LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(LEASE_SECONDS.into()),
+            acquire_time: if renewing { old.acquire_time } else { now.clone() },
+            renew_time: now,
+            lease_transitions: Some(old.lease_transitions.map_or(0, |count| count.saturating_add((!renewing).into()))),
+            ..LeaseSpec::default()
+        };
+        Lease { metadata: ObjectMeta { managed_fields: None, ..lease.metadata }, spec: Some(spec) }
+    }
+
+    /// False if someone else wrote first.
+    async fn write(&mut self, lease: &Lease) -> Result<bool, Error> {
+        let kind = Kind::of::<Lease>();
+        let call = match lease.metadata.resource_version {
+            Some(_) => Call::new(Verb::Update, &kind, kind.object_path(self.key.borrowed())),
+            None => Call::new(Verb::Create, &kind, kind.collection_path(&self.key.namespace)),
+        };
+        match self.cluster.call(call.with_body(lease)?).await {
+            Err(error) if error.is(StatusCode::CONFLICT) => Ok(false),
+            reply => {
+                self.seen = Some((serde_json::from_slice(&reply?).map_err(Error::malformed)?, Instant::now()));
+                Ok(true)
+            }
+        }
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&String> {
+    lease.spec.as_ref()?.holder_identity.as_ref().filter(|holder| !holder.is_empty())
+}
+
+fn is_free(lease: &Lease, unchanged_since: Instant) -> bool {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+    holder(lease).is_none() || unchanged_since.elapsed() >= Duration::from_secs(seconds.unwrap_or(LEASE_SECONDS.into()))
+}

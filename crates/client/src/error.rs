@@ -1,0 +1,74 @@
+//! What can go wrong with a call.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+/// A failed call.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The API server said no.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// No whole reply came. A write may or may not have happened.
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+    /// The reply is not what Kubernetes sends.
+    #[error("the API server's reply cannot be read: {0}")]
+    Malformed(String),
+    /// We did not send the request, because it would not have been safe.
+    #[error("held back: {0}")]
+    Withheld(String),
+}
+
+/// An error reply from the API server.
+#[derive(Debug, thiserror::Error)]
+#[error("{message} ({code})")]
+pub struct Refusal {
+    /// Its HTTP status.
+    pub code: StatusCode,
+    /// Its own words.
+    pub message: String,
+    /// How long it asks us to wait.
+    pub retry_after: Option<Duration>,
+}
+
+impl Error {
+    /// Whether the API server refused with this status.
+    pub fn is(&self, code: StatusCode) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code == code)
+    }
+
+    /// Whether a write met a newer state than our cache holds. The feed will bring that state.
+    pub fn is_stale(&self) -> bool {
+        self.is(StatusCode::CONFLICT) || self.is(StatusCode::NOT_FOUND)
+    }
+
+    /// Whether the API server turned down the request itself, so that someone has to change something.
+    pub fn is_rejection(&self) -> bool {
+        [StatusCode::BAD_REQUEST, StatusCode::FORBIDDEN, StatusCode::UNPROCESSABLE_ENTITY]
+            .into_iter()
+            .any(|code| self.is(code))
+    }
+
+    /// How long the API server asked us to wait, within reason.
+    pub(crate) fn retry_after(&self) -> Duration {
+        match self {
+            Self::Refused(Refusal { retry_after: Some(wait), .. }) => (*wait).min(Duration::from_secs(60)),
+            _ => Duration::ZERO,
+        }
+    }
+
+    pub(crate) fn malformed(error: impl std::fmt::Display) -> Self {
+        Self::Malformed(error.to_string())
+    }
+
+    /// Keeps only the innermost cause: the layers above it say "client error" in several ways.
+    pub(crate) fn unreachable(error: &dyn std::error::Error) -> Self {
+        error.source().map_or_else(|| Self::Unreachable(error.to_string()), Self::unreachable)
+    }
+
+    pub(crate) fn silent(waited: Duration) -> Self {
+        Self::Unreachable(format!("no answer within {}s", waited.as_secs_f32().ceil()))
+    }
+}

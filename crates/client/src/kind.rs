@@ -1,0 +1,63 @@
+//! Kinds of object, and where the API serves them.
+
+use nodekeep_fleet::KeyRef;
+
+/// A kind of Kubernetes object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kind {
+    /// Such as `apps/v1`.
+    pub api_version: String,
+    /// Such as `Deployment`.
+    pub name: String,
+    /// Such as `deployments`.
+    pub plural: String,
+}
+
+impl Kind {
+    /// The kind of a type from k8s-openapi or of a custom resource.
+    pub fn of<K: kube::Resource<DynamicType = ()>>() -> Self {
+        Self { api_version: K::api_version(&()).into(), name: K::kind(&()).into(), plural: K::plural(&()).into() }
+    }
+
+    /// Its name in RBAC errors and of its CRD, such as `deployments.apps`.
+    pub(crate) fn resource(&self) -> String {
+        match self.api_version.split_once('/') {
+            Some((group, _)) => format!("{}.{group}", self.plural),
+            None => self.plural.clone(),
+        }
+    }
+
+    /// An empty `namespace` means the whole cluster.
+    pub(crate) fn collection_path(&self, namespace: &str) -> String {
+        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        match namespace {
+            "" => format!("/{root}/{}/{}", self.api_version, self.plural),
+            _ => format!("/{root}/{}/namespaces/{}/{}", self.api_version, escape(namespace), self.plural),
+        }
+    }
+
+    pub(crate) fn object_path(&self, key: KeyRef<'_>) -> String {
+        format!("{}/{}", self.collection_path(key.namespace), escape(key.name))
+    }
+}
+
+/// Keeps text from being read as part of a URL's structure.
+pub(crate) fn escape(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).map(|part| if part == "+" { "%20" } else { part }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_place_in_the_path() {
+        assert_eq!(Kind::of::<Node>().object_path(KeyRef { namespace: "", name: "a.b" }), "/api/v1/nodes/a.b");
+        assert_eq!(
+            Kind::of::<Lease>().object_path(KeyRef { namespace: "a b", name: "../x?y" }),
+            "/apis/coordination.k8s.io/v1/namespaces/a%20b/leases/..%2Fx%3Fy"
+        );
+    }
+}

@@ -1,0 +1,37 @@
+//! The Kubernetes layer that all nodekeep programs share.
+//!
+//! A [`Cluster`] makes calls, each with a deadline. A [`Feed`] keeps a cache equal to the cluster, and reports to
+//! [`Health`]. A [`Queue`] runs reconcilers, which change the cluster only through a [`Writer`], and so only while an
+//! [`Election`] says that this process leads.
+
+mod backoff;
+mod cluster;
+mod connect;
+mod decode;
+mod election;
+mod error;
+mod events;
+mod feed;
+mod health;
+mod kind;
+mod leadership;
+mod metrics;
+mod object;
+mod queue;
+mod store;
+mod writer;
+
+pub use cluster::Cluster;
+pub use connect::{ConnectError, Connection};
+pub use decode::{Encoding, ListDecoder, Wire};
+pub use election::Election;
+pub use error::{Error, Refusal};
+pub use events::{Event, Events, Severity};
+pub use feed::Feed;
+pub use health::{FeedState, Health};
+pub use kind::Kind;
+pub use leadership::Leadership;
+pub use object::{Custom, CustomKind, Header, Owner, WireHeader};
+pub use queue::{Next, Queue};
+pub use store::{Keyed, Store};
+pub use writer::Writer;

@@ -1,0 +1,87 @@
+//! All that the controller knows of the cluster.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use nodekeep_api::ThirdPartyService;
+use nodekeep_client::{Custom, Header, Store, Wire};
+use nodekeep_fleet::{Key, Update};
+
+use crate::{
+    guard::{Guard, Holding},
+    publish::{Content, Legacy, Object, Service, Slice},
+    worker::Workers,
+};
+
+pub(crate) type Resource = Custom<ThirdPartyService>;
+
+#[derive(Default)]
+pub(crate) struct World {
+    pub(crate) resources: Store<Resource>,
+    pub(crate) services: Owned<Service>,
+    pub(crate) slices: Owned<Slice>,
+    pub(crate) legacy: Owned<Legacy>,
+    pub(crate) holders: Holders,
+    pub(crate) guard: Guard,
+    pub(crate) workers: Workers,
+}
+
+/// The objects behind the guard's ranges.
+#[derive(Default)]
+pub(crate) struct Holders {
+    pub(crate) nodes: Store<Holding>,
+    pub(crate) pods: Store<Holding>,
+    pub(crate) service_cidrs: Store<Holding>,
+}
+
+/// The name of the Service that a resource asks for.
+pub(crate) fn service_name(resource: &Resource) -> &str {
+    let named = resource.spec.as_ref().ok().and_then(|spec| spec.service.as_ref()?.name.as_deref());
+    named.unwrap_or(&resource.header.key.name)
+}
+
+/// The key of the ThirdPartyService that controls an object. Its UID may be that of an earlier one.
+fn owner_key(header: &Header) -> Option<Key> {
+    let (owner, ours) = (header.owner.as_ref()?, Resource::kind());
+    let group = |api_version: &str| api_version.split('/').next().map(str::to_owned);
+    (owner.kind == ours.name && group(&owner.api_version) == group(&ours.api_version))
+        .then(|| Key::new(&header.key.namespace, &owner.name))
+}
+
+/// A store that also finds objects by their ThirdPartyService.
+#[derive(Default)]
+pub(crate) struct Owned<C: Content> {
+    pub(crate) all: Store<Object<C>>,
+    by_owner: BTreeSet<(Key, Key)>,
+}
+
+impl<C: Content> Owned<C> {
+    pub(crate) fn of(&self, owner: &Key) -> impl Iterator<Item = &Arc<Object<C>>> {
+        let from_first = self.by_owner.range((owner.clone(), Key::cluster(""))..);
+        from_first.take_while(move |(other, _)| other == owner).filter_map(|(_, key)| self.all.get(key))
+    }
+
+    pub(crate) fn owners(&self) -> impl Iterator<Item = &Key> {
+        self.by_owner.iter().map(|(owner, _)| owner)
+    }
+
+    /// Applies an update, tells `revisit` of the owners that it concerns, and `changed` of the old and new objects.
+    pub(crate) fn update(
+        &mut self,
+        update: Update<'_, Object<C>>,
+        revisit: impl Fn(&Key),
+        mut changed: impl FnMut(Option<&Object<C>>, Option<&Object<C>>),
+    ) {
+        let link = |object: Option<&Object<C>>| Some((owner_key(&object?.header)?, object?.header.key.clone()));
+        self.all.update(update, |old, new| {
+            if let Some(link) = link(old) {
+                revisit(&link.0);
+                self.by_owner.remove(&link);
+            }
+            if let Some(link) = link(new) {
+                revisit(&link.0);
+                self.by_owner.insert(link);
+            }
+            changed(old, new);
+        });
+    }
+}

@@ -1,0 +1,229 @@
+//! What a pod takes from its node, counted as kube-scheduler counts it.
+
+use serde::Serialize;
+
+use crate::{
+    Quantity, QuantityError, ResourceName, Resources,
+    shared::pooled,
+    wire::{self, Amount},
+};
+
+/// A pod's effective requests and limits. Zeros are left out.
+#[derive(Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Demand {
+    /// The room that the scheduler holds for the pod.
+    pub requests: Resources,
+    /// The sum of the limits that are set.
+    pub limits: Resources,
+}
+
+pooled!(Demand);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Requests,
+    Limits,
+}
+
+impl Side {
+    fn of(self, requirements: &wire::Requirements) -> &[Amount] {
+        match self {
+            Self::Requests => &requirements.requests,
+            Self::Limits => &requirements.limits,
+        }
+    }
+}
+
+impl Demand {
+    pub(crate) fn of(spec: &wire::PodSpec, status: &wire::PodStatus) -> Result<Self, QuantityError> {
+        Ok(Self { requests: total(spec, status, Side::Requests)?, limits: total(spec, status, Side::Limits)? })
+    }
+}
+
+fn total(spec: &wire::PodSpec, status: &wire::PodStatus, side: Side) -> Result<Resources, QuantityError> {
+    // Init containers run one at a time, each beside the sidecars that started before it.
+    let mut running = Resources::<Quantity>::default();
+    let mut peak = Resources::<Quantity>::default();
+    for container in &spec.init_containers {
+        if container.is_sidecar() {
+            add(&mut running, &resizable(container, status, side)?);
+            continue;
+        }
+        for entry in side.of(&container.resources) {
+            let (name, quantity) = parse(entry)?;
+            peak.update(&name, |peak| peak.max(quantity + running.get(&name)));
+        }
+    }
+    for container in &spec.containers {
+        add(&mut running, &resizable(container, status, side)?);
+    }
+    for (name, quantity) in peak.iter() {
+        running.update(name, |running| running.max(quantity));
+    }
+
+    if let Some(pod_level) = &spec.resources {
+        let sizes = largest(specified_or_actual(pod_level, status.pod_level(), status, side))?;
+        for name in side.of(pod_level).iter().map(|entry| ResourceName::from(entry.name.as_str())) {
+            if matches!(name, ResourceName::Cpu | ResourceName::Memory) || name.is_huge_pages() {
+                running.update(&name, |_| sizes.get(&name));
+            }
+        }
+    }
+    for entry in &spec.overhead {
+        let (name, overhead) = parse(entry)?;
+        // No limit plus some overhead is still no limit.
+        if side == Side::Requests || running.get(&name) != Quantity::default() {
+            running.update(&name, |sum| sum + overhead);
+        }
+    }
+
+    let mut rounded = Resources::default();
+    for (name, quantity) in running.iter().filter(|(_, quantity)| *quantity > Quantity::default()) {
+        rounded.update(name, |_| name.amount(quantity));
+    }
+    Ok(rounded)
+}
+
+fn resizable(
+    container: &wire::Container,
+    pod: &wire::PodStatus,
+    side: Side,
+) -> Result<Resources<Quantity>, QuantityError> {
+    let mut statuses = pod.container_statuses.iter().chain(&pod.init_container_statuses);
+    let actual = statuses.find(|status| status.name == container.name).and_then(wire::ContainerStatus::actual);
+    largest(specified_or_actual(&container.resources, actual, pod, side))
+}
+
+/// During a resize, room is held for both the old size and the new, unless the kubelet has ruled the new one out.
+fn specified_or_actual<'a>(
+    specified: &'a wire::Requirements,
+    actual: Option<wire::Actual<'a>>,
+    pod: &wire::PodStatus,
+    side: Side,
+) -> [&'a [Amount]; 3] {
+    let Some(actual) = actual else { return [side.of(specified), &[], &[]] };
+    [
+        if pod.resize_is_infeasible() { &[] } else { side.of(specified) },
+        side.of(actual.enacted),
+        if side == Side::Requests { actual.allocated } else { &[] },
+    ]
+}
+
+fn largest(lists: [&[Amount]; 3]) -> Result<Resources<Quantity>, QuantityError> {
+    let mut largest = Resources::<Quantity>::default();
+    let [first, ..] = lists;
+    // Outside a resize the lists repeat each other, and comparing is cheaper than parsing.
+    for entry in first.iter().chain(lists.into_iter().skip(1).filter(|list| *list != first).flatten()) {
+        let (name, quantity) = parse(entry)?;
+        largest.update(&name, |largest| largest.max(quantity));
+    }
+    Ok(largest)
+}
+
+fn add(sum: &mut Resources<Quantity>, more: &Resources<Quantity>) {
+    for (name, quantity) in more.iter() {
+        sum.update(name, |sum| sum + quantity);
+    }
+}
+
+fn parse(entry: &Amount) -> Result<(ResourceName, Quantity), QuantityError> {
+    Ok((entry.name.as_str().into(), entry.quantity.text.parse()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn demand(spec: Value, status: Value) -> Value {
+        let (spec, status) = (serde_json::from_value(spec).unwrap(), serde_json::from_value(status).unwrap());
+        serde_json::to_value(Demand::of(&spec, &status).unwrap()).unwrap()
+    }
+
+    /// A pod from words such as `A100`: App, Init, Sidecar, Overhead or Pod-level, then millicores.
+    fn spec(words: &str) -> Value {
+        let mut spec = json!({"containers": [], "initContainers": []});
+        for word in words.split(' ') {
+            let (role, millicores) = word.split_at(1);
+            let cpu = json!({"cpu": format!("{millicores}m")});
+            let mut container = json!({"name": role, "resources": {"requests": cpu, "limits": cpu}});
+            match role {
+                "O" => spec["overhead"] = cpu,
+                "P" => spec["resources"] = container["resources"].take(),
+                "A" => spec["containers"].as_array_mut().unwrap().push(container),
+                _ => {
+                    container["restartPolicy"] = if role == "S" { "Always" } else { "" }.into();
+                    spec["initContainers"].as_array_mut().unwrap().push(container);
+                }
+            }
+        }
+        spec
+    }
+
+    #[test]
+    fn containers_add_up_as_they_run() {
+        for (words, expected) in [
+            ("A100 A200", 300),
+            ("I500 I400 A100 A200", 500),
+            ("S200 I500 A100", 700),
+            ("I500 S200 A100", 500),
+            ("S200 I500 S300 A400", 900),
+            ("I500 A100 O250", 750),
+            ("P1000 A100 O250", 1250),
+            ("A0.1 A0.1", 2),
+        ] {
+            let both = json!({"requests": {"cpu": expected}, "limits": {"cpu": expected}});
+            assert_eq!(demand(spec(words), json!({})), both, "{words}");
+        }
+    }
+
+    #[test]
+    fn each_resource_is_counted_apart_and_rounded_once() {
+        let container = |requests| json!({"resources": {"requests": requests}});
+        let pod = json!({
+            "initContainers": [container(json!({"cpu": "500m", "memory": "1Mi"}))],
+            "containers": [
+                container(json!({"cpu": 0.1, "memory": "1Gi", "ephemeral-storage": "100m", "a.io/b": 1})),
+                container(json!({"ephemeral-storage": "100m", "hugepages-2Mi": "0"})),
+            ],
+            "resources": {"requests": {"a.io/b": 9}},
+            "overhead": {"cpu": "250m"},
+        });
+        let requests = json!({"cpu": 750, "memory": 1 << 30, "ephemeral-storage": 1, "a.io/b": 1});
+        assert_eq!(demand(pod, json!({})), json!({"requests": requests, "limits": {}}));
+    }
+
+    #[test]
+    fn a_resize_holds_the_larger_size_unless_infeasible() {
+        let enacted = json!({"requests": {"cpu": "500m"}, "limits": {"cpu": "500m"}});
+        let allocated = json!({"cpu": "900m"});
+        for (words, mut actual, reason, request, limit) in [
+            ("A200", json!({"resources": enacted}), "", 500, 500),
+            ("A2000", json!({"resources": enacted}), "Deferred", 2000, 2000),
+            ("A2000", json!({"resources": enacted}), "Infeasible", 500, 500),
+            ("A200", json!({"allocatedResources": allocated}), "", 200, 200),
+            ("A200", json!({"allocatedResources": allocated, "resources": {}}), "", 900, 200),
+            ("S200", json!({"resources": enacted}), "", 500, 500),
+            ("I200", json!({"resources": enacted}), "", 200, 200),
+            ("P200", json!({"resources": enacted}), "", 500, 500),
+            ("P2000", json!({"resources": enacted}), "Infeasible", 500, 500),
+        ] {
+            let (role, _) = words.split_at(1);
+            actual["name"] = role.into();
+            let mut status = match role {
+                "A" => json!({"containerStatuses": [actual]}),
+                "P" => actual,
+                _ => json!({"initContainerStatuses": [actual]}),
+            };
+            status["conditions"] = json!([{"type": "PodResizePending", "reason": reason}]);
+            let expected = json!({"requests": {"cpu": request}, "limits": {"cpu": limit}});
+            assert_eq!(demand(spec(words), status), expected, "{words} {reason}");
+        }
+    }
+
+    #[test]
+    fn huge_requests_saturate() {
+        assert_eq!(demand(spec("A9000000000000000000 A9000000000000000000"), json!({}))["requests"]["cpu"], i64::MAX);
+    }
+}

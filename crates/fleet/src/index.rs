@@ -1,0 +1,129 @@
+//! The Fleet: every node with its pods, kept current one event at a time.
+
+mod host;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+pub use self::host::Host;
+use self::host::{NodeState, Slot};
+use crate::{Key, KeyRef, Node, Pod, Text, Unreadable, Update};
+
+/// The nodes and pods of a cluster. An update touches only its own object and that object's node.
+#[derive(Default)]
+pub struct Fleet {
+    /// By node name. Pods can arrive before their node and outlive it, so a slot may have no node.
+    slots: BTreeMap<Text, Slot>,
+    pods: HashTable<Arc<Pod>>,
+    hasher: RandomState,
+    unreadable_pods: BTreeMap<Key, Arc<Unreadable>>,
+}
+
+impl Fleet {
+    /// Every node, by name.
+    pub fn hosts(&self) -> impl Iterator<Item = Host<'_>> + Clone {
+        self.slots.values().filter_map(Slot::host)
+    }
+
+    /// The node of this name.
+    pub fn host(&self, name: &Text) -> Option<Host<'_>> {
+        self.slots.get(name)?.host()
+    }
+
+    /// Why the node of this name, though it exists, is not among the hosts.
+    pub fn unreadable_node(&self, name: &Text) -> Option<&Unreadable> {
+        match &self.slots.get(name)?.node {
+            NodeState::Unreadable(unreadable) => Some(unreadable),
+            NodeState::Absent | NodeState::Known(_) => None,
+        }
+    }
+
+    /// Every pod, in no order.
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().map(Arc::as_ref)
+    }
+
+    /// Applies an update, and calls `changed` with the name of each node whose record it changed.
+    pub fn update_nodes(&mut self, update: Update<'_, Node>, mut changed: impl FnMut(&Text)) {
+        let states = match update {
+            Update::Put(node) => vec![(node.name.clone(), NodeState::Known(Arc::new(node)))],
+            Update::SetAside(node) => vec![(Text::from(&*node.key.name), NodeState::Unreadable(Box::new(node)))],
+            Update::Remove(key) => vec![(key.name.into(), NodeState::Absent)],
+            Update::KeepOnly(listed) => {
+                let gone = self.slots.keys().filter(|name| !listed(KeyRef { namespace: "", name }));
+                gone.map(|name| (name.clone(), NodeState::Absent)).collect()
+            }
+        };
+        for (name, state) in states {
+            if self.slots.get(&name).map_or(&NodeState::Absent, |slot| &slot.node) != &state {
+                self.edit(Some(&name), &mut changed, |slot| slot.node = state);
+            }
+        }
+    }
+
+    /// Applies an update, and calls `changed` with the name of each node whose pods it changed.
+    pub fn update_pods(&mut self, update: Update<'_, Pod>, mut changed: impl FnMut(&Text)) {
+        match update {
+            Update::Put(pod) => self.put_pod(pod, &mut changed),
+            Update::SetAside(pod) => self.set_pod_aside(pod, &mut changed),
+            Update::Remove(key) => self.remove_pod(key, &mut changed),
+            Update::KeepOnly(listed) => {
+                let known = self.pods().map(Pod::key).chain(self.unreadable_pods.keys().map(Key::borrowed));
+                let gone: Vec<Key> = known.filter(|key| !listed(*key)).map(Key::from).collect();
+                for key in gone {
+                    self.remove_pod(key.borrowed(), &mut changed);
+                }
+            }
+        }
+    }
+
+    fn put_pod(&mut self, pod: Pod, changed: &mut impl FnMut(&Text)) {
+        let hash = self.hasher.hash_one(pod.key());
+        if self.pods.find(hash, |known| **known == pod).is_some() {
+            return;
+        }
+        self.remove_pod(pod.key(), changed);
+        let pod = Arc::new(pod);
+        self.edit(slot_name(&pod), changed, |slot| slot.add_pod(&pod));
+        self.pods.insert_unique(hash, pod, |pod| self.hasher.hash_one(pod.key()));
+    }
+
+    fn set_pod_aside(&mut self, pod: Unreadable, changed: &mut impl FnMut(&Text)) {
+        if self.unreadable_pods.get(&pod.key).is_some_and(|known| **known == pod) {
+            return;
+        }
+        self.remove_pod(pod.key.borrowed(), changed);
+        let pod = Arc::new(pod);
+        self.edit(pod.node.as_ref(), changed, |slot| slot.unreadable_pods.push(Arc::clone(&pod)));
+        self.unreadable_pods.insert(pod.key.clone(), pod);
+    }
+
+    fn remove_pod(&mut self, key: KeyRef<'_>, changed: &mut impl FnMut(&Text)) {
+        if let Ok(entry) = self.pods.find_entry(self.hasher.hash_one(key), |pod| pod.key() == key) {
+            let (pod, _) = entry.remove();
+            self.edit(slot_name(&pod), changed, |slot| slot.remove_pod(&pod));
+        } else if !self.unreadable_pods.is_empty()
+            && let Some(pod) = self.unreadable_pods.remove(&key.into())
+        {
+            self.edit(pod.node.as_ref(), changed, |slot| slot.unreadable_pods.retain(|other| other.key != pod.key));
+        }
+    }
+
+    fn edit(&mut self, name: Option<&Text>, changed: &mut impl FnMut(&Text), edit: impl FnOnce(&mut Slot)) {
+        let Some(name) = name else { return };
+        let slot = self.slots.entry(name.clone()).or_default();
+        edit(slot);
+        if slot.is_vacant() {
+            self.slots.remove(name);
+        }
+        changed(name);
+    }
+}
+
+fn slot_name(pod: &Pod) -> Option<&Text> {
+    pod.node.as_ref().or(pod.nominated_node.as_ref())
+}

@@ -1,0 +1,134 @@
+//! The record of a pod.
+
+use serde::Serialize;
+
+use crate::{Demand, KeyRef, Labels, QuantityError, Shared, Text, shared::pooled, wire};
+
+/// What we keep of a Pod. Replicas share everything but their name.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Pod {
+    /// Its namespace.
+    pub namespace: Text,
+    /// Its name.
+    pub name: Box<str>,
+    /// The node that it is bound to.
+    pub node: Option<Text>,
+    /// While it is unbound, the node where the scheduler is making room for it.
+    pub nominated_node: Option<Text>,
+    /// Its phase.
+    pub phase: Phase,
+    /// Whether it is being deleted.
+    pub terminating: bool,
+    /// Whether it only mirrors a static pod, which the kubelet runs from a file.
+    pub mirror: bool,
+    /// Its labels.
+    pub labels: Shared<Labels>,
+    /// The object that controls it.
+    pub owner: Option<Shared<Owner>>,
+    /// What it takes from its node.
+    pub demand: Shared<Demand>,
+}
+
+/// Where a pod is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Phase {
+    /// Not all of its containers have started.
+    Pending,
+    /// It has started and not ended.
+    Running,
+    /// It has ended well.
+    Succeeded,
+    /// It has ended badly.
+    Failed,
+    /// Its node does not say.
+    Unknown,
+}
+
+/// The object that controls a pod.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Owner {
+    /// Its kind.
+    pub kind: OwnerKind,
+    /// Its name.
+    pub name: Box<str>,
+}
+
+pooled!(Owner);
+
+/// The kinds of owner whose pods we treat apart.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum OwnerKind {
+    /// `apps` DaemonSet.
+    DaemonSet,
+    /// `apps` StatefulSet.
+    StatefulSet,
+    /// Any other kind, or one of those names in another API group.
+    #[serde(untagged)]
+    Other(Text),
+}
+
+impl Phase {
+    /// Reads `status.phase`. A pod without one has only just been made.
+    pub fn from_wire(phase: &str) -> Self {
+        match phase {
+            "Pending" | "" => Self::Pending,
+            "Running" => Self::Running,
+            "Succeeded" => Self::Succeeded,
+            "Failed" => Self::Failed,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// Whether the pod has ended for good, and so holds no room.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+impl Pod {
+    /// Its namespace and name.
+    pub fn key(&self) -> KeyRef<'_> {
+        KeyRef { namespace: &self.namespace, name: &self.name }
+    }
+
+    /// Whether an owner of this kind controls it.
+    pub fn is_owned_by(&self, kind: &OwnerKind) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == *kind)
+    }
+}
+
+impl From<wire::OwnerReference> for Owner {
+    fn from(reference: wire::OwnerReference) -> Self {
+        let kind = match (reference.api_version.starts_with("apps/"), reference.kind.as_str()) {
+            (true, "DaemonSet") => OwnerKind::DaemonSet,
+            (true, "StatefulSet") => OwnerKind::StatefulSet,
+            (_, kind) => OwnerKind::Other(kind.into()),
+        };
+        Self { kind, name: reference.name.into() }
+    }
+}
+
+impl TryFrom<wire::Pod> for Pod {
+    type Error = QuantityError;
+
+    fn try_from(wire::Pod { metadata, spec, status }: wire::Pod) -> Result<Self, QuantityError> {
+        let node = Text::non_empty(&spec.node_name);
+        Ok(Self {
+            namespace: Text::from(&metadata.namespace),
+            nominated_node: Text::non_empty(&status.nominated_node_name).filter(|_| node.is_none()),
+            node,
+            phase: Phase::from_wire(&status.phase),
+            terminating: metadata.deletion_timestamp.timestamp().is_some(),
+            mirror: metadata.annotation("kubernetes.io/config.mirror").is_some(),
+            labels: Shared::new(metadata.labels.as_slice().into()),
+            owner: metadata
+                .owner_references
+                .into_iter()
+                .find(|owner| owner.controller)
+                .map(Owner::from)
+                .map(Shared::new),
+            demand: Shared::new(Demand::of(&spec, &status)?),
+            name: metadata.name.into(),
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! Named amounts: cpu, memory and whatever else a node offers.
+
+use std::{cmp::Ordering, fmt};
+
+use serde::{Serialize, Serializer};
+
+use crate::{Quantity, QuantityError, Text, wire};
+
+/// The name of a resource. Sorts with the standard ones first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ResourceName {
+    /// `cpu`
+    Cpu,
+    /// `memory`
+    Memory,
+    /// `pods`
+    Pods,
+    /// `ephemeral-storage`
+    EphemeralStorage,
+    /// Huge pages and extended resources, such as `nvidia.com/gpu`.
+    Other(Text),
+}
+
+/// What an amount of a resource counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Thousandths of a core.
+    Millicores,
+    /// Bytes.
+    Bytes,
+    /// Whole things.
+    Count,
+}
+
+impl ResourceName {
+    /// The name as Kubernetes spells it.
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Pods => "pods",
+            Self::EphemeralStorage => "ephemeral-storage",
+            Self::Other(name) => name,
+        }
+    }
+
+    /// What its amounts count.
+    pub fn unit(&self) -> Unit {
+        match self {
+            Self::Cpu => Unit::Millicores,
+            Self::Memory | Self::EphemeralStorage => Unit::Bytes,
+            _ if self.is_huge_pages() => Unit::Bytes,
+            Self::Pods | Self::Other(_) => Unit::Count,
+        }
+    }
+
+    pub(crate) fn is_huge_pages(&self) -> bool {
+        matches!(self, Self::Other(name) if name.starts_with("hugepages-"))
+    }
+
+    /// `quantity` in this resource's unit, rounded up.
+    pub(crate) fn amount(&self, quantity: Quantity) -> i64 {
+        if *self == Self::Cpu { quantity.millis() } else { quantity.units() }
+    }
+}
+
+impl From<&str> for ResourceName {
+    fn from(name: &str) -> Self {
+        match name {
+            "cpu" => Self::Cpu,
+            "memory" => Self::Memory,
+            "pods" => Self::Pods,
+            "ephemeral-storage" => Self::EphemeralStorage,
+            _ => Self::Other(name.into()),
+        }
+    }
+}
+
+impl fmt::Display for ResourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+impl Serialize for ResourceName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// An amount for each of some resources, sorted by name. Integers are in the resource's [`Unit`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Resources<T = i64>(Vec<(ResourceName, T)>);
+
+impl<T> Default for Resources<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Copy + Default> Resources<T> {
+    /// The amount of `name`, which is zero if absent.
+    pub fn get(&self, name: &ResourceName) -> T {
+        self.0.iter().find(|(other, _)| other == name).map(|(_, amount)| *amount).unwrap_or_default()
+    }
+
+    /// Each resource with its amount.
+    pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, T)> {
+        self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    /// Changes the amount of `name`, starting from zero if absent.
+    pub fn update(&mut self, name: &ResourceName, change: impl FnOnce(T) -> T) {
+        let before = self.0.iter().take_while(|(other, _)| other.cmp(name) == Ordering::Less).count();
+        match self.0.get_mut(before) {
+            Some((other, amount)) if other == name => *amount = change(*amount),
+            _ => self.0.insert(before, (name.clone(), change(T::default()))),
+        }
+    }
+}
+
+impl<T: Default + PartialEq> Resources<T> {
+    pub(crate) fn drop_zeros(&mut self) {
+        self.0.retain(|(_, amount)| *amount != T::default());
+    }
+}
+
+impl Resources {
+    pub(crate) fn from_wire(list: &[wire::Amount]) -> Result<Self, QuantityError> {
+        let mut resources = Self::default();
+        for entry in list {
+            let name = ResourceName::from(entry.name.as_str());
+            let amount = name.amount(entry.quantity.text.parse()?);
+            resources.update(&name, |_| amount);
+        }
+        Ok(resources)
+    }
+}
+
+impl<T: Serialize> Serialize for Resources<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, amount)| (name, amount)))
+    }
+}

@@ -1,0 +1,231 @@
+//! Values that are stored once however many records hold them, and freed with their last holder.
+
+use std::{
+    cmp::Ordering,
+    fmt,
+    hash::{BuildHasher, Hash, Hasher},
+    ops::Deref,
+    sync::{Arc, LazyLock, Weak},
+};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+use serde::{Serialize, Serializer};
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+/// A type with a process-wide pool of its distinct values.
+pub trait Pooled: Hash + Eq + Sized + 'static {
+    fn pool() -> &'static Pool<Self>;
+}
+
+/// Gives each of the types a pool.
+macro_rules! pooled {
+    ($($type:ty),+) => {$(
+        impl $crate::shared::Pooled for $type {
+            fn pool() -> &'static $crate::shared::Pool<Self> {
+                static POOL: $crate::shared::Pool<$type> = $crate::shared::Pool::new();
+                &POOL
+            }
+        }
+    )+};
+}
+pub(crate) use pooled;
+
+/// The live values of one type, with their hashes.
+pub struct Pool<T: Pooled>(Mutex<HashTable<(u64, Weak<Entry<T>>)>>);
+
+impl<T: Pooled> Pool<T> {
+    pub(crate) const fn new() -> Self {
+        Self(Mutex::new(HashTable::new()))
+    }
+}
+
+struct Entry<T: Pooled> {
+    hash: u64,
+    value: T,
+}
+
+impl<T: Pooled> Drop for Entry<T> {
+    fn drop(&mut self) {
+        let mut pool = T::pool().0.lock();
+        if let Ok(found) = pool.find_entry(self.hash, |(_, weak)| std::ptr::eq(weak.as_ptr(), self)) {
+            found.remove();
+        }
+    }
+}
+
+/// A pointer to the only copy of a value. Equal values are the same pointer, so comparing and hashing are free.
+pub struct Shared<T: Pooled>(Arc<Entry<T>>);
+
+impl<T: Pooled> Shared<T> {
+    /// Returns the copy of `value` that is already in use, or makes `value` that copy.
+    pub fn new(value: T) -> Self {
+        Self::intern(value, |value, pooled| value == pooled, |value| value)
+    }
+
+    /// Looks up by a stand-in that hashes as the value does, so that a hit allocates nothing.
+    fn intern<P: Hash>(probe: P, same: impl Fn(&P, &T) -> bool, make: impl FnOnce(P) -> T) -> Self {
+        let hash = HASHER.hash_one(&probe);
+        // Declared before the guard, so dropped after it: dropping an entry's last pointer takes the same lock.
+        let mut collisions = Vec::new();
+        let mut pool = T::pool().0.lock();
+        for entry in pool.iter_hash(hash).filter(|(other, _)| *other == hash).filter_map(|(_, weak)| weak.upgrade()) {
+            if same(&probe, &entry.value) {
+                return Self(entry);
+            }
+            collisions.push(entry);
+        }
+        let entry = Arc::new(Entry { hash, value: make(probe) });
+        pool.insert_unique(hash, (hash, Arc::downgrade(&entry)), |(hash, _)| *hash);
+        Self(entry)
+    }
+}
+
+impl<T: Pooled> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T: Pooled> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0.value
+    }
+}
+
+impl<T: Pooled> PartialEq for Shared<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T: Pooled> Eq for Shared<T> {}
+
+impl<T: Pooled> Hash for Shared<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_usize(Arc::as_ptr(&self.0).addr());
+    }
+}
+
+impl<T: Pooled + fmt::Debug> fmt::Debug for Shared<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.value.fmt(f)
+    }
+}
+
+impl<T: Pooled + Serialize> Serialize for Shared<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.value.serialize(serializer)
+    }
+}
+
+pooled!(Box<str>);
+
+/// A shared string.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Text(Shared<Box<str>>);
+
+impl Text {
+    /// The string itself.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// `None` for the empty string, which is how Kubernetes spells an unset field.
+    pub fn non_empty(text: &str) -> Option<Self> {
+        (!text.is_empty()).then(|| text.into())
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        Self(Shared::<Box<str>>::intern(text, |text, pooled| **text == **pooled, Box::from))
+    }
+}
+
+impl From<&String> for Text {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl Ord for Text {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if self == other { Ordering::Equal } else { self.as_str().cmp(other.as_str()) }
+    }
+}
+
+impl PartialOrd for Text {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_stored_once_and_freed_with_its_last_holder() {
+        #[derive(Debug, Hash, PartialEq, Eq)]
+        struct Colour(&'static str);
+        pooled!(Colour);
+        let stored = || Colour::pool().0.lock().len();
+
+        let [red, also_red, blue] = ["red", "red", "blue"].map(|name| Shared::new(Colour(name)));
+        assert_eq!(red, also_red);
+        assert_ne!(red, blue);
+        assert_eq!(stored(), 2);
+        drop((red, blue));
+        assert_eq!(stored(), 1);
+        drop(also_red);
+        assert_eq!(stored(), 0);
+    }
+
+    #[test]
+    fn colliding_values_stay_apart_while_threads_race() {
+        #[derive(Debug, PartialEq, Eq)]
+        struct Colliding(u8);
+        impl Hash for Colliding {
+            fn hash<H: Hasher>(&self, _: &mut H) {}
+        }
+        pooled!(Colliding);
+
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    for number in (0..5).cycle().take(20_000) {
+                        let held = Shared::new(Colliding(number));
+                        assert_eq!(*held, Colliding(number));
+                        assert_eq!(held, Shared::new(Colliding(number)));
+                    }
+                });
+            }
+        });
+        assert_eq!(Colliding::pool().0.lock().len(), 0);
+    }
+}

@@ -1,0 +1,15 @@
+//! Kubernetes objects cut down to the fields that we read, decodable from both JSON and protobuf.
+//!
+//! Names and tags follow `generated.proto` in `k8s.io/api` and `k8s.io/apimachinery`. Maps are lists of entries, which
+//! is what they are in protobuf, and cheaper to build.
+#![expect(missing_docs, reason = "Kubernetes documents these fields")]
+
+mod meta;
+mod node;
+mod pod;
+mod value;
+
+pub use meta::*;
+pub use node::*;
+pub use pod::*;
+pub use value::*;

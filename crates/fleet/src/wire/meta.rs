@@ -1,0 +1,85 @@
+//! What every object has.
+
+use prost::Message;
+use serde::Deserialize;
+
+use super::{Pair, Time, pairs};
+use crate::KeyRef;
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub namespace: String,
+    #[prost(string, tag = "5")]
+    pub uid: String,
+    #[prost(string, tag = "6")]
+    pub resource_version: String,
+    #[prost(message, required, tag = "8")]
+    pub creation_timestamp: Time,
+    #[prost(message, required, tag = "9")]
+    pub deletion_timestamp: Time,
+    #[prost(message, repeated, tag = "11")]
+    #[serde(deserialize_with = "pairs")]
+    pub labels: Vec<Pair>,
+    #[prost(message, repeated, tag = "12")]
+    #[serde(deserialize_with = "pairs")]
+    pub annotations: Vec<Pair>,
+    #[prost(message, repeated, tag = "13")]
+    pub owner_references: Vec<OwnerReference>,
+}
+
+/// The least metadata that a feed needs.
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Identity {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub namespace: String,
+    #[prost(string, tag = "6")]
+    pub resource_version: String,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerReference {
+    #[prost(string, tag = "1")]
+    pub kind: String,
+    #[prost(string, tag = "3")]
+    pub name: String,
+    #[prost(string, tag = "5")]
+    pub api_version: String,
+    #[prost(bool, tag = "6")]
+    pub controller: bool,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[prost(string, tag = "1")]
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[prost(string, tag = "2")]
+    pub status: String,
+    #[prost(string, tag = "5")]
+    pub reason: String,
+}
+
+impl Meta {
+    pub fn key(&self) -> KeyRef<'_> {
+        KeyRef { namespace: &self.namespace, name: &self.name }
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_str())
+    }
+}
+
+impl Identity {
+    pub fn key(&self) -> KeyRef<'_> {
+        KeyRef { namespace: &self.namespace, name: &self.name }
+    }
+}

@@ -1,0 +1,113 @@
+//! Maps, quantities and times, whose JSON looks nothing like their protobuf.
+
+use std::{fmt, marker::PhantomData};
+
+use jiff::Timestamp;
+use prost::Message;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, Visitor},
+};
+
+/// An entry of a map of strings.
+#[derive(Clone, PartialEq, Message)]
+pub struct Pair {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+/// An entry of a map of quantities.
+#[derive(Clone, PartialEq, Message)]
+pub struct Amount {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, required, tag = "2")]
+    pub quantity: QuantityText,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct QuantityText {
+    #[prost(string, tag = "1")]
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Time {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
+}
+
+impl Time {
+    /// `None` for the zero time, which protobuf sends where JSON has `null`.
+    pub fn timestamp(self) -> Option<Timestamp> {
+        (self.seconds != 0).then(|| Timestamp::from_second(self.seconds).ok()).flatten()
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { seconds: Option::<Timestamp>::deserialize(deserializer)?.map_or(0, Timestamp::as_second) })
+    }
+}
+
+impl<'de> Deserialize<'de> for QuantityText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct StringOrNumber;
+
+        impl Visitor<'_> for StringOrNumber {
+            type Value = String;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a quantity, such as 500m, 2 or 1Gi")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
+                Ok(text.into())
+            }
+
+            fn visit_i64<E: de::Error>(self, number: i64) -> Result<String, E> {
+                Ok(number.to_string())
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<String, E> {
+                Ok(number.to_string())
+            }
+
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<String, E> {
+                Ok(number.to_string())
+            }
+        }
+
+        deserializer.deserialize_any(StringOrNumber).map(|text| Self { text })
+    }
+}
+
+/// Reads a JSON object of strings.
+pub fn pairs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pair>, D::Error> {
+    deserializer.deserialize_map(Entries(|key, value| Pair { key, value }, PhantomData))
+}
+
+/// Reads a JSON object of quantities.
+pub fn amounts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Amount>, D::Error> {
+    deserializer.deserialize_map(Entries(|name, quantity| Amount { name, quantity }, PhantomData))
+}
+
+struct Entries<V, F>(F, PhantomData<V>);
+
+impl<'de, V: Deserialize<'de>, E, F: Fn(String, V) -> E> Visitor<'de> for Entries<V, F> {
+    type Value = Vec<E>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Vec<E>, M::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry()? {
+            entries.push(self.0(key, value));
+        }
+        Ok(entries)
+    }
+}

@@ -1,0 +1,284 @@
+//! What room nodes have, in the shape that the API gives it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use nodekeep_fleet::{
+    Demand, Host, Labels, Node, Owner, Phase, Pod, ResourceName, Resources, Shared, Taint, Text, Unreadable,
+};
+use serde::{Serialize, Serializer};
+
+/// The account of one resource, in that resource's unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Account {
+    /// What the machine has.
+    pub capacity: i64,
+    /// What pods may use of that.
+    pub allocatable: i64,
+    /// What the scheduler holds for pods.
+    pub requested: i64,
+    /// The sum of the pods' limits.
+    pub limits: i64,
+    /// Allocatable less requested.
+    pub free: i64,
+}
+
+impl Account {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            capacity: self.capacity.saturating_add(other.capacity),
+            allocatable: self.allocatable.saturating_add(other.allocatable),
+            requested: self.requested.saturating_add(other.requested),
+            limits: self.limits.saturating_add(other.limits),
+            free: self.free.saturating_add(other.free),
+        }
+    }
+}
+
+/// A node's room at one instant. It is cheap to take, and can be written out after the Fleet has moved on.
+pub struct NodeRoom {
+    /// The node.
+    pub node: Arc<Node>,
+    /// Its account of cpu, memory, pods and every other resource that it has or its pods ask for.
+    pub resources: Resources<Account>,
+    unreadable_pods: Vec<Unreadable>,
+    pods: Option<Vec<Arc<Pod>>>,
+}
+
+impl NodeRoom {
+    /// Without the list of pods.
+    pub fn of(host: Host<'_>) -> Self {
+        let mut resources = Resources::default();
+        for name in
+            [&ResourceName::Cpu, &ResourceName::Memory, &ResourceName::Pods].into_iter().chain(host.resource_names())
+        {
+            resources.update(name, |_| Account {
+                capacity: host.node.capacity.get(name),
+                allocatable: host.node.allocatable.get(name),
+                requested: host.requested(name),
+                limits: host.limits(name),
+                free: host.free(name),
+            });
+        }
+        let mut unreadable_pods: Vec<_> = host.unreadable_pods().cloned().collect();
+        unreadable_pods.sort_by(|a, b| a.key.cmp(&b.key));
+        Self { node: Arc::clone(host.node), resources, unreadable_pods, pods: None }
+    }
+
+    /// With the pods that hold room on it.
+    pub fn with_pods(host: Host<'_>) -> Self {
+        let mut pods: Vec<_> = host.pods().filter(|pod| !pod.phase.is_finished()).cloned().collect();
+        pods.sort_by(|a, b| a.key().cmp(&b.key()));
+        Self { pods: Some(pods), ..Self::of(host) }
+    }
+
+    /// Whether a pod that tolerates its taints could be placed on it now, given the room.
+    fn takes_pods(&self) -> bool {
+        let open = self.node.ready && !self.node.unschedulable && !self.node.terminating;
+        open && self.unreadable_pods.is_empty() && self.resources.get(&ResourceName::Pods).free > 0
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeJson<'a> {
+    name: &'a str,
+    ready: bool,
+    schedulable: bool,
+    terminating: bool,
+    zone: Option<&'a str>,
+    internal_address: Option<&'a str>,
+    external_address: Option<&'a str>,
+    labels: &'a Labels,
+    taints: &'a [Taint],
+    resources: &'a Resources<Account>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unreadable_pods: Vec<UnreadableJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pods: Option<Vec<PodJson<'a>>>,
+}
+
+#[derive(Serialize)]
+struct UnreadableJson<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    message: &'a str,
+}
+
+#[derive(Serialize)]
+struct PodJson<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    phase: Phase,
+    terminating: bool,
+    labels: &'a Labels,
+    owner: Option<&'a Shared<Owner>>,
+    #[serde(flatten)]
+    demand: &'a Demand,
+}
+
+impl<'a> From<&'a Arc<Pod>> for PodJson<'a> {
+    fn from(pod: &'a Arc<Pod>) -> Self {
+        Self {
+            namespace: &pod.namespace,
+            name: &pod.name,
+            phase: pod.phase,
+            terminating: pod.terminating,
+            labels: &pod.labels,
+            owner: pod.owner.as_ref(),
+            demand: &pod.demand,
+        }
+    }
+}
+
+impl Serialize for NodeRoom {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let node = &self.node;
+        let unreadable_pods = self.unreadable_pods.iter().map(|pod| UnreadableJson {
+            namespace: &pod.key.namespace,
+            name: &pod.key.name,
+            message: &pod.error,
+        });
+        let json = NodeJson {
+            name: &node.name,
+            ready: node.ready,
+            schedulable: !node.unschedulable,
+            terminating: node.terminating,
+            zone: node.zone(),
+            internal_address: node.internal_address.as_deref(),
+            external_address: node.external_address.as_deref(),
+            labels: &node.labels,
+            taints: &node.taints,
+            resources: &self.resources,
+            unreadable_pods: unreadable_pods.collect(),
+            pods: self.pods.as_ref().map(|pods| pods.iter().map(PodJson::from).collect()),
+        };
+        json.serialize(serializer)
+    }
+}
+
+/// The totals of the nodes that share a label value.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group {
+    /// The label's value. `None` for the nodes without it.
+    pub group: Option<Text>,
+    /// How many nodes.
+    pub nodes: usize,
+    /// How many of them are Ready.
+    pub ready_nodes: usize,
+    /// Their accounts, summed.
+    pub resources: Resources<Account>,
+    /// The largest pod that still fits on one of them.
+    pub largest_pod: Option<LargestPod>,
+}
+
+/// No pod is largest in two dimensions, so there is one answer for each.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LargestPod {
+    /// On the node with the most free cpu.
+    pub by_cpu: Gap,
+    /// On the node with the most free memory.
+    pub by_memory: Gap,
+}
+
+/// The free room of one node.
+#[derive(Clone, Debug, Serialize)]
+pub struct Gap {
+    /// The node.
+    pub node: Text,
+    /// Millicores.
+    pub cpu: i64,
+    /// Bytes.
+    pub memory: i64,
+}
+
+impl Group {
+    fn add(&mut self, room: &NodeRoom) {
+        self.nodes += 1;
+        self.ready_nodes += usize::from(room.node.ready);
+        for (name, account) in room.resources.iter() {
+            self.resources.update(name, |sum| sum.plus(account));
+        }
+        if !room.takes_pods() {
+            return;
+        }
+        let free = |name| room.resources.get(name).free.max(0);
+        let gap =
+            Gap { node: room.node.name.clone(), cpu: free(&ResourceName::Cpu), memory: free(&ResourceName::Memory) };
+        let largest =
+            self.largest_pod.get_or_insert_with(|| LargestPod { by_cpu: gap.clone(), by_memory: gap.clone() });
+        if (gap.cpu, gap.memory) > (largest.by_cpu.cpu, largest.by_cpu.memory) {
+            largest.by_cpu = gap.clone();
+        }
+        if (gap.memory, gap.cpu) > (largest.by_memory.memory, largest.by_memory.cpu) {
+            largest.by_memory = gap;
+        }
+    }
+}
+
+/// Totals for each value of `label`, sorted by value. Without a label, all nodes are one group.
+pub fn summarize<'a>(rooms: impl IntoIterator<Item = &'a NodeRoom>, label: Option<&Text>) -> Vec<Group> {
+    let mut groups = BTreeMap::<_, Group>::new();
+    for room in rooms {
+        groups.entry(label.and_then(|label| room.node.labels.get(label))).or_default().add(room);
+    }
+    groups.into_iter().map(|(value, group)| Group { group: value.cloned(), ..group }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{fleet, node, pod};
+
+    #[test]
+    fn a_node_shows_its_first_addresses_and_every_resource() {
+        let addresses = [
+            ("InternalDNS", "a.internal"),
+            ("InternalIP", "fd00::1"),
+            ("InternalIP", "10.0.0.1"),
+            ("ExternalDNS", "a.example.com"),
+        ];
+        let addresses = addresses.map(|(kind, address)| json!({"type": kind, "address": address}));
+        let gpu = json!({"spec": {"containers": [{"resources": {"requests": {"a.io/gpu": 2}}}]}});
+        let fleet = fleet([
+            node("a", json!({"status": {"addresses": addresses, "allocatable": {"cpu": "3920m"}}})),
+            pod("web", "a", json!({})),
+            pod("gpu", "a", gpu),
+            pod("done", "a", json!({"status": {"phase": "Succeeded"}})),
+        ]);
+        let json = serde_json::to_value(NodeRoom::with_pods(fleet.hosts().next().unwrap())).unwrap();
+        assert_eq!([&json["internalAddress"], &json["externalAddress"]], ["fd00::1", "a.example.com"]);
+        let cpu = json!({"capacity": 4000, "allocatable": 3920, "requested": 1000, "limits": 0, "free": 2920});
+        assert_eq!(json["resources"]["cpu"], cpu);
+        assert_eq!(json["resources"]["a.io/gpu"]["free"], -2);
+        assert_eq!(json["pods"].as_array().unwrap().iter().map(|pod| &pod["name"]).collect::<Vec<_>>(), ["gpu", "web"]);
+    }
+
+    #[test]
+    fn the_largest_pod_fits_on_one_open_node() {
+        let sized = |cpu, memory| json!({"status": {"allocatable": {"cpu": cpu, "memory": memory}}});
+        let fleet = fleet([
+            node("wide", sized("8", "2")),
+            node("deep", sized("2", "8")),
+            node("cordoned", json!({"spec": {"unschedulable": true}})),
+            node("full", json!({"status": {"allocatable": {"pods": "0"}}})),
+            node("down", json!({"metadata": {"labels": {"pool": "b"}}, "status": {"conditions": []}})),
+        ]);
+        let rooms: Vec<_> = fleet.hosts().map(NodeRoom::of).collect();
+        let groups = serde_json::to_value(summarize(&rooms, Some(&"pool".into()))).unwrap();
+        assert_eq!(groups[0]["resources"]["cpu"]["free"], 18_000);
+        let expected = json!({
+            "byCpu": {"node": "wide", "cpu": 8000, "memory": 2},
+            "byMemory": {"node": "deep", "cpu": 2000, "memory": 8},
+        });
+        assert_eq!(groups[0]["largestPod"], expected);
+        assert_eq!(
+            json!([groups[1]["group"], groups[1]["readyNodes"], groups[1]["largestPod"]]),
+            json!(["b", 0, null])
+        );
+        assert_eq!(summarize(&rooms, None).len(), 1);
+    }
+}

@@ -1,0 +1,193 @@
+//! etcd and kube-apiserver on loopback, with kube-scheduler and kube-controller-manager if wanted.
+
+mod access;
+
+use std::{
+    fs::{self, Permissions},
+    net::SocketAddr,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use crate::{Api, Daemon, Pki, Tool, api::local_client, free_address};
+
+/// What to start beside the API server.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// kube-scheduler.
+    pub scheduler: bool,
+    /// kube-controller-manager. Without it, nodes get no `not-ready` taint, since nothing would lift it.
+    pub controller_manager: bool,
+    /// A folder of etcd data to use in place of an empty one.
+    pub etcd_data: Option<PathBuf>,
+}
+
+/// A running control plane with RBAC on. Dropping it kills its processes and removes its files.
+pub struct ControlPlane {
+    /// The API server, with full rights.
+    pub api: Api,
+    options: Options,
+    pub(crate) address: SocketAddr,
+    etcd_addresses: [SocketAddr; 2],
+    /// In the order started: etcd, the API server, then the rest.
+    daemons: Vec<(Tool, Daemon)>,
+    scheduler_address: SocketAddr,
+    // Last, so that it is removed after the processes that write to it have gone.
+    dir: TempDir,
+}
+
+impl ControlPlane {
+    /// Starts it, and waits until it is ready.
+    pub async fn start(options: Options) -> Result<Self> {
+        let dir = tempfile::Builder::new().prefix("nodekeep-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+        let pki = Pki::generate()?;
+        // A new private key is as good a source of randomness as any.
+        let token: String =
+            rcgen::KeyPair::generate()?.public_key_raw().iter().take(24).map(|byte| format!("{byte:02x}")).collect();
+        let tokens = format!("{token},admin,admin,system:masters\n");
+        for (name, content) in
+            [("ca.crt", &pki.ca), ("tls.crt", &pki.certificate), ("tls.key", &pki.key), ("tokens.csv", &tokens)]
+        {
+            fs::write(dir.path().join(name), content)?;
+        }
+        let address = free_address()?;
+        let api = Api { client: local_client(Some(&pki.ca))?, url: format!("https://{address}"), token };
+        let (etcd_addresses, scheduler_address) = ([free_address()?, free_address()?], free_address()?);
+        let mut plane = Self { api, options, address, etcd_addresses, daemons: Vec::new(), scheduler_address, dir };
+        plane.write_kubeconfig("admin", &plane.api.url, &plane.api.token)?;
+
+        plane.start_etcd().await?;
+        plane.start_api_server().await?;
+        plane.api.create_namespace("default").await?;
+        if plane.options.controller_manager {
+            plane.start_controller_manager()?;
+        }
+        if plane.options.scheduler {
+            let scheduler = plane.spawn_scheduler(plane.scheduler_address)?;
+            let ready = format!("https://{}/readyz", plane.scheduler_address);
+            plane.add_when_ready(Tool::Scheduler, scheduler, &ready).await?;
+        }
+        Ok(plane)
+    }
+
+    /// Its private folder, which holds the logs.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// One of its processes.
+    pub fn daemon(&self, tool: Tool) -> Result<&Daemon> {
+        self.daemons.iter().find(|(other, _)| *other == tool).map(|(_, daemon)| daemon).context("it is not running")
+    }
+
+    /// Kills one of its processes.
+    pub fn stop(&mut self, tool: Tool) {
+        self.daemons.retain(|(other, _)| *other != tool);
+    }
+
+    /// The text that the scheduler serves at `path`.
+    pub async fn scheduler_page(&self, path: &str) -> Result<String> {
+        self.page(&format!("https://{}{path}", self.scheduler_address)).await
+    }
+
+    /// The text at a URL of a server that uses this control plane's certificate, or none.
+    pub async fn page(&self, url: &str) -> Result<String> {
+        Ok(self.api.client.get(url).send().await?.error_for_status()?.text().await?)
+    }
+
+    /// Starts etcd, again if it was stopped.
+    pub async fn start_etcd(&mut self) -> Result<()> {
+        let [client, peer] = self.etcd_addresses.map(|address| format!("http://{address}"));
+        let flags = [
+            format!("--data-dir={}", self.etcd_data().display()),
+            format!("--listen-client-urls={client}"),
+            format!("--advertise-client-urls={client}"),
+            format!("--listen-peer-urls={peer}"),
+            format!("--initial-advertise-peer-urls={peer}"),
+            format!("--initial-cluster=default={peer}"),
+            // It has only itself to elect, and does so after this long.
+            "--election-timeout=100".into(),
+            "--heartbeat-interval=10".into(),
+        ];
+        let etcd = self.spawn(Tool::Etcd, &flags)?;
+        self.add_when_ready(Tool::Etcd, etcd, &format!("{client}/health")).await
+    }
+
+    /// Where etcd keeps its data.
+    pub fn etcd_data(&self) -> PathBuf {
+        self.options.etcd_data.clone().unwrap_or_else(|| self.dir().join("etcd"))
+    }
+
+    /// Starts the API server, again if it was stopped.
+    pub async fn start_api_server(&mut self) -> Result<()> {
+        let (dir, [etcd, _]) = (self.dir().display(), self.etcd_addresses);
+        let mut flags = self.serving_flags(self.address);
+        flags.extend([
+            format!("--etcd-servers=http://{etcd}"),
+            format!("--token-auth-file={dir}/tokens.csv"),
+            format!("--service-account-key-file={dir}/tls.crt"),
+            format!("--service-account-signing-key-file={dir}/tls.key"),
+            "--service-account-issuer=https://kubernetes.default.svc".into(),
+            "--authorization-mode=RBAC".into(),
+            "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112".into(),
+            // The Endpoints of Service `kubernetes` could not hold a loopback address.
+            "--advertise-address=127.0.0.1".into(),
+            "--endpoint-reconciler-type=none".into(),
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into(),
+        ]);
+        flags.extend(
+            (!self.options.controller_manager).then(|| "--disable-admission-plugins=TaintNodesByCondition".into()),
+        );
+        let server = self.spawn(Tool::ApiServer, &flags)?;
+        self.add_when_ready(Tool::ApiServer, server, &format!("{}/readyz", self.api.url)).await
+    }
+
+    fn start_controller_manager(&mut self) -> Result<()> {
+        let dir = self.dir().display();
+        let mut flags = self.client_flags();
+        flags.extend([
+            "--secure-port=0".into(),
+            format!("--root-ca-file={dir}/ca.crt"),
+            format!("--service-account-private-key-file={dir}/tls.key"),
+            format!("--flex-volume-plugin-dir={dir}/flex"),
+        ]);
+        self.daemons.push((Tool::ControllerManager, self.spawn(Tool::ControllerManager, &flags)?));
+        Ok(())
+    }
+
+    /// Starts a scheduler that the caller owns, serving health and metrics to anyone at `address`.
+    pub fn spawn_scheduler(&self, address: SocketAddr) -> Result<Daemon> {
+        let open = "--authorization-always-allow-paths=/readyz,/metrics,/metrics/resources".into();
+        self.spawn(Tool::Scheduler, &[self.client_flags(), self.serving_flags(address), vec![open]].concat())
+    }
+
+    fn serving_flags(&self, address: SocketAddr) -> Vec<String> {
+        let dir = self.dir().display();
+        vec![
+            format!("--bind-address={}", address.ip()),
+            format!("--secure-port={}", address.port()),
+            format!("--tls-cert-file={dir}/tls.crt"),
+            format!("--tls-private-key-file={dir}/tls.key"),
+        ]
+    }
+
+    fn client_flags(&self) -> Vec<String> {
+        let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
+        vec![kubeconfig, "--leader-elect=false".into(), "--kube-api-qps=500".into(), "--kube-api-burst=1000".into()]
+    }
+
+    fn spawn(&self, tool: Tool, flags: &[String]) -> Result<Daemon> {
+        // etcd before 3.5 refuses to run on Arm unless told to.
+        let variables: &[_] = if cfg!(target_arch = "aarch64") { &[("ETCD_UNSUPPORTED_ARCH", "arm64")] } else { &[] };
+        Daemon::start(&tool.path()?, flags, variables, self.dir().join(format!("{}.log", tool.name())))
+    }
+
+    async fn add_when_ready(&mut self, tool: Tool, mut daemon: Daemon, url: &str) -> Result<()> {
+        daemon.until(&format!("{} is ready", tool.name()), async || self.page(url).await.map(drop)).await?;
+        self.daemons.push((tool, daemon));
+        Ok(())
+    }
+}

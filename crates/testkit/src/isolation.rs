@@ -1,0 +1,91 @@
+//! Runs a test in namespaces of its own.
+//!
+//! The test binary starts itself again under `unshare`, for that one test. The network namespace has no route out. In
+//! the PID namespace the test is process 1, so everything that it started dies with it, however it ends.
+
+use std::{
+    env, fs,
+    io::{self, Read},
+    path::PathBuf,
+    process::{self, Command, Stdio},
+    sync::OnceLock,
+    thread,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::{Profile, binaries, workspace::BIN_DIR};
+
+const INSIDE: &str = "NODEKEEP_ISOLATED";
+const SCRATCH: &str = "/dev/shm";
+/// Printed when the test has run, so that a name that matches no test cannot pass.
+const PASSED: &str = "passed in isolation";
+
+/// Runs the calling test where 10.77.0.0/16, fd77::1 and fd77::2 are local, and nothing else but loopback is reachable.
+pub fn isolated(test: impl Future<Output = Result<()>>) -> Result<()> {
+    if env::var_os(INSIDE).is_none() {
+        return start_inside();
+    }
+    // Process 1 ignores Ctrl-C. It learns of its parent's end from the pipe instead.
+    thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        process::exit(130);
+    });
+    run("mount", &format!("-t tmpfs tmpfs {SCRATCH}"), "util-linux")?;
+    for step in [
+        "link set lo up",
+        "addr add 10.77.0.1/16 dev lo",
+        "addr add fd77::1/128 dev lo nodad",
+        "addr add fd77::2/128 dev lo nodad",
+    ] {
+        run("ip", step, "iproute2")?;
+    }
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?.block_on(test)?;
+    println!("{PASSED}");
+    Ok(())
+}
+
+fn start_inside() -> Result<()> {
+    static BINARIES: OnceLock<Result<PathBuf>> = OnceLock::new();
+    let binaries = BINARIES.get_or_init(|| binaries(Profile::Debug)).as_ref().map_err(|error| anyhow!("{error:#}"))?;
+    let test = thread::current().name().context("call this from a test's own thread")?.to_owned();
+    let is_root = rustix::process::geteuid().is_root();
+    let (mut output, writer) = io::pipe()?;
+    let mut child = Command::new("unshare")
+        .args((!is_root).then_some("--map-root-user"))
+        .args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
+        .arg(env::current_exe()?)
+        .args(["--exact", &test, "--nocapture"])
+        .envs([(INSIDE, "1"), ("TMPDIR", SCRATCH), ("RUST_LIB_BACKTRACE", "0")])
+        .env(BIN_DIR, binaries)
+        .env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH")?))
+        .stdin(Stdio::piped())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .spawn()
+        .context("cannot run unshare: install util-linux")?;
+    let _lifeline = child.stdin.take();
+    let mut printed = String::new();
+    output.read_to_string(&mut printed)?;
+    ensure!(child.wait()?.success() && printed.contains(PASSED), "{printed}{}", advice(&printed));
+    Ok(())
+}
+
+fn advice(printed: &str) -> &'static str {
+    let restricted =
+        fs::read_to_string("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").is_ok_and(|on| on.trim() == "1");
+    match (printed.starts_with("unshare:"), restricted) {
+        (true, true) => "Allow user namespaces: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0",
+        (true, false) => "Cluster tests need root, or a kernel that allows user namespaces.",
+        (false, _) => "",
+    }
+}
+
+fn run(program: &str, arguments: &str, package: &str) -> Result<()> {
+    let status = Command::new(program).args(arguments.split(' ')).status();
+    ensure!(
+        status.with_context(|| format!("cannot run {program}: install {package}"))?.success(),
+        "{program} {arguments} failed"
+    );
+    Ok(())
+}

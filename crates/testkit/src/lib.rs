@@ -1,0 +1,25 @@
+//! A real Kubernetes control plane on loopback, and what it takes to test against one. Linux only.
+
+mod api;
+mod control_plane;
+mod controller;
+mod daemon;
+mod isolation;
+mod pki;
+mod ports;
+mod proxy;
+mod tools;
+mod wait;
+mod workspace;
+
+pub use api::{Api, http_client};
+pub use control_plane::{ControlPlane, Options};
+pub use controller::{Controller, Metrics, Program};
+pub use daemon::{Daemon, Signal};
+pub use isolation::isolated;
+pub use pki::Pki;
+pub use ports::free_address;
+pub use proxy::{Fault, Proxy, Request, Verb};
+pub use tools::{KUBERNETES_VERSION, Tool};
+pub use wait::{eventually, eventually_within};
+pub use workspace::{Profile, binaries, cache_dir, root};

@@ -1,0 +1,29 @@
+//! A throwaway certificate authority.
+
+use anyhow::Result;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+
+/// A new CA, and a server certificate for loopback that it has signed. All are PEM.
+pub struct Pki {
+    /// The CA's certificate.
+    pub ca: String,
+    /// The server's certificate.
+    pub certificate: String,
+    /// The server's private key.
+    pub key: String,
+}
+
+impl Pki {
+    /// Generates them.
+    pub fn generate() -> Result<Self> {
+        let mut authority = CertificateParams::default();
+        authority.distinguished_name.push(DnType::CommonName, "nodekeep test CA");
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let key = KeyPair::generate()?;
+        let certificate =
+            CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&key, &authority)?;
+        Ok(Self { ca: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() })
+    }
+}

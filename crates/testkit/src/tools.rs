@@ -1,0 +1,59 @@
+//! The outside programs that tests need.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::{cache_dir, root};
+
+/// The Kubernetes release that we test against.
+pub const KUBERNETES_VERSION: &str = "1.34.3";
+
+/// An outside program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    /// `etcd`
+    Etcd,
+    /// `kube-apiserver`
+    ApiServer,
+    /// `kube-controller-manager`
+    ControllerManager,
+    /// `kube-scheduler`
+    Scheduler,
+    /// `kubectl`
+    Kubectl,
+    /// `helm`
+    Helm,
+}
+
+impl Tool {
+    /// Every tool.
+    pub const ALL: [Self; 6] =
+        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubectl, Self::Helm];
+
+    /// The name of its file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+            Self::Kubectl => "kubectl",
+            Self::Helm => "helm",
+        }
+    }
+
+    /// Where `cargo xtask tools` puts what it installs.
+    pub fn install_dir() -> Result<PathBuf> {
+        Ok(cache_dir()?.join(format!("kubernetes-{KUBERNETES_VERSION}")))
+    }
+
+    /// Its file: in the folder `NODEKEEP_TOOLS`, else among those installed.
+    pub fn path(self) -> Result<PathBuf> {
+        let given = env::var_os("NODEKEEP_TOOLS").filter(|dir| !dir.is_empty()).map(|dir| root().join(dir));
+        let mut candidates = given.into_iter().chain(Self::install_dir().ok()).map(|dir| dir.join(self.name()));
+        candidates.find(|file| file.is_file()).with_context(|| {
+            format!("{} is missing: run `cargo xtask tools`, or put it in the folder NODEKEEP_TOOLS", self.name())
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Where things are: the checkout, the user's cache, and our own binaries.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) const BIN_DIR: &str = "NODEKEEP_BIN_DIR";
+
+/// The root of the checkout.
+pub fn root() -> &'static Path {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.ancestors().nth(2).unwrap_or(package)
+}
+
+/// Our folder in the user's cache.
+pub fn cache_dir() -> Result<PathBuf> {
+    let configured = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let cache = configured.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.context("set HOME or XDG_CACHE_HOME")?.join("nodekeep"))
+}
+
+/// How binaries are built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Profile {
+    /// Quick to build.
+    Debug,
+    /// As they ship.
+    Release,
+}
+
+/// The folder that holds our binaries: `NODEKEEP_BIN_DIR`, or else Cargo's once it has built them.
+pub fn binaries(profile: Profile) -> Result<PathBuf> {
+    if let Some(dir) = env::var_os(BIN_DIR).filter(|dir| !dir.is_empty()) {
+        return Ok(root().join(dir));
+    }
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(root()).args(["build", "--bins", "--message-format=json-render-diagnostics"]);
+    // Cargo set these for the calling program. Build scripts watch some of them, and would run again.
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            cargo.env_remove(name);
+        }
+    }
+    if profile == Profile::Release {
+        cargo.args([
+            "--release",
+            "--workspace",
+            "--exclude=xtask",
+            "--exclude=nodekeep-e2e",
+            "--exclude=nodekeep-testkit",
+        ]);
+    }
+    let built = cargo.stderr(std::process::Stdio::inherit()).output().context("cannot run cargo")?;
+    ensure!(built.status.success(), "cannot build the binaries");
+    let mut messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>().flatten();
+    let folder =
+        messages.find_map(|message| Some(Path::new(message.get("executable")?.as_str()?).parent()?.to_owned()));
+    folder.context("cargo built no binary")
+}

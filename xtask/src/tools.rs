@@ -1,0 +1,40 @@
+//! Installs the outside programs that tests need into the user's cache.
+
+mod conda;
+mod releases;
+
+use std::fs::{self, File};
+
+use anyhow::{Context, Result};
+use nodekeep_testkit::Tool;
+
+pub(crate) async fn run() -> Result<()> {
+    ensure().await?;
+    for tool in Tool::ALL {
+        println!("{:<24} {}", tool.name(), tool.path()?.display());
+    }
+    Ok(())
+}
+
+pub(crate) async fn ensure() -> Result<()> {
+    let missing = || Tool::ALL.into_iter().filter(|tool| tool.path().is_err()).collect::<Vec<_>>();
+    if missing().is_empty() {
+        return Ok(());
+    }
+    let folder = Tool::install_dir()?;
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    // Another checkout may be installing too.
+    let lock = File::create(folder.join(".lock"))?;
+    lock.lock()?;
+
+    if let Err(error) = conda::install(&missing(), &folder) {
+        eprintln!("{error:#}; trying the makers' own releases");
+    }
+    for tool in missing() {
+        releases::install(tool, &releases::Sites::official(), &folder).await.with_context(|| {
+            let name = tool.name();
+            format!("cannot get {name}. Install micromamba and try again, or put {name} in a folder and name it in NODEKEEP_TOOLS")
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Tools from conda-forge.
+
+use std::{
+    fs, io,
+    os::unix::fs::symlink,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nodekeep_testkit::{KUBERNETES_VERSION, Tool};
+
+fn package(tool: Tool) -> String {
+    match tool {
+        Tool::Etcd => "etcd".into(),
+        Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler => {
+            format!("kubernetes-server={KUBERNETES_VERSION}")
+        }
+        Tool::Kubectl => format!("kubernetes-client={KUBERNETES_VERSION}"),
+        Tool::Helm => "kubernetes-helm".into(),
+    }
+}
+
+/// Links each of `missing` into `folder`. The links come last, so an interrupted install leaves no tool that seems whole.
+pub(super) fn install(missing: &[Tool], folder: &Path) -> Result<()> {
+    let mut packages: Vec<_> = missing.iter().copied().map(package).collect();
+    packages.dedup();
+    if packages.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = missing.iter().map(|tool| tool.name().trim_start_matches("kube-")).collect();
+    let prefix = folder.join(format!("conda-{}", names.join("-")));
+    if prefix.exists() {
+        fs::remove_dir_all(&prefix)?;
+    }
+    create_environment(&prefix, &packages)?;
+    for tool in missing {
+        let link = folder.join(tool.name());
+        if link.is_symlink() {
+            fs::remove_file(&link)?;
+        }
+        symlink(prefix.join("bin").join(tool.name()), link)?;
+    }
+    Ok(())
+}
+
+fn create_environment(prefix: &Path, packages: &[String]) -> Result<()> {
+    for manager in ["micromamba", "mamba", "conda"] {
+        let mut command = Command::new(manager);
+        command.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
+        match command.arg(prefix).args(packages).stdin(Stdio::null()).spawn() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            child => {
+                eprintln!("installing {} with {manager}", packages.join(" "));
+                ensure!(child.and_then(|mut child| child.wait()).context(manager)?.success(), "{manager} failed");
+                return Ok(());
+            }
+        }
+    }
+    bail!("found no micromamba, mamba or conda")
+}

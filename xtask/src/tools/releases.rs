@@ -1,0 +1,177 @@
+//! Tools from their makers' own release downloads.
+
+use std::{
+    fs::Permissions,
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::read::GzDecoder;
+use nodekeep_testkit::{KUBERNETES_VERSION, Tool, http_client};
+use sha2::{Digest, Sha256};
+
+const ETCD_VERSION: &str = "3.6.5";
+const HELM_VERSION: &str = "3.19.0";
+const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+pub(super) struct Sites {
+    kubernetes: String,
+    etcd: String,
+    helm: String,
+    uses_proxy: bool,
+}
+
+struct Release {
+    url: String,
+    checksums: String,
+}
+
+impl Sites {
+    pub(super) fn official() -> Self {
+        Self {
+            kubernetes: "https://dl.k8s.io/release".into(),
+            etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
+            helm: "https://get.helm.sh".into(),
+            uses_proxy: true,
+        }
+    }
+
+    fn release(&self, tool: Tool) -> Release {
+        match tool {
+            Tool::Etcd => {
+                let folder = format!("{}/v{ETCD_VERSION}", self.etcd);
+                Release {
+                    url: format!("{folder}/etcd-v{ETCD_VERSION}-linux-{ARCH}.tar.gz"),
+                    checksums: format!("{folder}/SHA256SUMS"),
+                }
+            }
+            Tool::Helm => {
+                let url = format!("{}/helm-v{HELM_VERSION}-linux-{ARCH}.tar.gz", self.helm);
+                Release { checksums: format!("{url}.sha256sum"), url }
+            }
+            Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler | Tool::Kubectl => {
+                let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{ARCH}/{}", self.kubernetes, tool.name());
+                Release { checksums: format!("{url}.sha256"), url }
+            }
+        }
+    }
+
+    async fn download(&self, url: &str) -> Result<Vec<u8>> {
+        let client = http_client().read_timeout(Duration::from_secs(60));
+        let client = if self.uses_proxy { client } else { client.no_proxy() }.build()?;
+        Ok(client.get(url).send().await?.error_for_status()?.bytes().await?.into())
+    }
+}
+
+/// The tool appears in `folder` whole and verified, or not at all.
+pub(super) async fn install(tool: Tool, sites: &Sites, folder: &Path) -> Result<()> {
+    let Release { url, checksums } = sites.release(tool);
+    eprintln!("downloading {url}");
+    let listed = String::from_utf8(sites.download(&checksums).await?)?;
+    let expected = checksum_for(&url, &listed).with_context(|| format!("{checksums} has no checksum for it"))?;
+    let content = sites.download(&url).await?;
+    let actual = sha256(&content);
+    ensure!(actual == expected, "{url} has the checksum {actual}, and should have {expected}");
+
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempfile_in(folder)?;
+    if url.ends_with(".tar.gz") {
+        extract(&content, tool.name(), &mut file)?
+    } else {
+        file.write_all(&content)?
+    }
+    file.persist(folder.join(tool.name()))?;
+    Ok(())
+}
+
+/// Each line is a checksum, then the file's name unless the list is for that file alone.
+fn checksum_for<'a>(url: &str, listed: &'a str) -> Option<&'a str> {
+    listed.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        words.next().filter(|_| words.next().is_none_or(|name| url.ends_with(&format!("/{name}"))))
+    })
+}
+
+fn sha256(content: &[u8]) -> String {
+    Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn extract(archive: &[u8], name: &str, into: &mut impl Write) -> Result<()> {
+    for entry in tar::Archive::new(GzDecoder::new(archive)).entries()? {
+        let mut entry = entry?;
+        if entry.header().entry_type().is_file() && entry.path()?.ends_with(name) {
+            io::copy(&mut entry, into)?;
+            return Ok(());
+        }
+    }
+    bail!("the archive holds no {name}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeMap, fs};
+
+    use axum::http::{StatusCode, Uri};
+    use flate2::{Compression, write::GzEncoder};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    fn archive(files: &[&str]) -> Vec<u8> {
+        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        for path in files {
+            let name = path.rsplit('/').next().unwrap();
+            let mut header = tar::Header::new_gnu();
+            header.set_size(name.len() as u64);
+            archive.append_data(&mut header, path, name.as_bytes()).unwrap();
+        }
+        archive.into_inner().unwrap().finish().unwrap()
+    }
+
+    /// The three sites as their makers lay them out. Each tool's content is its name; the scheduler's is corrupt.
+    async fn local_sites() -> Sites {
+        let etcd = (format!("etcd-v{ETCD_VERSION}-linux-{ARCH}.tar.gz"), archive(&["etcd-v3/etcdctl", "etcd-v3/etcd"]));
+        let helm = (format!("helm-v{HELM_VERSION}-linux-{ARCH}.tar.gz"), archive(&["linux/LICENSE", "linux/helm"]));
+        let kubernetes = format!("/v{KUBERNETES_VERSION}/bin/linux/{ARCH}");
+        let etcd_sums = format!("{}  etcd-darwin.zip\n{}  {}\n", sha256(b"other"), sha256(&etcd.1), etcd.0);
+        let files = BTreeMap::from([
+            (format!("/v{ETCD_VERSION}/SHA256SUMS"), etcd_sums.into()),
+            (format!("/v{ETCD_VERSION}/{}", etcd.0), etcd.1),
+            (format!("/{}.sha256sum", helm.0), format!("{}  {}\n", sha256(&helm.1), helm.0).into()),
+            (format!("/{}", helm.0), helm.1),
+            (format!("{kubernetes}/kubectl.sha256"), sha256(b"kubectl").into()),
+            (format!("{kubernetes}/kubectl"), b"kubectl".into()),
+            (format!("{kubernetes}/kube-scheduler.sha256"), sha256(b"kube-scheduler").into()),
+            (format!("{kubernetes}/kube-scheduler"), b"kube-sched".into()),
+        ]);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let site = format!("http://{}", listener.local_addr().unwrap());
+        let server = axum::Router::new()
+            .fallback(async move |uri: Uri| files.get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND));
+        tokio::spawn(axum::serve(listener, server).into_future());
+        Sites { kubernetes: site.clone(), etcd: site.clone(), helm: site, uses_proxy: false }
+    }
+
+    #[tokio::test]
+    async fn a_verified_download_becomes_an_executable() {
+        let (sites, folder) = (local_sites().await, tempfile::tempdir().unwrap());
+        for tool in [Tool::Etcd, Tool::Helm, Tool::Kubectl] {
+            install(tool, &sites, folder.path()).await.unwrap();
+            let file = folder.path().join(tool.name());
+            assert_eq!(fs::read_to_string(&file).unwrap(), tool.name());
+            assert_ne!(file.metadata().unwrap().permissions().mode() & 0o100, 0);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_corrupt_or_missing_download_leaves_nothing() {
+        let (sites, folder) = (local_sites().await, tempfile::tempdir().unwrap());
+        for (tool, cause) in [(Tool::Scheduler, "has the checksum"), (Tool::ApiServer, "404")] {
+            let error = install(tool, &sites, folder.path()).await.unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}
