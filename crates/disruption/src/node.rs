@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use nodekeep_api::{
-    ConditionType, DisruptionPolicy, DueReason, ManagedNode, ManagedNodeSpec, ManagedNodeStatus, marks,
+    Condition, ConditionType, DisruptionPolicy, DueReason, ManagedNode, ManagedNodeSpec, ManagedNodeStatus, marks,
 };
 use nodekeep_client::{Custom, Error, Event, Kind, Next, Severity, Wire};
 use nodekeep_fleet::{Key, Node, Text, wire};
@@ -63,8 +63,9 @@ impl Controller {
             }
             Step::Report { record, node, assessment } => {
                 writer.set_status(&record, &assessment.status).await?;
-                if assessment.status.due != record.status.due {
-                    self.announce(&node, &assessment.status);
+                let before = cause(&record.status).map(|cause| cause.reason);
+                if let Some(cause) = cause(&assessment.status).filter(|cause| Some(cause.reason) != before) {
+                    self.announce(&node, cause);
                 }
                 return Ok(Next::at(assessment.changes_at));
             }
@@ -92,15 +93,7 @@ impl Controller {
         Ok(is_about(record, &node) && !matches!(pools.adopt(&node, Some(name)), Adoption::None))
     }
 
-    fn announce(&self, node: &Node, status: &ManagedNodeStatus) {
-        let cause = status.due.and_then(|due| {
-            status.conditions.get(match due {
-                DueReason::Expired => ConditionType::Expired,
-                DueReason::Drifted => ConditionType::Drifted,
-                DueReason::Empty => ConditionType::Empty,
-            })
-        });
-        let Some(cause) = cause else { return };
+    fn announce(&self, node: &Node, cause: &Condition) {
         self.shell.events.publish(Event {
             kind: wire::Node::kind(),
             key: Key::cluster(&node.name),
@@ -110,4 +103,13 @@ impl Controller {
             note: format!("Due to be retired: {}", cause.message),
         });
     }
+}
+
+/// The condition that makes the node due.
+fn cause(status: &ManagedNodeStatus) -> Option<&Condition> {
+    status.conditions.get(match status.due? {
+        DueReason::Expired => ConditionType::Expired,
+        DueReason::Drifted => ConditionType::Drifted,
+        DueReason::Empty => ConditionType::Empty,
+    })
 }

@@ -56,7 +56,7 @@ fn start_inside() -> Result<()> {
         .args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
         .arg(env::current_exe()?)
         .args(["--exact", &test, "--nocapture"])
-        .envs([(INSIDE, "1"), ("TMPDIR", SCRATCH), ("RUST_LIB_BACKTRACE", "0")])
+        .envs([(INSIDE, "1"), ("TMPDIR", SCRATCH)])
         .env(BIN_DIR, binaries)
         .env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH")?))
         .stdin(Stdio::piped())

@@ -106,6 +106,17 @@ impl Proxy {
         self.shared.state.lock().rules.push(Rule { verb: None, resource: resource.into(), fault, times: usize::MAX });
     }
 
+    /// Drops every rule, and in the same instant sets each of `faults` as [`Self::once`] does.
+    pub fn replace_rules(&self, resource: &str, faults: &[(Verb, Fault)]) {
+        let rule = |(verb, fault): &(Verb, Fault)| Rule {
+            verb: Some(*verb),
+            resource: resource.into(),
+            fault: fault.clone(),
+            times: 1,
+        };
+        self.shared.state.lock().rules = faults.iter().map(rule).collect();
+    }
+
     /// Drops every rule.
     pub fn heal(&self) {
         self.shared.state.lock().rules.clear();

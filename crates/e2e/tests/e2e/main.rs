@@ -1,2 +1,14 @@
-//! x
-fn main(){}
+//! Every test that needs a cluster. Each has a real control plane and a network of its own.
+#![expect(clippy::indexing_slicing, reason = "indexing JSON gives null for what is absent")]
+
+mod charts;
+mod disruption;
+mod endpoints;
+mod feed;
+mod inventory;
+mod leadership;
+mod objects;
+mod process;
+mod support;
+mod testkit;
+mod validation;

@@ -73,7 +73,11 @@ impl ControlPlane {
                 let conditions = crd.pointer("/status/conditions").and_then(|conditions| conditions.as_array());
                 let established =
                     |condition: &serde_json::Value| condition["type"] == "Established" && condition["status"] == "True";
-                ensure!(conditions.into_iter().flatten().any(established), "{:?} is not", crd.pointer("/metadata/name"));
+                ensure!(
+                    conditions.into_iter().flatten().any(established),
+                    "{:?} is not",
+                    crd.pointer("/metadata/name")
+                );
             }
             Ok(())
         })

@@ -1,0 +1,47 @@
+//! The umbrella chart. Every other test installs one subchart alone.
+
+use anyhow::{Context, Result};
+use nodekeep_testkit::{ControlPlane, Controller, Options, Profile, Program, binaries, isolated};
+
+use crate::support::{NAMESPACE, contains, expect_metric, same};
+
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/nodekeep/deployments";
+
+#[test]
+fn the_umbrella_installs_any_set_and_its_deployments_run() -> Result<()> {
+    isolated(async {
+        let plane = ControlPlane::start(Options::default()).await?;
+        let install =
+            ["upgrade", "--install", "nodekeep", "charts/nodekeep", "--create-namespace", "--namespace", NAMESPACE];
+        let switches = |set: u8| (0..).zip(Program::ALL).map(move |(bit, program)| (program, set >> bit & 1 == 1));
+        for set in 0..1 << Program::ALL.len() {
+            let values: Vec<_> =
+                switches(set).map(|(program, on)| format!("{}.enabled={on}", program.chart())).collect();
+            let notes = plane.helm(&[&install[..], &["--set", &values.join(",")]].concat()).await?;
+            for (program, on) in switches(set) {
+                same(plane.api.find(&format!("{DEPLOYMENTS}/{}", program.binary())).await?.is_some(), on)?;
+            }
+            same(notes.contains("port-forward"), set & 1 == 1)?;
+        }
+
+        plane.await_crds().await?;
+        for program in Program::ALL {
+            let deployment = plane.api.get(&format!("{DEPLOYMENTS}/{}", program.binary())).await?;
+            let pod = &deployment["spec"]["template"]["spec"];
+            let token = plane.token(NAMESPACE, pod["serviceAccountName"].as_str().context("no account")?).await?;
+            let flags = pod["containers"][0]["args"].as_array().into_iter().flatten().filter_map(|flag| flag.as_str());
+            let flags: Vec<_> = flags.filter(|flag| !flag.starts_with("--listen")).collect();
+            let kubeconfig = plane.write_kubeconfig(program.chart(), plane.url(), &token)?;
+            let controller =
+                Controller::start(&binaries(Profile::Debug)?, program, &kubeconfig, &flags)?.ready().await?;
+            expect_metric(&controller, "nodekeep_leader", &[], Some(1.0)).await?;
+            plane
+                .api
+                .get(&format!("/apis/coordination.k8s.io/v1/namespaces/nodekeep/leases/{}", program.binary()))
+                .await?;
+        }
+
+        plane.helm(&["uninstall", "nodekeep", "--namespace", NAMESPACE]).await?;
+        contains(&plane.kubectl(&["get", "crds"]).await?, "disruptionpolicies.nodekeep.dev")
+    })
+}

@@ -1,0 +1,81 @@
+//! The endpoints controller.
+
+mod guards;
+mod probes;
+mod publishing;
+
+use anyhow::{Context, Result};
+use nodekeep_testkit::eventually;
+use serde_json::{Value, json};
+
+use crate::{
+    objects::{custom, merged},
+    support::{Rig, same},
+};
+
+const RESOURCES: &str = "/apis/nodekeep.dev/v1alpha1/namespaces/default/thirdpartyservices";
+const SERVICES: &str = "/api/v1/namespaces/default/services";
+const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints";
+const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+
+fn resource(name: &str) -> String {
+    format!("{RESOURCES}/{name}")
+}
+
+fn source(addresses: &[&str]) -> Value {
+    json!({"endpointSource": {"endpoints": addresses.iter().map(|address| json!({"address": address})).collect::<Vec<_>>()}})
+}
+
+/// A resource with port `web`, 80, unless `changes` say otherwise.
+async fn create(rig: &Rig, name: &str, addresses: &[&str], changes: Value) -> Result<Value> {
+    let spec = merged(merged(json!({"ports": [{"name": "web", "port": 80}]}), source(addresses)), changes);
+    rig.api.create(RESOURCES, &custom("ThirdPartyService", name, spec)).await
+}
+
+async fn edit(rig: &Rig, name: &str, spec: Value) -> Result<Value> {
+    rig.api.patch(&resource(name), &json!({"spec": spec})).await
+}
+
+async fn slices(rig: &Rig, service: &str) -> Result<Vec<Value>> {
+    rig.api.list(&format!("{SLICES}?labelSelector=kubernetes.io/service-name={service}")).await
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn route(port: &Value, ip: &Value, ready: bool) -> String {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    format!("{} {} {}{}", text(&port["name"]), text(ip), port["port"], if ready { "" } else { " unready" })
+}
+
+async fn slice_routes(rig: &Rig, service: &str) -> Result<Vec<String>> {
+    let mut routes = Vec::new();
+    for slice in slices(rig, service).await? {
+        for endpoint in items(&slice["endpoints"]) {
+            let ready = endpoint["conditions"]["ready"].as_bool().context("no readiness")?;
+            same(&endpoint["conditions"], &json!({"ready": ready, "serving": ready, "terminating": false}))?;
+            routes.extend(items(&slice["ports"]).map(|port| route(port, &endpoint["addresses"][0], ready)));
+        }
+    }
+    routes.sort();
+    Ok(routes)
+}
+
+/// Waits until the slices and the Endpoints both hold exactly these routes, each as `PORT_NAME IP PORT [unready]`.
+async fn expect_routes(rig: &Rig, service: &str, expected: &[&str]) -> Result<()> {
+    eventually(&format!("{service} routes to {expected:?}"), async || {
+        same(slice_routes(rig, service).await?, expected)?;
+        let mut routes = Vec::new();
+        for subset in items(&rig.api.get(&format!("{ENDPOINTS}/{service}")).await?["subsets"]) {
+            for (list, ready) in [("addresses", true), ("notReadyAddresses", false)] {
+                for address in items(&subset[list]) {
+                    routes.extend(items(&subset["ports"]).map(|port| route(port, &address["ip"], ready)));
+                }
+            }
+        }
+        routes.sort();
+        same(routes, expected)
+    })
+    .await
+}

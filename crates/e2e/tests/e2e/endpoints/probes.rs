@@ -1,0 +1,149 @@
+//! Health checks against real servers.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed},
+};
+
+use anyhow::ensure;
+use axum::{Router, http::StatusCode, routing::get};
+use nodekeep_testkit::{Program, isolated};
+use tokio::net::TcpListener;
+
+use super::*;
+use crate::support::contains;
+
+/// An HTTP server that answers `/healthz` with `status`.
+#[derive(Default)]
+struct Server {
+    status: AtomicU16,
+    checks: AtomicUsize,
+}
+
+impl Server {
+    async fn start(address: &str) -> Result<Arc<Self>> {
+        let server = Arc::new(Self { status: 200.into(), ..Self::default() });
+        let shared = Arc::clone(&server);
+        let health = async move || {
+            shared.checks.fetch_add(1, Relaxed);
+            StatusCode::from_u16(shared.status.load(Relaxed)).unwrap_or(StatusCode::IM_A_TEAPOT)
+        };
+        tokio::spawn(
+            axum::serve(TcpListener::bind(address).await?, Router::new().route("/healthz", get(health))).into_future(),
+        );
+        Ok(server)
+    }
+
+    async fn await_checks(&self, more: usize) -> Result<()> {
+        let target = self.checks.load(Relaxed) + more;
+        eventually("the server is checked again", async || same(self.checks.load(Relaxed) >= target, true)).await
+    }
+}
+
+#[test]
+fn a_dead_port_alone_turns_unready_and_comes_back() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let _controller = rig.start().await?;
+        let _steady = [
+            TcpListener::bind("10.77.0.1:80").await?,
+            TcpListener::bind("[fd77::1]:80").await?,
+            TcpListener::bind("10.77.0.1:81").await?,
+        ];
+        let flaky = TcpListener::bind("[fd77::1]:81").await?;
+        let changes = json!({
+            "ports": [{"name": "a", "port": 80}, {"name": "b", "port": 81}],
+            "probe": {"tcpSocket": {}, "periodSeconds": 1, "failureThreshold": 1},
+        });
+        create(&rig, "db", &["10.77.0.1", "fd77::1"], changes).await?;
+        let healthy = ["a 10.77.0.1 80", "a fd77::1 80", "b 10.77.0.1 81", "b fd77::1 81"];
+        expect_routes(&rig, "db", &healthy).await?;
+
+        drop(flaky);
+        expect_routes(&rig, "db", &["a 10.77.0.1 80", "a fd77::1 80", "b 10.77.0.1 81", "b fd77::1 81 unready"])
+            .await?;
+        let status = json!({"/status/phase": "Degraded", "/Ready/status": "True", "/status/endpoints/3/reason": "connection refused"});
+        rig.expect(&resource("db"), status).await?;
+        contains(&rig.expect_event("db", "EndpointUnhealthy").await?, "[fd77::1]:81")?;
+
+        let _back = TcpListener::bind("[fd77::1]:81").await?;
+        expect_routes(&rig, "db", &healthy).await?;
+        rig.expect(&resource("db"), json!({"/status/phase": "Running", "/status/reason": null})).await?;
+
+        // One check of another port decides all ports of an address.
+        let _admin = TcpListener::bind("10.77.0.1:9000").await?;
+        edit(&rig, "db", json!({"probe": {"tcpSocket": {"port": 9000}}})).await?;
+        expect_routes(&rig, "db", &["a 10.77.0.1 80", "a fd77::1 80 unready", "b 10.77.0.1 81", "b fd77::1 81 unready"])
+            .await
+    })
+}
+
+#[test]
+fn http_verdicts_hold_over_a_restart_and_a_faulty_edit() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let mut controller = rig.start().await?;
+        let (good, bad) = (Server::start("10.77.0.1:80").await?, Server::start("10.77.0.2:8080").await?);
+        let _silent = TcpListener::bind("10.77.0.3:80").await?;
+        bad.status.store(503, Relaxed);
+        let probe =
+            json!({"httpGet": {"path": "/healthz"}, "periodSeconds": 1, "failureThreshold": 2, "successThreshold": 2});
+        create(&rig, "web", &["10.77.0.1", "http://10.77.0.2:8080/x", "10.77.0.3"], json!({"probe": probe})).await?;
+        let routes = ["web 10.77.0.1 80", "web 10.77.0.2 8080 unready", "web 10.77.0.3 80 unready"];
+        expect_routes(&rig, "web", &routes).await?;
+        let reasons = json!({"/status/endpoints/1/reason": "HTTP status 503", "/status/endpoints/2/reason": "no answer within 1s"});
+        rig.expect(&resource("web"), reasons).await?;
+
+        controller.daemon.kill();
+        rig.proxy.take_requests();
+        let _controller = rig.start().await?;
+        good.await_checks(4).await?;
+        same(rig.writes(), [])?;
+
+        edit(&rig, "web", json!({"probe": {"httpGet": {"httpHeaders": [{"name": "A", "value": "two\nlines"}]}}}))
+            .await?;
+        rig.expect(&resource("web"), json!({"/Ready/reason": "InvalidSpec"})).await?;
+        expect_routes(&rig, "web", &routes).await?;
+        edit(&rig, "web", json!({"probe": {"httpGet": {"httpHeaders": null}}})).await?;
+
+        good.status.store(500, Relaxed);
+        rig.expect(&resource("web"), json!({"/status/phase": "Failed", "/Ready/reason": "NoneHealthy"})).await?;
+        bad.status.store(204, Relaxed);
+        expect_routes(&rig, "web", &["web 10.77.0.1 80 unready", "web 10.77.0.2 8080", "web 10.77.0.3 80 unready"])
+            .await?;
+
+        // An address that leaves the spec is no longer dialled.
+        edit(&rig, "web", source(&["10.77.0.2:8080"])).await?;
+        expect_routes(&rig, "web", &["web 10.77.0.2 8080"]).await?;
+        bad.await_checks(1).await?;
+        let checks = good.checks.load(Relaxed);
+        bad.await_checks(2).await?;
+        ensure!(good.checks.load(Relaxed) == checks);
+        Ok(())
+    })
+}
+
+#[test]
+fn https_is_probed_without_verifying_the_certificate() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let _controller = rig.start().await?;
+        // The API server is the TLS server at hand.
+        let (listener, upstream) = (TcpListener::bind("10.77.0.1:443").await?, rig.url().replace("https://", ""));
+        tokio::spawn(async move {
+            while let Ok((mut client, _)) = listener.accept().await {
+                let mut server = tokio::net::TcpStream::connect(&upstream).await?;
+                let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+            }
+            anyhow::Ok(())
+        });
+        create(
+            &rig,
+            "tls",
+            &["https://10.77.0.1"],
+            json!({"probe": {"httpGet": {"path": "/livez"}, "periodSeconds": 1}}),
+        )
+        .await?;
+        expect_routes(&rig, "tls", &["web 10.77.0.1 443"]).await
+    })
+}

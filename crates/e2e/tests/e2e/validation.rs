@@ -1,0 +1,71 @@
+//! What the API server refuses at `kubectl apply`.
+
+use anyhow::{Context, Result};
+use nodekeep_testkit::{ControlPlane, Options, isolated};
+use serde_json::{Value, json};
+
+use crate::{
+    objects::{custom, merged},
+    support::contains,
+};
+
+fn policy(changes: Value) -> Value {
+    custom("DisruptionPolicy", "p", merged(json!({"nodeSelector": {"matchLabels": {"a": "b"}}}), changes))
+}
+
+fn service(name: &str, changes: Value) -> Value {
+    custom(
+        "ThirdPartyService",
+        name,
+        merged(json!({"ports": [{"port": 1}], "endpointSource": {"endpoints": []}}), changes),
+    )
+}
+
+#[test]
+fn a_refusal_says_what_to_write() -> Result<()> {
+    isolated(async {
+        let plane = ControlPlane::start(Options::default()).await?;
+        plane.kubectl(&["apply", "--filename=crds"]).await?;
+        plane.await_crds().await?;
+        let requirement = |requirement| policy(json!({"due": {"expect": {"requirements": [requirement]}}}));
+        let two_ports = |first, second| service("s", json!({"ports": [first, second]}));
+        for (object, advice) in [
+            (policy(json!({"due": {"expireAfter": "3 weeks"}})), "such as 21d or 1h30m"),
+            (policy(json!({"due": {"expireAfter": "9999999h"}})), "up to 100 years"),
+            (policy(json!({"due": {"emptyAfter": "-5m"}})), "write Never, or a duration"),
+            (policy(json!({"due": {"expireJitter": "Never"}})), "write a duration"),
+            (policy(json!({"due": {"rotateBefore": "tomorrow"}})), "date-time"),
+            (policy(json!({"due": {"expiresAfter": "1d"}})), "unknown field"),
+            (custom("DisruptionPolicy", "p", json!({"nodeSelector": {}})), "such as matchLabels"),
+            (custom("DisruptionPolicy", "p", json!({"nodeSelector": {"matchLabels": {}}})), "such as matchLabels"),
+            (merged(policy(json!({})), json!({"metadata": {"name": "p".repeat(64)}})), "at most 63"),
+            (requirement(json!({"key": "a", "operator": "In"})), "at least one value"),
+            (requirement(json!({"key": "a", "operator": "Exists", "values": ["b"]})), "take no values"),
+            (requirement(json!({"key": "a", "operator": "Gt", "values": ["b"]})), "one whole number"),
+            (service("s", json!({"ports": [{"port": 70000}]})), "write a port from 1 to 65535"),
+            (service("s", json!({"ports": [{"port": 1, "targetPort": 0}]})), "write a port from 1 to 65535"),
+            (custom("ThirdPartyService", "s", json!({"ports": [{"port": 1}]})), "such as endpointSource: {endpoints"),
+            (
+                custom("ThirdPartyService", "s", json!({"ports": [{"port": 1}], "endpointSource": {}})),
+                "such as endpointSource",
+            ),
+            (two_ports(json!({"port": 1}), json!({"name": "b", "port": 2})), "a name of its own"),
+            (two_ports(json!({"name": "a", "port": 1}), json!({"name": "b", "port": 1})), "only once"),
+            (service("s", json!({"probe": {}})), "exactly one of"),
+            (service("0af3", json!({})), "or set spec.service.name"),
+        ] {
+            let refusal = plane.apply(&object.to_string()).await.err().with_context(|| format!("accepted {object}"))?;
+            contains(&refusal.to_string(), advice)?;
+        }
+        for object in [
+            policy(
+                json!({"due": {"expireAfter": "1d12h", "expireJitter": "1.5h", "emptyAfter": "Never", "rotateBefore": null}}),
+            ),
+            service("0af3", json!({"service": {"name": "db"}, "ports": [{"port": 65535}]})),
+            two_ports(json!({"name": "a", "port": 53}), json!({"name": "b", "port": 53, "protocol": "UDP"})),
+        ] {
+            plane.apply(&object.to_string()).await?;
+        }
+        contains(&plane.kubectl(&["get", "nodekeep"]).await?, "thirdpartyservice.nodekeep.dev/0af3")
+    })
+}
