@@ -1,5 +1,6 @@
 //! The project's own tasks. Run them as `cargo xtask TASK`.
 
+mod bench;
 mod charts;
 mod crds;
 mod demo;
@@ -25,6 +26,8 @@ enum Task {
     Charts(Mode),
     /// Run the controllers on a local control plane until Ctrl-C
     Demo(demo::Flags),
+    /// Measure release builds
+    Bench(bench::Flags),
 }
 
 #[tokio::main]
@@ -43,6 +46,7 @@ async fn run(task: Task) -> Result<()> {
         Task::Tools => tools::run().await,
         Task::Crds(mode) => crds::run(mode),
         Task::Charts(mode) => charts::run(mode),
+        Task::Bench(flags) => until_interrupted(bench::run(flags)).await,
         Task::Demo(flags) => until_interrupted(demo::run(flags)).await,
     }
 }

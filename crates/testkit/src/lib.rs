@@ -8,7 +8,9 @@ mod isolation;
 mod pki;
 mod ports;
 mod proxy;
+pub mod reference;
 mod tools;
+mod usage;
 mod wait;
 mod workspace;
 
@@ -21,5 +23,6 @@ pub use pki::Pki;
 pub use ports::free_address;
 pub use proxy::{Fault, Proxy, Request, Verb};
 pub use tools::{KUBERNETES_VERSION, Tool};
+pub use usage::{Usage, available_mib};
 pub use wait::{eventually, eventually_within};
-pub use workspace::{Profile, binaries, cache_dir, root};
+pub use workspace::{Profile, binaries, cache_dir, cargo, root};

@@ -8,6 +8,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+use crate::Program;
+
 pub(crate) const BIN_DIR: &str = "NODEKEEP_BIN_DIR";
 
 /// The root of the checkout.
@@ -37,22 +39,11 @@ pub fn binaries(profile: Profile) -> Result<PathBuf> {
     if let Some(dir) = env::var_os(BIN_DIR).filter(|dir| !dir.is_empty()) {
         return Ok(root().join(dir));
     }
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(root()).args(["build", "--bins", "--message-format=json-render-diagnostics"]);
-    // Cargo set these for the calling program. Build scripts watch some of them, and would run again.
-    for (name, _) in env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
-            cargo.env_remove(name);
-        }
-    }
+    let mut cargo = cargo();
+    cargo.args(["build", "--bins", "--message-format=json-render-diagnostics"]);
     if profile == Profile::Release {
-        cargo.args([
-            "--release",
-            "--workspace",
-            "--exclude=xtask",
-            "--exclude=nodekeep-e2e",
-            "--exclude=nodekeep-testkit",
-        ]);
+        // Named one by one, so that they get no feature that only our tools need.
+        cargo.arg("--release").args(Program::ALL.map(|program| format!("--package={}", program.binary())));
     }
     let built = cargo.stderr(std::process::Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(built.status.success(), "cannot build the binaries");
@@ -60,4 +51,17 @@ pub fn binaries(profile: Profile) -> Result<PathBuf> {
     let folder =
         messages.find_map(|message| Some(Path::new(message.get("executable")?.as_str()?).parent()?.to_owned()));
     folder.context("cargo built no binary")
+}
+
+/// Cargo, at the root of the checkout.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(root());
+    // Cargo set these for the calling program. Build scripts watch some of them, and would run again.
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
 }

@@ -1,5 +1,7 @@
 //! The list-and-watch loop, through the fault proxy.
 
+mod every_field;
+
 use std::{fs, process::Command, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     objects::{node, pod},
-    support::{NODES, PODS, same},
+    support::{NODES, PODS, contains, same},
 };
 
 /// A Fleet on feeds of its own.
@@ -200,5 +202,23 @@ fn a_feed_outlives_silence_a_restart_and_a_restore_from_backup() -> Result<()> {
         plane.start_api_server().await?;
         let records = mirror.expect_current(&plane).await?;
         same(records.iter().any(|record| record.contains("\"old-17\"")), true)
+    })
+}
+
+#[test]
+fn both_encodings_give_the_same_records() -> Result<()> {
+    isolated(async {
+        let plane = ControlPlane::start(Options::default()).await?;
+        let proxy = Proxy::start(&plane).await?;
+        let start = async |format| Mirror::start(&plane, &proxy.url(), format).await;
+        let watching = [start(Format::Protobuf).await?, start(Format::Json).await?];
+        let expected = every_field::create(&plane).await?;
+        let listing = [start(Format::Protobuf).await?, start(Format::Json).await?];
+        for mirror in watching.iter().chain(&listing) {
+            let records = mirror.expect_current(&plane).await?.join("\n");
+            expected.iter().try_for_each(|part| contains(&records, part))?;
+        }
+        let asked_for = |encoding| proxy.requests().iter().any(|request| request.accept.starts_with(encoding));
+        same(["application/vnd.kubernetes.protobuf", "application/json"].map(asked_for), [true, true])
     })
 }

@@ -23,7 +23,7 @@ type Response = http::Response<UnsyncBoxBody<Bytes, anyhow::Error>>;
 pub(super) async fn forward(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result<Response> {
     let (mut head, body) = request.into_parts();
     let interruptions = shared.interruptions.subscribe();
-    let fault = shared.state.lock().admit(Request::new(&head.method, &head.uri));
+    let fault = shared.state.lock().admit(Request::new(&head));
     let mut uri = head.uri.to_string();
     match fault {
         Some(Fault::Refuse(code)) => return refusal(code),

@@ -1,6 +1,6 @@
 //! Requests, in the terms that RBAC uses.
 
-use http::{Method, Uri};
+use http::{Method, header::ACCEPT, request::Parts};
 
 /// What a request does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +30,12 @@ pub struct Request {
     pub resource: String,
     /// Its path and query.
     pub uri: String,
+    /// The encodings that it asks for.
+    pub accept: String,
 }
 
 impl Request {
-    pub(super) fn new(method: &Method, uri: &Uri) -> Self {
+    pub(super) fn new(Parts { method, uri, headers, .. }: &Parts) -> Self {
         let segments: Vec<_> =
             uri.path().split('/').skip(if uri.path().starts_with("/apis/") { 4 } else { 3 }).collect();
         let (resource, named) = match segments.as_slice() {
@@ -49,7 +51,8 @@ impl Request {
             _ if named => Verb::Get,
             _ => Verb::List,
         };
-        Self { verb, resource: resource.into(), uri: uri.to_string() }
+        let accept = headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default().into();
+        Self { verb, resource: resource.into(), uri: uri.to_string(), accept }
     }
 
     /// Whether it changes something, Lease renewals aside.

@@ -1,0 +1,67 @@
+//! Objects that use every field that we read.
+
+use anyhow::Result;
+use nodekeep_testkit::{ControlPlane, reference};
+use serde_json::json;
+
+use crate::{
+    objects::{merged, pod},
+    support::{NODES, PODS},
+};
+
+/// Creates them, and gives text that their records must hold, so that both encodings cannot agree by missing a field.
+pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
+    let node = json!({
+        "metadata": {"name": "a", "finalizers": ["example.com/hold"]},
+        "spec": {"unschedulable": true, "taints": [{"key": "k", "value": "v", "effect": "NoExecute"}]},
+        "status": {"addresses": [{"type": "InternalIP", "address": "10.1.0.1"}, {"type": "ExternalDNS", "address": "a.example"}]},
+    });
+    plane.api.create(NODES, &merged(reference::node(0), node)).await?;
+    plane.api.delete(&format!("{NODES}/a")).await?;
+    let class = json!({"metadata": {"name": "sandbox"}, "handler": "x", "overhead": {"podFixed": {"cpu": "1m"}}});
+    plane.api.create("/apis/node.k8s.io/v1/runtimeclasses", &class).await?;
+
+    let cpu = |request: &str, limit: &str| json!({"requests": {"cpu": request}, "limits": {"cpu": limit}});
+    let busy = json!({
+        "metadata": {
+            "labels": {"app": "web"},
+            "finalizers": ["example.com/hold"],
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": true}],
+        },
+        "spec": {
+            "runtimeClassName": "sandbox",
+            "resources": {"requests": {"memory": "7"}},
+            "initContainers": [{"name": "side", "image": "app", "restartPolicy": "Always", "resources": cpu("9", "9")}],
+        },
+        "status": {
+            "phase": "Running",
+            "conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}],
+            "initContainerStatuses": [{"name": "side", "image": "app", "resources": cpu("20m", "40m")}],
+            "containerStatuses": [{"name": "main", "image": "app", "resources": {}, "allocatedResources": {"cpu": "300m"}}],
+        },
+    });
+    plane.api.create_pod(&pod("busy", "a", "9", busy)).await?;
+    plane.api.delete(&format!("{PODS}/busy")).await?;
+    let mirror = json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x", "note": "\"é\n}"}}});
+    plane.api.create_pod(&pod("static", "a", "1", mirror)).await?;
+    plane.api.create_pod(&pod("waiting", "", "1", json!({"status": {"nominatedNodeName": "a"}}))).await?;
+
+    Ok(vec![
+        "created: 20",
+        "terminating: true, labels: Labels([(\"example.com/capacity-type\", \"spot\")",
+        "(\"node.alpha.kubernetes.io/ttl\", \"0\")",
+        "taints: [Taint { key: \"k\", value: \"v\", effect: NoExecute }], unschedulable: true, ready: true",
+        "provider_id: \"example:///",
+        "internal_address: Some(\"10.1.0.1\"), external_address: Some(\"a.example\")",
+        "capacity: Resources([(Cpu, 16000)",
+        "allocatable: Resources([(Cpu, 15890)",
+        "\"v1.34.3\", os_image: \"Example Linux 2026.01\", kernel_version: \"6.12.40\"",
+        "containerd://2.1.4",
+        "phase: Running, terminating: true",
+        "(\"app\", \"web\")",
+        "kind: StatefulSet, name: \"db\"",
+        "requests: Resources([(Cpu, 321), (Memory, 7)]), limits: Resources([(Cpu, 41)])",
+        "mirror: true",
+        "nominated_node: Some(\"a\")",
+    ])
+}

@@ -1,0 +1,68 @@
+//! Benchmarks. Figures compare only within one run.
+
+mod dataset;
+mod report;
+mod subject;
+mod watchers;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use nodekeep_testkit::{Profile, binaries, cargo};
+use tokio::process::Command;
+
+use crate::tools;
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// What to measure [default: everything]
+    suites: Vec<Suite>,
+    /// The sizes of the fleet that `watchers` loads into the API server
+    #[arg(long, value_delimiter = ',', default_value = "100,1000")]
+    nodes: Vec<usize>,
+    /// Measure a peer's binary in the same run: kube-state-metrics or karpenter
+    #[arg(long = "peer", value_name = "NAME=PATH", value_parser = peer)]
+    peers: Vec<(Peer, PathBuf)>,
+    /// Manifests to apply first, such as a peer's CRDs
+    #[arg(long, value_name = "PATH")]
+    apply: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    /// Whole processes that watch the reference fleet on a real API server
+    Watchers,
+    /// Fleets of up to 5,000 nodes, without an API server
+    InMemory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Peer {
+    KubeStateMetrics,
+    Karpenter,
+}
+
+fn peer(text: &str) -> Result<(Peer, PathBuf)> {
+    let (name, path) = text.split_once('=').context("write NAME=PATH")?;
+    let peer = Peer::from_str(name, false).ok().context("see --help for the peers that can be run")?;
+    Ok((peer, std::fs::canonicalize(path).with_context(|| format!("cannot find {path}"))?))
+}
+
+pub(crate) async fn run(flags: Flags) -> Result<()> {
+    let wanted = |suite| flags.suites.is_empty() || flags.suites.contains(&suite);
+    if wanted(Suite::Watchers) {
+        flags.nodes.iter().try_for_each(|nodes| dataset::check_room(*nodes))?;
+        tools::ensure().await?;
+        let binaries = binaries(Profile::Release)?;
+        for nodes in &flags.nodes {
+            watchers::run(*nodes, &binaries, &flags).await?;
+        }
+    }
+    if wanted(Suite::InMemory) {
+        let mut cargo = Command::from(cargo());
+        cargo.args(["run", "--quiet", "--release", "--bin=nodekeep-bench"]).kill_on_drop(true);
+        ensure!(cargo.status().await?.success(), "the in-memory benchmarks failed");
+    }
+    Ok(())
+}

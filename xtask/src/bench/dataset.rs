@@ -1,0 +1,87 @@
+//! The reference fleet in etcd. It is loaded once through the API, which adds defaults and managedFields, and kept.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use nodekeep_testkit::{
+    ControlPlane, KUBERNETES_VERSION, Options, available_mib, cache_dir,
+    reference::{self, PODS_PER_NODE},
+};
+use tempfile::TempDir;
+
+const MAX_NODES: usize = 2000;
+/// 3.5 GiB for the API server, and as much again for etcd and the largest peer.
+const MIB_PER_NODE: f64 = 7.0;
+const WRITERS: usize = 16;
+
+pub(super) fn check_room(nodes: usize) -> Result<()> {
+    refuse_oversize(nodes, available_mib()?)
+}
+
+fn refuse_oversize(nodes: usize, available_mib: f64) -> Result<()> {
+    ensure!(
+        (1..=MAX_NODES).contains(&nodes),
+        "choose 1 to {MAX_NODES} nodes; the in-memory suite measures larger fleets"
+    );
+    let needed = 1000.0 + MIB_PER_NODE * nodes as f64;
+    ensure!(
+        needed <= available_mib,
+        "{nodes} nodes need {needed:.0} MiB of memory, and {available_mib:.0} MiB is available"
+    );
+    Ok(())
+}
+
+/// A control plane on a scratch copy of the fleet.
+pub(super) async fn start(nodes: usize) -> Result<(ControlPlane, TempDir)> {
+    let folder = cache_dir()?.join("fleets");
+    fs::create_dir_all(&folder)?;
+    let kept = folder.join(format!("{nodes}-nodes-on-{KUBERNETES_VERSION}"));
+    let scratch = tempfile::tempdir_in(&folder)?;
+    let data = scratch.path().join("etcd");
+    if !kept.exists() {
+        load(nodes, data.clone()).await?;
+        fs::rename(&data, &kept)?;
+    }
+    copy(&kept, &data)?;
+    Ok((ControlPlane::start(Options { etcd_data: Some(data), ..Options::default() }).await?, scratch))
+}
+
+async fn load(nodes: usize, data: PathBuf) -> Result<()> {
+    eprintln!("loading {nodes} nodes and {} pods; later runs reuse them", nodes * PODS_PER_NODE);
+    let plane = ControlPlane::start(Options { etcd_data: Some(data), ..Options::default() }).await?;
+    let api = &plane.api;
+    for namespace in reference::namespaces() {
+        api.create_namespace(&namespace).await?;
+    }
+    let numbers = |count| stream::iter(0..count).map(Ok);
+    numbers(nodes)
+        .try_for_each_concurrent(WRITERS, async |n| api.create("/api/v1/nodes", &reference::node(n)).await.map(drop))
+        .await?;
+    numbers(nodes * PODS_PER_NODE)
+        .try_for_each_concurrent(WRITERS, async |i| api.create_pod(&reference::pod(i)).await.map(drop))
+        .await
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    ensure!(Command::new("cp").arg("-a").args([from, to]).status()?.success(), "cannot copy {}", from.display());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_that_does_not_fit_is_refused() {
+        let fits = |nodes, mib| refuse_oversize(nodes, mib).is_ok();
+        assert_eq!(
+            [fits(1000, 9000.0), fits(1000, 7000.0), fits(2001, 1e9), fits(0, 1e9)],
+            [true, false, false, false]
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! The programs that are measured: how to start each, and how it shows that it has synced.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use nodekeep_testkit::{ControlPlane, Controller, Daemon, Metrics, Program, free_address};
+
+use super::Peer;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Subject {
+    Ours(Program),
+    Scheduler,
+    Peer(Peer, PathBuf),
+}
+
+pub(super) struct Running {
+    pub(super) daemon: Daemon,
+    pub(super) metrics_url: String,
+    pub(super) sync: SyncSign,
+}
+
+pub(super) struct SyncSign {
+    /// Succeeds once it has synced, and is cheap to ask.
+    url: String,
+    /// And then, if this is set, the metrics at a URL show as much.
+    proof: Option<Proof>,
+}
+
+type Proof = (String, fn(&Metrics) -> bool);
+
+impl Subject {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Ours(program) => program.chart(),
+            Self::Scheduler => "kube-scheduler",
+            Self::Peer(Peer::KubeStateMetrics, _) => "kube-state-metrics",
+            Self::Peer(Peer::Karpenter, _) => "Karpenter",
+        }
+    }
+
+    pub(super) fn start(&self, plane: &ControlPlane, binaries: &Path) -> Result<Running> {
+        let (metrics, health) = (free_address()?, free_address()?);
+        let kubeconfig = plane.kubeconfig().display().to_string();
+        let log = plane.dir().join(format!("{}.log", self.name()));
+        let (daemon, base, url, proof): (_, _, _, Option<Proof>) = match self {
+            Self::Ours(program) => {
+                let Controller { daemon, address, .. } =
+                    Controller::start(binaries, *program, &plane.kubeconfig(), &[])?;
+                (daemon, format!("http://{address}"), format!("http://{address}/readyz"), None)
+            }
+            Self::Scheduler => (
+                plane.spawn_scheduler(metrics)?,
+                format!("https://{metrics}"),
+                format!("https://{metrics}/readyz"),
+                None,
+            ),
+            Self::Peer(Peer::KubeStateMetrics, path) => {
+                let series = "kube_node_status_capacity,kube_node_status_allocatable,\
+                              kube_pod_container_resource_requests,kube_pod_status_phase";
+                let flags = format!(
+                    "--resources=nodes,pods --use-apiserver-cache --metric-allowlist={series} \
+                     --host=127.0.0.1 --port={} --telemetry-host=127.0.0.1 --telemetry-port={}",
+                    metrics.port(),
+                    health.port()
+                );
+                let flags: Vec<_> = flags.split(' ').chain(["--kubeconfig", &kubeconfig]).collect();
+                // It watches a kind once it has listed it.
+                let watching = |metrics: &Metrics| metrics.samples("kube_state_metrics_watch_total").count() >= 2;
+                let daemon = Daemon::start(path, &flags, &[], log)?;
+                (
+                    daemon,
+                    format!("http://{metrics}"),
+                    format!("http://{health}/readyz"),
+                    Some((format!("http://{health}/metrics"), watching)),
+                )
+            }
+            Self::Peer(Peer::Karpenter, path) => {
+                let flags = [
+                    format!("--metrics-port={}", metrics.port()),
+                    format!("--health-probe-port={}", health.port()),
+                    "--disable-leader-election".into(),
+                    "--disable-cluster-state-observability".into(),
+                ];
+                let synced = |metrics: &Metrics| metrics.sum("karpenter_cluster_state_synced", &[]) == Some(1.0);
+                let daemon = Daemon::start(path, &flags, &[("KUBECONFIG", &kubeconfig)], log)?;
+                (
+                    daemon,
+                    format!("http://{metrics}"),
+                    format!("http://{health}/readyz"),
+                    Some((format!("http://{metrics}/metrics"), synced)),
+                )
+            }
+        };
+        Ok(Running { daemon, metrics_url: format!("{base}/metrics"), sync: SyncSign { url, proof } })
+    }
+}
+
+impl SyncSign {
+    pub(super) async fn shows(&self, plane: &ControlPlane) -> Result<()> {
+        plane.page(&self.url).await?;
+        if let Some((url, proves)) = &self.proof {
+            ensure!(proves(&Metrics::parse(&plane.page(url).await?)?), "its metrics do not show it");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! Measures whole processes, one at a time, as they watch the reference fleet.
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use nodekeep_testkit::{
+    ControlPlane, Daemon, Metrics, Program, Tool, Usage, eventually_within,
+    reference::{self, PODS_PER_NODE},
+};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{
+    Flags, dataset,
+    report::{self, Figures},
+    subject::{Running, Subject},
+};
+
+const EVENTS: usize = 2000;
+const WRITERS: usize = 4;
+const REST: Duration = Duration::from_secs(10);
+const SCRAPES: usize = 5;
+
+pub(super) async fn run(nodes: usize, binaries: &Path, flags: &Flags) -> Result<()> {
+    let (plane, _data) = dataset::start(nodes).await?;
+    plane.kubectl(&["apply", "--filename=crds"]).await?;
+    for path in &flags.apply {
+        plane
+            .kubectl(&["apply", "--server-side", &format!("--filename={}", std::path::absolute(path)?.display())])
+            .await?;
+    }
+    plane.await_crds().await?;
+    adopt_every_node(&plane, binaries, nodes).await?;
+
+    let ours = [Program::Inventory, Program::Disruption, Program::Endpoints].map(Subject::Ours);
+    let peers = flags.peers.iter().map(|(peer, path)| Subject::Peer(*peer, path.clone()));
+    let mut rows = Vec::new();
+    for subject in ours.into_iter().chain([Subject::Scheduler]).chain(peers) {
+        eprintln!("measuring {} at {nodes} nodes", subject.name());
+        let figures = measure(&plane, binaries, &subject, nodes).await.context(subject.name())?;
+        rows.push((subject, figures));
+    }
+    report::print(nodes, &rows);
+    // Before its data goes.
+    drop(plane);
+    Ok(())
+}
+
+async fn adopt_every_node(plane: &ControlPlane, binaries: &Path, nodes: usize) -> Result<()> {
+    let spec = json!({
+        "nodeSelector": {"matchLabels": {"kubernetes.io/os": "linux"}},
+        "due": {"expireAfter": "3650d", "emptyAfter": "10m", "expect": {"labels": {"example.com/image": "base-2026.01"}}},
+    });
+    let policy = json!({"apiVersion": "nodekeep.dev/v1alpha1", "kind": "DisruptionPolicy", "metadata": {"name": "all"}, "spec": spec});
+    plane.apply(&policy.to_string()).await?;
+    let controller = Subject::Ours(Program::Disruption).start(plane, binaries)?;
+    eventually_within(Duration::from_secs(600), "every node is adopted", async || {
+        let metrics = Metrics::parse(&plane.page(&controller.metrics_url).await?)?;
+        let reported = [("verb", "update"), ("resource", "managednodes"), ("code", "200")];
+        ensure!(metrics.sum("nodekeep_api_requests_total", &reported) >= Some(nodes as f64));
+        Ok(())
+    })
+    .await?;
+    until_idle(&controller.daemon).await.map(drop)
+}
+
+async fn measure(plane: &ControlPlane, binaries: &Path, subject: &Subject, nodes: usize) -> Result<Figures> {
+    let server = plane.daemon(Tool::ApiServer)?;
+    until_idle(server).await?;
+    let requests_before = Requests::read(plane).await?;
+    let (server_before, started) = (Usage::of(server.id())?, Instant::now());
+    let Running { mut daemon, metrics_url, sync } = subject.start(plane, binaries)?;
+    daemon.until("it has synced", async || sync.shows(plane).await).await?;
+    let (time_to_sync, server_cpu) = (started.elapsed(), Usage::of(server.id())?.cpu.saturating_sub(server_before.cpu));
+    // What it does with the objects once it has them belongs to syncing, and not to the first events.
+    let synced = until_idle(&daemon).await?;
+
+    let requests_synced = Requests::read(plane).await?;
+    sleep(REST).await;
+    let (requests_rested, rested) = (Requests::read(plane).await?, Usage::of(daemon.id())?);
+
+    let changes = pod_changes(subject.name(), nodes);
+    let before_events = Usage::of(daemon.id())?;
+    let patch = async |(path, patch): (String, Value)| plane.api.patch(&path, &patch).await.map(drop);
+    stream::iter(changes).map(Ok).try_for_each_concurrent(WRITERS, patch).await?;
+    let after_events = until_idle(&daemon).await?;
+
+    let mut scrapes = Vec::new();
+    for _ in 0..SCRAPES {
+        let started = Instant::now();
+        plane.page(&metrics_url).await?;
+        scrapes.push(started.elapsed());
+    }
+    scrapes.sort();
+    Ok(Figures {
+        time_to_sync,
+        cpu_to_sync: synced.cpu,
+        server_cpu,
+        peak_mib: Usage::of(daemon.id())?.peak_mib,
+        settled_mib: rested.resident_mib,
+        cpu_per_1000_events: after_events.cpu.saturating_sub(before_events.cpu).mul_f64(1000.0 / EVENTS as f64),
+        scrape: scrapes.get(SCRAPES / 2).copied().unwrap_or_default(),
+        pod_lists: requests_rested.pod_lists - requests_before.pod_lists,
+        writes_at_rest: requests_rested.writes - requests_synced.writes,
+    })
+}
+
+/// A new value for a label of pods all over the fleet: a change that we keep, and so cannot pass over.
+fn pod_changes(stamp: &str, nodes: usize) -> Vec<(String, Value)> {
+    let change = |event: usize| {
+        let pod = reference::pod(event * 7919 % (nodes * PODS_PER_NODE));
+        let field = |pointer| pod.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let path = format!("/api/v1/namespaces/{}/pods/{}", field("/metadata/namespace"), field("/metadata/name"));
+        (
+            path,
+            json!({"metadata": {"labels": {"example.com/stamp": format!("{stamp}-{}", event / (nodes * PODS_PER_NODE))}}}),
+        )
+    };
+    (0..EVENTS).map(change).collect()
+}
+
+/// Waits for half a second in which the process uses under a tenth of a core, for up to a minute.
+pub(super) async fn until_idle(daemon: &Daemon) -> Result<Usage> {
+    let window = Duration::from_millis(500);
+    let mut usage = Usage::of(daemon.id())?;
+    for _ in 0..120 {
+        sleep(window).await;
+        let before = std::mem::replace(&mut usage, Usage::of(daemon.id())?);
+        if usage.cpu.saturating_sub(before.cpu) < window / 10 {
+            break;
+        }
+    }
+    Ok(usage)
+}
+
+/// Counts by the API server itself, of requests from anyone.
+struct Requests {
+    pod_lists: f64,
+    writes: f64,
+}
+
+impl Requests {
+    async fn read(plane: &ControlPlane) -> Result<Self> {
+        let metrics = Metrics::parse(&plane.api.text("/metrics").await?)?;
+        let count = |labels: &[_]| metrics.sum("apiserver_request_total", labels).unwrap_or_default();
+        // The API server renews a Lease of its own.
+        let writes = |verb| count(&[("verb", verb)]) - count(&[("verb", verb), ("resource", "leases")]);
+        Ok(Self {
+            pod_lists: count(&[("verb", "LIST"), ("resource", "pods")]),
+            writes: ["POST", "PUT", "PATCH", "APPLY", "DELETE"].into_iter().map(writes).sum(),
+        })
+    }
+}
