@@ -56,7 +56,10 @@ pub struct Due {
     pub empty_after: Period,
     /// Once this time has passed, every node created before it has drifted.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
+    #[schemars(with = "Option<Time>", extend("x-kubernetes-validations" = [{
+        "rule": "self < timestamp('9000-01-01T00:00:00Z')",
+        "message": "write a time before the year 9000, or leave it out for never",
+    }]))]
     pub rotate_before: Option<Timestamp>,
     /// What a node should look like. One that does not has drifted.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -13,7 +13,7 @@ use nodekeep_fleet::KeyRef;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
-use crate::{Encoding, Error, Health, Kind, Refusal, decode::MAX_OBJECT_BYTES, metrics::Metrics};
+use crate::{Encoding, Error, Header, Health, Kind, Refusal, WireHeader, decode::MAX_OBJECT_BYTES, metrics::Metrics};
 
 /// The longest that a call other than a list or watch may take.
 pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(10);
@@ -34,6 +34,7 @@ pub(crate) enum Verb {
     Create,
     Update,
     MergePatch,
+    StrategicPatch,
     Delete,
 }
 
@@ -45,7 +46,7 @@ impl Verb {
             Self::Watch => ("watch", Method::GET),
             Self::Create => ("create", Method::POST),
             Self::Update => ("update", Method::PUT),
-            Self::MergePatch => ("patch", Method::PATCH),
+            Self::MergePatch | Self::StrategicPatch => ("patch", Method::PATCH),
             Self::Delete => ("delete", Method::DELETE),
         }
     }
@@ -98,6 +99,22 @@ impl Cluster {
         }
     }
 
+    /// Reads the metadata of one object as it is now.
+    pub async fn header(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<Header>, Error> {
+        #[derive(serde::Deserialize)]
+        struct Object {
+            metadata: WireHeader,
+        }
+        Ok(self.get::<Object>(kind, key).await?.map(|object| object.metadata.into()))
+    }
+
+    /// Checks that the spec that we are about to act on is still the live one, or that the object is still absent.
+    pub async fn confirm(&self, kind: &Kind, key: KeyRef<'_>, known: Option<&Header>) -> Result<(), Error> {
+        let live = self.header(kind, key).await?;
+        let [live, known] = [live.as_ref(), known].map(|header| header.map(|header| (&header.uid, header.generation)));
+        if live == known { Ok(()) } else { Err(Error::Outdated(format!("{} {key}", kind.name))) }
+    }
+
     /// Makes a call and reads the whole reply, all within its deadline.
     pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, Error> {
         let (deadline, started) = (call.deadline, Instant::now());
@@ -108,8 +125,11 @@ impl Cluster {
     /// Makes a call whose deadline covers only the head of a successful reply.
     pub(crate) async fn open(&self, call: Call<'_>) -> Result<Response<Body>, Error> {
         let (verb, method) = call.verb.name_and_method();
-        let content_type =
-            if call.verb == Verb::MergePatch { "application/merge-patch+json" } else { "application/json" };
+        let content_type = match call.verb {
+            Verb::MergePatch => "application/merge-patch+json",
+            Verb::StrategicPatch => "application/strategic-merge-patch+json",
+            _ => "application/json",
+        };
         let request = Request::builder()
             .method(method)
             .uri(call.path)

@@ -12,7 +12,7 @@ use http::{Response, StatusCode, header::CONTENT_TYPE};
 use nodekeep_fleet::{KeyRef, Update};
 use serde::Deserialize;
 
-pub use self::item::Wire;
+pub use self::item::{DecodeProtobuf, Wire};
 use crate::{Error, Refusal};
 
 /// Ten times what etcd stores by default. A longer frame is an error, not an allocation.

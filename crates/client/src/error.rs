@@ -19,6 +19,12 @@ pub enum Error {
     /// We did not send the request, because it would not have been safe.
     #[error("held back: {0}")]
     Withheld(String),
+    /// A live read shows that our cache is behind.
+    #[error("{0} has changed")]
+    Outdated(String),
+    /// The name that we need belongs to an object that is not ours.
+    #[error("{0} exists and was not made for this resource: delete it")]
+    Taken(String),
 }
 
 /// An error reply from the API server.
@@ -41,7 +47,7 @@ impl Error {
 
     /// Whether a write met a newer state than our cache holds. The feed will bring that state.
     pub fn is_stale(&self) -> bool {
-        self.is(StatusCode::CONFLICT) || self.is(StatusCode::NOT_FOUND)
+        matches!(self, Self::Outdated(_)) || self.is(StatusCode::CONFLICT) || self.is(StatusCode::NOT_FOUND)
     }
 
     /// Whether the API server turned down the request itself, so that someone has to change something.

@@ -109,7 +109,7 @@ async fn send_all(mut receiver: mpsc::Receiver<Event>, writer: Writer, program: 
         });
         // Kubernetes keeps the Events of cluster-scoped objects in `default`.
         match writer.create(&kind, if namespace.is_empty() { "default" } else { namespace }, &body).await {
-            Ok(()) => drop(recent.insert(fingerprint, Instant::now())),
+            Ok(_) => drop(recent.insert(fingerprint, Instant::now())),
             Err(error) => tracing::warn!(object = %event.key, %error, "cannot publish an Event"),
         }
         sleep(GAP).await;

@@ -2,7 +2,7 @@
 
 mod listed;
 
-use std::{marker::PhantomData, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
@@ -26,6 +26,7 @@ use crate::{
 pub struct Feed<W> {
     cluster: Cluster,
     kind: Kind,
+    namespace: &'static str,
     filter: String,
     optional: bool,
     encoding: Encoding,
@@ -55,6 +56,7 @@ impl<W: Wire> Feed<W> {
         Self {
             cluster: cluster.clone(),
             kind: W::kind(),
+            namespace: "",
             filter: String::new(),
             optional: false,
             encoding: if W::PROTOBUF.is_some() { Encoding::Protobuf } else { Encoding::Json },
@@ -63,6 +65,11 @@ impl<W: Wire> Feed<W> {
             has_delivered: false,
             wire: PhantomData,
         }
+    }
+
+    /// Only the objects of one namespace.
+    pub fn in_namespace(self, namespace: &'static str) -> Self {
+        Self { namespace, ..self }
     }
 
     /// Only the objects that match a label selector.
@@ -90,6 +97,12 @@ impl<W: Wire> Feed<W> {
     pub fn spawn(mut self, mut sink: impl FnMut(Update<'_, W::Record>) + Send + 'static) -> JoinHandle<()> {
         self.cluster.health().set_feed(&self.kind.name, FeedState::Starting);
         tokio::spawn(async move { self.run(&mut sink).await })
+    }
+
+    /// The same, for a controller that takes the updates.
+    pub fn spawn_for<T: Send + Sync + 'static>(self, controller: &Arc<T>, apply: fn(&T, Update<'_, W::Record>)) {
+        let controller = Arc::clone(controller);
+        self.spawn(move |update| apply(&controller, update));
     }
 
     async fn run(&mut self, sink: &mut Sink<'_, W>) {
@@ -212,7 +225,7 @@ impl<W: Wire> Feed<W> {
     }
 
     async fn open(&self, verb: Verb, query: &str) -> Result<Response<Body>, Error> {
-        let call = Call::new(verb, &self.kind, format!("{}?{query}", self.kind.collection_path("")));
+        let call = Call::new(verb, &self.kind, format!("{}?{query}", self.kind.collection_path(self.namespace)));
         // An API server that does not stream its lists encodes all of one before it answers.
         let deadline = if verb == Verb::List { 2 * self.patience } else { self.patience };
         self.cluster.open(Call { accept: self.encoding, deadline, ..call }).await

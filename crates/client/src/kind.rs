@@ -19,6 +19,13 @@ impl Kind {
         Self { api_version: K::api_version(&()).into(), name: K::kind(&()).into(), plural: K::plural(&()).into() }
     }
 
+    /// Whether an owner reference names this kind, in any version.
+    pub fn is(&self, api_version: &str, name: &str) -> bool {
+        let [ours, theirs] =
+            [&*self.api_version, api_version].map(|version| version.split_once('/').map(|(group, _)| group));
+        self.name == name && ours == theirs
+    }
+
     /// Its name in RBAC errors and of its CRD, such as `deployments.apps`.
     pub(crate) fn resource(&self) -> String {
         match self.api_version.split_once('/') {

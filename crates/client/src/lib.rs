@@ -23,7 +23,7 @@ mod writer;
 
 pub use cluster::Cluster;
 pub use connect::{ConnectError, Connection};
-pub use decode::{Encoding, ListDecoder, Wire};
+pub use decode::{DecodeProtobuf, Encoding, ListDecoder, Wire};
 pub use election::Election;
 pub use error::{Error, Refusal};
 pub use events::{Event, Events, Severity};
@@ -34,4 +34,4 @@ pub use leadership::Leadership;
 pub use object::{Custom, CustomKind, Header, Owner, WireHeader};
 pub use queue::{Next, Queue};
 pub use store::{Keyed, Store};
-pub use writer::Writer;
+pub use writer::{Seen, Writer, Written};

@@ -5,7 +5,7 @@ use nodekeep_fleet::{Key, KeyRef, Labels, Shared, wire};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::{Keyed, Kind, Wire};
+use crate::{Keyed, Kind, Seen, Wire};
 
 /// The metadata that a guarded write needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,13 @@ pub struct Header {
     pub labels: Shared<Labels>,
     /// The object that controls it.
     pub owner: Option<Box<Owner>>,
+}
+
+impl Header {
+    /// For a guarded write.
+    pub fn seen(&self) -> Seen<'_> {
+        Seen { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
+    }
 }
 
 /// An owner reference.

@@ -1,11 +1,13 @@
 //! Guarded writes.
 
+use bytes::Bytes;
 use http::StatusCode;
-use serde::Serialize;
+use nodekeep_fleet::KeyRef;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    Cluster, Custom, CustomKind, Error, Header, Kind, Leadership,
+    Cluster, Custom, CustomKind, Encoding, Error, Kind, Leadership,
     cluster::{CALL_DEADLINE, Call, Verb},
 };
 
@@ -16,6 +18,27 @@ pub struct Writer {
     leadership: Leadership,
 }
 
+/// An object as we last saw it.
+#[derive(Clone, Copy, Debug)]
+pub struct Seen<'a> {
+    /// Its namespace and name.
+    pub key: KeyRef<'a>,
+    /// Its UID.
+    pub uid: &'a str,
+    /// Its `resourceVersion`.
+    pub version: &'a str,
+}
+
+/// An object as a write has left it. Most callers wait for their feed instead.
+pub struct Written(Bytes);
+
+impl Written {
+    /// Decodes it.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_slice(&self.0).map_err(Error::malformed)
+    }
+}
+
 impl Writer {
     /// A writer for the holder of `leadership`.
     pub fn new(cluster: Cluster, leadership: Leadership) -> Self {
@@ -23,61 +46,69 @@ impl Writer {
     }
 
     /// Creates an object. `namespace` is empty for a cluster-scoped one.
-    pub async fn create(&self, kind: &Kind, namespace: &str, object: &impl Serialize) -> Result<(), Error> {
+    pub async fn create(&self, kind: &Kind, namespace: &str, object: &impl Serialize) -> Result<Written, Error> {
         self.send(Call::new(Verb::Create, kind, kind.collection_path(namespace)).with_body(object)?).await
     }
 
-    /// Applies a JSON merge patch, if the object is still at the version in `header`.
-    pub async fn patch(&self, kind: &Kind, header: &Header, mut patch: Value) -> Result<(), Error> {
-        if let Some(metadata) =
-            patch.as_object_mut().and_then(|patch| patch.entry("metadata").or_insert(json!({})).as_object_mut())
-        {
-            metadata.insert("resourceVersion".into(), header.version.as_ref().into());
-            return self
-                .send(Call::new(Verb::MergePatch, kind, kind.object_path(header.key.borrowed())).with_body(&patch)?)
-                .await;
-        }
-        Err(Error::Withheld(format!("the patch for {} is not an object", header.key)))
+    /// Applies a JSON merge patch.
+    pub async fn patch(&self, kind: &Kind, seen: Seen<'_>, patch: Value) -> Result<Written, Error> {
+        self.send(Call::new(Verb::MergePatch, kind, kind.object_path(seen.key)).with_body(&pinned(patch, seen)?)?).await
     }
 
-    /// Replaces the status of a custom resource if that changes it, and if the object is still at the version we hold.
+    /// Applies a strategic merge patch to the status of a built-in kind, which leaves the conditions of others alone.
+    pub async fn patch_status(&self, kind: &Kind, seen: Seen<'_>, patch: Value) -> Result<(), Error> {
+        let call = Call::new(Verb::StrategicPatch, kind, format!("{}/status", kind.object_path(seen.key)));
+        // We do not read the reply, so it may as well be the cheaper one to make.
+        self.send(Call { accept: Encoding::Protobuf, ..call }.with_body(&pinned(patch, seen)?)?).await.map(drop)
+    }
+
+    /// Replaces the status of a custom resource, if that changes it.
     pub async fn set_status<K: CustomKind>(&self, object: &Custom<K>, status: &K::Status) -> Result<(), Error> {
         if object.status == *status {
             return Ok(());
         }
-        let (kind, header) = (Kind::of::<K>(), &object.header);
-        let body = json!({
-            "apiVersion": kind.api_version,
-            "kind": kind.name,
-            "metadata": {"name": header.key.name, "resourceVersion": header.version},
-            "status": status,
-        });
-        let path = format!("{}/status", kind.object_path(header.key.borrowed()));
-        self.send(Call::new(Verb::Update, &kind, path).with_body(&body)?).await
+        let (kind, seen) = (Kind::of::<K>(), object.header.seen());
+        let body = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": seen.key.name}, "status": status});
+        let call = Call::new(Verb::Update, &kind, format!("{}/status", kind.object_path(seen.key)));
+        self.send(call.with_body(&pinned(body, seen)?)?).await.map(drop)
     }
 
-    /// Deletes an object, if it is still exactly the one in `header` and nothing casts doubt on what we know.
-    pub async fn delete(&self, kind: &Kind, header: &Header) -> Result<(), Error> {
+    /// Deletes an object, unless something casts doubt on what we know.
+    pub async fn delete(&self, kind: &Kind, seen: Seen<'_>) -> Result<(), Error> {
+        self.delete_within(kind, seen, None).await
+    }
+
+    /// Deletes a pod whose containers are known to have stopped.
+    pub async fn delete_without_grace(&self, kind: &Kind, seen: Seen<'_>) -> Result<(), Error> {
+        self.delete_within(kind, seen, Some(0)).await
+    }
+
+    async fn delete_within(&self, kind: &Kind, seen: Seen<'_>, grace_seconds: Option<u32>) -> Result<(), Error> {
         if let Some(doubt) = self.cluster.health().doubt() {
             return Err(Error::Withheld(doubt));
         }
-        let options = json!({"preconditions": {"uid": header.uid, "resourceVersion": header.version}});
-        match self
-            .send(Call::new(Verb::Delete, kind, kind.object_path(header.key.borrowed())).with_body(&options)?)
-            .await
-        {
+        let options = json!({"preconditions": {"uid": seen.uid, "resourceVersion": seen.version}, "gracePeriodSeconds": grace_seconds});
+        match self.send(Call::new(Verb::Delete, kind, kind.object_path(seen.key)).with_body(&options)?).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(()),
-            outcome => outcome,
+            outcome => outcome.map(drop),
         }
     }
 
-    async fn send(&self, call: Call<'_>) -> Result<(), Error> {
+    async fn send(&self, call: Call<'_>) -> Result<Written, Error> {
         let deadline = self.leadership.remaining().min(CALL_DEADLINE);
         if deadline.as_millis() == 0 {
             return Err(Error::Withheld("this process does not lead".into()));
         }
         // With `timeout` the server gives up too, so the write cannot land in a successor's term.
         let path = format!("{}?timeout={}ms", call.path, deadline.as_millis());
-        self.cluster.call(Call { path, deadline, ..call }).await.map(drop)
+        self.cluster.call(Call { path, deadline, ..call }).await.map(Written)
     }
+}
+
+/// Makes a write conditional on the version that we saw.
+fn pinned(mut body: Value, seen: Seen<'_>) -> Result<Value, Error> {
+    let metadata = body.as_object_mut().and_then(|body| body.entry("metadata").or_insert(json!({})).as_object_mut());
+    let metadata = metadata.ok_or_else(|| Error::Withheld(format!("the write to {} is not an object", seen.key)))?;
+    metadata.insert("resourceVersion".into(), seen.version.into());
+    Ok(body)
 }

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use nodekeep_api::{DisruptionPolicy, NodeBaseline};
-use nodekeep_client::{Custom, CustomKind, Feed, Queue, Store, Wire};
+use nodekeep_client::{Custom, CustomKind, Feed, Queue, Store};
 use nodekeep_fleet::{Text, Update, wire};
 use nodekeep_policy::disruption::{Clock, Survey};
 use nodekeep_runtime::Shell;
@@ -42,22 +42,27 @@ pub(crate) struct Controller {
 
 impl Controller {
     pub(crate) fn start(shell: Shell) -> Arc<Self> {
-        let queue = Queue::new("disruption", &shell.cluster);
-        let this = Arc::new(Self { shell, world: Mutex::default(), survey: Mutex::default(), queue });
-        this.feed::<wire::Node>(|this, world, update| world.fleet.update_nodes(update, |name| this.revisit(name)));
-        this.feed::<wire::Pod>(|this, world, update| world.fleet.update_pods(update, |name| this.revisit(name)));
-        this.feed::<Record>(|this, world, update| {
-            world.records.update(update, |old, new| {
+        let cluster = &shell.cluster.clone();
+        let this = Arc::new(Self {
+            shell,
+            world: Mutex::default(),
+            survey: Mutex::default(),
+            queue: Queue::new("disruption", cluster),
+        });
+        Feed::<wire::Node>::new(cluster)
+            .spawn_for(&this, |this, update| this.world.lock().fleet.update_nodes(update, |name| this.revisit(name)));
+        Feed::<wire::Pod>::new(cluster)
+            .spawn_for(&this, |this, update| this.world.lock().fleet.update_pods(update, |name| this.revisit(name)));
+        Feed::<Record>::new(cluster).spawn_for(&this, |this, update| {
+            this.world.lock().records.update(update, |old, new| {
                 new.or(old).inspect(|record| this.revisit(&Text::from(&*record.header.key.name)));
                 this.queue.add_within(Task::Policies, SURVEY_DELAY);
             });
         });
-        this.feed::<Custom<DisruptionPolicy>>(|this, world, update| {
-            this.rules_changed(world, |world| &mut world.policies, update)
-        });
-        this.feed::<Custom<NodeBaseline>>(|this, world, update| {
-            this.rules_changed(world, |world| &mut world.baselines, update)
-        });
+        Feed::<Custom<DisruptionPolicy>>::new(cluster)
+            .spawn_for(&this, |this, update| this.rules_changed(|world| &mut world.policies, update));
+        Feed::<Custom<NodeBaseline>>::new(cluster)
+            .spawn_for(&this, |this, update| this.rules_changed(|world| &mut world.baselines, update));
         let exporter = Arc::clone(&this);
         this.shell.exporters.add(move || exporter.gauges());
         this
@@ -84,18 +89,12 @@ impl Controller {
         Clock { now: Timestamp::now(), skewed: self.shell.cluster.health().clock_is_skewed() }
     }
 
-    fn feed<W: Wire>(self: &Arc<Self>, apply: fn(&Self, &mut World, Update<'_, W::Record>)) {
-        let this = Arc::clone(self);
-        Feed::<W>::new(&self.shell.cluster).spawn(move |update| apply(&this, &mut this.world.lock(), update));
-    }
-
     fn rules_changed<K: CustomKind>(
         &self,
-        world: &mut World,
         store: fn(&mut World) -> &mut Store<Custom<K>>,
         update: Update<'_, Custom<K>>,
     ) {
-        let mut spec_changed = false;
+        let (world, mut spec_changed) = (&mut *self.world.lock(), false);
         store(world).update(update, |old, new| {
             spec_changed |= old.map(|old| &old.spec) != new.map(|new| &new.spec);
             self.queue.add_within(Task::Policies, SURVEY_DELAY);

@@ -58,7 +58,11 @@ impl Controller {
             }
             Step::Transfer { record, policy } => {
                 writer
-                    .patch(&Record::kind(), &record.header, json!({"metadata": {"labels": {marks::POLICY: policy}}}))
+                    .patch(
+                        &Record::kind(),
+                        record.header.seen(),
+                        json!({"metadata": {"labels": {marks::POLICY: policy}}}),
+                    )
                     .await?;
             }
             Step::Report { record, node, assessment } => {
@@ -73,7 +77,7 @@ impl Controller {
             Step::Forget(record) if self.is_still_adopted(&record).await? => {
                 return Ok(Next::After(Duration::from_secs(5)));
             }
-            Step::Forget(record) => writer.delete(&Record::kind(), &record.header).await?,
+            Step::Forget(record) => writer.delete(&Record::kind(), record.header.seen()).await?,
         }
         Ok(Next::OnChange)
     }

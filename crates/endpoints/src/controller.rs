@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nodekeep_client::{Feed, Queue, Store, Wire};
+use nodekeep_client::{Feed, Queue, Store};
 use nodekeep_fleet::{Key, Update};
 use nodekeep_runtime::{Exposition, Shell};
 use parking_lot::Mutex;
@@ -26,27 +26,26 @@ impl Controller {
     pub(crate) fn start(shell: Shell) -> Arc<Self> {
         let cluster = &shell.cluster.clone();
         let this = Arc::new(Self { shell, world: Mutex::default(), queue: Arc::new(Queue::new("endpoints", cluster)) });
-        this.follow(Feed::<Resource>::new(cluster), |this, world, update| {
-            world
+        Feed::<Resource>::new(cluster).spawn_for(&this, |this, update| {
+            this.world
+                .lock()
                 .resources
                 .update(update, |old, new| new.or(old).into_iter().for_each(|any| this.revisit(&any.header.key)));
         });
-        this.follow(Feed::<Object<Service>>::new(cluster), Self::service_changed);
-        this.follow(Feed::<Object<Slice>>::new(cluster).labelled(&Slice::selector()), |this, world, update| {
-            world.slices.update(update, |owner| this.revisit(owner), |_, _| ());
+        Feed::<Object<Service>>::new(cluster).spawn_for(&this, Self::service_changed);
+        Feed::<Object<Slice>>::new(cluster).labelled(&Slice::selector()).spawn_for(&this, |this, update| {
+            this.world.lock().slices.update(update, |owner| this.revisit(owner), |_, _| ());
         });
-        this.follow(Feed::<Object<Legacy>>::new(cluster).labelled(&Legacy::selector()), |this, world, update| {
-            world.legacy.update(update, |owner| this.revisit(owner), |_, _| ());
+        Feed::<Object<Legacy>>::new(cluster).labelled(&Legacy::selector()).spawn_for(&this, |this, update| {
+            this.world.lock().legacy.update(update, |owner| this.revisit(owner), |_, _| ());
         });
-        this.follow(Feed::<wire::Node>::new(cluster), |this, world, update| {
-            this.holder_changed(world, |holders| &mut holders.nodes, update);
-        });
-        this.follow(Feed::<wire::Pod>::new(cluster), |this, world, update| {
-            this.holder_changed(world, |holders| &mut holders.pods, update);
-        });
-        this.follow(Feed::<wire::ServiceCidr>::new(cluster).optional(), |this, world, update| {
-            this.holder_changed(world, |holders| &mut holders.service_cidrs, update);
-        });
+        Feed::<wire::Node>::new(cluster)
+            .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.nodes, update));
+        Feed::<wire::Pod>::new(cluster)
+            .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.pods, update));
+        Feed::<wire::ServiceCidr>::new(cluster)
+            .optional()
+            .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.service_cidrs, update));
         let exporter = Arc::clone(&this);
         this.shell.exporters.add(move || [exporter.gauges()]);
         this
@@ -62,13 +61,8 @@ impl Controller {
         tokio::join!(self.shell.leadership.during_terms(term), health.on_change(|| self.revisit_all()));
     }
 
-    fn follow<W: Wire>(self: &Arc<Self>, feed: Feed<W>, apply: fn(&Self, &mut World, Update<'_, W::Record>)) {
-        let this = Arc::clone(self);
-        feed.spawn(move |update| apply(&this, &mut this.world.lock(), update));
-    }
-
-    fn service_changed(&self, world: &mut World, update: Update<'_, Object<Service>>) {
-        let World { services, resources, guard, workers, .. } = world;
+    fn service_changed(&self, update: Update<'_, Object<Service>>) {
+        let World { services, resources, guard, workers, .. } = &mut *self.world.lock();
         services.update(
             update,
             |owner| self.revisit(owner),
@@ -86,13 +80,8 @@ impl Controller {
         );
     }
 
-    fn holder_changed(
-        &self,
-        world: &mut World,
-        store: fn(&mut Holders) -> &mut Store<Holding>,
-        update: Update<'_, Holding>,
-    ) {
-        let World { holders, guard, workers, .. } = world;
+    fn holder_changed(&self, store: fn(&mut Holders) -> &mut Store<Holding>, update: Update<'_, Holding>) {
+        let World { holders, guard, workers, .. } = &mut *self.world.lock();
         store(holders).update(update, |old, new| {
             let [before, after] = [old, new].map(|holding| holding.map(|holding| &*holding.ranges).unwrap_or_default());
             guard.exchange(before, after, |range| workers.concerned_by(range).for_each(|key| self.revisit(key)));

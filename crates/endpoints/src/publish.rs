@@ -6,7 +6,7 @@ mod object;
 mod service;
 mod slice;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use nodekeep_api::ThirdPartyServiceSpec;
 use nodekeep_client::{Header, Kind};
@@ -31,11 +31,22 @@ pub(crate) enum Write {
     Delete { kind: Kind, header: Header },
 }
 
-/// The writes for one resource. The others wait for a Service that is being created, since its name may be taken.
+/// The writes for one resource.
 #[derive(Default)]
 pub(crate) struct Plan {
-    pub(crate) new_service: Option<Write>,
+    /// The others wait for this one, since its name may turn out to be taken.
+    pub(crate) first_service: Option<Write>,
     pub(crate) writes: Vec<Write>,
+}
+
+/// The Service that a resource fills now, and why it cannot have the one that it names.
+///
+/// After a rename that is the old Service, until the new one exists: a typo must not cost clients their cluster IP.
+pub(crate) fn filled_service<'a>(world: &'a World, resource: &Resource) -> (Option<&'a str>, Option<String>) {
+    let named = world.services.all.get(&Key::new(&resource.header.key.namespace, service_name(resource)));
+    let mut candidates = named.into_iter().chain(world.services.of(&resource.header.key));
+    let filled = candidates.find(|service| service.conflict(resource).is_none());
+    (filled.map(|service| &*service.header.key.name), named.and_then(|service| service.conflict(resource)))
 }
 
 impl Plan {
@@ -45,85 +56,98 @@ impl Plan {
         spec: &ThirdPartyServiceSpec,
         admitted: &[Admitted<'_>],
     ) -> Self {
-        let (name, groups) = (service_name(resource), group(admitted));
-        let mut plan = Self::default();
-        plan.converge(&world.slices, resource, slice::pack(&groups, &world.slices, resource));
-        plan.converge(&world.legacy, resource, spec.legacy_endpoints.then(|| (name.into(), Legacy::new(&groups))));
-        let first_of_service = plan.writes.len();
-        plan.converge(&world.services, resource, [(name.into(), Service::new(&spec.ports))]);
-        if matches!(plan.writes.get(first_of_service), Some(Write::Create { .. })) {
-            plan.new_service = Some(plan.writes.remove(first_of_service));
-        }
-        plan
+        let ((filled, conflict), named) = (filled_service(world, resource), service_name(resource));
+        let target = Target { resource, service: filled.unwrap_or(named) };
+        let groups = group(admitted);
+        let mut writes = target.converge(&world.slices, slice::pack(&groups, &world.slices, resource));
+        writes.extend(
+            target
+                .converge(&world.legacy, spec.legacy_endpoints.then(|| (target.service.into(), Legacy::new(&groups)))),
+        );
+
+        let service = |name: &str| (name.to_owned(), Service::new(&spec.ports));
+        let Some(filled) = filled else { return Self { first_service: Some(target.creation(service(named))), writes } };
+        let next = (filled != named && conflict.is_none()).then(|| service(named));
+        writes.extend(target.converge(&world.services, [service(filled)].into_iter().chain(next)));
+        Self { first_service: None, writes }
     }
 
     /// Takes back our endpoints, from under a Service that is not ours to fill.
     pub(crate) fn withdraw(world: &World, resource: &Resource) -> Self {
-        let mut plan = Self::default();
-        plan.converge(&world.slices, resource, []);
-        plan.converge(&world.legacy, resource, []);
-        let unwanted = |service: &&Arc<Object<Service>>| {
-            *service.header.key.name != *service_name(resource) || !is_ours(&service.header, resource)
-        };
-        plan.writes
-            .extend(world.services.of(&resource.header.key).filter(unwanted).filter_map(|service| deletion(service)));
-        plan
+        let target = Target { resource, service: service_name(resource) };
+        let of_predecessor = world.services.of(&resource.header.key).filter(|service| !service.belongs_to(resource));
+        let endpoints = target.converge(&world.slices, []).into_iter().chain(target.converge(&world.legacy, []));
+        Self {
+            first_service: None,
+            writes: endpoints.chain(of_predecessor.filter_map(|service| deletion(service))).collect(),
+        }
     }
 
-    /// Deletes all that was made for a resource that is gone.
+    /// Deletes all that was made for a resource that is gone, unless it was orphaned on purpose.
     pub(crate) fn remove(world: &World, resource: &Key) -> Self {
-        let slices = world.slices.of(resource).map(|slice| deletion(slice));
+        let slices =
+            world.slices.of(resource).filter(|slice| slice.header.owner.is_some()).map(|slice| deletion(slice));
         let legacy = world.legacy.of(resource).map(|legacy| deletion(legacy));
         let services = world.services.of(resource).map(|service| deletion(service));
-        Self { new_service: None, writes: slices.chain(legacy).chain(services).flatten().collect() }
+        Self { first_service: None, writes: slices.chain(legacy).chain(services).flatten().collect() }
+    }
+}
+
+/// Whose objects are written, and for which Service.
+struct Target<'a> {
+    resource: &'a Resource,
+    service: &'a str,
+}
+
+impl Target<'_> {
+    /// Makes or mends what is wanted, and only then deletes the rest.
+    fn converge<C: Content>(&self, existing: &Owned<C>, wanted: impl IntoIterator<Item = (String, C)>) -> Vec<Write> {
+        let owned = existing.of(&self.resource.header.key);
+        let owned = owned.filter(|object| object.header.owner.is_some() || object.belongs_to(self.resource));
+        let mut unwanted: BTreeMap<_, _> = owned.map(|object| (&*object.header.key.name, object)).collect();
+        let write = |(name, content): (String, C)| match unwanted.remove(name.as_str()) {
+            Some(object) if object.belongs_to(self.resource) => self.repair(object, content),
+            Some(of_predecessor) => deletion(of_predecessor),
+            None => Some(self.creation((name, content))),
+        };
+        let mut writes: Vec<_> = wanted.into_iter().filter_map(write).collect();
+        writes.extend(unwanted.into_values().filter_map(|object| deletion(object)));
+        writes
     }
 
-    /// Makes or mends what is wanted, and only then deletes the rest.
-    fn converge<C: Content>(
-        &mut self,
-        existing: &Owned<C>,
-        resource: &Resource,
-        wanted: impl IntoIterator<Item = (String, C)>,
-    ) {
-        let owned = existing.of(&resource.header.key);
-        let mut unwanted: BTreeMap<_, _> = owned.map(|object| (&*object.header.key.name, object)).collect();
-        let mut labels = C::labels(service_name(resource));
-        labels.push((C::MANAGED_BY, MANAGER));
-        for (name, content) in wanted {
-            let body = |metadata: Value| json!(Body { metadata, content: &content });
-            let label_map = || BTreeMap::from_iter(labels.iter().copied());
-            match unwanted.remove(name.as_str()) {
-                Some(object) if !is_ours(&object.header, resource) => self.writes.extend(deletion(object)),
-                Some(object) => {
-                    let labelled = labels.iter().all(|(key, value)| object.header.labels.value(key) == Some(value));
-                    if !(labelled && object.content.satisfies(&content)) {
-                        let (header, body) = (object.header.clone(), body(json!({"labels": label_map()})));
-                        self.writes.push(Write::Patch { kind: C::kind(), header, body });
-                    }
-                }
-                None => {
-                    let body =
-                        body(json!({"name": name, "labels": label_map(), "ownerReferences": [resource.as_owner()]}));
-                    self.writes.push(Write::Create { kind: C::kind(), name, body });
-                }
-            }
+    fn labels<C: Content>(&self) -> BTreeMap<&str, Option<&str>> {
+        C::labels(self.service).into_iter().chain([(C::MANAGED_BY, Some(MANAGER))]).collect()
+    }
+
+    fn creation<C: Content>(&self, (name, content): (String, C)) -> Write {
+        let mut labels = self.labels::<C>();
+        labels.retain(|_, value| value.is_some());
+        let metadata = json!({"name": name, "labels": labels, "ownerReferences": [self.resource.as_owner()]});
+        Write::Create { kind: C::kind(), name, body: json!(Body { metadata, content }) }
+    }
+
+    fn repair<C: Content>(&self, Object { header, content: existing }: &Object<C>, mut content: C) -> Option<Write> {
+        content.inherit(existing);
+        let labels = self.labels::<C>();
+        if content == *existing
+            && header.owner.is_some()
+            && labels.iter().all(|(key, value)| header.labels.value(key) == *value)
+        {
+            return None;
         }
-        self.writes.extend(unwanted.into_values().filter_map(|object| deletion(object)));
+        let owners = header.owner.is_none().then(|| ("ownerReferences", json!([self.resource.as_owner()])));
+        let metadata = [("labels", json!(labels))].into_iter().chain(owners).collect();
+        Some(Write::Patch { kind: C::kind(), header: header.clone(), body: json!(Body { metadata, content }) })
     }
 }
 
 #[derive(Serialize)]
-struct Body<'a, C> {
+struct Body<C> {
     metadata: Value,
     #[serde(flatten)]
-    content: &'a C,
+    content: C,
 }
 
 fn deletion<C: Content>(object: &Object<C>) -> Option<Write> {
     (!object.header.terminating).then(|| Write::Delete { kind: C::kind(), header: object.header.clone() })
-}
-
-/// Whether this very resource controls the object, and not an earlier one of its name.
-pub(crate) fn is_ours(header: &Header, resource: &Resource) -> bool {
-    header.owner.as_ref().is_some_and(|owner| *owner.uid == *resource.header.uid)
 }

@@ -17,9 +17,9 @@ use crate::{
     controller::Controller,
     guard::wire::ServiceCidr,
     probe::Check,
-    publish::{Admitted, Plan, is_ours},
+    publish::{Admitted, Plan, filled_service},
     status,
-    world::{Resource, World, service_name},
+    world::{Resource, World},
 };
 
 /// What to write, and what to report.
@@ -47,13 +47,21 @@ impl Controller {
     }
 
     async fn serve(&self, resource: &Resource) -> Result<(), Error> {
-        let Decision { plan, entries, fault } = self.decide(&mut self.world.lock(), resource);
+        let Decision { plan, mut entries, fault } = self.decide(&mut self.world.lock(), resource);
+        let had_service = plan.first_service.is_none();
         let applied = self.apply(&resource.header.key, Some(resource), plan).await;
         let fault = match &applied {
-            Err(error) if error.is_rejection() => fault.or(Some(Reason::WriteFailed.because(error.to_string()))),
-            // What we decided is not published, and the next attempt may well publish it.
-            Err(error) if !matches!(error, Error::Withheld(_)) => return applied,
-            _ => fault,
+            // What we decided is not published, and the next attempt will see what is.
+            Err(error) if error.is_stale() => return applied,
+            Ok(()) | Err(Error::Withheld(_)) => fault,
+            Err(error) => {
+                for entry in entries.iter_mut().filter(|entry| !had_service && entry.status == EndpointState::Ready) {
+                    (entry.status, entry.reason) = (EndpointState::NotReady, "it is not published".into());
+                }
+                let reason =
+                    if matches!(error, Error::Taken(_)) { Reason::ServiceConflict } else { Reason::WriteFailed };
+                fault.or(Some(reason.because(error.to_string())))
+            }
         };
         let status = status::status(resource, entries, fault.clone());
         self.shell.writer.set_status(resource, &status).await?;
@@ -70,13 +78,14 @@ impl Controller {
                 return Decision { fault: Some(Reason::InvalidSpec.because(fault)), ..Decision::default() };
             }
         };
-        let service = world.services.all.get(&Key::new(&key.namespace, service_name(resource)));
-        if let Some(conflict) = service.and_then(|service| service.conflict(resource)) {
+        let (filled, conflict) = filled_service(world, resource);
+        let conflict = conflict.map(|conflict| Reason::ServiceConflict.because(conflict));
+        if filled.is_none() && conflict.is_some() {
             world.workers.stop(key);
-            let fault = Some(Reason::ServiceConflict.because(conflict));
-            return Decision { plan: Plan::withdraw(world, resource), entries: Vec::new(), fault };
+            return Decision { plan: Plan::withdraw(world, resource), entries: Vec::new(), fault: conflict };
         }
-        self.decide_endpoints(world, resource, spec)
+        let decision = self.decide_endpoints(world, resource, spec);
+        Decision { fault: conflict.or(decision.fault), ..decision }
     }
 
     fn decide_endpoints(&self, world: &mut World, resource: &Resource, spec: &ThirdPartyServiceSpec) -> Decision {
@@ -153,8 +162,13 @@ fn published(world: &World, resource: &Resource) -> BTreeMap<SocketAddr, Option<
     let unhealthy: BTreeMap<SocketAddr, _> = unhealthy
         .filter_map(|entry| Some((entry.address.parse().ok()?, Verdict::because(entry.status, entry.reason.clone()))))
         .collect();
-    let slices = world.slices.of(&resource.header.key).filter(|slice| is_ours(&slice.header, resource));
-    let verdict =
-        |(socket, ready)| (socket, if ready { Some(Verdict::READY) } else { unhealthy.get(&socket).cloned() });
+    let slices = world.slices.of(&resource.header.key).filter(|slice| slice.belongs_to(resource));
+    // A status that is full of troubles has had to leave the rest of them out.
+    let is_cut = resource.status.endpoints.last().is_some_and(|last| last.status <= EndpointState::Unhealthy)
+        && usize::try_from(resource.status.total_endpoints).is_ok_and(|total| total > resource.status.endpoints.len());
+    let unlisted = || is_cut.then(|| Verdict::because(EndpointState::Unhealthy, "it failed its probe".into()));
+    let verdict = |(socket, ready)| {
+        (socket, if ready { Some(Verdict::READY) } else { unhealthy.get(&socket).cloned().or_else(unlisted) })
+    };
     slices.flat_map(|slice| slice.content.published()).map(verdict).collect()
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use nodekeep_api::ThirdPartyService;
-use nodekeep_client::{Custom, Header, Store, Wire};
+use nodekeep_client::{Custom, Store};
 use nodekeep_fleet::{Key, Update};
 
 use crate::{
@@ -39,14 +39,6 @@ pub(crate) fn service_name(resource: &Resource) -> &str {
     named.unwrap_or(&resource.header.key.name)
 }
 
-/// The key of the ThirdPartyService that controls an object. Its UID may be that of an earlier one.
-fn owner_key(header: &Header) -> Option<Key> {
-    let (owner, ours) = (header.owner.as_ref()?, Resource::kind());
-    let group = |api_version: &str| api_version.split('/').next().map(str::to_owned);
-    (owner.kind == ours.name && group(&owner.api_version) == group(&ours.api_version))
-        .then(|| Key::new(&header.key.namespace, &owner.name))
-}
-
 /// A store that also finds objects by their ThirdPartyService.
 #[derive(Default)]
 pub(crate) struct Owned<C: Content> {
@@ -71,7 +63,7 @@ impl<C: Content> Owned<C> {
         revisit: impl Fn(&Key),
         mut changed: impl FnMut(Option<&Object<C>>, Option<&Object<C>>),
     ) {
-        let link = |object: Option<&Object<C>>| Some((owner_key(&object?.header)?, object?.header.key.clone()));
+        let link = |object: Option<&Object<C>>| Some((object?.owner_key()?, object?.header.key.clone()));
         self.all.update(update, |old, new| {
             if let Some(link) = link(old) {
                 revisit(&link.0);

@@ -29,9 +29,9 @@ type SharedFleet = Arc<RwLock<Fleet>>;
 /// Runs the inventory. Returns only if it cannot start.
 pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
     let fleet = SharedFleet::default();
-    let (nodes, pods) = (Arc::clone(&fleet), Arc::clone(&fleet));
-    Feed::<wire::Node>::new(&shell.cluster).spawn(move |update| nodes.write().update_nodes(update, |_| ()));
-    Feed::<wire::Pod>::new(&shell.cluster).spawn(move |update| pods.write().update_pods(update, |_| ()));
+    Feed::<wire::Node>::new(&shell.cluster)
+        .spawn_for(&fleet, |fleet, update| fleet.write().update_nodes(update, |_| ()));
+    Feed::<wire::Pod>::new(&shell.cluster).spawn_for(&fleet, |fleet, update| fleet.write().update_pods(update, |_| ()));
     metrics::export(&shell, Arc::clone(&fleet));
 
     let listener = nodekeep_runtime::bind("--api-listen", flags.api_listen).await?;

@@ -8,7 +8,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::{Encoding, Version};
 use crate::{Error, Kind};
 
-type DecodeProtobuf<W> = fn(&[u8]) -> Result<W, DecodeError>;
+/// Reads a wire struct from protobuf.
+pub type DecodeProtobuf<W> = fn(&[u8]) -> Result<W, DecodeError>;
 
 /// A struct that holds just the fields of a kind that one program reads.
 pub trait Wire: DeserializeOwned + 'static {

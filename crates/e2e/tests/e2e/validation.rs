@@ -35,6 +35,7 @@ fn a_refusal_says_what_to_write() -> Result<()> {
             (policy(json!({"due": {"emptyAfter": "-5m"}})), "write Never, or a duration"),
             (policy(json!({"due": {"expireJitter": "Never"}})), "write a duration"),
             (policy(json!({"due": {"rotateBefore": "tomorrow"}})), "date-time"),
+            (policy(json!({"due": {"rotateBefore": "9999-12-31T23:59:59Z"}})), "leave it out for never"),
             (policy(json!({"due": {"expiresAfter": "1d"}})), "unknown field"),
             (custom("DisruptionPolicy", "p", json!({"nodeSelector": {}})), "such as matchLabels"),
             (custom("DisruptionPolicy", "p", json!({"nodeSelector": {"matchLabels": {}}})), "such as matchLabels"),

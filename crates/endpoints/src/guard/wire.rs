@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use k8s_openapi::api::{core::v1 as core, networking::v1 as networking};
-use nodekeep_client::{Kind, Wire};
+use nodekeep_client::{DecodeProtobuf, Kind, Wire};
 use nodekeep_fleet::{
     KeyRef, Phase,
     wire::{Identity, NodeAddress},
@@ -87,7 +87,7 @@ macro_rules! holder {
     ($wire:ty, $kind:ty) => {
         impl Wire for $wire {
             type Record = Holding;
-            const PROTOBUF: Option<fn(&[u8]) -> Result<Self, prost::DecodeError>> = Some(|bytes| Self::decode(bytes));
+            const PROTOBUF: Option<DecodeProtobuf<Self>> = Some(|bytes| Self::decode(bytes));
 
             fn kind() -> Kind {
                 Kind::of::<$kind>()

@@ -42,7 +42,7 @@ impl Content for Legacy {
     }
 
     /// Otherwise the controller manager would copy it into a second set of slices.
-    fn labels(_: &str) -> Vec<(&'static str, &str)> {
-        vec![("endpointslice.kubernetes.io/skip-mirror", "true")]
+    fn labels(_: &str) -> Vec<(&'static str, Option<&str>)> {
+        vec![("endpointslice.kubernetes.io/skip-mirror", Some("true"))]
     }
 }

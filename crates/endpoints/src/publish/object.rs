@@ -4,6 +4,8 @@ use nodekeep_client::{Header, Keyed, Kind, Wire, WireHeader};
 use nodekeep_fleet::{Key, KeyRef};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use crate::world::Resource;
+
 pub(super) const MANAGER: &str = "endpoints.nodekeep.dev";
 
 /// The part of an object that is not metadata, as far as we set it.
@@ -13,14 +15,17 @@ pub(crate) trait Content: Serialize + DeserializeOwned + Default + PartialEq + S
 
     fn kind() -> Kind;
 
-    /// Its other labels.
-    fn labels(_service: &str) -> Vec<(&'static str, &str)> {
+    /// The other labels that it must have, or with `None`, must not.
+    fn labels(_service: &str) -> Vec<(&'static str, Option<&str>)> {
         Vec::new()
     }
 
-    /// Whether an object with this content needs no write to become `wanted`.
-    fn satisfies(&self, wanted: &Self) -> bool {
-        self == wanted
+    /// Takes over from the existing object what is not ours to set.
+    fn inherit(&mut self, _existing: &Self) {}
+
+    /// The name of the resource that an object was made for, and how its UID begins, if the object's name tells.
+    fn maker(_name: &str) -> Option<(&str, &str)> {
+        None
     }
 
     fn selector() -> String {
@@ -33,6 +38,25 @@ pub(crate) trait Content: Serialize + DeserializeOwned + Default + PartialEq + S
 pub(crate) struct Object<C: Content> {
     pub(crate) header: Header,
     pub(crate) content: C,
+}
+
+impl<C: Content> Object<C> {
+    /// The key of its ThirdPartyService, which may be an earlier one of that name.
+    pub(crate) fn owner_key(&self) -> Option<Key> {
+        let name = match &self.header.owner {
+            Some(owner) => Resource::kind().is(&owner.api_version, &owner.kind).then_some(owner.name.as_str()),
+            None => C::maker(&self.header.key.name).map(|(name, _)| name),
+        };
+        Some(Key::new(&self.header.key.namespace, name?))
+    }
+
+    /// Whether it was made for this very resource, even if someone has removed its owner reference.
+    pub(crate) fn belongs_to(&self, resource: &Resource) -> bool {
+        match &self.header.owner {
+            Some(owner) => *owner.uid == *resource.header.uid,
+            None => C::maker(&self.header.key.name).is_some_and(|(_, uid)| resource.header.uid.starts_with(uid)),
+        }
+    }
 }
 
 #[derive(Deserialize)]

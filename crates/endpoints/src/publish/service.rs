@@ -6,7 +6,7 @@ use nodekeep_api::ServicePort;
 use nodekeep_client::Kind;
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Object, groups::PortName, is_ours};
+use super::{Content, Object, groups::PortName};
 use crate::{
     backend::target_port,
     guard::{Denial, wire::range},
@@ -22,9 +22,11 @@ pub(crate) struct Service {
     spec: Spec,
 }
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
+    #[serde(skip_serializing)]
+    r#type: String,
     ports: Vec<core::ServicePort>,
     ip_family_policy: String,
     #[serde(skip_serializing)]
@@ -60,10 +62,15 @@ impl Content for Service {
         Kind::of::<core::Service>()
     }
 
-    /// Users may change its type, and the API server then adds node ports.
-    fn satisfies(&self, wanted: &Self) -> bool {
-        let ports = self.spec.ports.iter().map(|port| core::ServicePort { node_port: None, ..port.clone() });
-        ports.eq(wanted.spec.ports.iter().cloned())
+    /// Users may change its type and families, and the API server then adds node ports.
+    fn inherit(&mut self, Self { spec: existing }: &Self) {
+        let mut ports = std::mem::take(&mut self.spec.ports);
+        for port in &mut ports {
+            let same_number =
+                existing.ports.iter().find(|old| (old.port, &old.protocol) == (port.port, &port.protocol));
+            port.node_port = same_number.and_then(|old| old.node_port);
+        }
+        self.spec = Spec { ports, ..existing.clone() };
     }
 }
 
@@ -71,7 +78,12 @@ impl Object<Service> {
     /// Why `resource` may not fill this Service.
     pub(crate) fn conflict(&self, resource: &Resource) -> Option<String> {
         let name = &self.header.key.name;
-        if !is_ours(&self.header, resource) {
+        if self.belongs_to(resource) && self.content.spec.r#type == "ExternalName" {
+            return Some(format!(
+                "Service {name} is of type ExternalName, which bypasses its endpoints: change the type"
+            ));
+        }
+        if !self.belongs_to(resource) {
             return Some(format!(
                 "Service {name} exists and was not made for this resource: delete it, or set spec.service.name"
             ));

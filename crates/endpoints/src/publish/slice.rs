@@ -13,7 +13,6 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::{
     Content,
     groups::{Groups, PortSet},
-    is_ours,
 };
 use crate::world::{Owned, Resource};
 
@@ -48,8 +47,13 @@ impl Content for Slice {
         Kind::of::<discovery::EndpointSlice>()
     }
 
-    fn labels(service: &str) -> Vec<(&'static str, &str)> {
-        vec![("kubernetes.io/service-name", service)]
+    /// kube-proxy passes over a slice that is labelled headless.
+    fn labels(service: &str) -> Vec<(&'static str, Option<&str>)> {
+        vec![("kubernetes.io/service-name", Some(service)), ("service.kubernetes.io/headless", None)]
+    }
+
+    fn maker(name: &str) -> Option<(&str, &str)> {
+        name.rsplit_once('-')?.0.rsplit_once('-')
     }
 }
 
@@ -87,7 +91,7 @@ impl Slice {
 /// The slices that `resource` should have, by name.
 pub(super) fn pack(groups: &Groups, slices: &Owned<Slice>, resource: &Resource) -> Vec<(String, Slice)> {
     let Key { namespace, name } = &resource.header.key;
-    let ours = slices.of(&resource.header.key).filter(|slice| is_ours(&slice.header, resource));
+    let ours = slices.of(&resource.header.key).filter(|slice| slice.belongs_to(resource));
     // Names are not random: with a stale cache, a second attempt then conflicts and makes no duplicate.
     let stem = format!("{}-{:.5}", format!("{name:.200}").trim_end_matches('.'), resource.header.uid);
     let names = (0_u32..).map(|number| format!("{stem}-{number}"));

@@ -1,26 +1,20 @@
 //! Carries out a plan.
 
 use http::StatusCode;
-use nodekeep_client::{Error, Header, Kind, Refusal, Wire, WireHeader};
+use nodekeep_client::{Error, Header, Kind, Wire};
 use nodekeep_fleet::Key;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
     controller::Controller,
-    publish::{Content, Legacy, Plan, Slice, Write, is_ours},
+    publish::{Content, Legacy, Plan, Slice, Write},
     world::Resource,
 };
-
-#[derive(Deserialize)]
-struct AnyObject {
-    metadata: WireHeader,
-}
 
 impl Controller {
     /// Tries every write, so that one that fails keeps no dead address ready, and gives the first error.
     pub(super) async fn apply(&self, key: &Key, resource: Option<&Resource>, plan: Plan) -> Result<(), Error> {
-        if let Some(service) = plan.new_service {
+        if let Some(service) = plan.first_service {
             self.write(key, resource, service).await?;
         }
         let mut outcome = Ok(());
@@ -37,9 +31,9 @@ impl Controller {
                 (Err(taken), Some(resource)) if taken.is(StatusCode::CONFLICT) => {
                     self.reclaim(resource, &kind, &name, body).await?.then_some(()).ok_or(taken)
                 }
-                (outcome, _) => outcome,
+                (outcome, _) => outcome.map(drop),
             },
-            Write::Patch { kind, header, body } => writer.patch(&kind, &header, body).await,
+            Write::Patch { kind, header, body } => writer.patch(&kind, header.seen(), body).await.map(drop),
             Write::Delete { kind, header } => self.delete(key, resource, &kind, &header).await,
         }
     }
@@ -49,18 +43,16 @@ impl Controller {
     async fn reclaim(&self, resource: &Resource, kind: &Kind, name: &str, body: Value) -> Result<bool, Error> {
         let watched = [(Slice::kind(), Slice::MANAGED_BY), (Legacy::kind(), Legacy::MANAGED_BY)];
         let Some((_, label)) = watched.into_iter().find(|(watched, _)| watched == kind) else { return Ok(false) };
-        let Some(live) = self.live(kind, &Key::new(&resource.header.key.namespace, name)).await? else {
-            return Ok(false);
-        };
-        if !is_ours(&live, resource) {
-            let message = format!("{} {name} exists and was not made for this resource: delete it", kind.name);
-            return Err(Refusal { code: StatusCode::UNPROCESSABLE_ENTITY, message, retry_after: None }.into());
+        let key = Key::new(&resource.header.key.namespace, name);
+        let Some(live) = self.shell.cluster.header(kind, key.borrowed()).await? else { return Ok(false) };
+        if live.owner.as_ref().is_none_or(|owner| *owner.uid != *resource.header.uid) {
+            return Err(Error::Taken(format!("{} {name}", kind.name)));
         }
         let wanted = body.get("metadata").and_then(|metadata| metadata.get("labels")?.get(label)?.as_str());
         if live.labels.value(label) == wanted {
             return Ok(false);
         }
-        self.shell.writer.patch(kind, &live, body).await.map(|()| true)
+        self.shell.writer.patch(kind, live.seen(), body).await.map(|_| true)
     }
 
     async fn delete(&self, key: &Key, resource: Option<&Resource>, kind: &Kind, header: &Header) -> Result<(), Error> {
@@ -74,22 +66,12 @@ impl Controller {
                 .get(&header.key)
                 .is_some_and(|slice| slice.content.published().next().is_some());
             if resource.is_some() && *kind == Slice::kind() && holds_addresses {
-                self.shell.writer.patch(kind, header, json!({"endpoints": null})).await?;
+                self.shell.writer.patch(kind, header.seen(), json!({"endpoints": null})).await?;
             }
             return Err(Error::Withheld(doubt));
         }
         // Our cache of resources may be behind that of their objects.
-        let identity = |header: &Header| (header.uid.clone(), header.generation);
-        if self.live(&Resource::kind(), key).await?.as_ref().map(identity)
-            != resource.map(|known| identity(&known.header))
-        {
-            let message = format!("ThirdPartyService {key} has changed");
-            return Err(Refusal { code: StatusCode::CONFLICT, message, retry_after: None }.into());
-        }
-        self.shell.writer.delete(kind, header).await
-    }
-
-    async fn live(&self, kind: &Kind, key: &Key) -> Result<Option<Header>, Error> {
-        Ok(self.shell.cluster.get::<AnyObject>(kind, key.borrowed()).await?.map(|object| object.metadata.into()))
+        self.shell.cluster.confirm(&Resource::kind(), key.borrowed(), resource.map(|known| &known.header)).await?;
+        self.shell.writer.delete(kind, header.seen()).await
     }
 }

@@ -117,8 +117,34 @@ fn objects_of_others_are_never_taken() -> Result<()> {
 
         let theirs = rig.api.create(ENDPOINTS, &json!({"metadata": {"name": "old"}})).await?;
         create(&rig, "old", &["192.0.2.3"], json!({})).await?;
-        let failed = rig.expect(&resource("old"), json!({"/Ready/reason": "WriteFailed"})).await?;
+        let failed = rig.expect(&resource("old"), json!({"/Ready/reason": "ServiceConflict"})).await?;
         contains(&failed["status"]["reason"].to_string(), "Endpoints old exists")?;
         same(rig.api.get(&format!("{ENDPOINTS}/old")).await?, theirs)
+    })
+}
+
+#[test]
+fn a_write_that_fails_is_reported_and_costs_no_working_service() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let _controller = rig.start().await?;
+        create(&rig, "db", &["192.0.2.1"], json!({})).await?;
+        let service = rig.expect(&format!("{SERVICES}/db"), json!({})).await?;
+        rig.api.create(SERVICES, &json!({"metadata": {"name": "taken"}, "spec": {"ports": [{"port": 1}]}})).await?;
+        edit(&rig, "db", merged(source(&["192.0.2.2"]), json!({"service": {"name": "taken"}}))).await?;
+        rig.expect(&resource("db"), json!({"/Ready/reason": "ServiceConflict"})).await?;
+        expect_routes(&rig, "db", &["web 192.0.2.2 80"]).await?;
+
+        rig.proxy.always("services", Fault::Refuse(500));
+        edit(&rig, "db", merged(source(&["192.0.2.3"]), json!({"service": {"name": "next"}}))).await?;
+        rig.expect(&resource("db"), json!({"/Ready/reason": "WriteFailed"})).await?;
+        expect_routes(&rig, "db", &["web 192.0.2.3 80"]).await?;
+        same(rig.api.get(&format!("{SERVICES}/db")).await?, service)?;
+        create(&rig, "new", &["192.0.2.4"], json!({})).await?;
+        rig.expect(&resource("new"), json!({"/Ready/reason": "WriteFailed", "/status/readyEndpoints": 0})).await?;
+
+        rig.proxy.heal();
+        expect_routes(&rig, "next", &["web 192.0.2.3 80"]).await?;
+        rig.expect_gone(&format!("{SERVICES}/db")).await
     })
 }

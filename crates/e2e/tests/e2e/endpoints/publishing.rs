@@ -69,10 +69,15 @@ fn tampering_is_repaired_and_unchanged_input_writes_nothing() -> Result<()> {
 
         let slice =
             format!("{SLICES}/{}", slices(&rig, "db").await?[0]["metadata"]["name"].as_str().context("no name")?);
-        let manager = json!({"/metadata/labels/endpointslice.kubernetes.io~1managed-by": "endpoints.nodekeep.dev"});
+        let manager = json!({
+            "/metadata/labels": {"endpointslice.kubernetes.io/managed-by": "endpoints.nodekeep.dev", "kubernetes.io/service-name": "db"},
+            "/metadata/ownerReferences/0/name": "db",
+        });
         for tampering in [
             json!({"endpoints": [{"addresses": ["192.0.2.66"]}]}),
             json!({"ports": []}),
+            json!({"metadata": {"ownerReferences": null}}),
+            json!({"metadata": {"labels": {"service.kubernetes.io/headless": ""}}}),
             json!({"metadata": {"labels": {"kubernetes.io/service-name": "other"}}}),
             json!({"metadata": {"labels": null}, "endpoints": []}),
         ] {
@@ -94,7 +99,9 @@ fn tampering_is_repaired_and_unchanged_input_writes_nothing() -> Result<()> {
         )
         .await?;
 
-        edit(&rig, "db", json!({"ports": [{"name": "web", "port": 80, "targetPort": 80}]})).await?;
+        let node_port = rig.api.get(&service).await?["spec"]["ports"][0]["nodePort"].take();
+        edit(&rig, "db", json!({"ports": [{"name": "renamed", "port": 80}]})).await?;
+        rig.expect(&service, json!({"/spec/ports/0/name": "renamed", "/spec/ports/0/nodePort": node_port})).await?;
         rig.expect(&resource("db"), json!({"/status/observedGeneration": 2})).await?;
         rig.proxy.take_requests();
         edit(&rig, "db", source(&["192.0.2.1:81", "192.0.2.10", "192.0.2.9:80", "192.0.2.9"])).await?;
