@@ -175,6 +175,9 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a time before the year 9000, or leave it out for never
+                      rule: self < timestamp('9000-01-01T00:00:00Z')
                 type: object
               nodeSelector:
                 description: The nodes to adopt. Control-plane nodes and Karpenter's are never adopted.

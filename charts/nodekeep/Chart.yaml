@@ -14,3 +14,6 @@ dependencies:
   - name: endpoints
     version: 0.1.0
     condition: endpoints.enabled
+  - name: simulator
+    version: 0.1.0
+    condition: simulator.enabled

@@ -11,3 +11,7 @@ disruption:
 # Puts servers outside the cluster behind ordinary Services.
 endpoints:
   enabled: true
+
+# Runs nodes without machines. For test clusters.
+simulator:
+  enabled: false

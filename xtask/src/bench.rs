@@ -2,6 +2,7 @@
 
 mod dataset;
 mod report;
+mod simulators;
 mod subject;
 mod watchers;
 
@@ -21,18 +22,23 @@ pub(crate) struct Flags {
     /// The sizes of the fleet that `watchers` loads into the API server
     #[arg(long, value_delimiter = ',', default_value = "100,1000")]
     nodes: Vec<usize>,
-    /// Measure a peer's binary in the same run: kube-state-metrics or karpenter
+    /// Measure a peer's binary in the same run: kube-state-metrics, karpenter or kwok
     #[arg(long = "peer", value_name = "NAME=PATH", value_parser = peer)]
     peers: Vec<(Peer, PathBuf)>,
     /// Manifests to apply first, such as a peer's CRDs
     #[arg(long, value_name = "PATH")]
     apply: Vec<PathBuf>,
+    /// The files of the stages to run kwok with
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    kwok_stages: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
     /// Whole processes that watch the reference fleet on a real API server
     Watchers,
+    /// Simulators that bring 1,000 nodes and 10,000 pods to Ready
+    Simulators,
     /// Fleets of up to 5,000 nodes, without an API server
     InMemory,
 }
@@ -41,6 +47,7 @@ enum Suite {
 enum Peer {
     KubeStateMetrics,
     Karpenter,
+    Kwok,
 }
 
 fn peer(text: &str) -> Result<(Peer, PathBuf)> {
@@ -58,6 +65,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         for nodes in &flags.nodes {
             watchers::run(*nodes, &binaries, &flags).await?;
         }
+    }
+    if wanted(Suite::Simulators) {
+        dataset::check_room(simulators::NODES)?;
+        tools::ensure().await?;
+        simulators::run(&binaries(Profile::Release)?, &flags).await?;
     }
     if wanted(Suite::InMemory) {
         let mut cargo = Command::from(cargo());

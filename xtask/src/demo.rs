@@ -17,14 +17,19 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     tools::ensure().await?;
     let binaries = binaries(Profile::Debug)?;
     eprintln!("starting a control plane on loopback");
-    let plane = ControlPlane::start(Options::default()).await?;
+    let plane =
+        ControlPlane::start(Options { scheduler: true, controller_manager: true, ..Options::default() }).await?;
     plane.kubectl(&["apply", "--filename=crds"]).await?;
     plane.await_crds().await?;
     plane.kubectl(&["apply", "--filename=examples/demo"]).await?;
 
-    let start = async |program| Controller::start(&binaries, program, &plane.kubeconfig(), &[])?.ready().await;
-    let inventory = start(Program::Inventory).await?;
-    let (disruption, endpoints) = (start(Program::Disruption).await?, start(Program::Endpoints).await?);
+    let start = async |program, flags: &[&str]| {
+        Controller::start(&binaries, program, &plane.kubeconfig(), flags)?.ready().await
+    };
+    let simulator = start(Program::Simulator, &["--no-taint"]).await?;
+    let inventory = start(Program::Inventory, &[]).await?;
+    let (disruption, endpoints) = (start(Program::Disruption, &[]).await?, start(Program::Endpoints, &[]).await?);
+    eprintln!("booting 30 simulated nodes");
     eventually("the controllers have done their work", async || verify(&plane, &inventory).await).await?;
 
     let kubectl = Tool::Kubectl.path()?;
@@ -39,6 +44,7 @@ nodekeep is running. Logs are in {logs}.
   inventory metrics   http://{}/metrics
   disruption metrics  http://{}/metrics
   endpoints metrics   http://{}/metrics
+  simulator metrics   http://{}/metrics
 
 Try, in another terminal:
 
@@ -49,6 +55,7 @@ Try, in another terminal:
         inventory.address,
         disruption.address,
         endpoints.address,
+        simulator.address,
         api = inventory.api_address,
         logs = plane.dir().display(),
         kubeconfig = plane.kubeconfig().display(),
@@ -68,9 +75,15 @@ async fn verify(plane: &ControlPlane, inventory: &Controller) -> Result<()> {
         ensure!(object.pointer(pointer) == Some(&wanted), "{pointer} should be {wanted} in {object}");
         Ok(())
     };
-    expect(&inventory.get("/api/v1/nodes/worker-1").await?, "/resources/cpu/free", json!(2320))?;
-    expect(&plane.api.get(&format!("{OURS}/disruptionpolicies/workers")).await?, "/status/nodes", json!(3))?;
-    expect(&plane.api.get(&format!("{OURS}/managednodes/worker-2")).await?, "/status/due", json!("Drifted"))?;
+    let summary = inventory.get("/api/v1/summary").await?;
+    expect(&summary, "/items/0/readyNodes", json!(30))?;
+    expect(&summary, "/items/0/resources/cpu/requested", json!(30_000))?;
+    for (budget, healthy) in [("web", 18), ("queue", 3)] {
+        let budget =
+            plane.api.get(&format!("/apis/policy/v1/namespaces/default/poddisruptionbudgets/{budget}")).await?;
+        expect(&budget, "/status/currentHealthy", json!(healthy))?;
+    }
+    expect(&plane.api.get(&format!("{OURS}/disruptionpolicies/workers")).await?, "/status/drifted", json!(6))?;
     let database = plane.api.get(&format!("{OURS}/namespaces/default/thirdpartyservices/database")).await?;
     expect(&database, "/status/readyEndpoints", json!(3))
 }

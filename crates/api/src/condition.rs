@@ -96,6 +96,8 @@ pub enum Reason {
     ServiceConflict,
     /// The API server refused one of our writes.
     WriteFailed,
+    /// A group has too few or too many nodes, or some are not Ready.
+    NodesNotReady,
 }
 
 /// A reason with its explanation.

@@ -11,6 +11,7 @@ mod duration;
 mod managed_node;
 pub mod marks;
 mod selector;
+mod simulated_node_group;
 mod third_party_service;
 
 pub use baseline::*;
@@ -21,6 +22,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 pub use managed_node::*;
 pub use selector::*;
+pub use simulated_node_group::*;
 pub use third_party_service::*;
 
 /// Every definition, with the name of the one chart that installs it.
@@ -30,5 +32,6 @@ pub fn definitions() -> Vec<(&'static str, CustomResourceDefinition)> {
         ("disruption", ManagedNode::crd()),
         ("disruption", NodeBaseline::crd()),
         ("endpoints", ThirdPartyService::crd()),
+        ("simulator", SimulatedNodeGroup::crd()),
     ]
 }

@@ -23,3 +23,33 @@ pub const STARTUP_TAINT_PREFIXES: [&str; 4] = [
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 ];
+
+/// The annotation that hands a node to the simulator, with the value `true`. Also the key of the simulator's taint.
+pub const SIMULATED: &str = "nodekeep.dev/simulated";
+
+/// kwok's annotation to the same effect, and its value.
+pub const KWOK: (&str, &str) = ("kwok.x-k8s.io/node", "fake");
+
+/// The label of a node that names its SimulatedNodeGroup.
+pub const SIMULATED_GROUP: &str = "nodekeep.dev/simulated-group";
+
+/// The annotation of a Lease that holds the time of the simulator's last renewal.
+pub const SIMULATED_RENEWAL: &str = "nodekeep.dev/simulated-renewal";
+
+/// The annotation that gives a simulated node a fault.
+pub const FAULT: &str = "nodekeep.dev/fault";
+
+/// The annotation that says how long after its creation a simulated node becomes Ready.
+pub const BOOT_TIME: &str = "nodekeep.dev/boot-time";
+
+/// The annotation that says how long a simulated pod takes to start.
+pub const START_TIME: &str = "nodekeep.dev/start-time";
+
+/// The annotation that says how long a simulated pod runs before it exits.
+pub const RUN_TIME: &str = "nodekeep.dev/run-time";
+
+/// The annotation that says how long a simulated pod takes to stop.
+pub const STOP_TIME: &str = "nodekeep.dev/stop-time";
+
+/// The annotation that says how a simulated pod exits.
+pub const EXIT_CODE: &str = "nodekeep.dev/exit-code";

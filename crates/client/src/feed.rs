@@ -1,19 +1,22 @@
 //! The list-and-watch loop.
 
 mod listed;
+mod reading;
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use http::{Response, StatusCode};
-use http_body_util::BodyExt;
 use kube::client::Body;
 use nodekeep_fleet::Update;
 use tokio::{
     task::JoinHandle,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
-use self::listed::Listed;
+use self::{
+    listed::Listed,
+    reading::{read_list, read_watch, within},
+};
 use crate::{
     Cluster, Encoding, Error, FeedState, Kind, ListDecoder, Wire,
     backoff::Backoff,
@@ -136,11 +139,9 @@ impl<W: Wire> Feed<W> {
         let response = self.open(Verb::List, &format!("{freshness}{}", self.filter)).await?;
         let mut decoder = ListDecoder::<W>::new(Encoding::of(&response));
         let mut listed = std::mem::replace(&mut self.has_delivered, true).then(Listed::default);
-        let read = read(
-            response,
-            || self.patience,
-            |chunk| decoder.push_keyed(chunk, &mut |key| listed.iter_mut().for_each(|listed| listed.insert(key)), sink),
-        );
+        let read = read_list(response, self.patience, |chunk| {
+            decoder.push_keyed(chunk, &mut |key| listed.iter_mut().for_each(|listed| listed.insert(key)), sink)
+        });
         let outcome = read.await;
         // Even a list that was cut short has moved some records forward.
         if let Some(newest) = floor.max(decoder.newest()) {
@@ -167,8 +168,7 @@ impl<W: Wire> Feed<W> {
         self.report(FeedState::Synced);
 
         let mut decoder = WatchDecoder::<W>::new(Encoding::of(&response));
-        let end = Instant::now() + length + self.patience / 2;
-        let outcome = read(response, || end - Instant::now(), |chunk| decoder.push(chunk, sink)).await;
+        let outcome = within(length + self.patience / 2, read_watch(response, &mut decoder, sink)).await;
         self.position = Position::Watch(decoder.reached().map_or(from, |reached| reached.max(from)));
         outcome?;
         if decoder.is_mid_event() || started.elapsed() < self.patience / 30 {
@@ -181,7 +181,7 @@ impl<W: Wire> Feed<W> {
     async fn check_history(&mut self, ours: Version) -> Result<(), Error> {
         let response = self.open(Verb::List, "limit=1").await?;
         let mut decoder = ListDecoder::<W>::new(Encoding::of(&response));
-        read(response, || self.patience, |chunk| decoder.push(chunk, |_| ())).await?;
+        read_list(response, self.patience, |chunk| decoder.push(chunk, |_| ())).await?;
         self.position = if decoder.end()? < ours { Position::ListLatest } else { Position::Watch(ours) };
         Ok(())
     }
@@ -230,20 +230,4 @@ impl<W: Wire> Feed<W> {
         let deadline = if verb == Verb::List { 2 * self.patience } else { self.patience };
         self.cluster.open(Call { accept: self.encoding, deadline, ..call }).await
     }
-}
-
-/// Hands each chunk of the reply to `consume`, waiting no longer for one than `allowed` says.
-async fn read(
-    response: Response<Body>,
-    allowed: impl Fn() -> Duration,
-    mut consume: impl FnMut(&[u8]) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let mut body = response.into_body();
-    let silent = |_| Error::Unreachable("the reply has stalled".into());
-    while let Some(frame) = timeout(allowed(), body.frame()).await.map_err(silent)? {
-        if let Some(chunk) = frame.map_err(|error| Error::unreachable(&error))?.data_ref() {
-            consume(chunk)?;
-        }
-    }
-    Ok(())
 }

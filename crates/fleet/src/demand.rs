@@ -3,8 +3,7 @@
 use serde::Serialize;
 
 use crate::{
-    Quantity, QuantityError, ResourceName, Resources,
-    shared::pooled,
+    Quantity, QuantityError, ResourceName, Resources, pooled,
     wire::{self, Amount},
 };
 
@@ -35,7 +34,8 @@ impl Side {
 }
 
 impl Demand {
-    pub(crate) fn of(spec: &wire::PodSpec, status: &wire::PodStatus) -> Result<Self, QuantityError> {
+    /// Counts a pod. Its status matters only during a resize.
+    pub fn of(spec: &wire::PodSpec, status: &wire::PodStatus) -> Result<Self, QuantityError> {
         Ok(Self { requests: total(spec, status, Side::Requests)?, limits: total(spec, status, Side::Limits)? })
     }
 }

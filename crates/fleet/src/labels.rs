@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::{Text, shared::pooled, wire};
+use crate::{Text, pooled, wire};
 
 /// A small map of shared strings, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -23,5 +23,5 @@ pub use pod::{Owner, OwnerKind, Phase, Pod};
 pub use quantity::{Quantity, QuantityError};
 pub use resources::{ResourceName, Resources, Unit};
 pub use selector::{Operator, Requirement, Selector, SelectorError, check_label_key, check_label_value};
-pub use shared::{Shared, Text};
+pub use shared::{Pool, Pooled, Shared, Text};
 pub use update::{Key, KeyRef, Unreadable, Update};

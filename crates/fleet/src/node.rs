@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Labels, QuantityError, Resources, Shared, Text, shared::pooled, wire};
+use crate::{Labels, QuantityError, Resources, Shared, Text, pooled, wire};
 
 /// What we keep of a Node. A heartbeat changes none of it.
 #[derive(Debug, PartialEq, Eq)]

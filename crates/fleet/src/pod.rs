@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Demand, KeyRef, Labels, QuantityError, Shared, Text, shared::pooled, wire};
+use crate::{Demand, KeyRef, Labels, QuantityError, Shared, Text, pooled, wire};
 
 /// What we keep of a Pod. Replicas share everything but their name.
 #[derive(Debug, PartialEq, Eq)]

@@ -126,7 +126,8 @@ impl<T: Default + PartialEq> Resources<T> {
 }
 
 impl Resources {
-    pub(crate) fn from_wire(list: &[wire::Amount]) -> Result<Self, QuantityError> {
+    /// Reads a map of quantities.
+    pub fn from_wire(list: &[wire::Amount]) -> Result<Self, QuantityError> {
         let mut resources = Self::default();
         for entry in list {
             let name = ResourceName::from(entry.name.as_str());

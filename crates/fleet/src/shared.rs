@@ -17,27 +17,29 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 /// A type with a process-wide pool of its distinct values.
 pub trait Pooled: Hash + Eq + Sized + 'static {
+    /// That pool.
     fn pool() -> &'static Pool<Self>;
 }
 
 /// Gives each of the types a pool.
+#[macro_export]
 macro_rules! pooled {
     ($($type:ty),+) => {$(
-        impl $crate::shared::Pooled for $type {
-            fn pool() -> &'static $crate::shared::Pool<Self> {
-                static POOL: $crate::shared::Pool<$type> = $crate::shared::Pool::new();
+        impl $crate::Pooled for $type {
+            fn pool() -> &'static $crate::Pool<Self> {
+                static POOL: $crate::Pool<$type> = $crate::Pool::empty();
                 &POOL
             }
         }
     )+};
 }
-pub(crate) use pooled;
 
 /// The live values of one type, with their hashes.
 pub struct Pool<T: Pooled>(Mutex<HashTable<(u64, Weak<Entry<T>>)>>);
 
 impl<T: Pooled> Pool<T> {
-    pub(crate) const fn new() -> Self {
+    /// A pool with nothing in it.
+    pub const fn empty() -> Self {
         Self(Mutex::new(HashTable::new()))
     }
 }

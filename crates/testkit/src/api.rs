@@ -92,6 +92,11 @@ impl Api {
         Ok(text)
     }
 
+    /// A reply to read as it comes, such as a watch.
+    pub async fn stream(&self, path: &str) -> Result<reqwest::Response> {
+        Ok(self.client.get(format!("{}{path}", self.url)).bearer_auth(&self.token).send().await?.error_for_status()?)
+    }
+
     async fn exchange(&self, method: Method, path: &str, body: Option<&Value>) -> Result<(StatusCode, String)> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token);

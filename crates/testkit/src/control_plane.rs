@@ -7,6 +7,7 @@ use std::{
     net::SocketAddr,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -21,6 +22,8 @@ pub struct Options {
     pub scheduler: bool,
     /// kube-controller-manager. Without it, nodes get no `not-ready` taint, since nothing would lift it.
     pub controller_manager: bool,
+    /// How long the controller manager bears a node's silence, in place of 50 s.
+    pub node_grace: Option<Duration>,
     /// A folder of etcd data to use in place of an empty one.
     pub etcd_data: Option<PathBuf>,
 }
@@ -61,7 +64,9 @@ impl ControlPlane {
 
         plane.start_etcd().await?;
         plane.start_api_server().await?;
-        plane.api.create_namespace("default").await?;
+        for namespace in ["default", "kube-node-lease"] {
+            plane.api.create_namespace(namespace).await?;
+        }
         if plane.options.controller_manager {
             plane.start_controller_manager()?;
         }
@@ -154,6 +159,12 @@ impl ControlPlane {
             format!("--service-account-private-key-file={dir}/tls.key"),
             format!("--flex-volume-plugin-dir={dir}/flex"),
         ]);
+        if let Some(grace) = self.options.node_grace {
+            flags.extend([
+                format!("--node-monitor-grace-period={}s", grace.as_secs()),
+                "--node-monitor-period=1s".into(),
+            ]);
+        }
         self.daemons.push((Tool::ControllerManager, self.spawn(Tool::ControllerManager, &flags)?));
         Ok(())
     }

@@ -17,11 +17,13 @@ pub enum Program {
     Disruption,
     /// `nodekeep-endpoints`
     Endpoints,
+    /// `nodekeep-simulator`
+    Simulator,
 }
 
 impl Program {
     /// Every controller.
-    pub const ALL: [Self; 3] = [Self::Inventory, Self::Disruption, Self::Endpoints];
+    pub const ALL: [Self; 4] = [Self::Inventory, Self::Disruption, Self::Endpoints, Self::Simulator];
 
     /// The name of its chart.
     pub fn chart(self) -> &'static str {
@@ -34,6 +36,7 @@ impl Program {
             Self::Inventory => "nodekeep-inventory",
             Self::Disruption => "nodekeep-disruption",
             Self::Endpoints => "nodekeep-endpoints",
+            Self::Simulator => "nodekeep-simulator",
         }
     }
 }

@@ -8,16 +8,49 @@ use std::{
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use nodekeep_api::marks;
 use nodekeep_testkit::{
     ControlPlane, KUBERNETES_VERSION, Options, available_mib, cache_dir,
     reference::{self, PODS_PER_NODE},
 };
+use serde_json::Value;
 use tempfile::TempDir;
 
 const MAX_NODES: usize = 2000;
 /// 3.5 GiB for the API server, and as much again for etcd and the largest peer.
 const MIB_PER_NODE: f64 = 7.0;
 const WRITERS: usize = 16;
+
+/// Which form of the fleet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Dataset {
+    /// Ready nodes with running pods.
+    Running,
+    /// Nodes marked for a simulator, with fewer pods. Nothing has started.
+    Unstarted,
+}
+
+impl Dataset {
+    pub(super) fn pods_per_node(self) -> usize {
+        if self == Self::Running { PODS_PER_NODE } else { 10 }
+    }
+
+    fn node(self, number: usize) -> Value {
+        let mut node = reference::node(number);
+        if self == Self::Unstarted {
+            node.get_mut("status").and_then(Value::as_object_mut).map(|status| status.remove("conditions"));
+            let annotations = node.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+            annotations.map(|annotations| annotations.insert(marks::SIMULATED.into(), "true".into()));
+        }
+        node
+    }
+
+    fn pod(self, number: usize) -> Value {
+        let mut pod = reference::pod(number / self.pods_per_node() * PODS_PER_NODE + number % self.pods_per_node());
+        pod.as_object_mut().filter(|_| self == Self::Unstarted).map(|pod| pod.remove("status"));
+        pod
+    }
+}
 
 pub(super) fn check_room(nodes: usize) -> Result<()> {
     refuse_oversize(nodes, available_mib()?)
@@ -37,22 +70,22 @@ fn refuse_oversize(nodes: usize, available_mib: f64) -> Result<()> {
 }
 
 /// A control plane on a scratch copy of the fleet.
-pub(super) async fn start(nodes: usize) -> Result<(ControlPlane, TempDir)> {
+pub(super) async fn start(dataset: Dataset, nodes: usize) -> Result<(ControlPlane, TempDir)> {
     let folder = cache_dir()?.join("fleets");
     fs::create_dir_all(&folder)?;
-    let kept = folder.join(format!("{nodes}-nodes-on-{KUBERNETES_VERSION}"));
+    let kept = folder.join(format!("{nodes}-{dataset:?}-on-{KUBERNETES_VERSION}"));
     let scratch = tempfile::tempdir_in(&folder)?;
     let data = scratch.path().join("etcd");
     if !kept.exists() {
-        load(nodes, data.clone()).await?;
+        load(dataset, nodes, data.clone()).await?;
         fs::rename(&data, &kept)?;
     }
     copy(&kept, &data)?;
     Ok((ControlPlane::start(Options { etcd_data: Some(data), ..Options::default() }).await?, scratch))
 }
 
-async fn load(nodes: usize, data: PathBuf) -> Result<()> {
-    eprintln!("loading {nodes} nodes and {} pods; later runs reuse them", nodes * PODS_PER_NODE);
+async fn load(dataset: Dataset, nodes: usize, data: PathBuf) -> Result<()> {
+    eprintln!("loading {nodes} nodes and {} pods; later runs reuse them", nodes * dataset.pods_per_node());
     let plane = ControlPlane::start(Options { etcd_data: Some(data), ..Options::default() }).await?;
     let api = &plane.api;
     for namespace in reference::namespaces() {
@@ -60,10 +93,10 @@ async fn load(nodes: usize, data: PathBuf) -> Result<()> {
     }
     let numbers = |count| stream::iter(0..count).map(Ok);
     numbers(nodes)
-        .try_for_each_concurrent(WRITERS, async |n| api.create("/api/v1/nodes", &reference::node(n)).await.map(drop))
+        .try_for_each_concurrent(WRITERS, async |n| api.create("/api/v1/nodes", &dataset.node(n)).await.map(drop))
         .await?;
-    numbers(nodes * PODS_PER_NODE)
-        .try_for_each_concurrent(WRITERS, async |i| api.create_pod(&reference::pod(i)).await.map(drop))
+    numbers(nodes * dataset.pods_per_node())
+        .try_for_each_concurrent(WRITERS, async |i| api.create_pod(&dataset.pod(i)).await.map(drop))
         .await
 }
 

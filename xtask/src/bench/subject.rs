@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{ControlPlane, Controller, Daemon, Metrics, Program, free_address};
 
-use super::Peer;
-
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Subject {
     Ours(Program),
     Scheduler,
-    Peer(Peer, PathBuf),
+    KubeStateMetrics(PathBuf),
+    Karpenter(PathBuf),
 }
 
 pub(super) struct Running {
@@ -34,9 +33,14 @@ impl Subject {
         match self {
             Self::Ours(program) => program.chart(),
             Self::Scheduler => "kube-scheduler",
-            Self::Peer(Peer::KubeStateMetrics, _) => "kube-state-metrics",
-            Self::Peer(Peer::Karpenter, _) => "Karpenter",
+            Self::KubeStateMetrics(_) => "kube-state-metrics",
+            Self::Karpenter(_) => "Karpenter",
         }
+    }
+
+    /// Whether it says that it is ready before it has synced, so that only its falling idle tells.
+    pub(super) fn is_ready_early(&self) -> bool {
+        matches!(self, Self::KubeStateMetrics(_))
     }
 
     pub(super) fn start(&self, plane: &ControlPlane, binaries: &Path) -> Result<Running> {
@@ -55,7 +59,7 @@ impl Subject {
                 format!("https://{metrics}/readyz"),
                 None,
             ),
-            Self::Peer(Peer::KubeStateMetrics, path) => {
+            Self::KubeStateMetrics(path) => {
                 let series = "kube_node_status_capacity,kube_node_status_allocatable,\
                               kube_pod_container_resource_requests,kube_pod_status_phase";
                 let flags = format!(
@@ -65,17 +69,10 @@ impl Subject {
                     health.port()
                 );
                 let flags: Vec<_> = flags.split(' ').chain(["--kubeconfig", &kubeconfig]).collect();
-                // It watches a kind once it has listed it.
-                let watching = |metrics: &Metrics| metrics.samples("kube_state_metrics_watch_total").count() >= 2;
                 let daemon = Daemon::start(path, &flags, &[], log)?;
-                (
-                    daemon,
-                    format!("http://{metrics}"),
-                    format!("http://{health}/readyz"),
-                    Some((format!("http://{health}/metrics"), watching)),
-                )
+                (daemon, format!("http://{metrics}"), format!("http://{health}/readyz"), None)
             }
-            Self::Peer(Peer::Karpenter, path) => {
+            Self::Karpenter(path) => {
                 let flags = [
                     format!("--metrics-port={}", metrics.port()),
                     format!("--health-probe-port={}", health.port()),

@@ -15,18 +15,20 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
-    Flags, dataset,
+    Flags, Peer,
+    dataset::{self, Dataset},
     report::{self, Figures},
     subject::{Running, Subject},
 };
 
+const REQUESTS: &str = "apiserver_request_total";
 const EVENTS: usize = 2000;
 const WRITERS: usize = 4;
 const REST: Duration = Duration::from_secs(10);
 const SCRAPES: usize = 5;
 
 pub(super) async fn run(nodes: usize, binaries: &Path, flags: &Flags) -> Result<()> {
-    let (plane, _data) = dataset::start(nodes).await?;
+    let (plane, _data) = dataset::start(Dataset::Running, nodes).await?;
     plane.kubectl(&["apply", "--filename=crds"]).await?;
     for path in &flags.apply {
         plane
@@ -37,7 +39,11 @@ pub(super) async fn run(nodes: usize, binaries: &Path, flags: &Flags) -> Result<
     adopt_every_node(&plane, binaries, nodes).await?;
 
     let ours = [Program::Inventory, Program::Disruption, Program::Endpoints].map(Subject::Ours);
-    let peers = flags.peers.iter().map(|(peer, path)| Subject::Peer(*peer, path.clone()));
+    let peers = flags.peers.iter().filter_map(|(peer, path)| match peer {
+        Peer::KubeStateMetrics => Some(Subject::KubeStateMetrics(path.clone())),
+        Peer::Karpenter => Some(Subject::Karpenter(path.clone())),
+        Peer::Kwok => None,
+    });
     let mut rows = Vec::new();
     for subject in ours.into_iter().chain([Subject::Scheduler]).chain(peers) {
         eprintln!("measuring {} at {nodes} nodes", subject.name());
@@ -75,6 +81,9 @@ async fn measure(plane: &ControlPlane, binaries: &Path, subject: &Subject, nodes
     let (server_before, started) = (Usage::of(server.id())?, Instant::now());
     let Running { mut daemon, metrics_url, sync } = subject.start(plane, binaries)?;
     daemon.until("it has synced", async || sync.shows(plane).await).await?;
+    if subject.is_ready_early() {
+        until_idle(&daemon).await?;
+    }
     let (time_to_sync, server_cpu) = (started.elapsed(), Usage::of(server.id())?.cpu.saturating_sub(server_before.cpu));
     // What it does with the objects once it has them belongs to syncing, and not to the first events.
     let synced = until_idle(&daemon).await?;
@@ -146,12 +155,19 @@ struct Requests {
 impl Requests {
     async fn read(plane: &ControlPlane) -> Result<Self> {
         let metrics = Metrics::parse(&plane.api.text("/metrics").await?)?;
-        let count = |labels: &[_]| metrics.sum("apiserver_request_total", labels).unwrap_or_default();
+        let pod_lists = metrics.sum(REQUESTS, &[("verb", "LIST"), ("resource", "pods")]).unwrap_or_default();
         // The API server renews a Lease of its own.
-        let writes = |verb| count(&[("verb", verb)]) - count(&[("verb", verb), ("resource", "leases")]);
-        Ok(Self {
-            pod_lists: count(&[("verb", "LIST"), ("resource", "pods")]),
-            writes: ["POST", "PUT", "PATCH", "APPLY", "DELETE"].into_iter().map(writes).sum(),
-        })
+        Ok(Self { pod_lists, writes: writes(&metrics, None) - writes(&metrics, Some("leases")) })
     }
+}
+
+/// The writes that the API server has counted, to one resource or to all.
+pub(super) fn writes(metrics: &Metrics, resource: Option<&str>) -> f64 {
+    let count = |verb| {
+        metrics.sum(
+            REQUESTS,
+            &[("verb", verb)].into_iter().chain(resource.map(|name| ("resource", name))).collect::<Vec<_>>(),
+        )
+    };
+    ["POST", "PUT", "PATCH", "APPLY", "DELETE"].into_iter().filter_map(count).sum()
 }

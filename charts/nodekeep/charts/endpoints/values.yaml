@@ -19,3 +19,6 @@ resources:
 crds:
   # Install and upgrade the CRDs with the chart. They survive an uninstall. Turn off if they are applied another way.
   enabled: true
+
+# More flags.
+extraArgs: []

@@ -15,3 +15,6 @@ logFormat: text
 resources:
   requests: {cpu: 10m, memory: 64Mi}
   limits: {memory: 256Mi}
+
+# More flags.
+extraArgs: []

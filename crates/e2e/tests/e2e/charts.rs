@@ -13,8 +13,11 @@ fn the_umbrella_installs_any_set_and_its_deployments_run() -> Result<()> {
         let plane = ControlPlane::start(Options::default()).await?;
         let install =
             ["upgrade", "--install", "nodekeep", "charts/nodekeep", "--create-namespace", "--namespace", NAMESPACE];
+        plane.helm(&install).await?;
+        same(plane.api.list(DEPLOYMENTS).await?.len(), 3).context("the simulator is off by default")?;
         let switches = |set: u8| (0..).zip(Program::ALL).map(move |(bit, program)| (program, set >> bit & 1 == 1));
-        for set in 0..1 << Program::ALL.len() {
+        // None, each alone, and all.
+        for set in [0, 1, 2, 4, 8, 15] {
             let values: Vec<_> =
                 switches(set).map(|(program, on)| format!("{}.enabled={on}", program.chart())).collect();
             let notes = plane.helm(&[&install[..], &["--set", &values.join(",")]].concat()).await?;

@@ -9,6 +9,7 @@ mod inventory;
 mod leadership;
 mod objects;
 mod process;
+mod simulator;
 mod support;
 mod testkit;
 mod validation;

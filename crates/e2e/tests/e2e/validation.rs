@@ -54,6 +54,7 @@ fn a_refusal_says_what_to_write() -> Result<()> {
             (two_ports(json!({"name": "a", "port": 1}), json!({"name": "b", "port": 1})), "only once"),
             (service("s", json!({"probe": {}})), "exactly one of"),
             (service("0af3", json!({})), "or set spec.service.name"),
+            (custom("SimulatedNodeGroup", "g", json!({"replicas": 20_001})), "write 0 to 20000"),
         ] {
             let refusal = plane.apply(&object.to_string()).await.err().with_context(|| format!("accepted {object}"))?;
             contains(&refusal.to_string(), advice)?;
@@ -67,6 +68,9 @@ fn a_refusal_says_what_to_write() -> Result<()> {
         ] {
             plane.apply(&object.to_string()).await?;
         }
+        plane.apply(&custom("SimulatedNodeGroup", "g", json!({})).to_string()).await?;
+        let scaled = plane.kubectl(&["scale", "simulatednodegroup/g", "--replicas=20001"]).await;
+        contains(&scaled.err().context("scaled past the limit")?.to_string(), "write 0 to 20000")?;
         contains(&plane.kubectl(&["get", "nodekeep"]).await?, "thirdpartyservice.nodekeep.dev/0af3")
     })
 }

@@ -17,10 +17,14 @@ pub struct Meta {
     pub uid: String,
     #[prost(string, tag = "6")]
     pub resource_version: String,
+    #[prost(int64, tag = "7")]
+    pub generation: i64,
     #[prost(message, required, tag = "8")]
     pub creation_timestamp: Time,
     #[prost(message, required, tag = "9")]
     pub deletion_timestamp: Time,
+    #[prost(int64, tag = "10")]
+    pub deletion_grace_period_seconds: i64,
     #[prost(message, repeated, tag = "11")]
     #[serde(deserialize_with = "pairs")]
     pub labels: Vec<Pair>,
@@ -50,6 +54,8 @@ pub struct OwnerReference {
     pub kind: String,
     #[prost(string, tag = "3")]
     pub name: String,
+    #[prost(string, tag = "4")]
+    pub uid: String,
     #[prost(string, tag = "5")]
     pub api_version: String,
     #[prost(bool, tag = "6")]

@@ -1,9 +1,9 @@
 //! `core/v1` Pod.
 
 use prost::Message;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Amount, Condition, Meta, amounts};
+use super::{Amount, Condition, Meta, amounts, amounts_as_map};
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -43,14 +43,14 @@ pub struct Container {
     pub restart_policy: String,
 }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Message, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Requirements {
     #[prost(message, repeated, tag = "1")]
-    #[serde(deserialize_with = "amounts")]
+    #[serde(deserialize_with = "amounts", serialize_with = "amounts_as_map")]
     pub limits: Vec<Amount>,
     #[prost(message, repeated, tag = "2")]
-    #[serde(deserialize_with = "amounts")]
+    #[serde(deserialize_with = "amounts", serialize_with = "amounts_as_map")]
     pub requests: Vec<Amount>,
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, marker::PhantomData};
 use jiff::Timestamp;
 use prost::Message;
 use serde::{
-    Deserialize, Deserializer,
+    Deserialize, Deserializer, Serialize, Serializer,
     de::{self, MapAccess, Visitor},
 };
 
@@ -19,7 +19,7 @@ pub struct Pair {
 }
 
 /// An entry of a map of quantities.
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Amount {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -27,13 +27,13 @@ pub struct Amount {
     pub quantity: QuantityText,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct QuantityText {
     #[prost(string, tag = "1")]
     pub text: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, Copy, PartialEq, Hash, Message)]
 pub struct Time {
     #[prost(int64, tag = "1")]
     pub seconds: i64,
@@ -43,6 +43,24 @@ impl Time {
     /// `None` for the zero time, which protobuf sends where JSON has `null`.
     pub fn timestamp(self) -> Option<Timestamp> {
         (self.seconds != 0).then(|| Timestamp::from_second(self.seconds).ok()).flatten()
+    }
+}
+
+impl From<Timestamp> for Time {
+    fn from(time: Timestamp) -> Self {
+        Self { seconds: time.as_second() }
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.timestamp().unwrap_or_default().fmt(f)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.timestamp().serialize(serializer)
     }
 }
 
@@ -92,6 +110,11 @@ pub fn pairs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pair>, D:
 /// Reads a JSON object of quantities.
 pub fn amounts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Amount>, D::Error> {
     deserializer.deserialize_map(Entries(|name, quantity| Amount { name, quantity }, PhantomData))
+}
+
+/// Writes a JSON object of quantities.
+pub fn amounts_as_map<S: Serializer>(amounts: &[Amount], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(amounts.iter().map(|amount| (&amount.name, &amount.quantity.text)))
 }
 
 struct Entries<V, F>(F, PhantomData<V>);

@@ -102,6 +102,9 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
           readinessProbe:

@@ -1,0 +1,6 @@
+apiVersion: v2
+name: simulator
+description: Runs nodes without machines
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.31.0-0"

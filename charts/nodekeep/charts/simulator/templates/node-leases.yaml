@@ -1,0 +1,22 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "nodekeep.clusterName" . }}
+  namespace: kube-node-lease
+  labels: {{- include "nodekeep.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "nodekeep.clusterName" . }}
+  namespace: kube-node-lease
+  labels: {{- include "nodekeep.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "nodekeep.clusterName" . }}
+subjects: {{- include "nodekeep.subjects" . | nindent 2 }}

@@ -1,0 +1,188 @@
+//! Connects the feeds to the work queues, and the queues to the reconcilers.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use nodekeep_client::{Feed, Queue};
+use nodekeep_fleet::{Key, Text, Update};
+use nodekeep_runtime::{Exposition, Shell};
+use parking_lot::Mutex;
+
+use crate::{
+    Flags,
+    lease::{self, Lease},
+    node::{self, Node},
+    pod::{self, Pod},
+    templates::Templates,
+    world::{Group, World},
+};
+
+/// The changes of many nodes within this time make one pass over their group.
+const GROUP_DELAY: Duration = Duration::from_millis(100);
+
+pub(crate) struct Controller {
+    pub(crate) shell: Shell,
+    pub(crate) flags: Flags,
+    pub(crate) templates: Templates,
+    /// The nodes that the flags ask for.
+    pub(crate) named: BTreeSet<Text>,
+    pub(crate) world: Mutex<World>,
+    // Each has its own workers, so that no flood of pods can starve a Lease.
+    groups: Queue<Text>,
+    leases: Queue<Text>,
+    nodes: Queue<Text>,
+    pods: Queue<Key>,
+}
+
+impl Controller {
+    pub(crate) fn start(shell: Shell, flags: Flags, templates: Templates, named: BTreeSet<Text>) -> Arc<Self> {
+        let cluster = &shell.cluster.clone();
+        let this = Arc::new(Self {
+            world: Mutex::new(World { take_over: flags.take_over_selector.clone(), ..World::default() }),
+            groups: Queue::new("groups", cluster),
+            leases: Queue::new("leases", cluster),
+            nodes: Queue::new("nodes", cluster),
+            pods: Queue::new("pods", cluster),
+            shell,
+            flags,
+            templates,
+            named,
+        });
+        Feed::<Group>::new(cluster).spawn_for(&this, |this, update| {
+            this.world.lock().groups.update(update, |old, new| {
+                new.or(old).into_iter().for_each(|group| this.groups.add(Text::from(&*group.header.key.name)));
+            });
+        });
+        Feed::<node::Wire>::new(cluster).spawn_for(&this, Self::node_changed);
+        Feed::<lease::Wire>::new(cluster).in_namespace(lease::NAMESPACE).spawn_for(&this, Self::lease_changed);
+        Feed::<pod::Wire>::new(cluster).spawn_for(&this, Self::pod_changed);
+        let exporter = Arc::clone(&this);
+        this.shell.exporters.add(move || exporter.gauges());
+        this
+    }
+
+    pub(crate) async fn run(&self) {
+        self.shell.cluster.health().first_sync().await;
+        let workers = self.flags.workers.into();
+        let term = async || {
+            // Each queue drops what is added before it runs, so the last to start fills them all.
+            tokio::join!(
+                biased;
+                self.leases.run(workers, || (), async |name| self.reconcile_lease(&name).await),
+                self.nodes.run(workers, || (), async |name| self.reconcile_node(&name).await),
+                self.groups.run(workers, || (), async |name| self.reconcile_group(&name).await),
+                self.pods.run(workers, || self.revisit_all(), async |key| self.reconcile_pod(&key).await),
+            );
+        };
+        self.shell.leadership.during_terms(term).await;
+    }
+
+    fn node_changed(&self, update: Update<'_, Node>) {
+        let mut world = self.world.lock();
+        let World { nodes, addresses, expected, initialized, .. } = &mut *world;
+        let mut concern_pods = Vec::new();
+        nodes.update(update, |old, new| {
+            let [before, after] = [old, new].map(|node| node.map(|node| node.ips.as_slice()).unwrap_or_default());
+            addresses.exchange(before, after);
+            if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid || !new.ips.is_empty())) {
+                addresses.release(&old.uid);
+            }
+            if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
+                initialized.remove(&gone.uid);
+            }
+            for node in old.into_iter().chain(new) {
+                expected.arrived(&node.name);
+                node.group.iter().for_each(|group| self.groups.add_within(group.name.clone(), GROUP_DELAY));
+                self.leases.add(node.name.clone());
+                self.nodes.add(node.name.clone());
+            }
+            concern_pods.extend(
+                new.filter(|new| old.is_none_or(|old| !old.is_same_to_pods(new))).map(|node| node.name.clone()),
+            );
+        });
+        concern_pods.iter().for_each(|node| self.revisit_pods(&world, node));
+    }
+
+    pub(crate) fn lease_changed(&self, update: Update<'_, Lease>) {
+        let mut world = self.world.lock();
+        // Our own renewals come both as replies and through the feed, in either order.
+        if matches!(&update, Update::Put(lease) if world.leases.get(&lease.key).is_some_and(|known| known.supersedes(lease)))
+        {
+            return;
+        }
+        let mut changed_hands = Vec::new();
+        world.leases.update(update, |old, new| {
+            if old.map(|lease| lease.is_ours) != new.map(|lease| lease.is_ours) {
+                changed_hands.extend(new.or(old).map(|lease| Text::from(&*lease.key.name)));
+            } else if let Some(anothers) = new.filter(|lease| !lease.is_ours) {
+                self.leases.add(Text::from(&*anothers.key.name));
+            }
+        });
+        for node in changed_hands {
+            self.revisit_pods(&world, &node);
+            self.leases.add(node.clone());
+            self.nodes.add(node);
+        }
+    }
+
+    fn pod_changed(&self, update: Update<'_, Pod>) {
+        let World { pods, pods_by_node, addresses, awaiting_address, .. } = &mut *self.world.lock();
+        pods.update(update, |old, new| {
+            let [before, after] = [old, new].map(|pod| pod.map(Pod::held_ips).unwrap_or_default());
+            let mut has_room = addresses.exchange(before, after);
+            if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid || !new.needs_ips())) {
+                has_room |= addresses.release(&old.uid);
+                awaiting_address.remove(&old.key);
+            }
+            if has_room {
+                std::mem::take(awaiting_address).into_iter().for_each(|key| self.pods.add(key));
+            }
+
+            let [from, to] = [old, new].map(|pod| pod.and_then(|pod| Some((pod.node.as_ref()?, &pod.key))));
+            if let Some((node, key)) = from.filter(|_| from != to)
+                && let Some(keys) = pods_by_node.get_mut(node)
+            {
+                keys.retain(|other| other != key);
+                if keys.is_empty() {
+                    pods_by_node.remove(node);
+                }
+            }
+            if let Some((node, key)) = to {
+                if from != to {
+                    pods_by_node.entry(node.clone()).or_default().push(key.clone());
+                }
+                self.pods.add(key.clone());
+            }
+        });
+    }
+
+    fn revisit_pods(&self, world: &World, node: &Text) {
+        world.pods_on(node).for_each(|pod| self.pods.add(pod.key.clone()));
+    }
+
+    fn revisit_all(&self) {
+        let world = self.world.lock();
+        world.groups.iter().for_each(|group| self.groups.add(Text::from(&*group.header.key.name)));
+        self.named.iter().for_each(|name| self.nodes.add(name.clone()));
+        for node in world.nodes.iter() {
+            node.group.iter().for_each(|group| self.groups.add(group.name.clone()));
+            self.leases.add(node.name.clone());
+            self.nodes.add(node.name.clone());
+            self.revisit_pods(&world, &node.name);
+        }
+    }
+
+    fn gauges(&self) -> Option<Exposition> {
+        let world = self.shell.leadership.is_leader().then(|| self.world.lock())?;
+        let held = || world.nodes.iter().filter(|node| world.held(&node.name).is_some());
+        let running = held().flat_map(|node| world.pods_on(&node.name)).filter(|pod| !pod.phase.is_finished());
+        let mut text = Exposition::default();
+        for (name, help, count) in [
+            ("nodekeep_simulated_nodes", "The nodes that the simulator runs.", held().count()),
+            ("nodekeep_simulated_pods", "The unfinished pods on those nodes.", running.count()),
+        ] {
+            text.gauge(name, help);
+            text.sample(name, &[], count);
+        }
+        Some(text)
+    }
+}

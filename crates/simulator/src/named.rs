@@ -1,0 +1,60 @@
+//! Makes nodes: those that the flags name, and the common part of a group's.
+
+use std::time::Duration;
+
+use nodekeep_api::marks;
+use nodekeep_client::{Error, Next, Wire as _};
+use serde_json::{Map, Value, json};
+
+use crate::{controller::Controller, node};
+
+impl Controller {
+    pub(crate) async fn create_named(&self, name: &str) -> Result<Next, Error> {
+        let input = json!({"metadata": {"name": name}});
+        let rendered = self.templates.node.as_ref().map(|template| template.render(&input, self.flags.node_ip));
+        let fault = match rendered.transpose() {
+            Ok(node) => match self.create_node(name, node.unwrap_or_default()).await {
+                Err(error) if error.is_rejection() && self.templates.node.is_some() => error.to_string(),
+                outcome => return outcome.map(|()| Next::OnChange),
+            },
+            Err(fault) => fault,
+        };
+        self.warn_of_node(name, "", "TemplateFailed", &fault);
+        Ok(Next::After(Duration::from_secs(300)))
+    }
+
+    /// Creates `node` under this name, marked as ours and tainted.
+    pub(crate) async fn create_node(&self, name: &str, mut node: Map<String, Value>) -> Result<(), Error> {
+        edit(&mut node, "metadata", |metadata| {
+            metadata.insert("name".into(), name.into());
+            edit(metadata, "annotations", |annotations| {
+                drop(annotations.insert(marks::SIMULATED.into(), "true".into()))
+            });
+            edit(metadata, "labels", |labels| {
+                for (key, value) in node::kubelet_labels(name) {
+                    labels.entry(key).or_insert(value.into());
+                }
+            });
+        });
+        if !self.flags.no_taint {
+            edit(&mut node, "spec", |spec| {
+                let mut taints: Vec<Value> =
+                    spec.remove("taints").and_then(|taints| serde_json::from_value(taints).ok()).unwrap_or_default();
+                taints.retain(|taint| taint["key"] != marks::SIMULATED || taint["effect"] != "NoSchedule");
+                taints.push(json!({"key": marks::SIMULATED, "effect": "NoSchedule"}));
+                spec.insert("taints".into(), taints.into());
+            });
+        }
+        self.shell.writer.create(&node::Wire::kind(), "", &node).await.map(drop)
+    }
+}
+
+/// Edits the object at `field`, which replaces anything else that a template put there.
+fn edit(parent: &mut Map<String, Value>, field: &str, change: impl FnOnce(&mut Map<String, Value>)) {
+    let mut child = match parent.remove(field) {
+        Some(Value::Object(child)) => child,
+        _ => Map::new(),
+    };
+    change(&mut child);
+    parent.insert(field.into(), child.into());
+}

@@ -1,0 +1,173 @@
+//! The simulator's record of a node.
+
+use std::{net::IpAddr, time::Duration};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use nodekeep_api::marks;
+use nodekeep_client::{DecodeProtobuf, Keyed, Kind, Seen, Wire};
+use nodekeep_fleet::{Key, KeyRef, Labels, Resources, Text};
+use prost::Message;
+
+use super::wire;
+use crate::{timing::after_waiting, world::Group};
+
+#[derive(PartialEq)]
+pub(crate) struct Node {
+    key: Key,
+    pub(crate) name: Text,
+    pub(crate) uid: Box<str>,
+    version: Box<str>,
+    pub(crate) created: Timestamp,
+    pub(crate) terminating: bool,
+    pub(crate) cordoned: bool,
+    pub(crate) labels: Labels,
+    /// Whether an annotation marks it as simulated.
+    pub(crate) annotated: bool,
+    pub(crate) group: Option<Membership>,
+    pub(crate) fault: Option<Fault>,
+    pub(super) boots_at: Timestamp,
+    /// What is wrong with its annotations.
+    pub(super) complaints: Vec<String>,
+    pub(crate) pod_cidrs: Vec<IpNet>,
+    /// Its internal addresses.
+    pub(crate) ips: Vec<IpAddr>,
+    pub(super) capacity: Resources,
+    pub(crate) allocatable: Resources,
+    pub(super) conditions: Vec<Condition>,
+    pub(super) blank_info: Vec<&'static str>,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct Membership {
+    pub(crate) name: Text,
+    pub(crate) uid: Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fault {
+    /// The kubelet reports that it cannot run pods.
+    NotReady,
+    /// The kubelet cannot reach the API server.
+    Partition,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Condition {
+    pub(super) kind: Text,
+    /// `None` is `Unknown`.
+    pub(super) holds: Option<bool>,
+    pub(super) reason: Text,
+    pub(super) heartbeat: Timestamp,
+    pub(super) since: Option<Timestamp>,
+}
+
+impl Node {
+    pub(crate) fn seen(&self) -> Seen<'_> {
+        Seen { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
+    }
+
+    pub(super) fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| *condition.kind == *kind)
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.holds == Some(true))
+    }
+
+    /// Whether nothing that bears on its pods differs, as after a heartbeat.
+    pub(crate) fn is_same_to_pods(&self, other: &Self) -> bool {
+        let facts = |node: &Self| (node.annotated, node.fault, node.is_ready());
+        facts(self) == facts(other)
+            && (&self.labels, &self.pod_cidrs, &self.ips) == (&other.labels, &other.pod_cidrs, &other.ips)
+    }
+}
+
+impl Keyed for Node {
+    fn key(&self) -> &Key {
+        &self.key
+    }
+}
+
+impl Wire for wire::Node {
+    type Record = Node;
+    const PROTOBUF: Option<DecodeProtobuf<Self>> = Some(|bytes| Self::decode(bytes));
+
+    fn kind() -> Kind {
+        Kind::of::<core::Node>()
+    }
+
+    fn identity(&self) -> (KeyRef<'_>, &str) {
+        (self.metadata.key(), &self.metadata.resource_version)
+    }
+
+    fn into_record(self) -> Result<Node, String> {
+        let Self { metadata, spec, status } = self;
+        let mut complaints = Vec::new();
+        let fault = metadata.annotation(marks::FAULT).and_then(|fault| match fault {
+            "NotReady" => Some(Fault::NotReady),
+            "Partition" => Some(Fault::Partition),
+            other => {
+                complaints.push(format!("{}: write NotReady or Partition, not \"{other:.64}\"", marks::FAULT));
+                None
+            }
+        });
+        let boot_time =
+            crate::annotations::duration(&metadata, marks::BOOT_TIME, &mut complaints).unwrap_or(Duration::ZERO);
+        let created = metadata.creation_timestamp.timestamp().unwrap_or_default();
+        let group = Group::kind();
+        let owner = metadata.owner_references.iter().find(|owner| group.is(&owner.api_version, &owner.kind));
+        let internal = status.addresses.iter().filter(|address| address.kind == "InternalIP");
+        Ok(Node {
+            key: metadata.key().into(),
+            name: Text::from(&metadata.name),
+            uid: metadata.uid.as_str().into(),
+            version: metadata.resource_version.as_str().into(),
+            created,
+            terminating: metadata.deletion_timestamp.timestamp().is_some(),
+            cordoned: spec.unschedulable,
+            labels: metadata.labels.as_slice().into(),
+            annotated: [(marks::SIMULATED, "true"), marks::KWOK]
+                .into_iter()
+                .any(|(key, value)| metadata.annotation(key) == Some(value)),
+            group: owner.map(|owner| Membership { name: Text::from(&owner.name), uid: Text::from(&owner.uid) }),
+            fault,
+            boots_at: after_waiting(created, boot_time),
+            complaints,
+            pod_cidrs: spec.pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect(),
+            ips: internal.filter_map(|address| address.address.parse().ok()).collect(),
+            capacity: Resources::from_wire(&status.capacity).map_err(|error| error.to_string())?,
+            allocatable: Resources::from_wire(&status.allocatable).map_err(|error| error.to_string())?,
+            conditions: status.conditions.iter().map(Condition::from).collect(),
+            blank_info: blank_fields(&status.node_info),
+        })
+    }
+}
+
+impl From<&wire::Condition> for Condition {
+    fn from(condition: &wire::Condition) -> Self {
+        Self {
+            kind: Text::from(&condition.kind),
+            holds: condition.status.to_lowercase().parse().ok(),
+            reason: Text::from(&condition.reason),
+            heartbeat: condition.last_heartbeat_time.timestamp().unwrap_or_default(),
+            since: condition.last_transition_time.timestamp(),
+        }
+    }
+}
+
+fn blank_fields(info: &wire::Info) -> Vec<&'static str> {
+    let fields = [
+        ("machineID", &info.machine_id),
+        ("systemUUID", &info.system_uuid),
+        ("bootID", &info.boot_id),
+        ("kernelVersion", &info.kernel_version),
+        ("osImage", &info.os_image),
+        ("containerRuntimeVersion", &info.container_runtime_version),
+        ("kubeletVersion", &info.kubelet_version),
+        ("operatingSystem", &info.operating_system),
+        ("architecture", &info.architecture),
+    ];
+    fields.into_iter().filter(|(_, value)| value.is_empty()).map(|(name, _)| name).collect()
+}

@@ -1,0 +1,185 @@
+//! The simulator's record of a pod.
+
+use std::{net::IpAddr, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1 as core;
+use nodekeep_api::marks;
+use nodekeep_client::{DecodeProtobuf, Keyed, Kind, Seen, Wire};
+use nodekeep_fleet::{self as fleet, Demand, Key, KeyRef, Phase, Resources, Shared, Text, wire::Meta};
+use prost::Message;
+
+use super::{
+    status::{CONDITIONS, fingerprint},
+    timeline::{Deletion, Script},
+    wire,
+};
+use crate::annotations;
+
+/// How long a Job's pod runs unless it says otherwise.
+const DEFAULT_RUN_TIME: Duration = Duration::from_secs(1);
+
+/// Of its status it keeps the facts that the next one is made from, and a fingerprint to compare that with.
+#[derive(PartialEq)]
+pub(crate) struct Pod {
+    pub(crate) key: Key,
+    pub(crate) uid: Box<str>,
+    version: Box<str>,
+    pub(super) generation: i64,
+    pub(crate) node: Option<Text>,
+    pub(super) deletion: Option<Deletion>,
+    pub(super) template: Shared<Template>,
+    /// The size that its spec asks for.
+    pub(super) wanted: Shared<Size>,
+    /// The size that it has been given. The same as `wanted`, but for a resize.
+    pub(super) enacted: Shared<Size>,
+    pub(crate) phase: Phase,
+    pub(super) started: Option<Timestamp>,
+    pub(super) ips: Box<[IpAddr]>,
+    pub(super) gates_are_open: bool,
+    /// For each of [`CONDITIONS`] that it has: whether it holds, and since when.
+    pub(super) transitions: [Option<(bool, fleet::wire::Time)>; CONDITIONS.len()],
+    pub(super) reported: u64,
+}
+
+/// What replicas have in common, size aside.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Template {
+    pub(super) script: Script,
+    pub(super) host_network: bool,
+    /// What is wrong with its annotations.
+    pub(super) complaints: Vec<String>,
+}
+
+/// The containers with their resources.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Size {
+    pub(super) init_containers: Vec<wire::Container>,
+    pub(super) containers: Vec<wire::Container>,
+    pub(super) requests: Resources,
+}
+
+fleet::pooled!(Template, Size);
+
+impl Pod {
+    pub(super) fn seen(&self) -> Seen<'_> {
+        Seen { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
+    }
+
+    /// The addresses that no other pod may have.
+    pub(crate) fn held_ips(&self) -> &[IpAddr] {
+        if self.template.host_network || self.phase.is_finished() { &[] } else { &self.ips }
+    }
+
+    pub(crate) fn needs_ips(&self) -> bool {
+        self.ips.is_empty() && !self.phase.is_finished()
+    }
+}
+
+impl Keyed for Pod {
+    fn key(&self) -> &Key {
+        &self.key
+    }
+}
+
+impl Wire for wire::Pod {
+    type Record = Pod;
+    const PROTOBUF: Option<DecodeProtobuf<Self>> = Some(|bytes| Self::decode(bytes));
+
+    fn kind() -> Kind {
+        Kind::of::<core::Pod>()
+    }
+
+    fn identity(&self) -> (KeyRef<'_>, &str) {
+        (self.metadata.key(), &self.metadata.resource_version)
+    }
+
+    fn into_record(self) -> Result<Pod, String> {
+        let Self { metadata, mut spec, status } = self;
+        let condition = |kind: &str| status.conditions.iter().find(|condition| condition.kind == kind);
+        let holds = |condition: &wire::Condition| condition.status == "True";
+        let wanted = size(&spec)?;
+        let enacted = if take_reported_resources(&mut spec, &status) { size(&spec)? } else { wanted.clone() };
+        let deletion = metadata.deletion_timestamp.timestamp().map(|deadline| {
+            let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds);
+            Deletion { asked: deadline.checked_sub(grace).unwrap_or(deadline), deadline }
+        });
+        Ok(Pod {
+            key: metadata.key().into(),
+            uid: metadata.uid.as_str().into(),
+            version: metadata.resource_version.as_str().into(),
+            generation: metadata.generation,
+            node: Text::non_empty(&spec.node_name),
+            deletion,
+            template: Shared::new(template(&metadata, &spec)),
+            wanted,
+            enacted,
+            phase: Phase::from_wire(&status.phase),
+            started: status.start_time.timestamp(),
+            ips: status.pod_ips.iter().filter_map(|entry| entry.ip.parse().ok()).collect(),
+            gates_are_open: spec.readiness_gates.iter().all(|gate| condition(&gate.condition_type).is_some_and(holds)),
+            transitions: CONDITIONS.map(|kind| condition(kind).map(|found| (holds(found), found.last_transition_time))),
+            reported: fingerprint(status),
+        })
+    }
+}
+
+fn template(metadata: &Meta, spec: &wire::Spec) -> Template {
+    let mut complaints = Vec::new();
+    let [start_time, run_time, stop_time] = [marks::START_TIME, marks::RUN_TIME, marks::STOP_TIME]
+        .map(|key| annotations::duration(metadata, key, &mut complaints));
+    let exit_code = annotations::exit_code(metadata, marks::EXIT_CODE, &mut complaints);
+    let fails = exit_code.is_some_and(|code| code != 0);
+    let is_job =
+        metadata.owner_references.iter().any(|owner| owner.kind == "Job" && owner.api_version.starts_with("batch/"));
+    let is_service = !matches!(spec.restart_policy.as_str(), "Never" | "OnFailure");
+    let exits = if is_service { fails } else { is_job || exit_code.is_some() || run_time.is_some() };
+    let script = Script {
+        start_time: start_time.unwrap_or_default(),
+        run_time: exits.then(|| run_time.unwrap_or(DEFAULT_RUN_TIME)),
+        stop_time: stop_time.unwrap_or_default(),
+        exit_code: exit_code.unwrap_or_default(),
+        restarts: fails && spec.restart_policy != "Never",
+        is_service,
+    };
+    Template { script, host_network: spec.host_network, complaints }
+}
+
+/// Puts the resources that the status reports in place of the spec's. Returns whether any differed.
+fn take_reported_resources(spec: &mut wire::Spec, status: &wire::Status) -> bool {
+    let mut resized = false;
+    for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
+        let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+        let reported =
+            statuses.find(|status| status.name == container.name).and_then(|status| status.resources.as_ref());
+        if let Some(reported) = reported.filter(|reported| **reported != container.resources) {
+            container.resources = reported.clone();
+            resized = true;
+        }
+    }
+    resized
+}
+
+fn size(spec: &wire::Spec) -> Result<Shared<Size>, String> {
+    let counted = |containers: &[wire::Container]| {
+        let count = |container: &wire::Container| fleet::wire::Container {
+            resources: container.resources.clone(),
+            restart_policy: container.restart_policy.clone(),
+            ..Default::default()
+        };
+        containers.iter().map(count).collect()
+    };
+    let pod = fleet::wire::PodSpec {
+        containers: counted(&spec.containers),
+        init_containers: counted(&spec.init_containers),
+        overhead: spec.overhead.clone(),
+        resources: spec.resources.clone(),
+        ..Default::default()
+    };
+    let requests = Demand::of(&pod, &Default::default()).map_err(|error| error.to_string())?.requests;
+    Ok(Shared::new(Size {
+        init_containers: spec.init_containers.clone(),
+        containers: spec.containers.clone(),
+        requests,
+    }))
+}

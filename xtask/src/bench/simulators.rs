@@ -1,0 +1,121 @@
+//! Measures simulators as they bring 1,000 nodes and 10,000 bound pods to Ready.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use nodekeep_testkit::{ControlPlane, Controller, Daemon, Metrics, Program, Tool, Usage, eventually_within};
+use serde_json::Value;
+
+use super::{
+    Flags, Peer,
+    dataset::{self, Dataset},
+    watchers::until_idle,
+};
+
+pub(super) const NODES: usize = 1000;
+const LEASE_PERIOD: SignedDuration = SignedDuration::from_secs(10);
+
+pub(super) async fn run(binaries: &Path, flags: &Flags) -> Result<()> {
+    let ours = measure(|plane| Ok(Controller::start(binaries, Program::Simulator, &plane.kubeconfig(), &[])?.daemon));
+    let mut rows = vec![format!("| simulator | {} |", ours.await?)];
+    for (_, path) in flags.peers.iter().filter(|(peer, _)| *peer == Peer::Kwok) {
+        let stages = flags.kwok_stages.iter().map(|file| format!("--config={}", file.display()));
+        let common =
+            ["--manage-all-nodes", "--node-lease-duration-seconds=40", "--cidr=198.18.0.0/16"].map(String::from);
+        let theirs = measure(|plane| {
+            let flags: Vec<_> = common
+                .into_iter()
+                .chain(stages)
+                .chain([format!("--kubeconfig={}", plane.kubeconfig().display())])
+                .collect();
+            Daemon::start(path, &flags, &[("HOME", &plane.dir().to_string_lossy())], plane.dir().join("kwok.log"))
+        });
+        rows.push(format!("| kwok | {} |", theirs.await?));
+    }
+    println!(
+        "\n| | s to Ready | peak MiB | CPU s | API writes | latest Lease, s |\n|---{}|\n{}",
+        "|--:".repeat(5),
+        rows.join("\n")
+    );
+    Ok(())
+}
+
+async fn measure(start: impl FnOnce(&ControlPlane) -> Result<Daemon>) -> Result<String> {
+    let (plane, _data) = dataset::start(Dataset::Unstarted, NODES).await?;
+    until_idle(plane.daemon(Tool::ApiServer)?).await?;
+    let (writes_before, started) = (writes(&plane).await?, Instant::now());
+    let daemon = start(&plane)?;
+    let all_running = eventually_within(Duration::from_secs(900), "every pod runs", async || {
+        ensure!(
+            plane
+                .api
+                .list("/api/v1/pods?fieldSelector=status.phase=Pending&limit=1&resourceVersion=1&resourceVersionMatch=NotOlderThan")
+                .await?
+                .is_empty()
+        );
+        Ok(())
+    });
+    let mut renewals = Renewals::default();
+    tokio::select! {
+        outcome = all_running => outcome.with_context(|| daemon.last_words())?,
+        outcome = renewals.follow(&plane) => outcome?,
+    }
+    let (took, usage, latest) = (started.elapsed(), Usage::of(daemon.id())?, renewals.latest(Timestamp::now()));
+    let writes = writes(&plane).await? - writes_before;
+
+    drop(daemon);
+    for kind in ["nodes", "pods"] {
+        let states = plane
+            .kubectl(&["get", kind, "-A", "-o=jsonpath={.items[*].status.conditions[?(@.type=='Ready')].status}"])
+            .await?;
+        let expected = if kind == "nodes" { NODES } else { NODES * Dataset::Unstarted.pods_per_node() };
+        ensure!(states.split(' ').filter(|state| *state == "True").count() == expected, "not all {kind} are Ready");
+    }
+    let figures = [took.as_secs_f64(), usage.peak_mib, usage.cpu.as_secs_f64()].map(|figure| format!("{figure:.1}"));
+    // Before its data goes.
+    drop(plane);
+    Ok(format!("{} | {writes} | {:.1}", figures.join(" | "), latest.as_secs_f64()))
+}
+
+async fn writes(plane: &ControlPlane) -> Result<f64> {
+    Ok(super::watchers::writes(&Metrics::parse(&plane.api.text("/metrics").await?)?, None))
+}
+
+#[derive(Default)]
+struct Renewals {
+    last: BTreeMap<String, Timestamp>,
+    longest_gap: SignedDuration,
+}
+
+impl Renewals {
+    /// Returns only with an error.
+    async fn follow(&mut self, plane: &ControlPlane) -> Result<()> {
+        let mut watch = plane
+            .api
+            .stream("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases?watch=true&resourceVersion=0")
+            .await?;
+        let mut pending = Vec::new();
+        loop {
+            pending.extend(watch.chunk().await?.context("the watch of Leases ended")?);
+            while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
+                let event: Value = serde_json::from_slice(pending.drain(..=end).as_slice())?;
+                let field = |pointer| event.pointer(pointer).and_then(Value::as_str).context("not a Lease");
+                // When it lands counts, and not the time that it carries.
+                let now = Timestamp::now();
+                let before = self.last.insert(field("/object/metadata/name")?.into(), now);
+                self.longest_gap = self.longest_gap.max(now.duration_since(before.unwrap_or(now)));
+            }
+        }
+    }
+
+    /// By how much the latest renewal has missed its period.
+    fn latest(&self, now: Timestamp) -> SignedDuration {
+        let longest = self.last.values().map(|last| now.duration_since(*last)).fold(self.longest_gap, Ord::max);
+        (longest - LEASE_PERIOD).max(SignedDuration::ZERO)
+    }
+}
