@@ -93,6 +93,7 @@ spec:
     metadata:
       labels: {app: logs}
     spec:
+      priorityClassName: system-node-critical
       containers:
         - name: logs
           image: registry.example.com/logs:1

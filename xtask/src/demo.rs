@@ -38,7 +38,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
 nodekeep is running. Logs are in {logs}.
 
   export KUBECONFIG={kubeconfig}
-  export PATH={tools}:$PATH
+  export PATH={tools}:{binaries}:$PATH
 
   inventory API       http://{api}/api/v1/nodes
   inventory metrics   http://{}/metrics
@@ -48,15 +48,16 @@ nodekeep is running. Logs are in {logs}.
 
 Try, in another terminal:
 
-  curl -s 'http://{api}/api/v1/summary?groupBy=topology.kubernetes.io/zone'
-  kubectl get disruptionpolicies,managednodes
-  kubectl get thirdpartyservices,services,endpointslices
+  kubectl nodekeep nodes --sort-by cpu
+  kubectl nodekeep fit --without topology.kubernetes.io/zone=zone-a
+  kubectl get nodekeep
 ",
         inventory.address,
         disruption.address,
         endpoints.address,
         simulator.address,
         api = inventory.api_address,
+        binaries = binaries.display(),
         logs = plane.dir().display(),
         kubeconfig = plane.kubeconfig().display(),
         tools = kubectl.parent().unwrap_or(&kubectl).display(),

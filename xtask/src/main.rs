@@ -2,6 +2,7 @@
 
 mod bench;
 mod charts;
+mod conformance;
 mod crds;
 mod demo;
 mod generated;
@@ -26,6 +27,8 @@ enum Task {
     Charts(Mode),
     /// Run the controllers on a local control plane until Ctrl-C
     Demo(demo::Flags),
+    /// Compare fit with the real scheduler on many random clusters
+    Conformance(conformance::Flags),
     /// Measure release builds
     Bench(bench::Flags),
 }
@@ -47,6 +50,7 @@ async fn run(task: Task) -> Result<()> {
         Task::Crds(mode) => crds::run(mode),
         Task::Charts(mode) => charts::run(mode),
         Task::Bench(flags) => until_interrupted(bench::run(flags)).await,
+        Task::Conformance(flags) => conformance::run(&flags).await,
         Task::Demo(flags) => until_interrupted(demo::run(flags)).await,
     }
 }

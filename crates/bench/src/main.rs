@@ -1,6 +1,7 @@
 //! Benchmarks on fleets too large for an API server, held in memory. `cargo xtask bench in-memory` runs them.
 
 mod feed;
+mod fit;
 mod scale;
 
 use anyhow::Result;
@@ -18,5 +19,5 @@ fn main() -> Result<()> {
     for nodes in ["500", "1000", "2000", "5000"] {
         anyhow::ensure!(std::process::Command::new(std::env::current_exe()?).arg(nodes).status()?.success());
     }
-    Ok(())
+    fit::print()
 }

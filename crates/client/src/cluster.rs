@@ -13,7 +13,10 @@ use nodekeep_fleet::KeyRef;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
-use crate::{Encoding, Error, Header, Health, Kind, Refusal, WireHeader, decode::MAX_OBJECT_BYTES, metrics::Metrics};
+use crate::{
+    Encoding, Error, Header, Health, Kind, Refusal, WireHeader, decode::MAX_OBJECT_BYTES, gathering::Awaiting,
+    metrics::Metrics,
+};
 
 /// The longest that a call other than a list or watch may take.
 pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(10);
@@ -117,7 +120,7 @@ impl Cluster {
 
     /// Makes a call and reads the whole reply, all within its deadline.
     pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, Error> {
-        let (deadline, started) = (call.deadline, Instant::now());
+        let (deadline, started, _awaiting) = (call.deadline, Instant::now(), Awaiting::begin());
         let response = self.open(call).await?;
         collect(response.into_body(), deadline.saturating_sub(started.elapsed())).await
     }

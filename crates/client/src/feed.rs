@@ -96,6 +96,11 @@ impl<W: Wire> Feed<W> {
         Self { patience, ..self }
     }
 
+    /// Lists once, for a program that asks one question. Nothing is retried.
+    pub async fn list_once(mut self, mut sink: impl FnMut(Update<'_, W::Record>) + Send) -> Result<(), Error> {
+        self.list(&mut sink).await
+    }
+
     /// Runs the feed in the background for good, retrying whatever fails.
     pub fn spawn(mut self, mut sink: impl FnMut(Update<'_, W::Record>) + Send + 'static) -> JoinHandle<()> {
         self.cluster.health().set_feed(&self.kind.name, FeedState::Starting);

@@ -27,7 +27,7 @@ impl Kind {
     }
 
     /// Its name in RBAC errors and of its CRD, such as `deployments.apps`.
-    pub(crate) fn resource(&self) -> String {
+    pub fn resource(&self) -> String {
         match self.api_version.split_once('/') {
             Some((group, _)) => format!("{}.{group}", self.plural),
             None => self.plural.clone(),

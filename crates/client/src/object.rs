@@ -1,11 +1,11 @@
 //! Records of the objects that we write to, our own custom resources among them.
 
 use kube::core::object::{HasSpec, HasStatus};
-use nodekeep_fleet::{Key, KeyRef, Labels, Shared, wire};
+use nodekeep_fleet::{Key, KeyRef, Keyed, Labels, Shared, wire};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::{Keyed, Kind, Seen, Wire};
+use crate::{Kind, Seen, Wire};
 
 /// The metadata that a guarded write needs.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use nodekeep_api::{DisruptionPolicy, NodeBaseline};
-use nodekeep_client::{Custom, CustomKind, Feed, Queue, Store};
-use nodekeep_fleet::{Text, Update, wire};
+use nodekeep_client::{Custom, CustomKind, Feed, Queue};
+use nodekeep_fleet::{Store, Text, Update, wire};
 use nodekeep_policy::disruption::{Clock, Survey};
 use nodekeep_runtime::Shell;
 use parking_lot::Mutex;

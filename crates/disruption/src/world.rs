@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use nodekeep_api::{DisruptionPolicy, ManagedNode, ManagedNodeStatus, NodeBaseline, marks};
-use nodekeep_client::{Custom, Store};
-use nodekeep_fleet::{Fleet, Host, Key, Node};
+use nodekeep_client::Custom;
+use nodekeep_fleet::{Fleet, Host, Key, Node, Store};
 use nodekeep_policy::disruption::{Assessment, Claim, Clock, Pools, Situation};
 
 pub(crate) type Record = Custom<ManagedNode>;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use nodekeep_client::{Feed, Queue, Store};
-use nodekeep_fleet::{Key, Update};
+use nodekeep_client::{Feed, Queue};
+use nodekeep_fleet::{Key, Store, Update};
 use nodekeep_runtime::{Exposition, Shell};
 use parking_lot::Mutex;
 

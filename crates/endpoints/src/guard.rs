@@ -11,8 +11,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use nodekeep_client::Keyed;
-use nodekeep_fleet::Key;
+use nodekeep_fleet::{Key, Keyed};
 
 /// Why an address is denied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]

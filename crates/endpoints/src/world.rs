@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use nodekeep_api::ThirdPartyService;
-use nodekeep_client::{Custom, Store};
-use nodekeep_fleet::{Key, Update};
+use nodekeep_client::Custom;
+use nodekeep_fleet::{Key, Store, Update};
 
 use crate::{
     guard::{Guard, Holding},

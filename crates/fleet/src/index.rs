@@ -1,5 +1,6 @@
 //! The Fleet: every node with its pods, kept current one event at a time.
 
+mod census;
 mod host;
 #[cfg(test)]
 mod tests;
@@ -9,13 +10,19 @@ use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-pub use self::host::Host;
 use self::host::{NodeState, Slot};
-use crate::{Key, KeyRef, Node, Pod, Text, Unreadable, Update};
+pub use self::{
+    census::{Census, Cohort, Whereabouts},
+    host::Host,
+};
+use crate::{Catalog, Key, KeyRef, Node, Pod, Text, Unreadable, Update};
 
 /// The nodes and pods of a cluster. An update touches only its own object and that object's node.
 #[derive(Default)]
 pub struct Fleet {
+    /// The other kinds that bear on where a pod fits. It stays empty in a program that does not ask that.
+    pub catalog: Catalog,
+    census: Census,
     /// By node name. Pods can arrive before their node and outlive it, so a slot may have no node.
     slots: BTreeMap<Text, Slot>,
     pods: HashTable<Arc<Pod>>,
@@ -40,6 +47,11 @@ impl Fleet {
             NodeState::Unreadable(unreadable) => Some(unreadable),
             NodeState::Absent | NodeState::Known(_) => None,
         }
+    }
+
+    /// Where each sort of pod runs.
+    pub fn census(&self) -> &Census {
+        &self.census
     }
 
     /// Every pod, in no order.
@@ -87,6 +99,7 @@ impl Fleet {
             return;
         }
         self.remove_pod(pod.key(), changed);
+        self.count(&pod, 1);
         let pod = Arc::new(pod);
         self.edit(slot_name(&pod), changed, |slot| slot.add_pod(&pod));
         self.pods.insert_unique(hash, pod, |pod| self.hasher.hash_one(pod.key()));
@@ -105,11 +118,18 @@ impl Fleet {
     fn remove_pod(&mut self, key: KeyRef<'_>, changed: &mut impl FnMut(&Text)) {
         if let Ok(entry) = self.pods.find_entry(self.hasher.hash_one(key), |pod| pod.key() == key) {
             let (pod, _) = entry.remove();
+            self.count(&pod, -1);
             self.edit(slot_name(&pod), changed, |slot| slot.remove_pod(&pod));
         } else if !self.unreadable_pods.is_empty()
             && let Some(pod) = self.unreadable_pods.remove(&key.into())
         {
             self.edit(pod.node.as_ref(), changed, |slot| slot.unreadable_pods.retain(|other| other.key != pod.key));
+        }
+    }
+
+    fn count(&mut self, pod: &Pod, change: i32) {
+        if let Some(node) = pod.node.as_ref().filter(|_| !pod.phase.is_finished()) {
+            self.census.count(pod, node, change);
         }
     }
 

@@ -3,25 +3,35 @@
 //! Objects arrive as slim [`wire`] structs, become [`Node`] and [`Pod`] records, and are indexed by the [`Fleet`].
 //! This crate does no I/O and reads no clock.
 
+mod catalog;
 mod demand;
 mod index;
 mod labels;
 mod node;
+mod node_selector;
+mod placement;
 mod pod;
 mod quantity;
 mod resources;
 mod selector;
 mod shared;
+mod store;
 mod update;
 pub mod wire;
 
+pub use catalog::{
+    Attachment, Catalog, DeviceClaim, Entry, RuntimeClass, Section, StorageClass, TOPOLOGY_LABELS, Volume, VolumeClaim,
+};
 pub use demand::Demand;
-pub use index::{Fleet, Host};
+pub use index::{Census, Cohort, Fleet, Host, Whereabouts};
 pub use labels::Labels;
 pub use node::{Node, System, Taint, TaintEffect};
+pub use node_selector::NodeSelector;
+pub use placement::{AffinityTerm, Claim, Claims, HostPort, Placement, Spread};
 pub use pod::{Owner, OwnerKind, Phase, Pod};
 pub use quantity::{Quantity, QuantityError};
 pub use resources::{ResourceName, Resources, Unit};
 pub use selector::{Operator, Requirement, Selector, SelectorError, check_label_key, check_label_value};
 pub use shared::{Pool, Pooled, Shared, Text};
+pub use store::{Keyed, Store};
 pub use update::{Key, KeyRef, Unreadable, Update};

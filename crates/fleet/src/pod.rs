@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Demand, KeyRef, Labels, QuantityError, Shared, Text, pooled, wire};
+use crate::{Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, Shared, Text, pooled, wire};
 
 /// What we keep of a Pod. Replicas share everything but their name.
 #[derive(Debug, PartialEq, Eq)]
@@ -27,6 +27,10 @@ pub struct Pod {
     pub owner: Option<Shared<Owner>>,
     /// What it takes from its node.
     pub demand: Shared<Demand>,
+    /// Where it may run.
+    pub placement: Shared<Placement>,
+    /// Its volumes and devices.
+    pub claims: Option<Box<Claims>>,
 }
 
 /// Where a pod is in its life.
@@ -91,8 +95,23 @@ impl Pod {
         KeyRef { namespace: &self.namespace, name: &self.name }
     }
 
+    /// Its PersistentVolumeClaims.
+    pub fn volume_claims(&self) -> &[Claim] {
+        self.claims.as_ref().map_or(&[], |claims| &claims.volumes)
+    }
+
+    /// Whether it is on its way out, and its owner need not wait for that to start a successor, as a StatefulSet must.
+    fn has_left(&self) -> bool {
+        self.terminating && !self.is_owned_by(&OwnerKind::StatefulSet)
+    }
+
+    /// Whether it is a workload that would need another node if its own went.
+    pub fn needs_a_node(&self) -> bool {
+        !(self.phase.is_finished() || self.mirror || self.is_owned_by(&OwnerKind::DaemonSet) || self.has_left())
+    }
+
     /// Whether an owner of this kind controls it.
-    pub fn is_owned_by(&self, kind: &OwnerKind) -> bool {
+    fn is_owned_by(&self, kind: &OwnerKind) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == *kind)
     }
 }
@@ -112,7 +131,7 @@ impl TryFrom<wire::Pod> for Pod {
     type Error = QuantityError;
 
     fn try_from(wire::Pod { metadata, spec, status }: wire::Pod) -> Result<Self, QuantityError> {
-        let node = Text::non_empty(&spec.node_name);
+        let (node, labels) = (Text::non_empty(&spec.node_name), Labels::from(metadata.labels.as_slice()));
         Ok(Self {
             namespace: Text::from(&metadata.namespace),
             nominated_node: Text::non_empty(&status.nominated_node_name).filter(|_| node.is_none()),
@@ -120,7 +139,9 @@ impl TryFrom<wire::Pod> for Pod {
             phase: Phase::from_wire(&status.phase),
             terminating: metadata.deletion_timestamp.timestamp().is_some(),
             mirror: metadata.annotation("kubernetes.io/config.mirror").is_some(),
-            labels: Shared::new(metadata.labels.as_slice().into()),
+            placement: Shared::new(Placement::new(&spec, &labels)),
+            claims: Claims::new(&metadata.name, &spec),
+            labels: Shared::new(labels),
             owner: metadata
                 .owner_references
                 .into_iter()

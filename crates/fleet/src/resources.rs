@@ -32,6 +32,32 @@ pub enum Unit {
     Count,
 }
 
+const BINARY_SUFFIXES: [(u32, &str); 6] = [(60, "Ei"), (50, "Pi"), (40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
+
+impl Unit {
+    /// The shortest quantity that is exactly this amount, as Kubernetes would write it.
+    pub fn exact(self, amount: i64) -> String {
+        let suffix = BINARY_SUFFIXES.into_iter().find(|(bits, _)| amount != 0 && amount.trailing_zeros() >= *bits);
+        match (self, suffix) {
+            (Self::Millicores, _) if amount % 1000 == 0 => (amount / 1000).to_string(),
+            (Self::Millicores, _) => format!("{amount}m"),
+            (Self::Bytes, Some((bits, suffix))) => format!("{}{suffix}", amount >> bits),
+            (Self::Bytes | Self::Count, _) => amount.to_string(),
+        }
+    }
+
+    /// A quantity that is quick to read. Bytes are cut to one decimal, so that it never shows more than there is.
+    pub fn rounded(self, amount: i64) -> String {
+        match (self, BINARY_SUFFIXES.into_iter().find(|(bits, _)| amount.unsigned_abs() >> bits > 0)) {
+            (Self::Millicores, _) if amount.unsigned_abs() >= 1000 => (amount as f64 / 1000.0).to_string(),
+            (Self::Bytes, Some((bits, suffix))) => {
+                format!("{}{suffix}", (i128::from(amount) * 10 / (1 << bits)) as f64 / 10.0)
+            }
+            _ => self.exact(amount),
+        }
+    }
+}
+
 impl ResourceName {
     /// The name as Kubernetes spells it.
     pub fn as_str(&self) -> &str {

@@ -73,9 +73,14 @@ impl Requirement {
 
     /// Whether `labels` meet it.
     pub fn matches(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
+        self.operator.accepts(labels.get(&self.key))
+    }
+}
+
+impl Operator {
+    pub(crate) fn accepts(&self, value: Option<&Text>) -> bool {
         let number = || value.and_then(|value| value.parse::<i64>().ok());
-        match &self.operator {
+        match self {
             Operator::In(values) => value.is_some_and(|value| values.contains(value)),
             Operator::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
             Operator::Exists => value.is_some(),

@@ -4,12 +4,16 @@
 //! is what they are in protobuf, and cheaper to build.
 #![expect(missing_docs, reason = "Kubernetes documents these fields")]
 
+mod catalog;
 mod meta;
 mod node;
+mod placement;
 mod pod;
 mod value;
 
+pub use catalog::*;
 pub use meta::*;
 pub use node::*;
+pub use placement::*;
 pub use pod::*;
 pub use value::*;

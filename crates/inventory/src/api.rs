@@ -1,17 +1,18 @@
 //! The HTTP API.
 
+mod fit;
 mod gate;
 mod problem;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{
         Path, Query, State,
         rejection::{PathRejection, QueryRejection},
     },
     http::StatusCode,
     middleware,
-    routing::get,
+    routing::{get, post},
 };
 use nodekeep_client::Health;
 use nodekeep_fleet::{Selector, Text, check_label_key};
@@ -22,11 +23,12 @@ use self::problem::Problem;
 use crate::SharedFleet;
 
 pub(crate) fn router(fleet: SharedFleet, health: Health) -> Router {
-    let routes = "try /api/v1/nodes, /api/v1/nodes/NAME or /api/v1/summary";
+    let routes = "try /api/v1/nodes, /api/v1/nodes/NAME, /api/v1/summary or POST /api/v1/fit";
     Router::new()
         .route("/api/v1/nodes", get(nodes))
         .route("/api/v1/nodes/{name}", get(node))
         .route("/api/v1/summary", get(summary))
+        .route("/api/v1/fit", post(fit::fit).layer(Extension(health.clone())))
         .route_layer(middleware::from_fn_with_state(health, gate::once_synced))
         .fallback(async move || Problem::new(StatusCode::NOT_FOUND, format!("no such route: {routes}")))
         .layer(middleware::from_fn(gate::local_hosts_only))

@@ -1,12 +1,12 @@
 //! The inventory: what room each node really has, over HTTP and as metrics.
 
 mod api;
+mod feeds;
 mod metrics;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use nodekeep_client::Feed;
-use nodekeep_fleet::{Fleet, wire};
+use nodekeep_fleet::Fleet;
 use nodekeep_runtime::Shell;
 use parking_lot::RwLock;
 
@@ -29,9 +29,7 @@ type SharedFleet = Arc<RwLock<Fleet>>;
 /// Runs the inventory. Returns only if it cannot start.
 pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
     let fleet = SharedFleet::default();
-    Feed::<wire::Node>::new(&shell.cluster)
-        .spawn_for(&fleet, |fleet, update| fleet.write().update_nodes(update, |_| ()));
-    Feed::<wire::Pod>::new(&shell.cluster).spawn_for(&fleet, |fleet, update| fleet.write().update_pods(update, |_| ()));
+    feeds::start(&shell.cluster, &fleet);
     metrics::export(&shell, Arc::clone(&fleet));
 
     let listener = nodekeep_runtime::bind("--api-listen", flags.api_listen).await?;

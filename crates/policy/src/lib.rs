@@ -3,6 +3,7 @@
 //! Results are values that say what holds and why. This crate does no I/O and reads no clock.
 
 pub mod disruption;
+pub mod fit;
 pub mod room;
 #[cfg(test)]
 mod testing;

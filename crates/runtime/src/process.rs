@@ -7,10 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use nodekeep_client::{Cluster, Connection, Election, Events, Leadership, Writer};
+use nodekeep_client::{Cluster, Connection, Election, Events, Leadership, Writer, let_events_gather};
 use nodekeep_fleet::Key;
 use tokio::{
     net::TcpListener,
+    runtime::Builder,
     signal::unix::{SignalKind, signal},
 };
 
@@ -67,7 +68,11 @@ pub fn run<F: clap::Args>(program: Program, controller: impl AsyncFnOnce(Shell, 
         Ok((common, own)) => {
             logging::start(common.log_format, common.log_level);
             // One thread keeps up with the largest clusters, and costs the least in wake-ups and memory.
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start");
+            let runtime = Builder::new_current_thread()
+                .enable_all()
+                .on_thread_park(let_events_gather)
+                .build()
+                .context("cannot start");
             runtime.and_then(|runtime| {
                 let outcome = runtime.block_on(serve(program, common, async |shell| controller(shell, own).await));
                 // A name lookup that hangs must not hold up the exit.

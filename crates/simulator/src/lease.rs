@@ -9,8 +9,8 @@ use http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1 as coordination, apimachinery::pkg::apis::meta::v1::MicroTime};
 use nodekeep_api::marks;
-use nodekeep_client::{Error, Keyed, Kind, Next, Seen};
-use nodekeep_fleet::{Key, KeyRef, Text, Update, wire::Meta};
+use nodekeep_client::{Error, Kind, Next, Seen};
+use nodekeep_fleet::{Key, KeyRef, Keyed, Text, Update, wire::Meta};
 use serde::Deserialize;
 use serde_json::json;
 

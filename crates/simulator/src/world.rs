@@ -6,8 +6,8 @@ use std::{
 };
 
 use nodekeep_api::SimulatedNodeGroup;
-use nodekeep_client::{Custom, Store};
-use nodekeep_fleet::{Key, Selector, Text};
+use nodekeep_client::Custom;
+use nodekeep_fleet::{Key, Selector, Store, Text};
 
 use crate::{
     addresses::Addresses,

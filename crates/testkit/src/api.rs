@@ -59,7 +59,12 @@ impl Api {
 
     /// Deletes an object with no grace period.
     pub async fn delete(&self, path: &str) -> Result<Value> {
-        accepted(path, self.exchange(Method::DELETE, path, Some(&json!({"gracePeriodSeconds": 0}))).await?)
+        self.delete_within(path, 0).await
+    }
+
+    /// Deletes a pod with so many seconds of grace.
+    pub async fn delete_within(&self, path: &str, seconds: u32) -> Result<Value> {
+        accepted(path, self.exchange(Method::DELETE, path, Some(&json!({"gracePeriodSeconds": seconds}))).await?)
     }
 
     /// Creates a pod, and then writes its status if it has one.

@@ -71,7 +71,7 @@ impl ControlPlane {
             plane.start_controller_manager()?;
         }
         if plane.options.scheduler {
-            let scheduler = plane.spawn_scheduler(plane.scheduler_address)?;
+            let scheduler = plane.spawn_scheduler(plane.scheduler_address, &[])?;
             let ready = format!("https://{}/readyz", plane.scheduler_address);
             plane.add_when_ready(Tool::Scheduler, scheduler, &ready).await?;
         }
@@ -170,9 +170,12 @@ impl ControlPlane {
     }
 
     /// Starts a scheduler that the caller owns, serving health and metrics to anyone at `address`.
-    pub fn spawn_scheduler(&self, address: SocketAddr) -> Result<Daemon> {
+    pub fn spawn_scheduler(&self, address: SocketAddr, more_flags: &[String]) -> Result<Daemon> {
         let open = "--authorization-always-allow-paths=/readyz,/metrics,/metrics/resources".into();
-        self.spawn(Tool::Scheduler, &[self.client_flags(), self.serving_flags(address), vec![open]].concat())
+        self.spawn(
+            Tool::Scheduler,
+            &[self.client_flags(), self.serving_flags(address), vec![open], more_flags.into()].concat(),
+        )
     }
 
     fn serving_flags(&self, address: SocketAddr) -> Vec<String> {

@@ -68,6 +68,7 @@ fn start_inside() -> Result<()> {
     let mut printed = String::new();
     output.read_to_string(&mut printed)?;
     ensure!(child.wait()?.success() && printed.contains(PASSED), "{printed}{}", advice(&printed));
+    print!("{printed}");
     Ok(())
 }
 

@@ -43,7 +43,9 @@ pub fn binaries(profile: Profile) -> Result<PathBuf> {
     cargo.args(["build", "--bins", "--message-format=json-render-diagnostics"]);
     if profile == Profile::Release {
         // Named one by one, so that they get no feature that only our tools need.
-        cargo.arg("--release").args(Program::ALL.map(|program| format!("--package={}", program.binary())));
+        cargo
+            .args(["--release", "--package=nodekeep-cli"])
+            .args(Program::ALL.map(|program| format!("--package={}", program.binary())));
     }
     let built = cargo.stderr(std::process::Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(built.status.success(), "cannot build the binaries");

@@ -81,7 +81,10 @@ pub(super) async fn start(dataset: Dataset, nodes: usize) -> Result<(ControlPlan
         fs::rename(&data, &kept)?;
     }
     copy(&kept, &data)?;
-    Ok((ControlPlane::start(Options { etcd_data: Some(data), ..Options::default() }).await?, scratch))
+    let plane = ControlPlane::start(Options { etcd_data: Some(data), ..Options::default() }).await?;
+    plane.kubectl(&["apply", "--filename=crds"]).await?;
+    plane.await_crds().await?;
+    Ok((plane, scratch))
 }
 
 async fn load(dataset: Dataset, nodes: usize, data: PathBuf) -> Result<()> {

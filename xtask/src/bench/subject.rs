@@ -54,7 +54,7 @@ impl Subject {
                 (daemon, format!("http://{address}"), format!("http://{address}/readyz"), None)
             }
             Self::Scheduler => (
-                plane.spawn_scheduler(metrics)?,
+                plane.spawn_scheduler(metrics, &[])?,
                 format!("https://{metrics}"),
                 format!("https://{metrics}/readyz"),
                 None,

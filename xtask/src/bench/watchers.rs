@@ -2,6 +2,7 @@
 
 use std::{
     path::Path,
+    process::Stdio,
     time::{Duration, Instant},
 };
 
@@ -12,7 +13,7 @@ use nodekeep_testkit::{
     reference::{self, PODS_PER_NODE},
 };
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::{process::Command, time::sleep};
 
 use super::{
     Flags, Peer,
@@ -29,7 +30,6 @@ const SCRAPES: usize = 5;
 
 pub(super) async fn run(nodes: usize, binaries: &Path, flags: &Flags) -> Result<()> {
     let (plane, _data) = dataset::start(Dataset::Running, nodes).await?;
-    plane.kubectl(&["apply", "--filename=crds"]).await?;
     for path in &flags.apply {
         plane
             .kubectl(&["apply", "--server-side", &format!("--filename={}", std::path::absolute(path)?.display())])
@@ -51,8 +51,30 @@ pub(super) async fn run(nodes: usize, binaries: &Path, flags: &Flags) -> Result<
         rows.push((subject, figures));
     }
     report::print(nodes, &rows);
+    compare_commands(&plane, binaries).await?;
     // Before its data goes.
     drop(plane);
+    Ok(())
+}
+
+/// The plugin beside the command that people use to work out the same by hand.
+async fn compare_commands(plane: &ControlPlane, binaries: &Path) -> Result<()> {
+    let mut seconds = Vec::new();
+    for (program, arguments) in
+        [(binaries.join("kubectl-nodekeep"), "nodes"), (Tool::Kubectl.path()?, "get pods -A -o json")]
+    {
+        until_idle(plane.daemon(Tool::ApiServer)?).await?;
+        let (mut command, started) = (Command::new(program), Instant::now());
+        command.args(arguments.split(' ')).env("KUBECONFIG", plane.kubeconfig()).env("HOME", plane.dir());
+        ensure!(command.stdout(Stdio::null()).kill_on_drop(true).status().await?.success(), "{arguments} failed");
+        seconds.push(started.elapsed().as_secs_f64());
+    }
+    if let [ours, theirs] = seconds[..] {
+        println!(
+            "\n`kubectl nodekeep nodes`: {ours:.2} s. `kubectl get pods -A -o json`: {theirs:.2} s. Ratio: 1/{:.1}.",
+            theirs / ours
+        );
+    }
     Ok(())
 }
 

@@ -25,7 +25,11 @@ fn wrap(payload: &[u8]) -> Vec<u8> {
 }
 
 fn protobuf(pod: &Value) -> Vec<u8> {
-    wire::Pod::deserialize(pod).unwrap().encode_to_vec()
+    // JSON with a bad quantity would not get as far as being encoded.
+    let mut pod: wire::Pod = serde_json::from_str(&pod.to_string().replace("much", "999")).unwrap();
+    let requests = pod.spec.containers.iter_mut().flat_map(|container| &mut container.resources.requests);
+    requests.for_each(|request| request.quantity.text = request.quantity.text.replace("999", "much"));
+    pod.encode_to_vec()
 }
 
 fn list(encoding: Encoding) -> Vec<u8> {

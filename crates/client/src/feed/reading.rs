@@ -6,16 +6,14 @@ use bytes::Bytes;
 use http::Response;
 use http_body_util::BodyExt;
 use kube::client::Body;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::Sink;
-use crate::{Error, Wire, decode::WatchDecoder};
-
-/// Waking up with cold caches costs several times as much as handling an event. So while events keep coming, we let
-/// them gather for this long. One that comes alone is not delayed.
-const GATHERING: Duration = Duration::from_millis(25);
-/// A chunk that took less than this was there already.
-const NO_WAIT: Duration = Duration::from_micros(100);
+use crate::{
+    Error, Wire,
+    decode::WatchDecoder,
+    gathering::{self, Awaiting},
+};
 
 pub(super) async fn within<T>(limit: Duration, reading: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     timeout(limit, reading).await.map_err(|_| Error::Unreachable("the reply has stalled".into()))?
@@ -32,7 +30,7 @@ pub(super) async fn read_list(
     patience: Duration,
     mut consume: impl FnMut(&[u8]) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut body = response.into_body();
+    let (mut body, _awaiting) = (response.into_body(), Awaiting::begin());
     while let Some(chunk) = within(patience, next_chunk(&mut body)).await? {
         consume(&chunk)?;
     }
@@ -45,13 +43,14 @@ pub(super) async fn read_watch<W: Wire>(
     sink: &mut Sink<'_, W>,
 ) -> Result<(), Error> {
     let mut body = response.into_body();
-    loop {
-        let (starts_event, asked) = (!decoder.is_mid_event(), Instant::now());
-        let Some(chunk) = next_chunk(&mut body).await? else { return Ok(()) };
-        // Having caught up, we were soon woken again.
-        if starts_event && (NO_WAIT..GATHERING).contains(&asked.elapsed()) {
-            sleep(GATHERING).await;
-        }
+    let mut last_event: Option<Instant> = None;
+    while let Some(chunk) = next_chunk(&mut body).await? {
         decoder.push(&chunk, sink)?;
+        if !decoder.is_mid_event()
+            && let Some(previous) = last_event.replace(Instant::now())
+        {
+            gathering::note_event(previous.elapsed());
+        }
     }
+    Ok(())
 }

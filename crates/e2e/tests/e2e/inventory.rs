@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     objects::{merged, node, pod},
+    plugin::plugin,
     support::{NODES, PODS, Rig, contains, expect_metric, has, same},
 };
 
@@ -222,5 +223,48 @@ fn the_api_never_gives_half_a_cluster_and_says_when_it_is_stale() -> Result<()> 
             same(reply.headers().contains_key("Warning"), true)
         })
         .await
+    })
+}
+
+#[test]
+fn fit_is_answered_as_the_plugin_answers_it() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Inventory).await?;
+        rig.api.create(NODES, &node("a", json!({}))).await?;
+        rig.api.create(NODES, &node("b", json!({"metadata": {"labels": {"pool": "b"}}}))).await?;
+        rig.api.create_pod(&pod("web", "a", "1", json!({}))).await?;
+        rig.proxy.always("persistentvolumeclaims", Fault::Refuse(403));
+        let inventory = rig.start().await?;
+        let post = async |query: &str, body: String| {
+            let reply = inventory.request(Method::POST, &format!("/api/v1/fit{query}")).body(body).send().await?;
+            anyhow::Ok((reply.status().as_u16(), reply.json::<Value>().await?))
+        };
+
+        let manifest = pod("p", "", "3500m", json!({"kind": "Pod"})).to_string();
+        for (query, flags, body) in
+            [("?replicas=2", "-f - --replicas=2", manifest.as_str()), ("?without=pool=a", "--without=pool=a", "")]
+        {
+            let theirs = plugin(&rig, &format!("fit -o json {flags}"), body)?.json()?;
+            same(&theirs["items"][0]["replicasThatFit"], 1)?;
+            same(post(query, body.into()).await?, (200, theirs))?;
+        }
+        let claiming =
+            json!({"kind": "Pod", "spec": {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]}});
+        let (_, unknown) = post("", pod("p", "", "1", claiming).to_string()).await?;
+        has(
+            &unknown,
+            &json!({"/items/0/nodes/0/verdict": "Unknown", "/items/0/nodes/0/reasons/0/code": "Unreadable"}),
+        )?;
+
+        for (query, body, status, part) in [
+            ("", manifest.replace("3500m", "lots"), 400, "line 1: spec.containers[0].resources.requests.cpu"),
+            ("?without=pool=c", String::new(), 400, "matches no node"),
+            ("?replicas=99999", manifest, 413, "too many"),
+            ("", " ".repeat((10 << 20) + 1), 413, "10 MiB"),
+        ] {
+            let (actual, reply) = post(query, body).await?;
+            same(actual, status).and(contains(&reply.to_string(), part))?;
+        }
+        Ok(())
     })
 }

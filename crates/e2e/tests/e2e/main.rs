@@ -2,12 +2,14 @@
 #![expect(clippy::indexing_slicing, reason = "indexing JSON gives null for what is absent")]
 
 mod charts;
+mod conformance;
 mod disruption;
 mod endpoints;
 mod feed;
 mod inventory;
 mod leadership;
 mod objects;
+mod plugin;
 mod process;
 mod simulator;
 mod support;

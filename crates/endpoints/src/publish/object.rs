@@ -1,7 +1,7 @@
 //! The records of Services, EndpointSlices and Endpoints.
 
-use nodekeep_client::{Header, Keyed, Kind, Wire, WireHeader};
-use nodekeep_fleet::{Key, KeyRef};
+use nodekeep_client::{Header, Kind, Wire, WireHeader};
+use nodekeep_fleet::{Key, KeyRef, Keyed};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::world::Resource;

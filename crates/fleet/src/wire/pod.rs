@@ -3,7 +3,7 @@
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Condition, Meta, amounts, amounts_as_map};
+use super::{Affinity, Amount, Condition, Meta, Pair, Spread, Toleration, amounts, amounts_as_map, pairs};
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -19,17 +19,86 @@ pub struct Pod {
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
+    #[prost(message, repeated, tag = "1")]
+    pub volumes: Vec<Volume>,
     #[prost(message, repeated, tag = "2")]
     pub containers: Vec<Container>,
+    #[prost(message, repeated, tag = "7")]
+    #[serde(deserialize_with = "pairs")]
+    pub node_selector: Vec<Pair>,
     #[prost(string, tag = "10")]
     pub node_name: String,
+    #[prost(bool, tag = "11")]
+    pub host_network: bool,
+    #[prost(message, required, tag = "18")]
+    pub affinity: Affinity,
+    #[prost(string, tag = "19")]
+    pub scheduler_name: String,
     #[prost(message, repeated, tag = "20")]
     pub init_containers: Vec<Container>,
+    #[prost(message, repeated, tag = "22")]
+    pub tolerations: Vec<Toleration>,
+    #[prost(int32, tag = "25")]
+    pub priority: i32,
+    #[prost(string, tag = "29")]
+    pub runtime_class_name: String,
     #[prost(message, repeated, tag = "32")]
     #[serde(deserialize_with = "amounts")]
     pub overhead: Vec<Amount>,
+    #[prost(message, repeated, tag = "33")]
+    pub topology_spread_constraints: Vec<Spread>,
+    #[prost(message, repeated, tag = "38")]
+    pub scheduling_gates: Vec<Named>,
+    #[prost(message, repeated, tag = "39")]
+    pub resource_claims: Vec<DeviceClaim>,
     #[prost(message, optional, tag = "40")]
     pub resources: Option<Requirements>,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Named {
+    #[prost(string, tag = "1")]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default)]
+pub struct Volume {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, required, tag = "2")]
+    #[serde(flatten)]
+    pub source: VolumeSource,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeSource {
+    #[prost(message, optional, tag = "10")]
+    pub persistent_volume_claim: Option<ClaimSource>,
+    #[prost(message, optional, tag = "29")]
+    pub ephemeral: Option<Present>,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimSource {
+    #[prost(string, tag = "1")]
+    pub claim_name: String,
+}
+
+/// Something of which we need to know only that it is there.
+#[derive(Clone, PartialEq, Message, Deserialize)]
+pub struct Present {}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeviceClaim {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub resource_claim_name: String,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -37,10 +106,26 @@ pub struct PodSpec {
 pub struct Container {
     #[prost(string, tag = "1")]
     pub name: String,
+    #[prost(message, repeated, tag = "6")]
+    pub ports: Vec<Port>,
     #[prost(message, required, tag = "8")]
     pub resources: Requirements,
     #[prost(string, tag = "24")]
     pub restart_policy: String,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    #[prost(int32, tag = "2")]
+    pub host_port: i32,
+    #[prost(int32, tag = "3")]
+    pub container_port: i32,
+    #[prost(string, tag = "4")]
+    pub protocol: String,
+    #[prost(string, tag = "5")]
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message, Serialize, Deserialize)]

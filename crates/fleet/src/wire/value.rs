@@ -9,6 +9,8 @@ use serde::{
     de::{self, MapAccess, Visitor},
 };
 
+use crate::Quantity;
+
 /// An entry of a map of strings.
 #[derive(Clone, PartialEq, Message)]
 pub struct Pair {
@@ -98,7 +100,12 @@ impl<'de> Deserialize<'de> for QuantityText {
             }
         }
 
-        deserializer.deserialize_any(StringOrNumber).map(|text| Self { text })
+        // Checked here as well as where it is used, so that an error can name its field.
+        let text = deserializer.deserialize_any(StringOrNumber)?;
+        if text.parse::<Quantity>().map_err(de::Error::custom)? < Quantity::default() {
+            return Err(de::Error::custom("a quantity cannot be negative"));
+        }
+        Ok(Self { text })
     }
 }
 

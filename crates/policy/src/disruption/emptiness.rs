@@ -1,7 +1,7 @@
 //! Whether a node runs any workload.
 
 use nodekeep_api::{Finding, Reason, marks};
-use nodekeep_fleet::{Host, Node, OwnerKind, Pod};
+use nodekeep_fleet::{Host, Node};
 
 /// Whether the node has finished starting up.
 pub(super) fn is_initialized(node: &Node) -> bool {
@@ -14,12 +14,6 @@ pub(super) fn check(host: Host<'_>) -> Result<Option<Finding>, Finding> {
     if let Some(pod) = host.unreadable_pods().min_by_key(|pod| &pod.key) {
         return Err(Reason::UnreadablePod.because(format!("pod {} cannot be read: {}", pod.key, pod.error)));
     }
-    let occupied = host.pods().chain(host.nominated_pods()).any(|pod| occupies(pod));
+    let occupied = host.pods().chain(host.nominated_pods()).any(|pod| pod.needs_a_node());
     Ok((!occupied).then(|| Reason::NoWorkloads.because("no workload runs on the node")))
-}
-
-fn occupies(pod: &Pod) -> bool {
-    // A StatefulSet cannot start a pod's successor until the pod is gone.
-    let has_left = pod.terminating && !pod.is_owned_by(&OwnerKind::StatefulSet);
-    !(pod.phase.is_finished() || pod.mirror || pod.is_owned_by(&OwnerKind::DaemonSet) || has_left)
 }

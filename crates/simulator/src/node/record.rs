@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use nodekeep_api::marks;
-use nodekeep_client::{DecodeProtobuf, Keyed, Kind, Seen, Wire};
-use nodekeep_fleet::{Key, KeyRef, Labels, Resources, Text};
+use nodekeep_client::{DecodeProtobuf, Kind, Seen, Wire};
+use nodekeep_fleet::{Key, KeyRef, Keyed, Labels, Resources, Text};
 use prost::Message;
 
 use super::wire;

@@ -5,8 +5,8 @@ use std::{net::IpAddr, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
 use nodekeep_api::marks;
-use nodekeep_client::{DecodeProtobuf, Keyed, Kind, Seen, Wire};
-use nodekeep_fleet::{self as fleet, Demand, Key, KeyRef, Phase, Resources, Shared, Text, wire::Meta};
+use nodekeep_client::{DecodeProtobuf, Kind, Seen, Wire};
+use nodekeep_fleet::{self as fleet, Demand, Key, KeyRef, Keyed, Phase, Resources, Shared, Text, wire::Meta};
 use prost::Message;
 
 use super::{

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use nodekeep_testkit::{ControlPlane, reference};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     objects::{merged, pod},
@@ -46,6 +46,8 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
     plane.api.create_pod(&pod("static", "a", "1", mirror)).await?;
     plane.api.create_pod(&pod("waiting", "", "1", json!({"status": {"nominatedNodeName": "a"}}))).await?;
 
+    plane.api.create_pod(&pod("picky", "", "1", json!({"spec": placement()}))).await?;
+
     Ok(vec![
         "created: 20",
         "terminating: true, labels: Labels([(\"example.com/capacity-type\", \"spot\")",
@@ -62,6 +64,49 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
         "kind: StatefulSet, name: \"db\"",
         "requests: Resources([(Cpu, 321), (Memory, 7)]), limits: Resources([(Cpu, 41)])",
         "mirror: true",
+        "key: \"disk\", operator: In([\"ssd\"])",
+        "key: \"size\", operator: GreaterThan(4) }]), name: [NotIn([\"b\"])]",
+        "key: Some(\"t\"), value: Equal(\"v\"), effect: Some(NoSchedule)",
+        "number: 53, protocol: \"UDP\", ip: Some(\"192.0.2.1\")",
+        "namespaces: [\"near\"], namespace_selector: Some(Selector([])), topology_key: \"rack\"",
+        "topology_key: \"host\"",
+        "topology_key: \"zone\", max_skew: 2, min_domains: 3, honors_affinity: false, honors_taints: true",
+        "priority: 2000001000, other_scheduler: Some(\"mine\"), gate: Some(\"quota\")",
+        "name: \"data\", is_generated: false }, Claim { name: \"picky-scratch\", is_generated: true",
+        "devices: [Claim { name: \"gpu\", is_generated: false",
         "nominated_node: Some(\"a\")",
     ])
+}
+
+fn placement() -> Value {
+    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+    let selector = json!({"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "c", "operator": "Exists"}]});
+    let node_term = json!({
+        "matchExpressions": [{"key": "size", "operator": "Gt", "values": ["4"]}],
+        "matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["b"]}],
+    });
+    let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    let port = json!({"containerPort": 1, "hostPort": 53, "protocol": "UDP", "hostIP": "192.0.2.1"});
+    json!({
+        "containers": [{"name": "main", "image": "app", "ports": [port]}],
+        "nodeSelector": {"disk": "ssd"},
+        "tolerations": [{"key": "t", "operator": "Equal", "value": "v", "effect": "NoSchedule"}],
+        "affinity": {
+            "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [node_term]}},
+            "podAffinity": {REQUIRED: [{"labelSelector": selector, "namespaces": ["near"], "namespaceSelector": {}, "topologyKey": "rack"}]},
+            "podAntiAffinity": {REQUIRED: [{"labelSelector": selector, "topologyKey": "host"}]},
+        },
+        "topologySpreadConstraints": [{
+            "maxSkew": 2, "minDomains": 3, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector,
+            "nodeAffinityPolicy": "Ignore", "nodeTaintsPolicy": "Honor",
+        }],
+        "priorityClassName": "system-node-critical",
+        "schedulerName": "mine",
+        "schedulingGates": [{"name": "quota"}],
+        "volumes": [
+            {"name": "kept", "persistentVolumeClaim": {"claimName": "data"}},
+            {"name": "scratch", "ephemeral": {"volumeClaimTemplate": claim}},
+        ],
+        "resourceClaims": [{"name": "device", "resourceClaimName": "gpu"}],
+    })
 }

@@ -1,8 +1,8 @@
-//! A cache of one kind, for all but the Fleet's.
+//! A cache of one kind that needs no index.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use nodekeep_fleet::{Key, Update};
+use crate::{Key, Update};
 
 /// A record that knows its namespace and name.
 pub trait Keyed {

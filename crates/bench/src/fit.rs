@@ -1,0 +1,82 @@
+//! How long fit takes at Kubernetes' limit of 5,000 nodes and 150,000 pods.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use nodekeep_fleet::{Fleet, wire};
+use nodekeep_policy::fit::{Detail, Manifest, Question, Replicas, Verdict};
+use nodekeep_testkit::reference;
+use serde_json::json;
+
+use crate::scale::{load, pod};
+
+const NODES: usize = 5000;
+const ROUNDS: usize = 21;
+
+pub(crate) fn print() -> Result<()> {
+    let (fleet, _) = load(NODES)?;
+    // Its selectors match the DaemonSets, which run on every node.
+    let term = |key: &str, labels| json!({"topologyKey": key, "labelSelector": {"matchLabels": labels}});
+    let rules = json!({
+        "affinity": {
+            "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [
+                term("topology.kubernetes.io/zone", json!({"app.kubernetes.io/name": "cni"})),
+            ]},
+            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [
+                term("kubernetes.io/hostname", json!({"app.kubernetes.io/name": "app-1"})),
+            ]},
+        },
+        "topologySpreadConstraints": [{
+            "maxSkew": 5, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"app.kubernetes.io/part-of": "platform"}},
+        }],
+    });
+    let mut picky = pod(0)?;
+    let containers = picky.spec.containers;
+    picky.spec = serde_json::from_value(rules)?;
+    picky.spec.containers = containers;
+
+    println!("\n| At {NODES} nodes | median ms | slowest ms | target ms |\n|---|--:|--:|--:|");
+    let plain = pod(0)?;
+    row("One pod against every node", 5, |_| judge(&fleet, plain.clone()))?;
+    row("The same, with affinity and spread", 20, |_| judge(&fleet, picky.clone()))?;
+    row("Placing one node's pods elsewhere", 20, |round| {
+        let without = format!("kubernetes.io/hostname={}", reference::node_name(round * 211)).parse()?;
+        let (mut view, pods) =
+            Question { manifests: Vec::new(), replicas: None, without: Some(&without) }.pose(&fleet, &[])?;
+        ensure!(
+            pods.iter().filter(|pod| view.place(pod, Detail::OnFailure).is_complete()).count() > 20,
+            "too few pods fit"
+        );
+        Ok(())
+    })
+}
+
+fn judge(fleet: &Fleet, mut pod: wire::Pod) -> Result<()> {
+    pod.spec.node_name.clear();
+    let manifest = Manifest {
+        kind: "Pod".into(),
+        pod,
+        replicas: Replicas::Count(1),
+        new_claims: Vec::new(),
+        claim_templates: Vec::new(),
+    };
+    let (view, workloads) = Question { manifests: vec![manifest], replicas: None, without: None }.pose(fleet, &[])?;
+    ensure!(
+        workloads.iter().flat_map(|workload| view.judge(workload)).filter(|node| node.verdict == Verdict::Fits).count()
+            > 0
+    );
+    Ok(())
+}
+
+fn row(what: &str, target_millis: u32, mut round: impl FnMut(usize) -> Result<()>) -> Result<()> {
+    let timed = |number| {
+        let started = Instant::now();
+        round(number).map(|()| started.elapsed().as_secs_f64() * 1000.0)
+    };
+    let mut millis = (0..ROUNDS).map(timed).collect::<Result<Vec<_>>>()?;
+    millis.sort_by(f64::total_cmp);
+    let [median, slowest] = [ROUNDS / 2, ROUNDS - 1].map(|place| millis.get(place).copied().unwrap_or_default());
+    println!("| {what} | {median:.1} | {slowest:.1} | {target_millis} |");
+    Ok(())
+}

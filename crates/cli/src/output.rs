@@ -1,0 +1,114 @@
+//! Writing answers.
+
+mod table;
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::Serialize;
+
+pub(crate) use self::table::{Cell, Table, Tone, printable};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Flags {
+    /// The format [default: a table]
+    #[arg(short, long, value_name = "FORMAT")]
+    pub(crate) output: Option<Format>,
+    /// Leave out the header of a table or of CSV
+    #[arg(long)]
+    no_headers: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Format {
+    Wide,
+    Json,
+    Yaml,
+    Csv,
+}
+
+#[derive(Serialize)]
+struct Items<T> {
+    items: T,
+}
+
+impl Flags {
+    pub(crate) fn is_structured(&self) -> bool {
+        matches!(self.output, Some(Format::Json | Format::Yaml))
+    }
+
+    /// Whether to draw bars and use colour.
+    pub(crate) fn is_decorated(&self) -> bool {
+        matches!(self.output, None | Some(Format::Wide))
+            && io::stdout().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    }
+
+    /// Writes `{"items": […]}` an item at a time.
+    pub(crate) fn write_items(&self, out: &mut impl Write, items: impl Iterator<Item: Serialize>) -> Result<()> {
+        let items = Items { items: Streamed(std::cell::Cell::new(Some(items))) };
+        if self.output == Some(Format::Yaml) {
+            return Ok(serde_saphyr::to_io_writer(out, &items)?);
+        }
+        serde_json::to_writer_pretty(&mut *out, &items)?;
+        Ok(writeln!(out)?)
+    }
+
+    pub(crate) fn write_table(&self, out: &mut impl Write, table: &Table) -> Result<()> {
+        let colour = self.is_decorated() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        if self.output == Some(Format::Csv) {
+            table.write_csv(out, !self.no_headers)
+        } else {
+            table.write_text(out, !self.no_headers, colour)
+        }
+    }
+}
+
+struct Streamed<I>(std::cell::Cell<Option<I>>);
+
+impl<I: Iterator<Item: Serialize>> Serialize for Streamed<I> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.take().into_iter().flatten())
+    }
+}
+
+/// Standard output that goes quiet once its reader has left, so that the exit status still gives the answer.
+#[derive(Default)]
+pub(crate) struct Stdout {
+    is_closed: bool,
+}
+
+impl Stdout {
+    fn unless_closed(&mut self, write: impl FnOnce(&mut io::Stdout) -> io::Result<()>) -> io::Result<()> {
+        match (!self.is_closed).then(|| write(&mut io::stdout())) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => self.is_closed = true,
+            Some(outcome) => outcome?,
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.unless_closed(|out| out.write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.unless_closed(Write::flush)
+    }
+}
+
+/// One line on standard error. If that is closed, there is nobody to tell.
+pub(crate) fn warn(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// Replaces the progress line, on a terminal.
+pub(crate) fn progress(line: &str) {
+    if io::stderr().is_terminal() {
+        let _ = write!(io::stderr(), "\r\x1b[K{line}");
+    }
+}

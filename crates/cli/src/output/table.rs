@@ -1,0 +1,123 @@
+//! Rows of cells, as aligned text or CSV.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Tone {
+    Plain,
+    Good,
+    Doubtful,
+    Bad,
+}
+
+pub(crate) enum Cell {
+    Text(String, Tone),
+    /// What people are shown, and the number that a spreadsheet gets.
+    Number(String, i64, Tone),
+}
+
+impl<T: Into<String>> From<T> for Cell {
+    fn from(text: T) -> Self {
+        Self::Text(text.into(), Tone::Plain)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    header: Vec<String>,
+    rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    /// Adds a row. Every row has the same columns, and the first names them.
+    pub(crate) fn push(&mut self, row: Vec<(String, Cell)>) {
+        let (header, cells) = row.into_iter().unzip();
+        self.header = header;
+        self.rows.push(cells);
+    }
+
+    pub(super) fn write_text(&self, out: &mut impl Write, with_header: bool, colour: bool) -> Result<()> {
+        let shown = |cell: &Cell| match cell {
+            Cell::Text(text, tone) | Cell::Number(text, _, tone) => {
+                (if text.is_empty() { "<none>".into() } else { printable(text) }, *tone)
+            }
+        };
+        let header = (with_header && !self.rows.is_empty())
+            .then(|| self.header.iter().map(|name| (printable(name), Tone::Plain)).collect());
+        let lines: Vec<Vec<_>> =
+            header.into_iter().chain(self.rows.iter().map(|row| row.iter().map(shown).collect())).collect();
+        let mut widths = vec![0; self.header.len()];
+        for line in &lines {
+            widths.iter_mut().zip(line).for_each(|(width, (text, _))| *width = text.chars().count().max(*width));
+        }
+        for line in lines {
+            let mut gap = 0;
+            for ((text, tone), width) in line.into_iter().zip(&widths) {
+                let code = match tone {
+                    Tone::Good if colour => "\x1b[32m",
+                    Tone::Doubtful if colour => "\x1b[33m",
+                    Tone::Bad if colour => "\x1b[31m",
+                    _ => "",
+                };
+                write!(out, "{}{code}{text}{}", " ".repeat(gap), if code.is_empty() { "" } else { "\x1b[0m" })?;
+                gap = width - text.chars().count() + 3;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_csv(&self, out: &mut impl Write, with_header: bool) -> Result<()> {
+        let mut csv = csv::Writer::from_writer(out);
+        if with_header && !self.rows.is_empty() {
+            csv.write_record(self.header.iter().map(|name| inert(name)))?;
+        }
+        for row in &self.rows {
+            csv.write_record(row.iter().map(|cell| match cell {
+                Cell::Text(text, _) => inert(text),
+                Cell::Number(_, number, _) => number.to_string(),
+            }))?;
+        }
+        Ok(csv.flush()?)
+    }
+}
+
+/// Text from a file or a cluster must not steer the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().map(|character| if character.is_control() { char::REPLACEMENT_CHARACTER } else { character }).collect()
+}
+
+/// A spreadsheet would run a cell that begins as a formula does.
+fn inert(text: &str) -> String {
+    let text = printable(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text_and_numbers_stay_numbers() {
+        let mut table = Table::default();
+        for (text, number) in [("=cmd|' /C calc'!A0", -5), ("a,\"b\"\x1b[2J", 7), ("", 0)] {
+            table.push(vec![
+                ("@NAME".into(), text.into()),
+                ("N".into(), Cell::Number(format!("{number}m"), number, Tone::Bad)),
+            ]);
+        }
+        let (mut csv, mut text) = (Vec::new(), Vec::new());
+        table.write_csv(&mut csv, true).unwrap();
+        table.write_text(&mut text, false, false).unwrap();
+        assert_eq!(
+            String::from_utf8(csv).unwrap(),
+            "'@NAME,N\n'=cmd|' /C calc'!A0,-5\n\"a,\"\"b\"\"\u{fffd}[2J\",7\n,0\n"
+        );
+        assert_eq!(
+            String::from_utf8(text).unwrap(),
+            "=cmd|' /C calc'!A0   -5m\na,\"b\"\u{fffd}[2J            7m\n<none>               0m\n"
+        );
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads a Fleet from the output of `kubectl get`.
+
+use std::{fs::File, path::PathBuf};
+
+use anyhow::{Result, ensure};
+use nodekeep_client::{EachSource, Kind, Source, Wire, each_source};
+use nodekeep_fleet::{Fleet, Section, Update, wire};
+use nodekeep_manifest::{Fault, decode, read_objects};
+use nodekeep_policy::fit::default_resources;
+use serde_json::Value;
+
+use super::{Snapshot, is_stdin, with_input};
+use crate::output::warn;
+
+struct Reader {
+    kind: Kind,
+    section: Option<Section>,
+    read: fn(&mut Fleet, &Value) -> Result<(), Fault>,
+    has_read: bool,
+}
+
+#[derive(Default)]
+struct Readers(Vec<Reader>);
+
+impl EachSource for Readers {
+    fn visit<S: Source>(&mut self) {
+        let read = if S::kind() == wire::Pod::kind() {
+            read_pod
+        } else {
+            |fleet: &mut _, object: &_| put(fleet, decode::<S>(object)?)
+        };
+        self.0.push(Reader { kind: S::kind(), section: S::SECTION, read, has_read: false });
+    }
+}
+
+fn put<S: Source>(fleet: &mut Fleet, object: S) -> Result<(), Fault> {
+    S::apply(fleet, Update::Put(object.into_record().map_err(Fault::new)?));
+    Ok(())
+}
+
+/// A dump that was written by hand has not been through the API server.
+fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), Fault> {
+    let mut pod: wire::Pod = decode(object)?;
+    if pod.metadata.namespace.is_empty() {
+        pod.metadata.namespace = "default".into();
+    }
+    default_resources(&mut pod.spec);
+    put(fleet, pod)
+}
+
+pub(super) fn load(paths: &[PathBuf]) -> Result<Snapshot> {
+    let (mut fleet, mut readers) = (Fleet::default(), Readers::default());
+    each_source(&mut readers);
+    for path in paths {
+        let again = || (!is_stdin(path) && path.is_file()).then(|| File::open(path).ok()).flatten();
+        with_input(path, |input| {
+            read_objects(input, again, |object| {
+                let text = |field| object.get(field).and_then(Value::as_str);
+                let is_its = |kind: &Kind| {
+                    kind.is(text("apiVersion").unwrap_or(&kind.api_version), text("kind").unwrap_or_default())
+                };
+                let Some(reader) = readers.0.iter_mut().find(|reader| is_its(&reader.kind)) else { return Ok(()) };
+                reader.has_read = true;
+                (reader.read)(&mut fleet, object)
+            })
+        })?;
+    }
+    ensure!(fleet.hosts().next().is_some(), "the dump holds no Node: make it with `kubectl get nodes,pods -A -o json`");
+    if fleet.pods().next().is_none() {
+        warn("warning: the dump holds no Pod, so every node counts as empty");
+    }
+    // Pods name objects of the other kinds, so the lack of one shows that it was left out. Of these, there may be none.
+    let may_be_none = [Section::CSINode, Section::VolumeAttachment, Section::StorageClass];
+    let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
+    Ok(Snapshot { fleet, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
+}

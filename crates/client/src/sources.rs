@@ -1,0 +1,90 @@
+//! The kinds that make up a Fleet, for programs that treat them all alike.
+
+use k8s_openapi::api::{core::v1 as core, node::v1 as node, storage::v1 as storage};
+use nodekeep_fleet::{self as fleet, Entry, Fleet, KeyRef, Section, Update, wire};
+
+use crate::{Kind, Wire};
+
+/// A kind that a [`Fleet`] holds.
+pub trait Source: Wire {
+    /// Its part of the catalog, which we can do without. `None` for nodes and pods.
+    const SECTION: Option<Section>;
+
+    /// Applies an update to the Fleet.
+    fn apply(fleet: &mut Fleet, update: Update<'_, Self::Record>);
+}
+
+/// Does one thing for each [`Source`].
+pub trait EachSource {
+    /// That thing.
+    fn visit<S: Source>(&mut self);
+}
+
+impl Source for wire::Node {
+    const SECTION: Option<Section> = None;
+
+    fn apply(fleet: &mut Fleet, update: Update<'_, fleet::Node>) {
+        fleet.update_nodes(update, |_| ());
+    }
+}
+
+impl Source for wire::Pod {
+    const SECTION: Option<Section> = None;
+
+    fn apply(fleet: &mut Fleet, update: Update<'_, fleet::Pod>) {
+        fleet.update_pods(update, |_| ());
+    }
+}
+
+macro_rules! catalog {
+    ($($section:ident: $wire:ty => $field:ident: $facts:ty, $kind:expr;)*) => {
+        $(
+            impl Wire for $wire {
+                type Record = Entry<$facts>;
+
+                fn kind() -> Kind {
+                    $kind
+                }
+
+                fn identity(&self) -> (KeyRef<'_>, &str) {
+                    (self.metadata.key(), &self.metadata.resource_version)
+                }
+
+                fn into_record(self) -> Result<Self::Record, String> {
+                    Ok(self.into())
+                }
+            }
+
+            impl Source for $wire {
+                const SECTION: Option<Section> = Some(Section::$section);
+
+                fn apply(fleet: &mut Fleet, update: Update<'_, Self::Record>) {
+                    fleet.catalog.$field.update(update, |_, _| ());
+                }
+            }
+        )*
+
+        /// Visits nodes, pods, and each kind of the catalog.
+        pub fn each_source(visitor: &mut impl EachSource) {
+            visitor.visit::<wire::Node>();
+            visitor.visit::<wire::Pod>();
+            $(visitor.visit::<$wire>();)*
+        }
+    };
+}
+
+catalog! {
+    Namespace: wire::Namespace => namespaces: fleet::Labels, Kind::of::<core::Namespace>();
+    PersistentVolumeClaim: wire::VolumeClaim => volume_claims: fleet::VolumeClaim, Kind::of::<core::PersistentVolumeClaim>();
+    PersistentVolume: wire::PersistentVolume => volumes: fleet::Volume, Kind::of::<core::PersistentVolume>();
+    StorageClass: wire::StorageClass => storage_classes: fleet::StorageClass, Kind::of::<storage::StorageClass>();
+    CSINode: wire::CsiNode => volume_limits: Vec<(fleet::Text, usize)>, Kind::of::<storage::CSINode>();
+    VolumeAttachment: wire::Attachment => attachments: fleet::Attachment, Kind::of::<storage::VolumeAttachment>();
+    ResourceClaim: wire::ResourceClaim => device_claims: fleet::DeviceClaim, resource_claim();
+    RuntimeClass: wire::RuntimeClass => runtime_classes: fleet::RuntimeClass, Kind::of::<node::RuntimeClass>();
+}
+
+/// This version is newer than the oldest Kubernetes whose types we build with.
+fn resource_claim() -> Kind {
+    Kind { api_version: "resource.k8s.io/v1".into(), name: "ResourceClaim".into(), plural: "resourceclaims".into() }
+}

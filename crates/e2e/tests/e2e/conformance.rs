@@ -1,0 +1,143 @@
+//! Fit against the real scheduler, on seeded random clusters.
+//!
+//! The scheduler is given an extender, which hears which nodes have passed its filters and then rejects them all. So it
+//! answers for every node at once, and no pod is ever bound.
+
+mod cluster;
+mod pods;
+
+use std::{collections::BTreeMap, env, fs, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use axum::{Json, Router, routing::post};
+use fastrand::Rng;
+use nodekeep_testkit::{ControlPlane, Options, eventually, free_address, isolated};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use self::cluster::{NODES_PER_ROUND, Round};
+use crate::{plugin::plugin, support::same};
+
+const PODS_PER_ROUND: usize = 40;
+
+/// Our codes with the scheduler's words for them. It names only the first filter that fails on a node.
+const WORDING: [(&str, &str); 15] = [
+    ("Cordoned", "were unschedulable"),
+    ("UntoleratedTaint", "untolerated taint"),
+    ("NodeAffinity", "Pod's node affinity/selector"),
+    ("HostPort", "free ports"),
+    ("TooManyPods", "Too many pods"),
+    ("InsufficientResource", "Insufficient "),
+    ("VolumeUnusable", "ersistent"),
+    ("VolumeInUse", "ReadWriteOncePod"),
+    ("VolumeLimit", "max volume count"),
+    ("VolumeAffinity", "olume"),
+    ("TopologySpread", "topology spread"),
+    ("PodAffinity", "pod affinity rules"),
+    ("PodAntiAffinity", "match pod anti-affinity rules"),
+    ("ExistingAntiAffinity", "existing pods anti-affinity"),
+    ("DeviceUnavailable", "resourceclaim not available"),
+];
+
+type Passed = Arc<Mutex<BTreeMap<String, Vec<String>>>>;
+
+#[test]
+fn fit_agrees_with_the_scheduler() -> Result<()> {
+    isolated(async {
+        let setting = |name, default| env::var(name).map_or(Ok(default), |text| text.parse::<usize>());
+        let (pairs, seed) = (setting("NODEKEEP_CONFORMANCE_PAIRS", 1900)?, setting("NODEKEEP_CONFORMANCE_SEED", 1)?);
+        let plane = ControlPlane::start(Options::default()).await?;
+        let (flag, passed) = configure_scheduler(&plane).await?;
+        cluster::create_constants(&plane.api).await?;
+
+        let (mut rng, mut tally) = (Rng::with_seed(seed as u64), BTreeMap::<String, usize>::new());
+        let rounds = pairs.div_ceil(NODES_PER_ROUND * PODS_PER_ROUND);
+        for number in 0..rounds {
+            let round = Round::create(&plane.api, number, &mut rng).await?;
+            let mut probes = Vec::new();
+            for index in 0..PODS_PER_ROUND {
+                let probe = pods::probe(&format!("probe-{number}-{index}"), &round, &mut rng);
+                plane.api.create_pod(&probe).await?;
+                probes.push(probe);
+            }
+            let scheduler = plane.spawn_scheduler(free_address()?, std::slice::from_ref(&flag))?;
+            for probe in &probes {
+                let message = refusal(&plane, probe).await.with_context(|| scheduler.last_words())?;
+                let theirs =
+                    passed.lock().remove(probe["metadata"]["name"].as_str().unwrap_or_default()).unwrap_or_default();
+                let ours = plugin(&plane, "fit -f - -o json", &probe.to_string())?.json()?["items"][0]["nodes"].take();
+                compare(&ours, &theirs, &message, &mut tally)
+                    .with_context(|| format!("seed {seed}\n{probe}\n{message}\n{ours}"))?;
+            }
+            drop(scheduler);
+            cluster::clear(&plane.api).await?;
+        }
+
+        let compared = tally["Fits"] + tally["No"];
+        println!("{compared} pairs compared in {rounds} clusters, with no disagreement: {tally:#?}");
+        for (code, least) in WORDING
+            .map(|(code, _)| (code, compared / 200))
+            .into_iter()
+            .chain([("Fits", compared / 8), ("No", compared / 8)])
+        {
+            ensure!(tally.get(code).is_some_and(|count| *count >= least), "{code} is too rare to be proved");
+        }
+        Ok(())
+    })
+}
+
+async fn configure_scheduler(plane: &ControlPlane) -> Result<(String, Passed)> {
+    let (address, passed) = (free_address()?, Passed::default());
+    let heard = Arc::clone(&passed);
+    let filter = async move |Json(mut arguments): Json<Value>| {
+        let nodes: Vec<String> = serde_json::from_value(arguments["NodeNames"].take()).unwrap_or_default();
+        let failed: Value = nodes.iter().map(|node| (node.as_str(), "passed")).collect();
+        heard.lock().insert(arguments["Pod"]["metadata"]["name"].as_str().unwrap_or_default().into(), nodes);
+        Json(json!({"NodeNames": [], "FailedNodes": failed}))
+    };
+    tokio::spawn(
+        axum::serve(TcpListener::bind(address).await?, Router::new().route("/filter", post(filter))).into_future(),
+    );
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": plane.kubeconfig(), "qps": 500, "burst": 1000},
+        "percentageOfNodesToScore": 100,
+        "profiles": [{"schedulerName": "default-scheduler", "plugins": {"postFilter": {"disabled": [{"name": "*"}]}}}],
+        "extenders": [{"urlPrefix": format!("http://{address}"), "filterVerb": "filter", "nodeCacheCapable": true}],
+    });
+    let path = plane.dir().join("scheduler.json");
+    fs::write(&path, config.to_string())?;
+    Ok((format!("--config={}", path.display()), passed))
+}
+
+/// What the scheduler says once it has tried the pod.
+async fn refusal(plane: &ControlPlane, pod: &Value) -> Result<String> {
+    let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap_or_default());
+    eventually("the scheduler has tried the pod", async || {
+        let pod = plane.api.get(&format!("/api/v1/namespaces/{namespace}/pods/{name}")).await?;
+        Ok(pod["status"]["conditions"][0]["message"].as_str().context("not yet")?.into())
+    })
+    .await
+}
+
+fn compare(ours: &Value, passed: &[String], message: &str, tally: &mut BTreeMap<String, usize>) -> Result<()> {
+    // A fault of the whole pod, or a node ruled out by name, is reported before any filter runs.
+    let filters_ran = !message.contains("satisfy plugin(s)")
+        && message.split_once(": ").is_some_and(|(_, counts)| counts.starts_with(char::is_numeric));
+    for node in ours.as_array().context("no nodes")? {
+        let verdict = node["verdict"].as_str().context("no verdict")?;
+        let codes: Vec<_> =
+            node["reasons"].as_array().into_iter().flatten().filter_map(|reason| reason["code"].as_str()).collect();
+        for key in codes.iter().copied().chain([verdict]).collect::<std::collections::BTreeSet<_>>() {
+            *tally.entry(key.into()).or_default() += 1;
+        }
+        same(verdict, if passed.iter().any(|name| node["name"] == *name) { "Fits" } else { "No" })
+            .context(node["name"].to_string())?;
+        if let Some((code, words)) = WORDING.iter().find(|(code, _)| filters_ran && codes.first() == Some(code)) {
+            ensure!(message.contains(words), "the scheduler does not give {code} for {}", node["name"]);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! The other kinds that bear on where a pod fits. They are few and small, so we read them as JSON.
+
+use serde::Deserialize;
+
+use super::{Amount, Meta, NodeSelector, Pair, Toleration, amounts, pairs};
+
+/// Declares structs that read camel-case JSON in which every field is optional.
+macro_rules! json_structs {
+    ($($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name {
+            $($(#[$attribute])* pub $field: $type),*
+        }
+    )*};
+}
+
+json_structs! {
+    Namespace { metadata: Meta }
+
+    VolumeClaim { metadata: Meta, spec: VolumeClaimSpec, status: VolumeClaimStatus }
+    VolumeClaimSpec { volume_name: String, storage_class_name: String, access_modes: Vec<String> }
+    VolumeClaimStatus { phase: String }
+
+    PersistentVolume { metadata: Meta, spec: PersistentVolumeSpec }
+    PersistentVolumeSpec { csi: Option<CsiSource>, node_affinity: VolumeAffinity }
+    CsiSource { driver: String, volume_handle: String }
+    VolumeAffinity { required: Option<NodeSelector> }
+
+    StorageClass { metadata: Meta, provisioner: String, volume_binding_mode: String }
+
+    CsiNode { metadata: Meta, spec: CsiNodeSpec }
+    CsiNodeSpec { drivers: Option<Vec<CsiDriver>> }
+    CsiDriver { name: String, allocatable: CsiAllocatable }
+    CsiAllocatable { count: Option<usize> }
+
+    Attachment { metadata: Meta, spec: AttachmentSpec }
+    AttachmentSpec { attacher: String, node_name: String, source: AttachmentSource }
+    AttachmentSource { persistent_volume_name: String }
+
+    ResourceClaim { metadata: Meta, status: ResourceClaimStatus }
+    ResourceClaimStatus { allocation: Option<Allocation> }
+    Allocation { node_selector: Option<NodeSelector> }
+
+    RuntimeClass { metadata: Meta, overhead: Overhead, scheduling: Scheduling }
+    Overhead { #[serde(deserialize_with = "amounts")] pod_fixed: Vec<Amount> }
+    Scheduling { #[serde(deserialize_with = "pairs")] node_selector: Vec<Pair>, tolerations: Vec<Toleration> }
+}

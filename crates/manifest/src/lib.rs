@@ -1,0 +1,16 @@
+//! Reads Kubernetes objects from files as people have them.
+//!
+//! JSON or YAML; one object, a List or several documents; UTF-8 or UTF-16, with or without a byte order mark or CRLF.
+//! Objects are handed over one at a time, so a dump of any size can be read. A fault is given with its line and field.
+
+mod documents;
+mod fault;
+mod lint;
+mod objects;
+#[cfg(test)]
+mod tests;
+mod workloads;
+
+pub use fault::{Fault, InputError, decode};
+pub use objects::read_objects;
+pub use workloads::{MAX_MANIFEST_BYTES, read_workloads};

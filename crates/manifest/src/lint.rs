@@ -1,0 +1,82 @@
+//! Catches the slips in a pod's spec that would silently change where it fits. The API server would refuse them too.
+
+use serde_json::Value;
+
+use crate::Fault;
+
+/// The fields that we read, for each map in which a misspelling would go unnoticed.
+fn fields_of(parent: &str) -> &'static [&'static str] {
+    match parent {
+        "spec" => &[
+            "affinity",
+            "containers",
+            "hostNetwork",
+            "initContainers",
+            "nodeName",
+            "nodeSelector",
+            "resourceClaims",
+            "resources",
+            "runtimeClassName",
+            "schedulerName",
+            "tolerations",
+            "topologySpreadConstraints",
+            "volumes",
+        ],
+        "containers" | "initContainers" => &["ports", "resources", "restartPolicy"],
+        "resources" => &["limits", "requests"],
+        "affinity" => &["nodeAffinity", "podAffinity", "podAntiAffinity"],
+        "nodeAffinity" | "podAffinity" | "podAntiAffinity" => &[REQUIRED],
+        REQUIRED => &["labelSelector", "namespaceSelector", "namespaces", "nodeSelectorTerms", "topologyKey"],
+        "topologySpreadConstraints" => &["labelSelector", "maxSkew", "minDomains", "topologyKey", "whenUnsatisfiable"],
+        "nodeSelectorTerms" | "labelSelector" | "namespaceSelector" => {
+            &["matchExpressions", "matchFields", "matchLabels"]
+        }
+        "matchExpressions" | "matchFields" => &["operator", "values"],
+        "tolerations" => &["effect", "operator", "value"],
+        _ => &[],
+    }
+}
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+fn choices_of(parent: &str, field: &str) -> &'static [&'static str] {
+    match (parent, field) {
+        ("tolerations", "operator") => &["Equal", "Exists", "Gt", "Lt"],
+        ("tolerations", "effect") => &["NoSchedule", "PreferNoSchedule", "NoExecute"],
+        (_, "operator") => &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"],
+        (_, "whenUnsatisfiable") => &["DoNotSchedule", "ScheduleAnyway"],
+        _ => &[],
+    }
+}
+
+pub(crate) fn check(value: &Value, parent: &str) -> Result<(), Fault> {
+    let known = fields_of(parent);
+    match value {
+        _ if known.is_empty() => Ok(()),
+        Value::Array(items) => {
+            (0..).zip(items).try_for_each(|(index, item)| check(item, parent).map_err(|fault| fault.at_index(index)))
+        }
+        Value::Object(fields) => fields
+            .iter()
+            .try_for_each(|(name, field)| check_field(name, field, parent).map_err(|fault| fault.under(&[name]))),
+        _ => Ok(()),
+    }
+}
+
+fn check_field(name: &str, field: &Value, parent: &str) -> Result<(), Fault> {
+    let known = fields_of(parent);
+    if !known.contains(&name) {
+        let is_close = |other: &&&str| {
+            name.len() < 64 && strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase()) <= 1 + other.len() / 10
+        };
+        return known
+            .iter()
+            .find(is_close)
+            .map_or(Ok(()), |meant| Err(Fault::new(format!("unknown field: did you mean {meant}?"))));
+    }
+    let choices = choices_of(parent, name);
+    if field.as_str().is_some_and(|given| !(given.is_empty() || choices.is_empty() || choices.contains(&given))) {
+        return Err(Fault::new(format!("write one of {}", choices.join(", "))));
+    }
+    check(field, name)
+}

@@ -1,0 +1,157 @@
+//! Finds the objects in a file.
+
+use std::{cell::RefCell, fmt, io::Read};
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use crate::{
+    Fault, InputError,
+    documents::Documents,
+    fault::{Seek, Step},
+};
+
+/// Gives `sink` each object of `input`, with its nulls dropped as Kubernetes drops them.
+///
+/// If `sink` finds a fault, `again` is asked for the same text once more, to find the line. A pipe can answer `None`.
+pub fn read_objects<R: Read>(
+    input: impl Read,
+    again: impl FnOnce() -> Option<R>,
+    sink: impl FnMut(&Value) -> Result<(), Fault>,
+) -> Result<(), InputError> {
+    read_within(usize::MAX, input, again, sink)
+}
+
+pub(crate) fn read_within<R: Read>(
+    max_text_bytes: usize,
+    input: impl Read,
+    again: impl FnOnce() -> Option<R>,
+    mut sink: impl FnMut(&Value) -> Result<(), Fault>,
+) -> Result<(), InputError> {
+    let reader = RefCell::new(Reader { sink: &mut sink, fault: None });
+    let mut documents = 0;
+    let outcome = Documents::new(input, max_text_bytes).each(|| {
+        documents += 1;
+        Objects { reader: &reader, within: Within::Document }
+    });
+    let Some(fault) = reader.into_inner().fault else {
+        return outcome.map_err(|unparsed| InputError { line: unparsed.line, fault: Fault::new(unparsed.message) });
+    };
+    let seek = || {
+        documents -= 1;
+        Seek((documents == 0).then_some(&fault.path))
+    };
+    let line = again().and_then(|input| Documents::new(input, max_text_bytes).each(seek).err()?.line);
+    Err(InputError { line, fault })
+}
+
+struct Reader<'a> {
+    sink: &'a mut dyn FnMut(&Value) -> Result<(), Fault>,
+    fault: Option<Fault>,
+}
+
+enum Within<'k> {
+    Document,
+    /// The `items` of a list. Those of a typed list, as the API server sends it, have their kind from the list.
+    Items {
+        list: &'k Map<String, Value>,
+    },
+}
+
+struct Objects<'r, 'a> {
+    reader: &'r RefCell<Reader<'a>>,
+    within: Within<'r>,
+}
+
+impl Objects<'_, '_> {
+    fn deliver<E: de::Error>(&self, mut object: Value, place: Vec<Step>) -> Result<(), E> {
+        drop_nulls(&mut object);
+        if let (Within::Items { list }, Some(fields)) = (&self.within, object.as_object_mut())
+            && let Some(kind) =
+                list.get("kind").and_then(|kind| kind.as_str()?.strip_suffix("List")).filter(|kind| !kind.is_empty())
+        {
+            fields.entry("kind").or_insert(kind.into());
+            fields.entry("apiVersion").or_insert(list.get("apiVersion").cloned().unwrap_or_default());
+        }
+        let reader = &mut *self.reader.borrow_mut();
+        each_object(&object, reader.sink).map_err(|fault| {
+            reader.fault = Some(Fault { path: [place, fault.path].concat(), ..fault });
+            E::custom("a fault")
+        })
+    }
+}
+
+fn each_object(object: &Value, sink: &mut dyn FnMut(&Value) -> Result<(), Fault>) -> Result<(), Fault> {
+    match (object.get("kind").and_then(Value::as_str), object.get("items")) {
+        (None, _) => Err(Fault::new("this is not a Kubernetes object: it has no `kind`")),
+        (Some("List"), Some(Value::Array(items))) => (0..).zip(items).try_for_each(|(index, item)| {
+            each_object(item, sink).map_err(|fault| fault.at_index(index).under(&["items"]))
+        }),
+        (Some(_), _) => sink(object),
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => {
+            items.iter_mut().for_each(drop_nulls);
+        }
+        _ => {}
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Objects<'_, '_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Objects<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object or a list of them")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<(), E> {
+        // Without the text, which may be a whole file of something else.
+        Err(E::invalid_type(de::Unexpected::Other("plain text"), &self))
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<(), S::Error> {
+        let key = matches!(self.within, Within::Items { .. }).then(|| Step::Key("items".into()));
+        let mut index = 0;
+        while let Some(item) = items.next_element()? {
+            self.deliver(item, key.iter().cloned().chain([Step::Index(index)]).collect())?;
+            index += 1;
+        }
+        Ok(())
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
+        let (mut fields, mut is_list) = (Map::new(), false);
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "items" {
+                map.next_value_seed(Objects { reader: self.reader, within: Within::Items { list: &fields } })?;
+                is_list = true;
+            } else {
+                fields.insert(key, map.next_value()?);
+            }
+        }
+        if is_list || fields.is_empty() { Ok(()) } else { self.deliver(fields.into(), Vec::new()) }
+    }
+}

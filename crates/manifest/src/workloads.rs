@@ -1,0 +1,131 @@
+//! Finds the workloads in a manifest.
+
+use std::io::Read;
+
+use nodekeep_fleet::wire;
+use nodekeep_policy::fit::{MAX_REPLICAS, Manifest, Replicas};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{Fault, InputError, decode, lint, objects::read_within};
+
+/// The largest manifest that is read.
+pub const MAX_MANIFEST_BYTES: usize = 10 << 20;
+
+/// Where kinds keep their pod. The first that holds containers counts.
+const TEMPLATE_PATHS: [&[&str]; 3] =
+    [&["spec", "template"], &["spec", "jobTemplate", "spec", "template"], &["template"]];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    metadata: wire::Meta,
+    spec: wire::PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimTemplate {
+    metadata: wire::Identity,
+}
+
+/// Every Pod, and every object with a pod template, in order. Other kinds are passed over.
+pub fn read_workloads(input: impl Read, default_namespace: &str) -> Result<Vec<Manifest>, InputError> {
+    let mut text = Vec::new();
+    input.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut text).map_err(Fault::new)?;
+    if text.len() > MAX_MANIFEST_BYTES {
+        return Err(Fault::new(format!("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)).into());
+    }
+    let (mut workloads, mut claims) = (Vec::new(), Vec::new());
+    read_within(
+        2 * MAX_MANIFEST_BYTES,
+        text.as_slice(),
+        || Some(text.as_slice()),
+        |object| {
+            if object.get("kind").is_some_and(|kind| kind == "PersistentVolumeClaim") {
+                claims.push(identity(object, default_namespace)?);
+            }
+            workloads.extend(workload(object, default_namespace)?);
+            Ok(())
+        },
+    )?;
+    for Manifest { pod, new_claims, .. } in &mut workloads {
+        let used = pod.spec.volumes.iter().filter_map(|volume| volume.source.persistent_volume_claim.as_ref());
+        let is_new =
+            |name: &String| claims.iter().any(|claim| claim.namespace == pod.metadata.namespace && claim.name == *name);
+        *new_claims = used.map(|source| source.claim_name.clone()).filter(is_new).collect();
+    }
+    if workloads.is_empty() {
+        return Err(Fault::new("it holds no Pod, and no workload with a pod template").into());
+    }
+    Ok(workloads)
+}
+
+fn at<'a>(object: &'a Value, path: &[&str]) -> Option<&'a Value> {
+    path.iter().try_fold(object, |value, key| value.get(key))
+}
+
+fn field<T: DeserializeOwned>(object: &Value, path: &[&str]) -> Result<Option<T>, Fault> {
+    at(object, path).map(decode).transpose().map_err(|fault| fault.under(path))
+}
+
+fn identity(object: &Value, default_namespace: &str) -> Result<wire::Identity, Fault> {
+    let mut identity: wire::Identity = field(object, &["metadata"])?.unwrap_or_default();
+    if identity.namespace.is_empty() {
+        identity.namespace = default_namespace.into();
+    }
+    if identity.name.is_empty() {
+        identity.name = field(object, &["metadata", "generateName"])?.unwrap_or_default();
+    }
+    Ok(identity)
+}
+
+fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>, Fault> {
+    let kind: String = field(object, &["kind"])?.unwrap_or_default();
+    let has_containers =
+        |path: &&[&str]| at(object, path).is_some_and(|template| template.pointer("/spec/containers").is_some());
+    let path = match kind.as_str() {
+        "Pod" => &[][..],
+        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" => &["spec", "template"],
+        _ => match TEMPLATE_PATHS.into_iter().find(has_containers) {
+            Some(path) => path,
+            None => return Ok(None),
+        },
+    };
+    let spec_path = [path, &["spec"]].concat();
+    at(object, &spec_path).map_or(Ok(()), |spec| lint::check(spec, "spec")).map_err(|fault| fault.under(&spec_path))?;
+    let Template { metadata, spec } = field(object, path)?.unwrap_or_default();
+    if spec.containers.is_empty() {
+        return Err(Fault::new("a pod needs at least one container").under(&["containers"]).under(&spec_path));
+    }
+
+    let wire::Identity { namespace, name, .. } = identity(object, default_namespace)?;
+    let templates: Vec<ClaimTemplate> = field(object, &["spec", "volumeClaimTemplates"])?.unwrap_or_default();
+    Ok(Some(Manifest {
+        replicas: if kind == "DaemonSet" { Replicas::PerNode } else { Replicas::Count(count(object, path)?) },
+        kind,
+        pod: wire::Pod {
+            metadata: wire::Meta { namespace, name, ..metadata },
+            spec,
+            status: wire::PodStatus::default(),
+        },
+        new_claims: Vec::new(),
+        claim_templates: templates.into_iter().map(|claim| claim.metadata.name).collect(),
+    }))
+}
+
+/// How many pods run at once, by the fields beside the template.
+fn count(object: &Value, template_path: &[&str]) -> Result<u32, Fault> {
+    let Some((_, parent)) = template_path.split_last() else { return Ok(1) };
+    let number = |name| {
+        let path = [parent, &[name]].concat();
+        let number: Option<u32> = field(object, &path)?;
+        if number > Some(MAX_REPLICAS) {
+            Err(Fault::new(format!("write at most {MAX_REPLICAS}")).under(&path))
+        } else {
+            Ok(number)
+        }
+    };
+    let completions: Option<u32> = field(object, &[parent, &["completions"]].concat())?;
+    Ok(number("replicas")?.or(number("parallelism")?).unwrap_or(1).min(completions.unwrap_or(u32::MAX)))
+}

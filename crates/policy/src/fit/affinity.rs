@@ -1,0 +1,126 @@
+//! Inter-pod affinity and anti-affinity, both ways.
+
+use std::cell::Cell;
+
+use hashbrown::HashSet;
+use nodekeep_fleet::{AffinityTerm, Labels, Node, Pod, Section, Selector, Text, Whereabouts};
+
+use super::{Reason, WhatIf};
+
+/// The values of one topology key.
+type Domains<'a> = HashSet<&'a Text>;
+
+pub(super) struct Affinity<'a> {
+    matcher: Matcher<'a>,
+    pod: &'a Pod,
+    /// For each affinity term, the domains that hold a pod which matches them all.
+    attracting: Vec<Domains<'a>>,
+    /// The first pod of a group that must stay together has nobody to join, and may go anywhere.
+    is_first: bool,
+    /// For each anti-affinity term, the domains that hold a pod which matches it.
+    avoided: Vec<Domains<'a>>,
+    /// The terms of others that match this pod: their key, their namespace, and the domains that they guard.
+    guarded: Vec<(&'a Text, &'a Text, Domains<'a>)>,
+}
+
+struct Matcher<'a> {
+    view: &'a WhatIf<'a>,
+    /// Whether an answer has turned on the labels of a namespace, and we cannot read those.
+    has_guessed: Cell<bool>,
+}
+
+impl Matcher<'_> {
+    /// Whether a term of a pod in namespace `home` matches a pod with this namespace and these labels.
+    fn matches(&self, term: &AffinityTerm, home: &Text, namespace: &Text, labels: &Labels) -> bool {
+        if !term.selector.as_ref().is_some_and(|selector| selector.matches(labels)) {
+            return false;
+        }
+        match &term.namespace_selector {
+            _ if term.namespaces.contains(namespace) => true,
+            None => term.namespaces.is_empty() && namespace == home,
+            Some(selector) if *selector == Selector::default() => true,
+            Some(selector) if self.view.can_read(Section::Namespace) => {
+                // One that does not exist yet will have at least this label.
+                let new = || [("kubernetes.io/metadata.name", namespace.as_str())].into_iter().collect();
+                self.view
+                    .catalog()
+                    .namespaces
+                    .facts("", namespace)
+                    .map_or_else(|| selector.matches(&new()), |labels| selector.matches(labels))
+            }
+            Some(_) => {
+                self.has_guessed.set(true);
+                false
+            }
+        }
+    }
+}
+
+impl<'a> Affinity<'a> {
+    pub(super) fn new(view: &'a WhatIf<'a>, pod: &'a Pod) -> Self {
+        let (matcher, rules) = (Matcher { view, has_guessed: Cell::new(false) }, &pod.placement);
+        let domains =
+            |nodes: &'a Whereabouts, key: &'a Text| view.remaining(nodes).filter_map(|(node, _)| node.labels.get(key));
+        let holding = |terms: &[AffinityTerm], key: &'a Text| -> Domains<'a> {
+            let cohorts = view.censuses().flat_map(|census| census.cohorts());
+            let cohorts = cohorts.filter(|(cohort, _)| {
+                terms.iter().all(|term| matcher.matches(term, &pod.namespace, &cohort.namespace, &cohort.labels))
+            });
+            cohorts.flat_map(|(_, nodes)| domains(nodes, key)).collect()
+        };
+        let attracting: Vec<_> =
+            rules.affinity.iter().map(|term| holding(&rules.affinity, &term.topology_key)).collect();
+        let matches_itself =
+            || rules.affinity.iter().all(|term| matcher.matches(term, &pod.namespace, &pod.namespace, &pod.labels));
+        let is_first = attracting.iter().all(HashSet::is_empty) && matches_itself();
+        let avoided =
+            rules.anti_affinity.iter().map(|term| holding(std::slice::from_ref(term), &term.topology_key)).collect();
+
+        let mut guarded: Vec<(_, _, Domains<'a>)> = Vec::new();
+        for (home, theirs, nodes) in view.censuses().flat_map(|census| census.repellers()) {
+            for term in
+                theirs.anti_affinity.iter().filter(|term| matcher.matches(term, home, &pod.namespace, &pod.labels))
+            {
+                let key = &term.topology_key;
+                match guarded.iter_mut().find(|(other_key, other_home, _)| (*other_key, *other_home) == (key, home)) {
+                    Some((.., known)) => known.extend(domains(nodes, key)),
+                    None => guarded.push((key, home, domains(nodes, key).collect())),
+                }
+            }
+        }
+        guarded.sort_by_key(|(key, home, _)| (*key, *home));
+        Self { matcher, pod, attracting, is_first, avoided, guarded }
+    }
+
+    pub(super) fn check(&self, node: &Node, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
+        let (pod, matcher) = (self.pod, &self.matcher);
+        let is_among = |key, domains: &Domains<'_>| node.labels.get(key).map(|domain| domains.contains(domain));
+        let mut terms = pod.placement.affinity.iter().map(|term| &term.topology_key).zip(&self.attracting);
+        let unmet = terms.find(|(key, domains)| is_among(key, domains).is_none_or(|found| !found && !self.is_first));
+        reasons.extend(
+            unmet.filter(|_| !matcher.has_guessed.get()).map(|(key, _)| Reason::PodAffinity { key: key.clone() }),
+        );
+
+        for (term, domains) in pod.placement.anti_affinity.iter().zip(&self.avoided) {
+            let is_coming =
+                || nominated.iter().any(|other| matcher.matches(term, &pod.namespace, &other.namespace, &other.labels));
+            if is_among(&term.topology_key, domains).is_some_and(|found| found || is_coming()) {
+                reasons.push(Reason::PodAntiAffinity { key: term.topology_key.clone() });
+            }
+        }
+
+        let running = self.guarded.iter().filter(|(key, _, domains)| is_among(key, domains) == Some(true));
+        let coming = nominated
+            .iter()
+            .flat_map(|other| other.placement.anti_affinity.iter().map(|term| (term, &other.namespace)));
+        let coming = coming.filter(|(term, home)| {
+            node.labels.get(&term.topology_key).is_some() && matcher.matches(term, home, &pod.namespace, &pod.labels)
+        });
+        for (key, namespace) in
+            running.map(|(key, home, _)| (*key, *home)).chain(coming.map(|(term, home)| (&term.topology_key, home)))
+        {
+            reasons.push(Reason::ExistingAntiAffinity { key: key.clone(), namespace: namespace.clone() });
+        }
+        reasons.extend(matcher.has_guessed.get().then_some(Reason::UnreadableKind(Section::Namespace)));
+    }
+}

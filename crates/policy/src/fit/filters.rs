@@ -1,0 +1,77 @@
+//! Runs every filter for one pod. What concerns the whole cluster is worked out once, before the nodes are visited.
+
+use std::sync::Arc;
+
+use nodekeep_fleet::{Node, Pod, ResourceName, Taint, TaintEffect};
+
+use super::{Reason, WhatIf, Workload, affinity::Affinity, claims::ClaimRules, spread::Spreading, what_if::Berth};
+
+pub(super) struct Filters<'a> {
+    workload: &'a Workload,
+    ignores_cordon: bool,
+    claims: ClaimRules<'a>,
+    spreading: Spreading<'a>,
+    affinity: Affinity<'a>,
+}
+
+impl<'a> Filters<'a> {
+    pub(super) fn new(view: &'a WhatIf<'a>, workload: &'a Workload) -> Self {
+        let pod = &workload.pod;
+        let cordon =
+            Taint { key: "node.kubernetes.io/unschedulable".into(), value: "".into(), effect: TaintEffect::NoSchedule };
+        Self {
+            workload,
+            ignores_cordon: pod.placement.tolerates(&cordon),
+            claims: ClaimRules::new(view, pod),
+            spreading: Spreading::new(view, pod),
+            affinity: Affinity::new(view, pod),
+        }
+    }
+
+    /// Every reason why the pod may not fit here. With none, it fits.
+    pub(super) fn reasons(&self, berth: &Berth<'_>) -> Vec<Reason> {
+        let (pod, node) = (&self.workload.pod, &**berth.host.node);
+        // The scheduler keeps a node for the pods that it is making room for there, against all but more important ones.
+        let holds_room = |other: &&Pod| other.placement.priority >= pod.placement.priority && other.key() != pod.key();
+        let nominated: Vec<_> = berth.host.nominated_pods().map(Arc::as_ref).filter(holds_room).collect();
+
+        let mut reasons = self.unwelcome(node);
+        for port in &pod.placement.host_ports {
+            let mut taken = berth.pods().chain(nominated.iter().copied()).flat_map(|other| &other.placement.host_ports);
+            reasons.extend(taken.any(|other| port.conflicts_with(other)).then(|| Reason::HostPort(port.clone())));
+        }
+        for (resource, wanted) in [(&ResourceName::Pods, 1)].into_iter().chain(pod.demand.requests.iter()) {
+            let held =
+                |other: &&Pod| if *resource == ResourceName::Pods { 1 } else { other.demand.requests.get(resource) };
+            let free = nominated.iter().map(held).fold(berth.free(resource), i64::saturating_sub);
+            reasons.extend((wanted > free).then(|| match resource {
+                ResourceName::Pods => Reason::TooManyPods { allowed: node.allocatable.get(resource) },
+                _ => Reason::Insufficient { resource: resource.clone(), wanted, free },
+            }));
+        }
+        self.claims.check_volumes(berth, &nominated, &mut reasons);
+        self.spreading.check(node, &nominated, &mut reasons);
+        self.affinity.check(node, &nominated, &mut reasons);
+        self.claims.check_devices(node, &mut reasons);
+
+        reasons.extend(self.workload.everywhere.iter().cloned());
+        reasons.extend(pod.placement.other_scheduler.clone().map(Reason::OtherScheduler));
+        reasons.extend(pod.placement.gate.clone().map(Reason::Gated));
+        reasons.extend(berth.host.unreadable_pods().map(|pod| Reason::UnreadablePod(pod.key.to_string())));
+        reasons
+    }
+
+    /// The reasons that lie in the node itself, whatever runs on it.
+    pub(super) fn unwelcome(&self, node: &Node) -> Vec<Reason> {
+        let (placement, mut reasons) = (&self.workload.pod.placement, Vec::new());
+        reasons.extend((node.unschedulable && !self.ignores_cordon).then_some(Reason::Cordoned));
+        // A cordon brings this taint with it, which would say the same again.
+        let says_more = |taint: &&Taint| {
+            !(node.unschedulable && !self.ignores_cordon && *taint.key == *"node.kubernetes.io/unschedulable")
+        };
+        reasons.extend(placement.untolerated(node).filter(says_more).cloned().map(Reason::Taint));
+        let is_named = self.workload.node_name.as_ref().is_none_or(|name| *name == node.name);
+        reasons.extend((!(is_named && placement.selects(node))).then_some(Reason::NodeAffinity));
+        reasons
+    }
+}

@@ -1,0 +1,182 @@
+//! Why a pod does not fit on a node, or why that cannot be known.
+
+use std::fmt;
+
+use nodekeep_fleet::{HostPort, ResourceName, Section, Taint, Text};
+use serde::{Serialize, Serializer, ser::SerializeStruct};
+
+/// Whether a pod fits on a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Verdict {
+    /// Every filter passes.
+    Fits,
+    /// A filter fails.
+    No,
+    /// None is known to fail, but one cannot be run.
+    Unknown,
+}
+
+impl Verdict {
+    pub(super) fn of(reasons: &[Reason]) -> Self {
+        match reasons {
+            [] => Self::Fits,
+            // Another scheduler need not run any of these filters.
+            _ if reasons.iter().any(|reason| matches!(reason, Reason::OtherScheduler(_))) => Self::Unknown,
+            _ if reasons.iter().all(Reason::is_doubt) => Self::Unknown,
+            _ => Self::No,
+        }
+    }
+}
+
+/// Those that fail a pod come first, in the order of the scheduler's filters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the messages below say what each means")]
+pub enum Reason {
+    Cordoned,
+    Taint(Taint),
+    NodeAffinity,
+    HostPort(HostPort),
+    TooManyPods { allowed: i64 },
+    Insufficient { resource: ResourceName, wanted: i64, free: i64 },
+    VolumeUnusable { claim: Text, fault: &'static str },
+    VolumeInUse { claim: Text },
+    VolumeLimit { driver: Text, limit: usize },
+    VolumeAffinity { claim: Text },
+    SpreadLabelMissing { key: Text },
+    Spread { key: Text, skew: i64, max_skew: i64 },
+    PodAffinity { key: Text },
+    PodAntiAffinity { key: Text },
+    ExistingAntiAffinity { key: Text, namespace: Text },
+    DeviceUnavailable { claim: Text },
+    RuntimeClassMissing(Text),
+
+    VolumeNotProvisioned { claim: Text },
+    DeviceNotAllocated { claim: Text },
+    OtherScheduler(Text),
+    Gated(Text),
+    UnreadablePod(String),
+    UnreadableKind(Section),
+}
+
+impl Reason {
+    /// The stable name of this sort of reason.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Cordoned => "Cordoned",
+            Self::Taint(_) => "UntoleratedTaint",
+            Self::NodeAffinity => "NodeAffinity",
+            Self::HostPort(_) => "HostPort",
+            Self::TooManyPods { .. } => "TooManyPods",
+            Self::Insufficient { .. } => "InsufficientResource",
+            Self::VolumeUnusable { .. } => "VolumeUnusable",
+            Self::VolumeInUse { .. } => "VolumeInUse",
+            Self::VolumeLimit { .. } => "VolumeLimit",
+            Self::VolumeAffinity { .. } => "VolumeAffinity",
+            Self::SpreadLabelMissing { .. } | Self::Spread { .. } => "TopologySpread",
+            Self::PodAffinity { .. } => "PodAffinity",
+            Self::PodAntiAffinity { .. } => "PodAntiAffinity",
+            Self::ExistingAntiAffinity { .. } => "ExistingAntiAffinity",
+            Self::DeviceUnavailable { .. } => "DeviceUnavailable",
+            Self::RuntimeClassMissing(_) => "RuntimeClassMissing",
+            Self::VolumeNotProvisioned { .. } => "VolumeNotProvisioned",
+            Self::DeviceNotAllocated { .. } => "DeviceNotAllocated",
+            Self::OtherScheduler(_) => "OtherScheduler",
+            Self::Gated(_) => "SchedulingGated",
+            Self::UnreadablePod(_) | Self::UnreadableKind(_) => "Unreadable",
+        }
+    }
+
+    /// Whether it leaves the answer open, rather than making it no.
+    fn is_doubt(&self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            VolumeNotProvisioned { .. }
+                | DeviceNotAllocated { .. }
+                | OtherScheduler(_)
+                | Gated(_)
+                | UnreadablePod(_)
+                | UnreadableKind(_)
+        )
+    }
+
+    /// What nodes with this reason do, for a summary: the verb for one and for several, and the rest.
+    pub(super) fn phrase(&self) -> ([&'static str; 2], String) {
+        const ARE: [&str; 2] = ["is", "are"];
+        const HAVE: [&str; 2] = ["has", "have"];
+        const LACK: [&str; 2] = ["lacks", "lack"];
+        const BREAK: [&str; 2] = ["breaks", "break"];
+        const REACH: [&str; 2] = ["cannot reach"; 2];
+        match self {
+            Self::Cordoned => (ARE, "cordoned".into()),
+            Self::Taint(taint) => (HAVE, format!("taint {}", taint.key)),
+            Self::NodeAffinity => (ARE, "not selected".into()),
+            Self::HostPort(port) => (HAVE, format!("port {port} in use")),
+            Self::TooManyPods { .. } => (HAVE, "too many pods".into()),
+            Self::Insufficient { resource, .. } => (LACK, resource.to_string()),
+            Self::VolumeLimit { driver, .. } => (ARE, format!("at the volume limit of {driver}")),
+            Self::VolumeAffinity { claim } => (REACH, format!("the volume of claim {claim}")),
+            Self::SpreadLabelMissing { key } => (LACK, format!("label {key}")),
+            Self::Spread { key, .. } => (BREAK, format!("the spread over {key}")),
+            Self::PodAffinity { .. } => (BREAK, "pod affinity".into()),
+            Self::PodAntiAffinity { .. } => (BREAK, "pod anti-affinity".into()),
+            Self::ExistingAntiAffinity { .. } => (BREAK, "other pods' anti-affinity".into()),
+            Self::DeviceUnavailable { claim } => (REACH, format!("the devices of claim {claim}")),
+            Self::UnreadablePod(_) => (HAVE, "a pod that cannot be read".into()),
+            _ if self.is_doubt() => (ARE, format!("in doubt because {self}")),
+            _ => (ARE, format!("ruled out because {self}")),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cordoned => write!(f, "the node is cordoned"),
+            Self::Taint(taint) => write!(f, "taint {taint} is not tolerated"),
+            Self::NodeAffinity => write!(f, "the pod's node selector or affinity does not select the node"),
+            Self::HostPort(port) => write!(f, "host port {port} is in use"),
+            Self::TooManyPods { allowed } => write!(f, "the node is at its limit of {allowed} pods"),
+            Self::Insufficient { resource, wanted, free } => {
+                write!(
+                    f,
+                    "the pod needs {} {resource} and {} is free",
+                    resource.unit().exact(*wanted),
+                    resource.unit().exact(*free)
+                )
+            }
+            Self::VolumeUnusable { claim, fault } => write!(f, "PersistentVolumeClaim {claim} {fault}"),
+            Self::VolumeInUse { claim } => write!(f, "PersistentVolumeClaim {claim} is ReadWriteOncePod and in use"),
+            Self::VolumeLimit { driver, limit } => write!(f, "the node can attach only {limit} volumes of {driver}"),
+            Self::VolumeAffinity { claim } => {
+                write!(f, "the node cannot reach the volume of PersistentVolumeClaim {claim}")
+            }
+            Self::SpreadLabelMissing { key } => write!(f, "the pod spreads over label {key}, which the node lacks"),
+            Self::Spread { key, skew, max_skew } => {
+                write!(f, "the skew over {key} would be {skew}, above maxSkew {max_skew}")
+            }
+            Self::PodAffinity { key } => write!(f, "no pod that it must be near has the same {key}"),
+            Self::PodAntiAffinity { key } => write!(f, "a pod that it must avoid has the same {key}"),
+            Self::ExistingAntiAffinity { key, namespace } => {
+                write!(f, "a pod in namespace {namespace} with the same {key} must avoid it")
+            }
+            Self::DeviceUnavailable { claim } => write!(f, "ResourceClaim {claim} is not available on the node"),
+            Self::RuntimeClassMissing(name) => write!(f, "RuntimeClass {name} does not exist"),
+            Self::VolumeNotProvisioned { claim } => write!(f, "PersistentVolumeClaim {claim} has no volume yet"),
+            Self::DeviceNotAllocated { claim } => write!(f, "ResourceClaim {claim} has no devices yet"),
+            Self::OtherScheduler(name) => write!(f, "scheduler {name} places the pod"),
+            Self::Gated(gate) => write!(f, "the pod waits for scheduling gate {gate}"),
+            Self::UnreadablePod(pod) => write!(f, "pod {pod} on the node cannot be read"),
+            Self::UnreadableKind(section) => write!(f, "no {section:?} could be read"),
+        }
+    }
+}
+
+impl Serialize for Reason {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut reason = serializer.serialize_struct("Reason", 2)?;
+        reason.serialize_field("code", self.code())?;
+        reason.serialize_field("message", &format_args!("{self}"))?;
+        reason.end()
+    }
+}

@@ -1,0 +1,132 @@
+//! Places a workload, and tells how it went in the shape that the API gives it.
+
+use std::collections::BTreeMap;
+
+use nodekeep_fleet::Text;
+use serde::Serialize;
+
+use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters};
+
+/// Which workloads get a verdict for each node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// All.
+    Always,
+    /// Those of which a pod does not fit, which is much quicker for many.
+    OnFailure,
+}
+
+/// How the placing of one workload went.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    /// Its kind.
+    pub kind: Text,
+    /// Its namespace.
+    pub namespace: Text,
+    /// Its name.
+    pub name: Box<str>,
+    /// How many pods it has.
+    pub replicas: usize,
+    /// How many of them are known to fit together.
+    pub replicas_that_fit: usize,
+    /// The verdicts for its first pod, in a line.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub summary: String,
+    /// If some of its pods fit and others do not, the verdicts for the first of those, in a line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortfall: Option<String>,
+    /// How many of its pods went to each node.
+    pub placements: BTreeMap<Text, usize>,
+    /// The verdict of each node for its first pod.
+    pub nodes: Vec<NodeFit>,
+}
+
+/// Whether a pod fits on one node.
+#[derive(Debug, Serialize)]
+pub struct NodeFit {
+    /// The node.
+    pub name: Text,
+    /// Whether.
+    pub verdict: Verdict,
+    /// Every reason why not.
+    pub reasons: Vec<Reason>,
+}
+
+impl Outcome {
+    /// Whether all of its pods are known to fit.
+    pub fn is_complete(&self) -> bool {
+        self.replicas_that_fit == self.replicas
+    }
+}
+
+impl WhatIf<'_> {
+    /// The verdict of every node for one more pod of `workload`.
+    pub fn judge(&self, workload: &Workload) -> Vec<NodeFit> {
+        let filters = Filters::new(self, workload);
+        let verdicts = self.berths.iter().map(|berth| (berth.host.node.name.clone(), filters.reasons(berth)));
+        verdicts.map(|(name, reasons)| NodeFit { name, verdict: Verdict::of(&reasons), reasons }).collect()
+    }
+
+    /// Places the pods of `workload` one after another, for as long as one fits.
+    pub fn place(&mut self, workload: &Workload, detail: Detail) -> Outcome {
+        let mut nodes = if detail == Detail::Always { self.judge(workload) } else { Vec::new() };
+        let pod = &workload.pod;
+        let (replicas, chosen): (_, Vec<_>) = match workload.replicas {
+            Replicas::Count(count) => {
+                let next = || self.put(self.best_position(workload)?, pod);
+                (count as usize, std::iter::from_fn(next).take(count as usize).collect())
+            }
+            Replicas::PerNode => {
+                let filters = Filters::new(self, workload);
+                let welcoming =
+                    self.berths.iter().enumerate().filter(|(_, berth)| filters.unwelcome(berth.host.node).is_empty());
+                let fits: Vec<_> =
+                    welcoming.map(|(position, berth)| filters.reasons(berth).is_empty().then_some(position)).collect();
+                drop(filters);
+                (fits.len(), fits.into_iter().filter_map(|position| self.put(position?, pod)).collect())
+            }
+        };
+        let is_partial = (1..replicas).contains(&chosen.len()) && workload.replicas != Replicas::PerNode;
+        if nodes.is_empty() && chosen.len() < replicas {
+            nodes = self.judge(workload);
+        }
+        let mut placements = BTreeMap::new();
+        chosen.iter().for_each(|node| *placements.entry(node.clone()).or_default() += 1);
+        Outcome {
+            kind: workload.kind.clone(),
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            replicas,
+            replicas_that_fit: chosen.len(),
+            summary: if nodes.is_empty() && !self.berths.is_empty() { String::new() } else { summarize(&nodes) },
+            shortfall: is_partial.then(|| summarize(&self.judge(workload))),
+            placements,
+            nodes,
+        }
+    }
+}
+
+/// Such as "3 of 40 nodes fit: 30 lack cpu, 7 have taint x". A node counts under each of its reasons.
+fn summarize(nodes: &[NodeFit]) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for node in nodes {
+        let mut phrases: Vec<_> = node.reasons.iter().map(Reason::phrase).collect();
+        phrases.dedup();
+        phrases.into_iter().for_each(|phrase| *counts.entry(phrase).or_default() += 1);
+    }
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let parts = counts
+        .into_iter()
+        .map(|(([one, several], rest), count)| format!("{count} {} {rest}", if count == 1 { one } else { several }));
+    let parts: Vec<_> = parts.collect();
+
+    let with = |verdict| nodes.iter().filter(|node| node.verdict == verdict).count();
+    let perhaps = Some(with(Verdict::Unknown))
+        .filter(|count| *count > 0)
+        .map(|count| format!(" and {count} may"))
+        .unwrap_or_default();
+    let colon = if parts.is_empty() { "" } else { ": " };
+    format!("{} of {} nodes fit{perhaps}{colon}{}", with(Verdict::Fits), nodes.len(), parts.join(", "))
+}

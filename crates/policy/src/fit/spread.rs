@@ -1,0 +1,80 @@
+//! Topology spread constraints.
+
+use hashbrown::HashMap;
+use nodekeep_fleet::{Labels, Node, Pod, Selector, Spread, Text};
+
+use super::{Reason, WhatIf};
+
+pub(super) struct Spreading<'a> {
+    pod: &'a Pod,
+    constraints: Vec<Domains<'a>>,
+}
+
+struct Domains<'a> {
+    rule: &'a Spread,
+    /// How many matching pods each domain holds.
+    counts: HashMap<&'a Text, i64>,
+    /// The two lowest of those.
+    lowest: [i64; 2],
+}
+
+impl<'a> Spreading<'a> {
+    pub(super) fn new(view: &'a WhatIf<'a>, pod: &'a Pod) -> Self {
+        let count = |rule: &'a Spread| {
+            let domains = view.berths.iter().filter_map(|berth| domain(pod, rule, berth.host.node));
+            let mut counts: HashMap<_, _> = domains.map(|domain| (domain, 0)).collect();
+            // To the scheduler an empty selector counts no pod, though it matches the pod itself.
+            let counted = rule.selector.as_ref().filter(|selector| **selector != Selector::default());
+            let cohorts = view.censuses().filter(|_| counted.is_some()).flat_map(|census| census.cohorts());
+            let cohorts = cohorts.filter(|(cohort, _)| {
+                cohort.namespace == pod.namespace && !cohort.terminating && matches(rule, &cohort.labels)
+            });
+            for (node, pods) in cohorts.flat_map(|(_, nodes)| view.remaining(nodes)) {
+                domain(pod, rule, node)
+                    .and_then(|domain| counts.get_mut(domain))
+                    .into_iter()
+                    .for_each(|count| *count += i64::from(pods));
+            }
+            let lowest = counts
+                .values()
+                .fold([i64::MAX; 2], |[first, second], count| [first.min(*count), second.min(first.max(*count))]);
+            let too_few = counts.len() < rule.min_domains.max(1);
+            Domains { rule, counts, lowest: if too_few { [0, 0] } else { lowest } }
+        };
+        Self { pod, constraints: pod.placement.spread.iter().map(count).collect() }
+    }
+
+    pub(super) fn check(&self, node: &Node, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
+        for Domains { rule, counts, lowest: [lowest, next_lowest] } in &self.constraints {
+            let key = || rule.topology_key.clone();
+            let Some(domain) = node.labels.get(&rule.topology_key) else {
+                reasons.push(Reason::SpreadLabelMissing { key: key() });
+                continue;
+            };
+            let here = counts.get(domain).copied().unwrap_or_default();
+            let coming =
+                nominated.iter().filter(|other| other.namespace == self.pod.namespace && matches(rule, &other.labels));
+            let with_nominated = here + coming.map(|_| 1).sum::<i64>();
+            let lowest = if here == *lowest { with_nominated.min(*next_lowest) } else { *lowest };
+            let skew = with_nominated + i64::from(matches(rule, &self.pod.labels)) - lowest;
+            reasons.extend((skew > rule.max_skew).then(|| Reason::Spread {
+                key: key(),
+                skew,
+                max_skew: rule.max_skew,
+            }));
+        }
+    }
+}
+
+fn matches(rule: &Spread, labels: &Labels) -> bool {
+    rule.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+}
+
+/// The domain of a node that takes part: it has the key of every constraint, and passes this one's policies.
+fn domain<'n>(pod: &Pod, rule: &Spread, node: &'n Node) -> Option<&'n Text> {
+    let placement = &pod.placement;
+    let takes_part = placement.spread.iter().all(|any| node.labels.get(&any.topology_key).is_some())
+        && (!rule.honors_affinity || placement.selects(node))
+        && (!rule.honors_taints || placement.untolerated(node).next().is_none());
+    node.labels.get(&rule.topology_key).filter(|_| takes_part)
+}

@@ -1,0 +1,130 @@
+//! The Fleet as it would be without some nodes and with more pods. It borrows the Fleet and copies no pod.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use nodekeep_fleet::{Catalog, Census, Fleet, Host, Node, Pod, ResourceName, Resources, Section, Text, Whereabouts};
+
+use super::{Workload, filters::Filters};
+
+/// A view to place pods on, one after another. Each counts for the next.
+pub struct WhatIf<'a> {
+    fleet: &'a Fleet,
+    unreadable: &'a [Section],
+    /// The nodes that remain, by name.
+    pub(super) berths: Vec<Berth<'a>>,
+    positions: HashMap<&'a Text, usize>,
+    left_out: Vec<Host<'a>>,
+    placed: Census,
+}
+
+/// A node with what has been placed on it.
+pub(super) struct Berth<'a> {
+    pub(super) host: Host<'a>,
+    placed: Vec<Arc<Pod>>,
+    taken: Resources,
+    /// The free share of its scarcest standard resource.
+    roominess: f32,
+}
+
+impl<'a> WhatIf<'a> {
+    /// The Fleet without the nodes for which `left_out` holds. `unreadable` names the kinds that its catalog lacks.
+    pub fn new(fleet: &'a Fleet, unreadable: &'a [Section], left_out: impl Fn(&Node) -> bool) -> Self {
+        let (left_out, kept): (Vec<_>, Vec<_>) = fleet.hosts().partition(|host| left_out(host.node));
+        let positions = kept.iter().enumerate().map(|(position, host)| (&host.node.name, position)).collect();
+        let berths = kept.into_iter().map(|host| Berth {
+            host,
+            placed: Vec::new(),
+            taken: Resources::default(),
+            roominess: 0.0,
+        });
+        let mut berths: Vec<_> = berths.collect();
+        berths.iter_mut().for_each(Berth::measure);
+        Self { fleet, unreadable, berths, positions, left_out, placed: Census::default() }
+    }
+
+    /// How many nodes remain, and how many are left out.
+    pub fn node_counts(&self) -> (usize, usize) {
+        (self.berths.len(), self.left_out.len())
+    }
+
+    /// The pods on the nodes left out that would need another node: the most important first, then the largest.
+    pub fn displaced(&self) -> Vec<Workload> {
+        let pods = self.left_out.iter().flat_map(|host| host.pods());
+        let mut pods: Vec<_> = pods.filter(|pod| pod.needs_a_node()).collect();
+        let weight = |pod: &Pod| {
+            (
+                pod.placement.priority,
+                pod.demand.requests.get(&ResourceName::Cpu),
+                pod.demand.requests.get(&ResourceName::Memory),
+            )
+        };
+        pods.sort_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.key().cmp(&b.key())));
+        pods.into_iter().map(Workload::successor_of).collect()
+    }
+
+    /// The first pod on a node left out that cannot be read, and so is missing from [`Self::displaced`].
+    pub(super) fn unreadable_displaced(&self) -> Option<String> {
+        self.left_out.iter().flat_map(|host| host.unreadable_pods()).next().map(|pod| pod.key.to_string())
+    }
+
+    /// Of the nodes where one more replica fits, the one with the most room, much as the scheduler would choose.
+    pub(super) fn best_position(&self, workload: &Workload) -> Option<usize> {
+        let filters = Filters::new(self, workload);
+        let mut best: Option<(usize, f32)> = None;
+        for (position, berth) in self.berths.iter().enumerate() {
+            if best.is_none_or(|(_, most)| berth.roominess > most) && filters.reasons(berth).is_empty() {
+                best = Some((position, berth.roominess));
+            }
+        }
+        best.map(|(position, _)| position)
+    }
+
+    /// Puts a pod on a node, and gives the node's name.
+    pub(super) fn put(&mut self, position: usize, pod: &Arc<Pod>) -> Option<Text> {
+        let berth = self.berths.get_mut(position)?;
+        berth.placed.push(Arc::clone(pod));
+        for (name, amount) in pod.demand.requests.iter().chain([(&ResourceName::Pods, 1)]) {
+            berth.taken.update(name, |taken| taken.saturating_add(amount));
+        }
+        berth.measure();
+        self.placed.count(pod, &berth.host.node.name, 1);
+        Some(berth.host.node.name.clone())
+    }
+
+    pub(super) fn catalog(&self) -> &'a Catalog {
+        &self.fleet.catalog
+    }
+
+    pub(super) fn can_read(&self, section: Section) -> bool {
+        !self.unreadable.contains(&section)
+    }
+
+    /// The counts of the pods that run, and of those that we have placed.
+    pub(super) fn censuses(&self) -> impl Iterator<Item = &Census> + Clone {
+        [self.fleet.census(), &self.placed].into_iter()
+    }
+
+    /// Those of some counts that are on nodes that remain.
+    pub(super) fn remaining(&self, nodes: &Whereabouts) -> impl Iterator<Item = (&'a Node, u32)> {
+        nodes
+            .iter()
+            .filter_map(|(name, count)| Some((&**self.berths.get(*self.positions.get(name)?)?.host.node, *count)))
+    }
+}
+
+impl Berth<'_> {
+    pub(super) fn free(&self, name: &ResourceName) -> i64 {
+        self.host.free(name).saturating_sub(self.taken.get(name))
+    }
+
+    /// The pods that hold room on it.
+    pub(super) fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.host.pods().filter(|pod| !pod.phase.is_finished()).chain(&self.placed).map(Arc::as_ref)
+    }
+
+    fn measure(&mut self) {
+        let share = |name| self.free(name) as f32 / self.host.node.allocatable.get(name).max(1) as f32;
+        self.roominess = share(&ResourceName::Cpu).min(share(&ResourceName::Memory)).min(share(&ResourceName::Pods));
+    }
+}

@@ -1,0 +1,122 @@
+//! What there is to place.
+
+use std::sync::Arc;
+
+use nodekeep_fleet::{Claim, Pod, QuantityError, Section, Text, wire};
+
+use super::{Reason, WhatIf, defaults};
+
+/// The most replicas of one workload that can be asked for.
+pub const MAX_REPLICAS: u32 = 100_000;
+
+/// How many pods a workload has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replicas {
+    /// So many.
+    Count(u32),
+    /// One on each node that it selects and tolerates, as a DaemonSet has.
+    PerNode,
+}
+
+/// A workload as it was written, before the API server has seen it.
+pub struct Manifest {
+    /// Such as `Deployment`.
+    pub kind: String,
+    /// Its pod, under the workload's own namespace and name.
+    pub pod: wire::Pod,
+    /// How many.
+    pub replicas: Replicas,
+    /// The PersistentVolumeClaims that are made along with it, if they do not exist.
+    pub new_claims: Vec<String>,
+    /// The names of its `volumeClaimTemplates`.
+    pub claim_templates: Vec<String>,
+}
+
+/// Identical pods to place.
+pub struct Workload {
+    pub(super) kind: Text,
+    pub(super) pod: Arc<Pod>,
+    pub(super) replicas: Replicas,
+    /// The only node that it may go to.
+    pub(super) node_name: Option<Text>,
+    /// What holds on every node.
+    pub(super) everywhere: Vec<Reason>,
+}
+
+impl Workload {
+    /// The pod that its owner would make in place of this one.
+    pub(super) fn successor_of(pod: &Arc<Pod>) -> Self {
+        Self {
+            kind: "Pod".into(),
+            pod: Arc::clone(pod),
+            replicas: Replicas::Count(1),
+            node_name: None,
+            everywhere: Vec::new(),
+        }
+    }
+
+    /// Applies the defaults of the API server and of the workload's controller.
+    pub fn admit(manifest: Manifest, view: &WhatIf<'_>) -> Result<Self, QuantityError> {
+        let Manifest { kind, pod: wire::Pod { mut metadata, mut spec, .. }, replicas, new_claims, claim_templates } =
+            manifest;
+        // A pod that was read back from a cluster names the node that it is on, and its reader asks where else it fits.
+        let node_name = Text::non_empty(&std::mem::take(&mut spec.node_name)).filter(|_| metadata.uid.is_empty());
+        metadata.deletion_timestamp = wire::Time::default();
+        let revision = match kind.as_str() {
+            "Deployment" => Some("pod-template-hash"),
+            "StatefulSet" | "DaemonSet" => Some("controller-revision-hash"),
+            _ => None,
+        };
+        metadata
+            .labels
+            .extend(revision.map(|key| wire::Pair { key: key.into(), value: format!("new-{}", metadata.name) }));
+
+        defaults::default_resources(&mut spec);
+        defaults::merge_label_keys(&mut spec.affinity, &metadata.labels);
+        defaults::tolerate(&mut spec, "NoExecute", &["not-ready", "unreachable"]);
+        if replicas == Replicas::PerNode {
+            let of_network = spec.host_network.then_some("network-unavailable");
+            let conditions =
+                ["unschedulable", "disk-pressure", "memory-pressure", "pid-pressure"].into_iter().chain(of_network);
+            defaults::tolerate(&mut spec, "NoSchedule", &conditions.collect::<Vec<_>>());
+        }
+        let everywhere = apply_runtime_class(&mut spec, view).err().into_iter().collect();
+
+        let mut pod = Pod::try_from(wire::Pod { metadata, spec, status: wire::PodStatus::default() })?;
+        for claim in pod.claims.iter_mut().flat_map(|claims| &mut claims.volumes) {
+            let is_new = || view.catalog().volume_claims.facts(&pod.namespace, &claim.name).is_none();
+            claim.is_generated |= new_claims.iter().any(|name| *name == *claim.name) && is_new();
+        }
+        for name in claim_templates {
+            pod.claims
+                .get_or_insert_default()
+                .volumes
+                .push(Claim { name: Text::from(&format!("{name}-{}", pod.name)), is_generated: true });
+        }
+        Ok(Self { kind: Text::from(&kind), pod: Arc::new(pod), replicas, node_name, everywhere })
+    }
+
+    /// The most pods that it can come to on so many nodes.
+    pub fn most_pods(&self, nodes: usize) -> usize {
+        match self.replicas {
+            Replicas::Count(count) => count as usize,
+            Replicas::PerNode => nodes,
+        }
+    }
+}
+
+fn apply_runtime_class(spec: &mut wire::PodSpec, view: &WhatIf<'_>) -> Result<(), Reason> {
+    let Some(name) = Text::non_empty(&spec.runtime_class_name) else { return Ok(()) };
+    let Some(class) = view.catalog().runtime_classes.facts("", &name) else {
+        let is_known = view.can_read(Section::RuntimeClass);
+        return Err(if is_known {
+            Reason::RuntimeClassMissing(name)
+        } else {
+            Reason::UnreadableKind(Section::RuntimeClass)
+        });
+    };
+    spec.overhead.clone_from(&class.overhead);
+    spec.node_selector.extend_from_slice(&class.node_selector);
+    spec.tolerations.extend_from_slice(&class.tolerations);
+    Ok(())
+}

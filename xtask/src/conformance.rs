@@ -1,0 +1,26 @@
+//! The differential test of fit, at length.
+
+use anyhow::{Result, ensure};
+use nodekeep_testkit::cargo;
+
+use crate::tools;
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// The least number of pairs of pod and node to compare
+    #[arg(long, default_value_t = 10_000)]
+    pairs: usize,
+    /// Picks the random clusters
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+pub(crate) async fn run(flags: &Flags) -> Result<()> {
+    tools::ensure().await?;
+    let mut test = cargo();
+    test.args(["test", "--quiet", "--test=e2e", "conformance::", "--", "--nocapture"]);
+    test.env("NODEKEEP_CONFORMANCE_PAIRS", flags.pairs.to_string())
+        .env("NODEKEEP_CONFORMANCE_SEED", flags.seed.to_string());
+    ensure!(test.status()?.success(), "fit and the scheduler disagree");
+    Ok(())
+}
