@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use nodekeep_fleet::{Fleet, wire};
-use nodekeep_policy::fit::{Detail, Manifest, Question, Replicas, Verdict};
+use nodekeep_policy::fit::{Detail, Manifest, Outcome, Question, Replicas, Verdict};
 use nodekeep_testkit::reference;
 use serde_json::json;
 
@@ -44,10 +44,7 @@ pub(crate) fn print() -> Result<()> {
         let without = format!("kubernetes.io/hostname={}", reference::node_name(round * 211)).parse()?;
         let (mut view, pods) =
             Question { manifests: Vec::new(), replicas: None, without: Some(&without) }.pose(&fleet, &[])?;
-        ensure!(
-            pods.iter().filter(|pod| view.place(pod, Detail::OnFailure).is_complete()).count() > 20,
-            "too few pods fit"
-        );
+        ensure!(view.place_all(&pods, Detail::OnFailure).filter(Outcome::is_complete).count() > 20, "too few pods fit");
         Ok(())
     })
 }

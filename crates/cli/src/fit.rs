@@ -5,7 +5,7 @@ use std::{io::Write, path::PathBuf};
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, value_parser};
 use nodekeep_fleet::Selector;
-use nodekeep_manifest::read_workloads;
+use nodekeep_manifest::Workloads;
 use nodekeep_policy::fit::{Detail, MAX_REPLICAS, NodeFit, Outcome, Question, Verdict};
 
 use crate::{
@@ -43,10 +43,9 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     );
     let source = source_flags.open()?;
     let namespace = flags.namespace.as_deref().unwrap_or(source.default_namespace());
-    let mut manifests = Vec::new();
-    for path in &flags.filename {
-        manifests.extend(with_input(path, |input| read_workloads(input, namespace))?);
-    }
+    let read = |found: Workloads, path: &PathBuf| with_input(path, |input| found.read(input));
+    let found = flags.filename.iter().try_fold(Workloads::new(namespace), read)?;
+    let manifests = if flags.filename.is_empty() { Vec::new() } else { found.finish()? };
     let (snapshot, moves_pods) = (source.load(Scope::WithCatalog)?, manifests.is_empty());
     let question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref() };
     let (mut view, workloads) = question.pose(&snapshot.fleet, &snapshot.unreadable)?;
@@ -54,10 +53,7 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     let is_text = matches!(flags.output.output, None | Some(Format::Wide));
     let detail = if moves_pods && is_text { Detail::OnFailure } else { Detail::Always };
     let mut misfits = 0;
-    let outcomes = workloads
-        .iter()
-        .map(|workload| view.place(workload, detail))
-        .inspect(|outcome| misfits += usize::from(!outcome.is_complete()));
+    let outcomes = view.place_all(&workloads, detail).inspect(|outcome| misfits += usize::from(!outcome.is_complete()));
 
     match flags.output.output {
         Some(Format::Json | Format::Yaml) => flags.output.write_items(out, outcomes)?,
@@ -65,7 +61,11 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
         _ if moves_pods => {
             let table = as_moves(outcomes, flags.output.output == Some(Format::Wide));
             let (fitting, all) = (workloads.len() - misfits, workloads.len());
-            writeln!(out, "{fitting} of {all} pods on the {left_out} nodes left out fit on the other {remaining}")?;
+            writeln!(
+                out,
+                "{fitting} of {all} pods fit elsewhere, with {left_out} of {} nodes left out",
+                left_out + remaining
+            )?;
             flags.output.write_table(out, &table)?;
         }
         _ => outcomes

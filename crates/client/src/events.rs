@@ -85,7 +85,7 @@ async fn send_all(mut receiver: mpsc::Receiver<Event>, writer: Writer, program: 
     let mut recent = HashMap::<u64, Instant>::new();
     while let Some(event) = receiver.recv().await {
         recent.retain(|_, sent| sent.elapsed() < REPEATS_MUTED_FOR);
-        let fingerprint = hasher.hash_one((&event.uid, &event.reason, &event.note));
+        let fingerprint = hasher.hash_one((event.key.borrowed(), &event.uid, &event.reason, &event.note));
         if recent.contains_key(&fingerprint) {
             continue;
         }

@@ -135,6 +135,16 @@ pub struct RuntimeClass {
     pub tolerations: Vec<wire::Toleration>,
 }
 
+impl RuntimeClass {
+    /// Does to a pod what admission does, once.
+    pub fn apply_to(&self, spec: &mut wire::PodSpec) {
+        spec.runtime_class_name.clear();
+        spec.overhead.clone_from(&self.overhead);
+        spec.node_selector.extend_from_slice(&self.node_selector);
+        spec.tolerations.extend_from_slice(&self.tolerations);
+    }
+}
+
 fn entry<T>(metadata: &wire::Meta, facts: T) -> Entry<T> {
     Entry { key: metadata.key().into(), facts }
 }

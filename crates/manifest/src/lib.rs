@@ -13,4 +13,4 @@ mod workloads;
 
 pub use fault::{Fault, InputError, decode};
 pub use objects::read_objects;
-pub use workloads::{MAX_MANIFEST_BYTES, read_workloads};
+pub use workloads::{MAX_MANIFEST_BYTES, Workloads};

@@ -23,7 +23,8 @@ fn fields_of(parent: &str) -> &'static [&'static str] {
             "volumes",
         ],
         "containers" | "initContainers" => &["ports", "resources", "restartPolicy"],
-        "resources" => &["limits", "requests"],
+        "ports" => &["containerPort", "hostIP", "hostPort", "protocol"],
+        "resources" => &["claims", "limits", "requests"],
         "affinity" => &["nodeAffinity", "podAffinity", "podAntiAffinity"],
         "nodeAffinity" | "podAffinity" | "podAntiAffinity" => &[REQUIRED],
         REQUIRED => &["labelSelector", "namespaceSelector", "namespaces", "nodeSelectorTerms", "topologyKey"],
@@ -65,6 +66,9 @@ pub(crate) fn check(value: &Value, parent: &str) -> Result<(), Fault> {
 
 fn check_field(name: &str, field: &Value, parent: &str) -> Result<(), Fault> {
     let known = fields_of(parent);
+    if parent == "resources" && !known.contains(&name) {
+        return Err(Fault::new("unknown field: write it under requests or limits"));
+    }
     if !known.contains(&name) {
         let is_close = |other: &&&str| {
             name.len() < 64 && strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase()) <= 1 + other.len() / 10

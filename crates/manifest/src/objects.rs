@@ -71,7 +71,9 @@ impl Objects<'_, '_> {
                 list.get("kind").and_then(|kind| kind.as_str()?.strip_suffix("List")).filter(|kind| !kind.is_empty())
         {
             fields.entry("kind").or_insert(kind.into());
-            fields.entry("apiVersion").or_insert(list.get("apiVersion").cloned().unwrap_or_default());
+            if let Some(version) = list.get("apiVersion") {
+                fields.entry("apiVersion").or_insert(version.clone());
+            }
         }
         let reader = &mut *self.reader.borrow_mut();
         each_object(&object, reader.sink).map_err(|fault| {

@@ -35,7 +35,13 @@ fn read(text: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
             pod.demand.requests.get(&ResourceName::Cpu)
         )
     };
-    Ok(read_workloads(text.as_ref(), "ns").map_err(|error| error.to_string())?.into_iter().map(describe).collect())
+    Ok(Workloads::new("ns")
+        .read(text.as_ref())
+        .and_then(Workloads::finish)
+        .map_err(|error| error.to_string())?
+        .into_iter()
+        .map(describe)
+        .collect())
 }
 
 #[test]
@@ -73,7 +79,7 @@ fn any_kind_with_a_pod_template_is_a_workload() {
          kind: CronJob\nspec: {{jobTemplate: {{spec: {{parallelism: 5, completions: 2, template: {{{pod}}}}}}}}}\n---\n\
          kind: Rollout\nspec: {{replicas: 0, template: {{{pod}}}}}\n---\n\
          kind: PodList\nitems: [{{{pod}}}]\n---\n\
-         kind: MachineSet\nspec: {{template: {{spec: {{}}}}}}"
+         apiVersion: batch.example.com/v1\nkind: Job\nspec: {{template: {{spec: {{}}}}}}"
     );
     let expected = [
         "Pod b/a- Count(1) 0m",
@@ -110,8 +116,8 @@ fn a_fault_is_given_with_its_line_and_field() {
         (pretty.replace("3,", "3"), "line 10: expected `,`".into()),
         ("kind: Pod".into(), "line 1: spec.containers: a pod needs".into()),
         ("name: values".into(), "line 1: this is not a Kubernetes object".into()),
-        ("kind: Service".into(), "it holds no Pod".into()),
-        (String::new(), "it holds no Pod".into()),
+        ("kind: Service".into(), "found no Pod".into()),
+        (String::new(), "found no Pod".into()),
     ] {
         let error = read(&text).unwrap_err();
         assert!(error.starts_with(&expected), "{error}\nexpected {expected}");
@@ -120,7 +126,7 @@ fn a_fault_is_given_with_its_line_and_field() {
 
 #[test]
 fn a_huge_file_or_an_alias_bomb_is_refused() {
-    assert_eq!(read_workloads(std::io::repeat(b'#'), "ns").err().unwrap().to_string(), "it is larger than 10 MiB");
+    assert_eq!(Workloads::new("ns").read(std::io::repeat(b'#')).err().unwrap().to_string(), "it is larger than 10 MiB");
     let levels =
         (1..12).map(|level| format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(",")));
     let deep = format!("a0: &a0 x\n{}{DEPLOYMENT}", levels.collect::<String>());
@@ -129,4 +135,16 @@ fn a_huge_file_or_an_alias_bomb_is_refused() {
         let error = read(&bomb).unwrap_err();
         assert!(error.starts_with("line "), "{error}");
     }
+}
+
+#[test]
+fn claims_and_runtime_classes_in_any_file_count() {
+    let pod =
+        "kind: Pod\nspec: {runtimeClassName: r, containers: [{}], volumes: [{persistentVolumeClaim: {claimName: c}}]}";
+    let others = "kind: PersistentVolumeClaim\nmetadata: {name: c}\n---\n\
+                  kind: RuntimeClass\nmetadata: {name: r}\noverhead: {podFixed: {cpu: 1}}";
+    let found = [others, pod].into_iter().try_fold(Workloads::new("ns"), |found, text| found.read(text.as_bytes()));
+    let manifest = found.unwrap().finish().unwrap().remove(0);
+    assert_eq!(manifest.new_claims, ["c"]);
+    assert_eq!(Pod::try_from(manifest.pod).unwrap().demand.requests.get(&ResourceName::Cpu), 1000);
 }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use nodekeep_fleet::wire;
+use nodekeep_fleet::{Entry, RuntimeClass, wire};
 use nodekeep_policy::fit::{MAX_REPLICAS, Manifest, Replicas};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -29,36 +29,65 @@ struct ClaimTemplate {
     metadata: wire::Identity,
 }
 
-/// Every Pod, and every object with a pod template, in order. Other kinds are passed over.
-pub fn read_workloads(input: impl Read, default_namespace: &str) -> Result<Vec<Manifest>, InputError> {
-    let mut text = Vec::new();
-    input.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut text).map_err(Fault::new)?;
-    if text.len() > MAX_MANIFEST_BYTES {
-        return Err(Fault::new(format!("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)).into());
+/// Collects every Pod, and every object with a pod template, in order. Other kinds are passed over.
+pub struct Workloads {
+    default_namespace: String,
+    found: Vec<Manifest>,
+    /// What is made along with them.
+    claims: Vec<wire::Identity>,
+    runtime_classes: Vec<Entry<RuntimeClass>>,
+}
+
+impl Workloads {
+    /// With none found yet.
+    pub fn new(default_namespace: &str) -> Self {
+        Self {
+            default_namespace: default_namespace.into(),
+            found: Vec::new(),
+            claims: Vec::new(),
+            runtime_classes: Vec::new(),
+        }
     }
-    let (mut workloads, mut claims) = (Vec::new(), Vec::new());
-    read_within(
-        2 * MAX_MANIFEST_BYTES,
-        text.as_slice(),
-        || Some(text.as_slice()),
-        |object| {
-            if object.get("kind").is_some_and(|kind| kind == "PersistentVolumeClaim") {
-                claims.push(identity(object, default_namespace)?);
+
+    /// Adds those of one file.
+    pub fn read(mut self, input: impl Read) -> Result<Self, InputError> {
+        let mut text = Vec::new();
+        input.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut text).map_err(Fault::new)?;
+        if text.len() > MAX_MANIFEST_BYTES {
+            return Err(Fault::new(format!("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)).into());
+        }
+        read_within(2 * MAX_MANIFEST_BYTES, text.as_slice(), || Some(text.as_slice()), |object| self.add(object))?;
+        Ok(self)
+    }
+
+    fn add(&mut self, object: &Value) -> Result<(), Fault> {
+        match object.get("kind").and_then(Value::as_str) {
+            Some("PersistentVolumeClaim") => self.claims.push(identity(object, &self.default_namespace)?),
+            Some("RuntimeClass") => self.runtime_classes.push(decode::<wire::RuntimeClass>(object)?.into()),
+            _ => self.found.extend(workload(object, &self.default_namespace)?),
+        }
+        Ok(())
+    }
+
+    /// The workloads, of which there must be one.
+    pub fn finish(mut self) -> Result<Vec<Manifest>, InputError> {
+        for Manifest { pod, new_claims, .. } in &mut self.found {
+            let used = pod.spec.volumes.iter().filter_map(|volume| volume.source.persistent_volume_claim.as_ref());
+            let is_new = |name: &String| {
+                self.claims.iter().any(|claim| claim.namespace == pod.metadata.namespace && claim.name == *name)
+            };
+            *new_claims = used.map(|source| source.claim_name.clone()).filter(is_new).collect();
+            if let Some(class) =
+                self.runtime_classes.iter().find(|class| *class.key.name == pod.spec.runtime_class_name)
+            {
+                class.facts.apply_to(&mut pod.spec);
             }
-            workloads.extend(workload(object, default_namespace)?);
-            Ok(())
-        },
-    )?;
-    for Manifest { pod, new_claims, .. } in &mut workloads {
-        let used = pod.spec.volumes.iter().filter_map(|volume| volume.source.persistent_volume_claim.as_ref());
-        let is_new =
-            |name: &String| claims.iter().any(|claim| claim.namespace == pod.metadata.namespace && claim.name == *name);
-        *new_claims = used.map(|source| source.claim_name.clone()).filter(is_new).collect();
+        }
+        if self.found.is_empty() {
+            return Err(Fault::new("found no Pod, and no workload with a pod template").into());
+        }
+        Ok(self.found)
     }
-    if workloads.is_empty() {
-        return Err(Fault::new("it holds no Pod, and no workload with a pod template").into());
-    }
-    Ok(workloads)
 }
 
 fn at<'a>(object: &'a Value, path: &[&str]) -> Option<&'a Value> {
@@ -84,9 +113,11 @@ fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>,
     let kind: String = field(object, &["kind"])?.unwrap_or_default();
     let has_containers =
         |path: &&[&str]| at(object, path).is_some_and(|template| template.pointer("/spec/containers").is_some());
+    // Only the groups of custom resources have a dot in them, and their kinds may have any name.
+    let is_built_in = !field::<String>(object, &["apiVersion"])?.is_some_and(|version| version.contains('.'));
     let path = match kind.as_str() {
-        "Pod" => &[][..],
-        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" => &["spec", "template"],
+        "Pod" if is_built_in => &[][..],
+        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" if is_built_in => &["spec", "template"],
         _ => match TEMPLATE_PATHS.into_iter().find(has_containers) {
             Some(path) => path,
             None => return Ok(None),

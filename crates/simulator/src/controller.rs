@@ -89,9 +89,13 @@ impl Controller {
             if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
                 initialized.remove(&gone.uid);
             }
+            let concerns_group = old.zip(new).is_none_or(|(old, new)| !old.is_same_to_group(new));
             for node in old.into_iter().chain(new) {
                 expected.arrived(&node.name);
-                node.group.iter().for_each(|group| self.groups.add_within(group.name.clone(), GROUP_DELAY));
+                node.group
+                    .iter()
+                    .filter(|_| concerns_group)
+                    .for_each(|group| self.groups.add_within(group.name.clone(), GROUP_DELAY));
                 self.leases.add(node.name.clone());
                 self.nodes.add(node.name.clone());
             }

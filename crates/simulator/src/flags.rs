@@ -7,6 +7,8 @@ use clap::value_parser;
 use ipnet::IpNet;
 use nodekeep_fleet::{Selector, Text, check_label_value};
 
+use crate::timing::LONGEST_SILENCE;
+
 /// The simulator's own flags.
 #[derive(clap::Args, Debug)]
 pub struct Flags {
@@ -31,7 +33,7 @@ pub struct Flags {
     /// The range of pod addresses, for nodes without podCIDRs
     #[arg(long, value_name = "CIDR", default_value = "198.18.0.0/16")]
     pub(crate) cidr: IpNet,
-    /// How often each node's Lease is renewed, from 1s to 40s
+    /// How often each node's Lease is renewed, from 1s to 30s
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = interval)]
     pub(crate) heartbeat_interval: Duration,
     /// How many writes may be in flight for pods, and as many again for nodes and for Leases
@@ -55,8 +57,7 @@ fn selector(text: &str) -> Result<Selector> {
 
 fn interval(text: &str) -> Result<Duration> {
     let interval = text.parse::<nodekeep_api::Duration>()?.get();
-    // The controller manager gives a node up after 50 s of silence.
-    ensure!((Duration::from_secs(1)..=Duration::from_secs(40)).contains(&interval), "write 1s to 40s");
+    ensure!((Duration::from_secs(1)..=LONGEST_SILENCE).contains(&interval), "write 1s to 30s");
     Ok(interval)
 }
 

@@ -5,7 +5,6 @@
 
 use std::time::{Duration, Instant};
 
-use http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1 as coordination, apimachinery::pkg::apis::meta::v1::MicroTime};
 use nodekeep_api::marks;
@@ -14,7 +13,7 @@ use nodekeep_fleet::{Key, KeyRef, Keyed, Text, Update, wire::Meta};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{controller::Controller, node::Node, timing::next_beat};
+use crate::{controller::Controller, node::Node, timing::next_renewal};
 
 pub(crate) const NAMESPACE: &str = "kube-node-lease";
 /// The kubelet's.
@@ -113,20 +112,25 @@ impl Controller {
                 return Ok(Next::After(wait));
             }
             // If our clock has been put back, a renewal in the future must not silence the node.
-            let due = next_beat(name, lease.renewed, period);
+            let due = next_renewal(name, lease.renewed, period);
             if lease.is_ours && (lease.renewed..due).contains(&now) {
                 return Ok(Next::at(Some(due)));
             }
         }
         match self.renew(&node, lease.as_deref(), now).await {
             Ok(renewed) => self.lease_changed(Update::Put(renewed.into())),
-            Err(error) if error.is(StatusCode::NOT_FOUND) => {
-                self.lease_changed(Update::Remove(lease_key(name).borrowed()));
+            // What we hold is wrong, and after a restore of etcd it would pass for newer than the truth.
+            Err(error) if error.is_stale() => {
+                let key = lease_key(name);
+                let live: Option<Wire> =
+                    self.shell.cluster.get(&Kind::of::<coordination::Lease>(), key.borrowed()).await?;
+                self.world.lock().leases.update(Update::Remove(key.borrowed()), |_, _| ());
+                live.into_iter().for_each(|live| self.lease_changed(Update::Put(live.into())));
                 return Err(error);
             }
             Err(error) => return Err(error),
         }
-        Ok(Next::at(Some(next_beat(name, now, period))))
+        Ok(Next::at(Some(next_renewal(name, now, period))))
     }
 
     async fn renew(&self, node: &Node, lease: Option<&Lease>, now: Timestamp) -> Result<Wire, Error> {

@@ -25,13 +25,15 @@ impl Controller {
 
     /// Creates `node` under this name, marked as ours and tainted.
     pub(crate) async fn create_node(&self, name: &str, mut node: Map<String, Value>) -> Result<(), Error> {
+        let info = node.get("status").and_then(|status| status.get("nodeInfo")).cloned().unwrap_or_default();
+        let platform = ["operatingSystem", "architecture"].map(|field| info.get(field).and_then(Value::as_str));
         edit(&mut node, "metadata", |metadata| {
             metadata.insert("name".into(), name.into());
             edit(metadata, "annotations", |annotations| {
                 drop(annotations.insert(marks::SIMULATED.into(), "true".into()))
             });
             edit(metadata, "labels", |labels| {
-                for (key, value) in node::kubelet_labels(name) {
+                for (key, value) in node::kubelet_labels(name, platform) {
                     labels.entry(key).or_insert(value.into());
                 }
             });

@@ -27,6 +27,14 @@ pub(crate) fn next_beat(node: &str, last: Timestamp, period: Duration) -> Timest
     earliest.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
+/// The controller manager gives a node up after 40 s of silence, or 50 s since Kubernetes 1.32.
+pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+/// When a node's Lease is due.
+pub(crate) fn next_renewal(node: &str, last: Timestamp, period: Duration) -> Timestamp {
+    next_beat(node, last, period).min(plus(last, LONGEST_SILENCE))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -43,6 +51,7 @@ mod tests {
                 plus(first, period),
                 "lateness adds up"
             );
+            assert!(next_renewal(&node, start, LONGEST_SILENCE).as_second() <= 1030);
             per_second[usize::try_from(first.as_second() % 10).unwrap()] += 1;
         }
         assert!(per_second.iter().all(|count| (420..580).contains(count)), "{per_second:?}");

@@ -12,7 +12,7 @@ pub(super) struct Figures {
     pub(super) settled_mib: f64,
     pub(super) cpu_per_1000_events: Duration,
     pub(super) scrape: Duration,
-    pub(super) pod_lists: f64,
+    pub(super) lists: f64,
     pub(super) writes_at_rest: f64,
 }
 
@@ -29,7 +29,7 @@ const TARGETS: [(&str, &str, [f64; 3]); 4] = [
 pub(super) fn print(nodes: usize, rows: &[(Subject, Figures)]) {
     println!(
         "\n| {nodes} nodes | peak MiB | settled MiB | s to sync | CPU s to sync | API server's CPU s \
-         | CPU s per 1,000 events | scrape ms | pod lists | writes at rest |\n|---{}|",
+         | CPU s per 1,000 events | scrape ms | lists of nodes and pods | writes at rest |\n|---{}|",
         "|--:".repeat(9)
     );
     for (subject, row) in rows {
@@ -43,7 +43,7 @@ pub(super) fn print(nodes: usize, rows: &[(Subject, Figures)]) {
             row.server_cpu.as_secs_f64(),
             row.cpu_per_1000_events.as_secs_f64(),
             row.scrape.as_secs_f64() * 1000.0,
-            row.pod_lists,
+            row.lists,
             row.writes_at_rest,
         );
     }

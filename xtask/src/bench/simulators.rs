@@ -60,7 +60,7 @@ async fn measure(start: impl FnOnce(&ControlPlane) -> Result<Daemon>) -> Result<
         );
         Ok(())
     });
-    let mut renewals = Renewals::default();
+    let mut renewals = Renewals { started: Timestamp::now(), last: BTreeMap::new(), longest_gap: SignedDuration::ZERO };
     tokio::select! {
         outcome = all_running => outcome.with_context(|| daemon.last_words())?,
         outcome = renewals.follow(&plane) => outcome?,
@@ -69,12 +69,10 @@ async fn measure(start: impl FnOnce(&ControlPlane) -> Result<Daemon>) -> Result<
     let writes = writes(&plane).await? - writes_before;
 
     drop(daemon);
-    for kind in ["nodes", "pods"] {
-        let states = plane
-            .kubectl(&["get", kind, "-A", "-o=jsonpath={.items[*].status.conditions[?(@.type=='Ready')].status}"])
-            .await?;
-        let expected = if kind == "nodes" { NODES } else { NODES * Dataset::Unstarted.pods_per_node() };
-        ensure!(states.split(' ').filter(|state| *state == "True").count() == expected, "not all {kind} are Ready");
+    for (kind, expected) in [("nodes", NODES), ("pods", NODES * Dataset::Unstarted.pods_per_node())] {
+        let rows = plane.kubectl(&["get", kind, "--all-namespaces", "--no-headers"]).await?;
+        let is_ready = |word: &str| word == "Ready" || word.split_once('/').is_some_and(|(ready, all)| ready == all);
+        ensure!(rows.split_whitespace().filter(|word| is_ready(word)).count() == expected, "not all {kind} are Ready");
     }
     let figures = [took.as_secs_f64(), usage.peak_mib, usage.cpu.as_secs_f64()].map(|figure| format!("{figure:.1}"));
     // Before its data goes.
@@ -86,8 +84,8 @@ async fn writes(plane: &ControlPlane) -> Result<f64> {
     Ok(super::watchers::writes(&Metrics::parse(&plane.api.text("/metrics").await?)?, None))
 }
 
-#[derive(Default)]
 struct Renewals {
+    started: Timestamp,
     last: BTreeMap<String, Timestamp>,
     longest_gap: SignedDuration,
 }
@@ -108,12 +106,12 @@ impl Renewals {
                 // When it lands counts, and not the time that it carries.
                 let now = Timestamp::now();
                 let before = self.last.insert(field("/object/metadata/name")?.into(), now);
-                self.longest_gap = self.longest_gap.max(now.duration_since(before.unwrap_or(now)));
+                self.longest_gap = self.longest_gap.max(now.duration_since(before.unwrap_or(self.started)));
             }
         }
     }
 
-    /// By how much the latest renewal has missed its period.
+    /// By how much the latest renewal has missed its period. A first Lease is due one period after the start.
     fn latest(&self, now: Timestamp) -> SignedDuration {
         let longest = self.last.values().map(|last| now.duration_since(*last)).fold(self.longest_gap, Ord::max);
         (longest - LEASE_PERIOD).max(SignedDuration::ZERO)

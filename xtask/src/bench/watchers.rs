@@ -135,7 +135,7 @@ async fn measure(plane: &ControlPlane, binaries: &Path, subject: &Subject, nodes
         settled_mib: rested.resident_mib,
         cpu_per_1000_events: after_events.cpu.saturating_sub(before_events.cpu).mul_f64(1000.0 / EVENTS as f64),
         scrape: scrapes.get(SCRAPES / 2).copied().unwrap_or_default(),
-        pod_lists: requests_rested.pod_lists - requests_before.pod_lists,
+        lists: requests_rested.lists - requests_before.lists,
         writes_at_rest: requests_rested.writes - requests_synced.writes,
     })
 }
@@ -170,16 +170,19 @@ pub(super) async fn until_idle(daemon: &Daemon) -> Result<Usage> {
 
 /// Counts by the API server itself, of requests from anyone.
 struct Requests {
-    pod_lists: f64,
+    lists: f64,
     writes: f64,
 }
 
 impl Requests {
     async fn read(plane: &ControlPlane) -> Result<Self> {
         let metrics = Metrics::parse(&plane.api.text("/metrics").await?)?;
-        let pod_lists = metrics.sum(REQUESTS, &[("verb", "LIST"), ("resource", "pods")]).unwrap_or_default();
+        let lists = ["nodes", "pods"]
+            .into_iter()
+            .filter_map(|resource| metrics.sum(REQUESTS, &[("verb", "LIST"), ("resource", resource)]))
+            .sum();
         // The API server renews a Lease of its own.
-        Ok(Self { pod_lists, writes: writes(&metrics, None) - writes(&metrics, Some("leases")) })
+        Ok(Self { lists, writes: writes(&metrics, None) - writes(&metrics, Some("leases")) })
     }
 }
 

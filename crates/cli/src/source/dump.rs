@@ -70,7 +70,7 @@ pub(super) fn load(paths: &[PathBuf]) -> Result<Snapshot> {
         warn("warning: the dump holds no Pod, so every node counts as empty");
     }
     // Pods name objects of the other kinds, so the lack of one shows that it was left out. Of these, there may be none.
-    let may_be_none = [Section::CSINode, Section::VolumeAttachment, Section::StorageClass];
+    let may_be_none = [Section::CSINode, Section::VolumeAttachment];
     let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
     Ok(Snapshot { fleet, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
 }

@@ -29,17 +29,25 @@ pub trait Wire: DeserializeOwned + 'static {
     fn into_record(self) -> Result<Self::Record, String>;
 }
 
+/// Fills in [`Wire`] for a struct that has prost tags and `metadata`, given the k8s-openapi type of its kind.
+#[macro_export]
+macro_rules! protobuf_kind {
+    ($kind:ty) => {
+        const PROTOBUF: Option<$crate::DecodeProtobuf<Self>> = Some(|bytes| prost::Message::decode(bytes));
+
+        fn kind() -> $crate::Kind {
+            $crate::Kind::of::<$kind>()
+        }
+
+        fn identity(&self) -> (nodekeep_fleet::KeyRef<'_>, &str) {
+            (self.metadata.key(), &self.metadata.resource_version)
+        }
+    };
+}
+
 impl Wire for wire::Node {
     type Record = Node;
-    const PROTOBUF: Option<DecodeProtobuf<Self>> = Some(|bytes| Self::decode(bytes));
-
-    fn kind() -> Kind {
-        Kind::of::<core::Node>()
-    }
-
-    fn identity(&self) -> (KeyRef<'_>, &str) {
-        (self.metadata.key(), &self.metadata.resource_version)
-    }
+    protobuf_kind!(core::Node);
 
     fn into_record(self) -> Result<Node, String> {
         Node::try_from(self).map_err(|error| error.to_string())
@@ -48,15 +56,7 @@ impl Wire for wire::Node {
 
 impl Wire for wire::Pod {
     type Record = Pod;
-    const PROTOBUF: Option<DecodeProtobuf<Self>> = Some(|bytes| Self::decode(bytes));
-
-    fn kind() -> Kind {
-        Kind::of::<core::Pod>()
-    }
-
-    fn identity(&self) -> (KeyRef<'_>, &str) {
-        (self.metadata.key(), &self.metadata.resource_version)
-    }
+    protobuf_kind!(core::Pod);
 
     fn into_record(self) -> Result<Pod, String> {
         Pod::try_from(self).map_err(|error| error.to_string())

@@ -9,11 +9,7 @@ use kube::client::Body;
 use tokio::time::{Instant, timeout};
 
 use super::Sink;
-use crate::{
-    Error, Wire,
-    decode::WatchDecoder,
-    gathering::{self, Awaiting},
-};
+use crate::{Error, Wire, decode::WatchDecoder, gathering};
 
 pub(super) async fn within<T>(limit: Duration, reading: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     timeout(limit, reading).await.map_err(|_| Error::Unreachable("the reply has stalled".into()))?
@@ -30,9 +26,10 @@ pub(super) async fn read_list(
     patience: Duration,
     mut consume: impl FnMut(&[u8]) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let (mut body, _awaiting) = (response.into_body(), Awaiting::begin());
+    let mut body = response.into_body();
     while let Some(chunk) = within(patience, next_chunk(&mut body)).await? {
         consume(&chunk)?;
+        gathering::note_list_chunk();
     }
     Ok(())
 }

@@ -131,7 +131,7 @@ c      No        0        taint gpu:NoSchedule is not tolerated
 
         fs::write(plane.dir().join("bad.yaml"), DEPLOYMENT.replace("cpu: 1", "cpu: 1 core"))?;
         for (arguments, status, part) in [
-            ("fit --without kubernetes.io/hostname=c", 0, "0 of 0 pods on the 1 nodes left out fit on the other 2"),
+            ("fit --without kubernetes.io/hostname=c", 0, "0 of 0 pods fit elsewhere, with 1 of 3 nodes left out"),
             (
                 "fit --without kubernetes.io/hostname=a",
                 1,

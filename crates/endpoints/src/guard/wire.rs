@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use k8s_openapi::api::{core::v1 as core, networking::v1 as networking};
-use nodekeep_client::{DecodeProtobuf, Kind, Wire};
+use nodekeep_client::{Wire, protobuf_kind};
 use nodekeep_fleet::{
-    KeyRef, Phase,
+    Phase,
     wire::{Identity, NodeAddress},
 };
 use prost::Message;
@@ -87,15 +87,7 @@ macro_rules! holder {
     ($wire:ty, $kind:ty) => {
         impl Wire for $wire {
             type Record = Holding;
-            const PROTOBUF: Option<DecodeProtobuf<Self>> = Some(|bytes| Self::decode(bytes));
-
-            fn kind() -> Kind {
-                Kind::of::<$kind>()
-            }
-
-            fn identity(&self) -> (KeyRef<'_>, &str) {
-                (self.metadata.key(), &self.metadata.resource_version)
-            }
+            protobuf_kind!($kind);
 
             fn into_record(self) -> Result<Holding, String> {
                 Ok(Holding { key: self.metadata.key().into(), ranges: self.ranges().collect() })

@@ -10,7 +10,7 @@ use axum::{
 };
 use nodekeep_client::Health;
 use nodekeep_fleet::{Fleet, Section, Selector};
-use nodekeep_manifest::{MAX_MANIFEST_BYTES, read_workloads};
+use nodekeep_manifest::{MAX_MANIFEST_BYTES, Workloads};
 use nodekeep_policy::fit::{Detail, Outcome, Question};
 use serde::Deserialize;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
@@ -51,7 +51,9 @@ pub(super) async fn fit(
     let answering = spawn_blocking(move || {
         let _turn = turn;
         let namespace = namespace.as_deref().unwrap_or("default");
-        let manifests = (without.is_none() || !body.is_empty()).then(|| read_workloads(&*body, namespace)).transpose();
+        let manifests = (without.is_none() || !body.is_empty())
+            .then(|| Workloads::new(namespace).read(&*body)?.finish())
+            .transpose();
         let manifests = manifests.map_err(|error| Problem::parameter("manifest", error))?.unwrap_or_default();
         answer(&fleet.read(), &feeds::unreadable(&health), Question { manifests, replicas, without: without.as_ref() })
     });
@@ -73,5 +75,5 @@ fn answer(fleet: &Fleet, unreadable: &[Section], question: Question<'_>) -> Resu
             format!("{size} are too many here: use kubectl nodekeep fit"),
         ));
     }
-    Ok(workloads.iter().map(|workload| view.place(workload, Detail::Always)).collect())
+    Ok(view.place_all(&workloads, Detail::Always).collect())
 }

@@ -78,9 +78,8 @@ impl<'a> ClaimRules<'a> {
     }
 
     fn count_attachments(&mut self, view: &WhatIf<'_>) {
-        let lacking = [Section::CSINode, Section::VolumeAttachment, Section::StorageClass]
-            .into_iter()
-            .filter(|section| !view.can_read(*section));
+        let lacking =
+            [Section::CSINode, Section::VolumeAttachment].into_iter().filter(|section| !view.can_read(*section));
         self.everywhere.extend(lacking.map(Reason::UnreadableKind));
         for attachment in self.catalog.attachments.iter().map(|entry| &entry.facts) {
             if let Some((_, handle)) =

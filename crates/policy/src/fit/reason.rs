@@ -20,8 +20,7 @@ impl Verdict {
     pub(super) fn of(reasons: &[Reason]) -> Self {
         match reasons {
             [] => Self::Fits,
-            // Another scheduler need not run any of these filters.
-            _ if reasons.iter().any(|reason| matches!(reason, Reason::OtherScheduler(_))) => Self::Unknown,
+            _ if reasons.iter().any(Reason::may_undo_others) => Self::Unknown,
             _ if reasons.iter().all(Reason::is_doubt) => Self::Unknown,
             _ => Self::No,
         }
@@ -84,6 +83,11 @@ impl Reason {
             Self::Gated(_) => "SchedulingGated",
             Self::UnreadablePod(_) | Self::UnreadableKind(_) => "Unreadable",
         }
+    }
+
+    /// Another scheduler need not run any of these filters, and a RuntimeClass may bring tolerations.
+    fn may_undo_others(&self) -> bool {
+        matches!(self, Self::OtherScheduler(_) | Self::UnreadableKind(Section::RuntimeClass))
     }
 
     /// Whether it leaves the answer open, rather than making it no.

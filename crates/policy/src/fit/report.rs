@@ -1,6 +1,6 @@
 //! Places a workload, and tells how it went in the shape that the API gives it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use nodekeep_fleet::Text;
 use serde::Serialize;
@@ -68,8 +68,41 @@ impl WhatIf<'_> {
         verdicts.map(|(name, reasons)| NodeFit { name, verdict: Verdict::of(&reasons), reasons }).collect()
     }
 
+    /// Places workloads in order, and gives their outcomes in that order. As with the scheduler, one that finds no place
+    /// for want of other pods is tried again after them.
+    pub fn place_all(&mut self, workloads: &[Workload], detail: Detail) -> impl Iterator<Item = Outcome> {
+        // Each with the number of pods that had been placed when it was last tried.
+        let mut queue: VecDeque<_> = workloads.iter().enumerate().map(|entry| (entry, None)).collect();
+        let (mut placed, mut settled) = (0, BTreeMap::new());
+        (0..workloads.len()).map_while(move |wanted| {
+            while !settled.contains_key(&wanted) {
+                let ((index, workload), last_tried) = queue.pop_front()?;
+                let (outcome, rules) = (self.place(workload, detail), &workload.pod.placement);
+                let waits_for_others =
+                    outcome.replicas_that_fit == 0 && !(rules.affinity.is_empty() && rules.spread.is_empty());
+                placed += outcome.replicas_that_fit;
+                if waits_for_others
+                    && (last_tried != Some(placed) || queue.iter().any(|(_, tried)| *tried != Some(placed)))
+                {
+                    queue.push_back(((index, workload), Some(placed)));
+                } else {
+                    settled.insert(index, outcome);
+                }
+            }
+            settled.remove(&wanted)
+        })
+    }
+
+    /// The positions of the nodes that a DaemonSet would want a pod on.
+    fn welcoming(&self, workload: &Workload) -> Vec<usize> {
+        let filters = Filters::new(self, workload);
+        let welcoming =
+            self.berths.iter().enumerate().filter(|(_, berth)| filters.unwelcome(berth.host.node).is_empty());
+        welcoming.map(|(position, _)| position).collect()
+    }
+
     /// Places the pods of `workload` one after another, for as long as one fits.
-    pub fn place(&mut self, workload: &Workload, detail: Detail) -> Outcome {
+    pub(super) fn place(&mut self, workload: &Workload, detail: Detail) -> Outcome {
         let mut nodes = if detail == Detail::Always { self.judge(workload) } else { Vec::new() };
         let pod = &workload.pod;
         let (replicas, chosen): (_, Vec<_>) = match workload.replicas {
@@ -78,13 +111,12 @@ impl WhatIf<'_> {
                 (count as usize, std::iter::from_fn(next).take(count as usize).collect())
             }
             Replicas::PerNode => {
-                let filters = Filters::new(self, workload);
-                let welcoming =
-                    self.berths.iter().enumerate().filter(|(_, berth)| filters.unwelcome(berth.host.node).is_empty());
-                let fits: Vec<_> =
-                    welcoming.map(|(position, berth)| filters.reasons(berth).is_empty().then_some(position)).collect();
-                drop(filters);
-                (fits.len(), fits.into_iter().filter_map(|position| self.put(position?, pod)).collect())
+                let welcoming = self.welcoming(workload);
+                let put = |position: &usize| {
+                    let fits = Filters::new(self, workload).reasons(self.berths.get(*position)?).is_empty();
+                    self.put(fits.then_some(*position)?, pod)
+                };
+                (welcoming.len(), welcoming.iter().filter_map(put).collect())
             }
         };
         let is_partial = (1..replicas).contains(&chosen.len()) && workload.replicas != Replicas::PerNode;

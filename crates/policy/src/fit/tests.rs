@@ -140,7 +140,6 @@ fn what_cannot_be_known_is_unknown_and_a_sure_no_stays_no() {
         ),
         (&[], json!({"schedulingGates": [{"name": "quota"}]}), "Unknown SchedulingGated"),
         (&[], json!({"runtimeClassName": "absent"}), "No RuntimeClassMissing"),
-        (&[Section::RuntimeClass], json!({"runtimeClassName": "absent"}), "Unknown Unreadable"),
         (&[], by_namespace.clone(), "Fits"),
         (&[Section::Namespace], by_namespace, "Unknown Unreadable"),
     ] {
@@ -152,6 +151,9 @@ fn what_cannot_be_known_is_unknown_and_a_sure_no_stays_no() {
         verdicts(&fleet, &[], json!({"schedulerName": "x"})),
         ["Unknown OtherScheduler", "Unknown Cordoned OtherScheduler"]
     );
+    let sandboxed = verdicts(&fleet, &[Section::RuntimeClass], json!({"runtimeClassName": "x"}));
+    assert_eq!(sandboxed, ["Unknown Unreadable", "Unknown Cordoned Unreadable"]);
+    assert_eq!(verdicts(&fleet, &[], json!({"nodeName": "cordoned"})), ["No NodeAffinity", "Fits"]);
     fleet.update_pods(
         Update::SetAside(Unreadable { key: Key::new("ns", "p"), node: Some("a".into()), error: String::new() }),
         |_| (),
@@ -165,4 +167,47 @@ fn a_pod_level_limit_becomes_the_request_only_if_no_container_has_one() {
     let limited = |container: Value| json!({"resources": {"limits": {"cpu": "5"}}, "containers": [container]});
     assert_eq!(verdicts(&fleet, &[], limited(json!({}))), ["No InsufficientResource"]);
     assert_eq!(verdicts(&fleet, &[], limited(json!({"resources": {"limits": {"cpu": "100m"}}}))), ["Fits"]);
+}
+
+#[test]
+fn a_pod_that_must_be_near_another_is_tried_again_after_it() {
+    let near = |app: &str, cpu: &str| {
+        let term = json!({"topologyKey": "host", "labelSelector": {"matchLabels": {"app": app}}});
+        let containers = json!([{"resources": {"requests": {"cpu": cpu}}}]);
+        json!({"containers": containers, "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
+    };
+    let middle = json!({"metadata": {"labels": {"app": "middle"}}, "spec": near("web", "1100m")});
+    let pods = [
+        pod("lost", "a", json!({"spec": near("absent", "2")})),
+        pod("front", "a", json!({"spec": near("middle", "1200m")})),
+        pod("middle", "a", middle),
+    ];
+    let fleet = fleet([zoned("a", "a"), zoned("b", "b"), web("a", json!({}))].into_iter().chain(pods));
+    let mut view = WhatIf::new(&fleet, &[], |node| *node.name == *"a");
+    let displaced = view.displaced();
+    let outcomes: Vec<_> = view
+        .place_all(&displaced, Detail::OnFailure)
+        .map(|outcome| format!("{} {}", outcome.name, outcome.replicas_that_fit))
+        .collect();
+    assert_eq!(outcomes, ["lost 0", "front 1", "middle 1", "web-a 1"]);
+}
+
+#[test]
+fn the_pods_of_a_daemon_set_or_a_job_know_each_other() {
+    let fleet = fleet([zoned("a1", "a"), zoned("a2", "a"), zoned("b1", "b")]);
+    let outcome =
+        place(&mut WhatIf::new(&fleet, &[], |_| false), web("", avoiding("zone", &Value::Null)), Replicas::PerNode);
+    assert_eq!((outcome.replicas, outcome.replicas_that_fit), (3, 2));
+
+    let apart = avoiding("host", &json!({"labelSelector": {"matchLabels": {"job-name": "web-"}}}));
+    let pod = serde_json::from_value(web("", apart)).unwrap();
+    let job = Manifest {
+        kind: "Job".into(),
+        pod,
+        replicas: Replicas::Count(5),
+        new_claims: Vec::new(),
+        claim_templates: Vec::new(),
+    };
+    let mut view = WhatIf::new(&fleet, &[], |_| false);
+    assert_eq!(view.place(&Workload::admit(job, &view).unwrap(), Detail::Always).replicas_that_fit, 3);
 }

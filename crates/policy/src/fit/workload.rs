@@ -62,14 +62,31 @@ impl Workload {
         // A pod that was read back from a cluster names the node that it is on, and its reader asks where else it fits.
         let node_name = Text::non_empty(&std::mem::take(&mut spec.node_name)).filter(|_| metadata.uid.is_empty());
         metadata.deletion_timestamp = wire::Time::default();
-        let revision = match kind.as_str() {
-            "Deployment" => Some("pod-template-hash"),
-            "StatefulSet" | "DaemonSet" => Some("controller-revision-hash"),
-            _ => None,
+        let (name, revision) = (metadata.name.clone(), format!("new-{}", metadata.name));
+        let added = match kind.as_str() {
+            "Deployment" => vec![("pod-template-hash", &revision)],
+            "StatefulSet" | "DaemonSet" => vec![("controller-revision-hash", &revision)],
+            "Job" | "CronJob" => {
+                let name = if kind == "Job" { &name } else { &revision };
+                let (job, uid) = (
+                    ["job-name", "batch.kubernetes.io/job-name"],
+                    ["controller-uid", "batch.kubernetes.io/controller-uid"],
+                );
+                job.map(|key| (key, name)).into_iter().chain(uid.map(|key| (key, &revision))).collect()
+            }
+            _ => Vec::new(),
         };
         metadata
             .labels
-            .extend(revision.map(|key| wire::Pair { key: key.into(), value: format!("new-{}", metadata.name) }));
+            .extend(added.into_iter().map(|(key, value)| wire::Pair { key: key.into(), value: value.clone() }));
+        if node_name.is_some() {
+            // It passes the scheduler by, and a kubelet minds neither a cordon nor these taints.
+            spec.tolerations.push(wire::Toleration {
+                operator: "Exists".into(),
+                effect: "NoSchedule".into(),
+                ..Default::default()
+            });
+        }
 
         defaults::default_resources(&mut spec);
         defaults::merge_label_keys(&mut spec.affinity, &metadata.labels);
@@ -115,8 +132,6 @@ fn apply_runtime_class(spec: &mut wire::PodSpec, view: &WhatIf<'_>) -> Result<()
             Reason::UnreadableKind(Section::RuntimeClass)
         });
     };
-    spec.overhead.clone_from(&class.overhead);
-    spec.node_selector.extend_from_slice(&class.node_selector);
-    spec.tolerations.extend_from_slice(&class.tolerations);
+    class.apply_to(spec);
     Ok(())
 }

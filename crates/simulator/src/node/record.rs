@@ -6,9 +6,8 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use nodekeep_api::marks;
-use nodekeep_client::{DecodeProtobuf, Kind, Seen, Wire};
-use nodekeep_fleet::{Key, KeyRef, Keyed, Labels, Resources, Text};
-use prost::Message;
+use nodekeep_client::{Seen, Wire, protobuf_kind};
+use nodekeep_fleet::{Key, Keyed, Labels, Resources, Text};
 
 use super::wire;
 use crate::{timing::after_waiting, world::Group};
@@ -36,6 +35,8 @@ pub(crate) struct Node {
     pub(super) capacity: Resources,
     pub(crate) allocatable: Resources,
     pub(super) conditions: Vec<Condition>,
+    /// The operating system and architecture that it claims.
+    pub(super) platform: [Option<Text>; 2],
     pub(super) blank_info: Vec<&'static str>,
 }
 
@@ -76,6 +77,11 @@ impl Node {
         self.condition("Ready").is_some_and(|ready| ready.holds == Some(true))
     }
 
+    /// Whether nothing that bears on its group differs.
+    pub(crate) fn is_same_to_group(&self, other: &Self) -> bool {
+        self.is_same_to_pods(other) && (&self.group, self.terminating) == (&other.group, other.terminating)
+    }
+
     /// Whether nothing that bears on its pods differs, as after a heartbeat.
     pub(crate) fn is_same_to_pods(&self, other: &Self) -> bool {
         let facts = |node: &Self| (node.annotated, node.fault, node.is_ready());
@@ -92,15 +98,7 @@ impl Keyed for Node {
 
 impl Wire for wire::Node {
     type Record = Node;
-    const PROTOBUF: Option<DecodeProtobuf<Self>> = Some(|bytes| Self::decode(bytes));
-
-    fn kind() -> Kind {
-        Kind::of::<core::Node>()
-    }
-
-    fn identity(&self) -> (KeyRef<'_>, &str) {
-        (self.metadata.key(), &self.metadata.resource_version)
-    }
+    protobuf_kind!(core::Node);
 
     fn into_record(self) -> Result<Node, String> {
         let Self { metadata, spec, status } = self;
@@ -140,6 +138,8 @@ impl Wire for wire::Node {
             capacity: Resources::from_wire(&status.capacity).map_err(|error| error.to_string())?,
             allocatable: Resources::from_wire(&status.allocatable).map_err(|error| error.to_string())?,
             conditions: status.conditions.iter().map(Condition::from).collect(),
+            platform: [&status.node_info.operating_system, &status.node_info.architecture]
+                .map(|claim| Text::non_empty(claim)),
             blank_info: blank_fields(&status.node_info),
         })
     }

@@ -117,13 +117,19 @@ fn default_info(node: &Node, field: &str) -> String {
     }
 }
 
-/// The labels that a kubelet sets.
-pub(crate) fn kubelet_labels(name: &str) -> impl Iterator<Item = (&'static str, &str)> {
+/// The labels that a kubelet sets, given the operating system and architecture that the node claims.
+pub(crate) fn kubelet_labels<'a>(
+    name: &'a str,
+    [os, arch]: [Option<&'a str>; 2],
+) -> impl Iterator<Item = (&'static str, &'a str)> {
     // A node's name may be too long for a label.
     let hostname = (name.len() <= 63).then_some(("kubernetes.io/hostname", name));
-    [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")].into_iter().chain(hostname)
+    [("kubernetes.io/os", os.unwrap_or("linux")), ("kubernetes.io/arch", arch.unwrap_or("amd64"))]
+        .into_iter()
+        .chain(hostname)
 }
 
 fn missing_labels(node: &Node) -> impl Iterator<Item = (&'static str, &str)> {
-    kubelet_labels(&node.name).filter(|(key, _)| node.labels.value(key).is_none())
+    kubelet_labels(&node.name, node.platform.each_ref().map(Option::as_deref))
+        .filter(|(key, _)| node.labels.value(key).is_none())
 }

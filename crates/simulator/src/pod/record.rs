@@ -5,9 +5,8 @@ use std::{net::IpAddr, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
 use nodekeep_api::marks;
-use nodekeep_client::{DecodeProtobuf, Kind, Seen, Wire};
-use nodekeep_fleet::{self as fleet, Demand, Key, KeyRef, Keyed, Phase, Resources, Shared, Text, wire::Meta};
-use prost::Message;
+use nodekeep_client::{Seen, Wire, protobuf_kind};
+use nodekeep_fleet::{self as fleet, Demand, Key, Keyed, Phase, Resources, Shared, Text, wire::Meta};
 
 use super::{
     status::{CONDITIONS, fingerprint},
@@ -84,15 +83,7 @@ impl Keyed for Pod {
 
 impl Wire for wire::Pod {
     type Record = Pod;
-    const PROTOBUF: Option<DecodeProtobuf<Self>> = Some(|bytes| Self::decode(bytes));
-
-    fn kind() -> Kind {
-        Kind::of::<core::Pod>()
-    }
-
-    fn identity(&self) -> (KeyRef<'_>, &str) {
-        (self.metadata.key(), &self.metadata.resource_version)
-    }
+    protobuf_kind!(core::Pod);
 
     fn into_record(self) -> Result<Pod, String> {
         let Self { metadata, mut spec, status } = self;

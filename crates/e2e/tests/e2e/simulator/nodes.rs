@@ -25,13 +25,13 @@ fn a_group_acts_as_a_cloud_node_group() -> Result<()> {
         let rig = rig().await?;
         let simulator = start(&rig, &[]).await?;
         rig.proxy.once(Verb::Create, "nodes", Fault::LoseReply);
-        let template = json!({"labels": {"image": "1"}, "capacity": {"cpu": 4, "example.com/gpu": "2"}, "nodeInfo": {"osImage": "One"}});
+        let template = json!({"labels": {"image": "1"}, "capacity": {"cpu": 4, "example.com/gpu": "2"}, "nodeInfo": {"osImage": "One", "architecture": "arm64"}});
         create_group(&rig, "g", json!({"replicas": 5, "zones": ["a", "b", "c"], "template": template})).await?;
         let booted = json!({
             "/Ready/status": "True", "/MemoryPressure/status": "False", "/DiskPressure/status": "False", "/PIDPressure/status": "False",
             "/spec/taints": [{"key": "nodekeep.dev/simulated", "effect": "NoSchedule"}],
             "/status/allocatable": {"cpu": "4", "memory": "64Gi", "pods": "110", "example.com/gpu": "2"},
-            "/status/nodeInfo/osImage": "One", "/metadata/labels/kubernetes.io~1arch": "amd64",
+            "/status/nodeInfo/osImage": "One", "/metadata/labels/kubernetes.io~1arch": "arm64",
         });
         let nodes = expect_all(&rig, NODES, 5, booted).await?;
         same(zones(&nodes)?, "aabbc")?;
