@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use nodekeep_api::{DisruptionPolicy, NodeBaseline};
 use nodekeep_client::{Custom, CustomKind, Feed, Queue};
-use nodekeep_fleet::{Store, Text, Update, wire};
+use nodekeep_fleet::{Pod, Store, Text, Update, wire};
 use nodekeep_policy::disruption::{Clock, Survey};
 use nodekeep_runtime::Shell;
 use parking_lot::Mutex;
@@ -51,8 +51,7 @@ impl Controller {
         });
         Feed::<wire::Node>::new(cluster)
             .spawn_for(&this, |this, update| this.world.lock().fleet.update_nodes(update, |name| this.revisit(name)));
-        Feed::<wire::Pod>::new(cluster)
-            .spawn_for(&this, |this, update| this.world.lock().fleet.update_pods(update, |name| this.revisit(name)));
+        Feed::<wire::Pod>::new(cluster).spawn_for(&this, Self::pod_changed);
         Feed::<Record>::new(cluster).spawn_for(&this, |this, update| {
             this.world.lock().records.update(update, |old, new| {
                 new.or(old).inspect(|record| this.revisit(&Text::from(&*record.header.key.name)));
@@ -87,6 +86,19 @@ impl Controller {
 
     pub(crate) fn clock(&self) -> Clock {
         Clock { now: Timestamp::now(), skewed: self.shell.cluster.health().clock_is_skewed() }
+    }
+
+    /// A pod bears on its node only by whether it keeps the node from being empty.
+    fn pod_changed(&self, update: Update<'_, Pod>) {
+        let fleet = &mut self.world.lock().fleet;
+        let bearing = |pod: &Pod| (pod.node.clone(), pod.nominated_node.clone(), pod.needs_a_node());
+        let bears_alike =
+            matches!(&update, Update::Put(pod) if fleet.pod(pod.key()).map(bearing) == Some(bearing(pod)));
+        fleet.update_pods(update, |name| {
+            if !bears_alike {
+                self.revisit(name);
+            }
+        });
     }
 
     fn rules_changed<K: CustomKind>(

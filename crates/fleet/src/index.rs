@@ -54,6 +54,11 @@ impl Fleet {
         &self.census
     }
 
+    /// The pod of this namespace and name.
+    pub fn pod(&self, key: KeyRef<'_>) -> Option<&Pod> {
+        self.pods.find(self.hasher.hash_one(key), |pod| pod.key() == key).map(Arc::as_ref)
+    }
+
     /// Every pod, in no order.
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.iter().map(Arc::as_ref)
@@ -94,15 +99,14 @@ impl Fleet {
     }
 
     fn put_pod(&mut self, pod: Pod, changed: &mut impl FnMut(&Text)) {
-        let hash = self.hasher.hash_one(pod.key());
-        if self.pods.find(hash, |known| **known == pod).is_some() {
+        if self.pod(pod.key()) == Some(&pod) {
             return;
         }
         self.remove_pod(pod.key(), changed);
         self.count(&pod, 1);
         let pod = Arc::new(pod);
         self.edit(slot_name(&pod), changed, |slot| slot.add_pod(&pod));
-        self.pods.insert_unique(hash, pod, |pod| self.hasher.hash_one(pod.key()));
+        self.pods.insert_unique(self.hasher.hash_one(pod.key()), pod, |pod| self.hasher.hash_one(pod.key()));
     }
 
     fn set_pod_aside(&mut self, pod: Unreadable, changed: &mut impl FnMut(&Text)) {
