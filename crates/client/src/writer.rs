@@ -68,7 +68,12 @@ impl Writer {
             return Ok(());
         }
         let (kind, seen) = (Kind::of::<K>(), object.header.seen());
-        let body = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": seen.key.name}, "status": status});
+        let body = json!({
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "metadata": {"name": seen.key.name},
+            "status": status,
+        });
         let call = Call::new(Verb::Update, &kind, format!("{}/status", kind.object_path(seen.key)));
         self.send(call.with_body(&pinned(body, seen)?)?).await.map(drop)
     }
@@ -87,7 +92,10 @@ impl Writer {
         if let Some(doubt) = self.cluster.health().doubt() {
             return Err(Error::Withheld(doubt));
         }
-        let options = json!({"preconditions": {"uid": seen.uid, "resourceVersion": seen.version}, "gracePeriodSeconds": grace_seconds});
+        let options = json!({
+            "preconditions": {"uid": seen.uid, "resourceVersion": seen.version},
+            "gracePeriodSeconds": grace_seconds,
+        });
         match self.send(Call::new(Verb::Delete, kind, kind.object_path(seen.key)).with_body(&options)?).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(()),
             outcome => outcome.map(drop),

@@ -68,7 +68,10 @@ pub fn node(n: usize) -> Value {
     });
     let images = (n % 7..n % 7 + 25).map(|k| {
         let image = format!("registry.example.com/app-{k}");
-        json!({"names": [format!("{image}@sha256:{}", digest("image", k, 64)), format!("{image}:1.{k}.0")], "sizeBytes": 40_000_000 + k})
+        json!({
+            "names": [format!("{image}@sha256:{}", digest("image", k, 64)), format!("{image}:1.{k}.0")],
+            "sizeBytes": 40_000_000 + k,
+        })
     });
     json!({
         "apiVersion": "v1", "kind": "Node",
@@ -123,7 +126,10 @@ fn container(i: usize, name: &str, app: &str, cpu: usize, mib: usize) -> (Value,
     });
     let status = json!({
         "name": name, "image": image, "imageID": format!("{image}@sha256:{}", digest("image", &image, 64)),
-        "containerID": format!("containerd://{}", digest(name, i, 64)), "ready": true, "started": true, "restartCount": 0,
+        "containerID": format!("containerd://{}", digest(name, i, 64)),
+        "ready": true,
+        "started": true,
+        "restartCount": 0,
         "state": {"running": {"startedAt": WHEN}}, "resources": resources, "allocatedResources": requests,
     });
     (spec, status)

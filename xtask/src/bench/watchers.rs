@@ -83,7 +83,12 @@ async fn adopt_every_node(plane: &ControlPlane, binaries: &Path, nodes: usize) -
         "nodeSelector": {"matchLabels": {"kubernetes.io/os": "linux"}},
         "due": {"expireAfter": "3650d", "emptyAfter": "10m", "expect": {"labels": {"example.com/image": "base-2026.01"}}},
     });
-    let policy = json!({"apiVersion": "nodekeep.dev/v1alpha1", "kind": "DisruptionPolicy", "metadata": {"name": "all"}, "spec": spec});
+    let policy = json!({
+        "apiVersion": "nodekeep.dev/v1alpha1",
+        "kind": "DisruptionPolicy",
+        "metadata": {"name": "all"},
+        "spec": spec,
+    });
     plane.apply(&policy.to_string()).await?;
     let controller = Subject::Ours(Program::Disruption).start(plane, binaries)?;
     eventually_within(Duration::from_secs(600), "every node is adopted", async || {
@@ -148,7 +153,9 @@ fn pod_changes(stamp: &str, nodes: usize) -> Vec<(String, Value)> {
         let path = format!("/api/v1/namespaces/{}/pods/{}", field("/metadata/namespace"), field("/metadata/name"));
         (
             path,
-            json!({"metadata": {"labels": {"example.com/stamp": format!("{stamp}-{}", event / (nodes * PODS_PER_NODE))}}}),
+            json!({
+                "metadata": {"labels": {"example.com/stamp": format!("{stamp}-{}", event / (nodes * PODS_PER_NODE))}},
+            }),
         )
     };
     (0..EVENTS).map(change).collect()

@@ -40,7 +40,10 @@ fn conditions_follow_nodes_pods_policies_and_baselines() -> Result<()> {
         create_policy(&rig, "p", json!({"emptyAfter": "1h", "expect": {"baseline": "base"}})).await?;
         let adopted = json!({
             "/spec/nodeUID": created["metadata"]["uid"], "/metadata/labels/nodekeep.dev~1policy": "p",
-            "/metadata/ownerReferences": null, "/Ready/reason": "BaselineNotFound", "/Empty/status": "True", "/status/due": null,
+            "/metadata/ownerReferences": null,
+            "/Ready/reason": "BaselineNotFound",
+            "/Empty/status": "True",
+            "/status/due": null,
         });
         rig.expect(&record("a"), adopted).await?;
         rig.expect(

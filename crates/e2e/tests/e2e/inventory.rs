@@ -90,7 +90,11 @@ fn our_totals(nodes: &Value, column: &str) -> Option<BTreeMap<(String, String), 
 fn requests_and_limits_equal_the_schedulers_on_random_pods() -> Result<()> {
     isolated(async {
         let rig = Rig::with(Program::Inventory, Options { scheduler: true, ..Options::default() }).await?;
-        let class = json!({"metadata": {"name": "sandbox"}, "handler": "x", "overhead": {"podFixed": {"cpu": "250m", "memory": "120Mi"}}});
+        let class = json!({
+            "metadata": {"name": "sandbox"},
+            "handler": "x",
+            "overhead": {"podFixed": {"cpu": "250m", "memory": "120Mi"}},
+        });
         rig.api.create("/apis/node.k8s.io/v1/runtimeclasses", &class).await?;
         for number in 0..10 {
             rig.api.create(NODES, &node(&format!("node-{number}"), json!({}))).await?;

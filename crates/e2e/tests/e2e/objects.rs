@@ -21,7 +21,10 @@ pub(crate) fn node(name: &str, changes: Value) -> Value {
 pub(crate) fn pod(name: &str, node: &str, cpu: &str, changes: Value) -> Value {
     let container = json!({"name": "main", "image": "app", "resources": {"requests": {"cpu": cpu}}});
     merged(
-        json!({"metadata": {"namespace": "default", "name": name}, "spec": {"nodeName": node, "containers": [container]}}),
+        json!({
+            "metadata": {"namespace": "default", "name": name},
+            "spec": {"nodeName": node, "containers": [container]},
+        }),
         changes,
     )
 }

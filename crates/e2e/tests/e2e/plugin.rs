@@ -49,7 +49,10 @@ pub(crate) fn plugin(plane: &ControlPlane, arguments: &str, input: &str) -> Resu
 }
 
 async fn populate(plane: &ControlPlane) -> Result<()> {
-    let tainted = json!({"metadata": {"labels": {"pool": "b", "on": "no"}}, "spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}});
+    let tainted = json!({
+        "metadata": {"labels": {"pool": "b", "on": "no"}},
+        "spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]},
+    });
     for (name, changes) in [("a", json!({})), ("b", json!({})), ("c", tainted)] {
         plane.api.create(NODES, &node(name, changes)).await?;
     }
@@ -163,7 +166,11 @@ fn it_logs_in_by_an_exec_plugin_and_names_what_it_may_not_read() -> Result<()> {
         let plane = ControlPlane::start(Options::default()).await?;
         populate(&plane).await?;
         let version = "client.authentication.k8s.io/v1";
-        let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": plane.token("default", "default").await?}});
+        let credential = json!({
+            "apiVersion": version,
+            "kind": "ExecCredential",
+            "status": {"token": plane.token("default", "default").await?},
+        });
         let login = plane.dir().join("login");
         fs::write(&login, format!("#!/bin/sh\necho '{credential}'\n"))?;
         fs::set_permissions(&login, fs::Permissions::from_mode(0o700))?;
@@ -197,7 +204,11 @@ fn it_logs_in_by_an_exec_plugin_and_names_what_it_may_not_read() -> Result<()> {
         ensure!(run.err.starts_with("warning: you may not list namespaces, persistentvolumeclaims,"), "{}", run.err);
         has(
             &run.json()?,
-            &json!({"/items/0/namespace": "team", "/items/0/nodes/1/verdict": "Unknown", "/items/0/replicasThatFit": 0}),
+            &json!({
+                "/items/0/namespace": "team",
+                "/items/0/nodes/1/verdict": "Unknown",
+                "/items/0/replicasThatFit": 0,
+            }),
         )
     })
 }

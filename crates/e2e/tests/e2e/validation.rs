@@ -60,9 +60,9 @@ fn a_refusal_says_what_to_write() -> Result<()> {
             contains(&refusal.to_string(), advice)?;
         }
         for object in [
-            policy(
-                json!({"due": {"expireAfter": "1d12h", "expireJitter": "1.5h", "emptyAfter": "Never", "rotateBefore": null}}),
-            ),
+            policy(json!({
+                "due": {"expireAfter": "1d12h", "expireJitter": "1.5h", "emptyAfter": "Never", "rotateBefore": null},
+            })),
             service("0af3", json!({"service": {"name": "db"}, "ports": [{"port": 65535}]})),
             two_ports(json!({"name": "a", "port": 53}), json!({"name": "b", "port": 53, "protocol": "UDP"})),
         ] {

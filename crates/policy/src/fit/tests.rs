@@ -26,7 +26,9 @@ fn avoiding(key: &str, more: &Value) -> Value {
 
 fn spread() -> Value {
     let selector = json!({"matchLabels": {"app": "web"}});
-    json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]})
+    json!({
+        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}],
+    })
 }
 
 fn place(view: &mut WhatIf<'_>, pod: Value, replicas: Replicas) -> Outcome {
@@ -174,7 +176,10 @@ fn a_pod_that_must_be_near_another_is_tried_again_after_it() {
     let near = |app: &str, cpu: &str| {
         let term = json!({"topologyKey": "host", "labelSelector": {"matchLabels": {"app": app}}});
         let containers = json!([{"resources": {"requests": {"cpu": cpu}}}]);
-        json!({"containers": containers, "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
+        json!({
+            "containers": containers,
+            "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}},
+        })
     };
     let middle = json!({"metadata": {"labels": {"app": "middle"}}, "spec": near("web", "1100m")});
     let pods = [

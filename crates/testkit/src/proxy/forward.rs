@@ -59,7 +59,13 @@ fn whole(bytes: Vec<u8>) -> UnsyncBoxBody<Bytes, anyhow::Error> {
 }
 
 fn refusal(code: u16) -> Result<Response> {
-    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": "refused by the proxy"});
+    let status = json!({
+        "apiVersion": "v1",
+        "kind": "Status",
+        "status": "Failure",
+        "code": code,
+        "message": "refused by the proxy",
+    });
     let response = http::Response::builder().status(code).header(CONTENT_TYPE, "application/json");
     let response = if code == 429 { response.header(RETRY_AFTER, "1") } else { response };
     Ok(response.body(whole(status.to_string().into()))?)

@@ -33,7 +33,12 @@ pub(super) async fn create_constants(api: &Api) -> Result<()> {
     api.create("/apis/storage.k8s.io/v1/storageclasses", &json!({"metadata": {"name": "disk"}, "provisioner": DRIVER}))
         .await?;
     let scheduling = json!({"nodeSelector": {"pool": "a"}, "tolerations": [{"key": "t1", "operator": "Exists"}]});
-    let class = json!({"metadata": {"name": "sandbox"}, "handler": "x", "overhead": {"podFixed": {"cpu": "700m"}}, "scheduling": scheduling});
+    let class = json!({
+        "metadata": {"name": "sandbox"},
+        "handler": "x",
+        "overhead": {"podFixed": {"cpu": "700m"}},
+        "scheduling": scheduling,
+    });
     api.create("/apis/node.k8s.io/v1/runtimeclasses", &class).await.map(drop)
 }
 
@@ -84,11 +89,17 @@ impl Round {
             }
         }
         let taints = ["t1", "t2"].map(|key| {
-            let taint = json!({"key": key, "value": pick(rng, &["", "v"]), "effect": pick(rng, &["NoSchedule", "NoExecute", "PreferNoSchedule"])});
+            let taint = json!({
+                "key": key,
+                "value": pick(rng, &["", "v"]),
+                "effect": pick(rng, &["NoSchedule", "NoExecute", "PreferNoSchedule"]),
+            });
             one_in(rng, 7).then_some(taint)
         });
         let allocatable = json!({
-            "cpu": pick(rng, &["2", "3920m", "8"]), "memory": pick(rng, &["3Gi", "8G"]), "pods": pick(rng, &["3", "110", "110", "110"]),
+            "cpu": pick(rng, &["2", "3920m", "8"]),
+            "memory": pick(rng, &["3Gi", "8G"]),
+            "pods": pick(rng, &["3", "110", "110", "110"]),
             "example.com/gpu": pick(rng, &["0", "1", "4"]),
         });
         let spec = json!({"unschedulable": one_in(rng, 10), "taints": taints.into_iter().flatten().collect::<Value>()});
@@ -124,7 +135,9 @@ impl Round {
         let volume = json!({
             "metadata": {"name": name, "labels": one_in(rng, 5).then(|| json!({ZONE: pick(rng, &["z1", "z2__z3"])}))},
             "spec": {
-                "accessModes": modes, "capacity": {"storage": "1Gi"}, "claimRef": {"namespace": "default", "name": name},
+                "accessModes": modes,
+                "capacity": {"storage": "1Gi"},
+                "claimRef": {"namespace": "default", "name": name},
                 "csi": {"driver": DRIVER, "volumeHandle": self.name("handle", index.max(1))},
                 "nodeAffinity": rng.bool().then(|| json!({"required": pods::node_selector(self, rng)})),
             },
@@ -144,7 +157,10 @@ impl Round {
         let requests = json!([{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]);
         api.create(claims, &json!({"metadata": {"name": name}, "spec": {"devices": {"requests": requests}}})).await?;
         let results = json!([{"request": "gpu", "driver": "gpu.example.com", "pool": "pool", "device": name}]);
-        let allocation = json!({"devices": {"results": results}, "nodeSelector": (index > 0 || rng.bool()).then(|| pods::node_selector(self, rng))});
+        let allocation = json!({
+            "devices": {"results": results},
+            "nodeSelector": (index > 0 || rng.bool()).then(|| pods::node_selector(self, rng)),
+        });
         api.patch(&format!("{claims}/{name}/status"), &json!({"status": {"allocation": allocation}})).await.map(drop)
     }
 }

@@ -24,7 +24,9 @@ pub(super) fn node_selector(round: &Round, rng: &mut Rng) -> Value {
     let term = |rng: &mut Rng| match rng.u8(..10) {
         0 => json!({}),
         1 | 2 => {
-            json!({"matchFields": [{"key": "metadata.name", "operator": pick(rng, &["In", "NotIn"]), "values": [round.any_node(rng)]}]})
+            json!({
+                "matchFields": [{"key": "metadata.name", "operator": pick(rng, &["In", "NotIn"]), "values": [round.any_node(rng)]}],
+            })
         }
         _ => json!({"matchExpressions": some(rng, 2, expression)}),
     };
@@ -37,7 +39,9 @@ fn with_selector(mut rule: Value, rng: &mut Rng) -> Value {
         0 => return rule,
         1 => json!({}),
         2 | 3 => {
-            json!({"matchExpressions": [{"key": "app", "operator": pick(rng, &["In", "NotIn"]), "values": ["web", "db"]}]})
+            json!({
+                "matchExpressions": [{"key": "app", "operator": pick(rng, &["In", "NotIn"]), "values": ["web", "db"]}],
+            })
         }
         _ => json!({"matchLabels": {"app": pick(rng, &APPS)}}),
     };
@@ -53,7 +57,10 @@ fn affinity_term(rng: &mut Rng) -> Value {
         0 => json!({"namespaces": ["other"]}),
         1 => json!({"namespaceSelector": {}}),
         2 => {
-            json!({"namespaceSelector": {"matchLabels": {"team": "x"}}, "namespaces": rng.bool().then_some(["default"])})
+            json!({
+                "namespaceSelector": {"matchLabels": {"team": "x"}},
+                "namespaces": rng.bool().then_some(["default"]),
+            })
         }
         _ => json!({}),
     };
@@ -89,7 +96,12 @@ fn container(name: &str, port_chances: u8, rng: &mut Rng) -> Value {
         "containerPort": 80, "hostPort": 80, "protocol": one_in(rng, 4).then_some("UDP"),
         "hostIP": rng.bool().then(|| pick(rng, &["0.0.0.0", "192.0.2.1", "192.0.2.2", "::"])),
     }]);
-    json!({"name": name, "image": "app", "resources": {side: amounts}, "ports": one_in(rng, port_chances).then_some(port)})
+    json!({
+        "name": name,
+        "image": "app",
+        "resources": {side: amounts},
+        "ports": one_in(rng, port_chances).then_some(port),
+    })
 }
 
 /// What running pods and probes both have.
@@ -109,7 +121,12 @@ fn base(name: &str, round: &Round, rng: &mut Rng) -> Value {
     if namespace == "default" && one_in(rng, 3) {
         // The exclusive claim is the likeliest, and now and then one does not exist.
         let index = |rng: &mut Rng| if one_in(rng, 5) { CLAIMS - 2 } else { rng.usize(..=CLAIMS) };
-        let volumes = (0..rng.u8(1..3)).map(|number| json!({"name": format!("v{number}"), "persistentVolumeClaim": {"claimName": round.name("claim", index(rng))}}));
+        let volumes = (0..rng.u8(1..3)).map(|number| {
+            json!({
+                "name": format!("v{number}"),
+                "persistentVolumeClaim": {"claimName": round.name("claim", index(rng))},
+            })
+        });
         spec["volumes"] = volumes.collect();
     }
     if one_in(rng, 6) {
@@ -119,7 +136,12 @@ fn base(name: &str, round: &Round, rng: &mut Rng) -> Value {
     if !one_in(rng, 4) {
         labels["revision"] = pick(rng, &["1", "2"]).into();
     }
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name, "labels": labels}, "spec": spec})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"namespace": namespace, "name": name, "labels": labels},
+        "spec": spec,
+    })
 }
 
 pub(super) fn running(name: &str, round: &Round, rng: &mut Rng) -> Value {
@@ -138,7 +160,11 @@ pub(super) fn probe(name: &str, round: &Round, rng: &mut Rng) -> Value {
         1 => json!({"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}),
         2 => json!({"key": pick(rng, &["t1", "t2"]), "value": pick(rng, &["", "v"])}),
         _ => {
-            json!({"key": pick(rng, &["t1", "t2"]), "operator": "Exists", "effect": pick(rng, &["", "NoSchedule", "NoExecute"])})
+            json!({
+                "key": pick(rng, &["t1", "t2"]),
+                "operator": "Exists",
+                "effect": pick(rng, &["", "NoSchedule", "NoExecute"]),
+            })
         }
     };
     let is_default = pod["metadata"]["namespace"] == "default";

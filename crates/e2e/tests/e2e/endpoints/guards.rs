@@ -38,10 +38,16 @@ fn the_clusters_own_addresses_are_refused_as_they_come_and_go() -> Result<()> {
             7,
         )?;
 
-        let addresses = json!({"spec": {"podCIDRs": ["10.77.1.0/24"]}, "status": {"addresses": [{"type": "ExternalIP", "address": "10.77.2.5"}]}});
+        let addresses = json!({
+            "spec": {"podCIDRs": ["10.77.1.0/24"]},
+            "status": {"addresses": [{"type": "ExternalIP", "address": "10.77.2.5"}]},
+        });
         rig.api.create(NODES, &node("a", addresses)).await?;
         rig.api.create_namespace("other").await?;
-        let neighbour = json!({"metadata": {"namespace": "other"}, "status": {"phase": "Running", "podIPs": [{"ip": "10.77.3.5"}]}});
+        let neighbour = json!({
+            "metadata": {"namespace": "other"},
+            "status": {"phase": "Running", "podIPs": [{"ip": "10.77.3.5"}]},
+        });
         rig.api.create_pod(&pod("p", "a", "1", neighbour)).await?;
         expect_routes(&rig, "db", &["web 10.77.3.6 80"]).await?;
 

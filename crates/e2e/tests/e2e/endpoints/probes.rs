@@ -62,7 +62,11 @@ fn a_dead_port_alone_turns_unready_and_comes_back() -> Result<()> {
         drop(flaky);
         expect_routes(&rig, "db", &["a 10.77.0.1 80", "a fd77::1 80", "b 10.77.0.1 81", "b fd77::1 81 unready"])
             .await?;
-        let status = json!({"/status/phase": "Degraded", "/Ready/status": "True", "/status/endpoints/3/reason": "connection refused"});
+        let status = json!({
+            "/status/phase": "Degraded",
+            "/Ready/status": "True",
+            "/status/endpoints/3/reason": "connection refused",
+        });
         rig.expect(&resource("db"), status).await?;
         contains(&rig.expect_event("db", "EndpointUnhealthy").await?, "[fd77::1]:81")?;
 
@@ -91,7 +95,10 @@ fn http_verdicts_hold_over_a_restart_and_a_faulty_edit() -> Result<()> {
         create(&rig, "web", &["10.77.0.1", "http://10.77.0.2:8080/x", "10.77.0.3"], json!({"probe": probe})).await?;
         let routes = ["web 10.77.0.1 80", "web 10.77.0.2 8080 unready", "web 10.77.0.3 80 unready"];
         expect_routes(&rig, "web", &routes).await?;
-        let reasons = json!({"/status/endpoints/1/reason": "HTTP status 503", "/status/endpoints/2/reason": "no answer within 1s"});
+        let reasons = json!({
+            "/status/endpoints/1/reason": "HTTP status 503",
+            "/status/endpoints/2/reason": "no answer within 1s",
+        });
         rig.expect(&resource("web"), reasons).await?;
 
         controller.daemon.kill();

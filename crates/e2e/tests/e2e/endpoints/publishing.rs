@@ -30,7 +30,10 @@ fn both_families_and_several_ports_are_published_and_follow_the_spec() -> Result
         });
         rig.expect(&format!("{SERVICES}/db"), service).await?;
         let status = json!({
-            "/status/phase": "Running", "/Ready/status": "True", "/status/readyEndpoints": 5, "/status/observedGeneration": 1,
+            "/status/phase": "Running",
+            "/Ready/status": "True",
+            "/status/readyEndpoints": 5,
+            "/status/observedGeneration": 1,
             "/status/endpoints/1": {"address": "192.0.2.1:65535", "servicePort": 443, "status": "Ready"},
         });
         rig.expect(&resource("db"), status).await?;
@@ -91,7 +94,10 @@ fn tampering_is_repaired_and_unchanged_input_writes_nothing() -> Result<()> {
         }
         let service = format!("{SERVICES}/db");
         rig.expect(&service, json!({"/spec/ports/0/port": 80})).await?;
-        let theirs = json!({"metadata": {"annotations": {"mine": "1"}}, "spec": {"type": "NodePort", "ports": [{"name": "web", "port": 9}]}});
+        let theirs = json!({
+            "metadata": {"annotations": {"mine": "1"}},
+            "spec": {"type": "NodePort", "ports": [{"name": "web", "port": 9}]},
+        });
         rig.api.patch(&service, &theirs).await?;
         rig.expect(
             &service,

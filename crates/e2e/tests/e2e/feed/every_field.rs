@@ -97,7 +97,11 @@ fn placement() -> Value {
             "podAntiAffinity": {REQUIRED: [{"labelSelector": selector, "topologyKey": "host"}]},
         },
         "topologySpreadConstraints": [{
-            "maxSkew": 2, "minDomains": 3, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector,
+            "maxSkew": 2,
+            "minDomains": 3,
+            "topologyKey": "zone",
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": selector,
             "nodeAffinityPolicy": "Ignore", "nodeTaintsPolicy": "Honor",
         }],
         "priorityClassName": "system-node-critical",

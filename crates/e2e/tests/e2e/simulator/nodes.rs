@@ -25,10 +25,17 @@ fn a_group_acts_as_a_cloud_node_group() -> Result<()> {
         let rig = rig().await?;
         let simulator = start(&rig, &[]).await?;
         rig.proxy.once(Verb::Create, "nodes", Fault::LoseReply);
-        let template = json!({"labels": {"image": "1"}, "capacity": {"cpu": 4, "example.com/gpu": "2"}, "nodeInfo": {"osImage": "One", "architecture": "arm64"}});
+        let template = json!({
+            "labels": {"image": "1"},
+            "capacity": {"cpu": 4, "example.com/gpu": "2"},
+            "nodeInfo": {"osImage": "One", "architecture": "arm64"},
+        });
         create_group(&rig, "g", json!({"replicas": 5, "zones": ["a", "b", "c"], "template": template})).await?;
         let booted = json!({
-            "/Ready/status": "True", "/MemoryPressure/status": "False", "/DiskPressure/status": "False", "/PIDPressure/status": "False",
+            "/Ready/status": "True",
+            "/MemoryPressure/status": "False",
+            "/DiskPressure/status": "False",
+            "/PIDPressure/status": "False",
             "/spec/taints": [{"key": "nodekeep.dev/simulated", "effect": "NoSchedule"}],
             "/status/allocatable": {"cpu": "4", "memory": "64Gi", "pods": "110", "example.com/gpu": "2"},
             "/status/nodeInfo/osImage": "One", "/metadata/labels/kubernetes.io~1arch": "arm64",
@@ -47,7 +54,10 @@ fn a_group_acts_as_a_cloud_node_group() -> Result<()> {
                 since.duration_since(text(node, "/metadata/creationTimestamp")?.parse()?).as_secs() >= 2,
                 "booted early"
             );
-            let lease = json!({"/spec/holderIdentity": node["metadata"]["name"], "/metadata/ownerReferences/0/uid": node["metadata"]["uid"]});
+            let lease = json!({
+                "/spec/holderIdentity": node["metadata"]["name"],
+                "/metadata/ownerReferences/0/uid": node["metadata"]["uid"],
+            });
             rig.expect(&format!("{LEASES}/{}", text(node, "/metadata/name")?), lease).await?;
         }
         let group = format!("{GROUPS}/g");
@@ -76,7 +86,12 @@ fn a_group_acts_as_a_cloud_node_group() -> Result<()> {
 fn only_marked_nodes_that_nobody_else_runs_are_written_to() -> Result<()> {
     isolated(async {
         let rig = Rig::new(Program::Simulator).await?;
-        let lease = |name: &str| json!({"metadata": {"name": name}, "spec": {"holderIdentity": name, "leaseDurationSeconds": 3600}});
+        let lease = |name: &str| {
+            json!({
+                "metadata": {"name": name},
+                "spec": {"holderIdentity": name, "leaseDurationSeconds": 3600},
+            })
+        };
         rig.api.create(NODES, &json!({"metadata": {"name": "real"}})).await?;
         create_marked(&rig, "leased", json!({})).await?;
         rig.api.create(LEASES, &lease("leased")).await?;

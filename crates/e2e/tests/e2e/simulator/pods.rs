@@ -30,7 +30,8 @@ fn a_pod_starts_gates_resizes_and_stops_as_with_a_kubelet() -> Result<()> {
         annotate(&rig, &web, "nodekeep.dev/start-time", None).await?;
         let gated = json!({
             "/status/phase": "Running", "/ContainersReady/status": "True", "/Ready/reason": "ReadinessGatesNotReady",
-            "/status/initContainerStatuses/0/state/terminated/exitCode": 0, "/status/initContainerStatuses/1/started": true,
+            "/status/initContainerStatuses/0/state/terminated/exitCode": 0,
+            "/status/initContainerStatuses/1/started": true,
             "/status/hostIP": "198.19.0.1", "/status/observedGeneration": 1,
         });
         rig.expect(&web, gated).await?;
@@ -47,7 +48,11 @@ fn a_pod_starts_gates_resizes_and_stops_as_with_a_kubelet() -> Result<()> {
                 .to_string();
             rig.kubectl(&["patch", "pod", "web", "--subresource=resize", "--patch", &resize]).await?;
             let status = "/status/containerStatuses/0";
-            let fields = json!({"/PodResizePending/reason": pending, format!("{status}/allocatedResources/cpu"): granted, format!("{status}/resources/requests/cpu"): granted});
+            let fields = json!({
+                "/PodResizePending/reason": pending,
+                format!("{status}/allocatedResources/cpu"): granted,
+                format!("{status}/resources/requests/cpu"): granted,
+            });
             rig.expect(&web, fields).await?;
         }
         rig.kubectl(&["delete", "pod", "neighbour", "--timeout=60s"]).await?;

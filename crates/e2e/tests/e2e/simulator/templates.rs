@@ -40,8 +40,12 @@ fn named_nodes_follow_their_templates_and_one_that_fails_harms_no_other() -> Res
 
         let node = format!("{NODES}/n-1");
         let templated = json!({
-            "/Ready/status": "True", "/MemoryPressure/message": "from n-1", "/status/capacity/cpu": "1k", "/status/capacity/pods": "110",
-            "/status/addresses": [{"type": "InternalIP", "address": "192.0.2.7"}], "/spec/taints/0/key": "nodekeep.dev/simulated",
+            "/Ready/status": "True",
+            "/MemoryPressure/message": "from n-1",
+            "/status/capacity/cpu": "1k",
+            "/status/capacity/pods": "110",
+            "/status/addresses": [{"type": "InternalIP", "address": "192.0.2.7"}],
+            "/spec/taints/0/key": "nodekeep.dev/simulated",
         });
         let first = rig.expect(&node, templated.clone()).await?;
         eventually("the heartbeat comes again", async || {

@@ -80,7 +80,9 @@ fn jobs_finish_or_fail_with_their_exit_code() -> Result<()> {
                 .await
         };
         let exits = |code: &str| json!({"nodekeep.dev/exit-code": code, "nodekeep.dev/run-time": "0s"});
-        let fatal = json!({"podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}]}});
+        let fatal = json!({
+            "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}]},
+        });
         create("fine", "Never", json!({}), json!({"completions": 2})).await?;
         create("fatal", "Never", exits("42"), fatal).await?;
         create("crashing", "OnFailure", exits("1"), json!({"backoffLimit": 1})).await?;
