@@ -1,6 +1,6 @@
 //! The Fleet as it would be without some nodes and with more pods. It borrows the Fleet and copies no pod.
 
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 use hashbrown::HashMap;
 use nodekeep_fleet::{Catalog, Census, Fleet, Host, Node, Pod, ResourceName, Resources, Section, Text, Whereabouts};
@@ -13,7 +13,8 @@ pub struct WhatIf<'a> {
     unreadable: &'a [Section],
     /// The nodes that remain, by name.
     pub(super) berths: Vec<Berth<'a>>,
-    positions: HashMap<&'a Text, usize>,
+    /// Where each node is in `berths`. Only rules about other pods need it.
+    positions: OnceCell<HashMap<Text, usize>>,
     left_out: Vec<Host<'a>>,
     placed: Census,
 }
@@ -23,24 +24,16 @@ pub(super) struct Berth<'a> {
     pub(super) host: Host<'a>,
     placed: Vec<Arc<Pod>>,
     taken: Resources,
-    /// The free share of its scarcest standard resource.
-    roominess: f32,
+    roominess: OnceCell<f32>,
 }
 
 impl<'a> WhatIf<'a> {
     /// The Fleet without the nodes for which `left_out` holds. `unreadable` names the kinds that its catalog lacks.
     pub fn new(fleet: &'a Fleet, unreadable: &'a [Section], left_out: impl Fn(&Node) -> bool) -> Self {
         let (left_out, kept): (Vec<_>, Vec<_>) = fleet.hosts().partition(|host| left_out(host.node));
-        let positions = kept.iter().enumerate().map(|(position, host)| (&host.node.name, position)).collect();
-        let berths = kept.into_iter().map(|host| Berth {
-            host,
-            placed: Vec::new(),
-            taken: Resources::default(),
-            roominess: 0.0,
-        });
-        let mut berths: Vec<_> = berths.collect();
-        berths.iter_mut().for_each(Berth::measure);
-        Self { fleet, unreadable, berths, positions, left_out, placed: Census::default() }
+        let berth = |host| Berth { host, placed: Vec::new(), taken: Resources::default(), roominess: OnceCell::new() };
+        let berths = kept.into_iter().map(berth).collect();
+        Self { fleet, unreadable, berths, positions: OnceCell::new(), left_out, placed: Census::default() }
     }
 
     /// How many nodes remain, and how many are left out.
@@ -73,8 +66,8 @@ impl<'a> WhatIf<'a> {
         let filters = Filters::new(self, workload);
         let mut best: Option<(usize, f32)> = None;
         for (position, berth) in self.berths.iter().enumerate() {
-            if best.is_none_or(|(_, most)| berth.roominess > most) && filters.reasons(berth).is_empty() {
-                best = Some((position, berth.roominess));
+            if best.is_none_or(|(_, most)| berth.roominess() > most) && filters.reasons(berth).is_empty() {
+                best = Some((position, berth.roominess()));
             }
         }
         best.map(|(position, _)| position)
@@ -87,7 +80,7 @@ impl<'a> WhatIf<'a> {
         for (name, amount) in pod.demand.requests.iter().chain([(&ResourceName::Pods, 1)]) {
             berth.taken.update(name, |taken| taken.saturating_add(amount));
         }
-        berth.measure();
+        berth.roominess.take();
         self.placed.count(pod, &berth.host.node.name, 1);
         Some(berth.host.node.name.clone())
     }
@@ -106,10 +99,10 @@ impl<'a> WhatIf<'a> {
     }
 
     /// Those of some counts that are on nodes that remain.
-    pub(super) fn remaining(&self, nodes: &Whereabouts) -> impl Iterator<Item = (&'a Node, u32)> {
-        nodes
-            .iter()
-            .filter_map(|(name, count)| Some((&**self.berths.get(*self.positions.get(name)?)?.host.node, *count)))
+    pub(super) fn remaining(&self, counts: &Whereabouts) -> impl Iterator<Item = (&'a Node, u32)> {
+        let by_name = || self.berths.iter().map(|berth| berth.host.node.name.clone()).zip(0..).collect();
+        let positions = self.positions.get_or_init(by_name);
+        counts.iter().filter_map(|(name, count)| Some((&**self.berths.get(*positions.get(name)?)?.host.node, *count)))
     }
 }
 
@@ -123,8 +116,10 @@ impl Berth<'_> {
         self.host.pods().filter(|pod| !pod.phase.is_finished()).chain(&self.placed).map(Arc::as_ref)
     }
 
-    fn measure(&mut self) {
+    /// The free share of its scarcest standard resource.
+    fn roominess(&self) -> f32 {
         let share = |name| self.free(name) as f32 / self.host.node.allocatable.get(name).max(1) as f32;
-        self.roominess = share(&ResourceName::Cpu).min(share(&ResourceName::Memory)).min(share(&ResourceName::Pods));
+        let least = || share(&ResourceName::Cpu).min(share(&ResourceName::Memory)).min(share(&ResourceName::Pods));
+        *self.roominess.get_or_init(least)
     }
 }
