@@ -4,6 +4,8 @@ description: Controllers that look after the machines of a Kubernetes cluster
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.31.0-0"
+annotations:
+  artifacthub.io/license: Apache-2.0
 dependencies:
   - name: inventory
     version: 0.1.0

@@ -1,9 +1,14 @@
-//! The umbrella chart. Every other test installs one subchart alone.
+//! The charts, on Helm 3 and 4. Every other test installs one subchart alone.
+
+mod values;
+
+use std::{fs, process::Command};
 
 use anyhow::{Context, Result};
-use nodekeep_testkit::{ControlPlane, Controller, Options, Profile, Program, binaries, isolated};
+use nodekeep_testkit::{ControlPlane, Controller, Options, Profile, Program, Tool, binaries, isolated, root};
+use serde_json::json;
 
-use crate::support::{NAMESPACE, contains, expect_metric, same};
+use crate::support::{NAMESPACE, contains, expect_metric, has, same};
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/nodekeep/deployments";
 
@@ -44,7 +49,37 @@ fn the_umbrella_installs_any_set_and_its_deployments_run() -> Result<()> {
                 .await?;
         }
 
-        plane.helm(&["uninstall", "nodekeep", "--namespace", NAMESPACE]).await?;
+        plane.helm(&["uninstall", "nodekeep", "--no-hooks", "--namespace", NAMESPACE]).await?;
         contains(&plane.kubectl(&["get", "crds"]).await?, "disruptionpolicies.nodekeep.dev")
+    })
+}
+
+#[test]
+fn crds_are_upgraded_and_outlive_their_chart() -> Result<()> {
+    isolated(async {
+        const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/thirdpartyservices.nodekeep.dev";
+        let (plane, current) = (ControlPlane::start(Options::default()).await?, "charts/nodekeep/charts/endpoints");
+        let older = plane.dir().join("older");
+        same(Command::new("cp").arg("-r").arg(root().join(current)).arg(&older).status()?.success(), true)?;
+        let file = older.join("files/crds/thirdpartyservices.nodekeep.dev.yaml");
+        fs::write(&file, fs::read_to_string(&file)?.replace("- nodekeep\n", "- older\n"))?;
+
+        for helm in Tool::HELMS {
+            for (chart, category) in [(older.to_str().context("not text")?, "older"), (current, "nodekeep")] {
+                plane.run(helm, &["upgrade", "--install", "it", chart], "").await?;
+                has(&plane.api.get(CRD).await?, &json!({"/spec/names/categories": [category]}))?;
+            }
+            plane.await_crds().await?;
+            plane.kubectl(&["apply", "--filename=examples/demo/endpoints.yaml"]).await?;
+            plane.run(helm, &["uninstall", "it"], "").await?;
+            plane.kubectl(&["get", "thirdpartyservice/database"]).await?;
+
+            let refusal = plane.run(helm, &["install", "another", current], "").await.err().context("it installed")?;
+            contains(&refusal.to_string(), "ownership")?;
+            plane.run(helm, &["install", "another", current, "--set=crds.enabled=false"], "").await?;
+            plane.run(helm, &["uninstall", "another"], "").await?;
+            plane.kubectl(&["delete", "crd", "thirdpartyservices.nodekeep.dev"]).await?;
+        }
+        Ok(())
     })
 }

@@ -1,4 +1,4 @@
-{{- /* Copied from charts/common/crds.yaml by `cargo xtask charts`. Do not edit. */ -}}
+{{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
 {{- /* Templates rather than a crds/ folder, which Helm never upgrades. */ -}}
 {{- if .Values.crds.enabled }}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}

@@ -1,0 +1,55 @@
+{{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
+{{- include "nodekeep.check" . -}}
+{{- $selector := include "nodekeep.selector" . | fromYaml }}
+{{- $annotations := dict }}
+{{- if and .Values.scrapeAnnotations (not .Values.serviceMonitor.enabled) }}
+{{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "nodekeep.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas | int64 }}
+  revisionHistoryLimit: 3
+  strategy:
+    # An old replica goes only once a new one has synced, so a bad upgrade stops nothing.
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- toYaml $selector | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- mergeOverwrite (include "nodekeep.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with mergeOverwrite $annotations (.Values.podAnnotations | default dict) }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "nodekeep.name" . }}
+      {{- include "nodekeep.pod" . | nindent 6 }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        {{- $ours := dict "labelSelector" (dict "matchLabels" $selector) }}
+        {{- hasKey . "labelSelector" | ternary . (merge $ours .) | list | toYaml | nindent 8 }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: {{ .Chart.Name }}
+          {{- include "nodekeep.container" . | nindent 10 }}
+          args:
+            - --listen=[::]:8080
+            - --leader-elect
+            - --namespace={{ .Release.Namespace }}
+            - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5

@@ -1,0 +1,95 @@
+{{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
+{{- define "nodekeep.name" -}}
+{{ .Release.Name | trunc 50 | trimSuffix "-" | trimSuffix "." }}-{{ .Chart.Name }}
+{{- end }}
+
+{{- /* Cluster-scoped objects of releases in different namespaces must not collide. */}}
+{{- define "nodekeep.clusterName" -}}
+{{ include "nodekeep.name" . }}-{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "nodekeep.selector" -}}
+app.kubernetes.io/name: nodekeep-{{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "nodekeep.ownLabels" -}}
+{{ include "nodekeep.selector" . }}
+app.kubernetes.io/part-of: nodekeep
+app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "nodekeep.labels" -}}
+{{ include "nodekeep.ownLabels" . }}
+{{- with .Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "nodekeep.metadata" -}}
+name: {{ include "nodekeep.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "nodekeep.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "nodekeep.subjects" -}}
+- kind: ServiceAccount
+  name: {{ include "nodekeep.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{- define "nodekeep.image" -}}
+{{- with .Values.global.imageRegistry }}{{ trimSuffix "/" . }}/{{ end -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Values.global.imageTag | default .Chart.AppVersion }}
+{{- with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{- /* The fields of a pod's spec that say where and as whom it runs. */}}
+{{- define "nodekeep.pod" -}}
+# Otherwise a Service named nodekeep-<flag> could set that flag.
+enableServiceLinks: false
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- with concat (.Values.global.imagePullSecrets | default list) (.Values.imagePullSecrets | default list) }}
+{{- $names := list }}
+{{- range . }}{{ $names = append $names (kindIs "string" . | ternary (dict "name" .) .) }}{{ end }}
+imagePullSecrets: {{- uniq $names | toYaml | nindent 2 }}
+{{- end }}
+{{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+{{- with get $.Values $field }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+{{- with .Values.extraVolumes }}
+volumes: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- /* The fields of a container that do not depend on its arguments. */}}
+{{- define "nodekeep.container" -}}
+image: {{ include "nodekeep.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- with .Values.extraEnv }}
+env: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.extraVolumeMounts }}
+volumeMounts: {{- toYaml . | nindent 2 }}
+{{- end }}
+resources: {{- toYaml .Values.resources | nindent 2 }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- /* What every chart's notes begin with. */}}
+{{- define "nodekeep.notes" -}}
+nodekeep-{{ .Chart.Name }} runs {{ include "nodekeep.image" . }}.
+{{- if not (contains "/" (include "nodekeep.image" .)) }}
+No registry is set, so that image must be on the nodes. To pull it, set global.imageRegistry.
+{{- end }}
+If a pod stays unready, its log names the CRD or permission that it lacks:
+
+  kubectl --namespace {{ .Release.Namespace }} logs deployment/{{ include "nodekeep.name" . }}
+{{ end }}

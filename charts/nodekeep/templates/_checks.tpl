@@ -1,0 +1,83 @@
+{{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
+{{- /* What the schema cannot see: values that contradict each other. */}}
+{{- define "nodekeep.check" -}}
+{{- $values := .Values }}
+{{- $at := .Chart.IsRoot | ternary "" (print .Chart.Name ".") }}
+{{- include "nodekeep.checkGlobals" . }}
+{{- if and .Chart.IsRoot (not $values.enabled) }}
+{{- fail "enabled=false has no effect on a chart installed alone: set replicas=0, or uninstall it" }}
+{{- end }}
+
+{{- $repository := $values.image.repository }}
+{{- if regexMatch "@|:[^/]*$" $repository }}
+{{- fail (printf "%simage.repository holds a tag or a digest: move it to %simage.tag or %simage.digest" $at $at $at) }}
+{{- end }}
+{{- if and $values.global.imageRegistry (regexMatch "^(localhost|[^/]*[.:][^/]*)/" $repository) }}
+{{- fail (printf "%simage.repository names a registry, and so does global.imageRegistry: set only one" $at) }}
+{{- end }}
+
+{{- $always := "the chart always sets it" }}
+{{- $flags := dict "listen" $always "leader-elect" $always "namespace" $always }}
+{{- $flags = merge $flags (dict "log-level" (print "set " $at "logLevel") "log-format" (print "set " $at "logFormat")) }}
+{{- range $flag, $advice := $flags }}
+{{- range $values.extraArgs }}
+{{- if regexMatch (printf "^--%s(=|$)" $flag) . }}
+{{- fail (printf "%sextraArgs holds --%s: %s" $at $flag $advice) }}
+{{- end }}
+{{- end }}
+{{- range $values.extraEnv }}
+{{- if eq .name (print "NODEKEEP_" ($flag | upper | replace "-" "_")) }}
+{{- fail (printf "%sextraEnv holds %s, which the flag --%s overrides: %s" $at .name $flag $advice) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- $own := include "nodekeep.ownLabels" . | fromYaml }}
+{{- $labels := dict "commonLabels" $values.commonLabels "podLabels" $values.podLabels }}
+{{- range $value, $given := set $labels "serviceMonitor.labels" $values.serviceMonitor.labels }}
+{{- range $key, $_ := $given }}
+{{- if hasKey $own $key }}
+{{- fail (printf "%s%s holds %s, which the chart sets itself" $at $value $key) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- range $resource, $request := ($values.resources).requests }}
+{{- $limit := get ($values.resources.limits | default dict) $resource }}
+{{- if and $request $limit }}
+{{- if gt (include "nodekeep.amount" $request | float64) (include "nodekeep.amount" $limit | float64) }}
+{{- $names := printf "%sresources.requests.%s is above %sresources.limits.%s" $at $resource $at $resource }}
+{{- fail (printf "%s (%v against %v)" $names $request $limit) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- $volumes := list }}
+{{- range $values.extraVolumes }}{{ $volumes = append $volumes .name }}{{ end }}
+{{- range $values.extraVolumeMounts }}
+{{- if not (has .name $volumes) }}
+{{- fail (printf "%sextraVolumeMounts names %s, which is not in %sextraVolumes" $at .name $at) }}
+{{- end }}
+{{- end }}
+
+{{- /* Only a live cluster lists kinds, so `helm template` passes. */}}
+{{- $served := .Capabilities.APIVersions }}
+{{- if and $values.serviceMonitor.enabled ($served.Has "apps/v1/Deployment") (not ($served.Has "monitoring.coreos.com/v1")) }}
+{{- fail (printf "%sserviceMonitor.enabled needs the Prometheus Operator's CRDs, which this cluster lacks" $at) }}
+{{- end }}
+{{- end }}
+
+{{- define "nodekeep.checkGlobals" -}}
+{{- if .Chart.IsRoot }}
+{{- range $key, $_ := omit .Values.global "imageRegistry" "imageTag" "imagePullSecrets" }}
+{{- fail (printf "global.%s is not a value: there are imageRegistry, imageTag and imagePullSecrets" $key) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* A quantity as a plain number. */}}
+{{- define "nodekeep.amount" -}}
+{{- $units := dict "" 1 "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $unit := regexFind "[A-Za-z]+$" (toString .) }}
+{{- mulf (trimSuffix $unit (toString .)) (get $units $unit) }}
+{{- end }}
