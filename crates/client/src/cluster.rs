@@ -59,6 +59,8 @@ pub(crate) struct Call<'a> {
     pub(crate) verb: Verb,
     pub(crate) kind: &'a Kind,
     pub(crate) path: String,
+    /// The end of `path`, such as `/status`, if it leads to one.
+    pub(crate) subresource: &'static str,
     pub(crate) body: Vec<u8>,
     pub(crate) accept: Encoding,
     pub(crate) deadline: Duration,
@@ -66,7 +68,11 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub(crate) fn new(verb: Verb, kind: &'a Kind, path: String) -> Self {
-        Self { verb, kind, path, body: Vec::new(), accept: Encoding::Json, deadline: CALL_DEADLINE }
+        Self { verb, kind, path, subresource: "", body: Vec::new(), accept: Encoding::Json, deadline: CALL_DEADLINE }
+    }
+
+    pub(crate) fn on(self, subresource: &'static str) -> Self {
+        Self { path: self.path + subresource, subresource, ..self }
     }
 
     pub(crate) fn with_body(self, body: &impl serde::Serialize) -> Result<Self, Error> {
@@ -121,8 +127,13 @@ impl Cluster {
     /// Makes a call and reads the whole reply, all within its deadline.
     pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, Error> {
         let (deadline, started, _awaiting) = (call.deadline, Instant::now(), Awaiting::begin());
-        let response = self.open(call).await?;
-        collect(response.into_body(), deadline.saturating_sub(started.elapsed())).await
+        let (verb, kind, subresource) = (call.verb.name_and_method().0, call.kind, call.subresource);
+        let response = self.open(call).await;
+        if matches!(response, Ok(_) | Err(Error::Refused(_))) {
+            let is_denied = response.as_ref().is_err_and(Error::is_denial);
+            self.health.observe_permission(|| format!("{verb} {}{subresource}", kind.plural), is_denied);
+        }
+        collect(response?.into_body(), deadline.saturating_sub(started.elapsed())).await
     }
 
     /// Makes a call whose deadline covers only the head of a successful reply.

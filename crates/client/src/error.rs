@@ -57,6 +57,11 @@ impl Error {
             .any(|code| self.is(code))
     }
 
+    /// Whether the authorizer said no. A quota, a webhook or a terminating namespace is a 403 too, in other words.
+    pub(crate) fn is_denial(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN) && self.to_string().contains(" is forbidden: User ")
+    }
+
     /// How long the API server asked us to wait, within reason.
     pub(crate) fn retry_after(&self) -> Duration {
         match self {

@@ -8,6 +8,8 @@ use std::{
 use tokio::{sync::watch, time::Instant};
 
 const MAX_SKEW: Duration = Duration::from_secs(30);
+/// Longer than any retry waits. A right that we have not missed for this long is no longer needed.
+const DENIAL_LAPSES: Duration = Duration::from_secs(600);
 
 /// The state of every feed, and of the clock. Cheap to clone.
 #[derive(Clone, Default)]
@@ -18,6 +20,8 @@ struct State {
     feeds: BTreeMap<String, FeedHealth>,
     server_time: Option<ServerTime>,
     was_skewed: bool,
+    /// When each call that RBAC denied was last tried, by verb and resource.
+    denied: BTreeMap<String, Instant>,
 }
 
 struct FeedHealth {
@@ -67,7 +71,7 @@ impl Health {
         self.0.borrow().feeds.get(kind).is_some_and(|feed| feed.state == FeedState::Synced)
     }
 
-    /// One line for each feed that is not current. With none, the process is ready.
+    /// One line for each feed that is not current.
     pub fn problems(&self) -> Vec<String> {
         let problem = |(kind, feed): (&String, &FeedHealth)| match &feed.state {
             FeedState::Synced | FeedState::Forbidden => None,
@@ -75,6 +79,15 @@ impl Health {
             FeedState::Broken(why) => Some(format!("{kind}: {why}")),
         };
         self.0.borrow().feeds.iter().filter_map(problem).collect()
+    }
+
+    /// The [`Self::problems`], and each other permission that we were denied. With none, the process is ready.
+    pub fn complaints(&self) -> Vec<String> {
+        let mut complaints = self.problems();
+        let state = self.0.borrow();
+        let denied = state.denied.iter().filter(|(_, tried)| tried.elapsed() < DENIAL_LAPSES);
+        complaints.extend(denied.map(|(call, _)| format!("missing permission to {call}")));
+        complaints
     }
 
     /// Whether every cache has been whole at some time, though it may be out of date now.
@@ -122,6 +135,18 @@ impl Health {
             turned
         });
         is_new
+    }
+
+    pub(crate) fn observe_permission(&self, call: impl Fn() -> String, is_denied: bool) {
+        self.0.send_if_modified(|health| {
+            if is_denied && health.denied.insert(call(), Instant::now()).is_none() {
+                tracing::warn!("missing permission to {}", call());
+            } else if !is_denied && !health.denied.is_empty() {
+                health.denied.remove(&call());
+            }
+            // No decision hangs on it.
+            false
+        });
     }
 
     pub(crate) fn observe_clock(&self, date: SystemTime, sent: Instant) {

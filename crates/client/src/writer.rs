@@ -57,7 +57,7 @@ impl Writer {
 
     /// Applies a strategic merge patch to the status of a built-in kind, which leaves the conditions of others alone.
     pub async fn patch_status(&self, kind: &Kind, seen: Seen<'_>, patch: Value) -> Result<(), Error> {
-        let call = Call::new(Verb::StrategicPatch, kind, format!("{}/status", kind.object_path(seen.key)));
+        let call = Call::new(Verb::StrategicPatch, kind, kind.object_path(seen.key)).on("/status");
         // We do not read the reply, so it may as well be the cheaper one to make.
         self.send(Call { accept: Encoding::Protobuf, ..call }.with_body(&pinned(patch, seen)?)?).await.map(drop)
     }
@@ -74,7 +74,7 @@ impl Writer {
             "metadata": {"name": seen.key.name},
             "status": status,
         });
-        let call = Call::new(Verb::Update, &kind, format!("{}/status", kind.object_path(seen.key)));
+        let call = Call::new(Verb::Update, &kind, kind.object_path(seen.key)).on("/status");
         self.send(call.with_body(&pinned(body, seen)?)?).await.map(drop)
     }
 

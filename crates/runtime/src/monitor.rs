@@ -26,7 +26,7 @@ pub(crate) fn router(program: Program, shell: &Shell) -> anyhow::Result<Router> 
 }
 
 async fn ready(State(shell): State<Shell>) -> (StatusCode, String) {
-    match shell.cluster.health().problems().as_slice() {
+    match shell.cluster.health().complaints().as_slice() {
         [] => (StatusCode::OK, "ok\n".into()),
         problems => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),
     }

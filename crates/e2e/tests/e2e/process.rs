@@ -84,6 +84,15 @@ fn what_is_missing_is_named_and_retried() -> Result<()> {
         let controller = rig.spawn_via(rig.url(), &[])?;
         expect_unready(&controller, "missing permission to list and watch pods").await?;
         rig.api.patch(binding, &json!({"subjects": subjects})).await?;
+        controller.ready().await?;
+
+        // A right that no feed needs.
+        let binding = "/apis/rbac.authorization.k8s.io/v1/namespaces/nodekeep/rolebindings/nodekeep-disruption";
+        rig.api.patch(binding, &json!({"subjects": []})).await?;
+        let controller = rig.spawn_via(rig.url(), &["--leader-elect", "--namespace=nodekeep"])?;
+        expect_unready(&controller, "missing permission to get leases").await?;
+        rig.api.patch(binding, &json!({"subjects": subjects})).await?;
+        expect_metric(&controller, "nodekeep_leader", &[], Some(1.0)).await?;
         controller.ready().await.map(drop)
     })
 }
