@@ -1,6 +1,6 @@
-.PHONY: test lint demo generate
+.PHONY: test lint demo generate e2e-node install-check
 
-# Everything that CI checks.
+# Needs no root. CI runs this, e2e-node and install-check.
 test: lint
 	cargo test --locked
 	cargo xtask demo --check
@@ -11,6 +11,15 @@ lint:
 	cargo xtask tools
 	cargo xtask crds --check
 	cargo xtask charts --check
+	cargo xtask workflows
+
+# The images and charts on a real kubelet. Needs root and cgroup v1, or NODE_ARGS that name a kind cluster.
+e2e-node:
+	cargo xtask e2e-node $(NODE_ARGS)
+
+# cargo install --git, a release archive and packaged charts, each away from the checkout.
+install-check:
+	cargo xtask install-check
 
 demo:
 	cargo xtask demo $(DEMO_ARGS)

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use nodekeep_testkit::{Profile, binaries, cargo};
+use nodekeep_testkit::{Profile, Tool, binaries, cargo};
 use tokio::process::Command;
 
 use crate::tools;
@@ -60,7 +60,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let wanted = |suite| flags.suites.is_empty() || flags.suites.contains(&suite);
     if wanted(Suite::Watchers) {
         flags.nodes.iter().try_for_each(|nodes| dataset::check_room(*nodes))?;
-        tools::ensure().await?;
+        tools::ensure(&Tool::FOR_TESTS).await?;
         let binaries = binaries(Profile::Release)?;
         for nodes in &flags.nodes {
             watchers::run(*nodes, &binaries, &flags).await?;
@@ -68,7 +68,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
     if wanted(Suite::Simulators) {
         dataset::check_room(simulators::NODES)?;
-        tools::ensure().await?;
+        tools::ensure(&Tool::FOR_TESTS).await?;
         simulators::run(&binaries(Profile::Release)?, &flags).await?;
     }
     if wanted(Suite::InMemory) {

@@ -1,42 +1,75 @@
 //! Fills the subcharts with real copies of what they share, so that each installs alone from a checkout.
 
-use std::{fs, path::Path, process::Command};
+mod values;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{Program, Tool, root};
 
+use self::values::Values;
 use crate::{
-    crds,
+    VERSION, crds,
     generated::{Generated, Mode},
 };
 
-const UMBRELLA: &str = "charts/nodekeep";
+pub(crate) const UMBRELLA: &str = "charts/nodekeep";
+const TEMPLATES: &str = "charts/common/templates";
+
+pub(crate) fn subchart(program: Program) -> PathBuf {
+    Path::new(UMBRELLA).join("charts").join(program.chart())
+}
+
+/// The folder of each subchart, and then the umbrella's.
+pub(crate) fn all() -> impl Iterator<Item = PathBuf> {
+    Program::ALL.into_iter().map(subchart).chain([UMBRELLA.into()])
+}
 
 pub(crate) fn run(mode: Mode) -> Result<()> {
     let crds = crds::all()?;
     let mut generated = Generated::default();
-    let subcharts =
-        Program::ALL.map(|program| (program.chart(), Path::new(UMBRELLA).join("charts").join(program.chart())));
-    for (chart, folder) in &subcharts {
-        let own: Vec<_> = crds.iter().filter(|crd| crd.chart == *chart).collect();
+    generated.files.extend(Values::read(&["global", "nodekeep"])?.files(Path::new(UMBRELLA))?);
+    generated.files.extend([template(Path::new(UMBRELLA), "_checks.tpl")?]);
+    for program in Program::ALL {
+        let (chart, folder) = (program.chart(), subchart(program));
+        let own: Vec<_> = crds.iter().filter(|crd| crd.chart == chart).collect();
         generated.folders.push(folder.join("files/crds"));
         generated
             .files
             .extend(own.iter().map(|crd| (folder.join("files/crds").join(&crd.file_name), crd.yaml.clone())));
-        for name in std::iter::once("_common.tpl").chain((!own.is_empty()).then_some("crds.yaml")) {
-            let source = fs::read_to_string(root().join("charts/common").join(name))?;
-            let notice =
-                format!("{{{{- /* Copied from charts/common/{name} by `cargo xtask charts`. Do not edit. */ -}}}}");
-            generated.files.insert(folder.join("templates").join(name), format!("{notice}\n{source}"));
+        for entry in fs::read_dir(root().join(TEMPLATES))? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            if name != "crds.yaml" || !own.is_empty() {
+                generated.files.extend([template(&folder, &name)?]);
+            }
         }
+        let sources = ["global", "controller"].into_iter().chain((!own.is_empty()).then_some("crds")).chain([chart]);
+        generated.files.extend(Values::read(&sources.collect::<Vec<_>>())?.files(&folder)?);
     }
     generated.sync(root(), mode, "charts")?;
-    if mode.check {
-        let mut lint = Command::new(Tool::Helm.path()?);
-        lint.current_dir(root())
-            .args(["lint", "--strict", "--quiet", UMBRELLA])
-            .args(subcharts.map(|(_, folder)| folder));
-        ensure!(lint.status()?.success(), "helm lint failed");
+    if mode.check { lint() } else { Ok(()) }
+}
+
+fn template(chart: &Path, name: &str) -> Result<(PathBuf, String)> {
+    let source = fs::read_to_string(root().join(TEMPLATES).join(name))?;
+    let notice = format!("{{{{- /* Copied from {TEMPLATES} by `cargo xtask charts`. Do not edit. */ -}}}}");
+    Ok((chart.join("templates").join(name), format!("{notice}\n{source}")))
+}
+
+fn lint() -> Result<()> {
+    for folder in all() {
+        let chart: serde_json::Value = serde_yaml::from_slice(&fs::read(root().join(&folder).join("Chart.yaml"))?)?;
+        let current = ["version", "appVersion"].iter().all(|key| chart.get(key).is_some_and(|given| given == VERSION));
+        ensure!(current, "{}/Chart.yaml must have version and appVersion {VERSION}", folder.display());
+    }
+    for helm in Tool::HELMS {
+        let mut lint = Command::new(helm.path()?);
+        lint.current_dir(root()).args(["lint", "--strict", "--quiet"]).args(all());
+        ensure!(lint.status()?.success(), "{} lint failed", helm.name());
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The differential test of fit, at length.
 
 use anyhow::{Result, ensure};
-use nodekeep_testkit::cargo;
+use nodekeep_testkit::{Tool, cargo};
 
 use crate::tools;
 
@@ -16,7 +16,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<()> {
-    tools::ensure().await?;
+    tools::ensure(&Tool::FOR_TESTS).await?;
     let mut test = cargo();
     test.args(["test", "--quiet", "--test=e2e", "conformance::", "--", "--nocapture"]);
     test.env("NODEKEEP_CONFORMANCE_PAIRS", flags.pairs.to_string())

@@ -14,7 +14,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) async fn run(flags: Flags) -> Result<()> {
-    tools::ensure().await?;
+    tools::ensure(&Tool::FOR_TESTS).await?;
     let binaries = binaries(Profile::Debug)?;
     eprintln!("starting a control plane on loopback");
     let plane =

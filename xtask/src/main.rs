@@ -1,12 +1,20 @@
 //! The project's own tasks. Run them as `cargo xtask TASK`.
 
+mod archive;
 mod bench;
+mod build;
 mod charts;
+mod command;
 mod conformance;
 mod crds;
 mod demo;
+mod dist;
 mod generated;
+mod image;
+mod installs;
+mod node;
 mod tools;
+mod workflows;
 
 use std::process::ExitCode;
 
@@ -15,22 +23,34 @@ use clap::Parser;
 
 use crate::generated::Mode;
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// The project's own tasks
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Find or install etcd, the Kubernetes control plane, kubectl and helm
+    /// Find or install etcd, the Kubernetes control plane, kubectl, helm and actionlint
     Tools,
     /// Write crds/ from the Rust types
     Crds(Mode),
-    /// Copy the CRDs and the shared templates into the subcharts; with --check, lint the charts too
+    /// Write the charts' values and schemas, and their copies of CRDs and templates; with --check, lint the charts too
     Charts(Mode),
+    /// Check the GitHub Actions workflows with actionlint
+    Workflows,
     /// Run the controllers on a local control plane until Ctrl-C
     Demo(demo::Flags),
     /// Compare fit with the real scheduler on many random clusters
     Conformance(conformance::Flags),
     /// Measure release builds
     Bench(bench::Flags),
+    /// Write an OCI archive for each binary
+    Image(image::Flags),
+    /// Write release archives, their checksums and the krew manifest
+    Dist(dist::Flags),
+    /// Try cargo install, a release archive and packaged charts, away from the checkout
+    InstallCheck,
+    /// Try the images and charts on a real kubelet
+    E2eNode(node::Flags),
 }
 
 #[tokio::main]
@@ -51,9 +71,22 @@ async fn run(task: Task) -> Result<()> {
         Task::Charts(mode) => charts::run(mode),
         Task::Bench(flags) => until_interrupted(bench::run(flags)).await,
         Task::Conformance(flags) => conformance::run(&flags).await,
-        Task::Demo(flags) => until_interrupted(demo::run(flags)).await,
+        Task::Demo(flags) => match until_interrupted(demo::run(flags)).await {
+            // That is how a demo ends.
+            Err(error) if error.is::<Interrupted>() => Ok(()),
+            outcome => outcome,
+        },
+        Task::Workflows => workflows::lint(),
+        Task::Image(flags) => image::run(flags),
+        Task::Dist(flags) => dist::run(flags),
+        Task::InstallCheck => until_interrupted(installs::run()).await,
+        Task::E2eNode(flags) => until_interrupted(node::run(flags)).await,
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+struct Interrupted;
 
 /// Drops `task` on Ctrl-C, SIGTERM or a closed terminal, which stops its processes and removes its files.
 async fn until_interrupted(task: impl Future<Output = Result<()>>) -> Result<()> {
@@ -63,9 +96,9 @@ async fn until_interrupted(task: impl Future<Output = Result<()>>) -> Result<()>
     let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
     tokio::select! {
         biased;
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-        _ = hangup.recv() => Ok(()),
+        _ = interrupt.recv() => Err(Interrupted.into()),
+        _ = terminate.recv() => Err(Interrupted.into()),
+        _ = hangup.recv() => Err(Interrupted.into()),
         outcome = task => outcome,
     }
 }

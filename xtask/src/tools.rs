@@ -9,15 +9,15 @@ use anyhow::{Context, Result};
 use nodekeep_testkit::Tool;
 
 pub(crate) async fn run() -> Result<()> {
-    ensure().await?;
-    for tool in Tool::ALL {
+    ensure(&Tool::FOR_TESTS).await?;
+    for tool in Tool::FOR_TESTS {
         println!("{:<24} {}", tool.name(), tool.path()?.display());
     }
     Ok(())
 }
 
-pub(crate) async fn ensure() -> Result<()> {
-    let missing = || Tool::ALL.into_iter().filter(|tool| tool.path().is_err()).collect::<Vec<_>>();
+pub(crate) async fn ensure(tools: &[Tool]) -> Result<()> {
+    let missing = || tools.iter().copied().filter(|tool| tool.path().is_err()).collect::<Vec<_>>();
     if missing().is_empty() {
         return Ok(());
     }
@@ -27,8 +27,11 @@ pub(crate) async fn ensure() -> Result<()> {
     let lock = File::create(folder.join(".lock"))?;
     lock.lock()?;
 
-    if let Err(error) = conda::install(&missing(), &folder) {
-        eprintln!("{error:#}; trying the makers' own releases");
+    // One environment cannot hold two versions of Helm.
+    for batch in <[Vec<_>; 2]>::from(missing().into_iter().partition(|tool| *tool != Tool::Helm3)) {
+        if let Err(error) = conda::install(&batch, &folder) {
+            eprintln!("{error:#}; trying the makers' own releases");
+        }
     }
     for tool in missing() {
         releases::install(tool, &releases::Sites::official(), &folder).await.with_context(|| {

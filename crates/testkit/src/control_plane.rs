@@ -4,16 +4,16 @@ mod access;
 
 use std::{
     fs::{self, Permissions},
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::{Api, Daemon, Pki, Tool, api::local_client, free_address};
+use crate::{Api, Console, Daemon, Pki, Tool, api::local_client, free_address};
 
 /// What to start beside the API server.
 #[derive(Clone, Debug, Default)]
@@ -26,12 +26,15 @@ pub struct Options {
     pub node_grace: Option<Duration>,
     /// A folder of etcd data to use in place of an empty one.
     pub etcd_data: Option<PathBuf>,
+    /// Where a real node's pods reach the API server. It then listens on every address, so this is for a sandbox.
+    pub node_address: Option<Ipv4Addr>,
 }
 
 /// A running control plane with RBAC on. Dropping it kills its processes and removes its files.
 pub struct ControlPlane {
     /// The API server, with full rights.
     pub api: Api,
+    console: Console,
     options: Options,
     pub(crate) address: SocketAddr,
     etcd_addresses: [SocketAddr; 2],
@@ -39,7 +42,7 @@ pub struct ControlPlane {
     daemons: Vec<(Tool, Daemon)>,
     scheduler_address: SocketAddr,
     // Last, so that it is removed after the processes that write to it have gone.
-    dir: TempDir,
+    _dir: TempDir,
 }
 
 impl ControlPlane {
@@ -59,7 +62,9 @@ impl ControlPlane {
         let address = free_address()?;
         let api = Api { client: local_client(Some(&pki.ca))?, url: format!("https://{address}"), token };
         let (etcd_addresses, scheduler_address) = ([free_address()?, free_address()?], free_address()?);
-        let mut plane = Self { api, options, address, etcd_addresses, daemons: Vec::new(), scheduler_address, dir };
+        let console = Console::new(dir.path());
+        let mut plane =
+            Self { api, console, options, address, etcd_addresses, daemons: Vec::new(), scheduler_address, _dir: dir };
         plane.write_kubeconfig("admin", &plane.api.url, &plane.api.token)?;
 
         plane.start_etcd().await?;
@@ -76,11 +81,6 @@ impl ControlPlane {
             plane.add_when_ready(Tool::Scheduler, scheduler, &ready).await?;
         }
         Ok(plane)
-    }
-
-    /// Its private folder, which holds the logs.
-    pub fn dir(&self) -> &Path {
-        self.dir.path()
     }
 
     /// One of its processes.
@@ -138,11 +138,17 @@ impl ControlPlane {
             "--service-account-issuer=https://kubernetes.default.svc".into(),
             "--authorization-mode=RBAC".into(),
             "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112".into(),
-            // The Endpoints of Service `kubernetes` could not hold a loopback address.
-            "--advertise-address=127.0.0.1".into(),
-            "--endpoint-reconciler-type=none".into(),
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into(),
         ]);
+        flags.extend(match self.options.node_address {
+            Some(node) => vec![
+                "--bind-address=0.0.0.0".into(),
+                format!("--advertise-address={node}"),
+                "--kubelet-preferred-address-types=InternalIP".into(),
+            ],
+            // The Endpoints of Service `kubernetes` could not hold a loopback address.
+            None => vec!["--advertise-address=127.0.0.1".into(), "--endpoint-reconciler-type=none".into()],
+        });
         flags.extend(
             (!self.options.controller_manager).then(|| "--disable-admission-plugins=TaintNodesByCondition".into()),
         );

@@ -1,6 +1,7 @@
 //! A real Kubernetes control plane on loopback, and what it takes to test against one. Linux only.
 
 mod api;
+mod console;
 mod control_plane;
 mod controller;
 mod daemon;
@@ -15,6 +16,7 @@ mod wait;
 mod workspace;
 
 pub use api::{Api, http_client};
+pub use console::Console;
 pub use control_plane::{ControlPlane, Options};
 pub use controller::{Controller, Metrics, Program};
 pub use daemon::{Daemon, Signal};
@@ -25,4 +27,4 @@ pub use proxy::{Fault, Proxy, Request, Verb};
 pub use tools::{KUBERNETES_VERSION, Tool};
 pub use usage::{Usage, available_mib};
 pub use wait::{eventually, eventually_within};
-pub use workspace::{Profile, binaries, cache_dir, cargo, root};
+pub use workspace::{PACKAGES, PLUGIN, Profile, binaries, build, cache_dir, cargo, root};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
 
-/// A new CA, and a server certificate for loopback that it has signed. All are PEM.
+/// A new CA, and a server certificate for loopback and Service `kubernetes` that it has signed. All are PEM.
 pub struct Pki {
     /// The CA's certificate.
     pub ca: String,
@@ -22,8 +22,8 @@ impl Pki {
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
-        let certificate =
-            CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&key, &authority)?;
+        let certificate = CertificateParams::new(["127.0.0.1".into(), "localhost".into(), "10.96.0.1".into()])?
+            .signed_by(&key, &authority)?;
         Ok(Self { ca: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() })
     }
 }

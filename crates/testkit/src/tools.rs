@@ -22,14 +22,41 @@ pub enum Tool {
     Scheduler,
     /// `kubectl`
     Kubectl,
-    /// `helm`
+    /// Helm 4
     Helm,
+    /// Helm 3
+    Helm3,
+    /// `kubelet`
+    Kubelet,
+    /// `kube-proxy`
+    KubeProxy,
+    /// `prometheus`
+    Prometheus,
+    /// `actionlint`
+    Actionlint,
 }
 
 impl Tool {
-    /// Every tool.
-    pub const ALL: [Self; 6] =
-        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubectl, Self::Helm];
+    /// What `make test` needs.
+    pub const FOR_TESTS: [Self; 8] = [
+        Self::Etcd,
+        Self::ApiServer,
+        Self::ControllerManager,
+        Self::Scheduler,
+        Self::Kubectl,
+        Self::Helm,
+        Self::Helm3,
+        Self::Actionlint,
+    ];
+    /// What `make e2e-node` needs besides.
+    pub const FOR_NODE: [Self; 3] = [Self::Kubelet, Self::KubeProxy, Self::Prometheus];
+    /// The charts work with both.
+    pub const HELMS: [Self; 2] = [Self::Helm3, Self::Helm];
+
+    /// The name that its makers give it.
+    pub fn upstream_name(self) -> &'static str {
+        if self == Self::Helm3 { "helm" } else { self.name() }
+    }
 
     /// The name of its file.
     pub fn name(self) -> &'static str {
@@ -40,6 +67,11 @@ impl Tool {
             Self::Scheduler => "kube-scheduler",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
+            Self::Helm3 => "helm3",
+            Self::Kubelet => "kubelet",
+            Self::KubeProxy => "kube-proxy",
+            Self::Prometheus => "prometheus",
+            Self::Actionlint => "actionlint",
         }
     }
 

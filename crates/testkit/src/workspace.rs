@@ -8,9 +8,18 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::Program;
-
 pub(crate) const BIN_DIR: &str = "NODEKEEP_BIN_DIR";
+
+/// The kubectl plugin's binary.
+pub const PLUGIN: &str = "kubectl-nodekeep";
+/// Each package that ships, with its binary. Built by name, they get no feature that only our tools need.
+pub const PACKAGES: [(&str, &str); 5] = [
+    ("nodekeep-inventory", "nodekeep-inventory"),
+    ("nodekeep-disruption", "nodekeep-disruption"),
+    ("nodekeep-endpoints", "nodekeep-endpoints"),
+    ("nodekeep-simulator", "nodekeep-simulator"),
+    ("nodekeep-cli", PLUGIN),
+];
 
 /// The root of the checkout.
 pub fn root() -> &'static Path {
@@ -40,13 +49,16 @@ pub fn binaries(profile: Profile) -> Result<PathBuf> {
         return Ok(root().join(dir));
     }
     let mut cargo = cargo();
-    cargo.args(["build", "--bins", "--message-format=json-render-diagnostics"]);
+    cargo.args(["build", "--bins"]);
     if profile == Profile::Release {
-        // Named one by one, so that they get no feature that only our tools need.
-        cargo
-            .args(["--release", "--package=nodekeep-cli"])
-            .args(Program::ALL.map(|program| format!("--package={}", program.binary())));
+        cargo.arg("--release").args(PACKAGES.map(|(package, _)| format!("--package={package}")));
     }
+    build(cargo)
+}
+
+/// Runs a `cargo build`, and returns the folder of its binaries.
+pub fn build(mut cargo: Command) -> Result<PathBuf> {
+    cargo.arg("--message-format=json-render-diagnostics");
     let built = cargo.stderr(std::process::Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(built.status.success(), "cannot build the binaries");
     let mut messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>().flatten();

@@ -17,7 +17,10 @@ fn package(tool: Tool) -> String {
             format!("kubernetes-server={KUBERNETES_VERSION}")
         }
         Tool::Kubectl => format!("kubernetes-client={KUBERNETES_VERSION}"),
-        Tool::Helm => "kubernetes-helm".into(),
+        Tool::Kubelet | Tool::KubeProxy => format!("kubernetes-node={KUBERNETES_VERSION}"),
+        Tool::Helm => "kubernetes-helm=4".into(),
+        Tool::Helm3 => "kubernetes-helm=3".into(),
+        Tool::Prometheus | Tool::Actionlint => tool.name().into(),
     }
 }
 
@@ -39,7 +42,7 @@ pub(super) fn install(missing: &[Tool], folder: &Path) -> Result<()> {
         if link.is_symlink() {
             fs::remove_file(&link)?;
         }
-        symlink(prefix.join("bin").join(tool.name()), link)?;
+        symlink(prefix.join("bin").join(tool.upstream_name()), link)?;
     }
     Ok(())
 }

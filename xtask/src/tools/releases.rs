@@ -11,15 +11,19 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
 use nodekeep_testkit::{KUBERNETES_VERSION, Tool, http_client};
-use sha2::{Digest, Sha256};
+
+use crate::{archive::sha256, build::Arch};
 
 const ETCD_VERSION: &str = "3.6.5";
-const HELM_VERSION: &str = "3.19.0";
-const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+const HELM_VERSION: &str = "4.2.0";
+const HELM3_VERSION: &str = "3.19.0";
+const PROMETHEUS_VERSION: &str = "3.5.0";
+const ACTIONLINT_VERSION: &str = "1.7.12";
+const ARCH: &str = Arch::HOST.name();
 
 pub(super) struct Sites {
     kubernetes: String,
-    etcd: String,
+    github: String,
     helm: String,
     uses_proxy: bool,
 }
@@ -33,26 +37,45 @@ impl Sites {
     pub(super) fn official() -> Self {
         Self {
             kubernetes: "https://dl.k8s.io/release".into(),
-            etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
+            github: "https://github.com".into(),
             helm: "https://get.helm.sh".into(),
             uses_proxy: true,
         }
     }
 
     fn release(&self, tool: Tool) -> Release {
+        let on_github = |repository, version, archive: String, checksums: &str| {
+            let folder = format!("{}/{repository}/releases/download/v{version}", self.github);
+            Release { url: format!("{folder}/{archive}.tar.gz"), checksums: format!("{folder}/{checksums}") }
+        };
         match tool {
             Tool::Etcd => {
-                let folder = format!("{}/v{ETCD_VERSION}", self.etcd);
-                Release {
-                    url: format!("{folder}/etcd-v{ETCD_VERSION}-linux-{ARCH}.tar.gz"),
-                    checksums: format!("{folder}/SHA256SUMS"),
-                }
+                on_github("etcd-io/etcd", ETCD_VERSION, format!("etcd-v{ETCD_VERSION}-linux-{ARCH}"), "SHA256SUMS")
             }
-            Tool::Helm => {
-                let url = format!("{}/helm-v{HELM_VERSION}-linux-{ARCH}.tar.gz", self.helm);
+            Tool::Prometheus => {
+                let archive = format!("prometheus-{PROMETHEUS_VERSION}.linux-{ARCH}");
+                on_github("prometheus/prometheus", PROMETHEUS_VERSION, archive, "sha256sums.txt")
+            }
+            Tool::Actionlint => {
+                let stem = format!("actionlint_{ACTIONLINT_VERSION}");
+                on_github(
+                    "rhysd/actionlint",
+                    ACTIONLINT_VERSION,
+                    format!("{stem}_linux_{ARCH}"),
+                    &format!("{stem}_checksums.txt"),
+                )
+            }
+            Tool::Helm | Tool::Helm3 => {
+                let version = if tool == Tool::Helm { HELM_VERSION } else { HELM3_VERSION };
+                let url = format!("{}/helm-v{version}-linux-{ARCH}.tar.gz", self.helm);
                 Release { checksums: format!("{url}.sha256sum"), url }
             }
-            Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler | Tool::Kubectl => {
+            Tool::ApiServer
+            | Tool::ControllerManager
+            | Tool::Scheduler
+            | Tool::Kubectl
+            | Tool::Kubelet
+            | Tool::KubeProxy => {
                 let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{ARCH}/{}", self.kubernetes, tool.name());
                 Release { checksums: format!("{url}.sha256"), url }
             }
@@ -78,7 +101,7 @@ pub(super) async fn install(tool: Tool, sites: &Sites, folder: &Path) -> Result<
 
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempfile_in(folder)?;
     if url.ends_with(".tar.gz") {
-        extract(&content, tool.name(), &mut file)?
+        extract(&content, tool.upstream_name(), &mut file)?
     } else {
         file.write_all(&content)?
     }
@@ -92,10 +115,6 @@ fn checksum_for<'a>(url: &str, listed: &'a str) -> Option<&'a str> {
         let mut words = line.split_whitespace();
         words.next().filter(|_| words.next().is_none_or(|name| url.ends_with(&format!("/{name}"))))
     })
-}
-
-fn sha256(content: &[u8]) -> String {
-    Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn extract(archive: &[u8], name: &str, into: &mut impl Write) -> Result<()> {
@@ -137,8 +156,8 @@ mod tests {
         let kubernetes = format!("/v{KUBERNETES_VERSION}/bin/linux/{ARCH}");
         let etcd_sums = format!("{}  etcd-darwin.zip\n{}  {}\n", sha256(b"other"), sha256(&etcd.1), etcd.0);
         let files = BTreeMap::from([
-            (format!("/v{ETCD_VERSION}/SHA256SUMS"), etcd_sums.into()),
-            (format!("/v{ETCD_VERSION}/{}", etcd.0), etcd.1),
+            (format!("/etcd-io/etcd/releases/download/v{ETCD_VERSION}/SHA256SUMS"), etcd_sums.into()),
+            (format!("/etcd-io/etcd/releases/download/v{ETCD_VERSION}/{}", etcd.0), etcd.1),
             (format!("/{}.sha256sum", helm.0), format!("{}  {}\n", sha256(&helm.1), helm.0).into()),
             (format!("/{}", helm.0), helm.1),
             (format!("{kubernetes}/kubectl.sha256"), sha256(b"kubectl").into()),
@@ -151,7 +170,7 @@ mod tests {
         let server = axum::Router::new()
             .fallback(async move |uri: Uri| files.get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND));
         tokio::spawn(axum::serve(listener, server).into_future());
-        Sites { kubernetes: site.clone(), etcd: site.clone(), helm: site, uses_proxy: false }
+        Sites { kubernetes: site.clone(), github: site.clone(), helm: site, uses_proxy: false }
     }
 
     #[tokio::test]

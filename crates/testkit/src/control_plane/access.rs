@@ -1,24 +1,22 @@
-//! Ways into a control plane: kubeconfigs, kubectl and helm.
+//! Ways into a control plane: kubeconfigs, tokens and its console.
 
-use std::{
-    fs,
-    path::PathBuf,
-    process::{Output, Stdio},
-};
+use std::{fs, ops::Deref, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::ControlPlane;
-use crate::{Tool, root};
+use crate::Console;
+
+impl Deref for ControlPlane {
+    type Target = Console;
+
+    fn deref(&self) -> &Console {
+        &self.console
+    }
+}
 
 impl ControlPlane {
-    /// The administrator's kubeconfig.
-    pub fn kubeconfig(&self) -> PathBuf {
-        self.dir().join("admin.kubeconfig")
-    }
-
     /// Writes a kubeconfig called `name`, for this control plane or a proxy before it.
     pub fn write_kubeconfig(&self, name: &str, server: &str, token: &str) -> Result<PathBuf> {
         let config = json!({
@@ -51,21 +49,6 @@ impl ControlPlane {
         Ok(reply.pointer("/status/token").and_then(|token| token.as_str()).context("no token in the reply")?.into())
     }
 
-    /// Runs kubectl as the administrator, from the root of the checkout. Its complaint becomes the error.
-    pub async fn kubectl(&self, arguments: &[&str]) -> Result<String> {
-        self.run(Tool::Kubectl, arguments, "").await
-    }
-
-    /// Runs `kubectl apply` on some YAML.
-    pub async fn apply(&self, yaml: &str) -> Result<String> {
-        self.run(Tool::Kubectl, &["apply", "--filename=-"], yaml).await
-    }
-
-    /// Runs helm in the same way as kubectl.
-    pub async fn helm(&self, arguments: &[&str]) -> Result<String> {
-        self.run(Tool::Helm, arguments, "").await
-    }
-
     /// Waits until every CRD can be used.
     pub async fn await_crds(&self) -> Result<()> {
         crate::eventually("the CRDs are established", async || {
@@ -82,21 +65,5 @@ impl ControlPlane {
             Ok(())
         })
         .await
-    }
-
-    async fn run(&self, tool: Tool, arguments: &[&str], input: &str) -> Result<String> {
-        let mut command = Command::new(tool.path()?);
-        command
-            .args(arguments)
-            .current_dir(root())
-            .env_clear()
-            .env("HOME", self.dir())
-            .env("KUBECONFIG", self.kubeconfig());
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
-        child.stdin.take().context("no pipe")?.write_all(input.as_bytes()).await?;
-        let Output { status, stdout, stderr } = child.wait_with_output().await?;
-        ensure!(status.success(), "{} {}: {}", tool.name(), arguments.join(" "), String::from_utf8_lossy(&stderr));
-        Ok(String::from_utf8(stdout)?)
     }
 }

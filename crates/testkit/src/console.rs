@@ -1,0 +1,61 @@
+//! kubectl and helm, as a cluster's administrator.
+
+use std::{
+    path::{Path, PathBuf},
+    process::{Output, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use tokio::{io::AsyncWriteExt, process::Command};
+
+use crate::{Tool, root};
+
+/// Runs tools from the root of the checkout, with a private folder as their home. A complaint becomes the error.
+pub struct Console {
+    dir: PathBuf,
+}
+
+impl Console {
+    /// For the cluster whose [`Self::kubeconfig`] is, or will be, in `dir`.
+    pub fn new(dir: &Path) -> Self {
+        Self { dir: dir.into() }
+    }
+
+    /// Its private folder, which also holds logs.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.dir.join("admin.kubeconfig")
+    }
+
+    /// Runs kubectl.
+    pub async fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        self.run(Tool::Kubectl, arguments, "").await
+    }
+
+    /// Runs `kubectl apply` on some YAML.
+    pub async fn apply(&self, yaml: &str) -> Result<String> {
+        self.run(Tool::Kubectl, &["apply", "--filename=-"], yaml).await
+    }
+
+    /// Runs Helm 4.
+    pub async fn helm(&self, arguments: &[&str]) -> Result<String> {
+        self.run(Tool::Helm, arguments, "").await
+    }
+
+    /// Runs a tool with this standard input.
+    pub async fn run(&self, tool: Tool, arguments: &[&str], input: &str) -> Result<String> {
+        let mut command = Command::new(tool.path()?);
+        command.args(arguments).current_dir(root()).env_clear();
+        command.env("HOME", &self.dir).env("KUBECONFIG", self.kubeconfig());
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+        child.stdin.take().context("no pipe")?.write_all(input.as_bytes()).await?;
+        let Output { status, stdout, stderr } = child.wait_with_output().await?;
+        ensure!(status.success(), "{} {}: {}", tool.name(), arguments.join(" "), String::from_utf8_lossy(&stderr));
+        Ok(String::from_utf8(stdout)?)
+    }
+}

@@ -1,0 +1,123 @@
+//! A chart's commented `values.yaml` and its closed schema, both from one description.
+
+use std::{
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::{core::v1 as core, networking::v1 as networking};
+use nodekeep_testkit::root;
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde_json::json;
+use serde_yaml::{Mapping, Value};
+
+const SOURCES: &str = "charts/common/values";
+
+/// The properties of a JSON schema, in the order of the values file.
+pub(super) struct Values(Value);
+
+impl Values {
+    /// Later sources add to earlier ones, and override them. The last names the chart, and need not exist.
+    pub(super) fn read(sources: &[&str]) -> Result<Self> {
+        let chart = sources.last().context("no source")?;
+        let mut properties = Value::Mapping(Mapping::new());
+        for path in sources.iter().map(|name| root().join(SOURCES).join(format!("{name}.yaml"))) {
+            if path.exists() {
+                let mut source: Value = serde_yaml::from_str(&fs::read_to_string(&path)?.replace("CHART", chart))
+                    .with_context(|| path.display().to_string())?;
+                source.apply_merge()?;
+                merge(&mut properties, source);
+            }
+        }
+        Ok(Self(properties))
+    }
+
+    pub(super) fn files(&self, chart: &Path) -> Result<[(PathBuf, String); 2]> {
+        let mut values = format!("# Generated from {SOURCES} by `cargo xtask charts`.\n");
+        write_values(&self.0, "", &mut values)?;
+        let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "properties": self.0});
+        close(&mut schema)?;
+        let schema = serde_json::to_string_pretty(&schema)? + "\n";
+        Ok([(chart.join("values.yaml"), values), (chart.join("values.schema.json"), schema)])
+    }
+}
+
+fn merge(into: &mut Value, from: Value) {
+    match (into, from) {
+        (Value::Mapping(into), Value::Mapping(from)) => {
+            for (key, value) in from {
+                merge(into.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (into, from) => *into = from,
+    }
+}
+
+fn write_values(properties: &Value, indent: &str, out: &mut String) -> Result<()> {
+    for (key, property) in properties.as_mapping().context("properties must be a map")? {
+        let name = key.as_str().context("a value's name must be text")?;
+        if indent.is_empty() {
+            out.push('\n');
+        }
+        let description = property.get("description").and_then(Value::as_str);
+        for line in description.unwrap_or_default().lines() {
+            writeln!(out, "{indent}# {line}")?;
+        }
+        match (property.get("default"), property.get("properties")) {
+            (Some(default), _) if description.is_some() => {
+                for line in serde_yaml::to_string(&Mapping::from_iter([(key.clone(), default.clone())]))?.lines() {
+                    writeln!(out, "{indent}{line}")?;
+                }
+            }
+            (None, Some(nested)) => {
+                writeln!(out, "{indent}{name}:")?;
+                write_values(nested, &format!("{indent}  "), out)?;
+            }
+            _ => bail!("the value {name} needs a description and a default"),
+        }
+    }
+    Ok(())
+}
+
+/// Expands `kubernetes:`, drops what only `values.yaml` needs, and forbids unknown keys wherever keys are listed.
+fn close(schema: &mut serde_json::Value) -> Result<()> {
+    if let Some(name) = schema.get("kubernetes").and_then(|name| name.as_str()) {
+        *schema = kubernetes_schema(name)?;
+    }
+    let Some(schema) = schema.as_object_mut() else { return Ok(()) };
+    schema.retain(|key, _| !["description", "default", "format", "title"].contains(&key.as_str()));
+    if schema.contains_key("properties") {
+        schema.entry("type").or_insert("object".into());
+        schema.entry("additionalProperties").or_insert(false.into());
+    }
+    for (key, nested) in schema {
+        match (key.as_str(), nested) {
+            ("properties", serde_json::Value::Object(each)) => each.values_mut().try_for_each(close)?,
+            ("anyOf", serde_json::Value::Array(each)) => each.iter_mut().try_for_each(close)?,
+            ("items" | "additionalProperties", nested) => close(nested)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn kubernetes_schema(name: &str) -> Result<serde_json::Value> {
+    fn of<T: JsonSchema>() -> serde_json::Value {
+        let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+        settings.into_generator().subschema_for::<T>().to_value()
+    }
+    Ok(match name {
+        "Affinity" => of::<core::Affinity>(),
+        "EnvVar" => of::<core::EnvVar>(),
+        "LocalObjectReference" => of::<core::LocalObjectReference>(),
+        "NetworkPolicyEgressRule" => of::<networking::NetworkPolicyEgressRule>(),
+        "NetworkPolicyPeer" => of::<networking::NetworkPolicyPeer>(),
+        "PodSecurityContext" => of::<core::PodSecurityContext>(),
+        "Toleration" => of::<core::Toleration>(),
+        "TopologySpreadConstraint" => of::<core::TopologySpreadConstraint>(),
+        "VolumeMount" => of::<core::VolumeMount>(),
+        other => bail!("add the Kubernetes type {other} to this function"),
+    })
+}
