@@ -32,7 +32,7 @@ pub(crate) fn all() -> impl Iterator<Item = PathBuf> {
 pub(crate) fn run(mode: Mode) -> Result<()> {
     let crds = crds::all()?;
     let mut generated = Generated::default();
-    generated.files.extend(Values::read(&["global", "nodekeep"])?.files(Path::new(UMBRELLA))?);
+    let mut umbrella = Values::read(&["global", "nodekeep"])?;
     generated.files.extend([template(Path::new(UMBRELLA), "_checks.tpl")?]);
     for program in Program::ALL {
         let (chart, folder) = (program.chart(), subchart(program));
@@ -48,14 +48,21 @@ pub(crate) fn run(mode: Mode) -> Result<()> {
             }
         }
         let sources = ["global", "controller"].into_iter().chain((!own.is_empty()).then_some("crds")).chain([chart]);
-        generated.files.extend(Values::read(&sources.collect::<Vec<_>>())?.files(&folder)?);
+        let values = Values::read(&sources.collect::<Vec<_>>())?;
+        generated.files.extend(values.files(&folder)?);
+        umbrella.list_keys(chart, &values)?;
     }
+    generated.files.extend(umbrella.files(Path::new(UMBRELLA))?);
+    let licence = fs::read_to_string(root().join("LICENSE"))?;
+    generated.files.extend(all().map(|folder| (folder.join("LICENSE"), licence.clone())));
     generated.sync(root(), mode, "charts")?;
     if mode.check { lint() } else { Ok(()) }
 }
 
 fn template(chart: &Path, name: &str) -> Result<(PathBuf, String)> {
-    let source = fs::read_to_string(root().join(TEMPLATES).join(name))?;
+    // Unlike `.Chart.Name`, this does not change under an alias.
+    let own_name = chart.file_name().unwrap_or_default().to_string_lossy();
+    let source = fs::read_to_string(root().join(TEMPLATES).join(name))?.replace("CHART", &own_name);
     let notice = format!("{{{{- /* Copied from {TEMPLATES} by `cargo xtask charts`. Do not edit. */ -}}}}");
     Ok((chart.join("templates").join(name), format!("{notice}\n{source}")))
 }

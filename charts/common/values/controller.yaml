@@ -1,9 +1,8 @@
 # The values of every controller's chart, as the properties of a JSON schema. `cargo xtask charts` makes values.yaml and
 # values.schema.json from these files. Objects are closed, and `kubernetes:` stands for the schema of that API type.
+# The umbrella's switch for this chart, which Helm passes on. It is not a value of the chart alone.
 enabled:
-  description: Whether the umbrella chart installs this one. A chart installed alone refuses false.
   type: boolean
-  default: true
 image:
   properties:
     repository:
@@ -26,9 +25,9 @@ image:
       enum: [Always, IfNotPresent, Never]
       default: IfNotPresent
 imagePullSecrets:
-  description: "Secrets in the release's namespace, such as [{name: registry}]. Added to global.imagePullSecrets."
+  description: "Secrets in the release's namespace, as [registry] or [{name: registry}]. Added to global.imagePullSecrets."
   type: array
-  items: {kubernetes: LocalObjectReference}
+  items: {anyOf: [{type: string}, {kubernetes: LocalObjectReference}]}
   default: []
 replicas:
   description: One replica leads, and the others stand by.
@@ -49,12 +48,9 @@ resources:
     requests: &amounts
       type: [object, "null"]
       properties:
-        cpu: &quantity
-          type: [string, number, "null"]
-          pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|Ki|Mi|Gi|Ti)?$
-          minimum: 0
-        memory: *quantity
-        ephemeral-storage: *quantity
+        cpu: {type: [string, number, "null"], minimum: 0, pattern: '^[0-9]+(\.[0-9]+)?m?$'}
+        memory: &bytes {type: [string, number, "null"], minimum: 0, pattern: '^[0-9]+(\.[0-9]+)?(k|M|G|T|Ki|Mi|Gi|Ti)?$'}
+        ephemeral-storage: *bytes
     limits: *amounts
   default:
     requests: {cpu: 10m, memory: 32Mi}
@@ -83,7 +79,7 @@ commonLabels: &labels
   description: Labels for every object of the chart.
   type: object
   propertyNames: {pattern: '^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$'}
-  additionalProperties: {type: [string, "null"], pattern: '^([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?$'}
+  additionalProperties: {type: string, pattern: '^([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?$'}
   default: {}
 podLabels:
   <<: *labels
@@ -109,6 +105,7 @@ priorityClassName:
 nodeSelector:
   <<: *labels
   description: Labels that a node must have to run the pods.
+  additionalProperties: {type: [string, "null"]}
   default: {kubernetes.io/os: linux}
 tolerations:
   description: Taints that the pods bear.

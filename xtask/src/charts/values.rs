@@ -34,6 +34,15 @@ impl Values {
         Ok(Self(properties))
     }
 
+    /// Closes an umbrella's section to the keys of its subchart, whose own schema Helm skips while it is disabled.
+    pub(super) fn list_keys(&mut self, section: &str, subchart: &Self) -> Result<()> {
+        let keys = subchart.0.as_mapping().into_iter().flat_map(Mapping::keys).filter_map(Value::as_str);
+        let keys: serde_json::Value =
+            keys.map(|key| (key, if key == "enabled" { json!({"type": "boolean"}) } else { json!({}) })).collect();
+        merge(&mut self.0, serde_yaml::to_value(json!({section: {"properties": keys, "required": ["enabled"]}}))?);
+        Ok(())
+    }
+
     pub(super) fn files(&self, chart: &Path) -> Result<[(PathBuf, String); 2]> {
         let mut values = format!("# Generated from {SOURCES} by `cargo xtask charts`.\n");
         write_values(&self.0, "", &mut values)?;
@@ -58,10 +67,13 @@ fn merge(into: &mut Value, from: Value) {
 fn write_values(properties: &Value, indent: &str, out: &mut String) -> Result<()> {
     for (key, property) in properties.as_mapping().context("properties must be a map")? {
         let name = key.as_str().context("a value's name must be text")?;
+        let description = property.get("description").and_then(Value::as_str);
+        if ["description", "default", "properties"].iter().all(|key| property.get(key).is_none()) {
+            continue;
+        }
         if indent.is_empty() {
             out.push('\n');
         }
-        let description = property.get("description").and_then(Value::as_str);
         for line in description.unwrap_or_default().lines() {
             writeln!(out, "{indent}# {line}")?;
         }
@@ -84,11 +96,22 @@ fn write_values(properties: &Value, indent: &str, out: &mut String) -> Result<()
 /// Expands `kubernetes:`, drops what only `values.yaml` needs, and forbids unknown keys wherever keys are listed.
 fn close(schema: &mut serde_json::Value) -> Result<()> {
     if let Some(name) = schema.get("kubernetes").and_then(|name| name.as_str()) {
+        let operators: &[_] = if name == "Toleration" {
+            &["", "Equal", "Exists", "Gt", "Lt"]
+        } else {
+            &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+        };
         *schema = kubernetes_schema(name)?;
+        add_choices(schema, operators);
     }
     let Some(schema) = schema.as_object_mut() else { return Ok(()) };
     schema.retain(|key, _| !["description", "default", "format", "title"].contains(&key.as_str()));
-    if schema.contains_key("properties") {
+    if let Some(properties) = schema.get("properties").and_then(|properties| properties.as_object()) {
+        let needed = properties.iter().filter(|(_, property)| is_needed(property)).map(|(name, _)| name.clone());
+        let needed: Vec<_> = needed.collect();
+        if !needed.is_empty() {
+            schema.insert("required".into(), needed.into());
+        }
         schema.entry("type").or_insert("object".into());
         schema.entry("additionalProperties").or_insert(false.into());
     }
@@ -101,6 +124,36 @@ fn close(schema: &mut serde_json::Value) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Helm drops a value that is left empty, default and all. A switch, a count or a section must not vanish so.
+fn is_needed(property: &serde_json::Value) -> bool {
+    match (property.get("default"), property.get("properties")) {
+        (Some(serde_json::Value::String(text)), _) => !text.is_empty(),
+        (Some(default), _) => default.is_boolean() || default.is_number() || property.get("minItems").is_some(),
+        (None, Some(nested)) => {
+            nested.as_object().is_some_and(|nested| nested.values().any(|each| each.get("default").is_some()))
+        }
+        (None, None) => false,
+    }
+}
+
+/// Kubernetes' own schemas take any text for these fields.
+fn add_choices(schema: &mut serde_json::Value, operators: &[&str]) {
+    for (key, nested) in schema.as_object_mut().into_iter().flatten() {
+        let choices: &[_] = match key.as_str() {
+            "operator" => operators,
+            "effect" => &["", "NoSchedule", "PreferNoSchedule", "NoExecute"],
+            "whenUnsatisfiable" => &["DoNotSchedule", "ScheduleAnyway"],
+            "nodeAffinityPolicy" | "nodeTaintsPolicy" => &["Honor", "Ignore"],
+            "protocol" => &["TCP", "UDP", "SCTP"],
+            _ => {
+                add_choices(nested, operators);
+                continue;
+            }
+        };
+        *nested = json!({"enum": choices});
+    }
 }
 
 fn kubernetes_schema(name: &str) -> Result<serde_json::Value> {

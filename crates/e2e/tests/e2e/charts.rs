@@ -83,3 +83,26 @@ fn crds_are_upgraded_and_outlive_their_chart() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn the_charts_work_as_dependencies_under_an_alias() -> Result<()> {
+    let parent = tempfile::tempdir()?;
+    let dependency = |name: &str, alias: &str| json!({"name": name, "version": "*", "alias": alias, "condition": format!("{alias}.enabled")});
+    let chart = json!({"apiVersion": "v2", "name": "parent", "version": "1.0.0", "dependencies": [dependency("nodekeep", "all"), dependency("simulator", "fake")]});
+    fs::write(parent.path().join("Chart.yaml"), chart.to_string())?;
+    fs::create_dir(parent.path().join("charts"))?;
+    let mut copy = Command::new("cp");
+    copy.current_dir(root()).args(["-r", "charts/nodekeep", "charts/nodekeep/charts/simulator"]);
+    same(copy.arg(parent.path().join("charts")).status()?.success(), true)?;
+    for helm in Tool::HELMS {
+        let values = "--set=all.enabled=true,global.theirs=1";
+        let output = Command::new(helm.path()?)
+            .args(["template", "--kube-version=1.31.0", values])
+            .arg(parent.path())
+            .output()?;
+        let rendered = String::from_utf8(output.stdout)? + &String::from_utf8(output.stderr)?;
+        contains(&rendered, "resourceNames: [nodekeep-simulator]")
+            .and(contains(&rendered, "resourceNames: [nodekeep-endpoints]"))?;
+    }
+    Ok(())
+}

@@ -12,7 +12,13 @@ const UMBRELLA: &str = "charts/nodekeep";
 const ENDPOINTS: &str = "charts/nodekeep/charts/endpoints";
 
 /// Values of one controller, and words that the refusal must hold.
-const BAD: [(&str, &str); 19] = [
+const BAD: [(&str, &str); 25] = [
+    ("replicas=null", "replicas"),
+    ("networkPolicy.egress=null", "egress"),
+    ("tolerations[0].operator=exists", "operator"),
+    ("resources.limits.memory=256m", "memory"),
+    ("podSecurityContext.runAsUser=0", "runAsNonRoot and runAsUser"),
+    ("extraEnv[0].name=X,PREFIXextraEnv[0].value=x,PREFIXextraEnv[0].valueFrom.fieldRef.fieldPath=x", "both a value"),
     ("replica=1", "replica"),
     ("replicas=-1", "replicas"),
     ("logLevel=loud", "logLevel"),
@@ -40,6 +46,8 @@ fn a_bad_value_is_named_before_anything_is_applied() -> Result<()> {
         let plane = ControlPlane::start(Options::default()).await?;
         let mut cases = vec![
             (UMBRELLA, "endpoint.enabled=false".to_owned(), "endpoint"),
+            (UMBRELLA, "simulator.enable=true".into(), "enable"),
+            (UMBRELLA, "simulator=null".into(), "simulator"),
             (UMBRELLA, "global.imageRegistri=x".into(), "global.imageRegistri"),
             (ENDPOINTS, "global.imageRegistri=x".into(), "global.imageRegistri"),
             (ENDPOINTS, "enabled=false".into(), "enabled=false"),
@@ -68,7 +76,7 @@ fn every_knob() -> Value {
             "enabled": true,
             "image": {"tag": "1.10", "digest": format!("sha256:{}", "a".repeat(64)), "pullPolicy": "Always"},
             "imagePullSecrets": [{"name": "own"}, {"name": "shared"}],
-            "resources": {"requests": {"cpu": 0.5}, "limits": {"cpu": 1, "memory": 1_000_000_000}},
+            "resources": {"requests": {"cpu": 0.5, "ephemeral-storage": null}, "limits": {"cpu": 1, "memory": 1_000_000_000}},
             "extraArgs": ["--context=a: {{ b }} #c"],
             "extraEnv": [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
             "extraVolumes": [{"name": "files", "configMap": {"name": "files"}}],
@@ -131,7 +139,8 @@ fn every_knob_reaches_its_object_and_renders_the_same_each_time() -> Result<()> 
                     "/spec/containers/0/args/5": "--context=a: {{ b }} #c",
                     "/spec/containers/0/env/0/name": "NODE",
                     "/spec/containers/0/resources/limits": {"cpu": "1", "memory": "1G"},
-                    "/spec/containers/0/volumeMounts/0/mountPath": "/files",
+                "/spec/containers/0/resources/requests": {"cpu": "500m", "memory": "32Mi"},
+                "/spec/containers/0/volumeMounts/0/mountPath": "/files",
                     "/spec/imagePullSecrets": [{"name": "shared"}, {"name": "own"}],
                     "/spec/securityContext/runAsUser": null,
                     "/spec/tolerations/0/tolerationSeconds": 10_000_000,
