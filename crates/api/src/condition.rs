@@ -46,6 +46,10 @@ pub enum ConditionType {
     Drifted,
     /// The node runs no workload.
     Empty,
+    /// The policy starts no node until someone resumes it.
+    Halted,
+    /// The policy's budgets leave some hours or some reason without a limit.
+    Unlimited,
 }
 
 /// Whether a condition holds.
@@ -84,6 +88,16 @@ pub enum Reason {
     RotationRequested,
     /// Only DaemonSet, mirror, finished or leaving pods are on the node.
     NoWorkloads,
+    /// A drained node was not removed in time.
+    RemovalLate,
+    /// No new node was Ready in time.
+    ReplacementLate,
+    /// An evicted workload was not whole in time.
+    RecoveryLate,
+    /// A new node differs from what its policy expects.
+    BornDrifted,
+    /// No budget applies, at some hours or always.
+    NoBudget,
     /// The source lists no address.
     NoEndpoints,
     /// No probe has given a verdict yet.

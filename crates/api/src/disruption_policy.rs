@@ -1,5 +1,9 @@
 //! DisruptionPolicy: which nodes we look after, and when they should go.
 
+mod drain;
+mod pace;
+mod status;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -8,7 +12,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, Duration, LabelRequirement, LabelSelector, Period};
+pub use self::{drain::*, pace::*, status::*};
+use crate::{Duration, LabelRequirement, LabelSelector, Period};
 
 /// Which nodes to look after, and when they should go.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,14 +23,19 @@ use crate::{Conditions, Duration, LabelRequirement, LabelSelector, Period};
     kind = "DisruptionPolicy",
     category = "nodekeep",
     status = "DisruptionPolicyStatus",
-    doc = "Adopts the nodes that it selects, and says when each is due to be retired.",
+    doc = "Adopts the nodes that it selects, says when each is due, and in mode Enforce retires it.",
     validation = Rule::new("size(self.metadata.name) <= 63")
         .message("the name becomes a label value: write at most 63 characters"),
+    printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
     printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes"),
     printcolumn(name = "Due", type_ = "integer", json_path = ".status.due"),
-    printcolumn(name = "Expired", type_ = "integer", json_path = ".status.expired"),
-    printcolumn(name = "Drifted", type_ = "integer", json_path = ".status.drifted"),
-    printcolumn(name = "Empty", type_ = "integer", json_path = ".status.empty"),
+    printcolumn(name = "Expired", type_ = "integer", priority = 1, json_path = ".status.expired"),
+    printcolumn(name = "Drifted", type_ = "integer", priority = 1, json_path = ".status.drifted"),
+    printcolumn(name = "Empty", type_ = "integer", priority = 1, json_path = ".status.empty"),
+    printcolumn(name = "In-Flight", type_ = "integer", json_path = ".status.inFlight"),
+    printcolumn(name = "Allowed", type_ = "string", json_path = ".status.allowance"),
+    printcolumn(name = "Next-Window", type_ = "string", json_path = ".status.nextWindow"),
+    printcolumn(name = "Halted", type_ = "string", json_path = ".status.conditions[?(@.type==\"Halted\")].reason"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(
@@ -36,12 +46,38 @@ use crate::{Conditions, Duration, LabelRequirement, LabelSelector, Period};
     )
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.mode != 'Enforce' || has(self.provider)",
+    "message": "mode Enforce needs a provider, such as provider: {type: DrainOnly}",
+}]))]
 pub struct DisruptionPolicySpec {
     /// The nodes to adopt. Control-plane nodes and Karpenter's are never adopted.
     pub node_selector: LabelSelector,
+    /// Whether to act.
+    #[serde(default)]
+    pub mode: Mode,
     /// When a node should go.
     #[serde(default)]
     pub due: Due,
+    /// How fast nodes may go.
+    #[serde(default)]
+    pub pace: Pace,
+    /// How a node is emptied.
+    #[serde(default)]
+    pub drain: Drain,
+    /// What removes a drained node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Provider>,
+}
+
+/// Whether a policy acts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    /// It only says which nodes are due, and what would block them.
+    #[default]
+    Observe,
+    /// It retires them.
+    Enforce,
 }
 
 /// When a node should go.
@@ -115,24 +151,4 @@ pub enum TaintEffect {
     PreferNoSchedule,
     /// Running pods leave too.
     NoExecute,
-}
-
-/// What the disruption controller last saw.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DisruptionPolicyStatus {
-    /// The generation that this status describes.
-    pub observed_generation: i64,
-    /// `Ready`.
-    pub conditions: Conditions,
-    /// How many nodes it has adopted.
-    pub nodes: i32,
-    /// How many of them should go, for any reason.
-    pub due: i32,
-    /// How many have expired.
-    pub expired: i32,
-    /// How many have drifted.
-    pub drifted: i32,
-    /// How many are empty, whether or not `emptyAfter` has passed.
-    pub empty: i32,
 }

@@ -44,6 +44,11 @@ pub enum Period {
 pub struct DurationError(String);
 
 impl Duration {
+    /// So many seconds.
+    pub const fn from_secs(seconds: u64) -> Self {
+        Self(std::time::Duration::from_secs(seconds))
+    }
+
     /// The standard library's form of it.
     pub fn get(self) -> std::time::Duration {
         self.0

@@ -1,12 +1,15 @@
 //! ManagedNode: our record of one adopted node.
 
+mod disruption;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Conditions;
+pub use self::disruption::*;
+use crate::{Condition, ConditionType, Conditions, Reservation};
 
 /// Which node this is about. The controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,14 +19,17 @@ use crate::Conditions;
     kind = "ManagedNode",
     category = "nodekeep",
     status = "ManagedNodeStatus",
-    doc = "Says whether the Node of the same name is due to be retired, and why. Deleting it removes no node.",
+    doc = "Says whether the Node of the same name is due to be retired, and how far that has come. Deleting it removes no node.",
     printcolumn(name = "Policy", type_ = "string", json_path = ".metadata.labels.nodekeep\\.dev/policy"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Due", type_ = "string", json_path = ".status.due"),
     printcolumn(name = "Drift", type_ = "string", json_path = ".status.conditions[?(@.type==\"Drifted\")].reason"),
     printcolumn(name = "Blocked", type_ = "string", json_path = ".status.blockedBy[0].code"),
     printcolumn(name = "Expires", type_ = "string", json_path = ".status.expiresAt"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Waiting-For", type_ = "string", priority = 1, json_path = ".status.disruption.waitingFor"),
+    printcolumn(name = "Why-Blocked", type_ = "string", priority = 1, json_path = ".status.blockedBy[0].message")
 )]
 pub struct ManagedNodeSpec {
     /// The UID of the Node. A later Node of the same name is another node.
@@ -57,6 +63,42 @@ pub struct ManagedNodeStatus {
     /// What stands in the way of retiring the node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked_by: Vec<Blocker>,
+    /// Where the node is on its way out.
+    pub phase: NodePhase,
+    /// The disruption that is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disruption: Option<Box<Disruption>>,
+    /// The latest disruption that backed out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_attempt: Option<Box<Attempt>>,
+    /// Set on a node that joined after its policy began to retire nodes, until it is seen Ready and as expected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probation: Option<Probation>,
+}
+
+impl ManagedNodeStatus {
+    /// The condition that makes the node due.
+    pub fn cause(&self) -> Option<&Condition> {
+        self.conditions.get(match self.due? {
+            DueReason::Expired => ConditionType::Expired,
+            DueReason::Drifted => ConditionType::Drifted,
+            DueReason::Empty => ConditionType::Empty,
+        })
+    }
+
+    /// Whether the node has backed out of the disruption that this slot was for.
+    pub fn has_given_up(&self, reservation: &Reservation) -> bool {
+        self.last_attempt.as_ref().is_some_and(|attempt| attempt.started_at == reservation.started_at)
+    }
+}
+
+/// Whether a new node is as its policy expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Probation {
+    /// Not yet. It is no replacement, and does not start.
+    Pending,
+    /// It was still drifted five minutes after it was Ready.
+    BornDrifted,
 }
 
 /// Why a node should go, most urgent first.
@@ -68,6 +110,11 @@ pub enum DueReason {
     Drifted,
     /// It has been empty for `emptyAfter`.
     Empty,
+}
+
+impl DueReason {
+    /// Every reason.
+    pub const ALL: [Self; 3] = [Self::Expired, Self::Drifted, Self::Empty];
 }
 
 /// One thing that stands in the way of retiring a node.
@@ -83,11 +130,70 @@ pub struct Blocker {
     pub since: Timestamp,
 }
 
-/// The stable code of a [`Blocker`].
+/// The stable code of a [`Blocker`]. Those that are least likely to pass by themselves come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum BlockerCode {
     /// Two policies select the node.
     Overlap,
     /// Our clock is too far from the API server's.
     ClockSkew,
+    /// The policy has halted.
+    Halted,
+    /// The policy is paused.
+    Paused,
+    /// The node is unready or new, or another tool has it.
+    NodeBusy,
+    /// The node or one of its pods has opted out.
+    DoNotDisrupt,
+    /// No controller would recreate one of its pods.
+    UnmanagedPod,
+    /// Data would be lost with it.
+    LocalData,
+    /// One of its pods may not be evicted now.
+    PodDisruptionBudget,
+    /// One of its pods is not known to fit elsewhere.
+    NoRoom,
+    /// Its last attempt backed out.
+    Backoff,
+    /// Too few nodes would be left.
+    MinNodes,
+    /// A freeze is on.
+    Freeze,
+    /// No window is open.
+    OutsideWindow,
+    /// Too many nodes have started lately.
+    Rate,
+    /// Another domain has a node that is going or unready.
+    OtherDomain,
+    /// Too many nodes are going or unavailable.
+    Budget,
+    /// The policy only observes.
+    ObserveMode,
+}
+
+impl BlockerCode {
+    /// Every code.
+    pub const ALL: [Self; 18] = {
+        use BlockerCode::*;
+        [
+            Overlap,
+            ClockSkew,
+            Halted,
+            Paused,
+            NodeBusy,
+            DoNotDisrupt,
+            UnmanagedPod,
+            LocalData,
+            PodDisruptionBudget,
+            NoRoom,
+            Backoff,
+            MinNodes,
+            Freeze,
+            OutsideWindow,
+            Rate,
+            OtherDomain,
+            Budget,
+            ObserveMode,
+        ]
+    };
 }

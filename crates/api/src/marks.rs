@@ -6,6 +6,27 @@ pub const POLICY: &str = "nodekeep.dev/policy";
 /// The annotation that makes a node count as drifted, whatever its value.
 pub const ROTATE: &str = "nodekeep.dev/rotate";
 
+/// The annotation that pauses a policy, with the value `true`.
+pub const PAUSED: &str = "nodekeep.dev/paused";
+
+/// The annotation that clears a policy's halt when its value changes.
+pub const RESUME: &str = "nodekeep.dev/resume";
+
+/// The annotation of a node that lists the marks that we have put on it.
+pub const MARKS: &str = "nodekeep.dev/marks";
+
+/// The NoSchedule taint of a node that is going. The prefix keeps cluster-autoscaler from copying it to new nodes.
+pub const DISRUPTED_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodekeep-disrupted";
+
+/// The PreferNoSchedule taint of a node that waits its turn.
+pub const DUE_TAINT: &str = "nodekeep.dev/due";
+
+/// The label that takes a node out of load balancers.
+pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+/// The annotation, or label, with which a node or pod opts out of disruption.
+pub const DO_NOT_DISRUPT: &str = "nodekeep.dev/do-not-disrupt";
+
 /// The labels of nodes that are never adopted: the control plane's, and Karpenter's.
 pub const NEVER_ADOPTED: [&str; 6] = [
     "node-role.kubernetes.io/control-plane",

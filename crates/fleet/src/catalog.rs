@@ -77,6 +77,8 @@ pub struct VolumeClaim {
 /// A PersistentVolume.
 #[derive(PartialEq)]
 pub struct Volume {
+    /// Whether a claim has it.
+    pub is_bound: bool,
     /// Its CSI driver and handle.
     pub csi: Option<(Text, Box<str>)>,
     /// The nodes that can reach it.
@@ -173,9 +175,10 @@ impl From<wire::VolumeClaim> for Entry<VolumeClaim> {
 }
 
 impl From<wire::PersistentVolume> for Entry<Volume> {
-    fn from(wire::PersistentVolume { metadata, spec }: wire::PersistentVolume) -> Self {
+    fn from(wire::PersistentVolume { metadata, spec, status }: wire::PersistentVolume) -> Self {
         let topology = metadata.labels.iter().filter(|label| TOPOLOGY_LABELS.iter().any(|(key, _)| *key == label.key));
         let volume = Volume {
+            is_bound: status.phase == "Bound",
             csi: spec.csi.map(|csi| (Text::from(&csi.driver), csi.volume_handle.into())),
             nodes: spec.node_affinity.required.as_ref().map(NodeSelector::by_labels_alone),
             topology: topology.map(|label| (&label.key, &label.value)).collect(),

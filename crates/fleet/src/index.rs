@@ -64,6 +64,11 @@ impl Fleet {
         self.pods.iter().map(Arc::as_ref)
     }
 
+    /// The pods that wait for a node and have none in view, in no order.
+    pub fn waiting_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.iter().filter(|pod| slot_name(pod).is_none())
+    }
+
     /// Applies an update, and calls `changed` with the name of each node whose record it changed.
     pub fn update_nodes(&mut self, update: Update<'_, Node>, mut changed: impl FnMut(&Text)) {
         let states = match update {

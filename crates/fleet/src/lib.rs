@@ -5,6 +5,7 @@
 
 mod catalog;
 mod demand;
+mod disruption_budget;
 mod index;
 mod labels;
 mod node;
@@ -23,12 +24,13 @@ pub use catalog::{
     Attachment, Catalog, DeviceClaim, Entry, RuntimeClass, Section, StorageClass, TOPOLOGY_LABELS, Volume, VolumeClaim,
 };
 pub use demand::Demand;
+pub use disruption_budget::DisruptionBudget;
 pub use index::{Census, Cohort, Fleet, Host, Whereabouts};
 pub use labels::Labels;
 pub use node::{Node, System, Taint, TaintEffect};
 pub use node_selector::NodeSelector;
 pub use placement::{AffinityTerm, Claim, Claims, HostPort, Placement, Spread};
-pub use pod::{Owner, OwnerKind, Phase, Pod};
+pub use pod::{Owner, OwnerKind, Phase, Pod, Scratch, Wishes};
 pub use quantity::{Quantity, QuantityError};
 pub use resources::{ResourceName, Resources, Unit};
 pub use selector::{Operator, Requirement, Selector, SelectorError, check_label_key, check_label_value};

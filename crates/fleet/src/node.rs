@@ -28,6 +28,8 @@ pub struct Node {
     pub unschedulable: bool,
     /// Whether its `Ready` condition is true.
     pub ready: bool,
+    /// When it last turned Ready, as far as its status says.
+    pub ready_since: Option<Timestamp>,
     /// The cloud's name for its machine.
     pub provider_id: Box<str>,
     /// Its first internal IP, else its first internal DNS name.
@@ -118,6 +120,7 @@ impl TryFrom<wire::Node> for Node {
             value: Text::from(&taint.value),
             effect: TaintEffect::from_wire(&taint.effect),
         };
+        let ready = wire::Condition::ready(&status.conditions);
         let wire::NodeInfo { kubelet_version, os_image, kernel_version, container_runtime_version } = status.node_info;
         Ok(Self {
             name: Text::from(&metadata.name),
@@ -128,7 +131,8 @@ impl TryFrom<wire::Node> for Node {
             annotations: metadata.annotations.as_slice().into(),
             taints: spec.taints.iter().map(taint).collect(),
             unschedulable: spec.unschedulable,
-            ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
+            ready: ready.is_some(),
+            ready_since: ready.and_then(|ready| ready.last_transition_time.timestamp()),
             provider_id: spec.provider_id.into(),
             internal_address: address(["InternalIP", "InternalDNS"]),
             external_address: address(["ExternalIP", "ExternalDNS"]),

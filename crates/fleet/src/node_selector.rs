@@ -21,6 +21,11 @@ impl NodeSelector {
         })
     }
 
+    /// The tests of labels in each of its terms.
+    pub fn terms(&self) -> impl Iterator<Item = &Selector> {
+        self.0.iter().map(|term| &term.labels)
+    }
+
     /// As the scheduler reads a volume's affinity.
     pub(crate) fn by_labels_alone(selector: &wire::NodeSelector) -> Self {
         Self(Self::from(selector).0.into_iter().map(|term| Term { name: [].into(), ..term }).collect())

@@ -139,6 +139,16 @@ impl Placement {
             && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
     }
 
+    /// Whether both select and tolerate the same nodes, and spread over the same labels in the same way.
+    pub fn has_same_domains(&self, other: &Self) -> bool {
+        fn shape(spread: &Spread) -> (&Text, bool, bool) {
+            (&spread.topology_key, spread.honors_affinity, spread.honors_taints)
+        }
+        (&self.node_selector, &self.node_affinity, &self.tolerations)
+            == (&other.node_selector, &other.node_affinity, &other.tolerations)
+            && self.spread.iter().map(shape).eq(other.spread.iter().map(shape))
+    }
+
     /// Whether it tolerates `taint`.
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| toleration.covers(taint))

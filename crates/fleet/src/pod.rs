@@ -1,7 +1,10 @@
 //! The record of a pod.
 
+mod eviction;
+
 use serde::Serialize;
 
+pub use self::eviction::{Scratch, Wishes};
 use crate::{Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, Shared, Text, pooled, wire};
 
 /// What we keep of a Pod. Replicas share everything but their name.
@@ -21,6 +24,12 @@ pub struct Pod {
     pub terminating: bool,
     /// Whether it only mirrors a static pod, which the kubelet runs from a file.
     pub mirror: bool,
+    /// Whether its `Ready` condition is true.
+    pub ready: bool,
+    /// Where on its node it can write.
+    pub scratch: Scratch,
+    /// What it says about being evicted.
+    pub wishes: Option<Box<Wishes>>,
     /// Its labels.
     pub labels: Shared<Labels>,
     /// The object that controls it.
@@ -55,6 +64,9 @@ pub struct Owner {
     pub kind: OwnerKind,
     /// Its name.
     pub name: Box<str>,
+    /// Its `apiVersion`.
+    #[serde(skip)]
+    pub api_version: Text,
 }
 
 pooled!(Owner);
@@ -69,6 +81,17 @@ pub enum OwnerKind {
     /// Any other kind, or one of those names in another API group.
     #[serde(untagged)]
     Other(Text),
+}
+
+impl OwnerKind {
+    /// As an owner reference spells it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::DaemonSet => "DaemonSet",
+            Self::StatefulSet => "StatefulSet",
+            Self::Other(name) => name,
+        }
+    }
 }
 
 impl Phase {
@@ -111,7 +134,7 @@ impl Pod {
     }
 
     /// Whether an owner of this kind controls it.
-    fn is_owned_by(&self, kind: &OwnerKind) -> bool {
+    pub fn is_owned_by(&self, kind: &OwnerKind) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == *kind)
     }
 }
@@ -123,7 +146,7 @@ impl From<wire::OwnerReference> for Owner {
             (true, "StatefulSet") => OwnerKind::StatefulSet,
             (_, kind) => OwnerKind::Other(kind.into()),
         };
-        Self { kind, name: reference.name.into() }
+        Self { kind, name: reference.name.into(), api_version: Text::from(&reference.api_version) }
     }
 }
 
@@ -139,6 +162,9 @@ impl TryFrom<wire::Pod> for Pod {
             phase: Phase::from_wire(&status.phase),
             terminating: metadata.deletion_timestamp.timestamp().is_some(),
             mirror: metadata.annotation("kubernetes.io/config.mirror").is_some(),
+            ready: wire::Condition::ready(&status.conditions).is_some(),
+            scratch: Scratch::new(&spec),
+            wishes: Wishes::new(&metadata, &status),
             placement: Shared::new(Placement::new(&spec, &labels)),
             claims: Claims::new(&metadata.name, &spec),
             labels: Shared::new(labels),

@@ -49,6 +49,11 @@ pub enum SelectorError {
 }
 
 impl Selector {
+    /// Its tests.
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.0
+    }
+
     /// Whether `labels` meet every requirement.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| requirement.matches(labels))

@@ -3,6 +3,7 @@
 mod affinity;
 mod claims;
 mod defaults;
+mod evacuation;
 mod filters;
 mod question;
 mod reason;
@@ -14,6 +15,8 @@ mod what_if;
 mod workload;
 
 pub use defaults::default_resources;
+pub(crate) use evacuation::Effort;
+pub use evacuation::Move;
 pub use question::{Question, QuestionError};
 pub use reason::{Reason, Verdict};
 pub use report::{Detail, NodeFit, Outcome};

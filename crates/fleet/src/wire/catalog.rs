@@ -1,8 +1,8 @@
-//! The other kinds that bear on where a pod fits. They are few and small, so we read them as JSON.
+//! The other kinds that bear on where a pod fits or whether it may go. They are few and small, so we read them as JSON.
 
 use serde::Deserialize;
 
-use super::{Amount, Meta, NodeSelector, Pair, Toleration, amounts, pairs};
+use super::{Amount, LabelSelector, Meta, NodeSelector, Pair, Toleration, amounts, pairs};
 
 /// Declares structs that read camel-case JSON in which every field is optional.
 macro_rules! json_structs {
@@ -22,7 +22,8 @@ json_structs! {
     VolumeClaimSpec { volume_name: String, storage_class_name: String, access_modes: Vec<String> }
     VolumeClaimStatus { phase: String }
 
-    PersistentVolume { metadata: Meta, spec: PersistentVolumeSpec }
+    PersistentVolume { metadata: Meta, spec: PersistentVolumeSpec, status: PersistentVolumeStatus }
+    PersistentVolumeStatus { phase: String }
     PersistentVolumeSpec { csi: Option<CsiSource>, node_affinity: VolumeAffinity }
     CsiSource { driver: String, volume_handle: String }
     VolumeAffinity { required: Option<NodeSelector> }
@@ -41,6 +42,10 @@ json_structs! {
     ResourceClaim { metadata: Meta, status: ResourceClaimStatus }
     ResourceClaimStatus { allocation: Option<Allocation> }
     Allocation { node_selector: Option<NodeSelector> }
+
+    DisruptionBudget { metadata: Meta, spec: DisruptionBudgetSpec, status: DisruptionBudgetStatus }
+    DisruptionBudgetSpec { selector: Option<LabelSelector>, unhealthy_pod_eviction_policy: String }
+    DisruptionBudgetStatus { observed_generation: i64, disruptions_allowed: i64, current_healthy: i64, desired_healthy: i64 }
 
     RuntimeClass { metadata: Meta, overhead: Overhead, scheduling: Scheduling }
     Overhead { #[serde(deserialize_with = "amounts")] pod_fixed: Vec<Amount> }

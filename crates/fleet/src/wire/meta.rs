@@ -70,8 +70,17 @@ pub struct Condition {
     pub kind: String,
     #[prost(string, tag = "2")]
     pub status: String,
+    #[prost(message, required, tag = "4")]
+    pub last_transition_time: Time,
     #[prost(string, tag = "5")]
     pub reason: String,
+}
+
+impl Condition {
+    /// The `Ready` condition, if it is true.
+    pub(crate) fn ready(conditions: &[Self]) -> Option<&Self> {
+        conditions.iter().find(|condition| condition.kind == "Ready" && condition.status == "True")
+    }
 }
 
 impl Meta {

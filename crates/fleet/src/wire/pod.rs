@@ -3,7 +3,7 @@
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{Affinity, Amount, Condition, Meta, Pair, Spread, Toleration, amounts, amounts_as_map, pairs};
+use super::{Affinity, Amount, Condition, Meta, Pair, Spread, Time, Toleration, amounts, amounts_as_map, pairs};
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,6 +23,8 @@ pub struct PodSpec {
     pub volumes: Vec<Volume>,
     #[prost(message, repeated, tag = "2")]
     pub containers: Vec<Container>,
+    #[prost(int64, tag = "4")]
+    pub termination_grace_period_seconds: i64,
     #[prost(message, repeated, tag = "7")]
     #[serde(deserialize_with = "pairs")]
     pub node_selector: Vec<Pair>,
@@ -75,6 +77,10 @@ pub struct Volume {
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VolumeSource {
+    #[prost(message, optional, tag = "1")]
+    pub host_path: Option<Present>,
+    #[prost(message, optional, tag = "2")]
+    pub empty_dir: Option<Present>,
     #[prost(message, optional, tag = "10")]
     pub persistent_volume_claim: Option<ClaimSource>,
     #[prost(message, optional, tag = "29")]
@@ -110,8 +116,19 @@ pub struct Container {
     pub ports: Vec<Port>,
     #[prost(message, required, tag = "8")]
     pub resources: Requirements,
+    #[prost(message, repeated, tag = "9")]
+    pub volume_mounts: Vec<Mount>,
     #[prost(string, tag = "24")]
     pub restart_policy: String,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mount {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(bool, tag = "2")]
+    pub read_only: bool,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -146,6 +163,8 @@ pub struct PodStatus {
     pub phase: String,
     #[prost(message, repeated, tag = "2")]
     pub conditions: Vec<Condition>,
+    #[prost(message, required, tag = "7")]
+    pub start_time: Time,
     #[prost(message, repeated, tag = "8")]
     pub container_statuses: Vec<ContainerStatus>,
     #[prost(message, repeated, tag = "10")]

@@ -4,12 +4,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    Blocker, BlockerCode, ConditionType, Conditions, DueReason, Finding, ManagedNodeStatus, Observed, Period, Reason,
+    BlockerCode, ConditionType, Conditions, DueReason, Finding, ManagedNodeStatus, Observed, Period, Probation, Reason,
     marks,
 };
 use nodekeep_fleet::{Host, Node};
 
-use super::{Claim, emptiness};
+use super::{Claim, Obstacle, emptiness};
+
+/// How long a new node has, once Ready, to become as its policy expects.
+const TIME_TO_SETTLE: nodekeep_api::Duration = nodekeep_api::Duration::from_secs(300);
+/// A node that is older than this when we first see it is not new.
+const NEW_FOR: nodekeep_api::Duration = nodekeep_api::Duration::from_secs(86_400);
 
 /// The time, and whether to trust it.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +33,7 @@ impl Clock {
 }
 
 /// All that a node is judged by.
+#[derive(Clone, Copy)]
 pub struct Situation<'a> {
     /// The node and its pods.
     pub host: Host<'a>,
@@ -37,6 +43,8 @@ pub struct Situation<'a> {
     pub previous: &'a ManagedNodeStatus,
     /// The generation of its ManagedNode.
     pub generation: i64,
+    /// Nodes created after this joined since the policy first started one.
+    pub newcomers_after: Option<Timestamp>,
     /// The time.
     pub clock: Clock,
 }
@@ -44,8 +52,10 @@ pub struct Situation<'a> {
 /// The status that a ManagedNode should have.
 #[derive(Debug)]
 pub struct Assessment {
-    /// That status.
+    /// That status, with the blockers and the phase that it had.
     pub status: ManagedNodeStatus,
+    /// What blocks the node whether or not it is due.
+    pub obstacles: Vec<Obstacle>,
     /// When time alone will change it.
     pub changes_at: Option<Timestamp>,
 }
@@ -68,6 +78,7 @@ impl Situation<'_> {
         let empty = if may_be_empty { emptiness::check(self.host) } else { Ok(None) };
         let fault = drift_fault.or(empty.clone().err());
 
+        let probation = self.probation(drifted.as_ref());
         let mut conditions = self.previous.conditions.clone();
         conditions.set_or_clear(ConditionType::Expired, expired, observed);
         conditions.set_or_clear(ConditionType::Drifted, drifted, observed);
@@ -85,11 +96,29 @@ impl Situation<'_> {
             conditions,
             expires_at,
             initialized_at,
-            blocked_by: self.blockers(observed),
+            probation,
+            ..self.previous.clone()
         };
-        let changes_at =
-            [expires_at, empty_due_at, due.rotate_before].into_iter().flatten().filter(|at| *at > now).min();
-        Assessment { status, changes_at }
+        let probation_ends = (probation == Some(Probation::Pending)).then(|| born_drifted_at(self.host.node));
+        let times = [expires_at, empty_due_at, due.rotate_before, probation_ends];
+        Assessment {
+            status,
+            obstacles: self.obstacles(),
+            changes_at: times.into_iter().flatten().filter(|at| *at > now).min(),
+        }
+    }
+
+    fn probation(&self, drift: Option<&Finding>) -> Option<Probation> {
+        let (node, now) = (self.host.node, self.clock.now);
+        let is_unseen = self.previous.conditions.get(ConditionType::Ready).is_none();
+        let is_new =
+            self.newcomers_after.is_some_and(|after| node.created > after) && now < NEW_FOR.after(node.created);
+        let probation = self.previous.probation.or((is_unseen && is_new).then_some(Probation::Pending))?;
+        match drift.filter(|drift| drift.reason != Reason::RotationRequested) {
+            Some(_) if node.ready && born_drifted_at(node) <= now => Some(Probation::BornDrifted),
+            None if emptiness::is_initialized(node) => None,
+            _ => Some(probation),
+        }
     }
 
     fn expires_at(&self) -> Option<Timestamp> {
@@ -130,17 +159,18 @@ impl Situation<'_> {
         }
     }
 
-    fn blockers(&self, observed: Observed) -> Vec<Blocker> {
-        let found = [
-            (BlockerCode::Overlap, self.claim.overlap(self.host.node)),
-            (BlockerCode::ClockSkew, self.clock.fault().map(|fault| fault.message)),
-        ];
-        let blocker = |(code, message): (_, Option<String>)| {
-            let before = self.previous.blocked_by.iter().find(|blocker| blocker.code == code);
-            Some(Blocker { code, message: message?, since: before.map_or(observed.second(), |blocker| blocker.since) })
-        };
-        found.into_iter().filter_map(blocker).collect()
+    fn obstacles(&self) -> Vec<Obstacle> {
+        let overlap = self.claim.overlap(self.host.node).map(|overlap| Obstacle::new(BlockerCode::Overlap, overlap));
+        overlap
+            .into_iter()
+            .chain(self.clock.fault().map(|skew| Obstacle::new(BlockerCode::ClockSkew, skew.message)))
+            .collect()
     }
+}
+
+/// When a new node that is still drifted has had its time.
+pub(super) fn born_drifted_at(node: &Node) -> Timestamp {
+    TIME_TO_SETTLE.after(node.ready_since.unwrap_or(node.created).max(node.created))
 }
 
 fn due_reason(conditions: &Conditions, empty_long_enough: bool) -> Option<DueReason> {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use nodekeep_api::{DisruptionPolicySpec, Due, Finding, LabelOperator, LabelRequirement, Reason};
+use nodekeep_api::{
+    DisruptionPolicySpec, Drain, Due, Finding, LabelOperator, LabelRequirement, Mode, Provider, Reason,
+};
 use nodekeep_fleet::{Operator, Requirement, Selector, Text};
 
-use super::drift::Expectation;
+use super::{Obstacle, drift::Expectation, pace::Pace};
 
 /// A policy whose selector is sound.
 pub(super) struct Pool {
@@ -13,6 +15,11 @@ pub(super) struct Pool {
     pub(super) due: Due,
     /// A fault here stops only the drift check.
     pub(super) expectation: Result<Expectation, Finding>,
+    pub(super) mode: Mode,
+    /// A fault here stops every start.
+    pub(super) pace: Result<Pace, Obstacle>,
+    pub(super) drain: Drain,
+    pub(super) provider: Option<Provider>,
 }
 
 impl Pool {
@@ -24,7 +31,15 @@ impl Pool {
             return Err(invalid("spec.nodeSelector", "it is empty: write at least one label"));
         }
         let expectation = Expectation::new(&spec.due.expect.clone().unwrap_or_default());
-        Ok(Self { selector: tests.into_iter().collect(), due: spec.due.clone(), expectation })
+        Ok(Self {
+            selector: tests.into_iter().collect(),
+            due: spec.due.clone(),
+            expectation,
+            mode: spec.mode,
+            pace: Pace::new(&spec.pace),
+            drain: spec.drain.clone(),
+            provider: spec.provider.clone(),
+        })
     }
 
     pub(super) fn baseline(&self) -> Option<&str> {

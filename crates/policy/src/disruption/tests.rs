@@ -1,3 +1,9 @@
+mod choosing;
+mod flying;
+mod pacing;
+mod properties;
+mod stage;
+
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{BlockerCode, ConditionType, DueReason, ManagedNodeStatus, Reason};
 use nodekeep_fleet::{Fleet, Key, Unreadable, Update};
@@ -7,6 +13,8 @@ use super::*;
 use crate::testing::{fleet, node, pod};
 
 const HOUR: i64 = 3600;
+const CONDITIONS: [ConditionType; 4] =
+    [ConditionType::Ready, ConditionType::Expired, ConditionType::Drifted, ConditionType::Empty];
 
 /// So many seconds after the nodes were created.
 fn at(seconds: i64) -> Clock {
@@ -32,7 +40,7 @@ fn pools(due: &Value) -> Pools {
 fn assess_after(previous: &ManagedNodeStatus, fleet: &Fleet, pools: &Pools, clock: Clock) -> Assessment {
     let host = fleet.hosts().next().unwrap();
     let Adoption::By(claim) = pools.adopt(host.node, None) else { panic!("not adopted") };
-    Situation { host, claim: &claim, previous, generation: 1, clock }.assess()
+    Situation { host, claim: &claim, previous, generation: 1, newcomers_after: None, clock }.assess()
 }
 
 fn assess(fleet: &Fleet, due: &Value, clock: Clock) -> Assessment {
@@ -163,17 +171,17 @@ fn a_failed_check_stops_no_other_and_keeps_what_it_had_found() {
 
     let missing = assess_after(&drifted.status, &fleet, &pools(&due(json!({"baseline": "gone"}))), at(HOUR));
     let expected = [Reason::BaselineNotFound, Reason::LifetimeReached, Reason::BaselineDrifted, Reason::NoWorkloads];
-    assert_eq!(Survey::CONDITIONS.map(|kind| reason(&missing, kind)), expected.map(Some));
+    assert_eq!(CONDITIONS.map(|kind| reason(&missing, kind)), expected.map(Some));
 
     let misspelt = assess(&fleet, &due(json!({"labels": {"no spaces": "x"}})), at(HOUR));
     let expected = [Some(Reason::InvalidSpec), Some(Reason::LifetimeReached), None, Some(Reason::NoWorkloads)];
-    assert_eq!(Survey::CONDITIONS.map(|kind| reason(&misspelt, kind)), expected);
+    assert_eq!(CONDITIONS.map(|kind| reason(&misspelt, kind)), expected);
 
     let pod = Unreadable { key: Key::new("ns", "p"), node: Some("n".into()), error: "bad".into() };
     fleet.update_pods(Update::SetAside(pod), |_| ());
     let unreadable = assess_after(&drifted.status, &fleet, &pools(&due(json!({"baseline": "next"}))), at(HOUR));
     let expected = [Some(Reason::UnreadablePod), Some(Reason::LifetimeReached), Some(Reason::BaselineDrifted), None];
-    assert_eq!(Survey::CONDITIONS.map(|kind| reason(&unreadable, kind)), expected);
+    assert_eq!(CONDITIONS.map(|kind| reason(&unreadable, kind)), expected);
 }
 
 #[test]
@@ -197,9 +205,8 @@ fn adoption_spares_others_nodes_and_stays_with_the_incumbent() {
     assert_eq!(adopter(json!({"node-role.kubernetes.io/control-plane": ""}), None), "none");
     assert_eq!(adopter(json!({"karpenter.sh/nodepool": "x"}), Some("p")), "none");
 
-    let status =
-        assess_after(&Default::default(), &fleet([node("n", json!({}))]), &pools, Clock { skewed: true, ..at(0) })
-            .status;
-    let codes: Vec<_> = status.blocked_by.iter().map(|blocker| blocker.code).collect();
+    let assessment =
+        assess_after(&Default::default(), &fleet([node("n", json!({}))]), &pools, Clock { skewed: true, ..at(0) });
+    let codes: Vec<_> = assessment.obstacles.iter().map(|obstacle| obstacle.code).collect();
     assert_eq!(codes, [BlockerCode::Overlap, BlockerCode::ClockSkew]);
 }

@@ -4,11 +4,19 @@ use std::sync::Arc;
 
 use nodekeep_fleet::{Node, Pod, ResourceName, Taint, TaintEffect};
 
-use super::{Reason, WhatIf, Workload, affinity::Affinity, claims::ClaimRules, spread::Spreading, what_if::Berth};
+use super::{
+    Reason, WhatIf, Workload,
+    affinity::Affinity,
+    claims::ClaimRules,
+    spread::Spreading,
+    what_if::{Berth, Standing},
+};
 
 pub(super) struct Filters<'a> {
     workload: &'a Workload,
     ignores_cordon: bool,
+    /// The cpu and memory that it asks for.
+    size: [i64; 2],
     claims: ClaimRules<'a>,
     spreading: Spreading<'a>,
     affinity: Affinity<'a>,
@@ -22,10 +30,21 @@ impl<'a> Filters<'a> {
         Self {
             workload,
             ignores_cordon: pod.placement.tolerates(&cordon),
+            size: [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)),
             claims: ClaimRules::new(view, pod),
             spreading: Spreading::new(view, pod),
             affinity: Affinity::new(view, pod),
         }
+    }
+
+    /// Whether the pod fits here. The cheapest tests come first, since a full cluster fails nearly all nodes.
+    pub(super) fn admits(&self, berth: &Berth<'_>) -> bool {
+        let has_room =
+            || self.size.into_iter().zip(berth.room().free).all(|(wanted, free)| wanted == 0 || wanted <= free);
+        berth.standing == Standing::Open
+            && has_room()
+            && self.workload.pod.placement.selects(berth.host.node)
+            && self.reasons(berth).is_empty()
     }
 
     /// Every reason why the pod may not fit here. With none, it fits.

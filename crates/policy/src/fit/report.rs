@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use nodekeep_fleet::Text;
 use serde::Serialize;
 
-use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters};
+use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters, what_if::Standing};
 
 /// Which workloads get a verdict for each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +64,8 @@ impl WhatIf<'_> {
     /// The verdict of every node for one more pod of `workload`.
     pub fn judge(&self, workload: &Workload) -> Vec<NodeFit> {
         let filters = Filters::new(self, workload);
-        let verdicts = self.berths.iter().map(|berth| (berth.host.node.name.clone(), filters.reasons(berth)));
+        let verdicts = self.berths.iter().filter(|berth| berth.standing == Standing::Open);
+        let verdicts = verdicts.map(|berth| (berth.host.node.name.clone(), filters.reasons(berth)));
         verdicts.map(|(name, reasons)| NodeFit { name, verdict: Verdict::of(&reasons), reasons }).collect()
     }
 
@@ -140,7 +141,7 @@ impl WhatIf<'_> {
 }
 
 /// Such as "3 of 40 nodes fit: 30 lack cpu, 7 have taint x". A node counts under each of its reasons.
-fn summarize(nodes: &[NodeFit]) -> String {
+pub(super) fn summarize(nodes: &[NodeFit]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for node in nodes {
         let mut phrases: Vec<_> = node.reasons.iter().map(Reason::phrase).collect();

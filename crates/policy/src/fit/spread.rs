@@ -1,9 +1,12 @@
 //! Topology spread constraints.
 
 use hashbrown::HashMap;
-use nodekeep_fleet::{Labels, Node, Pod, Selector, Spread, Text};
+use nodekeep_fleet::{Labels, Node, Placement, Pod, Selector, Shared, Spread, Text};
 
-use super::{Reason, WhatIf};
+use super::{Reason, WhatIf, what_if::Standing};
+
+/// One may hold an entry for every node.
+const MAX_LAYOUTS: usize = 16;
 
 pub(super) struct Spreading<'a> {
     pod: &'a Pod,
@@ -18,11 +21,49 @@ struct Domains<'a> {
     lowest: [i64; 2],
 }
 
+/// For each of a pod's constraints, where the nodes of each domain are in the view. Most pods that spread share one.
+pub(super) struct Layout {
+    placement: Shared<Placement>,
+    constraints: Vec<HashMap<Text, Vec<usize>>>,
+}
+
+impl Layout {
+    fn new(view: &WhatIf<'_>, pod: &Pod) -> Self {
+        let lay_out = |rule| {
+            let mut domains = HashMap::<Text, Vec<_>>::new();
+            for (position, berth) in view.berths.iter().enumerate() {
+                if let Some(domain) = domain(pod, rule, berth.host.node) {
+                    domains.entry(domain.clone()).or_default().push(position);
+                }
+            }
+            domains
+        };
+        Self { placement: pod.placement.clone(), constraints: pod.placement.spread.iter().map(lay_out).collect() }
+    }
+
+    /// The domains of a pod's constraint that still have a node.
+    fn domains<'a>(view: &'a WhatIf<'_>, pod: &Pod, index: usize, key: &Text) -> Vec<&'a Text> {
+        let mut layouts = view.layouts.borrow_mut();
+        let known = layouts.iter().position(|layout| layout.placement.has_same_domains(&pod.placement));
+        let place = known.unwrap_or_else(|| {
+            layouts.truncate(MAX_LAYOUTS - 1);
+            layouts.push(Self::new(view, pod));
+            layouts.len() - 1
+        });
+        let domains = layouts.get(place).and_then(|layout| layout.constraints.get(index));
+        let present = |positions: &Vec<usize>| {
+            let mut berths = positions.iter().filter_map(|position| view.berths.get(*position));
+            berths.find(|berth| berth.standing != Standing::Gone)?.host.node.labels.get(key)
+        };
+        domains.into_iter().flat_map(HashMap::values).filter_map(present).collect()
+    }
+}
+
 impl<'a> Spreading<'a> {
     pub(super) fn new(view: &'a WhatIf<'a>, pod: &'a Pod) -> Self {
-        let count = |rule: &'a Spread| {
-            let domains = view.berths.iter().filter_map(|berth| domain(pod, rule, berth.host.node));
-            let mut counts: HashMap<_, _> = domains.map(|domain| (domain, 0)).collect();
+        let count = |(index, rule): (usize, &'a Spread)| {
+            let domains = Layout::domains(view, pod, index, &rule.topology_key);
+            let mut counts: HashMap<_, _> = domains.into_iter().map(|domain| (domain, 0)).collect();
             // To the scheduler an empty selector counts no pod, though it matches the pod itself.
             let counted = rule.selector.as_ref().filter(|selector| **selector != Selector::default());
             let cohorts = view.censuses().filter(|_| counted.is_some()).flat_map(|census| census.cohorts());
@@ -41,7 +82,7 @@ impl<'a> Spreading<'a> {
             let too_few = counts.len() < rule.min_domains.max(1);
             Domains { rule, counts, lowest: if too_few { [0, 0] } else { lowest } }
         };
-        Self { pod, constraints: pod.placement.spread.iter().map(count).collect() }
+        Self { pod, constraints: pod.placement.spread.iter().enumerate().map(count).collect() }
     }
 
     pub(super) fn check(&self, node: &Node, nominated: &[&Pod], reasons: &mut Vec<Reason>) {

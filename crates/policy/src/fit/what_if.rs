@@ -1,11 +1,14 @@
 //! The Fleet as it would be without some nodes and with more pods. It borrows the Fleet and copies no pod.
 
-use std::{cell::OnceCell, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    sync::Arc,
+};
 
 use hashbrown::HashMap;
 use nodekeep_fleet::{Catalog, Census, Fleet, Host, Node, Pod, ResourceName, Resources, Section, Text, Whereabouts};
 
-use super::{Workload, filters::Filters};
+use super::{Workload, filters::Filters, spread::Layout};
 
 /// A view to place pods on, one after another. Each counts for the next.
 pub struct WhatIf<'a> {
@@ -17,23 +20,60 @@ pub struct WhatIf<'a> {
     positions: OnceCell<HashMap<Text, usize>>,
     left_out: Vec<Host<'a>>,
     placed: Census,
+    /// Where the next sample of nodes begins.
+    pub(super) cursor: usize,
+    /// Those of the spread constraints met so far.
+    pub(super) layouts: RefCell<Vec<Layout>>,
+}
+
+/// Whether a node is there, and takes pods.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Open,
+    /// Its pods count, and it takes no more.
+    Closed,
+    Gone,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    /// Cpu and memory.
+    pub(super) free: [i64; 2],
+    /// The free share of its scarcest standard resource.
+    share: f32,
 }
 
 /// A node with what has been placed on it.
 pub(super) struct Berth<'a> {
     pub(super) host: Host<'a>,
+    pub(super) standing: Standing,
     placed: Vec<Arc<Pod>>,
     taken: Resources,
-    roominess: OnceCell<f32>,
+    room: OnceCell<Room>,
 }
 
 impl<'a> WhatIf<'a> {
     /// The Fleet without the nodes for which `left_out` holds. `unreadable` names the kinds that its catalog lacks.
     pub fn new(fleet: &'a Fleet, unreadable: &'a [Section], left_out: impl Fn(&Node) -> bool) -> Self {
         let (left_out, kept): (Vec<_>, Vec<_>) = fleet.hosts().partition(|host| left_out(host.node));
-        let berth = |host| Berth { host, placed: Vec::new(), taken: Resources::default(), roominess: OnceCell::new() };
+        let berth = |host| Berth {
+            host,
+            standing: Standing::Open,
+            placed: Vec::new(),
+            taken: Resources::default(),
+            room: OnceCell::new(),
+        };
         let berths = kept.into_iter().map(berth).collect();
-        Self { fleet, unreadable, berths, positions: OnceCell::new(), left_out, placed: Census::default() }
+        Self {
+            fleet,
+            unreadable,
+            berths,
+            positions: OnceCell::new(),
+            left_out,
+            placed: Census::default(),
+            cursor: 0,
+            layouts: RefCell::default(),
+        }
     }
 
     /// How many nodes remain, and how many are left out.
@@ -44,16 +84,9 @@ impl<'a> WhatIf<'a> {
     /// The pods on the nodes left out that would need another node: the most important first, then the largest.
     pub fn displaced(&self) -> Vec<Workload> {
         let pods = self.left_out.iter().flat_map(|host| host.pods());
-        let mut pods: Vec<_> = pods.filter(|pod| pod.needs_a_node()).collect();
-        let weight = |pod: &Pod| {
-            (
-                pod.placement.priority,
-                pod.demand.requests.get(&ResourceName::Cpu),
-                pod.demand.requests.get(&ResourceName::Memory),
-            )
-        };
-        pods.sort_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.key().cmp(&b.key())));
-        pods.into_iter().map(Workload::successor_of).collect()
+        let mut pods: Vec<_> = pods.filter(|pod| pod.needs_a_node()).cloned().collect();
+        by_weight(&mut pods);
+        pods.iter().map(Workload::successor_of).collect()
     }
 
     /// The first pod on a node left out that cannot be read, and so is missing from [`Self::displaced`].
@@ -66,7 +99,7 @@ impl<'a> WhatIf<'a> {
         let filters = Filters::new(self, workload);
         let mut best: Option<(usize, f32)> = None;
         for (position, berth) in self.berths.iter().enumerate() {
-            if best.is_none_or(|(_, most)| berth.roominess() > most) && filters.reasons(berth).is_empty() {
+            if best.is_none_or(|(_, most)| berth.roominess() > most) && filters.admits(berth) {
                 best = Some((position, berth.roominess()));
             }
         }
@@ -77,12 +110,23 @@ impl<'a> WhatIf<'a> {
     pub(super) fn put(&mut self, position: usize, pod: &Arc<Pod>) -> Option<Text> {
         let berth = self.berths.get_mut(position)?;
         berth.placed.push(Arc::clone(pod));
-        for (name, amount) in pod.demand.requests.iter().chain([(&ResourceName::Pods, 1)]) {
-            berth.taken.update(name, |taken| taken.saturating_add(amount));
-        }
-        berth.roominess.take();
+        berth.count(pod, 1);
         self.placed.count(pod, &berth.host.node.name, 1);
         Some(berth.host.node.name.clone())
+    }
+
+    /// Takes back the pod that was last put on a node.
+    pub(super) fn take_last(&mut self, position: usize) -> Option<Arc<Pod>> {
+        let berth = self.berths.get_mut(position)?;
+        let pod = berth.placed.pop()?;
+        berth.count(&pod, -1);
+        self.placed.count(&pod, &berth.host.node.name, -1);
+        Some(pod)
+    }
+
+    pub(super) fn position(&self, node: &Text) -> Option<usize> {
+        let by_name = || self.berths.iter().map(|berth| berth.host.node.name.clone()).zip(0..).collect();
+        self.positions.get_or_init(by_name).get(node).copied()
     }
 
     pub(super) fn catalog(&self) -> &'a Catalog {
@@ -100,10 +144,19 @@ impl<'a> WhatIf<'a> {
 
     /// Those of some counts that are on nodes that remain.
     pub(super) fn remaining(&self, counts: &Whereabouts) -> impl Iterator<Item = (&'a Node, u32)> {
-        let by_name = || self.berths.iter().map(|berth| berth.host.node.name.clone()).zip(0..).collect();
-        let positions = self.positions.get_or_init(by_name);
-        counts.iter().filter_map(|(name, count)| Some((&**self.berths.get(*positions.get(name)?)?.host.node, *count)))
+        counts.iter().filter_map(|(name, count)| {
+            let berth = self.berths.get(self.position(name)?).filter(|berth| berth.standing != Standing::Gone)?;
+            Some((&**berth.host.node, *count))
+        })
     }
+}
+
+/// The most important first, then the largest.
+pub(super) fn by_weight(pods: &mut [Arc<Pod>]) {
+    let weight = |pod: &Pod| {
+        (pod.placement.priority, [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)))
+    };
+    pods.sort_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.key().cmp(&b.key())));
 }
 
 impl Berth<'_> {
@@ -116,10 +169,22 @@ impl Berth<'_> {
         self.host.pods().filter(|pod| !pod.phase.is_finished()).chain(&self.placed).map(Arc::as_ref)
     }
 
-    /// The free share of its scarcest standard resource.
-    fn roominess(&self) -> f32 {
+    pub(super) fn roominess(&self) -> f32 {
+        self.room().share
+    }
+
+    pub(super) fn room(&self) -> Room {
         let share = |name| self.free(name) as f32 / self.host.node.allocatable.get(name).max(1) as f32;
-        let least = || share(&ResourceName::Cpu).min(share(&ResourceName::Memory)).min(share(&ResourceName::Pods));
-        *self.roominess.get_or_init(least)
+        *self.room.get_or_init(|| Room {
+            free: [ResourceName::Cpu, ResourceName::Memory].map(|name| self.free(&name)),
+            share: share(&ResourceName::Cpu).min(share(&ResourceName::Memory)).min(share(&ResourceName::Pods)),
+        })
+    }
+
+    fn count(&mut self, pod: &Pod, sign: i64) {
+        for (name, amount) in pod.demand.requests.iter().chain([(&ResourceName::Pods, 1)]) {
+            self.taken.update(name, |taken| taken.saturating_add(amount.saturating_mul(sign)));
+        }
+        self.room.take();
     }
 }

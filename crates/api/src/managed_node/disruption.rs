@@ -1,0 +1,96 @@
+//! How far a node's retirement has come.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{DueReason, Provider};
+
+/// Where a node is on its way out. All but Active hold a budget slot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum NodePhase {
+    /// It is in service.
+    #[default]
+    Active,
+    /// It is cordoned, and will be checked again.
+    Marked,
+    /// Its pods are being evicted.
+    Draining,
+    /// It is drained, and the provider has it.
+    Removing,
+    /// It is gone. Its replacement and its workloads are awaited.
+    Recovering,
+}
+
+impl NodePhase {
+    /// Those that hold a budget slot.
+    pub const IN_FLIGHT: [Self; 4] = [Self::Marked, Self::Draining, Self::Removing, Self::Recovering];
+}
+
+/// A disruption that is under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Disruption {
+    /// Why the node goes.
+    pub reason: DueReason,
+    /// The `startedAt` of its reservation.
+    #[schemars(with = "Time")]
+    pub started_at: Timestamp,
+    /// When the present phase began.
+    #[schemars(with = "Time")]
+    pub since: Timestamp,
+    /// What it waits for, in words.
+    #[serde(default)]
+    pub waiting_for: String,
+    /// The policy's provider when the node was handed to it.
+    pub provider: Provider,
+    /// When the newest of the node's pods was created, as the drain began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub newest_pod: Option<Timestamp>,
+    /// The owners of its pods, which must be whole again before the slot is free.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<EvictedWorkload>,
+    /// When its replacement was Ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub replaced_at: Option<Timestamp>,
+    /// When the wait was found to have outlasted the provider's timeout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub late_at: Option<Timestamp>,
+}
+
+/// The owner of an evicted pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EvictedWorkload {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its `apiVersion`.
+    pub api_version: String,
+    /// How many of its pods were Ready before.
+    pub ready: i32,
+}
+
+/// A disruption that backed out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    /// The `startedAt` of its reservation.
+    #[schemars(with = "Time")]
+    pub started_at: Timestamp,
+    /// Why it backed out.
+    pub message: String,
+    /// The node does not start again before this.
+    #[schemars(with = "Time")]
+    pub retry_at: Timestamp,
+    /// How many of the node's drains have failed.
+    #[serde(default)]
+    pub failures: i32,
+}

@@ -1,0 +1,52 @@
+//! What bears on whether a pod may be evicted.
+
+use jiff::Timestamp;
+
+use crate::{Labels, wire};
+
+/// How the keys end of the annotations with which tools let a pod say whether it may be evicted.
+const WISH_SUFFIXES: [&str; 3] = ["/do-not-disrupt", "/do-not-evict", "/safe-to-evict"];
+
+/// What a pod says about being evicted. Most say nothing.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Wishes {
+    /// Its annotations on the matter.
+    pub annotations: Labels,
+    /// When it started, from which a wish with a time limit counts.
+    pub started: Option<Timestamp>,
+}
+
+impl Wishes {
+    pub(super) fn new(metadata: &wire::Meta, status: &wire::PodStatus) -> Option<Box<Self>> {
+        let is_wish = |pair: &&wire::Pair| WISH_SUFFIXES.iter().any(|suffix| pair.key.ends_with(suffix));
+        let mut wishes = metadata.annotations.iter().filter(is_wish).map(|pair| (&pair.key, &pair.value)).peekable();
+        wishes.peek()?;
+        Some(Box::new(Self { annotations: wishes.collect(), started: status.start_time.timestamp() }))
+    }
+}
+
+/// Where on its node a pod can write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scratch {
+    /// To an emptyDir.
+    pub empty_dir: bool,
+    /// To a hostPath.
+    pub host_path: bool,
+}
+
+impl Scratch {
+    pub(super) fn new(spec: &wire::PodSpec) -> Self {
+        let is_writable = |volume: &wire::Volume| {
+            let mounts = spec.containers.iter().chain(&spec.init_containers).flat_map(|each| &each.volume_mounts);
+            let read_only = mounts.filter(|mount| mount.name == volume.name).map(|mount| mount.read_only);
+            read_only.min() != Some(true)
+        };
+        let has = |is_kind: fn(&wire::VolumeSource) -> bool| {
+            spec.volumes.iter().any(|volume| is_kind(&volume.source) && is_writable(volume))
+        };
+        Self {
+            empty_dir: has(|source| source.empty_dir.is_some()),
+            host_path: has(|source| source.host_path.is_some()),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Whether a node is in service, and ours to take.
+
+use nodekeep_fleet::Node;
+
+use super::{emptiness::is_initialized, marking::has_taint};
+
+/// The taints with which other tools take a node away for good.
+const DOOMING_TAINTS: [(&str, &str); 2] =
+    [("ToBeDeletedByClusterAutoscaler", "cluster-autoscaler"), ("karpenter.sh/disrupted", "Karpenter")];
+
+/// Whether someone else is removing the node, so that its pods will need room.
+pub(super) fn is_doomed(node: &Node) -> bool {
+    node.terminating || DOOMING_TAINTS.iter().any(|(key, _)| has_taint(node, key))
+}
+
+/// Why the node is out of service, a cordon aside.
+pub(super) fn trouble(node: &Node) -> Option<String> {
+    let remover = DOOMING_TAINTS.iter().find(|(key, _)| has_taint(node, key));
+    if let Some((_, tool)) = remover {
+        Some(format!("{tool} is removing the node"))
+    } else if node.terminating {
+        Some("the node is being deleted".into())
+    } else if node.annotations.value("weave.works/kured-reboot-in-progress").is_some() {
+        Some("kured is rebooting the node".into())
+    } else if !node.ready {
+        Some("the node is not Ready".into())
+    } else {
+        (!is_initialized(node)).then(|| "the node is starting up".into())
+    }
+}
+
+/// Why the node uses up budget, and is left alone.
+pub(super) fn busy(node: &Node) -> Option<String> {
+    trouble(node).or_else(|| node.unschedulable.then(|| "the node is cordoned".into()))
+}

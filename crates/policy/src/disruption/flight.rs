@@ -1,0 +1,262 @@
+//! The next step of one node's disruption. It is decided from live reads, and each step is safe to repeat.
+//!
+//! Active → Marked → Draining → Removing → Recovering → gone. Marked and Draining can back out to Active.
+
+mod drain;
+mod removal;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use nodekeep_api::{Attempt, Disruption, Duration, EvictedWorkload, ManagedNodeStatus, Mode, NodePhase, Reservation};
+use nodekeep_fleet::{Fleet, Node, Pod, Unreadable};
+
+pub use self::removal::{Wanted, short_of_pods};
+use super::{Adoption, Clock, Marking, PolicyState, Pools, Recheck, Situation, availability, pool::Pool};
+
+/// So that a cache which is behind cannot start the node again at once.
+const BREATHER: Duration = Duration::from_secs(10);
+const FIRST_BACKOFF_SECONDS: u64 = 3600;
+
+/// A pod as it is now.
+pub struct LivePod {
+    /// Its record.
+    pub pod: Pod,
+    /// Its UID.
+    pub uid: Box<str>,
+    /// Its `resourceVersion`.
+    pub version: Box<str>,
+    /// When it was created.
+    pub created: Timestamp,
+    /// If it is terminating, when its grace runs out.
+    pub deadline: Option<Timestamp>,
+    /// How many seconds of grace it asks for.
+    pub grace_seconds: u32,
+}
+
+/// All that a step is decided by.
+pub struct Flight<'a> {
+    /// The UID that the ManagedNode is about.
+    pub node_uid: &'a str,
+    /// That Node, live, if it still exists.
+    pub node: Option<&'a Node>,
+    /// Its pods, live.
+    pub pods: &'a [LivePod],
+    /// One of them that cannot be read.
+    pub unreadable: Option<&'a Unreadable>,
+    /// The status of its ManagedNode, live.
+    pub status: &'a ManagedNodeStatus,
+    /// The generation of its ManagedNode.
+    pub generation: i64,
+    /// The name of its policy.
+    pub policy_name: &'a str,
+    /// That policy, live, if it still exists.
+    pub policy: Option<PolicyState<'a>>,
+    /// The specs of all policies, with that one's live.
+    pub pools: &'a Pools,
+    /// The rest of the cluster, from the cache.
+    pub fleet: &'a Fleet,
+    /// The planner's latest look at the node.
+    pub recheck: Option<&'a Recheck>,
+    /// What the owners that are short of pods want now, live.
+    pub wanted: &'a BTreeMap<EvictedWorkload, Wanted>,
+    /// The time.
+    pub clock: Clock,
+    /// Whether a cache or the clock is in doubt.
+    pub in_doubt: bool,
+}
+
+/// What to do to the cluster.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Act {
+    /// Nothing.
+    Wait,
+    /// Mark the Node so.
+    Mark(Marking),
+    /// Evict the pods at these places in [`Flight::pods`].
+    Evict(Vec<usize>),
+    /// Delete them.
+    Force(Vec<usize>),
+    /// Delete the Node.
+    DeleteNode,
+    /// Delete the ManagedNode, which frees the slot.
+    Finish,
+}
+
+/// An act, and the status to write once it is done.
+#[derive(Debug)]
+pub struct Step {
+    /// The act.
+    pub act: Act,
+    /// The status.
+    pub status: ManagedNodeStatus,
+    /// When time alone will call for another step.
+    pub changes_at: Option<Timestamp>,
+}
+
+/// Why a disruption ends early.
+enum Retreat {
+    /// Something stands in the way, which the planner sees too.
+    Blocked(String),
+    /// The node itself would fail again, so it waits longer each time.
+    Failed(String),
+}
+
+/// The status of a node whose marks are being lifted at someone's request.
+pub fn released(status: &ManagedNodeStatus, now: Timestamp) -> ManagedNodeStatus {
+    let started_at = status.disruption.as_ref().map_or(now, |disruption| disruption.started_at);
+    backed_out(status.clone(), started_at, Retreat::Blocked("the node was released".into()), now)
+}
+
+fn backed_out(status: ManagedNodeStatus, started_at: Timestamp, why: Retreat, now: Timestamp) -> ManagedNodeStatus {
+    let failures = status.last_attempt.as_ref().map_or(0, |attempt| attempt.failures.max(0));
+    let (message, wait, failures) = match why {
+        Retreat::Blocked(message) => (message, BREATHER, failures),
+        Retreat::Failed(message) => {
+            (message, Duration::from_secs(FIRST_BACKOFF_SECONDS << failures.min(7)), failures.saturating_add(1))
+        }
+    };
+    let attempt = Attempt { started_at, message, retry_at: wait.after(now), failures };
+    ManagedNodeStatus { phase: NodePhase::Active, disruption: None, last_attempt: Some(attempt.into()), ..status }
+}
+
+impl Step {
+    fn new(act: Act, status: ManagedNodeStatus) -> Self {
+        Self { act, status, changes_at: None }
+    }
+
+    fn until(self, time: impl Into<Option<Timestamp>>) -> Self {
+        Self { changes_at: self.changes_at.into_iter().chain(time.into()).min(), ..self }
+    }
+}
+
+/// A flight that has begun, with the status as assessed now.
+struct Leg<'a, 'f> {
+    flight: &'f Flight<'a>,
+    status: ManagedNodeStatus,
+    disruption: Disruption,
+}
+
+impl<'a> Flight<'a> {
+    /// The node's slot, unless it has given that up.
+    pub fn reservation(&self) -> Option<&'a Reservation> {
+        let mut held = self.policy?.status.ledger.reservations.iter();
+        held.find(|held| held.node_uid == self.node_uid).filter(|held| !self.status.has_given_up(held))
+    }
+
+    /// `None` if no disruption is under way or reserved.
+    pub fn next(&self) -> Option<Step> {
+        let status = self.assessed();
+        let Some(disruption) = status.disruption.as_deref().filter(|_| status.phase != NodePhase::Active).cloned()
+        else {
+            return Some(self.begin(status, self.reservation()?));
+        };
+        let leg = Leg { flight: self, status, disruption };
+        Some(match (leg.status.phase, self.node) {
+            (NodePhase::Active | NodePhase::Marked, None) => Step::new(Act::Finish, leg.status),
+            (NodePhase::Draining | NodePhase::Removing, None) => leg.enter(NodePhase::Recovering, Act::Wait),
+            (NodePhase::Recovering, _) => leg.recover(),
+            // Whoever lifted them wants the node back. Had it been `release`, the policy would be paused.
+            (_, Some(node)) if !Marking::Disrupted.is_on(node) => {
+                let is_paused = self.policy.is_none_or(|policy| policy.is_paused());
+                let why = if is_paused { Retreat::Blocked } else { Retreat::Failed };
+                leg.retreat(why("someone lifted the node's marks".into()))
+            }
+            (NodePhase::Removing, Some(node)) => leg.remove(node),
+            (phase, Some(node)) => match self.mandate(node, &leg.status) {
+                Err(why) => leg.retreat(Retreat::Blocked(why)),
+                Ok(pool) if phase == NodePhase::Draining => leg.drain(node, pool).until(self.pace_changes_at(pool)),
+                Ok(pool) => leg.settle(node, pool).until(self.pace_changes_at(pool)),
+            },
+        })
+    }
+
+    /// The reservation covers the marking, so the phase is written after it. Marks that are missing later were lifted.
+    fn begin(&self, status: ManagedNodeStatus, reservation: &Reservation) -> Step {
+        let Some(node) = self.node else { return Step::new(Act::Finish, status) };
+        let (now, Reservation { reason, started_at, .. }) = (self.clock.now, reservation.clone());
+        let provider = self.mandate(node, &status).and_then(|pool| {
+            let busy =
+                if Marking::Disrupted.is_on(node) { availability::trouble(node) } else { availability::busy(node) };
+            let paused = self.policy.is_some_and(|policy| policy.is_paused()).then(|| "the policy is paused".into());
+            let obstacle = || self.obstacle(node, pool, reason);
+            busy.or(paused)
+                .or_else(obstacle)
+                .map_or(pool.provider.clone().ok_or("the policy has no provider".into()), Err)
+        });
+        match provider {
+            Err(why) => Step::new(Act::Mark(Marking::None), backed_out(status, started_at, Retreat::Blocked(why), now)),
+            Ok(_) if self.in_doubt => Step::new(Act::Wait, status),
+            Ok(provider) => {
+                let disruption = Disruption {
+                    reason,
+                    started_at,
+                    since: now,
+                    waiting_for: String::new(),
+                    provider,
+                    newest_pod: None,
+                    workloads: Vec::new(),
+                    replaced_at: None,
+                    late_at: None,
+                };
+                Leg { flight: self, status, disruption }.enter(NodePhase::Marked, Act::Mark(Marking::Disrupted))
+            }
+        }
+    }
+
+    fn assessed(&self) -> ManagedNodeStatus {
+        let host =
+            self.node.and_then(|node| self.fleet.host(&node.name)).filter(|host| *host.node.uid == *self.node_uid);
+        match host.map(|host| (host, self.pools.adopt(host.node, Some(self.policy_name)))) {
+            Some((host, Adoption::By(claim))) if claim.policy == self.policy_name => {
+                let (previous, generation, clock) = (self.status, self.generation, self.clock);
+                Situation { host, claim: &claim, previous, generation, newcomers_after: None, clock }.assess().status
+            }
+            _ => self.status.clone(),
+        }
+    }
+
+    /// The rules under which the node may go on towards its removal, or why it may not.
+    fn mandate(&self, node: &Node, status: &ManagedNodeStatus) -> Result<&'a Pool, String> {
+        self.policy.ok_or("the policy was deleted")?;
+        let claim = match self.pools.adopt(node, Some(self.policy_name)) {
+            Adoption::By(claim) if claim.policy == self.policy_name => claim,
+            Adoption::Undecided => return Err("the policy's spec is faulty".into()),
+            Adoption::By(_) | Adoption::None => return Err("the policy no longer selects the node".into()),
+        };
+        let pace = claim.pool.pace.as_ref().map_err(|fault| fault.message.clone())?;
+        let objections = [
+            (claim.pool.mode != Mode::Enforce).then(|| "the policy only observes".into()),
+            self.reservation().is_none().then(|| "the policy holds no slot for the node".into()),
+            claim.overlap(node),
+            pace.closures(self.clock.now).into_iter().next().map(|closure| closure.message),
+            status.due.is_none().then(|| "the node is no longer due".into()),
+        ];
+        objections.into_iter().flatten().next().map_or(Ok(claim.pool), Err)
+    }
+
+    fn pace_changes_at(&self, pool: &Pool) -> Option<Timestamp> {
+        pool.pace.as_ref().ok()?.changes_at(self.clock.now)
+    }
+}
+
+impl Leg<'_, '_> {
+    fn enter(mut self, phase: NodePhase, act: Act) -> Step {
+        (self.status.phase, self.disruption.since, self.disruption.late_at) = (phase, self.flight.clock.now, None);
+        self.step(act, String::new())
+    }
+
+    fn wait_for(self, what: impl Into<String>) -> Step {
+        self.step(Act::Wait, what.into())
+    }
+
+    fn step(self, act: Act, waiting_for: String) -> Step {
+        let disruption = Some(Disruption { waiting_for, ..self.disruption }.into());
+        Step::new(act, ManagedNodeStatus { disruption, blocked_by: Vec::new(), ..self.status })
+    }
+
+    fn retreat(self, why: Retreat) -> Step {
+        let status = backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now);
+        Step::new(Act::Mark(Marking::None), status)
+    }
+}

@@ -1,0 +1,136 @@
+//! Marked and Draining.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use nodekeep_api::{DueReason, Duration, NodePhase};
+use nodekeep_fleet::{Node, OwnerKind, Pod};
+
+use super::{Act, Flight, Leg, LivePod, Retreat, Step, removal::owners_of};
+use crate::disruption::{
+    Marking, availability,
+    local_volumes::volumes_of,
+    opt_out,
+    pool::Pool,
+    protection::{Contents, may_force, must_leave, tolerates_us},
+};
+
+/// The scheduler may bind a pod just after the node is marked.
+const LEAST_DRAIN: Duration = Duration::from_secs(5);
+/// A forced drain gives up on a pod that is this far past its grace.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+/// Only `system-cluster-critical` and `system-node-critical` reach this.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
+/// Ordinary pods, then DaemonSets', critical ones, and critical DaemonSets'. Each may need those after it to shut down.
+fn wave(pod: &Pod) -> (bool, bool) {
+    (pod.placement.priority >= CRITICAL_PRIORITY, pod.is_owned_by(&OwnerKind::DaemonSet))
+}
+
+impl Flight<'_> {
+    /// What the node and its live pods say against going on.
+    pub(super) fn obstacle(&self, node: &Node, pool: &Pool, reason: DueReason) -> Option<String> {
+        let pods = self.pods.iter().map(|live| &live.pod);
+        let occupant = pods.clone().find(|pod| reason == DueReason::Empty && pod.needs_a_node());
+        occupant.map(|pod| format!("the node is no longer empty: it has pod {}", pod.key())).or_else(|| {
+            let contents = Contents { node, pods, unreadable: self.unreadable };
+            Some(contents.obstacles(&pool.drain, reason, self.clock.now).into_iter().next()?.message)
+        })
+    }
+}
+
+impl Leg<'_, '_> {
+    pub(super) fn settle(mut self, node: &Node, pool: &Pool) -> Step {
+        let flight = self.flight;
+        if let Some(why) = availability::trouble(node).or_else(|| flight.obstacle(node, pool, self.disruption.reason)) {
+            return self.retreat(Retreat::Blocked(why));
+        }
+        let settled_at = pool.drain.settle_time.after(self.disruption.since);
+        // The planner judges room and budgets from its cache, which will do if it has seen every pod that is there now.
+        let is_current = |recheck: &&crate::disruption::Recheck| {
+            let mut leaving = flight.pods.iter().filter(|live| must_leave(&live.pod));
+            recheck.at >= settled_at && leaving.all(|live| recheck.pods.iter().any(|seen| **seen == live.pod))
+        };
+        match flight.recheck.filter(is_current).filter(|_| !flight.in_doubt).map(|recheck| recheck.obstacles.first()) {
+            None => self.wait_for("the node to settle"),
+            Some(Some(obstacle)) => self.retreat(Retreat::Blocked(obstacle.message.clone())),
+            Some(None) => {
+                self.disruption.newest_pod = flight.pods.iter().map(|live| live.created).max();
+                self.enter(NodePhase::Draining, Act::Mark(Marking::Unlisted))
+            }
+        }
+    }
+
+    pub(super) fn drain(mut self, node: &Node, pool: &Pool) -> Step {
+        let (flight, drain, now) = (self.flight, &pool.drain, self.flight.clock.now);
+        if let Some(why) = flight.obstacle(node, pool, self.disruption.reason) {
+            return self.retreat(Retreat::Blocked(why));
+        }
+        let force_after = drain.force_after.filter(|_| may_force(drain, self.disruption.reason));
+        let deadline = force_after.unwrap_or(drain.timeout).after(self.disruption.since);
+        let is_forced = force_after.is_some() && now >= deadline;
+        let returned = flight.pods.iter().find(|live| self.has_returned(live));
+        if let Some(live) = returned.filter(|_| force_after.is_none()) {
+            return self
+                .retreat(Retreat::Failed(format!("pod {} tolerates our taint, and came to the node", live.pod.key())));
+        }
+
+        let is_abandoned =
+            |live: &LivePod| self.has_returned(live) || live.deadline.is_some_and(|at| STUCK_AFTER.after(at) <= now);
+        let leaving = flight.pods.iter().enumerate().filter(|(_, live)| must_leave(&live.pod));
+        let mut leaving: Vec<_> = leaving.filter(|(_, live)| !(is_forced && is_abandoned(live))).collect();
+        leaving.sort_by_key(|(_, live)| (wave(&live.pod), live.pod.terminating, live.pod.key()));
+        let pod = leaving.first().map(|(_, live)| format!("pod {} to leave", live.pod.key()));
+        let Some(awaited) = pod.or_else(|| self.attached_volume(node).filter(|_| !is_forced)) else {
+            return self.hand_over(pool);
+        };
+        if force_after.is_none() && now >= deadline {
+            return self.retreat(Retreat::Failed(format!("the drain waited {} for {awaited}", drain.timeout)));
+        }
+
+        // An owner is on record before it loses a pod.
+        let owners = owners_of(flight.fleet, leaving.iter().map(|(_, live)| &live.pod), &self.disruption.workloads);
+        let is_on_record = owners.is_empty();
+        self.disruption.workloads.extend(owners);
+        let this_wave = leaving.first().map(|(_, live)| wave(&live.pod));
+        let is_next = |live: &LivePod| {
+            let is_spared = !is_forced && (self.has_returned(live) || opt_out::of_pod(&live.pod, now).is_some());
+            Some(wave(&live.pod)) == this_wave && !live.pod.terminating && !is_spared
+        };
+        let act = match leaving.iter().filter(|(_, live)| is_next(live)).map(|(place, _)| *place).collect::<Vec<_>>() {
+            next if next.is_empty() || !is_on_record || flight.in_doubt => Act::Wait,
+            next if is_forced => Act::Force(next),
+            next => Act::Evict(next),
+        };
+        self.step(act, awaited).until(Some(deadline).filter(|at| *at > now))
+    }
+
+    /// Evicting such a pod would only bring on the next.
+    fn has_returned(&self, live: &LivePod) -> bool {
+        let is_new = Some(live.created) > self.disruption.newest_pod;
+        is_new && live.pod.needs_a_node() && !live.pod.terminating && tolerates_us(&live.pod)
+    }
+
+    /// A machine that goes with a volume attached keeps it from its new node for minutes.
+    fn attached_volume(&self, node: &Node) -> Option<String> {
+        let fleet = self.flight.fleet;
+        let staying = self.flight.pods.iter().map(|live| &live.pod).filter(|pod| !pod.phase.is_finished());
+        let in_use: BTreeSet<_> = staying.flat_map(|pod| volumes_of(fleet, pod)).collect();
+        let mut attachments = fleet.catalog.attachments.iter().map(|entry| &entry.facts);
+        let attachment = attachments
+            .find(|each| each.node == node.name && !each.volume.is_empty() && !in_use.contains(&each.volume))?;
+        Some(format!("PersistentVolume {} to detach", attachment.volume))
+    }
+
+    fn hand_over(mut self, pool: &Pool) -> Step {
+        let unlisted_at = pool.drain.load_balancer_delay.after(self.disruption.since);
+        let ready_at: Timestamp = unlisted_at.max(LEAST_DRAIN.after(self.disruption.started_at));
+        if ready_at > self.flight.clock.now || self.flight.in_doubt {
+            return self.wait_for("load balancers and the scheduler to let go of the node").until(ready_at);
+        }
+        if let Some(provider) = &pool.provider {
+            self.disruption.provider = provider.clone();
+        }
+        self.enter(NodePhase::Removing, Act::Wait)
+    }
+}

@@ -1,0 +1,163 @@
+//! Removing and Recovering.
+
+use hashbrown::HashMap;
+use jiff::Timestamp;
+use nodekeep_api::{Disruption, Duration, EvictedWorkload, NodePhase, ProviderType};
+use nodekeep_fleet::{Fleet, Node, OwnerKind, Phase, Pod};
+
+use super::{Act, Leg, Step};
+use crate::disruption::{
+    ledger::awaits_replacement,
+    marking::has_taint,
+    protection::{must_leave, tolerates_us},
+};
+
+/// A controller that wanted another pod would have made it by then.
+const OWNER_REACTS_WITHIN: Duration = Duration::from_secs(60);
+
+/// What the owner of an evicted pod asks for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    /// So many pods: none if it is finished or gone.
+    Pods(i32),
+    /// Its kind does not say.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Headcount {
+    ready: i32,
+    unready: i32,
+}
+
+type Identity<'a> = (&'a str, &'a str, &'a str);
+
+fn identity(workload: &EvictedWorkload) -> Identity<'_> {
+    (&workload.namespace, &workload.kind, &workload.name)
+}
+
+/// In one pass over all pods, but for those on the node `without`.
+fn headcounts(fleet: &Fleet, workloads: &[EvictedWorkload], without: Option<&str>) -> Vec<Headcount> {
+    let mut counts: HashMap<_, _> =
+        workloads.iter().map(|workload| (identity(workload), Headcount::default())).collect();
+    for pod in fleet.pods().take_while(|_| !workloads.is_empty()).filter(|pod| !pod.terminating) {
+        if let Some(owner) = &pod.owner
+            && let Some(count) = counts.get_mut(&(pod.namespace.as_str(), owner.kind.name(), &*owner.name))
+            && without.is_none_or(|name| pod.node.as_deref() != Some(name))
+        {
+            count.ready += i32::from(pod.ready && pod.phase == Phase::Running);
+            count.unready += i32::from(!pod.ready && !pod.phase.is_finished());
+        }
+    }
+    workloads.iter().map(|workload| counts.get(&identity(workload)).copied().unwrap_or_default()).collect()
+}
+
+/// The owners of `pods` that are not `known` yet, each with how many Ready pods it has.
+pub(super) fn owners_of<'p>(
+    fleet: &Fleet,
+    pods: impl Iterator<Item = &'p Pod>,
+    known: &[EvictedWorkload],
+) -> Vec<EvictedWorkload> {
+    let owner = |pod: &Pod| {
+        let owner = pod.owner.as_ref().filter(|owner| owner.kind != OwnerKind::DaemonSet)?;
+        Some(EvictedWorkload {
+            namespace: pod.namespace.to_string(),
+            name: owner.name.to_string(),
+            kind: owner.kind.name().into(),
+            api_version: owner.api_version.to_string(),
+            ready: 0,
+        })
+    };
+    let mut owners: Vec<_> =
+        pods.filter_map(owner).filter(|new| known.iter().all(|old| identity(old) != identity(new))).collect();
+    owners.sort();
+    owners.dedup();
+    let counts = headcounts(fleet, &owners, None);
+    owners.into_iter().zip(counts).map(|(owner, count)| EvictedWorkload { ready: count.ready, ..owner }).collect()
+}
+
+/// The node's own pods may linger in the cache, and so do not count, unless a new node has its name.
+fn shortfalls<'d>(fleet: &Fleet, node: &str, disruption: &'d Disruption) -> Vec<(&'d EvictedWorkload, Headcount)> {
+    let is_new =
+        fleet.host(&node.into()).is_some_and(|host| !has_taint(host.node, nodekeep_api::marks::DISRUPTED_TAINT));
+    let counts = headcounts(fleet, &disruption.workloads, (!is_new).then_some(node));
+    disruption.workloads.iter().zip(counts).filter(|(workload, count)| count.ready < workload.ready).collect()
+}
+
+/// The evicted workloads of `node` that have fewer Ready pods than before.
+pub fn short_of_pods(fleet: &Fleet, node: &str, disruption: &Disruption) -> Vec<EvictedWorkload> {
+    shortfalls(fleet, node, disruption).into_iter().map(|(workload, _)| workload.clone()).collect()
+}
+
+impl Leg<'_, '_> {
+    pub(super) fn remove(self, node: &Node) -> Step {
+        let pods = || self.flight.pods.iter().map(|live| &live.pod).filter(|pod| !pod.phase.is_finished());
+        let holds_state = |pod: &&Pod| pod.is_owned_by(&OwnerKind::StatefulSet) || !pod.volume_claims().is_empty();
+        let may_still_run = !node.ready && !has_taint(node, "node.kubernetes.io/out-of-service");
+        let (act, awaited) = match (self.disruption.provider.kind, pods().find(holds_state).filter(|_| may_still_run)) {
+            (ProviderType::DrainOnly, _) => (Act::Wait, "another tool to remove the node".into()),
+            _ if node.terminating => (Act::Wait, "the Node's finalizers".into()),
+            // Kubernetes would force-delete the pod, and a second copy could start while this one still writes.
+            (_, Some(pod)) => (
+                Act::Wait,
+                format!("the node to be Ready or tainted out-of-service, since pod {} may still run", pod.key()),
+            ),
+            // Bound past the scheduler, or opted out, in the last instant.
+            _ if self.flight.unreadable.is_some()
+                || crate::disruption::opt_out::of_node(node).is_some()
+                || pods().any(|pod| must_leave(pod) && !pod.terminating && !tolerates_us(pod)) =>
+            {
+                return self.enter(NodePhase::Draining, Act::Wait);
+            }
+            _ if self.flight.in_doubt => (Act::Wait, "the controller's caches or clock".into()),
+            (ProviderType::DeleteNode, None) => (Act::DeleteNode, "the Node to be deleted".into()),
+        };
+        // The node is drained already, so a resume can only give it more time.
+        let from = self.resumed_at().map_or(self.disruption.since, |resumed| resumed.max(self.disruption.since));
+        self.timed(act, awaited, from)
+    }
+
+    pub(super) fn recover(mut self) -> Step {
+        let (flight, now) = (self.flight, self.flight.clock.now);
+        let is_forgiven = self.disruption.late_at.is_some_and(|late| Some(late) <= self.resumed_at());
+        let Some(reservation) = flight.reservation().filter(|_| !is_forgiven) else {
+            return Step::new(Act::Finish, self.status);
+        };
+        if awaits_replacement(&self.disruption) && self.disruption.replaced_at.is_none() {
+            if reservation.replacement.is_none() {
+                let from = self.disruption.since;
+                return self.timed(Act::Wait, "a new node to be Ready".into(), from);
+            }
+            (self.disruption.replaced_at, self.disruption.late_at) = (Some(now), None);
+        }
+        let has_reacted = OWNER_REACTS_WITHIN.after(self.disruption.since) <= now;
+        let awaited =
+            shortfalls(flight.fleet, &reservation.node, &self.disruption).into_iter().find_map(|(workload, count)| {
+                let needed = match flight.wanted.get(workload) {
+                    Some(Wanted::Pods(wanted)) => workload.ready.min(*wanted),
+                    Some(Wanted::Unknown) if has_reacted && count.unready == 0 => 0,
+                    Some(Wanted::Unknown) | None => workload.ready,
+                };
+                let EvictedWorkload { kind, namespace, name, .. } = workload;
+                (count.ready < needed).then(|| format!("{kind} {namespace}/{name} to have {needed} pods Ready"))
+            });
+        let from = self.disruption.replaced_at.unwrap_or(self.disruption.since);
+        match awaited {
+            Some(awaited) => self.timed(Act::Wait, awaited, from),
+            None => Step::new(Act::Finish, self.status),
+        }
+    }
+
+    /// Notes when a wait that began at `from` is late. The planner then halts the pool.
+    fn timed(mut self, act: Act, awaited: String, from: Timestamp) -> Step {
+        let (now, deadline) = (self.flight.clock.now, self.disruption.provider.timeout.after(from));
+        // A delete that is about to be sent gets its chance, or every long outage of ours would end in a halt.
+        let is_late = now >= deadline && (act == Act::Wait || self.disruption.waiting_for == awaited);
+        self.disruption.late_at = is_late.then(|| self.disruption.late_at.filter(|at| *at >= deadline).unwrap_or(now));
+        self.step(act, awaited).until(Some(deadline).filter(|at| *at > now))
+    }
+
+    fn resumed_at(&self) -> Option<Timestamp> {
+        self.flight.policy?.status.ledger.resumed_at
+    }
+}

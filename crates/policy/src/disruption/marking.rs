@@ -1,0 +1,84 @@
+//! The marks that we put on a Node, and the annotation that says which of them are ours to lift.
+
+use nodekeep_api::marks::{DISRUPTED_TAINT, DUE_TAINT, MARKS, NO_LOAD_BALANCERS};
+use nodekeep_fleet::Node;
+use serde_json::{Value, json};
+
+// The words of the annotation. They are stored on nodes, so they never change.
+const CORDON: &str = "cordon";
+const DISRUPTED: &str = "disrupted-taint";
+const DUE: &str = "due-taint";
+const UNLISTED: &str = "load-balancer-label";
+
+/// How a node is marked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Marking {
+    /// Not at all.
+    None,
+    /// It waits its turn, so new pods avoid it.
+    Due,
+    /// It is cordoned and tainted.
+    Disrupted,
+    /// It has left load balancers too.
+    Unlisted,
+}
+
+impl Marking {
+    /// The most that any of our marks on `node` amounts to.
+    pub fn trace_on(node: &Node) -> Self {
+        let listed = node.annotations.value(MARKS);
+        if has_taint(node, DISRUPTED_TAINT) || listed.is_some_and(|listed| listed != DUE) {
+            Self::Disrupted
+        } else if has_taint(node, DUE_TAINT) || listed.is_some() {
+            Self::Due
+        } else {
+            Self::None
+        }
+    }
+
+    /// Whether `node` is marked just so.
+    pub fn is_on(self, node: &Node) -> bool {
+        match self {
+            Self::None => Self::trace_on(node) == self,
+            Self::Due => Self::trace_on(node) == self && has_taint(node, DUE_TAINT),
+            Self::Disrupted => node.unschedulable && has_taint(node, DISRUPTED_TAINT),
+            Self::Unlisted => Self::Disrupted.is_on(node) && node.labels.value(NO_LOAD_BALANCERS).is_some(),
+        }
+    }
+
+    /// The merge patch that marks a Node so, given its whole JSON. It holds only for that version of the Node.
+    pub fn patch(self, node: &Value) -> Value {
+        let field = |pointer| node.pointer(pointer).unwrap_or(&Value::Null);
+        let listed = field("/metadata/annotations").get(MARKS).and_then(Value::as_str).unwrap_or_default();
+        let is_theirs = |is_there: bool, word| is_there && !listed.split(',').any(|listed| listed == word);
+        let label = field("/metadata/labels").get(NO_LOAD_BALANCERS);
+        let (their_cordon, their_label) =
+            (is_theirs(field("/spec/unschedulable") == true, CORDON), is_theirs(label.is_some(), UNLISTED));
+
+        let is_ours = |taint: &&Value| taint.get("key").is_some_and(|key| key == DUE_TAINT || key == DISRUPTED_TAINT);
+        let mut taints: Vec<_> =
+            field("/spec/taints").as_array().into_iter().flatten().filter(|taint| !is_ours(taint)).cloned().collect();
+        let (cordons, unlists) = (self >= Self::Disrupted, self == Self::Unlisted);
+        taints.extend((self == Self::Due).then(|| json!({"key": DUE_TAINT, "effect": "PreferNoSchedule"})));
+        taints.extend(cordons.then(|| json!({"key": DISRUPTED_TAINT, "effect": "NoSchedule"})));
+
+        let words = [
+            (CORDON, cordons && !their_cordon),
+            (DISRUPTED, cordons),
+            (DUE, self == Self::Due),
+            (UNLISTED, unlists && !their_label),
+        ];
+        let words: Vec<_> = words.into_iter().filter_map(|(word, is_added)| is_added.then_some(word)).collect();
+        json!({
+            "metadata": {
+                "annotations": {MARKS: (!words.is_empty()).then(|| words.join(","))},
+                "labels": {NO_LOAD_BALANCERS: if their_label { label.cloned() } else { unlists.then(|| "true".into()) }},
+            },
+            "spec": {"unschedulable": (cordons || their_cordon).then_some(true), "taints": taints},
+        })
+    }
+}
+
+pub(super) fn has_taint(node: &Node, key: &str) -> bool {
+    node.taints.iter().any(|taint| *taint.key == *key)
+}

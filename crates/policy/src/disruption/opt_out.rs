@@ -1,0 +1,56 @@
+//! How nodes and pods ask to be left alone, in our words, Karpenter's and cluster-autoscaler's.
+
+use jiff::Timestamp;
+use nodekeep_api::{Duration, marks::DO_NOT_DISRUPT};
+use nodekeep_fleet::{Labels, Node, Pod};
+
+const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
+pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
+pub(super) struct OptOut {
+    /// Names the object and its mark.
+    pub(super) message: String,
+    /// When it lapses by itself.
+    pub(super) until: Option<Timestamp>,
+}
+
+/// Whoever wrote our key wanted protection, so any value but `false` gives it, and a label will do.
+fn ours<'a>(annotations: Option<&'a Labels>, labels: &'a Labels) -> Option<(&'static str, &'a str)> {
+    let value = annotations.and_then(|annotations| annotations.value(DO_NOT_DISRUPT)).or(labels.value(DO_NOT_DISRUPT));
+    Some((DO_NOT_DISRUPT, value.filter(|value| *value != "false")?))
+}
+
+pub(super) fn of_node(node: &Node) -> Option<String> {
+    let theirs = [KARPENTER, "cluster-autoscaler.kubernetes.io/scale-down-disabled"];
+    let theirs = || theirs.into_iter().find(|key| node.annotations.value(key) == Some("true")).map(|key| (key, "true"));
+    let (key, value) = ours(Some(&node.annotations), &node.labels).or_else(theirs)?;
+    Some(format!("the node has {key}: {value:.40}"))
+}
+
+pub(super) fn of_pod(pod: &Pod, now: Timestamp) -> Option<OptOut> {
+    if pod.phase.is_finished() || pod.terminating {
+        return None;
+    }
+    let wishes = pod.wishes.as_deref();
+    let length = |value: &str| value.parse::<Duration>().ok().filter(|length| !length.get().is_zero());
+    let theirs = wishes.into_iter().flat_map(|wishes| wishes.annotations.iter());
+    let theirs = theirs.map(|(key, value)| (key.as_str(), value.as_str())).filter(|(key, value)| match *key {
+        KARPENTER => *value == "true" || length(value).is_some(),
+        "karpenter.sh/do-not-evict" => *value == "true",
+        SAFE_TO_EVICT => ["false", "on-completion"].contains(value),
+        _ => false,
+    });
+    let holding = |(key, value): (&str, &str)| {
+        let until =
+            length(value).zip(wishes.and_then(|wishes| wishes.started)).map(|(length, start)| length.after(start));
+        let message = format!("pod {} has {key}: {value:.40}", pod.key());
+        until.is_none_or(|until| until > now).then_some(OptOut { message, until })
+    };
+    let ours: Option<(&str, &str)> = ours(wishes.map(|wishes| &wishes.annotations), &pod.labels);
+    ours.into_iter().chain(theirs).find_map(holding)
+}
+
+/// Whether the pod says that nothing is lost with it.
+pub(super) fn is_expendable(pod: &Pod) -> bool {
+    pod.wishes.as_ref().is_some_and(|wishes| wishes.annotations.value(SAFE_TO_EVICT) == Some("true"))
+}

@@ -1,0 +1,267 @@
+//! Chooses the nodes that start now, in all pools at once, and says what blocks each of the others.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use hashbrown::HashMap;
+use jiff::Timestamp;
+use nodekeep_api::{BlockerCode, DisruptionPolicyStatus, DueReason, NodePhase, Probation};
+use nodekeep_fleet::{Pod, Text};
+use serde::Serialize;
+
+use super::{
+    Obstacle, Scene, availability,
+    commons::{Commons, Departure},
+    course::Course,
+    ledger::Books,
+    roster::{self, Member, Roster, earliest},
+    summary,
+};
+use crate::fit::Move;
+
+/// What a plan is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// The starts of enforcing policies are entered in their statuses.
+    Act,
+    /// The snapshot may be out of date, so none is.
+    Hold,
+    /// Every policy is taken to enforce.
+    Preview,
+    /// Each policy keeps its mode.
+    Explain,
+}
+
+/// What should happen now.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// By the name of the policy.
+    pub pools: BTreeMap<String, PoolPlan>,
+    /// For each marked node that has settled, whether it may still go.
+    pub rechecks: HashMap<Text, Recheck>,
+    /// The node that was asked about, if a policy has it.
+    pub focus: Option<Focus>,
+    /// When time alone will change the plan.
+    pub changes_at: Option<Timestamp>,
+}
+
+/// What should happen in one pool.
+#[derive(Debug, Default)]
+pub struct PoolPlan {
+    /// The status that its policy should have.
+    pub status: DisruptionPolicyStatus,
+    /// How many nodes its budgets allowed before this plan's starts. `None` is any number.
+    pub allowed: BTreeMap<DueReason, Option<usize>>,
+    /// Its nodes that are due and have not begun to go, in their order.
+    pub verdicts: Vec<Verdict>,
+    /// How many of its nodes could be checked in every way.
+    pub checked: usize,
+}
+
+/// Whether a node that is due starts.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    /// The node.
+    pub name: Text,
+    /// Why it is due.
+    pub reason: DueReason,
+    /// Whether nothing blocks it.
+    pub starts: bool,
+    /// All that does, with one entry for each code.
+    pub blocked_by: Vec<Obstacle>,
+}
+
+/// The second look at a marked node.
+#[derive(Debug)]
+pub struct Recheck {
+    /// When it was taken.
+    pub at: Timestamp,
+    /// The pods that it saw.
+    pub pods: Vec<Arc<Pod>>,
+    /// What would block the node now.
+    pub obstacles: Vec<Obstacle>,
+}
+
+/// All about one node, due or not.
+#[derive(Debug)]
+pub struct Focus {
+    /// Its policy.
+    pub policy: String,
+    /// Its status, as assessed now.
+    pub status: nodekeep_api::ManagedNodeStatus,
+    /// What blocks it, or would if it were due.
+    pub blocked_by: Vec<Obstacle>,
+    /// Where its pods would go.
+    pub moves: Vec<Move>,
+}
+
+/// A node of some pool, in the order in which they have a claim on what pools share.
+#[derive(Clone, Copy)]
+struct Entrant<'a, 'r> {
+    policy: &'a str,
+    member: &'r Member<'a>,
+    reason: DueReason,
+    /// `None` unless it holds a slot.
+    phase: Option<NodePhase>,
+}
+
+struct Planner<'a, 's> {
+    scene: &'s Scene<'a>,
+    intent: Intent,
+    courses: BTreeMap<&'a str, Course<'a>>,
+    plan: Plan,
+}
+
+/// The plan for `scene`, and all about the node named `focus`.
+pub fn plan(scene: &Scene<'_>, intent: Intent, focus: Option<&str>) -> Plan {
+    let mut rosters = roster::call(scene, intent);
+    for name in scene.policies.keys() {
+        rosters.entry(*name).or_default();
+    }
+    let courses = scene.policies.iter().filter_map(|(name, policy)| {
+        let books = Books { scene, name, policy: *policy, members: &rosters.get(name)?.members };
+        Some((*name, Course::new(scene.pools.policies.get(*name)?.as_ref().ok()?, &books)))
+    });
+    let before: BTreeMap<_, _> = courses.collect();
+    let mut planner = Planner { scene, intent, courses: before.clone(), plan: Plan::default() };
+    planner.choose(&rosters, focus);
+
+    let Planner { courses, mut plan, .. } = planner;
+    for (name, roster) in &rosters {
+        let Some(policy) = scene.policies.get(name) else { continue };
+        let (before, after) = (before.get(name), courses.get(name));
+        let entered = after.filter(|course| intent == Intent::Act && course.enforces()).or(before);
+        let pool = plan.pools.entry((*name).into()).or_default();
+        summary::fill(pool, scene, (name, *policy), roster, entered);
+        pool.allowed =
+            DueReason::ALL.map(|reason| (reason, before.map_or(Some(0), |course| course.allowed(reason)))).into();
+        plan.changes_at = earliest([plan.changes_at, roster.changes_at, entered.and_then(Course::changes_at)]);
+    }
+    plan
+}
+
+impl<'a> Planner<'a, '_> {
+    fn choose(&mut self, rosters: &BTreeMap<&'a str, Roster<'a>>, focus: Option<&str>) {
+        let entrants = self.entrants(rosters, focus);
+        if entrants.is_empty() {
+            return;
+        }
+        let is_going =
+            |node: &nodekeep_fleet::Node| self.courses.values().any(|course| course.going.contains_key(&*node.uid));
+        let mut commons = Commons::new(self.scene, is_going);
+        for entrant in entrants {
+            let Entrant { policy, member, phase, .. } = entrant;
+            let moves = (Some(member.host.node.name.as_str()) == focus).then(|| commons.rehearse(member.host));
+            let blocked_by = match phase {
+                None => self.consider(&entrant, &mut commons),
+                Some(NodePhase::Active | NodePhase::Marked) => self.recheck(&entrant, &mut commons),
+                Some(_) => {
+                    commons.commit(member.host);
+                    Vec::new()
+                }
+            };
+            if let Some(moves) = moves {
+                self.plan.focus =
+                    Some(Focus { policy: policy.into(), status: member.status.clone(), blocked_by, moves });
+            }
+        }
+        self.plan.changes_at = earliest([self.plan.changes_at, commons.changes_at]);
+    }
+
+    /// Those that are furthest along come first. Nodes that are only observed come last, so that they take from nobody.
+    fn entrants<'r>(&self, rosters: &'r BTreeMap<&'a str, Roster<'a>>, focus: Option<&str>) -> Vec<Entrant<'a, 'r>> {
+        let mut entrants = Vec::new();
+        for (policy, course) in &self.courses {
+            for member in rosters.get(policy).into_iter().flat_map(|roster| &roster.members) {
+                let (node, status) = (member.host.node, &member.status);
+                let phase = course.going.get(&*node.uid).copied();
+                if phase.is_none() && status.due.is_none() && Some(node.name.as_str()) != focus {
+                    continue;
+                }
+                let begun = status.disruption.as_deref();
+                let reason = begun.map(|begun| begun.reason).or(status.due).unwrap_or(DueReason::Drifted);
+                let slot = (phase.is_none(), std::cmp::Reverse(phase), begun.map(|begun| begun.started_at));
+                let rank = (status.due.is_none(), !self.acts_for(course), course.would_move_on(node), reason);
+                let age = (member.host.pods().any(|pod| pod.needs_a_node()), member.due_since(reason), node.created);
+                entrants.push(((slot, rank, age, &node.name), Entrant { policy, member, reason, phase }));
+            }
+        }
+        entrants.sort_by_key(|(order, _)| *order);
+        entrants.into_iter().map(|(_, entrant)| entrant).collect()
+    }
+
+    fn acts_for(&self, course: &Course<'_>) -> bool {
+        self.intent == Intent::Preview || course.enforces()
+    }
+
+    fn consider(&mut self, entrant: &Entrant<'a, '_>, commons: &mut Commons<'a, '_>) -> Vec<Obstacle> {
+        let Entrant { policy, member, reason, .. } = *entrant;
+        let (node, mut obstacles) = (member.host.node, self.own_obstacles(member));
+        let is_observed = self.courses.get(policy).is_some_and(|course| !self.acts_for(course));
+        let Some(course) = self.courses.get_mut(policy) else { return obstacles };
+        obstacles.extend(course.obstacles(node, reason));
+        commons.request(Departure { host: member.host, drain: &course.pool.drain, reason }, &mut obstacles);
+        if obstacles.is_empty() && member.status.due.is_some() {
+            course.start(node, reason);
+        }
+        obstacles.extend(is_observed.then(|| Obstacle::new(BlockerCode::ObserveMode, "spec.mode is Observe")));
+        obstacles.sort_by_key(|obstacle| obstacle.code);
+        obstacles.dedup_by_key(|obstacle| obstacle.code);
+        if member.status.due.is_some() {
+            let verdict = Verdict {
+                name: node.name.clone(),
+                reason,
+                starts: obstacles.is_empty(),
+                blocked_by: obstacles.clone(),
+            };
+            self.plan.pools.entry(policy.into()).or_default().verdicts.push(verdict);
+        }
+        obstacles
+    }
+
+    fn own_obstacles(&mut self, member: &Member<'a>) -> Vec<Obstacle> {
+        let (node, status, now) = (member.host.node, &member.status, self.scene.clock.now);
+        let on_probation =
+            (status.probation == Some(Probation::Pending)).then_some("the node is new, and may yet settle");
+        let has_predecessor = self.scene.records.get(node.name.as_str()).is_some_and(|record| record.is_in_flight());
+        let excuse = on_probation.or(has_predecessor.then_some("the node replaces one whose disruption is not over"));
+        let busy =
+            availability::busy(node).or(excuse.map(Into::into)).map(|why| Obstacle::new(BlockerCode::NodeBusy, why));
+        let resting = status.last_attempt.as_ref().filter(|attempt| attempt.retry_at > now);
+        self.plan.changes_at = earliest([self.plan.changes_at, resting.map(|attempt| attempt.retry_at)]);
+        let backoff = resting.map(|attempt| {
+            Obstacle::new(BlockerCode::Backoff, format!("until {:.0}, because {}", attempt.retry_at, attempt.message))
+        });
+        member.obstacles.iter().cloned().chain(busy).chain(backoff).collect()
+    }
+
+    fn recheck(&mut self, entrant: &Entrant<'a, '_>, commons: &mut Commons<'a, '_>) -> Vec<Obstacle> {
+        let (Entrant { policy, member, reason, .. }, mut obstacles) = (*entrant, Vec::new());
+        let Some(drain) = self.courses.get(policy).map(|course| &course.pool.drain) else { return obstacles };
+        commons.request(Departure { host: member.host, drain, reason }, &mut obstacles);
+        if !obstacles.is_empty() {
+            // Until it has backed out.
+            commons.commit(member.host);
+        }
+        let now = self.scene.clock.now;
+        let settled_at = member.status.disruption.as_ref().map(|disruption| drain.settle_time.after(disruption.since));
+        self.plan.changes_at = earliest([self.plan.changes_at, settled_at.filter(|at| *at > now)]);
+        if self.intent == Intent::Act && settled_at.is_some_and(|at| at <= now) {
+            let recheck =
+                Recheck { at: now, pods: member.host.pods().cloned().collect(), obstacles: obstacles.clone() };
+            self.plan.rechecks.insert(member.host.node.name.clone(), recheck);
+        }
+        obstacles
+    }
+}
+
+impl Verdict {
+    /// Whether the node only waits its turn, so that new pods had better go elsewhere.
+    pub fn is_waiting(&self) -> bool {
+        use BlockerCode::*;
+        !self
+            .blocked_by
+            .iter()
+            .any(|obstacle| matches!(obstacle.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes))
+    }
+}

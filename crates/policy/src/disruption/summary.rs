@@ -1,0 +1,62 @@
+//! The status of a policy.
+
+use nodekeep_api::{ConditionType, DueReason, Observed, Readiness, Reason};
+
+use super::{PolicyState, PoolPlan, Scene, course::Course, roster::Roster};
+
+/// `course` is `None` for a policy whose selector is faulty. Its ledger and any halt then stand.
+pub(super) fn fill(
+    plan: &mut PoolPlan,
+    scene: &Scene<'_>,
+    (name, policy): (&str, PolicyState<'_>),
+    roster: &Roster<'_>,
+    course: Option<&Course<'_>>,
+) {
+    let (now, mut status) = (scene.clock.now, policy.status.clone());
+    let observed = Observed { at: now, generation: policy.generation };
+    let number = |count: usize| count.try_into().unwrap_or(i32::MAX);
+    let with = |kind| roster.members.iter().filter(|member| member.status.conditions.holds(kind)).count();
+    status.observed_generation = policy.generation;
+    status.nodes = number(roster.members.len());
+    status.due = number(roster.members.iter().filter(|member| member.status.due.is_some()).count());
+    [status.expired, status.drifted, status.empty] =
+        [ConditionType::Expired, ConditionType::Drifted, ConditionType::Empty].map(with).map(number);
+
+    let allowed = DueReason::ALL.map(|reason| course.map_or(Some(0), |course| course.allowed(reason)));
+    status.allowed =
+        DueReason::ALL.into_iter().zip(allowed).filter_map(|(reason, count)| Some((reason, number(count?)))).collect();
+    let [expired, drifted, empty] = allowed.map(|count| count.map_or("any".into(), |count| count.to_string()));
+    status.allowance =
+        if expired == drifted && drifted == empty { empty } else { format!("{expired}/{drifted}/{empty}") };
+
+    let pace = course.and_then(|course| course.pool.pace.as_ref().ok());
+    status.next_window =
+        pace.and_then(|pace| pace.opens_at(now)).map(|at| if at == now { "open".into() } else { at.to_string() });
+    status.conditions.set_or_clear(ConditionType::Unlimited, pace.and_then(|pace| pace.unlimited.clone()), observed);
+    if let Some(course) = course {
+        status.conditions.set_or_clear(ConditionType::Halted, course.halt.clone(), observed);
+        status.ledger.clone_from(&course.ledger);
+        status.in_flight = number(course.going.len());
+    }
+    let halt = course.and_then(|course| course.halt.clone());
+    let readiness = readiness(scene, name, roster);
+    status.conditions.set_ready(readiness.and_then(|well| halt.map_or(Ok(well), Err)), observed);
+    (plan.status, plan.checked) = (status, with(ConditionType::Ready));
+}
+
+fn readiness(scene: &Scene<'_>, policy: &str, roster: &Roster<'_>) -> Readiness {
+    if let Some(pool) = scene.pools.policies.get(policy) {
+        let pool = pool.as_ref().map_err(Clone::clone)?;
+        pool.pace.as_ref().map_err(|fault| Reason::InvalidSpec.because(&fault.message))?;
+        pool.expectation.as_ref().map_err(Clone::clone)?;
+        scene.pools.baseline_of(pool)?;
+    }
+    if let Some(fault) = roster.overlap.as_ref().map(|overlap| Reason::Overlap.because(overlap)).or(scene.clock.fault())
+    {
+        return Err(fault);
+    }
+    Ok(Reason::Reconciled.because(match roster.members.len() {
+        0 => "spec.nodeSelector selects no node that may be adopted",
+        _ => "the selected nodes are adopted",
+    }))
+}

@@ -1,0 +1,229 @@
+//! A small cluster in memory, on which the planner and the flights play as they do in the controller.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use nodekeep_api::{BlockerCode, DisruptionPolicyStatus, EvictedWorkload, ManagedNodeStatus, NodePhase};
+use nodekeep_fleet::{Fleet, Labels, Update, wire};
+use serde_json::{Value, json};
+
+use crate::{
+    disruption::*,
+    testing::{self, merged},
+};
+
+pub(super) struct Policy {
+    pub(super) spec: Value,
+    pub(super) annotations: Labels,
+    pub(super) status: DisruptionPolicyStatus,
+}
+
+pub(super) struct Record {
+    uid: String,
+    policy: String,
+    pub(super) status: ManagedNodeStatus,
+}
+
+pub(super) struct Stage {
+    /// By name, which is unique across kinds.
+    pub(super) objects: BTreeMap<String, Value>,
+    pub(super) policies: BTreeMap<String, Policy>,
+    pub(super) records: BTreeMap<String, Record>,
+    pub(super) wanted: BTreeMap<EvictedWorkload, Wanted>,
+    pub(super) now: Timestamp,
+}
+
+/// A Ready pod of the ReplicaSet `web`.
+pub(super) fn replica(name: &str, node: &str, changes: Value) -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controller": true});
+    let replica = json!({
+        "metadata": {"labels": {"app": "web"}, "ownerReferences": [owner], "creationTimestamp": "2026-01-01T00:00:00Z"},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    });
+    testing::pod(name, node, merged(replica, changes))
+}
+
+/// A PodDisruptionBudget over the pods of `web`.
+pub(super) fn budget(name: &str, allowed: usize, changes: Value) -> Value {
+    let budget = json!({
+        "kind": "PodDisruptionBudget",
+        "metadata": {"namespace": "ns", "name": name},
+        "spec": {"selector": {"matchLabels": {"app": "web"}}},
+        "status": {"disruptionsAllowed": allowed},
+    });
+    merged(budget, changes)
+}
+
+impl Stage {
+    /// The nodes `n0`, `n1` and so on, which have expired under the enforcing policy `a`. It is Monday 2026-06-01.
+    pub(super) fn new(nodes: usize, spec: Value) -> Self {
+        let (objects, policies, records, wanted) = Default::default();
+        let mut stage = Self { objects, policies, records, wanted, now: "2026-06-01T00:00:00Z".parse().unwrap() };
+        stage.add((0..nodes).map(|number| testing::node(&format!("n{number}"), json!({}))));
+        stage.add_policy("a", spec);
+        stage
+    }
+
+    /// It selects the pool of its own name.
+    pub(super) fn add_policy(&mut self, name: &str, changes: Value) {
+        let spec = json!({
+            "nodeSelector": {"matchLabels": {"pool": name}},
+            "mode": "Enforce",
+            "due": {"expireAfter": "30d"},
+            "provider": {"type": "DeleteNode"},
+        });
+        let policy = Policy { spec: merged(spec, changes), annotations: Labels::default(), status: Default::default() };
+        self.policies.insert(name.into(), policy);
+    }
+
+    pub(super) fn add(&mut self, objects: impl IntoIterator<Item = Value>) {
+        self.objects
+            .extend(objects.into_iter().map(|object| (object["metadata"]["name"].as_str().unwrap().into(), object)));
+    }
+
+    pub(super) fn patch(&mut self, name: &str, patch: &Value) {
+        json_patch::merge(self.objects.get_mut(name).unwrap(), patch);
+    }
+
+    pub(super) fn policy(&mut self) -> &mut Policy {
+        self.policies.get_mut("a").unwrap()
+    }
+
+    pub(super) fn wait(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+    }
+
+    fn snapshot(&self) -> (Fleet, DisruptionBudgets, Pools) {
+        fn read<W: serde::de::DeserializeOwned + Into<R>, R>(object: &Value) -> Update<'static, R> {
+            Update::Put(W::deserialize(object).unwrap().into())
+        }
+        let of = |kind: &'static str| self.objects.values().filter(move |object| object["kind"] == kind);
+        let (mut fleet, mut budgets) =
+            (testing::fleet(of("Node").chain(of("Pod")).cloned()), DisruptionBudgets::default());
+        let catalog = &mut fleet.catalog;
+        of("PodDisruptionBudget").for_each(|each| budgets.update(read::<wire::DisruptionBudget, _>(each), |_, _| ()));
+        of("Volume").for_each(|each| catalog.volumes.update(read::<wire::PersistentVolume, _>(each), |_, _| ()));
+        of("Claim").for_each(|each| catalog.volume_claims.update(read::<wire::VolumeClaim, _>(each), |_, _| ()));
+        of("Attachment").for_each(|each| catalog.attachments.update(read::<wire::Attachment, _>(each), |_, _| ()));
+        let mut pools = Pools::default();
+        for (name, policy) in &self.policies {
+            pools.add_policy(name, Ok(&serde_json::from_value(policy.spec.clone()).unwrap()));
+        }
+        (fleet, budgets, pools)
+    }
+
+    fn state(&self, policy: &str) -> Option<PolicyState<'_>> {
+        self.policies.get(policy).map(|policy| PolicyState {
+            generation: 1,
+            annotations: &policy.annotations,
+            status: &policy.status,
+        })
+    }
+
+    pub(super) fn plan(&self, intent: Intent) -> Plan {
+        let (fleet, budgets, pools) = self.snapshot();
+        let records = self.records.iter().map(|(name, Record { uid, policy, status })| {
+            (name.as_str(), RecordState { node_uid: uid, policy: Some(policy), generation: 1, status })
+        });
+        let scene = Scene {
+            fleet: &fleet,
+            unreadable: &[],
+            budgets: &budgets,
+            pools: &pools,
+            policies: self.policies.keys().map(|name| (name.as_str(), self.state(name).unwrap())).collect(),
+            records: records.collect(),
+            clock: Clock { now: self.now, skewed: false },
+        };
+        plan(&scene, intent, None)
+    }
+
+    /// Plans, and writes the policies' statuses.
+    pub(super) fn reserve(&mut self) -> Plan {
+        let plan = self.plan(Intent::Act);
+        for (name, pool) in &plan.pools {
+            // Through JSON, as after a restart.
+            self.policies.get_mut(name).unwrap().status = serde_json::from_value(json!(pool.status)).unwrap();
+        }
+        plan
+    }
+
+    pub(super) fn starts(&self) -> Vec<String> {
+        let verdicts = self.plan(Intent::Preview).pools.into_values().flat_map(|pool| pool.verdicts);
+        verdicts.filter(|verdict| verdict.starts).map(|verdict| verdict.name.to_string()).collect()
+    }
+
+    pub(super) fn blockers(&self, node: &str) -> Vec<BlockerCode> {
+        let mut verdicts = self.plan(Intent::Act).pools.into_values().flat_map(|pool| pool.verdicts);
+        verdicts.find(|verdict| *verdict.name == *node).unwrap().blocked_by.iter().map(|each| each.code).collect()
+    }
+
+    /// Takes one step of a node of policy `a`. It sets marks and deletes, and leaves evictions to the test.
+    pub(super) fn step(&mut self, name: &str) -> Act {
+        let plan = self.reserve();
+        let uid = self.objects.get(name).and_then(|node| node["metadata"]["uid"].as_str()).unwrap_or_default().into();
+        self.records.entry(name.into()).or_insert(Record { uid, policy: "a".into(), status: Default::default() });
+        let ((fleet, _, pools), record) = (self.snapshot(), &self.records[name]);
+        let flight = Flight {
+            node_uid: &record.uid,
+            node: fleet.host(&name.into()).map(|host| &**host.node).filter(|node| *node.uid == record.uid),
+            pods: &self.live_pods(name),
+            unreadable: None,
+            status: &record.status,
+            generation: 1,
+            policy_name: "a",
+            policy: self.state("a"),
+            pools: &pools,
+            fleet: &fleet,
+            recheck: plan.rechecks.get(&nodekeep_fleet::Text::from(name)),
+            wanted: &self.wanted,
+            clock: Clock { now: self.now, skewed: false },
+            in_doubt: false,
+        };
+        let Step { act, status, .. } = flight.next().unwrap();
+        self.records.get_mut(name).unwrap().status = serde_json::from_value(json!(status)).unwrap();
+        match act {
+            Act::Mark(marking) => self.patch(name, &marking.patch(&self.objects[name])),
+            Act::DeleteNode => drop(self.objects.remove(name)),
+            Act::Finish => drop(self.records.remove(name)),
+            Act::Wait | Act::Evict(_) | Act::Force(_) => {}
+        }
+        act
+    }
+
+    /// By name.
+    fn live_pods(&self, node: &str) -> Vec<LivePod> {
+        let live = |object: &Value| {
+            let pod: wire::Pod = serde_json::from_value(object.clone()).unwrap();
+            let (created, deadline) =
+                (pod.metadata.creation_timestamp.timestamp(), pod.metadata.deletion_timestamp.timestamp());
+            let (uid, version) = Default::default();
+            LivePod {
+                pod: pod.try_into().unwrap(),
+                uid,
+                version,
+                created: created.unwrap_or_default(),
+                deadline,
+                grace_seconds: 30,
+            }
+        };
+        self.objects
+            .values()
+            .filter(|object| object["kind"] == "Pod" && object["spec"]["nodeName"] == node)
+            .map(live)
+            .collect()
+    }
+
+    /// Steps a node until it has this phase, as its pods leave and time passes.
+    pub(super) fn advance(&mut self, name: &str, phase: NodePhase) {
+        for _ in 0..20 {
+            if let Act::Evict(_) = self.step(name) {
+                self.objects.retain(|_, object| object["kind"] != "Pod" || object["spec"]["nodeName"] != name);
+            }
+            if self.records[name].status.phase == phase {
+                return;
+            }
+            self.wait(5);
+        }
+        panic!("{:?}", self.records[name].status);
+    }
+}
