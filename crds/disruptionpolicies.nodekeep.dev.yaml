@@ -14,6 +14,9 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
     - jsonPath: .status.nodes
       name: Nodes
       type: integer
@@ -22,13 +25,28 @@ spec:
       type: integer
     - jsonPath: .status.expired
       name: Expired
+      priority: 1
       type: integer
     - jsonPath: .status.drifted
       name: Drifted
+      priority: 1
       type: integer
     - jsonPath: .status.empty
       name: Empty
+      priority: 1
       type: integer
+    - jsonPath: .status.inFlight
+      name: In-Flight
+      type: integer
+    - jsonPath: .status.allowance
+      name: Allowed
+      type: string
+    - jsonPath: .status.nextWindow
+      name: Next-Window
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Halted")].reason
+      name: Halted
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -42,11 +60,81 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Adopts the nodes that it selects, and says when each is due to be retired.
+        description: Adopts the nodes that it selects, says when each is due, and in mode Enforce retires it.
         properties:
           spec:
             description: Which nodes to look after, and when they should go.
             properties:
+              drain:
+                default:
+                  allowLocalData:
+                  - EmptyDir
+                  checkPDBsFirst: true
+                  loadBalancerDelay: 0s
+                  requireFit: true
+                  settleTime: 15s
+                  timeout: 1h
+                description: How a node is emptied.
+                properties:
+                  allowLocalData:
+                    default:
+                    - EmptyDir
+                    description: The kinds of data on a node that may be lost with it.
+                    items:
+                      description: Data that is lost with a node.
+                      enum:
+                      - EmptyDir
+                      - HostPath
+                      - LocalVolume
+                      type: string
+                    maxItems: 3
+                    type: array
+                  checkPDBsFirst:
+                    default: true
+                    description: A node starts only if its pods' PodDisruptionBudgets allow a disruption. Evictions honour them either way.
+                    type: boolean
+                  forceAfter:
+                    description: If set, a drain never times out. After this long, its pods are deleted despite their budgets and opt-outs.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                      rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                  loadBalancerDelay:
+                    default: 0s
+                    description: The least time between a node's leaving load balancers and its removal.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                      rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                  requireFit:
+                    default: true
+                    description: A node starts only if its pods are known to fit on the others.
+                    type: boolean
+                  settleTime:
+                    default: 15s
+                    description: How long after marking a node to check it again, before the first eviction.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                      rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                  timeout:
+                    default: 1h
+                    description: A drain that takes longer backs out. That node then waits an hour, and twice as long each further time.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                      rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                type: object
+                x-kubernetes-validations:
+                - message: timeout must be above zero
+                  rule: self.timeout.matches('[1-9]')
+                - message: 'forceAfter must be above zero: leave it out to force nothing'
+                  rule: '!has(self.forceAfter) || self.forceAfter.matches(''[1-9]'')'
               due:
                 default:
                   emptyAfter: Never
@@ -179,6 +267,13 @@ spec:
                     - message: write a time before the year 9000, or leave it out for never
                       rule: self < timestamp('9000-01-01T00:00:00Z')
                 type: object
+              mode:
+                default: Observe
+                description: Whether to act.
+                enum:
+                - Observe
+                - Enforce
+                type: string
               nodeSelector:
                 description: The nodes to adopt. Control-plane nodes and Karpenter's are never adopted.
                 properties:
@@ -234,15 +329,210 @@ spec:
                 x-kubernetes-validations:
                 - message: 'an empty selector would select everything: write at least one label, such as matchLabels: {pool: workers}'
                   rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
+              pace:
+                default:
+                  budgets:
+                  - nodes: 10%
+                  minNodes: 0
+                description: How fast nodes may go.
+                properties:
+                  budgets:
+                    default:
+                    - nodes: 10%
+                    description: How many nodes may be going or unavailable at once. The lowest budget that applies counts; with none, any number.
+                    items:
+                      description: A limit on the nodes that are going or unavailable at once.
+                      properties:
+                        duration:
+                          description: For how long.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                            rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                        nodes:
+                          description: A number, or a share of the policy's nodes such as `10%`, rounded up.
+                          maximum: 999999999.0
+                          minimum: 0.0
+                          pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                          x-kubernetes-int-or-string: true
+                        reasons:
+                          description: It limits only the nodes that are due for these reasons. By default it limits all.
+                          items:
+                            description: Why a node should go, most urgent first.
+                            enum:
+                            - Expired
+                            - Drifted
+                            - Empty
+                            type: string
+                          maxItems: 3
+                          nullable: true
+                          type: array
+                        schedule:
+                          description: It applies only for `duration` after each time of this cron schedule.
+                          maxLength: 256
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        timeZone:
+                          description: The schedule's time zone, such as `Europe/Berlin`. By default UTC.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                      required:
+                      - nodes
+                      type: object
+                      x-kubernetes-validations:
+                      - message: 'a schedule needs a duration, and a duration a schedule, such as schedule: ''0 9 * * mon-fri'', duration: 8h'
+                        rule: has(self.schedule) == has(self.duration)
+                      - message: a timeZone needs a schedule
+                        rule: '!has(self.timeZone) || has(self.schedule)'
+                      - message: write a duration above zero
+                        rule: '!has(self.duration) || self.duration.matches(''[1-9]'')'
+                      - message: 'empty reasons would limit nothing: name some, or leave reasons out to limit all'
+                        rule: '!has(self.reasons) || size(self.reasons) > 0'
+                    maxItems: 50
+                    type: array
+                  freezes:
+                    description: Times in which no node starts. A drain that meets one backs out.
+                    items:
+                      description: One stretch of time.
+                      properties:
+                        from:
+                          description: When it begins.
+                          format: date-time
+                          type: string
+                        until:
+                          description: When it ends.
+                          format: date-time
+                          type: string
+                      required:
+                      - from
+                      - until
+                      type: object
+                      x-kubernetes-validations:
+                      - message: until must be after from, and before the year 9000
+                        rule: self.from < self.until && self.until < timestamp('9000-01-01T00:00:00Z')
+                    maxItems: 100
+                    type: array
+                  minNodes:
+                    default: 0
+                    description: Emptiness leaves this many Ready, schedulable nodes.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  oneDomainAtATime:
+                    description: A node label, such as `topology.kubernetes.io/zone`. Only nodes with one value of it go at a time.
+                    maxLength: 317
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  rate:
+                    description: How many nodes may start in a stretch of time.
+                    nullable: true
+                    properties:
+                      nodes:
+                        description: At most this many.
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      per:
+                        description: In any stretch of this length.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                          rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                    required:
+                    - nodes
+                    - per
+                    type: object
+                    x-kubernetes-validations:
+                    - message: per must be above zero
+                      rule: self.per.matches('[1-9]')
+                  windows:
+                    description: If there are any, no node starts and no pod is evicted outside them. A drain that reaches the end backs out.
+                    items:
+                      description: A recurring stretch of time.
+                      properties:
+                        duration:
+                          description: How long it stays open.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                            rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                        schedule:
+                          description: When it opens, as a cron schedule such as `0 9 * * mon-fri`.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        timeZone:
+                          description: The schedule's time zone, such as `Europe/Berlin`. By default UTC.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                      required:
+                      - duration
+                      - schedule
+                      type: object
+                      x-kubernetes-validations:
+                      - message: write a duration above zero
+                        rule: self.duration.matches('[1-9]')
+                    maxItems: 50
+                    type: array
+                type: object
+              provider:
+                description: What removes a drained node.
+                nullable: true
+                properties:
+                  awaitReplacement:
+                    default: true
+                    description: Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
+                    type: boolean
+                  timeout:
+                    default: 30m
+                    description: How long each of removal, replacement and recovery may take. Past it, the policy halts.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                      rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                  type:
+                    description: Which.
+                    enum:
+                    - DrainOnly
+                    - DeleteNode
+                    type: string
+                required:
+                - type
+                type: object
+                x-kubernetes-validations:
+                - message: timeout must be above zero
+                  rule: self.timeout.matches('[1-9]')
             required:
             - nodeSelector
             type: object
+            x-kubernetes-validations:
+            - message: 'mode Enforce needs a provider, such as provider: {type: DrainOnly}'
+              rule: self.mode != 'Enforce' || has(self.provider)
           status:
-            description: What the disruption controller last saw.
+            description: What the disruption controller last saw, and its record of starts.
             nullable: true
             properties:
+              allowance:
+                description: 'The same in short: one number, or one each for Expired, Drifted and Empty.'
+                type: string
+              allowed:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: How many more nodes the budgets would let start now, by reason. A reason that is absent has no limit.
+                type: object
               conditions:
-                description: '`Ready`.'
+                description: '`Ready`. `Halted` and the warning `Unlimited` are true or absent.'
                 items:
                   description: One observation.
                   properties:
@@ -297,6 +587,90 @@ spec:
                 description: How many have expired.
                 format: int32
                 type: integer
+              inFlight:
+                description: How many disruptions are under way.
+                format: int32
+                type: integer
+              ledger:
+                description: The controller's own record. A node starts only once it is written here.
+                properties:
+                  domain:
+                    description: The domain of the latest start.
+                    nullable: true
+                    type: string
+                  newcomersAfter:
+                    description: Nodes created after this joined since the policy first started a node.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  replacements:
+                    description: The UIDs of new nodes that have replaced one, for as long as they could be taken for another's replacement.
+                    items:
+                      type: string
+                    type: array
+                  reservations:
+                    description: The budget slots that are taken.
+                    items:
+                      description: One node's budget slot.
+                      properties:
+                        domain:
+                          description: Its value of the label `oneDomainAtATime`.
+                          nullable: true
+                          type: string
+                        newcomersAfter:
+                          description: Only a node created after this can replace it.
+                          format: date-time
+                          type: string
+                        node:
+                          description: The node's name.
+                          type: string
+                        nodeUID:
+                          description: Its UID.
+                          type: string
+                        reason:
+                          description: Why it goes.
+                          enum:
+                          - Expired
+                          - Drifted
+                          - Empty
+                          type: string
+                        replacement:
+                          description: The name of the Ready node that has replaced it.
+                          nullable: true
+                          type: string
+                        startedAt:
+                          description: When it started. This tells one attempt from the next.
+                          format: date-time
+                          type: string
+                      required:
+                      - newcomersAfter
+                      - node
+                      - nodeUID
+                      - reason
+                      - startedAt
+                      type: object
+                    type: array
+                  resume:
+                    description: The value of the resume annotation when last seen.
+                    nullable: true
+                    type: string
+                  resumedAt:
+                    description: When a halt was last cleared. What went wrong before that halts nothing again.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  starts:
+                    description: When the latest nodes started, oldest first.
+                    items:
+                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      format: date-time
+                      type: string
+                    type: array
+                type: object
+              nextWindow:
+                description: '`open`, or when windows and freezes next let a node start. Absent without either.'
+                nullable: true
+                type: string
               nodes:
                 description: How many nodes it has adopted.
                 format: int32

@@ -40,6 +40,7 @@ jobs:
       - uses: helm/kind-action@v1
         with:
           cluster_name: nodekeep
+          config: .github/kind.yaml
       - run: |
           gateway=$(docker inspect nodekeep-control-plane --format '{{.NetworkSettings.Networks.kind.Gateway}}')
           make e2e-node NODE_ARGS="--kind nodekeep --host-address $gateway"

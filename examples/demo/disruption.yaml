@@ -3,7 +3,7 @@ kind: NodeBaseline
 metadata:
   name: current
 spec:
-  kubeletVersion: v1.34.*
+  kubeletVersion: v1.33.*
   osImage: Ubuntu 24.04*
 ---
 apiVersion: nodekeep.dev/v1alpha1
@@ -13,9 +13,17 @@ metadata:
 spec:
   nodeSelector:
     matchLabels: {pool: workers}
+  mode: Enforce
   due:
     expireAfter: 21d
     expireJitter: 1d
-    emptyAfter: 30s
     expect:
       baseline: current
+  pace:
+    budgets: [{nodes: 20%}]
+  drain:
+    # Simulated nodes need no more. The default is 15s.
+    settleTime: 1s
+  provider:
+    # The simulator replaces a deleted node, as a cloud's node group replaces a terminated machine.
+    type: DeleteNode

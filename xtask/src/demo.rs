@@ -1,10 +1,16 @@
 //! The controllers on a local control plane, with something to look at.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use nodekeep_testkit::{ControlPlane, Controller, Options, Profile, Program, Tool, binaries, eventually};
+use nodekeep_testkit::{
+    ControlPlane, Controller, Options, Profile, Program, Tool, binaries, eventually, eventually_within,
+};
 use serde_json::{Value, json};
 
 use crate::tools;
+
+const OURS: &str = "/apis/nodekeep.dev/v1alpha1";
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -50,7 +56,9 @@ Try, in another terminal:
 
   kubectl nodekeep nodes --sort-by cpu
   kubectl nodekeep fit --without topology.kubernetes.io/zone=zone-a
-  kubectl get nodekeep
+  kubectl get managednodes --watch
+  kubectl nodekeep plan
+  kubectl nodekeep pause workers
 ",
         inventory.address,
         disruption.address,
@@ -62,16 +70,48 @@ Try, in another terminal:
         kubeconfig = plane.kubeconfig().display(),
         tools = kubectl.parent().unwrap_or(&kubectl).display(),
     );
-    if flags.check {
-        println!("The demo works.");
-        return Ok(());
+    if !flags.check {
+        println!("Ctrl-C stops it and removes its files.\n");
     }
-    println!("Ctrl-C stops it and removes its files.");
+    println!("Applying examples/upgrade.yaml, which asks for a newer kubelet.");
+    plane.kubectl(&["apply", "--filename=examples/upgrade.yaml"]).await?;
+    if flags.check {
+        return follow_rotation(&plane, Duration::from_secs(400)).await.map(|()| println!("The demo works."));
+    }
+    // Whoever tries things may well break the rotation, and is owed a demo that goes on.
+    follow_rotation(&plane, Duration::MAX).await.unwrap_or_else(|error| println!("{error:#}"));
     std::future::pending().await
 }
 
+/// Prints its progress until every node is new. It is an error if a workload ever has fewer pods than it must.
+async fn follow_rotation(plane: &ControlPlane, limit: Duration) -> Result<()> {
+    let (mut last_said, mut breach) = (String::new(), None);
+    eventually_within(limit, "every node is new", async || {
+        let count = |object: &Value, pointer| object.pointer(pointer).and_then(Value::as_u64).unwrap_or_default();
+        for budget in plane.api.list("/apis/policy/v1/poddisruptionbudgets").await? {
+            if count(&budget, "/status/currentHealthy") < count(&budget, "/status/desiredHealthy") {
+                breach = budget.pointer("/metadata/name").cloned();
+            }
+        }
+        let is_new =
+            |node: &&Value| node.pointer("/status/nodeInfo/kubeletVersion").is_some_and(|version| version == "v1.34.3");
+        let nodes = plane.api.list("/api/v1/nodes").await?;
+        let (new, policy) =
+            (nodes.iter().filter(is_new).count(), plane.api.get(&format!("{OURS}/disruptionpolicies/workers")).await?);
+        let progress = format!("  {new:>2} nodes are new");
+        if std::mem::replace(&mut last_said, progress) != last_said {
+            println!("{last_said}");
+        }
+        ensure!(new == nodes.len() && count(&policy, "/status/inFlight") == 0, "{policy}");
+        Ok(())
+    })
+    .await?;
+    ensure!(breach.is_none(), "PodDisruptionBudget {} was short of pods", breach.unwrap_or_default());
+    println!("The fleet is rotated, and no workload fell below its PodDisruptionBudget.");
+    Ok(())
+}
+
 async fn verify(plane: &ControlPlane, inventory: &Controller) -> Result<()> {
-    const OURS: &str = "/apis/nodekeep.dev/v1alpha1";
     let expect = |object: &Value, pointer, wanted: Value| {
         ensure!(object.pointer(pointer) == Some(&wanted), "{pointer} should be {wanted} in {object}");
         Ok(())
@@ -84,7 +124,7 @@ async fn verify(plane: &ControlPlane, inventory: &Controller) -> Result<()> {
             plane.api.get(&format!("/apis/policy/v1/namespaces/default/poddisruptionbudgets/{budget}")).await?;
         expect(&budget, "/status/currentHealthy", json!(healthy))?;
     }
-    expect(&plane.api.get(&format!("{OURS}/disruptionpolicies/workers")).await?, "/status/drifted", json!(6))?;
+    expect(&plane.api.get(&format!("{OURS}/disruptionpolicies/workers")).await?, "/status/nodes", json!(30))?;
     let database = plane.api.get(&format!("{OURS}/namespaces/default/thirdpartyservices/database")).await?;
     expect(&database, "/status/readyEndpoints", json!(3))
 }

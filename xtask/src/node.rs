@@ -2,6 +2,7 @@
 
 mod checks;
 mod cluster;
+mod drain;
 mod host;
 mod prometheus;
 mod sandbox;

@@ -1,20 +1,14 @@
 //! How long fit takes at Kubernetes' limit of 5,000 nodes and 150,000 pods.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use nodekeep_fleet::{Fleet, wire};
 use nodekeep_policy::fit::{Detail, Manifest, Outcome, Question, Replicas, Verdict};
 use nodekeep_testkit::reference;
 use serde_json::json;
 
-use crate::scale::{load, pod};
+use crate::{scale::pod, timing::row};
 
-const NODES: usize = 5000;
-const ROUNDS: usize = 21;
-
-pub(crate) fn print() -> Result<()> {
-    let (fleet, _) = load(NODES)?;
+pub(crate) fn print(fleet: &Fleet) -> Result<()> {
     // Its selectors match the DaemonSets, which run on every node.
     let term = |key: &str, labels| json!({"topologyKey": key, "labelSelector": {"matchLabels": labels}});
     let rules = json!({
@@ -36,14 +30,13 @@ pub(crate) fn print() -> Result<()> {
     picky.spec = serde_json::from_value(rules)?;
     picky.spec.containers = containers;
 
-    println!("\n| At {NODES} nodes | median ms | slowest ms | target ms |\n|---|--:|--:|--:|");
     let plain = pod(0)?;
-    row("One pod against every node", 5, |_| judge(&fleet, plain.clone()))?;
-    row("The same, with affinity and spread", 20, |_| judge(&fleet, picky.clone()))?;
+    row("One pod against every node", 5, |_| judge(fleet, plain.clone()))?;
+    row("The same, with affinity and spread", 20, |_| judge(fleet, picky.clone()))?;
     row("Placing one node's pods elsewhere", 20, |round| {
         let without = format!("kubernetes.io/hostname={}", reference::node_name(round * 211)).parse()?;
         let (mut view, pods) =
-            Question { manifests: Vec::new(), replicas: None, without: Some(&without) }.pose(&fleet, &[])?;
+            Question { manifests: Vec::new(), replicas: None, without: Some(&without) }.pose(fleet, &[])?;
         ensure!(view.place_all(&pods, Detail::OnFailure).filter(Outcome::is_complete).count() > 20, "too few pods fit");
         Ok(())
     })
@@ -63,17 +56,5 @@ fn judge(fleet: &Fleet, mut pod: wire::Pod) -> Result<()> {
         workloads.iter().flat_map(|workload| view.judge(workload)).filter(|node| node.verdict == Verdict::Fits).count()
             > 0
     );
-    Ok(())
-}
-
-fn row(what: &str, target_millis: u32, mut round: impl FnMut(usize) -> Result<()>) -> Result<()> {
-    let timed = |number| {
-        let started = Instant::now();
-        round(number).map(|()| started.elapsed().as_secs_f64() * 1000.0)
-    };
-    let mut millis = (0..ROUNDS).map(timed).collect::<Result<Vec<_>>>()?;
-    millis.sort_by(f64::total_cmp);
-    let [median, slowest] = [ROUNDS / 2, ROUNDS - 1].map(|place| millis.get(place).copied().unwrap_or_default());
-    println!("| {what} | {median:.1} | {slowest:.1} | {target_millis} |");
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 mod feed;
 mod fit;
+mod plan;
 mod scale;
+mod timing;
 
 use anyhow::Result;
 
@@ -19,5 +21,8 @@ fn main() -> Result<()> {
     for nodes in ["500", "1000", "2000", "5000"] {
         anyhow::ensure!(std::process::Command::new(std::env::current_exe()?).arg(nodes).status()?.success());
     }
-    fit::print()
+    let (fleet, _) = scale::load(5000)?;
+    println!("\n| At 5000 nodes | median ms | slowest ms | target ms |\n|---|--:|--:|--:|");
+    fit::print(&fleet)?;
+    plan::print(&fleet)
 }

@@ -62,7 +62,12 @@ pub(crate) fn pod(number: usize) -> Result<wire::Pod> {
 /// The reference fleet, and how long it took to decode and index.
 pub(crate) fn load(nodes: usize) -> Result<(Fleet, Duration)> {
     let mut fleet = Fleet::default();
-    let node = |number| Ok(serde_json::from_value::<wire::Node>(reference::node(number))?);
+    let node = |number| {
+        let mut node: wire::Node = serde_json::from_value(reference::node(number))?;
+        // As long as one that an API server would give it.
+        node.metadata.uid = format!("{number:036}");
+        Ok(node)
+    };
     let of_nodes = feed((0..nodes).map(node), |update| fleet.update_nodes(update, |_| ()))?;
     let of_pods = feed((0..nodes * PODS_PER_NODE).map(pod), |update| fleet.update_pods(update, |_| ()))?;
     Ok((fleet, of_nodes + of_pods))

@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{ArgGroup, value_parser};
 use nodekeep_fleet::Selector;
 use nodekeep_manifest::Workloads;
@@ -11,7 +11,7 @@ use nodekeep_policy::fit::{Detail, MAX_REPLICAS, NodeFit, Outcome, Question, Ver
 use crate::{
     Answer,
     output::{self, Cell, Format, Table, Tone, printable},
-    source::{self, Scope, is_stdin, with_input},
+    source::{self, Scope, with_input},
 };
 
 /// A table that is not wide shows no more nodes than this for a workload.
@@ -37,10 +37,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Write) -> Result<Answer> {
-    ensure!(
-        flags.filename.iter().chain(&source_flags.from).filter(|path| is_stdin(path)).count() < 2,
-        "only one file can be standard input"
-    );
+    source_flags.check_stdin(&flags.filename)?;
     let source = source_flags.open()?;
     let namespace = flags.namespace.as_deref().unwrap_or(source.default_namespace());
     let read = |found: Workloads, path: &PathBuf| with_input(path, |input| found.read(input));
@@ -48,7 +45,7 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     let manifests = if flags.filename.is_empty() { Vec::new() } else { found.finish()? };
     let (snapshot, moves_pods) = (source.load(Scope::WithCatalog)?, manifests.is_empty());
     let question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref() };
-    let (mut view, workloads) = question.pose(&snapshot.fleet, &snapshot.unreadable)?;
+    let (mut view, workloads) = question.pose(&snapshot.world.fleet, &snapshot.unreadable)?;
     let (remaining, left_out) = view.node_counts();
     let is_text = matches!(flags.output.output, None | Some(Format::Wide));
     let detail = if moves_pods && is_text { Detail::OnFailure } else { Detail::Always };

@@ -4,7 +4,11 @@ mod completion;
 mod fit;
 mod nodes;
 mod output;
+mod plan;
+mod preview;
 mod source;
+mod steer;
+mod why;
 
 use std::{io, process::ExitCode};
 
@@ -14,7 +18,7 @@ use clap::{Parser, Subcommand};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Says what room a cluster's nodes have, and whether pods fit on them
+/// Says what room a cluster's nodes have, whether pods fit on them, and which nodes should go
 #[derive(Parser)]
 #[command(
     name = "kubectl-nodekeep",
@@ -34,6 +38,12 @@ enum Command {
     Nodes(nodes::Flags),
     /// Say whether pods fit, where, and if not why
     Fit(fit::Flags),
+    /// Show which nodes are due, which would start, and what blocks the others, as if every policy enforced
+    Plan(plan::Flags),
+    /// Say what makes a node due, what blocks it, and where its pods would go
+    Why(why::Flags),
+    #[command(flatten)]
+    Steer(steer::Command),
     /// Print a script that completes commands and flags in a shell
     Completion(completion::Flags),
 }
@@ -60,10 +70,13 @@ fn main() -> ExitCode {
 fn run(Cli { command, source }: Cli) -> Result<Answer> {
     let mut out = io::BufWriter::new(output::Stdout::default());
     let answer = match command {
-        Command::Nodes(flags) => nodes::run(&flags, &source, &mut out)?,
-        Command::Fit(flags) => fit::run(&flags, &source, &mut out)?,
-        Command::Completion(flags) => completion::run(&flags, &mut out)?,
+        Command::Nodes(flags) => nodes::run(&flags, &source, &mut out),
+        Command::Fit(flags) => fit::run(&flags, &source, &mut out),
+        Command::Plan(flags) => plan::run(&flags, &source, &mut out),
+        Command::Why(flags) => why::run(&flags, &source, &mut out),
+        Command::Steer(command) => steer::run(command, &source, &mut out),
+        Command::Completion(flags) => completion::run(&flags, &mut out),
     };
     io::Write::flush(&mut out)?;
-    Ok(answer)
+    answer
 }

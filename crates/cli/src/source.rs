@@ -2,6 +2,7 @@
 
 mod dump;
 mod live;
+mod policies;
 
 use std::{
     fs::File,
@@ -9,9 +10,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
-use nodekeep_client::Connection;
-use nodekeep_fleet::{Fleet, Section};
+use anyhow::{Context, Result, ensure};
+use nodekeep_client::{Connection, Kind};
+use nodekeep_disruption::World;
+use nodekeep_fleet::Section;
+use serde_json::Value;
+
+pub(crate) use self::policies::list;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -24,7 +29,7 @@ pub(crate) struct Flags {
     context: Option<String>,
     /// Read the output of `kubectl get nodes,pods,... -A -o json|yaml` instead of a cluster; - is standard input
     #[arg(long, global = true, value_name = "DUMP", conflicts_with_all = ["kubeconfig", "context"])]
-    pub(crate) from: Vec<PathBuf>,
+    from: Vec<PathBuf>,
 }
 
 /// Which kinds a command needs.
@@ -32,11 +37,13 @@ pub(crate) struct Flags {
 pub(crate) enum Scope {
     NodesAndPods,
     WithCatalog,
+    /// The catalog, PodDisruptionBudgets, and our own resources.
+    WithPolicies,
 }
 
 #[derive(Default)]
 pub(crate) struct Snapshot {
-    pub(crate) fleet: Fleet,
+    pub(crate) world: World,
     /// The kinds of the catalog that could not be had.
     pub(crate) unreadable: Vec<Section>,
 }
@@ -52,8 +59,21 @@ impl Flags {
         if !self.from.is_empty() {
             return Ok(Source::Dumps(&self.from));
         }
-        let connection = Connection { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
-        Ok(Source::Live(Box::new(live::Session::open(&connection)?)))
+        Ok(Source::Live(Box::new(self.connect()?)))
+    }
+
+    pub(crate) fn connect(&self) -> Result<live::Session> {
+        ensure!(self.from.is_empty(), "this command changes a cluster, so it cannot take --from");
+        live::Session::open(&Connection { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() })
+    }
+
+    /// Checks that of the dumps and these other files, at most one is `-`.
+    pub(crate) fn check_stdin(&self, others: &[PathBuf]) -> Result<()> {
+        ensure!(
+            others.iter().chain(&self.from).filter(|path| is_stdin(path)).count() < 2,
+            "only one file can be standard input"
+        );
+        Ok(())
     }
 }
 
@@ -68,12 +88,23 @@ impl Source<'_> {
     pub(crate) fn load(&self, scope: Scope) -> Result<Snapshot> {
         match self {
             Self::Live(session) => session.load(scope),
-            Self::Dumps(paths) => dump::load(paths),
+            Self::Dumps(paths) => dump::load(paths, scope),
         }
     }
 }
 
-pub(crate) fn is_stdin(path: &Path) -> bool {
+/// Whether an object of a file is of this kind. One that was written by hand may lack its `apiVersion`.
+pub(crate) fn is_kind(object: &Value, kind: &Kind) -> bool {
+    let text = |field| object.get(field).and_then(Value::as_str);
+    kind.is(text("apiVersion").unwrap_or(&kind.api_version), text("kind").unwrap_or_default())
+}
+
+/// A file that can be read a second time, to find the line of a fault.
+pub(crate) fn reopen(path: &Path) -> Option<File> {
+    (!is_stdin(path) && path.is_file()).then(|| File::open(path).ok()).flatten()
+}
+
+fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 

@@ -102,7 +102,11 @@ impl Cluster {
 
     /// Reads one object as it is now, past every cache.
     pub async fn get<T: DeserializeOwned>(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<T>, Error> {
-        match self.call(Call::new(Verb::Get, kind, kind.object_path(key))).await {
+        self.read(Call::new(Verb::Get, kind, kind.object_path(key))).await
+    }
+
+    pub(crate) async fn read<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<Option<T>, Error> {
+        match self.call(call).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
             reply => serde_json::from_slice(&reply?).map(Some).map_err(Error::malformed),
         }

@@ -7,7 +7,7 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use http::{Response, StatusCode};
 use kube::client::Body;
-use nodekeep_fleet::Update;
+use nodekeep_fleet::{Unreadable, Update};
 use tokio::{
     task::JoinHandle,
     time::{Instant, sleep},
@@ -29,7 +29,7 @@ use crate::{
 pub struct Feed<W> {
     cluster: Cluster,
     kind: Kind,
-    namespace: &'static str,
+    namespace: String,
     filter: String,
     optional: bool,
     encoding: Encoding,
@@ -59,7 +59,7 @@ impl<W: Wire> Feed<W> {
         Self {
             cluster: cluster.clone(),
             kind: W::kind(),
-            namespace: "",
+            namespace: String::new(),
             filter: String::new(),
             optional: false,
             encoding: if W::PROTOBUF.is_some() { Encoding::Protobuf } else { Encoding::Json },
@@ -71,13 +71,33 @@ impl<W: Wire> Feed<W> {
     }
 
     /// Only the objects of one namespace.
-    pub fn in_namespace(self, namespace: &'static str) -> Self {
-        Self { namespace, ..self }
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self }
     }
 
     /// Only the objects that match a label selector.
     pub fn labelled(self, selector: &str) -> Self {
         Self { filter: format!("&labelSelector={}", escape(selector)), ..self }
+    }
+
+    /// Only the pods that are bound to a node.
+    pub fn on_node(self, node: &str) -> Self {
+        Self { filter: format!("&fieldSelector=spec.nodeName%3D{}", escape(node)), ..self }
+    }
+
+    /// Lists the objects as they are now, past every cache, and says which cannot be read. Nothing is retried.
+    pub async fn list_live(self) -> Result<(Vec<W::Record>, Vec<Unreadable>), Error>
+    where
+        W::Record: Send,
+    {
+        let (mut records, mut unreadable) = (Vec::new(), Vec::new());
+        let collect = |update: Update<'_, W::Record>| match update {
+            Update::Put(record) => records.push(record),
+            Update::SetAside(object) => unreadable.push(object),
+            Update::Remove(_) | Update::KeepOnly(_) => {}
+        };
+        Self { position: Position::ListLatest, ..self }.list_once(collect).await?;
+        Ok((records, unreadable))
     }
 
     /// The process is ready even if the kind is not served, or we may not read it.
@@ -230,7 +250,7 @@ impl<W: Wire> Feed<W> {
     }
 
     async fn open(&self, verb: Verb, query: &str) -> Result<Response<Body>, Error> {
-        let call = Call::new(verb, &self.kind, format!("{}?{query}", self.kind.collection_path(self.namespace)));
+        let call = Call::new(verb, &self.kind, format!("{}?{query}", self.kind.collection_path(&self.namespace)));
         // An API server that does not stream its lists encodes all of one before it answers.
         let deadline = if verb == Verb::List { 2 * self.patience } else { self.patience };
         self.cluster.open(Call { accept: self.encoding, deadline, ..call }).await

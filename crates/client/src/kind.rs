@@ -34,6 +34,17 @@ impl Kind {
         }
     }
 
+    /// Where the API lists the kinds of its group and version. `None` unless that is all that the path can mean.
+    pub(crate) fn group_path(&self) -> Option<String> {
+        let is_plain = |part: &str| part.starts_with(char::is_alphanumeric) && escape(part) == part;
+        match self.api_version.split_once('/') {
+            Some((group, version)) => {
+                (is_plain(group) && is_plain(version)).then(|| format!("/apis/{group}/{version}"))
+            }
+            None => is_plain(&self.api_version).then(|| format!("/api/{}", self.api_version)),
+        }
+    }
+
     /// An empty `namespace` means the whole cluster.
     pub(crate) fn collection_path(&self, namespace: &str) -> String {
         let root = if self.api_version.contains('/') { "apis" } else { "api" };
@@ -66,5 +77,8 @@ mod tests {
             Kind::of::<Lease>().object_path(KeyRef { namespace: "a b", name: "../x?y" }),
             "/apis/coordination.k8s.io/v1/namespaces/a%20b/leases/..%2Fx%3Fy"
         );
+        let group_path = |version: &str| Kind { api_version: version.into(), ..Kind::of::<Node>() }.group_path();
+        assert_eq!(["v1", "a.b/v1"].map(group_path), ["/api/v1", "/apis/a.b/v1"].map(|path| Some(path.to_owned())));
+        assert_eq!(["", "../x", "a/v1/secrets", "a/v1?x"].map(group_path), [None, None, None, None]);
     }
 }

@@ -19,6 +19,7 @@ mod leadership;
 mod metrics;
 mod object;
 mod queue;
+mod scale;
 mod sources;
 mod writer;
 
@@ -35,5 +36,6 @@ pub use kind::Kind;
 pub use leadership::Leadership;
 pub use object::{Custom, CustomKind, Header, Owner, WireHeader};
 pub use queue::{Next, Queue};
-pub use sources::{EachSource, Source, each_source};
+pub use scale::{Scale, ScaleSpec, ScaleStatus};
+pub use sources::{EachSource, Source, each_source, unreadable_sections};
 pub use writer::{Seen, Writer, Written};

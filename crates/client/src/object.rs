@@ -22,6 +22,8 @@ pub struct Header {
     pub terminating: bool,
     /// Its labels.
     pub labels: Shared<Labels>,
+    /// Those of its annotations that are in our own domain.
+    pub annotations: Shared<Labels>,
     /// The object that controls it.
     pub owner: Option<Box<Owner>>,
 }
@@ -61,6 +63,8 @@ pub struct WireHeader {
     deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "wire::pairs")]
     labels: Vec<wire::Pair>,
+    #[serde(deserialize_with = "wire::pairs")]
+    annotations: Vec<wire::Pair>,
     owner_references: Vec<Owner>,
 }
 
@@ -72,7 +76,8 @@ impl WireHeader {
 }
 
 impl From<WireHeader> for Header {
-    fn from(wire: WireHeader) -> Self {
+    fn from(mut wire: WireHeader) -> Self {
+        wire.annotations.retain(|annotation| annotation.key.starts_with("nodekeep.dev/"));
         Self {
             key: Key::new(&wire.namespace, &wire.name),
             uid: wire.uid.into(),
@@ -80,6 +85,7 @@ impl From<WireHeader> for Header {
             generation: wire.generation,
             terminating: wire.deletion_timestamp.is_some(),
             labels: Shared::new(wire.labels.as_slice().into()),
+            annotations: Shared::new(wire.annotations.as_slice().into()),
             owner: wire.owner_references.into_iter().find(|owner| owner.controller).map(Box::new),
         }
     }

@@ -1,9 +1,9 @@
 //! The kinds that make up a Fleet, for programs that treat them all alike.
 
-use k8s_openapi::api::{core::v1 as core, node::v1 as node, storage::v1 as storage};
+use k8s_openapi::api::{core::v1 as core, node::v1 as node, policy::v1 as policy, storage::v1 as storage};
 use nodekeep_fleet::{self as fleet, Entry, Fleet, KeyRef, Section, Update, wire};
 
-use crate::{Kind, Wire};
+use crate::{Health, Kind, Wire};
 
 /// A kind that a [`Fleet`] holds.
 pub trait Source: Wire {
@@ -36,24 +36,32 @@ impl Source for wire::Pod {
     }
 }
 
+macro_rules! entry_kind {
+    ($wire:ty, $facts:ty, $kind:expr) => {
+        impl Wire for $wire {
+            type Record = Entry<$facts>;
+
+            fn kind() -> Kind {
+                $kind
+            }
+
+            fn identity(&self) -> (KeyRef<'_>, &str) {
+                (self.metadata.key(), &self.metadata.resource_version)
+            }
+
+            fn into_record(self) -> Result<Self::Record, String> {
+                Ok(self.into())
+            }
+        }
+    };
+}
+
+entry_kind!(wire::DisruptionBudget, fleet::DisruptionBudget, Kind::of::<policy::PodDisruptionBudget>());
+
 macro_rules! catalog {
     ($($section:ident: $wire:ty => $field:ident: $facts:ty, $kind:expr;)*) => {
         $(
-            impl Wire for $wire {
-                type Record = Entry<$facts>;
-
-                fn kind() -> Kind {
-                    $kind
-                }
-
-                fn identity(&self) -> (KeyRef<'_>, &str) {
-                    (self.metadata.key(), &self.metadata.resource_version)
-                }
-
-                fn into_record(self) -> Result<Self::Record, String> {
-                    Ok(self.into())
-                }
-            }
+            entry_kind!($wire, $facts, $kind);
 
             impl Source for $wire {
                 const SECTION: Option<Section> = Some(Section::$section);
@@ -87,4 +95,19 @@ catalog! {
 /// This version is newer than the oldest Kubernetes whose types we build with.
 fn resource_claim() -> Kind {
     Kind { api_version: "resource.k8s.io/v1".into(), name: "ResourceClaim".into(), plural: "resourceclaims".into() }
+}
+
+/// The kinds of the catalog whose feeds are not current.
+pub fn unreadable_sections(health: &Health) -> Vec<Section> {
+    struct Checker<'a>(&'a Health, Vec<Section>);
+
+    impl EachSource for Checker<'_> {
+        fn visit<S: Source>(&mut self) {
+            self.1.extend(S::SECTION.filter(|_| !self.0.is_synced(&S::kind().name)));
+        }
+    }
+
+    let mut checker = Checker(health, Vec::new());
+    each_source(&mut checker);
+    checker.1
 }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use http::StatusCode;
+use k8s_openapi::api::core::v1::Pod;
 use nodekeep_fleet::KeyRef;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -88,10 +89,37 @@ impl Writer {
         self.delete_within(kind, seen, Some(0)).await
     }
 
-    async fn delete_within(&self, kind: &Kind, seen: Seen<'_>, grace_seconds: Option<u32>) -> Result<(), Error> {
-        if let Some(doubt) = self.cluster.health().doubt() {
-            return Err(Error::Withheld(doubt));
-        }
+    /// Asks the Eviction API to delete the pod with this UID, unless something casts doubt on what we know.
+    pub async fn evict(&self, seen: Seen<'_>) -> Result<(), Error> {
+        self.check_doubt()?;
+        let (kind, eviction) = (
+            Kind::of::<Pod>(),
+            json!({
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": {"namespace": seen.key.namespace, "name": seen.key.name},
+                // Not the version too: a conflict there comes after the budget has been charged.
+                "deleteOptions": {"preconditions": {"uid": seen.uid}},
+            }),
+        );
+        self.send(Call::new(Verb::Create, &kind, kind.object_path(seen.key)).on("/eviction").with_body(&eviction)?)
+            .await
+            .map(drop)
+    }
+
+    /// Sets how many pods an object wants.
+    pub async fn scale(&self, kind: &Kind, key: KeyRef<'_>, replicas: u32) -> Result<(), Error> {
+        let call = Call::new(Verb::MergePatch, kind, kind.object_path(key)).on("/scale");
+        self.send(call.with_body(&json!({"spec": {"replicas": replicas}}))?).await.map(drop)
+    }
+
+    fn check_doubt(&self) -> Result<(), Error> {
+        self.cluster.health().doubt().map_or(Ok(()), |doubt| Err(Error::Withheld(doubt)))
+    }
+
+    /// Deletes a pod with so many seconds of grace, or its own.
+    pub async fn delete_within(&self, kind: &Kind, seen: Seen<'_>, grace_seconds: Option<u32>) -> Result<(), Error> {
+        self.check_doubt()?;
         let options = json!({
             "preconditions": {"uid": seen.uid, "resourceVersion": seen.version},
             "gracePeriodSeconds": grace_seconds,

@@ -3,127 +3,224 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use nodekeep_api::{DisruptionPolicy, NodeBaseline};
-use nodekeep_client::{Custom, CustomKind, Feed, Queue};
-use nodekeep_fleet::{Pod, Store, Text, Update, wire};
-use nodekeep_policy::disruption::{Clock, Survey};
+use nodekeep_api::{BlockerCode, NodeBaseline, NodePhase};
+use nodekeep_client::{Cluster, Custom, EachSource, Feed, Queue, Source, each_source};
+use nodekeep_fleet::{DisruptionBudget, Entry, Pod, Section, Text, Update, wire};
+use nodekeep_policy::disruption::{Clock, Pools};
 use nodekeep_runtime::Shell;
 use parking_lot::Mutex;
 
-use crate::world::{Record, World};
+use crate::{
+    metrics::Counters,
+    policies::Outlook,
+    world::{Policy, Record, World, policy_of},
+};
 
 const WORKERS: usize = 8;
-/// The changes of many nodes within this time make one survey, and one write to each policy.
-const SURVEY_DELAY: Duration = Duration::from_millis(200);
+/// The changes within this time make one step of a node, or one plan and one write to each policy.
+const GATHERING: Duration = Duration::from_millis(200);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Task {
     Node(Text),
-    /// Policies share nodes, so their statuses are worked out together.
-    Policies,
+    /// Policies share nodes, room and PodDisruptionBudgets, so they are planned together.
+    Plan,
 }
 
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Node(name) => write!(f, "node {name}"),
-            Self::Policies => f.write_str("policies"),
+            Self::Plan => f.write_str("policies"),
         }
     }
 }
 
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) world: World,
+    /// Made from the world's policies and baselines.
+    pub(crate) pools: Pools,
+    /// From the latest plan of this term.
+    pub(crate) outlook: Option<Outlook>,
+}
+
 pub(crate) struct Controller {
     pub(crate) shell: Shell,
-    pub(crate) world: Mutex<World>,
-    /// The latest survey of this term.
-    pub(crate) survey: Mutex<Option<Survey>>,
-    queue: Queue<Task>,
+    pub(crate) state: Mutex<State>,
+    pub(crate) counters: Counters,
+    nodes: Queue<Task>,
+    /// Apart from `nodes`, so that a plan never waits behind thousands of status writes.
+    plans: Queue<Task>,
+}
+
+struct CatalogFeeds<'a>(&'a Cluster, &'a Arc<Controller>);
+
+impl EachSource for CatalogFeeds<'_> {
+    fn visit<S: Source>(&mut self) {
+        let feed = match S::SECTION {
+            // It bears only on pods that have not been admitted yet.
+            None | Some(Section::RuntimeClass) => return,
+            Some(Section::ResourceClaim) => Feed::<S>::new(self.0).optional(),
+            Some(_) => Feed::new(self.0),
+        };
+        feed.spawn_for(self.1, |this, update| {
+            let state = &mut *this.state.lock();
+            S::apply(&mut state.world.fleet, update);
+            this.replan_if_busy(state);
+        });
+    }
 }
 
 impl Controller {
-    pub(crate) fn start(shell: Shell) -> Arc<Self> {
+    pub(crate) fn start(shell: Shell) -> prometheus::Result<Arc<Self>> {
         let cluster = &shell.cluster.clone();
-        let this = Arc::new(Self {
-            shell,
-            world: Mutex::default(),
-            survey: Mutex::default(),
-            queue: Queue::new("disruption", cluster),
-        });
-        Feed::<wire::Node>::new(cluster)
-            .spawn_for(&this, |this, update| this.world.lock().fleet.update_nodes(update, |name| this.revisit(name)));
-        Feed::<wire::Pod>::new(cluster).spawn_for(&this, Self::pod_changed);
-        Feed::<Record>::new(cluster).spawn_for(&this, |this, update| {
-            this.world.lock().records.update(update, |old, new| {
-                new.or(old).inspect(|record| this.revisit(&Text::from(&*record.header.key.name)));
-                this.queue.add_within(Task::Policies, SURVEY_DELAY);
+        let [nodes, plans] = [(); 2].map(|()| Queue::new("disruption", cluster));
+        let this = Arc::new(Self { shell, state: Mutex::default(), counters: Counters::new(cluster)?, nodes, plans });
+        Feed::<wire::Node>::new(cluster).spawn_for(&this, |this, update| {
+            let state = &mut *this.state.lock();
+            let delay = state.plan_delay();
+            state.world.fleet.update_nodes(update, |name| {
+                this.revisit(name);
+                this.plans.add_within(Task::Plan, delay);
             });
         });
-        Feed::<Custom<DisruptionPolicy>>::new(cluster)
-            .spawn_for(&this, |this, update| this.rules_changed(|world| &mut world.policies, update));
-        Feed::<Custom<NodeBaseline>>::new(cluster)
-            .spawn_for(&this, |this, update| this.rules_changed(|world| &mut world.baselines, update));
+        Feed::<wire::Pod>::new(cluster).spawn_for(&this, Self::pod_changed);
+        Feed::<wire::DisruptionBudget>::new(cluster).spawn_for(&this, Self::budget_changed);
+        each_source(&mut CatalogFeeds(cluster, &this));
+        Feed::<Record>::new(cluster).spawn_for(&this, |this, update| {
+            let state = &mut *this.state.lock();
+            let delay = state.plan_delay();
+            state.world.records.update(update, |old, new| {
+                new.or(old).inspect(|record| this.revisit(&Text::from(&*record.header.key.name)));
+                this.plans.add_within(Task::Plan, delay);
+            });
+        });
+        Feed::<Policy>::new(cluster).spawn_for(&this, Self::policy_changed);
+        Feed::<Custom<NodeBaseline>>::new(cluster).spawn_for(&this, |this, update| {
+            let (state, mut spec_changed) = (&mut *this.state.lock(), false);
+            state
+                .world
+                .baselines
+                .update(update, |old, new| spec_changed |= old.map(|old| &old.spec) != new.map(|new| &new.spec));
+            this.rules_changed(state, spec_changed);
+        });
         let exporter = Arc::clone(&this);
         this.shell.exporters.add(move || exporter.gauges());
-        this
+        Ok(this)
     }
 
     pub(crate) async fn run(&self) {
         let health = self.shell.cluster.health();
         health.first_sync().await;
-        let begin = || {
-            *self.survey.lock() = None;
-            self.revisit_all(&self.world.lock());
-        };
         let reconcile = async |task| match task {
             Task::Node(name) => self.reconcile_node(&name).await,
-            Task::Policies => self.reconcile_policies().await,
+            Task::Plan => self.reconcile_policies().await,
+        };
+        let term = async || {
+            self.state.lock().outlook = None;
+            tokio::join!(
+                self.plans.run(1, || self.plans.add(Task::Plan), reconcile),
+                self.nodes.run(WORKERS, || self.revisit_all(&self.state.lock().world), reconcile),
+            );
         };
         tokio::join!(
-            self.shell.leadership.during_terms(|| self.queue.run(WORKERS, begin, reconcile)),
-            health.on_change(|| self.revisit_all(&self.world.lock())),
+            self.shell.leadership.during_terms(term),
+            health.on_change(|| {
+                self.revisit_all(&self.state.lock().world);
+                self.plans.add_within(Task::Plan, GATHERING);
+            }),
         );
     }
 
     pub(crate) fn clock(&self) -> Clock {
-        Clock { now: Timestamp::now(), skewed: self.shell.cluster.health().clock_is_skewed() }
+        // To the millisecond, which is enough to tell one start from the next.
+        let now = Timestamp::now();
+        let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
+        Clock { now, skewed: self.shell.cluster.health().clock_is_skewed() }
     }
 
-    /// A pod bears on its node only by whether it keeps the node from being empty.
+    /// A pod bears on a node that is not going only by whether it keeps the node from being empty.
     fn pod_changed(&self, update: Update<'_, Pod>) {
-        let fleet = &mut self.world.lock().fleet;
+        let state = &mut *self.state.lock();
+        let (fleet, outlook) = (&mut state.world.fleet, state.outlook.as_ref());
         let bearing = |pod: &Pod| (pod.node.clone(), pod.nominated_node.clone(), pod.needs_a_node());
         let bears_alike =
             matches!(&update, Update::Put(pod) if fleet.pod(pod.key()).map(bearing) == Some(bearing(pod)));
         fleet.update_pods(update, |name| {
-            if !bears_alike {
+            if outlook.is_some_and(|outlook| outlook.is_going(name)) {
+                self.nodes.add_within(Task::Node(name.clone()), GATHERING);
+            } else if !bears_alike {
                 self.revisit(name);
             }
         });
+        self.replan_if_busy(state);
     }
 
-    fn rules_changed<K: CustomKind>(
-        &self,
-        store: fn(&mut World) -> &mut Store<Custom<K>>,
-        update: Update<'_, Custom<K>>,
-    ) {
-        let (world, mut spec_changed) = (&mut *self.world.lock(), false);
-        store(world).update(update, |old, new| {
-            spec_changed |= old.map(|old| &old.spec) != new.map(|new| &new.spec);
-            self.queue.add_within(Task::Policies, SURVEY_DELAY);
+    fn budget_changed(&self, update: Update<'_, Entry<DisruptionBudget>>) {
+        let (state, mut has_eased) = (&mut *self.state.lock(), false);
+        state.world.budgets.update(update, |old, new| {
+            has_eased |= new.is_none_or(|new| old.is_some_and(|old| old.facts.allowed < new.facts.allowed));
         });
+        let is_refused = |record: &&Arc<Record>| {
+            record.status.phase == NodePhase::Draining
+                && record.status.blocked_by.iter().any(|blocker| blocker.code == BlockerCode::PodDisruptionBudget)
+        };
+        for record in state.world.records.iter().take_while(|_| has_eased).filter(is_refused) {
+            self.nodes.add_within(Task::Node(Text::from(&*record.header.key.name)), GATHERING);
+        }
+        self.replan_if_busy(state);
+    }
+
+    fn policy_changed(&self, update: Update<'_, Policy>) {
+        let (state, mut spec_changed) = (&mut *self.state.lock(), false);
+        let records = &state.world.records;
+        state.world.policies.update(update, |old, new| {
+            spec_changed |= old.map(|old| &old.spec) != new.map(|new| &new.spec);
+            let Some(Policy { header, status, .. }) = new else { return };
+            let before = old.map(|old| &old.status.ledger);
+            let fresh = status
+                .ledger
+                .reservations
+                .iter()
+                .filter(|held| before.is_none_or(|before| !before.reservations.contains(held)));
+            fresh.for_each(|held| self.revisit(&Text::from(&held.node)));
+            if before.is_some_and(|before| before.resumed_at != status.ledger.resumed_at) {
+                let own = records.iter().filter(|record| policy_of(record) == Some(&header.key.name));
+                own.for_each(|record| self.revisit(&Text::from(&*record.header.key.name)));
+            }
+        });
+        self.rules_changed(state, spec_changed);
+    }
+
+    fn rules_changed(&self, state: &mut State, spec_changed: bool) {
         if spec_changed {
-            world.compile_pools();
-            self.revisit_all(world);
+            state.pools = state.world.compile_pools();
+            self.revisit_all(&state.world);
+        }
+        self.plans.add_within(Task::Plan, state.plan_delay());
+    }
+
+    /// While no node is due or going, only nodes and policies can change the plan.
+    fn replan_if_busy(&self, state: &State) {
+        if state.outlook.as_ref().is_some_and(Outlook::is_busy) {
+            self.plans.add_within(Task::Plan, state.plan_delay());
         }
     }
 
-    fn revisit(&self, node: &Text) {
-        self.queue.add(Task::Node(node.clone()));
+    pub(crate) fn revisit(&self, node: &Text) {
+        self.nodes.add(Task::Node(node.clone()));
     }
 
     fn revisit_all(&self, world: &World) {
         world.fleet.hosts().for_each(|host| self.revisit(&host.node.name));
         world.records.iter().for_each(|record| self.revisit(&Text::from(&*record.header.key.name)));
-        self.queue.add_within(Task::Policies, SURVEY_DELAY);
+    }
+}
+
+impl State {
+    /// Planning a large fleet may take a tenth of our time, and no more.
+    fn plan_delay(&self) -> Duration {
+        self.outlook.as_ref().map_or(GATHERING, |outlook| GATHERING.max(outlook.took * 10))
     }
 }

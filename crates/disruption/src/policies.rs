@@ -1,36 +1,64 @@
-//! Keeps the statuses of policies and baselines true, and the gauge that follows them.
+//! Plans, reserves the slots of the nodes that start, and keeps the statuses of policies and baselines true.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use nodekeep_api::{
-    ConditionType, DisruptionPolicy, DisruptionPolicyStatus, NodeBaseline, NodeBaselineStatus, Observed, Reason, Truth,
+    ConditionType, DisruptionPolicyStatus, NodeBaseline, NodeBaselineStatus, NodePhase, Observed, Reason, Reservation,
+    Truth,
 };
-use nodekeep_client::{Custom, Error, Event, Next, Severity};
-use nodekeep_policy::disruption::{Adoption, Clock, Survey};
-use nodekeep_runtime::Exposition;
+use nodekeep_client::{Custom, Error, Event, Feed, Next, Severity, unreadable_sections};
+use nodekeep_fleet::Text;
+use nodekeep_policy::disruption::{self, Clock, Intent, Plan, PoolPlan, Pools, Recheck, Verdict};
 
 use crate::{
     controller::Controller,
-    world::{self, World, policy_of},
+    live,
+    world::{Policy, Record},
 };
 
-fn survey(world: &World, clock: Clock) -> Survey {
-    let mut survey = Survey::default();
-    for host in world.fleet.hosts() {
-        let record = world.record_of(host.node).map(Arc::as_ref);
-        match (world.pools.adopt(host.node, record.and_then(policy_of)), record) {
-            (Adoption::By(claim), _) => {
-                survey.count(claim.policy, &world::assess(host, &claim, record, clock).status);
-                survey.note_overlap(host.node, &claim);
-            }
-            (Adoption::Undecided, Some(record)) => survey.count(policy_of(record).unwrap_or_default(), &record.status),
-            (Adoption::Undecided | Adoption::None, _) => {}
-        }
-    }
-    survey
+/// The latest plan, as the nodes' reconcilers and the gauges read it.
+pub(crate) struct Outlook {
+    pub(crate) pools: BTreeMap<String, PoolPlan>,
+    pub(crate) rechecks: HashMap<Text, Recheck>,
+    /// How long it took to make.
+    pub(crate) took: Duration,
+    /// Each verdict's policy and place.
+    places: HashMap<Text, (Text, usize)>,
+    going: HashSet<Text>,
 }
 
-fn baseline_status(world: &World, baseline: &Custom<NodeBaseline>, clock: Clock) -> NodeBaselineStatus {
+impl Outlook {
+    fn new(Plan { pools, rechecks, .. }: Plan, took: Duration) -> Self {
+        let (mut places, mut going) = (HashMap::new(), HashSet::new());
+        for (policy, pool) in &pools {
+            let policy = Text::from(policy);
+            places.extend(
+                (0..).zip(&pool.verdicts).map(|(place, verdict)| (verdict.name.clone(), (policy.clone(), place))),
+            );
+            going.extend(pool.status.ledger.reservations.iter().map(|held| Text::from(&held.node)));
+        }
+        Self { pools, rechecks: rechecks.into_iter().collect(), took, places, going }
+    }
+
+    pub(crate) fn verdict(&self, node: &Text) -> Option<&Verdict> {
+        let (policy, place) = self.places.get(node)?;
+        self.pools.get(policy.as_str())?.verdicts.get(*place)
+    }
+
+    pub(crate) fn is_going(&self, node: &Text) -> bool {
+        self.going.contains(node)
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        !(self.places.is_empty() && self.going.is_empty())
+    }
+}
+
+fn baseline_status(pools: &Pools, baseline: &Custom<NodeBaseline>, clock: Clock) -> NodeBaselineStatus {
     let generation = baseline.header.generation;
     let readiness = match &baseline.spec {
         Ok(_) => Ok(Reason::Reconciled.because("the policies that name it check their nodes against it")),
@@ -41,24 +69,43 @@ fn baseline_status(world: &World, baseline: &Custom<NodeBaseline>, clock: Clock)
     NodeBaselineStatus {
         observed_generation: generation,
         conditions,
-        policies: world.pools.users_of(&baseline.header.key.name),
+        policies: pools.users_of(&baseline.header.key.name),
     }
+}
+
+/// The reservations of `status` that `other` lacks.
+fn beyond<'a>(
+    status: &'a DisruptionPolicyStatus,
+    other: &'a DisruptionPolicyStatus,
+) -> impl Iterator<Item = &'a Reservation> {
+    let known: HashSet<_> = other.ledger.reservations.iter().map(|held| (&held.node_uid, held.started_at)).collect();
+    status.ledger.reservations.iter().filter(move |held| !known.contains(&(&held.node_uid, held.started_at)))
 }
 
 impl Controller {
     pub(crate) async fn reconcile_policies(&self) -> Result<Next, Error> {
-        let (policies, baselines): (Vec<_>, Vec<_>) = {
-            let (world, clock) = (self.world.lock(), self.clock());
-            let mut latest = self.survey.lock();
-            let survey = latest.insert(survey(&world, clock));
-            let policies = world.policies.iter().map(|policy| {
-                let Custom { header, status, .. } = policy.as_ref();
-                (Arc::clone(policy), survey.status(&world.pools, &header.key.name, status, header.generation, clock))
+        let (changes_at, policies, baselines): (_, Vec<_>, Vec<_>) = {
+            let (state, clock, health) = (&mut *self.state.lock(), self.clock(), self.shell.cluster.health());
+            let (started, unreadable) = (Instant::now(), unreadable_sections(health));
+            let intent = if health.doubt().is_some() { Intent::Hold } else { Intent::Act };
+            let plan = disruption::plan(&state.world.scene(&state.pools, &unreadable, clock), intent, None);
+            let (changes_at, outlook) = (plan.changes_at, Outlook::new(plan, started.elapsed()));
+            self.pass_on(state.outlook.as_ref(), &outlook, &state.world);
+            let policies = state.world.policies.iter().filter_map(|policy| {
+                Some((Arc::clone(policy), outlook.pools.get(&*policy.header.key.name)?.status.clone()))
             });
-            let baselines =
-                world.baselines.iter().map(|baseline| (Arc::clone(baseline), baseline_status(&world, baseline, clock)));
-            (policies.collect(), baselines.collect())
+            let policies = policies.collect();
+            state.outlook = Some(outlook);
+            let baselines = state.world.baselines.iter();
+            (
+                changes_at,
+                policies,
+                baselines.map(|each| (Arc::clone(each), baseline_status(&state.pools, each, clock))).collect(),
+            )
         };
+        if policies.iter().any(|(policy, status)| beyond(status, &policy.status).next().is_some()) {
+            self.confirm_policies(&policies).await?;
+        }
         // One object that cannot be written holds up no other.
         let mut outcome = Ok(());
         for (policy, status) in policies {
@@ -67,38 +114,50 @@ impl Controller {
         for (baseline, status) in baselines {
             outcome = outcome.and(self.shell.writer.set_status(&baseline, &status).await);
         }
-        outcome.map(|()| Next::OnChange)
+        outcome.map(|()| Next::at(changes_at))
     }
 
-    async fn report_policy(
-        &self,
-        policy: &Custom<DisruptionPolicy>,
-        status: &DisruptionPolicyStatus,
-    ) -> Result<(), Error> {
-        self.shell.writer.set_status(policy, status).await?;
-        let before = policy.status.conditions.get(ConditionType::Ready).map(|ready| ready.reason);
-        if let Some(ready) = status.conditions.get(ConditionType::Ready)
-            && ready.status == Truth::False
-            && before != Some(ready.reason)
-        {
-            self.shell.events.publish(Event::about(policy, Severity::Warning, ready.reason, ready.message.clone()));
-        }
-        Ok(())
+    /// Wakes the nodes of which the new plan says something new.
+    fn pass_on(&self, old: Option<&Outlook>, new: &Outlook, world: &crate::World) {
+        let Some(old) = old else { return world.fleet.hosts().for_each(|host| self.revisit(&host.node.name)) };
+        let changed = old.places.keys().chain(new.places.keys()).filter(|node| old.verdict(node) != new.verdict(node));
+        changed.chain(new.rechecks.keys()).for_each(|node| self.revisit(node));
     }
 
-    /// Only the leader reports, so that a sum over replicas counts no node twice.
-    pub(crate) fn gauges(&self) -> Option<Exposition> {
-        const NAME: &str = "nodekeep_managed_nodes";
-        let (world, survey) = (self.world.lock(), self.survey.lock());
-        let survey = survey.as_ref().filter(|_| self.shell.leadership.is_leader())?;
-        let mut text = Exposition::default();
-        text.gauge(NAME, "The adopted nodes of a policy that have a condition true.");
-        for policy in world.policies.iter().map(|policy| &*policy.header.key.name) {
-            for condition in Survey::CONDITIONS {
-                let labels = [("policy", policy), ("condition", &format!("{condition:?}"))];
-                text.sample(NAME, &labels, survey.with_condition(policy, condition));
+    /// A write guards only its own policy, and a start counts on what all the others have reserved.
+    async fn confirm_policies(&self, planned: &[(Arc<Policy>, DisruptionPolicyStatus)]) -> Result<(), Error> {
+        let (live, _) = Feed::<Policy>::new(&self.shell.cluster).list_live().await?;
+        let is_known = |live: &Policy| planned.iter().any(|(policy, _)| policy.header == live.header);
+        let changed = live.iter().find(|live| !is_known(live));
+        changed.map_or(Ok(()), |policy| Err(Error::Outdated(format!("DisruptionPolicy {}", policy.header.key))))
+    }
+
+    async fn report_policy(&self, policy: &Policy, status: &DisruptionPolicyStatus) -> Result<(), Error> {
+        for freed in beyond(&policy.status, status) {
+            let record = live::get::<Record>(&self.shell.cluster, &freed.node).await?;
+            let is_its = |record: &Record| record.spec.as_ref().is_ok_and(|spec| spec.node_uid == freed.node_uid);
+            if record.is_some_and(|record| is_its(&record) && record.status.phase != NodePhase::Active) {
+                return Err(Error::Outdated(format!("ManagedNode {}", freed.node)));
             }
         }
-        Some(text)
+        self.shell.writer.set_status(policy, status).await?;
+
+        let tell =
+            |severity, reason: &str, note| self.shell.events.publish(Event::about(policy, severity, reason, note));
+        for Reservation { node, reason, .. } in beyond(status, &policy.status) {
+            tell(Severity::Normal, "Started", format!("Node {node} starts, as {reason:?}"));
+        }
+        let condition = |status: &DisruptionPolicyStatus, kind| status.conditions.get(kind).cloned();
+        let is_halted = status.conditions.holds(ConditionType::Halted);
+        if policy.status.conditions.holds(ConditionType::Halted) && !is_halted {
+            tell(Severity::Normal, "Resumed", "Nodes may start again".into());
+        }
+        for (kind, bad) in [(ConditionType::Ready, Truth::False), (ConditionType::Unlimited, Truth::True)] {
+            let before = condition(&policy.status, kind).map(|before| before.reason);
+            if let Some(now) = condition(status, kind).filter(|now| now.status == bad && before != Some(now.reason)) {
+                tell(Severity::Warning, &now.reason.to_string(), now.message);
+            }
+        }
+        Ok(())
     }
 }

@@ -2,37 +2,75 @@
 
 use std::sync::Arc;
 
-use nodekeep_api::{DisruptionPolicy, ManagedNode, ManagedNodeStatus, NodeBaseline, marks};
+use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline, NodePhase, marks};
 use nodekeep_client::Custom;
-use nodekeep_fleet::{Fleet, Host, Key, Node, Store};
-use nodekeep_policy::disruption::{Assessment, Claim, Clock, Pools, Situation};
+use nodekeep_fleet::{Fleet, Key, Node, Section, Store};
+use nodekeep_policy::disruption::{Clock, DisruptionBudgets, PolicyState, Pools, RecordState, Scene};
 
 pub(crate) type Record = Custom<ManagedNode>;
+pub(crate) type Policy = Custom<DisruptionPolicy>;
 
+/// The objects that disruption is decided by.
 #[derive(Default)]
-pub(crate) struct World {
-    pub(crate) fleet: Fleet,
-    pub(crate) policies: Store<Custom<DisruptionPolicy>>,
-    pub(crate) baselines: Store<Custom<NodeBaseline>>,
-    pub(crate) records: Store<Record>,
-    /// Made from `policies` and `baselines`.
-    pub(crate) pools: Pools,
+pub struct World {
+    /// Nodes, pods, and what bears on where pods fit.
+    pub fleet: Fleet,
+    /// PodDisruptionBudgets.
+    pub budgets: DisruptionBudgets,
+    /// DisruptionPolicies.
+    pub policies: Store<Policy>,
+    /// NodeBaselines.
+    pub baselines: Store<Custom<NodeBaseline>>,
+    /// ManagedNodes.
+    pub records: Store<Record>,
 }
 
 impl World {
-    pub(crate) fn compile_pools(&mut self) {
-        self.pools = Pools::default();
+    /// Checks the specs of the policies and baselines.
+    pub fn compile_pools(&self) -> Pools {
+        let mut pools = Pools::default();
         for policy in self.policies.iter() {
-            self.pools.add_policy(&policy.header.key.name, policy.spec.as_ref());
+            pools.add_policy(&policy.header.key.name, policy.spec.as_ref());
         }
         for baseline in self.baselines.iter() {
-            self.pools.add_baseline(&baseline.header.key.name, baseline.spec.as_ref());
+            pools.add_baseline(&baseline.header.key.name, baseline.spec.as_ref());
+        }
+        pools
+    }
+
+    /// What the planner takes. `unreadable` names the kinds that the Fleet's catalog lacks.
+    pub fn scene<'a>(&'a self, pools: &'a Pools, unreadable: &'a [Section], clock: Clock) -> Scene<'a> {
+        let record = |record: &'a Arc<Record>| {
+            let (node_uid, generation) = (&record.spec.as_ref().ok()?.node_uid, record.header.generation);
+            let state = RecordState { node_uid, policy: policy_of(record), generation, status: &record.status };
+            Some((&*record.header.key.name, state))
+        };
+        Scene {
+            fleet: &self.fleet,
+            unreadable,
+            budgets: &self.budgets,
+            pools,
+            policies: self.policies.iter().map(|policy| (&*policy.header.key.name, state_of(policy))).collect(),
+            records: self.records.iter().filter_map(record).collect(),
+            clock,
         }
     }
 
-    /// The ManagedNode of this very node, and not of an earlier one of its name.
-    pub(crate) fn record_of(&self, node: &Node) -> Option<&Arc<Record>> {
-        self.records.get(&Key::cluster(&node.name)).filter(|record| is_about(record, node))
+    /// Whether the node of this name holds a slot, or is about to.
+    pub(crate) fn is_going(&self, name: &str) -> bool {
+        let Some(record) = self.records.get(&Key::cluster(name)) else { return false };
+        let policy = policy_of(record).and_then(|policy| self.policies.get(&Key::cluster(policy)));
+        let mut reservations = policy.into_iter().flat_map(|policy| &policy.status.ledger.reservations);
+        record.status.phase != NodePhase::Active
+            || reservations.any(|held| held.node == name && !record.status.has_given_up(held))
+    }
+}
+
+pub(crate) fn state_of(policy: &Policy) -> PolicyState<'_> {
+    PolicyState {
+        generation: policy.header.generation,
+        annotations: &policy.header.annotations,
+        status: &policy.status,
     }
 }
 
@@ -42,10 +80,4 @@ pub(crate) fn is_about(record: &Record, node: &Node) -> bool {
 
 pub(crate) fn policy_of(record: &Record) -> Option<&str> {
     record.header.labels.value(marks::POLICY)
-}
-
-pub(crate) fn assess(host: Host<'_>, claim: &Claim<'_>, record: Option<&Record>, clock: Clock) -> Assessment {
-    let blank = ManagedNodeStatus::default();
-    let (previous, generation) = record.map_or((&blank, 0), |record| (&record.status, record.header.generation));
-    Situation { host, claim, previous, generation, clock }.assess()
 }

@@ -1,7 +1,6 @@
 //! Keeps the Fleet equal to the cluster.
 
-use nodekeep_client::{Cluster, EachSource, Feed, Health, Source, each_source};
-use nodekeep_fleet::Section;
+use nodekeep_client::{Cluster, EachSource, Feed, Source, each_source};
 
 use crate::SharedFleet;
 
@@ -16,19 +15,4 @@ pub(crate) fn start(cluster: &Cluster, fleet: &SharedFleet) {
     }
 
     each_source(&mut Starter(cluster, fleet));
-}
-
-/// The kinds of the catalog whose feeds are not current.
-pub(crate) fn unreadable(health: &Health) -> Vec<Section> {
-    struct Checker<'a>(&'a Health, Vec<Section>);
-
-    impl EachSource for Checker<'_> {
-        fn visit<S: Source>(&mut self) {
-            self.1.extend(S::SECTION.filter(|_| !self.0.is_synced(&S::kind().name)));
-        }
-    }
-
-    let mut checker = Checker(health, Vec::new());
-    each_source(&mut checker);
-    checker.1
 }

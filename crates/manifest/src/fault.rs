@@ -27,7 +27,8 @@ impl Fault {
     }
 
     /// The same fault, as seen from the value that holds this one under these keys.
-    pub(crate) fn under(mut self, keys: &[&str]) -> Self {
+    /// The same fault, seen from further out.
+    pub fn under(mut self, keys: &[&str]) -> Self {
         self.path.splice(..0, keys.iter().map(|key| Step::Key((*key).into())));
         self
     }
@@ -62,6 +63,26 @@ pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
             .map_or(message.clone(), |(found, _)| format!("{found}expected a map"));
         Fault { path: path.collect(), message }
     })
+}
+
+/// The same, and a field that `T` does not have is a fault too.
+pub fn decode_strictly<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
+    fn steps(path: &serde_ignored::Path<'_>) -> Vec<Step> {
+        use serde_ignored::Path::*;
+        match path {
+            Root => Vec::new(),
+            Seq { parent, index } => [steps(parent), vec![Step::Index(*index)]].concat(),
+            Map { parent, key } => [steps(parent), vec![Step::Key(key.clone())]].concat(),
+            Some { parent } | NewtypeStruct { parent } | NewtypeVariant { parent } => steps(parent),
+        }
+    }
+    let mut unknown = Vec::new();
+    // If it fails, `decode` says where.
+    let _: Result<T, _> = serde_ignored::deserialize(value, |path| unknown.push(steps(&path)));
+    unknown
+        .into_iter()
+        .next()
+        .map_or_else(|| decode(value), |path| Err(Fault { path, message: "unknown field".into() }))
 }
 
 /// A file that cannot be used.

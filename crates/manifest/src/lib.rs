@@ -11,6 +11,6 @@ mod objects;
 mod tests;
 mod workloads;
 
-pub use fault::{Fault, InputError, decode};
+pub use fault::{Fault, InputError, decode, decode_strictly};
 pub use objects::read_objects;
 pub use workloads::{MAX_MANIFEST_BYTES, Workloads};

@@ -48,6 +48,14 @@ pub(crate) enum LogLevel {
     Trace,
 }
 
+/// What a process was started as.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Controller,
+    /// A subcommand: it serves nothing, stands for no election, and ends.
+    Errand,
+}
+
 fn namespace(text: &str) -> Result<String, &'static str> {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     let valid = (1..=63).contains(&text.len()) && text.bytes().all(allowed) && text.trim_matches('-') == text;
@@ -55,14 +63,15 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 }
 
 /// Parses the command line. Every flag can also be set as `NODEKEEP_<FLAG>`.
-pub(crate) fn parse<F: Args>(program: Program) -> Result<(Common, F), clap::Error> {
+pub(crate) fn parse<F: Args>(program: Program) -> Result<(Common, F, Role), clap::Error> {
     let command = Common::augment_args(F::augment_args(Command::new(program.name)));
     let command = command.version(program.version).about(program.about).long_about(None).mut_args(|flag| {
         let variable = format!("NODEKEEP_{}", flag.get_id().as_str().to_uppercase());
-        flag.env(variable)
+        flag.env(variable).global(true)
     });
     let matches = command.try_get_matches()?;
-    Ok((Common::from_arg_matches(&matches)?, F::from_arg_matches(&matches)?))
+    let role = if matches.subcommand().is_some() { Role::Errand } else { Role::Controller };
+    Ok((Common::from_arg_matches(&matches)?, F::from_arg_matches(&matches)?, role))
 }
 
 /// clap's message and hints, without its usage text.

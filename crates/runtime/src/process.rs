@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::{
     Exporters,
-    flags::{self, Common},
+    flags::{self, Common, Role},
     logging, monitor,
 };
 
@@ -62,10 +62,10 @@ pub struct Shell {
 /// Runs a controller until SIGTERM or SIGINT, and then exits with 0.
 ///
 /// `controller` must start its feeds before it first waits, since the process is ready once they have synced. It returns
-/// only if it cannot start: that, like a bad flag or kubeconfig, is one line on standard error and status 2.
+/// only from a subcommand, or if it cannot start: that, like a bad flag or kubeconfig, is one line on standard error and status 2.
 pub fn run<F: clap::Args>(program: Program, controller: impl AsyncFnOnce(Shell, F) -> anyhow::Result<()>) -> ExitCode {
     let outcome = match flags::parse(program) {
-        Ok((common, own)) => {
+        Ok((common, own, role)) => {
             logging::start(common.log_format, common.log_level);
             // One thread keeps up with the largest clusters, and costs the least in wake-ups and memory.
             let runtime = Builder::new_current_thread()
@@ -74,7 +74,8 @@ pub fn run<F: clap::Args>(program: Program, controller: impl AsyncFnOnce(Shell, 
                 .build()
                 .context("cannot start");
             runtime.and_then(|runtime| {
-                let outcome = runtime.block_on(serve(program, common, async |shell| controller(shell, own).await));
+                let outcome =
+                    runtime.block_on(serve(program, common, role, async |shell| controller(shell, own).await));
                 // A name lookup that hangs must not hold up the exit.
                 runtime.shutdown_background();
                 outcome
@@ -107,19 +108,28 @@ pub async fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener
 async fn serve(
     program: Program,
     flags: Common,
+    role: Role,
     controller: impl AsyncFnOnce(Shell) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let connection = Connection { kubeconfig: flags.kubeconfig, context: flags.context };
     let cluster = connection.open(&format!("{}/{}", program.name, program.version)).await?;
-    let listener = bind("--listen", flags.listen).await?;
 
     let namespace = flags.namespace.as_deref().unwrap_or(cluster.default_namespace());
-    let mut election = flags.leader_elect.then(|| Election::new(cluster.clone(), Key::new(namespace, program.name)));
+    let mut election = (flags.leader_elect && role == Role::Controller)
+        .then(|| Election::new(cluster.clone(), Key::new(namespace, program.name)));
     let leadership = election.as_ref().map_or_else(Leadership::uncontested, Election::leadership);
     let writer = Writer::new(cluster.clone(), leadership.clone());
     let events = Events::spawn(writer.clone(), program.name);
     let shell = Shell { cluster: cluster.clone(), leadership, writer, events, exporters: Exporters::default() };
+    if role == Role::Errand {
+        return tokio::select! {
+            _ = terminate.recv() => Err(anyhow!("stopped before it was done")),
+            _ = interrupt.recv() => Err(anyhow!("stopped before it was done")),
+            outcome = controller(shell) => outcome,
+        };
+    }
+    let listener = bind("--listen", flags.listen).await?;
     let (address, router) = (listener.local_addr()?, monitor::router(program, &shell)?);
 
     let monitor = async {

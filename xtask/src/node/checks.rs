@@ -7,6 +7,7 @@ use nodekeep_testkit::{Console, Program, eventually};
 use serde_json::json;
 
 use super::{
+    drain,
     prometheus::Prometheus,
     traffic::{
         Backend::{Blue, Green},
@@ -30,7 +31,8 @@ pub(super) async fn run(console: &Console, outside: IpAddr) -> Result<()> {
     let crds = console.kubectl(&["get", "crds", "--output=name"]).await?;
     ensure!(
         !crds.contains(".nodekeep.dev"),
-        "this cluster has nodekeep's CRDs already, and the checks would delete them"
+        "this cluster has nodekeep's CRDs already, and the checks would delete them. If a failed run left them, \
+         uninstall the release nodekeep in namespace {NAMESPACE}, and delete that namespace and the CRDs"
     );
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}});
@@ -73,7 +75,7 @@ impl Checks<'_> {
         traffic.expect_no_gap_after(calls).await?;
         self.passed("a new leader keeps the dead backend out, and takes it back once it lives");
 
-        self.install(UMBRELLA, &["--reuse-values", &format!("--set=global.imageTag={NEXT_TAG}")]).await?;
+        self.install(UMBRELLA, &["--reset-then-reuse-values", &format!("--set=global.imageTag={NEXT_TAG}")]).await?;
         let images = self.expect_pods(8).await?;
         ensure!(images.iter().all(|image| image.ends_with(NEXT_TAG)), "the pods run {images:?}");
         traffic.expect_only(&[Blue, Green]).await?;
@@ -82,11 +84,17 @@ impl Checks<'_> {
             traffic.expect_no_gap_after(calls).await?
         ));
 
+        traffic.kill(Green);
+        let calls = traffic.expect_only(&[Blue]).await?;
+        self.passed("the upgraded controller takes a dead backend out");
+
+        drain::begin(self.console).await?;
         self.uninstall().await?;
+        drain::expect_no_mark(self.console).await?;
         self.kubectl(&["get", "thirdpartyservice/outside"]).await.context("the uninstall took a custom resource")?;
-        traffic.expect_only(&[Blue, Green]).await?;
+        traffic.expect_only(&[Blue]).await?;
         traffic.expect_no_gap_after(calls).await?;
-        self.passed("an uninstall leaves only the CRDs, their objects and the traffic");
+        self.passed("an uninstall in mid-drain leaves no mark: only the CRDs, their objects and the traffic");
         Ok(())
     }
 

@@ -110,7 +110,13 @@ fn caller(cluster_ip: IpAddr) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": "caller", "namespace": NAMESPACE},
+        "metadata": {
+            "name": "caller",
+            "namespace": NAMESPACE,
+            "labels": {"app": "caller"},
+            // So that having no controller does not keep its node from starting to drain.
+            "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"},
+        },
         "spec": {
             "terminationGracePeriodSeconds": 0,
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: disruption
-description: Finds the nodes that have expired, drifted or emptied
+description: Retires the nodes that have expired, drifted or emptied
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.31.0-0"

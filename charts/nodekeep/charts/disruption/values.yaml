@@ -9,9 +9,6 @@ global:
   # Secrets for pulling them, as [registry] or [{name: registry}].
   imagePullSecrets: []
 
-# Whether the umbrella chart installs this one. A chart installed alone refuses false.
-enabled: true
-
 image:
   # The image's name, without a tag. global.imageRegistry goes before it.
   repository: nodekeep-disruption
@@ -22,7 +19,7 @@ image:
   # Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 
-# Secrets in the release's namespace, such as [{name: registry}]. Added to global.imagePullSecrets.
+# Secrets in the release's namespace, as [registry] or [{name: registry}]. Added to global.imagePullSecrets.
 imagePullSecrets: []
 
 # One replica leads, and the others stand by.
@@ -120,3 +117,7 @@ serviceMonitor:
 crds:
   # Install and upgrade the CRDs with the chart. They survive an uninstall. Turn off if you apply crds/.
   enabled: true
+
+# Grants the rights that mode Enforce needs: to mark and delete nodes, and to evict and delete pods.
+# It also adds the hook that lifts our marks before an uninstall. With false, policies can only observe.
+allowEnforce: true

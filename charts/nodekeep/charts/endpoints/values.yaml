@@ -9,9 +9,6 @@ global:
   # Secrets for pulling them, as [registry] or [{name: registry}].
   imagePullSecrets: []
 
-# Whether the umbrella chart installs this one. A chart installed alone refuses false.
-enabled: true
-
 image:
   # The image's name, without a tag. global.imageRegistry goes before it.
   repository: nodekeep-endpoints
@@ -22,7 +19,7 @@ image:
   # Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 
-# Secrets in the release's namespace, such as [{name: registry}]. Added to global.imagePullSecrets.
+# Secrets in the release's namespace, as [registry] or [{name: registry}]. Added to global.imagePullSecrets.
 imagePullSecrets: []
 
 # One replica leads, and the others stand by.

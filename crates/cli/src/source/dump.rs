@@ -1,15 +1,16 @@
 //! Reads a Fleet from the output of `kubectl get`.
 
-use std::{fs::File, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use nodekeep_client::{EachSource, Kind, Source, Wire, each_source};
+use nodekeep_disruption::World;
 use nodekeep_fleet::{Fleet, Section, Update, wire};
 use nodekeep_manifest::{Fault, decode, read_objects};
 use nodekeep_policy::fit::default_resources;
 use serde_json::Value;
 
-use super::{Snapshot, is_stdin, with_input};
+use super::{Scope, Snapshot, is_kind, policies, reopen, with_input};
 use crate::output::warn;
 
 struct Reader {
@@ -48,23 +49,24 @@ fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), Fault> {
     put(fleet, pod)
 }
 
-pub(super) fn load(paths: &[PathBuf]) -> Result<Snapshot> {
-    let (mut fleet, mut readers) = (Fleet::default(), Readers::default());
+pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
+    let (mut world, mut readers) = (World::default(), Readers::default());
     each_source(&mut readers);
     for path in paths {
-        let again = || (!is_stdin(path) && path.is_file()).then(|| File::open(path).ok()).flatten();
-        with_input(path, |input| {
-            read_objects(input, again, |object| {
-                let text = |field| object.get(field).and_then(Value::as_str);
-                let is_its = |kind: &Kind| {
-                    kind.is(text("apiVersion").unwrap_or(&kind.api_version), text("kind").unwrap_or_default())
-                };
-                let Some(reader) = readers.0.iter_mut().find(|reader| is_its(&reader.kind)) else { return Ok(()) };
+        let read = |object: &Value| match readers.0.iter_mut().find(|reader| is_kind(object, &reader.kind)) {
+            Some(reader) => {
                 reader.has_read = true;
-                (reader.read)(&mut fleet, object)
-            })
-        })?;
+                (reader.read)(&mut world.fleet, object)
+            }
+            None if scope == Scope::WithPolicies => policies::read(&mut world, object),
+            None => Ok(()),
+        };
+        with_input(path, |input| read_objects(input, || reopen(path), read))?;
     }
+    if scope == Scope::WithPolicies && world.budgets.iter().next().is_none() {
+        warn("warning: the dump holds no PodDisruptionBudget, so none blocks a node");
+    }
+    let fleet = &world.fleet;
     ensure!(fleet.hosts().next().is_some(), "the dump holds no Node: make it with `kubectl get nodes,pods -A -o json`");
     if fleet.pods().next().is_none() {
         warn("warning: the dump holds no Pod, so every node counts as empty");
@@ -72,5 +74,5 @@ pub(super) fn load(paths: &[PathBuf]) -> Result<Snapshot> {
     // Pods name objects of the other kinds, so the lack of one shows that it was left out. Of these, there may be none.
     let may_be_none = [Section::CSINode, Section::VolumeAttachment];
     let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
-    Ok(Snapshot { fleet, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
+    Ok(Snapshot { world, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
 }

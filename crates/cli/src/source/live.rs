@@ -9,11 +9,12 @@ use anyhow::{Result, bail};
 use futures_util::future::{LocalBoxFuture, join_all};
 use http::StatusCode;
 use nodekeep_client::{Cluster, Connection, EachSource, Error, Feed, Kind, Source, each_source};
+use nodekeep_disruption::World;
 use nodekeep_fleet::{Fleet, Section, Update};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
-use super::{Scope, Snapshot};
+use super::{Scope, Snapshot, policies};
 use crate::output::{progress, warn};
 
 pub(crate) struct Session {
@@ -64,6 +65,14 @@ impl Session {
         })
     }
 
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
+
     pub(super) fn default_namespace(&self) -> &str {
         self.cluster.default_namespace()
     }
@@ -102,7 +111,11 @@ impl Session {
         }
         let Loading { fleet, complaints, .. } = std::mem::take(&mut *loading.lock());
         complaints.iter().for_each(|complaint| warn(&format!("warning: {complaint}")));
-        Ok(Snapshot { fleet, unreadable })
+        let mut world = World { fleet, ..World::default() };
+        if scope == Scope::WithPolicies {
+            self.block_on(policies::load(&self.cluster, &mut world))?;
+        }
+        Ok(Snapshot { world, unreadable })
     }
 }
 

@@ -1,5 +1,9 @@
 //! The disruption controller.
 
+mod draining;
+mod previews;
+mod rotation;
+
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_testkit::{Fault, Program, Verb, eventually, isolated};
@@ -16,6 +20,16 @@ fn record(name: &str) -> String {
 
 fn policy(name: &str) -> String {
     format!("{OURS}/disruptionpolicies/{name}")
+}
+
+async fn expect_unmarked(rig: &Rig, name: &str) -> Result<Value> {
+    eventually(&format!("node {name} has no mark"), async || {
+        let node = rig.api.get(&format!("{NODES}/{name}")).await?;
+        let marks = json!([node["metadata"]["labels"], node["metadata"]["annotations"], node["spec"]]).to_string();
+        let ours = ["nodekeep.dev/marks", "nodekeep.dev/due", "nodekeep-disrupted", "load-balancers", "unschedulable"];
+        same(ours.into_iter().find(|mark| marks.contains(mark)), None).map(|()| node)
+    })
+    .await
 }
 
 async fn create_policy(rig: &Rig, name: &str, due: Value) -> Result<Value> {

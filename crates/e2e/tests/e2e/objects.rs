@@ -37,15 +37,8 @@ pub(crate) fn custom(kind: &str, name: &str, spec: Value) -> Value {
     )
 }
 
-pub(crate) fn merged(base: Value, changes: Value) -> Value {
-    match (base, changes) {
-        (Value::Object(mut base), Value::Object(changes)) => {
-            for (key, change) in changes {
-                let old = base.remove(&key).unwrap_or_default();
-                base.insert(key, merged(old, change));
-            }
-            base.into()
-        }
-        (_, change) => change,
-    }
+/// `base` with a JSON merge patch applied.
+pub(crate) fn merged(mut base: Value, changes: impl std::borrow::Borrow<Value>) -> Value {
+    json_patch::merge(&mut base, changes.borrow());
+    base
 }

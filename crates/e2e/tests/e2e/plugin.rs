@@ -18,9 +18,9 @@ use crate::{
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Run {
-    status: Option<i32>,
-    out: String,
-    err: String,
+    pub(crate) status: Option<i32>,
+    pub(crate) out: String,
+    pub(crate) err: String,
 }
 
 impl Run {

@@ -74,3 +74,41 @@ fn a_refusal_says_what_to_write() -> Result<()> {
         contains(&plane.kubectl(&["get", "nodekeep"]).await?, "thirdpartyservice.nodekeep.dev/0af3")
     })
 }
+
+#[test]
+fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
+    isolated(async {
+        let plane = ControlPlane::start(Options::default()).await?;
+        plane.kubectl(&["apply", "--filename=crds"]).await?;
+        plane.await_crds().await?;
+        let budget = |budget| json!({"pace": {"budgets": [budget]}});
+        let freeze = json!({"from": "2027-01-02T00:00:00Z", "until": "2027-01-01T00:00:00Z"});
+        for (spec, advice) in [
+            (budget(json!({"nodes": "101%"})), "\"101%\": spec.pace.budgets[0].nodes"),
+            (budget(json!({"nodes": "ten"})), "nodes"),
+            (budget(json!({"nodes": -1})), "nodes"),
+            (budget(json!({"nodes": "4294967297"})), "nodes"),
+            (budget(json!({"nodes": 0, "schedule": "@daily"})), "a schedule needs a duration"),
+            (budget(json!({"nodes": 0, "schedule": "@daily", "duration": "0s"})), "above zero"),
+            (budget(json!({"nodes": 0, "timeZone": "UTC"})), "needs a schedule"),
+            (budget(json!({"nodes": 0, "reasons": []})), "empty reasons"),
+            (budget(json!({"nodes": 0, "reasons": ["Underutilized"]})), "Expired"),
+            (json!({"pace": {"freezes": [freeze]}}), "until must be after from"),
+            (json!({"pace": {"rate": {"nodes": 1, "per": "0s"}}}), "above zero"),
+            (json!({"drain": {"timeout": "9999999h"}}), "up to 100 years"),
+            (json!({"drain": {"forceAfter": "0s"}}), "leave it out"),
+            (json!({"mode": "Enforce"}), "needs a provider"),
+        ] {
+            let refusal = plane
+                .apply(&policy(spec.clone()).to_string())
+                .await
+                .err()
+                .with_context(|| format!("accepted {spec}"))?;
+            contains(&refusal.to_string(), advice)?;
+        }
+        for nodes in [json!(3), json!("3"), json!("100%")] {
+            plane.apply(&policy(budget(json!({"nodes": nodes}))).to_string()).await?;
+        }
+        Ok(())
+    })
+}

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use super::{Items, Problem, Reply};
-use crate::{SharedFleet, feeds};
+use crate::SharedFleet;
 
 /// The feeds wait while pods are placed. These keep that to about a second, and the reply to a few dozen megabytes.
 const MAX_PODS_TIMES_NODES: usize = 2_000_000;
@@ -55,7 +55,11 @@ pub(super) async fn fit(
             .then(|| Workloads::new(namespace).read(&*body)?.finish())
             .transpose();
         let manifests = manifests.map_err(|error| Problem::parameter("manifest", error))?.unwrap_or_default();
-        answer(&fleet.read(), &feeds::unreadable(&health), Question { manifests, replicas, without: without.as_ref() })
+        answer(
+            &fleet.read(),
+            &nodekeep_client::unreadable_sections(&health),
+            Question { manifests, replicas, without: without.as_ref() },
+        )
     });
     let items =
         answering.await.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))??;

@@ -3,10 +3,7 @@
 {{- define "nodekeep.check" -}}
 {{- $values := .Values }}
 {{- $at := .Chart.IsRoot | ternary "" (print .Chart.Name ".") }}
-{{- include "nodekeep.checkGlobals" . }}
-{{- if and .Chart.IsRoot (not $values.enabled) }}
-{{- fail "enabled=false has no effect on a chart installed alone: set replicas=0, or uninstall it" }}
-{{- end }}
+{{- include "nodekeep.checkRoot" . }}
 
 {{- $repository := $values.image.repository }}
 {{- if regexMatch "@|:[^/]*$" $repository }}
@@ -52,6 +49,17 @@
 {{- end }}
 {{- end }}
 
+{{- range $values.extraEnv }}
+{{- if and .value .valueFrom }}
+{{- fail (printf "%sextraEnv gives %s both a value and a valueFrom" $at .name) }}
+{{- end }}
+{{- end }}
+{{- with $values.podSecurityContext }}
+{{- if and .runAsNonRoot (eq (toString .runAsUser) "0") }}
+{{- fail (printf "%spodSecurityContext has both runAsNonRoot and runAsUser 0" $at) }}
+{{- end }}
+{{- end }}
+
 {{- $volumes := list }}
 {{- range $values.extraVolumes }}{{ $volumes = append $volumes .name }}{{ end }}
 {{- range $values.extraVolumeMounts }}
@@ -67,8 +75,12 @@
 {{- end }}
 {{- end }}
 
-{{- define "nodekeep.checkGlobals" -}}
+{{- /* What only a parent chart could give a meaning. */}}
+{{- define "nodekeep.checkRoot" -}}
 {{- if .Chart.IsRoot }}
+{{- if and (hasKey .Values "enabled") (not .Values.enabled) }}
+{{- fail "enabled=false has no effect on a chart installed alone: uninstall it instead" }}
+{{- end }}
 {{- range $key, $_ := omit .Values.global "imageRegistry" "imageTag" "imagePullSecrets" }}
 {{- fail (printf "global.%s is not a value: there are imageRegistry, imageTag and imagePullSecrets" $key) }}
 {{- end }}

@@ -24,7 +24,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [nodekeep-{{ .Chart.Name }}]
+    resourceNames: [nodekeep-endpoints]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

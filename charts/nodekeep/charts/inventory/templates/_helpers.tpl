@@ -75,7 +75,14 @@ env: {{- toYaml . | nindent 2 }}
 {{- with .Values.extraVolumeMounts }}
 volumeMounts: {{- toYaml . | nindent 2 }}
 {{- end }}
-resources: {{- toYaml .Values.resources | nindent 2 }}
+{{- /* The API server would read a null amount as zero. */}}
+{{- $resources := dict }}
+{{- range $kind, $amounts := .Values.resources }}
+{{- range $name, $amount := $amounts }}
+{{- if not (kindIs "invalid" $amount) }}{{ $resources = merge $resources (dict $kind (dict $name $amount)) }}{{ end }}
+{{- end }}
+{{- end }}
+resources: {{- toYaml $resources | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false

@@ -17,6 +17,9 @@ spec:
     - jsonPath: .metadata.labels.nodekeep\.dev/policy
       name: Policy
       type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
     - jsonPath: .status.due
       name: Due
       type: string
@@ -35,10 +38,18 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.disruption.waitingFor
+      name: Waiting-For
+      priority: 1
+      type: string
+    - jsonPath: .status.blockedBy[0].message
+      name: Why-Blocked
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Says whether the Node of the same name is due to be retired, and why. Deleting it removes no node.
+        description: Says whether the Node of the same name is due to be retired, and how far that has come. Deleting it removes no node.
         properties:
           spec:
             description: Which node this is about. The controller writes it.
@@ -119,6 +130,106 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              disruption:
+                description: The disruption that is under way.
+                nullable: true
+                properties:
+                  lateAt:
+                    description: When the wait was found to have outlasted the provider's timeout.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  newestPod:
+                    description: When the newest of the node's pods was created, as the drain began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  provider:
+                    description: The policy's provider when the node was handed to it.
+                    properties:
+                      awaitReplacement:
+                        default: true
+                        description: Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
+                        type: boolean
+                      timeout:
+                        default: 30m
+                        description: How long each of removal, replacement and recovery may take. Past it, the policy halts.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                          rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                      type:
+                        description: Which.
+                        enum:
+                        - DrainOnly
+                        - DeleteNode
+                        type: string
+                    required:
+                    - type
+                    type: object
+                    x-kubernetes-validations:
+                    - message: timeout must be above zero
+                      rule: self.timeout.matches('[1-9]')
+                  reason:
+                    description: Why the node goes.
+                    enum:
+                    - Expired
+                    - Drifted
+                    - Empty
+                    type: string
+                  replacedAt:
+                    description: When its replacement was Ready.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  since:
+                    description: When the present phase began.
+                    format: date-time
+                    type: string
+                  startedAt:
+                    description: The `startedAt` of its reservation.
+                    format: date-time
+                    type: string
+                  waitingFor:
+                    default: ''
+                    description: What it waits for, in words.
+                    type: string
+                  workloads:
+                    description: The owners of its pods, which must be whole again before the slot is free.
+                    items:
+                      description: The owner of an evicted pod.
+                      properties:
+                        apiVersion:
+                          description: Its `apiVersion`.
+                          type: string
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                        ready:
+                          description: How many of its pods were Ready before.
+                          format: int32
+                          type: integer
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      - namespace
+                      - ready
+                      type: object
+                    type: array
+                required:
+                - provider
+                - reason
+                - since
+                - startedAt
+                type: object
               due:
                 description: Why a node should go, most urgent first.
                 enum:
@@ -137,10 +248,51 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              lastAttempt:
+                description: The latest disruption that backed out.
+                nullable: true
+                properties:
+                  failures:
+                    default: 0
+                    description: How many of the node's drains have failed.
+                    format: int32
+                    type: integer
+                  message:
+                    description: Why it backed out.
+                    type: string
+                  retryAt:
+                    description: The node does not start again before this.
+                    format: date-time
+                    type: string
+                  startedAt:
+                    description: The `startedAt` of its reservation.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - retryAt
+                - startedAt
+                type: object
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              phase:
+                description: Where the node is on its way out.
+                enum:
+                - Active
+                - Marked
+                - Draining
+                - Removing
+                - Recovering
+                type: string
+              probation:
+                description: Whether a new node is as its policy expects.
+                enum:
+                - Pending
+                - BornDrifted
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -1,0 +1,49 @@
+//! The kinds that only questions about disruption need.
+
+use anyhow::{Result, bail};
+use http::StatusCode;
+use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline};
+use nodekeep_client::{Cluster, Custom, Feed, Wire};
+use nodekeep_disruption::World;
+use nodekeep_fleet::{Keyed, Store, Update, wire};
+use nodekeep_manifest::{Fault, decode};
+use serde_json::Value;
+
+use super::is_kind;
+
+/// Adds a dump's object to `world`, if it is of one of these kinds.
+pub(super) fn read(world: &mut World, object: &Value) -> Result<(), Fault> {
+    fn put<W: Wire<Record: Keyed + PartialEq>>(store: &mut Store<W::Record>, object: &Value) -> Result<(), Fault> {
+        if is_kind(object, &W::kind()) {
+            store.update(Update::Put(decode::<W>(object)?.into_record().map_err(Fault::new)?), |_, _| ());
+        }
+        Ok(())
+    }
+    put::<wire::DisruptionBudget>(&mut world.budgets, object)?;
+    put::<Custom<DisruptionPolicy>>(&mut world.policies, object)?;
+    put::<Custom<NodeBaseline>>(&mut world.baselines, object)?;
+    put::<Custom<ManagedNode>>(&mut world.records, object)
+}
+
+/// A kind that the cluster does not serve has no objects.
+pub(crate) async fn list<W: Wire<Record: Keyed + PartialEq + Send + Sync>>(
+    cluster: &Cluster,
+) -> Result<Store<W::Record>> {
+    let mut store = Store::default();
+    match Feed::<W>::new(cluster).list_live().await {
+        Ok((records, _)) => records.into_iter().for_each(|record| store.update(Update::Put(record), |_, _| ())),
+        Err(error) if error.is(StatusCode::NOT_FOUND) => {}
+        Err(error) => bail!("cannot list {}: {error}", W::kind().resource()),
+    }
+    Ok(store)
+}
+
+pub(super) async fn load(cluster: &Cluster, world: &mut World) -> Result<()> {
+    (world.budgets, world.policies, world.baselines, world.records) = tokio::try_join!(
+        list::<wire::DisruptionBudget>(cluster),
+        list::<Custom<DisruptionPolicy>>(cluster),
+        list::<Custom<NodeBaseline>>(cluster),
+        list::<Custom<ManagedNode>>(cluster),
+    )?;
+    Ok(())
+}

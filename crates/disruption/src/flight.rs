@@ -1,0 +1,202 @@
+//! Takes a node that is going one step further: reads live, decides, acts, and writes the status.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use http::StatusCode;
+use jiff::Timestamp;
+use nodekeep_api::{BlockerCode, EvictedWorkload, ManagedNodeStatus, NodePhase};
+use nodekeep_client::{Error, Event, Next, Seen, Severity, Wire};
+use nodekeep_fleet::{Key, Text, Unreadable, wire};
+use nodekeep_policy::disruption::{Act, Flight, LivePod, Obstacle, Step, Wanted, refusal_of, short_of_pods};
+
+use crate::{
+    controller::Controller,
+    live::{self, LiveNode},
+    world::{Policy, Record, is_about, policy_of, state_of},
+};
+
+/// One node's affairs, as the API server has them now.
+struct Reading {
+    record: Record,
+    node_uid: String,
+    policy: Option<Policy>,
+    node: Option<LiveNode>,
+    pods: Vec<LivePod>,
+    unreadable: Vec<Unreadable>,
+    wanted: BTreeMap<EvictedWorkload, Wanted>,
+}
+
+/// No feed wakes us for a refused eviction, a detached volume or another node's pod, so we look again, ever less often.
+fn poll(status: &ManagedNodeStatus, now: Timestamp) -> Option<Timestamp> {
+    let waited = Duration::try_from(now.duration_since(status.disruption.as_ref()?.since)).unwrap_or_default();
+    let pause = match status.phase {
+        NodePhase::Draining | NodePhase::Recovering => {
+            (waited / 10).clamp(Duration::from_millis(500), Duration::from_secs(10))
+        }
+        NodePhase::Active | NodePhase::Marked | NodePhase::Removing => Duration::from_secs(60),
+    };
+    now.checked_add(pause).ok()
+}
+
+impl Controller {
+    /// `None` if the node turns out not to be going.
+    pub(crate) async fn fly(&self, name: &Text) -> Result<Option<Next>, Error> {
+        let Some(reading) = self.read(name).await? else { return Ok(None) };
+        let Some(Step { act, mut status, changes_at }) = self.decide(name, &reading) else { return Ok(None) };
+        let (writer, record) = (&self.shell.writer, &reading.record);
+        match (&act, &reading.node) {
+            (Act::Finish, _) => writer.delete(&Record::kind(), record.header.seen()).await?,
+            (Act::Wait, _) | (_, None) => {}
+            (Act::Mark(marking), Some(node)) => node.mark(writer, *marking).await?,
+            (Act::DeleteNode, Some(node)) => {
+                // First, so that a delete which keeps failing is seen to be late.
+                if status != record.status {
+                    return writer.set_status(record, &status).await.map(|()| Some(Next::OnChange));
+                }
+                writer.delete(&wire::Node::kind(), node.seen()).await?;
+            }
+            (Act::Evict(places), Some(_)) => {
+                let refusal = self.evict(places.iter().filter_map(|place| reading.pods.get(*place))).await?;
+                status.blocked_by = Obstacle::dated(refusal.as_slice(), &record.status.blocked_by, self.clock().now);
+            }
+            (Act::Force(places), Some(_)) => {
+                self.force(places.iter().filter_map(|place| reading.pods.get(*place))).await?
+            }
+        }
+        let after = (act != Act::Finish).then_some(&status);
+        if let Some(status) = after {
+            writer.set_status(record, status).await?;
+        }
+        self.chronicle(&reading, after);
+        Ok(Some(Next::at(changes_at.into_iter().chain(after.and_then(|status| poll(status, self.clock().now))).min())))
+    }
+
+    async fn read(&self, name: &Text) -> Result<Option<Reading>, Error> {
+        let cluster = &self.shell.cluster;
+        let Some(record) = live::get::<Record>(cluster, name).await? else { return Ok(None) };
+        let Ok(node_uid) = record.spec.as_ref().map(|spec| spec.node_uid.clone()) else { return Ok(None) };
+        let policy = match policy_of(&record) {
+            Some(policy) => live::get::<Policy>(cluster, policy).await?,
+            None => None,
+        };
+        let node = LiveNode::read(cluster, name).await?.filter(|live| is_about(&record, &live.node));
+        let (pods, unreadable) = if node.is_some() { live::pods_on(cluster, name).await? } else { Default::default() };
+        let recovering = record.status.disruption.as_ref().filter(|_| record.status.phase == NodePhase::Recovering);
+        let short = recovering.map(|disruption| short_of_pods(&self.state.lock().world.fleet, name, disruption));
+        let mut wanted = BTreeMap::new();
+        for workload in short.unwrap_or_default() {
+            // An owner that cannot be read is awaited, until that is late.
+            match live::wanted_by(cluster, &workload).await {
+                Ok(pods) => drop(wanted.insert(workload, pods)),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot read {} {}/{}", workload.kind, workload.namespace, workload.name)
+                }
+            }
+        }
+        Ok(Some(Reading { record, node_uid, policy, node, pods, unreadable, wanted }))
+    }
+
+    fn decide(&self, name: &Text, reading: &Reading) -> Option<Step> {
+        let (state, policy_name) = (self.state.lock(), policy_of(&reading.record).unwrap_or_default());
+        let cached = state.world.policies.get(&Key::cluster(policy_name));
+        let newer = reading.policy.as_ref().filter(|live| cached.is_none_or(|cached| cached.spec != live.spec));
+        let pools = newer.map(|live| {
+            let mut pools = state.world.compile_pools();
+            pools.add_policy(policy_name, live.spec.as_ref());
+            pools
+        });
+        Flight {
+            node_uid: &reading.node_uid,
+            node: reading.node.as_ref().map(|live| &live.node),
+            pods: &reading.pods,
+            unreadable: reading.unreadable.first(),
+            status: &reading.record.status,
+            generation: reading.record.header.generation,
+            policy_name,
+            policy: reading.policy.as_ref().map(state_of),
+            pools: pools.as_ref().unwrap_or(&state.pools),
+            fleet: &state.world.fleet,
+            recheck: state.outlook.as_ref().and_then(|outlook| outlook.rechecks.get(name)),
+            wanted: &reading.wanted,
+            clock: self.clock(),
+            in_doubt: self.shell.cluster.health().doubt().is_some(),
+        }
+        .next()
+    }
+
+    /// Returns the first refusal.
+    async fn evict(&self, pods: impl Iterator<Item = &LivePod>) -> Result<Option<Obstacle>, Error> {
+        let mut first = None;
+        for live in pods {
+            let outcome = self.shell.writer.evict(seen(live)).await;
+            let code = match &outcome {
+                Ok(()) => StatusCode::CREATED,
+                Err(Error::Refused(refusal)) => refusal.code,
+                Err(_) => return outcome.map(|()| None),
+            };
+            self.counters.evictions.with_label_values(&[code.as_str()]).inc();
+            match outcome {
+                Ok(()) => {
+                    self.tell_pod(live, Severity::Normal, "Evicted", "Evicted, because its node is being retired")
+                }
+                Err(error) if error.is_stale() || first.is_some() => {}
+                Err(error) => {
+                    let message = format!("the eviction of pod {} was refused: {error}", live.pod.key());
+                    let cause = refusal_of(&self.state.lock().world.budgets, &live.pod);
+                    first = Some(cause.unwrap_or(Obstacle::new(BlockerCode::PodDisruptionBudget, message)));
+                }
+            }
+        }
+        Ok(first)
+    }
+
+    async fn force(&self, pods: impl Iterator<Item = &LivePod>) -> Result<(), Error> {
+        for live in pods {
+            // With no grace the pod would vanish from the API while it still runs.
+            self.shell.writer.delete_within(&wire::Pod::kind(), seen(live), Some(live.grace_seconds.max(1))).await?;
+            self.counters.evictions.with_label_values(&["forced"]).inc();
+            self.tell_pod(
+                live,
+                Severity::Warning,
+                "Forced",
+                "Deleted, because its node's drain has outlasted forceAfter",
+            );
+        }
+        Ok(())
+    }
+
+    fn tell_pod(&self, live: &LivePod, severity: Severity, reason: &str, note: &str) {
+        let (kind, key, uid) = (wire::Pod::kind(), live.pod.key().into(), live.uid.clone());
+        self.shell.events.publish(Event { kind, key, uid, severity, reason: reason.into(), note: note.into() });
+    }
+
+    /// Counts and tells a change of phase. `after` is `None` once the ManagedNode is gone.
+    fn chronicle(&self, Reading { record, node_uid, policy, .. }: &Reading, after: Option<&ManagedNodeStatus>) {
+        let (before, name) = (&record.status, &record.header.key.name);
+        if after.is_some_and(|after| (after.phase, &after.last_attempt) == (before.phase, &before.last_attempt)) {
+            return;
+        }
+        if let Some(disruption) = &before.disruption {
+            let seconds = self.clock().now.duration_since(disruption.since).as_secs_f64();
+            self.counters.phase_seconds.with_label_values(&[&format!("{:?}", before.phase)]).observe(seconds.max(0.0));
+        }
+        let (severity, outcome, note) = match after {
+            None => (Severity::Normal, "Completed", format!("Node {name} is retired")),
+            Some(ManagedNodeStatus { phase: NodePhase::Active, last_attempt, .. }) => {
+                let why = last_attempt.as_ref().map(|attempt| attempt.message.as_str()).unwrap_or_default();
+                (Severity::Warning, "BackedOut", format!("Node {name} is back in service, because {why}"))
+            }
+            Some(ManagedNodeStatus { phase, .. }) => {
+                let note = format!("The retirement of node {name} is now {phase:?}");
+                return self.tell_node(name, node_uid, Severity::Normal, &format!("{phase:?}"), note);
+            }
+        };
+        self.counters.outcomes.with_label_values(&[outcome]).inc();
+        self.tell_node(name, node_uid, severity, outcome, note.clone());
+        policy.as_ref().inspect(|policy| self.shell.events.publish(Event::about(policy, severity, outcome, note)));
+    }
+}
+
+fn seen(live: &LivePod) -> Seen<'_> {
+    Seen { key: live.pod.key(), uid: &live.uid, version: &live.version }
+}

@@ -1,0 +1,95 @@
+//! The controller's own metrics.
+
+use nodekeep_api::{BlockerCode, ConditionType, DueReason, NodePhase};
+use nodekeep_client::Cluster;
+use nodekeep_policy::disruption::PoolPlan;
+use nodekeep_runtime::Exposition;
+use prometheus::{HistogramVec, IntCounterVec, histogram_opts, opts};
+
+use crate::{controller::Controller, world::policy_of};
+
+pub(crate) struct Counters {
+    pub(crate) evictions: IntCounterVec,
+    pub(crate) outcomes: IntCounterVec,
+    pub(crate) phase_seconds: HistogramVec,
+}
+
+impl Counters {
+    pub(crate) fn new(cluster: &Cluster) -> prometheus::Result<Self> {
+        let evictions =
+            opts!("nodekeep_disruption_evictions_total", "Eviction requests, by reply, and forced deletes.");
+        let outcomes = opts!("nodekeep_disruption_ended_total", "Disruptions that were completed or backed out.");
+        let buckets = vec![1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 14_400.0];
+        let seconds =
+            histogram_opts!("nodekeep_disruption_phase_duration_seconds", "How long nodes stayed in a phase.", buckets);
+        let counters = Self {
+            evictions: IntCounterVec::new(evictions, &["code"])?,
+            outcomes: IntCounterVec::new(outcomes, &["outcome"])?,
+            phase_seconds: HistogramVec::new(seconds, &["phase"])?,
+        };
+        cluster.registry().register(Box::new(counters.evictions.clone()))?;
+        cluster.registry().register(Box::new(counters.outcomes.clone()))?;
+        cluster.registry().register(Box::new(counters.phase_seconds.clone()))?;
+        Ok(counters)
+    }
+}
+
+type Samples = Vec<(String, f64)>;
+
+fn samples<K: std::fmt::Debug + Copy>(keys: &[K], value: impl Fn(K) -> f64) -> Samples {
+    keys.iter().map(|key| (format!("{key:?}"), value(*key))).collect()
+}
+
+impl Controller {
+    /// Only the leader reports, so that a sum over replicas counts no node twice.
+    pub(crate) fn gauges(&self) -> Option<Exposition> {
+        use ConditionType::{Drifted, Empty, Expired, Halted, Ready};
+        let (state, mut text) = (self.state.lock(), Exposition::default());
+        let pools = &state.outlook.as_ref().filter(|_| self.shell.leadership.is_leader())?.pools;
+        let mut family = |name: &str, label: &str, help: &str, values: &dyn Fn(&str, &PoolPlan) -> Samples| {
+            text.gauge(name, help);
+            for (policy, pool) in pools {
+                for (key, value) in values(policy, pool) {
+                    let value = if value.is_finite() { value.to_string() } else { "+Inf".into() };
+                    text.sample(name, &[("policy", policy), (label, &key)], value);
+                }
+            }
+        };
+        family("nodekeep_managed_nodes", "condition", "The adopted nodes that have a condition true.", &|_, pool| {
+            let counts = [(Expired, pool.status.expired), (Drifted, pool.status.drifted), (Empty, pool.status.empty)];
+            let counts = counts.map(|(kind, count)| (format!("{kind:?}"), count.into()));
+            samples(&[Ready], |_| pool.checked as f64).into_iter().chain(counts).collect()
+        });
+        family(
+            "nodekeep_disruption_due_nodes",
+            "reason",
+            "The nodes that are due and have not started.",
+            &|_, pool| {
+                samples(&DueReason::ALL, |reason| {
+                    pool.verdicts.iter().filter(|each| each.reason == reason).count() as f64
+                })
+            },
+        );
+        family("nodekeep_disruption_blocked_nodes", "code", "The due nodes that have a blocker.", &|_, pool| {
+            let obstacles = || pool.verdicts.iter().flat_map(|verdict| &verdict.blocked_by);
+            samples(&BlockerCode::ALL, |code| obstacles().filter(|obstacle| obstacle.code == code).count() as f64)
+        });
+        family("nodekeep_disruption_in_flight_nodes", "phase", "The nodes that hold a budget slot.", &|policy, _| {
+            let records = || state.world.records.iter().filter(|record| policy_of(record) == Some(policy));
+            samples(&NodePhase::IN_FLIGHT, |phase| {
+                records().filter(|record| record.status.phase == phase).count() as f64
+            })
+        });
+        family("nodekeep_disruption_allowed_nodes", "reason", "How many more the budgets let start.", &|_, pool| {
+            samples(&DueReason::ALL, |reason| {
+                pool.status.allowed.get(&reason).map_or(f64::INFINITY, |count| (*count).into())
+            })
+        });
+        const HALTED: &str = "nodekeep_disruption_halted";
+        text.gauge(HALTED, "Whether a policy has halted.");
+        for (policy, pool) in pools {
+            text.sample(HALTED, &[("policy", policy)], u8::from(pool.status.conditions.holds(Halted)));
+        }
+        Some(text)
+    }
+}

@@ -1,0 +1,123 @@
+//! Lifts our marks with no controller running. It needs nothing but the Nodes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use http::StatusCode;
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
+use nodekeep_api::NodePhase;
+use nodekeep_client::{Cluster, Error, Feed, Kind, Writer};
+use nodekeep_fleet::{Key, Text, wire};
+use nodekeep_policy::disruption::{Marking, released};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    live::{self, LiveNode},
+    world::{Record, is_about},
+};
+
+const ATTEMPTS: usize = 10;
+/// A pod that takes longer is on a dead node, and has long lost the Lease.
+const STOPPING: Duration = Duration::from_secs(60);
+
+/// Which nodes to release.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Not those that are drained already: their machines may be going at this moment.
+    BeforeRemoval,
+    /// Every one.
+    All,
+}
+
+enum Fate {
+    Lifted,
+    Kept,
+    Failed(Error),
+}
+
+/// What became of each node that had marks.
+pub struct Released(BTreeMap<Text, Fate>);
+
+impl Released {
+    /// A line for each.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let line = |(node, fate): (&Text, &Fate)| match fate {
+            Fate::Lifted => format!("node/{node} released"),
+            Fate::Kept => {
+                format!("node/{node} stays cordoned: it is drained and waits to be removed. --all releases it too")
+            }
+            Fate::Failed(error) => format!("node/{node} could not be released: {error}"),
+        };
+        self.0.iter().map(line).chain(self.0.is_empty().then(|| "no node has our marks".into()))
+    }
+
+    /// An error if any node could not be released.
+    pub fn into_result(self) -> Result<()> {
+        match self.0.values().filter(|fate| matches!(fate, Fate::Failed(_))).count() {
+            0 => Ok(()),
+            failed => bail!("our marks are still on {failed} of {} nodes", self.0.len()),
+        }
+    }
+}
+
+/// Backs out of disruptions, and lifts the soft taints.
+pub async fn release(cluster: &Cluster, writer: &Writer, reach: Reach) -> Result<Released> {
+    let (nodes, _) = Feed::<wire::Node>::new(cluster).list_live().await.context("cannot list nodes")?;
+    let marked: BTreeSet<_> =
+        nodes.into_iter().filter(|node| !Marking::None.is_on(node)).map(|node| node.name).collect();
+    let mut fates = BTreeMap::new();
+    for name in marked {
+        let mut outcome = release_node(cluster, writer, &name, reach).await;
+        for _ in 1..ATTEMPTS {
+            if outcome.as_ref().is_err_and(Error::is_stale) {
+                outcome = release_node(cluster, writer, &name, reach).await;
+            }
+        }
+        fates.insert(name, outcome.unwrap_or_else(Fate::Failed));
+    }
+    Ok(Released(fates))
+}
+
+async fn release_node(cluster: &Cluster, writer: &Writer, name: &str, reach: Reach) -> Result<Fate, Error> {
+    let Some(live) = LiveNode::read(cluster, name).await? else { return Ok(Fate::Lifted) };
+    let record = live::get::<Record>(cluster, name).await?;
+    let going = record.filter(|record| is_about(record, &live.node) && record.status.phase != NodePhase::Active);
+    if reach == Reach::BeforeRemoval && going.as_ref().is_some_and(|record| record.status.phase == NodePhase::Removing)
+    {
+        return Ok(Fate::Kept);
+    }
+    live.mark(writer, Marking::None).await?;
+    if let Some(record) = going {
+        match writer.set_status(&record, &released(&record.status, Timestamp::now())).await {
+            // The controller comes to the same end when it sees the Node.
+            Err(error) if error.is(StatusCode::FORBIDDEN) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(Fate::Lifted)
+}
+
+/// Scales a Deployment to zero, and waits for its pods to end.
+pub(crate) async fn stop(cluster: &Cluster, writer: &Writer, deployment: &Key) -> Result<()> {
+    let (kind, cannot) = (Kind::of::<Deployment>(), || format!("cannot stop Deployment {deployment}"));
+    let Some(scale) = cluster.scale(&kind, deployment.borrowed()).await.with_context(cannot)? else {
+        tracing::warn!("Deployment {deployment} does not exist");
+        return Ok(());
+    };
+    writer.scale(&kind, deployment.borrowed(), 0).await.with_context(cannot)?;
+    let deadline = Instant::now() + STOPPING;
+    loop {
+        let pods = Feed::<wire::Pod>::new(cluster).in_namespace(&deployment.namespace).labelled(&scale.status.selector);
+        let (mut pods, _) = pods.list_live().await.with_context(cannot)?;
+        pods.retain(|pod| !(pod.phase.is_finished() || pod.terminating && Instant::now() > deadline));
+        match pods.first() {
+            None => return Ok(()),
+            Some(pod) if Instant::now() > deadline => bail!("{}: pod {} still runs", cannot(), pod.name),
+            Some(_) => sleep(Duration::from_millis(500)).await,
+        }
+    }
+}

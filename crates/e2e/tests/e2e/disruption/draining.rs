@@ -1,0 +1,252 @@
+//! One node's drain against the real Eviction API, and every way to stop it.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use nodekeep_testkit::{Fault, Profile, Program, Verb, binaries, eventually, isolated};
+use serde_json::{Value, json};
+
+use super::{expect_unmarked, policy, record};
+use crate::{
+    objects::{custom, merged, node, pod},
+    plugin::plugin,
+    support::{NODES, OURS, PODS, Rig, contains, expect_metric, expect_unready, same},
+};
+
+const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+
+/// Nodes `a` and `b` have expired. `a` goes first, and each has a pod whose budget allows nothing.
+async fn rig(spec: Value) -> Result<Rig> {
+    let rig = Rig::new(Program::Disruption).await?;
+    rig.api.create(NODES, &node("spare", json!({"metadata": {"labels": {"pool": "other"}}}))).await?;
+    for name in ["a", "b"] {
+        rig.api
+            .create(NODES, &node(name, json!({"spec": {"taints": [{"key": "theirs", "effect": "PreferNoSchedule"}]}})))
+            .await?;
+        let owner =
+            json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": true});
+        let replica = json!({
+            "metadata": {"labels": {"app": "web"}, "ownerReferences": [owner]},
+            "spec": {"terminationGracePeriodSeconds": 0},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+        });
+        rig.api.create_pod(&pod(&format!("on-{name}"), name, "1", replica)).await?;
+    }
+    let selector = json!({"matchLabels": {"app": "web"}});
+    rig.api
+        .create(BUDGETS, &json!({"metadata": {"name": "web"}, "spec": {"minAvailable": 2, "selector": selector}}))
+        .await?;
+    allow(&rig, 0).await?;
+    let usual = json!({
+        "nodeSelector": {"matchLabels": {"pool": "a"}},
+        "mode": "Enforce",
+        "due": {"expireAfter": "0s"},
+        "drain": {"settleTime": "0s", "checkPDBsFirst": false},
+        "provider": {"type": "DrainOnly"},
+    });
+    rig.api
+        .create(&format!("{OURS}/disruptionpolicies"), &custom("DisruptionPolicy", "p", merged(usual, spec)))
+        .await?;
+    Ok(rig)
+}
+
+async fn allow(rig: &Rig, disruptions: u32) -> Result<Value> {
+    let status = json!({
+        "observedGeneration": 1, "disruptionsAllowed": disruptions, "currentHealthy": 2, "desiredHealthy": 2, "expectedPods": 2,
+    });
+    rig.api.patch(&format!("{BUDGETS}/web/status"), &json!({"status": status})).await
+}
+
+async fn expect_refused(rig: &Rig, name: &str) -> Result<Value> {
+    rig.expect(&record(name), json!({"/status/phase": "Draining", "/status/blockedBy/0/code": "PodDisruptionBudget"}))
+        .await
+}
+
+async fn edit(rig: &Rig, spec: Value) -> Result<Value> {
+    rig.api.patch(&policy("p"), &json!({"spec": spec})).await
+}
+
+fn steer(rig: &Rig, command: &str, says: &str) -> Result<()> {
+    let run = plugin(rig, command, "")?;
+    same(run.status, Some(0)).and(contains(&run.out, says)).with_context(|| format!("{run:?}"))
+}
+
+#[test]
+fn a_drain_waits_for_its_budget_and_backs_out_when_told() -> Result<()> {
+    isolated(async {
+        let rig = rig(json!({})).await?;
+        let controller = rig.start().await?;
+        contains(
+            &expect_refused(&rig, "a").await?.to_string(),
+            "PodDisruptionBudget default/web allows no disruption",
+        )?;
+        let marked = json!({
+            "/spec/unschedulable": true,
+            "/spec/taints/1/key": "status-taint.cluster-autoscaler.kubernetes.io/nodekeep-disrupted",
+            "/metadata/labels/node.kubernetes.io~1exclude-from-external-load-balancers": "true",
+            "/metadata/annotations/nodekeep.dev~1marks": "cordon,disrupted-taint,load-balancer-label",
+        });
+        rig.expect(&format!("{NODES}/a"), marked).await?;
+        rig.expect(
+            &format!("{NODES}/b"),
+            json!({"/spec/taints/1/key": "nodekeep.dev/due", "/spec/unschedulable": null}),
+        )
+        .await?;
+        expect_metric(&controller, "nodekeep_disruption_in_flight_nodes", &[("phase", "Draining")], Some(1.0)).await?;
+        expect_metric(&controller, "nodekeep_disruption_blocked_nodes", &[("code", "Budget")], Some(1.0)).await?;
+        same(
+            controller.metrics().await?.sum("nodekeep_disruption_evictions_total", &[("code", "429")]) >= Some(1.0),
+            true,
+        )?;
+        contains(&rig.kubectl(&["get", "managednode/a"]).await?, "Draining   Expired")?;
+
+        // A ManagedNode that is deleted in mid-drain takes its slot up again.
+        rig.api.delete(&record("a")).await?;
+        expect_refused(&rig, "a").await?;
+
+        let opt_out = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
+        rig.api.patch(&format!("{PODS}/on-a"), &opt_out).await?;
+        rig.expect(&record("a"), json!({"/status/phase": "Active", "/status/blockedBy/0/code": "DoNotDisrupt"}))
+            .await?;
+        contains(&rig.expect_event("p", "BackedOut").await?, "pod default/on-a has karpenter.sh/do-not-disrupt")?;
+
+        expect_refused(&rig, "b").await?;
+        edit(&rig, json!({"mode": "Observe"})).await?;
+        for name in ["a", "b"] {
+            same(&expect_unmarked(&rig, name).await?["spec"]["taints"][0]["key"], "theirs")?;
+        }
+        rig.expect(&policy("p"), json!({"/status/inFlight": 0, "/status/allowance": "1"})).await?;
+
+        edit(&rig, json!({"mode": "Enforce"})).await?;
+        expect_refused(&rig, "b").await?;
+        rig.api.delete(&policy("p")).await?;
+        for name in ["a", "b"] {
+            expect_unmarked(&rig, name).await?;
+            rig.expect_gone(&record(name)).await?;
+        }
+        same(rig.api.list(PODS).await?.len(), 2)
+    })
+}
+
+#[test]
+fn a_late_removal_halts_the_pool_until_it_is_resumed() -> Result<()> {
+    isolated(async {
+        let rig = rig(json!({"provider": {"timeout": "3s"}})).await?;
+        let mut controller = rig.start().await?;
+        expect_refused(&rig, "a").await?;
+        allow(&rig, 1).await?;
+        rig.expect(&policy("p"), json!({"/Halted/reason": "RemovalLate", "/Ready/status": "False"})).await?;
+        contains(&rig.expect_event("p", "RemovalLate").await?, "node a has waited over 3s for another tool")?;
+        rig.expect_gone(&format!("{PODS}/on-a")).await?;
+
+        controller.daemon.kill();
+        edit(&rig, json!({"provider": {"timeout": "1h"}})).await?;
+        rig.api.delete(&format!("{NODES}/a")).await?;
+        let controller = rig.start().await?;
+        // Its pod's owner does not exist, so nothing is left to wait for.
+        rig.expect_gone(&record("a")).await?;
+        rig.expect(&policy("p"), json!({"/Halted/status": "True", "/status/inFlight": 0})).await?;
+        rig.expect(&record("b"), json!({"/status/blockedBy/0/code": "Halted"})).await?;
+        expect_metric(&controller, "nodekeep_disruption_halted", &[], Some(1.0)).await?;
+
+        steer(&rig, "resume p", "resumed")?;
+        expect_refused(&rig, "b").await?;
+        rig.expect(&policy("p"), json!({"/Halted": null, "/Ready/status": "True"})).await.map(drop)
+    })
+}
+
+#[test]
+fn force_deletes_with_grace_and_nothing_goes_while_in_doubt() -> Result<()> {
+    isolated(async {
+        let rig = rig(json!({"provider": {"type": "DeleteNode"}})).await?;
+        let controller = rig.start().await?;
+        expect_refused(&rig, "a").await?;
+        rig.proxy.always("persistentvolumes", Fault::Refuse(500));
+        rig.proxy.cut_watches();
+        expect_unready(&controller, "PersistentVolume: refused").await?;
+        edit(&rig, json!({"drain": {"forceAfter": "1ms"}})).await?;
+        rig.expect(&record("a"), json!({"/status/phase": "Draining", "/status/blockedBy": null})).await?;
+        same(rig.writes().iter().any(|write| write.verb == Verb::Delete), false)?;
+
+        rig.proxy.heal();
+        rig.expect(&format!("{PODS}/on-a"), json!({"/metadata/deletionGracePeriodSeconds": 1})).await?;
+        rig.expect_event("on-a", "Forced").await?;
+        rig.api.get(&format!("{NODES}/a")).await?;
+        rig.api.delete(&format!("{PODS}/on-a")).await?;
+        rig.expect_gone(&format!("{NODES}/a")).await?;
+        rig.expect(&record("a"), json!({"/status/disruption/waitingFor": "a new node to be Ready"})).await?;
+        steer(&rig, "why a", "Recovering")?;
+        rig.api.create(NODES, &node("a", json!({}))).await?;
+        rig.expect_event("p", "Completed").await.map(drop)
+    })
+}
+
+#[test]
+fn release_lifts_the_marks_with_or_without_a_controller() -> Result<()> {
+    isolated(async {
+        let rig = rig(json!({})).await?;
+        let mut controller = rig.start().await?;
+        expect_refused(&rig, "a").await?;
+        steer(&rig, "release", "node/a released")?;
+        for name in ["a", "b"] {
+            rig.expect(&record(name), json!({"/status/phase": "Active", "/status/blockedBy/0/code": "Paused"})).await?;
+            expect_unmarked(&rig, name).await?;
+        }
+
+        steer(&rig, "resume p", "resumed")?;
+        allow(&rig, 1).await?;
+        eventually("a node is drained", async || contains(&rig.kubectl(&["get", "managednodes"]).await?, "Removing"))
+            .await?;
+        controller.daemon.kill();
+        let release = |more: &[&str]| {
+            let mut command = Command::new(binaries(Profile::Debug)?.join(Program::Disruption.binary()));
+            let output =
+                command.arg("release").arg("--kubeconfig").arg(rig.kubeconfig_via(rig.url())?).args(more).output()?;
+            same(output.status.success(), true).with_context(|| format!("{output:?}"))?;
+            Ok::<_, anyhow::Error>(String::from_utf8(output.stdout)?)
+        };
+        contains(&release(&[])?, "stays cordoned")?;
+        rig.kubectl(&["delete", "crds", "--all"]).await?;
+        contains(&release(&["--all"])?, "released")?;
+        for name in ["a", "b"] {
+            expect_unmarked(&rig, name).await?;
+        }
+        contains(&release(&[])?, "no node has our marks")
+    })
+}
+
+#[test]
+fn a_second_leader_with_a_stale_cache_cannot_overspend() -> Result<()> {
+    isolated(async {
+        let hold = json!({"metadata": {"annotations": {"nodekeep.dev/do-not-disrupt": "true"}}});
+        let rig = rig(json!({"mode": "Observe"})).await?;
+        // The stale one would choose `b`, at a time when the other has taken the only slot for `a`.
+        rig.api.patch(&format!("{NODES}/a"), &hold).await?;
+        let until = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(10);
+        edit(&rig, json!({"mode": "Enforce", "pace": {"freezes": [{"from": "2020-01-01T00:00:00Z", "until": until}]}}))
+            .await?;
+        let stale = rig.start().await?;
+        rig.expect(&record("b"), json!({"/status/blockedBy/0/code": "Freeze"})).await?;
+        rig.proxy.stall_watches();
+
+        rig.api.patch(&format!("{NODES}/a"), &json!({"metadata": {"annotations": null}})).await?;
+        edit(&rig, json!({"pace": {"freezes": null}})).await?;
+        let _fresh = rig.spawn_via(rig.url(), &[])?.ready().await?;
+        expect_refused(&rig, "a").await?;
+        eventually("the stale one has tried to start", async || {
+            let has_tried = rig.proxy.requests().iter().any(|request| {
+                request.verb == Verb::List && request.uri.ends_with("disruptionpolicies?resourceVersion=")
+            });
+            same(
+                (
+                    has_tried,
+                    stale.metrics().await?.sum("nodekeep_reconcile_total", &[("result", "conflict")]) > Some(1.0),
+                ),
+                (true, true),
+            )
+        })
+        .await?;
+        rig.expect(&policy("p"), json!({"/status/ledger/reservations/0/node": "a", "/status/inFlight": 1})).await?;
+        rig.expect(&format!("{NODES}/b"), json!({"/spec/unschedulable": null})).await.map(drop)
+    })
+}

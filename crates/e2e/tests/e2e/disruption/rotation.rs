@@ -1,0 +1,137 @@
+//! A whole fleet is rotated under the real scheduler and controller manager, by a controller that keeps being killed.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use nodekeep_testkit::{
+    Api, Controller, Fault, Options, Profile, Program, Verb, binaries, eventually, eventually_within, isolated,
+};
+use serde_json::{Value, json};
+
+use super::{expect_unmarked, policy};
+use crate::support::{NODES, OURS, PODS, Rig, has, same};
+
+/// The examples' 30 nodes, and their budget of 20%.
+const FLEET: usize = 30;
+const BUDGET: usize = 6;
+
+/// Checks `rule` on the objects at `path` after each change, as a watch of its own delivers them. Returns only a breach.
+async fn watch(api: &Api, path: &str, rule: impl Fn(Vec<&Value>) -> Result<()>) -> Result<()> {
+    let name = |object: &Value| object["metadata"]["name"].to_string();
+    let list = api.get(path).await?;
+    let items = list["items"].as_array().context("not a list")?;
+    let mut objects: BTreeMap<_, _> = items.iter().map(|item| (name(item), item.clone())).collect();
+    let version = list["metadata"]["resourceVersion"].as_str().context("no version")?;
+    let (mut stream, mut bytes) =
+        (api.stream(&format!("{path}?watch=true&resourceVersion={version}")).await?, Vec::new());
+    while let Some(chunk) = stream.chunk().await? {
+        bytes.extend(chunk);
+        while let Some(end) = bytes.iter().position(|byte| *byte == b'\n') {
+            let mut event: Value = serde_json::from_slice(&bytes.drain(..=end).collect::<Vec<_>>())?;
+            let object = event["object"].take();
+            match event["type"].as_str() {
+                Some("DELETED") => objects.remove(&name(&object)),
+                Some("ADDED" | "MODIFIED") => objects.insert(name(&object), object),
+                _ => bail!("the watch of {path} broke: {object}"),
+            };
+            rule(objects.values().collect())?;
+        }
+    }
+    bail!("the watch of {path} ended")
+}
+
+fn is_serving(object: &Value) -> bool {
+    has(object, &json!({"/Ready/status": "True", "/metadata/deletionTimestamp": null, "/spec/unschedulable": null}))
+        .is_ok()
+}
+
+async fn referee(api: &Api) -> Result<()> {
+    let records = format!("{OURS}/managednodes");
+    let nodes = watch(api, NODES, |nodes| {
+        let serving = nodes.into_iter().filter(|node| is_serving(node)).count();
+        ensure!(serving >= FLEET - BUDGET, "only {serving} nodes are in service");
+        Ok(())
+    });
+    let slots = watch(api, &records, |records| {
+        let going =
+            records.iter().filter(|record| record["status"]["phase"].as_str().is_some_and(|phase| phase != "Active"));
+        ensure!(going.clone().count() <= BUDGET, "over budget: {:?}", going.collect::<Vec<_>>());
+        Ok(())
+    });
+    let pods = watch(api, PODS, |pods| {
+        for (app, least) in [("web", 16), ("queue", 2)] {
+            let serving = pods.iter().filter(|pod| pod["metadata"]["labels"]["app"] == app && is_serving(pod)).count();
+            ensure!(serving >= least, "only {serving} pods of {app} are Ready");
+        }
+        Ok(())
+    });
+    tokio::try_join!(nodes, slots, pods).map(drop)
+}
+
+async fn rotate(rig: &Rig) -> Result<Controller> {
+    let mut controller = rig.start().await?;
+    rig.kubectl(&["apply", "--filename=examples/upgrade.yaml"]).await?;
+    for phase in ["Marked", "Draining", "Removing", "Recovering"].repeat(2) {
+        match phase {
+            // It would pass in an instant.
+            "Removing" => rig.proxy.replace_rules("nodes", &vec![(Verb::Delete, Fault::Stall); FLEET]),
+            "Marked" => rig.proxy.once(Verb::Update, "disruptionpolicies", Fault::LoseReply),
+            "Draining" => rig.proxy.once(Verb::Create, "pods", Fault::LoseReply),
+            _ => rig.proxy.once(Verb::Update, "managednodes", Fault::LoseReply),
+        }
+        eventually(&format!("a node is {phase}"), async || {
+            let records = rig.api.list(&format!("{OURS}/managednodes")).await?;
+            same(records.iter().any(|record| record["status"]["phase"] == phase), true)
+        })
+        .await?;
+        controller.daemon.kill();
+        rig.proxy.heal();
+        controller = rig.start().await?;
+    }
+    let done = json!({"/status/nodes": FLEET, "/status/due": 0, "/status/inFlight": 0, "/Ready/status": "True"});
+    eventually_within(Duration::from_secs(400), "every node is new", async || {
+        has(&rig.api.get(&policy("workers")).await?, &done)
+    })
+    .await?;
+    Ok(controller)
+}
+
+#[test]
+fn a_loaded_fleet_is_rotated_within_its_budgets_through_crashes() -> Result<()> {
+    isolated(async {
+        let options = Options { scheduler: true, controller_manager: true, ..Options::default() };
+        let rig = Rig::with(Program::Disruption, options).await?;
+        rig.kubectl(&["apply", "--filename=crds/simulatednodegroups.nodekeep.dev.yaml"]).await?;
+        rig.await_crds().await?;
+        let _simulator =
+            Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
+        for example in ["nodes", "workloads", "disruption"] {
+            rig.kubectl(&["apply", &format!("--filename=examples/demo/{example}.yaml")]).await?;
+        }
+        let all_serve = async || {
+            let serving =
+                async |path| Ok::<_, anyhow::Error>(rig.api.list(path).await?.into_iter().filter(is_serving).count());
+            // Beside the workloads' pods, one of the DaemonSet on each node.
+            same([serving(NODES).await?, serving(PODS).await?], [FLEET, 27 + FLEET])
+        };
+        eventually("the fleet is up", all_serve).await?;
+
+        let controller = tokio::select! {
+            biased;
+            breach = referee(&rig.api) => return breach.and(Err(anyhow::anyhow!("the referee left"))),
+            controller = rotate(&rig) => controller?,
+        };
+        eventually("the fleet is whole", all_serve).await?;
+        for node in rig.api.list(NODES).await? {
+            same(&node["status"]["nodeInfo"]["kubeletVersion"], "v1.34.3")?;
+            expect_unmarked(&rig, node["metadata"]["name"].as_str().context("no name")?).await?;
+        }
+        let metrics = controller.metrics().await?;
+        same(metrics.sum("nodekeep_disruption_evictions_total", &[("code", "201")]) > Some(0.0), true)?;
+        same(
+            metrics.sum("nodekeep_disruption_phase_duration_seconds_count", &[("phase", "Recovering")]) > Some(0.0),
+            true,
+        )?;
+        same(rig.writes().iter().any(|write| write.verb == Verb::Delete && write.resource == "pods"), false)
+    })
+}
