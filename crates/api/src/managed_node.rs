@@ -74,6 +74,10 @@ pub struct ManagedNodeStatus {
     /// Set on a node that joined after its policy began to retire nodes, until it is seen Ready and as expected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probation: Option<Probation>,
+    /// When it failed that probation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub born_drifted_at: Option<Timestamp>,
 }
 
 impl ManagedNodeStatus {

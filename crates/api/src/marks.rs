@@ -3,7 +3,7 @@
 /// The label of a ManagedNode that names its DisruptionPolicy.
 pub const POLICY: &str = "nodekeep.dev/policy";
 
-/// The annotation that makes a node count as drifted, whatever its value.
+/// The annotation that makes a node count as drifted, with any value but `false`.
 pub const ROTATE: &str = "nodekeep.dev/rotate";
 
 /// The annotation that pauses a policy, with the value `true`.

@@ -47,6 +47,10 @@ struct Given {
 
 /// No API server has checked it, so a misspelt field would otherwise pass for its default.
 fn checked<K: CustomKind>(object: &Value) -> Result<Custom<K>, Fault> {
+    let mut fields = object.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
+    if let Some(stray) = fields.find(|field| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field)) {
+        return Err(Fault::new("unknown field: it may belong under spec").under(&[stray]));
+    }
     decode_strictly::<K::Spec>(object.get("spec").unwrap_or(&json!({}))).map_err(|fault| fault.under(&["spec"]))?;
     let custom: Custom<K> = decode(object)?;
     if custom.header.key.name.is_empty() { Err(Fault::new("it has no metadata.name")) } else { Ok(custom) }

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, EvictedWorkload, ManagedNodeStatus, NodePhase};
 use nodekeep_client::{Error, Event, Next, Seen, Severity, Wire};
 use nodekeep_fleet::{Key, Text, Unreadable, wire};
-use nodekeep_policy::disruption::{Act, Flight, LivePod, Obstacle, Step, Wanted, refusal_of, short_of_pods};
+use nodekeep_policy::disruption::{
+    Act, Flight, LivePod, Marking, Obstacle, Step, Wanted, refusal_of, refused, short_of_pods,
+};
 
 use crate::{
     controller::Controller,
@@ -47,7 +49,12 @@ impl Controller {
         match (&act, &reading.node) {
             (Act::Finish, _) => writer.delete(&Record::kind(), record.header.seen()).await?,
             (Act::Wait, _) | (_, None) => {}
-            (Act::Mark(marking), Some(node)) => node.mark(writer, *marking).await?,
+            (Act::Mark(marking), Some(node)) => match node.mark(writer, *marking).await {
+                Err(error) if error.is_rejection() && *marking != Marking::None => {
+                    status = refused(status, format!("the node could not be marked: {error}"), self.clock().now);
+                }
+                outcome => outcome?,
+            },
             (Act::DeleteNode, Some(node)) => {
                 // First, so that a delete which keeps failing is seen to be late.
                 if status != record.status {

@@ -63,7 +63,7 @@ impl State {
     fn remarking(&self, name: &Text) -> Option<Marking> {
         let (node, outlook) = (self.world.fleet.host(name)?.node, self.outlook.as_ref()?);
         let verdict = outlook.verdict(name);
-        let marking = if verdict.is_some_and(|verdict| verdict.is_waiting()) { Marking::Due } else { Marking::None };
+        let marking = if verdict.is_some_and(|verdict| verdict.is_waiting) { Marking::Due } else { Marking::None };
         let is_about_to_go = outlook.is_going(name) || verdict.is_some_and(|verdict| verdict.starts);
         (!is_about_to_go && !marking.is_on(node)).then_some(marking)
     }
@@ -88,13 +88,15 @@ impl Controller {
         };
         // A ManagedNode that was deleted in mid-drain is made again, and then takes up its slot.
         let marking = marking.filter(|_| !matches!(step, Step::Adopt { .. }));
+        // First, so that a Node that cannot be patched still has its status.
+        let next = self.take(step).await;
         if let Some(marking) = marking
             && let Some(live) = LiveNode::read(&self.shell.cluster, name).await?
             && (may_be_going || Marking::trace_on(&live.node) < Marking::Disrupted)
         {
             live.mark(&self.shell.writer, marking).await?;
         }
-        self.take(step).await
+        next
     }
 
     async fn take(&self, step: Step) -> Result<Next, Error> {

@@ -1,15 +1,12 @@
 //! Lifts our marks with no controller running. It needs nothing but the Nodes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use nodekeep_api::NodePhase;
+use nodekeep_api::{NodePhase, Reservation};
 use nodekeep_client::{Cluster, Error, Feed, Kind, Writer};
 use nodekeep_fleet::{Key, Text, wire};
 use nodekeep_policy::disruption::{Marking, released};
@@ -17,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     live::{self, LiveNode},
-    world::{Record, is_about},
+    world::{Policy, Record, is_about},
 };
 
 const ATTEMPTS: usize = 10;
@@ -67,38 +64,55 @@ impl Released {
 /// Backs out of disruptions, and lifts the soft taints.
 pub async fn release(cluster: &Cluster, writer: &Writer, reach: Reach) -> Result<Released> {
     let (nodes, _) = Feed::<wire::Node>::new(cluster).list_live().await.context("cannot list nodes")?;
-    let marked: BTreeSet<_> =
-        nodes.into_iter().filter(|node| !Marking::None.is_on(node)).map(|node| node.name).collect();
+    let marked = nodes.into_iter().filter(|node| !Marking::None.is_on(node)).map(|node| (node.name, None));
+    // A controller that is still running may be about to mark these.
+    let policies = match Feed::<Policy>::new(cluster).list_live().await {
+        Err(error) if error.is(StatusCode::NOT_FOUND) => Vec::new(),
+        listed => listed.context("cannot list DisruptionPolicies")?.0,
+    };
+    let reserved = policies.iter().flat_map(|policy| &policy.status.ledger.reservations);
+    let nodes: BTreeMap<_, _> = marked.chain(reserved.map(|held| (Text::from(&held.node), Some(held)))).collect();
     let mut fates = BTreeMap::new();
-    for name in marked {
-        let mut outcome = release_node(cluster, writer, &name, reach).await;
-        for _ in 1..ATTEMPTS {
-            if outcome.as_ref().is_err_and(Error::is_stale) {
-                outcome = release_node(cluster, writer, &name, reach).await;
+    for (name, reservation) in nodes {
+        let mut outcome = Ok(None);
+        for _ in 0..ATTEMPTS {
+            outcome = release_node(cluster, writer, &name, reservation, reach).await;
+            if !outcome.as_ref().is_err_and(Error::is_stale) {
+                break;
             }
         }
-        fates.insert(name, outcome.unwrap_or_else(Fate::Failed));
+        fates.extend(outcome.unwrap_or_else(|error| Some(Fate::Failed(error))).map(|fate| (name, fate)));
     }
     Ok(Released(fates))
 }
 
-async fn release_node(cluster: &Cluster, writer: &Writer, name: &str, reach: Reach) -> Result<Fate, Error> {
-    let Some(live) = LiveNode::read(cluster, name).await? else { return Ok(Fate::Lifted) };
+/// `None` if the node has gone.
+async fn release_node(
+    cluster: &Cluster,
+    writer: &Writer,
+    name: &str,
+    reservation: Option<&Reservation>,
+    reach: Reach,
+) -> Result<Option<Fate>, Error> {
     let record = live::get::<Record>(cluster, name).await?;
-    let going = record.filter(|record| is_about(record, &live.node) && record.status.phase != NodePhase::Active);
-    if reach == Reach::BeforeRemoval && going.as_ref().is_some_and(|record| record.status.phase == NodePhase::Removing)
+    let Some(live) = LiveNode::read(cluster, name).await? else { return Ok(None) };
+    let record = record.filter(|record| is_about(record, &live.node));
+    if reach == Reach::BeforeRemoval && record.as_ref().is_some_and(|record| record.status.phase == NodePhase::Removing)
     {
-        return Ok(Fate::Kept);
+        return Ok(Some(Fate::Kept));
     }
     live.mark(writer, Marking::None).await?;
-    if let Some(record) = going {
-        match writer.set_status(&record, &released(&record.status, Timestamp::now())).await {
-            // The controller comes to the same end when it sees the Node.
+    let Some(record) = record else { return Ok(Some(Fate::Lifted)) };
+    let unstarted = reservation.filter(|held| *held.node_uid == *live.node.uid && !record.status.has_given_up(held));
+    let begun = record.status.disruption.as_ref().map(|disruption| disruption.started_at);
+    if let Some(started_at) = begun.or(unstarted.map(|held| held.started_at)) {
+        match writer.set_status(&record, &released(&record.status, started_at, Timestamp::now())).await {
+            // The controller comes to the same end when it sees the Node, or the pause.
             Err(error) if error.is(StatusCode::FORBIDDEN) => {}
             outcome => outcome?,
         }
     }
-    Ok(Fate::Lifted)
+    Ok(Some(Fate::Lifted))
 }
 
 /// Scales a Deployment to zero, and waits for its pods to end.

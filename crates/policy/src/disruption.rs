@@ -31,7 +31,7 @@ mod tests;
 pub use adoption::{Adoption, Claim, Pools};
 pub use allowance::{DisruptionBudgets, refusal_of};
 pub use assessment::{Assessment, Clock, Situation};
-pub use flight::{Act, Flight, LivePod, Step, Wanted, released, short_of_pods};
+pub use flight::{Act, Flight, LivePod, Step, Wanted, refused, released, short_of_pods};
 pub use marking::Marking;
 pub use obstacle::Obstacle;
 pub use plan::{Focus, Intent, Plan, PoolPlan, Recheck, Verdict, plan};

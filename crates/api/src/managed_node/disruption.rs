@@ -52,6 +52,13 @@ pub struct Disruption {
     /// The owners of its pods, which must be whole again before the slot is free.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<EvictedWorkload>,
+    /// When its last pod and volume had left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub drained_at: Option<Timestamp>,
+    /// Whether the drain outlasted `forceAfter`, so that pods may have been left on the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forced: bool,
     /// When its replacement was Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]

@@ -97,9 +97,11 @@ impl Situation<'_> {
             expires_at,
             initialized_at,
             probation,
+            born_drifted_at: (probation == Some(Probation::BornDrifted))
+                .then(|| self.previous.born_drifted_at.unwrap_or(probation_end(self.host.node))),
             ..self.previous.clone()
         };
-        let probation_ends = (probation == Some(Probation::Pending)).then(|| born_drifted_at(self.host.node));
+        let probation_ends = (probation == Some(Probation::Pending)).then(|| probation_end(self.host.node));
         let times = [expires_at, empty_due_at, due.rotate_before, probation_ends];
         Assessment {
             status,
@@ -115,7 +117,7 @@ impl Situation<'_> {
             self.newcomers_after.is_some_and(|after| node.created > after) && now < NEW_FOR.after(node.created);
         let probation = self.previous.probation.or((is_unseen && is_new).then_some(Probation::Pending))?;
         match drift.filter(|drift| drift.reason != Reason::RotationRequested) {
-            Some(_) if node.ready && born_drifted_at(node) <= now => Some(Probation::BornDrifted),
+            Some(_) if node.ready && probation_end(node) <= now => Some(Probation::BornDrifted),
             None if emptiness::is_initialized(node) => None,
             _ => Some(probation),
         }
@@ -153,9 +155,11 @@ impl Situation<'_> {
             Some(before) if node.created < before && before <= self.clock.now => {
                 Some(format!("the node was created before {before}"))
             }
-            _ => {
-                node.annotations.value(marks::ROTATE).map(|_| format!("the node has the annotation {}", marks::ROTATE))
-            }
+            _ => node
+                .annotations
+                .value(marks::ROTATE)
+                .filter(|value| *value != "false")
+                .map(|_| format!("the node has the annotation {}", marks::ROTATE)),
         }
     }
 
@@ -169,7 +173,7 @@ impl Situation<'_> {
 }
 
 /// When a new node that is still drifted has had its time.
-pub(super) fn born_drifted_at(node: &Node) -> Timestamp {
+fn probation_end(node: &Node) -> Timestamp {
     TIME_TO_SETTLE.after(node.ready_since.unwrap_or(node.created).max(node.created))
 }
 

@@ -13,6 +13,10 @@ pub(super) fn is_doomed(node: &Node) -> bool {
     node.terminating || DOOMING_TAINTS.iter().any(|(key, _)| has_taint(node, key))
 }
 
+pub(super) fn is_rebooting(node: &Node) -> bool {
+    node.annotations.value("weave.works/kured-reboot-in-progress").is_some()
+}
+
 /// Why the node is out of service, a cordon aside.
 pub(super) fn trouble(node: &Node) -> Option<String> {
     let remover = DOOMING_TAINTS.iter().find(|(key, _)| has_taint(node, key));
@@ -20,7 +24,7 @@ pub(super) fn trouble(node: &Node) -> Option<String> {
         Some(format!("{tool} is removing the node"))
     } else if node.terminating {
         Some("the node is being deleted".into())
-    } else if node.annotations.value("weave.works/kured-reboot-in-progress").is_some() {
+    } else if is_rebooting(node) {
         Some("kured is rebooting the node".into())
     } else if !node.ready {
         Some("the node is not Ready".into())

@@ -122,9 +122,7 @@ impl<'a, 's> Commons<'a, 's> {
             let pod = pod.min().filter(|_| self.scene.unreadable.contains(&Section::PersistentVolume))?;
             Some(format!("pod {pod} has a volume that may be local: no PersistentVolume could be read"))
         };
-        let known = self.local_volumes.on(host.node).first().map(|volume| {
-            format!("only this node can use PersistentVolume {volume}, and drain.allowLocalData lacks LocalVolume")
-        });
+        let known = self.local_volumes.objection(host.node);
         let message = known.or_else(unknown).filter(|_| !drain.allow_local_data.contains(&LocalData::LocalVolume))?;
         Some(Obstacle::new(BlockerCode::LocalData, message))
     }

@@ -75,7 +75,7 @@ impl<'a> Course<'a> {
     }
 
     pub(super) fn enforces(&self) -> bool {
-        self.pool.mode == Mode::Enforce && self.pool.provider.is_some()
+        self.pool.mode == Mode::Enforce
     }
 
     /// How many more nodes the budgets let start. `None` is any number.

@@ -102,10 +102,15 @@ enum Retreat {
     Failed(String),
 }
 
-/// The status of a node whose marks are being lifted at someone's request.
-pub fn released(status: &ManagedNodeStatus, now: Timestamp) -> ManagedNodeStatus {
-    let started_at = status.disruption.as_ref().map_or(now, |disruption| disruption.started_at);
+/// The status of a node whose disruption of this start ends at someone's request.
+pub fn released(status: &ManagedNodeStatus, started_at: Timestamp, now: Timestamp) -> ManagedNodeStatus {
     backed_out(status.clone(), started_at, Retreat::Blocked("the node was released".into()), now)
+}
+
+/// In place of the status of a step whose marks the API server has refused.
+pub fn refused(status: ManagedNodeStatus, why: String, now: Timestamp) -> ManagedNodeStatus {
+    let started_at = status.disruption.as_ref().map_or(now, |disruption| disruption.started_at);
+    backed_out(status, started_at, Retreat::Failed(why), now)
 }
 
 fn backed_out(status: ManagedNodeStatus, started_at: Timestamp, why: Retreat, now: Timestamp) -> ManagedNodeStatus {
@@ -196,6 +201,8 @@ impl<'a> Flight<'a> {
                     provider,
                     newest_pod: None,
                     workloads: Vec::new(),
+                    drained_at: None,
+                    forced: false,
                     replaced_at: None,
                     late_at: None,
                 };
@@ -256,6 +263,10 @@ impl Leg<'_, '_> {
     }
 
     fn retreat(self, why: Retreat) -> Step {
+        // kured took our cordon for its own, and would be left with a node that takes pods as it goes down.
+        if self.flight.node.is_some_and(|node| availability::is_rebooting(node) && Marking::Disrupted.is_on(node)) {
+            return self.wait_for("kured to finish its reboot");
+        }
         let status = backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now);
         Step::new(Act::Mark(Marking::None), status)
     }

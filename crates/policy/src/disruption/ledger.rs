@@ -7,7 +7,7 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::Node;
 
-use super::{PolicyState, RecordState, Scene, assessment::born_drifted_at, emptiness::is_initialized, roster::Member};
+use super::{PolicyState, RecordState, Scene, emptiness::is_initialized, roster::Member};
 
 /// So that a rate which is set later counts the starts before it.
 const LEAST_HISTORY: Duration = Duration::from_secs(86_400);
@@ -101,8 +101,7 @@ impl<'a> Books<'a, '_> {
     fn fault(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
         let advice = format!("mend that, then run `kubectl nodekeep resume {}`", self.name);
         let born_drifted = self.members.iter().find_map(|member| {
-            let is_new = member.status.probation == Some(Probation::BornDrifted)
-                && Some(born_drifted_at(member.host.node)) > resumed_at;
+            let is_new = member.status.born_drifted_at > resumed_at;
             let (node, drift) =
                 (&member.host.node.name, &member.status.conditions.get(ConditionType::Drifted)?.message);
             is_new.then(|| {
@@ -133,7 +132,7 @@ fn can_replace(member: &Member<'_>, resumed_at: Option<Timestamp>) -> bool {
         && match member.status.probation {
             None => true,
             Some(Probation::Pending) => false,
-            Some(Probation::BornDrifted) => Some(born_drifted_at(member.host.node)) <= resumed_at,
+            Some(Probation::BornDrifted) => member.status.born_drifted_at <= resumed_at,
         }
 }
 

@@ -23,7 +23,13 @@ impl<'a> LocalVolumes<'a> {
         Self { fleet, by_node }
     }
 
-    pub(super) fn on(&self, node: &Node) -> &[&'a str] {
+    /// Why the node may not go, unless the policy allows local volumes.
+    pub(super) fn objection(&self, node: &Node) -> Option<String> {
+        let volume = self.on(node).first()?;
+        Some(format!("only this node can use PersistentVolume {volume}, and drain.allowLocalData lacks LocalVolume"))
+    }
+
+    fn on(&self, node: &Node) -> &[&'a str] {
         self.by_node.get(&node.name).map_or(&[], Vec::as_slice)
     }
 

@@ -13,6 +13,7 @@ use super::{
     commons::{Commons, Departure},
     course::Course,
     ledger::Books,
+    opt_out,
     roster::{self, Member, Roster, earliest},
     summary,
 };
@@ -69,6 +70,9 @@ pub struct Verdict {
     pub starts: bool,
     /// All that does, with one entry for each code.
     pub blocked_by: Vec<Obstacle>,
+    /// Whether it only waits its turn, so that new pods had better go elsewhere.
+    #[serde(skip)]
+    pub is_waiting: bool,
 }
 
 /// The second look at a marked node.
@@ -157,7 +161,12 @@ impl<'a> Planner<'a, '_> {
                 Some(NodePhase::Active | NodePhase::Marked) => self.recheck(&entrant, &mut commons),
                 Some(_) => {
                     commons.commit(member.host);
-                    Vec::new()
+                    member
+                        .status
+                        .blocked_by
+                        .iter()
+                        .map(|blocker| Obstacle::new(blocker.code, &blocker.message))
+                        .collect()
                 }
             };
             if let Some(moves) = moves {
@@ -208,11 +217,16 @@ impl<'a> Planner<'a, '_> {
         obstacles.sort_by_key(|obstacle| obstacle.code);
         obstacles.dedup_by_key(|obstacle| obstacle.code);
         if member.status.due.is_some() {
+            use BlockerCode::{MinNodes, NodeBusy, ObserveMode, Overlap, Paused};
+            let stays =
+                |obstacle: &Obstacle| matches!(obstacle.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes);
+            let is_waiting = !obstacles.iter().any(stays) && opt_out::of_node(node).is_none();
             let verdict = Verdict {
                 name: node.name.clone(),
                 reason,
                 starts: obstacles.is_empty(),
                 blocked_by: obstacles.clone(),
+                is_waiting,
             };
             self.plan.pools.entry(policy.into()).or_default().verdicts.push(verdict);
         }
@@ -252,16 +266,5 @@ impl<'a> Planner<'a, '_> {
             self.plan.rechecks.insert(member.host.node.name.clone(), recheck);
         }
         obstacles
-    }
-}
-
-impl Verdict {
-    /// Whether the node only waits its turn, so that new pods had better go elsewhere.
-    pub fn is_waiting(&self) -> bool {
-        use BlockerCode::*;
-        !self
-            .blocked_by
-            .iter()
-            .any(|obstacle| matches!(obstacle.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes))
     }
 }

@@ -30,6 +30,21 @@ impl Pool {
         if tests.is_empty() {
             return Err(invalid("spec.nodeSelector", "it is empty: write at least one label"));
         }
+        // The API server refuses these, but has not seen a file that is only previewed.
+        let (drain, provider) = (&spec.drain, spec.provider.as_ref());
+        let lengths = [
+            ("drain.timeout", Some(drain.timeout)),
+            ("drain.forceAfter", drain.force_after),
+            ("provider.timeout", provider.map(|it| it.timeout)),
+        ];
+        if let Some((field, _)) =
+            lengths.into_iter().find(|(_, length)| length.is_some_and(|length| length.get().is_zero()))
+        {
+            return Err(invalid(&format!("spec.{field}"), "write a duration above zero"));
+        }
+        if spec.mode == Mode::Enforce && provider.is_none() {
+            return Err(invalid("spec.provider", "mode Enforce needs one, such as provider: {type: DrainOnly}"));
+        }
         let expectation = Expectation::new(&spec.due.expect.clone().unwrap_or_default());
         Ok(Self {
             selector: tests.into_iter().collect(),

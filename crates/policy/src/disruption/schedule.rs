@@ -34,7 +34,7 @@ impl Schedule {
             let known = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
             known.ok_or_else(|| format!("timeZone: {name:?} is not one: write a name such as Europe/Berlin"))
         })?;
-        let advice = "write five fields, such as \"0 9 * * mon-fri\"";
+        let advice = "write five fields, such as \"0 9 * * mon-fri\", with no range that wraps";
         let schedule =
             Self { cron: parsed.map_err(|error| format!("schedule: {cron:?}: {advice} ({error})"))?, zone, length };
         schedule.next_opening(SOME_YEAR).ok_or_else(|| format!("schedule: {cron:?} never fires"))?;

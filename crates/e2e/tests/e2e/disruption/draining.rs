@@ -250,3 +250,17 @@ fn a_second_leader_with_a_stale_cache_cannot_overspend() -> Result<()> {
         rig.expect(&format!("{NODES}/b"), json!({"/spec/unschedulable": null})).await.map(drop)
     })
 }
+
+#[test]
+fn a_node_that_cannot_be_marked_says_so_and_frees_its_slot() -> Result<()> {
+    isolated(async {
+        let rig = rig(json!({})).await?;
+        rig.proxy.replace_rules("nodes", &vec![(Verb::Patch, Fault::Refuse(422)); 1000]);
+        let _controller = rig.start().await?;
+        for name in ["a", "b"] {
+            let failed = rig.expect(&record(name), json!({"/status/blockedBy/0/code": "Backoff"})).await?;
+            contains(&failed["status"]["blockedBy"].to_string(), "could not be marked: refused by the proxy")?;
+        }
+        rig.expect(&policy("p"), json!({"/status/inFlight": 0})).await.map(drop)
+    })
+}

@@ -65,6 +65,8 @@ fn a_policy_is_previewed_with_nothing_installed() -> Result<()> {
             ("plan -f -", POLICY.replace("windows", "window"), "spec.pace.window: unknown field"),
             ("plan -f -", POLICY.replace("Tokyo", "Tokio"), "spec.pace.windows[0].timeZone"),
             ("plan -f -", POLICY.replace("nodes: 1", "nodes: 101%"), "0% to 100%"),
+            ("plan -f -", POLICY.replace("  pace:", "pace:"), "pace: unknown field"),
+            ("plan -f -", POLICY.replace("  pace:", "  mode: Enforce\n  pace:"), "spec.provider"),
             ("plan -f dump", String::new(), "holds no DisruptionPolicy"),
             ("why x -f -", POLICY.into(), "there is no node x"),
             ("rotate a x", String::new(), "there is no Node named \"x\""),

@@ -2,21 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-use nodekeep_api::{DueReason, Duration, NodePhase};
+use nodekeep_api::{DueReason, Duration, LocalData, NodePhase};
 use nodekeep_fleet::{Node, OwnerKind, Pod};
 
 use super::{Act, Flight, Leg, LivePod, Retreat, Step, removal::owners_of};
 use crate::disruption::{
-    Marking, availability,
-    local_volumes::volumes_of,
+    Marking, Recheck, availability,
+    local_volumes::{LocalVolumes, volumes_of},
     opt_out,
     pool::Pool,
     protection::{Contents, may_force, must_leave, tolerates_us},
 };
 
-/// The scheduler may bind a pod just after the node is marked.
-const LEAST_DRAIN: Duration = Duration::from_secs(5);
+/// The scheduler may bind a pod just after the node is marked, and an evicted pod may come back.
+const QUIET_TIME: Duration = Duration::from_secs(5);
 /// A forced drain gives up on a pod that is this far past its grace.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 /// Only `system-cluster-critical` and `system-node-critical` reach this.
@@ -32,10 +31,11 @@ impl Flight<'_> {
     pub(super) fn obstacle(&self, node: &Node, pool: &Pool, reason: DueReason) -> Option<String> {
         let pods = self.pods.iter().map(|live| &live.pod);
         let occupant = pods.clone().find(|pod| reason == DueReason::Empty && pod.needs_a_node());
-        occupant.map(|pod| format!("the node is no longer empty: it has pod {}", pod.key())).or_else(|| {
-            let contents = Contents { node, pods, unreadable: self.unreadable };
-            Some(contents.obstacles(&pool.drain, reason, self.clock.now).into_iter().next()?.message)
-        })
+        let contents = Contents { node, pods, unreadable: self.unreadable };
+        let minds_volumes = !pool.drain.allow_local_data.contains(&LocalData::LocalVolume);
+        (occupant.map(|pod| format!("the node is no longer empty: it has pod {}", pod.key())))
+            .or_else(|| Some(contents.obstacles(&pool.drain, reason, self.clock.now).into_iter().next()?.message))
+            .or_else(|| minds_volumes.then(|| LocalVolumes::find(self.fleet).objection(node))?)
     }
 }
 
@@ -47,11 +47,14 @@ impl Leg<'_, '_> {
         }
         let settled_at = pool.drain.settle_time.after(self.disruption.since);
         // The planner judges room and budgets from its cache, which will do if it has seen every pod that is there now.
-        let is_current = |recheck: &&crate::disruption::Recheck| {
+        let is_current = |recheck: &&Recheck| {
             let mut leaving = flight.pods.iter().filter(|live| must_leave(&live.pod));
             recheck.at >= settled_at && leaving.all(|live| recheck.pods.iter().any(|seen| **seen == live.pod))
         };
         match flight.recheck.filter(is_current).filter(|_| !flight.in_doubt).map(|recheck| recheck.obstacles.first()) {
+            None if pool.drain.timeout.after(settled_at) <= flight.clock.now => self.retreat(Retreat::Blocked(
+                format!("the node could not be checked again within {}", pool.drain.timeout),
+            )),
             None => self.wait_for("the node to settle"),
             Some(Some(obstacle)) => self.retreat(Retreat::Blocked(obstacle.message.clone())),
             Some(None) => {
@@ -71,8 +74,7 @@ impl Leg<'_, '_> {
         let is_forced = force_after.is_some() && now >= deadline;
         let returned = flight.pods.iter().find(|live| self.has_returned(live));
         if let Some(live) = returned.filter(|_| force_after.is_none()) {
-            return self
-                .retreat(Retreat::Failed(format!("pod {} tolerates our taint, and came to the node", live.pod.key())));
+            return self.retreat(Retreat::Failed(format!("pod {} came to the node despite our taint", live.pod.key())));
         }
 
         let is_abandoned =
@@ -80,7 +82,11 @@ impl Leg<'_, '_> {
         let leaving = flight.pods.iter().enumerate().filter(|(_, live)| must_leave(&live.pod));
         let mut leaving: Vec<_> = leaving.filter(|(_, live)| !(is_forced && is_abandoned(live))).collect();
         leaving.sort_by_key(|(_, live)| (wave(&live.pod), live.pod.terminating, live.pod.key()));
-        let pod = leaving.first().map(|(_, live)| format!("pod {} to leave", live.pod.key()));
+        let pod = leaving.first().map(|(_, LivePod { pod, .. })| {
+            let has_opted_out = opt_out::of_pod(pod, now).is_some();
+            format!("pod {}{} to leave", pod.key(), if has_opted_out { ", which has opted out," } else { "" })
+        });
+        self.disruption.forced = is_forced;
         let Some(awaited) = pod.or_else(|| self.attached_volume(node).filter(|_| !is_forced)) else {
             return self.hand_over(pool);
         };
@@ -88,6 +94,7 @@ impl Leg<'_, '_> {
             return self.retreat(Retreat::Failed(format!("the drain waited {} for {awaited}", drain.timeout)));
         }
 
+        self.disruption.drained_at = None;
         // An owner is on record before it loses a pod.
         let owners = owners_of(flight.fleet, leaving.iter().map(|(_, live)| &live.pod), &self.disruption.workloads);
         let is_on_record = owners.is_empty();
@@ -105,10 +112,13 @@ impl Leg<'_, '_> {
         self.step(act, awaited).until(Some(deadline).filter(|at| *at > now))
     }
 
-    /// Evicting such a pod would only bring on the next.
-    fn has_returned(&self, live: &LivePod) -> bool {
-        let is_new = Some(live.created) > self.disruption.newest_pod;
-        is_new && live.pod.needs_a_node() && !live.pod.terminating && tolerates_us(&live.pod)
+    /// Evicting such a pod would only bring on the next: it tolerates our taint, or its owner binds its pods itself.
+    fn has_returned(&self, LivePod { pod, created, .. }: &LivePod) -> bool {
+        let is_new = Some(*created) > self.disruption.newest_pod && pod.needs_a_node() && !pod.terminating;
+        let has_lost_one = |owner: &str| {
+            self.disruption.workloads.iter().any(|known| known.name == owner && *known.namespace == *pod.namespace)
+        };
+        is_new && (tolerates_us(pod) || pod.owner.as_ref().is_some_and(|owner| has_lost_one(&owner.name)))
     }
 
     /// A machine that goes with a volume attached keeps it from its new node for minutes.
@@ -124,7 +134,8 @@ impl Leg<'_, '_> {
 
     fn hand_over(mut self, pool: &Pool) -> Step {
         let unlisted_at = pool.drain.load_balancer_delay.after(self.disruption.since);
-        let ready_at: Timestamp = unlisted_at.max(LEAST_DRAIN.after(self.disruption.started_at));
+        let ready_at =
+            unlisted_at.max(QUIET_TIME.after(*self.disruption.drained_at.get_or_insert(self.flight.clock.now)));
         if ready_at > self.flight.clock.now || self.flight.in_doubt {
             return self.wait_for("load balancers and the scheduler to let go of the node").until(ready_at);
         }

@@ -2,15 +2,11 @@
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
-use nodekeep_api::{Disruption, Duration, EvictedWorkload, NodePhase, ProviderType};
+use nodekeep_api::{Disruption, Duration, EvictedWorkload, ProviderType, marks};
 use nodekeep_fleet::{Fleet, Node, OwnerKind, Phase, Pod};
 
-use super::{Act, Leg, Step};
-use crate::disruption::{
-    ledger::awaits_replacement,
-    marking::has_taint,
-    protection::{must_leave, tolerates_us},
-};
+use super::{Act, Leg, Retreat, Step};
+use crate::disruption::{ledger::awaits_replacement, marking::has_taint, opt_out};
 
 /// A controller that wanted another pod would have made it by then.
 const OWNER_REACTS_WITHIN: Duration = Duration::from_secs(60);
@@ -78,8 +74,7 @@ pub(super) fn owners_of<'p>(
 
 /// The node's own pods may linger in the cache, and so do not count, unless a new node has its name.
 fn shortfalls<'d>(fleet: &Fleet, node: &str, disruption: &'d Disruption) -> Vec<(&'d EvictedWorkload, Headcount)> {
-    let is_new =
-        fleet.host(&node.into()).is_some_and(|host| !has_taint(host.node, nodekeep_api::marks::DISRUPTED_TAINT));
+    let is_new = fleet.host(&node.into()).is_some_and(|host| !has_taint(host.node, marks::DISRUPTED_TAINT));
     let counts = headcounts(fleet, &disruption.workloads, (!is_new).then_some(node));
     disruption.workloads.iter().zip(counts).filter(|(workload, count)| count.ready < workload.ready).collect()
 }
@@ -92,6 +87,15 @@ pub fn short_of_pods(fleet: &Fleet, node: &str, disruption: &Disruption) -> Vec<
 impl Leg<'_, '_> {
     pub(super) fn remove(self, node: &Node) -> Step {
         let pods = || self.flight.pods.iter().map(|live| &live.pod).filter(|pod| !pod.phase.is_finished());
+        // The last chance to spare what has come to the node, or has changed its mind, since the drain.
+        let newcomer = pods().find(|pod| pod.needs_a_node() && !pod.terminating).map(|pod| pod.key());
+        let newcomer =
+            newcomer.or(self.flight.unreadable.map(|pod| pod.key.borrowed())).filter(|_| !self.disruption.forced);
+        if let Some(why) =
+            newcomer.map(|pod| format!("pod {pod} came to the node after its drain")).or_else(|| opt_out::of_node(node))
+        {
+            return self.retreat(Retreat::Failed(why));
+        }
         let holds_state = |pod: &&Pod| pod.is_owned_by(&OwnerKind::StatefulSet) || !pod.volume_claims().is_empty();
         let may_still_run = !node.ready && !has_taint(node, "node.kubernetes.io/out-of-service");
         let (act, awaited) = match (self.disruption.provider.kind, pods().find(holds_state).filter(|_| may_still_run)) {
@@ -102,13 +106,6 @@ impl Leg<'_, '_> {
                 Act::Wait,
                 format!("the node to be Ready or tainted out-of-service, since pod {} may still run", pod.key()),
             ),
-            // Bound past the scheduler, or opted out, in the last instant.
-            _ if self.flight.unreadable.is_some()
-                || crate::disruption::opt_out::of_node(node).is_some()
-                || pods().any(|pod| must_leave(pod) && !pod.terminating && !tolerates_us(pod)) =>
-            {
-                return self.enter(NodePhase::Draining, Act::Wait);
-            }
             _ if self.flight.in_doubt => (Act::Wait, "the controller's caches or clock".into()),
             (ProviderType::DeleteNode, None) => (Act::DeleteNode, "the Node to be deleted".into()),
         };

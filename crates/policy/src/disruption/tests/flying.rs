@@ -31,6 +31,13 @@ fn annotate(stage: &mut Stage, key: &str, value: &str) {
     stage.policy().annotations = [(key, value)].into_iter().collect();
 }
 
+/// Of the only node in pool `a`.
+fn local_volume() -> Value {
+    let term = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["a"]}]});
+    let spec = json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}});
+    json!({"kind": "Volume", "metadata": {"name": "pv"}, "spec": spec, "status": {"phase": "Bound"}})
+}
+
 fn retry_in_minutes(stage: &Stage) -> i64 {
     stage.records["n0"].status.last_attempt.as_ref().unwrap().retry_at.duration_since(stage.now).as_mins()
 }
@@ -90,15 +97,15 @@ fn pods_leave_in_waves_and_those_that_would_come_back_stay() {
         assert_eq!(stage.step("n0"), Act::Evict(vec![next]));
     }
     stage.objects.remove("2");
-    stage.step("n0");
-    assert_eq!(stage.records["n0"].status.phase, Removing);
+    stage.advance("n0", Removing);
 }
 
 #[test]
 fn backing_out_leaves_the_node_as_it_was() {
     type Change = fn(&mut Stage);
     const OPT_OUT: &str = "karpenter.sh/do-not-disrupt";
-    let changes: [(Change, &str); 9] = [
+    let changes: [(Change, &str); 10] = [
+        (|stage| stage.add([local_volume()]), "PersistentVolume pv"),
         (|stage| stage.policy().spec["mode"] = "Observe".into(), "only observes"),
         (|stage| stage.policies.clear(), "was deleted"),
         (|stage| stage.policy().spec["due"] = json!({}), "no longer due"),
@@ -266,9 +273,35 @@ fn a_pause_stops_starts_and_soft_taints_but_no_drain() {
     let mut stage = stage(json!({}));
     stage.add([node("n1", json!({})), replica("q", "n1", json!({}))]);
     stage.advance("n0", Marked);
-    assert!(stage.plan(Intent::Act).pools["a"].verdicts[0].is_waiting());
+    assert!(stage.plan(Intent::Act).pools["a"].verdicts[0].is_waiting);
     annotate(&mut stage, marks::PAUSED, "true");
-    assert!(!stage.plan(Intent::Act).pools["a"].verdicts[0].is_waiting());
+    assert!(!stage.plan(Intent::Act).pools["a"].verdicts[0].is_waiting);
     stage.advance("n0", Recovering);
     assert_eq!(stage.blockers("n1")[0], BlockerCode::Paused);
+}
+
+#[test]
+fn a_pod_that_its_owner_binds_again_fails_the_drain_however_late_it_comes() {
+    for (phase, provider) in [(Draining, "DeleteNode"), (Removing, "DeleteNode"), (Removing, "DrainOnly")] {
+        let mut stage = stage(json!({"provider": {"type": provider}}));
+        stage.advance("n0", phase);
+        if phase == Draining {
+            stage.step("n0");
+        }
+        stage.add([replica("p", "n0", json!({"metadata": {"creationTimestamp": stage.now}}))]);
+        assert_eq!((stage.step("n0"), retry_in_minutes(&stage)), (Act::Mark(Marking::None), 60));
+    }
+}
+
+#[test]
+fn a_node_stays_cordoned_while_kured_reboots_it() {
+    let mut stage = stage(json!({}));
+    stage.advance("n0", Marked);
+    let rebooting =
+        |value: Value| json!({"metadata": {"annotations": {"weave.works/kured-reboot-in-progress": value}}});
+    stage.patch("n0", &rebooting("x".into()));
+    stage.wait(60);
+    assert_eq!(stage.step("n0"), Act::Wait);
+    stage.patch("n0", &rebooting(Value::Null));
+    assert_eq!(stage.step("n0"), Act::Mark(Marking::Unlisted));
 }

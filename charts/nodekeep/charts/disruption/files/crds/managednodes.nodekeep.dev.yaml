@@ -90,6 +90,11 @@ spec:
                   - since
                   type: object
                 type: array
+              bornDriftedAt:
+                description: When it failed that probation.
+                format: date-time
+                nullable: true
+                type: string
               conditions:
                 description: '`Expired`, `Drifted` and `Empty` are true or absent. `Ready` is false while one of them cannot be checked.'
                 items:
@@ -134,6 +139,14 @@ spec:
                 description: The disruption that is under way.
                 nullable: true
                 properties:
+                  drainedAt:
+                    description: When its last pod and volume had left.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  forced:
+                    description: Whether the drain outlasted `forceAfter`, so that pods may have been left on the node.
+                    type: boolean
                   lateAt:
                     description: When the wait was found to have outlasted the provider's timeout.
                     format: date-time
