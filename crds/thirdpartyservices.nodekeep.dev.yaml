@@ -43,30 +43,244 @@ spec:
           spec:
             description: The ports to offer, where the servers are, and how to tell that they are healthy.
             properties:
+              emptyGrace:
+                default: 30s
+                description: A source that turns empty is believed only after this long. So is a host name that loses its addresses.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                  rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
               endpointSource:
                 description: Where the servers are. Required.
                 properties:
+                  consul:
+                    description: The instances of a Consul service.
+                    nullable: true
+                    properties:
+                      caBundle:
+                        description: The certificate authorities to trust in place of the public ones, as PEM or its base64.
+                        maxLength: 65536
+                        nullable: true
+                        type: string
+                      datacenter:
+                        description: By default that of the agent.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                      secretRef:
+                        description: 'A Secret of this namespace, labelled `nodekeep.dev/credentials: "true"`. It may hold `token`, or `username` and `password`, and `ca.crt`.'
+                        nullable: true
+                        properties:
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      service:
+                        description: Its name.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      tags:
+                        description: Only the instances that have all of these.
+                        items:
+                          maxLength: 256
+                          type: string
+                        maxItems: 32
+                        type: array
+                      url:
+                        description: Its URL, with `http://` or `https://`.
+                        maxLength: 2048
+                        pattern: ^https?://
+                        type: string
+                      warningIsReady:
+                        default: false
+                        description: Whether an instance whose worst check is a warning counts as healthy.
+                        type: boolean
+                    required:
+                    - service
+                    - url
+                    type: object
+                  dns:
+                    description: The records of a DNS name.
+                    nullable: true
+                    properties:
+                      name:
+                        description: The whole name. No search domain is added.
+                        maxLength: 254
+                        minLength: 1
+                        type: string
+                      type:
+                        default: Address
+                        description: Which records.
+                        enum:
+                        - Address
+                        - SRV
+                        type: string
+                    required:
+                    - name
+                    type: object
                   endpoints:
                     description: A fixed list.
                     items:
                       description: One server in a fixed list.
                       properties:
                         address:
-                          description: An IP address, which serves every port; or one with a port, such as `192.0.2.10:5433`, `[2001:db8::1]:5433` or `https://192.0.2.10`.
+                          description: An IP address or a host name, which serves every port; or one with a port, such as `db.example.com:5433`, `[2001:db8::1]:5433` or `https://192.0.2.10`.
                           maxLength: 300
                           type: string
                         name:
-                          description: A name to show for it in status.
+                          description: A name to show for it in status. Under a headless Service, also its host name.
                           maxLength: 63
                           nullable: true
                           type: string
+                        priority:
+                          description: Only the lowest priority that has a healthy address gets traffic. By default 0.
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
                       required:
                       - address
                       type: object
                     maxItems: 5000
                     nullable: true
                     type: array
+                  eureka:
+                    description: The instances of a Eureka application.
+                    nullable: true
+                    properties:
+                      application:
+                        description: Its name.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      caBundle:
+                        description: The certificate authorities to trust in place of the public ones, as PEM or its base64.
+                        maxLength: 65536
+                        nullable: true
+                        type: string
+                      periodSeconds:
+                        default: 10
+                        description: How often to ask.
+                        format: int32
+                        maximum: 60.0
+                        minimum: 1.0
+                        type: integer
+                      secretRef:
+                        description: 'A Secret of this namespace, labelled `nodekeep.dev/credentials: "true"`. It may hold `token`, or `username` and `password`, and `ca.crt`.'
+                        nullable: true
+                        properties:
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: Its URL, with `http://` or `https://`.
+                        maxLength: 2048
+                        pattern: ^https?://
+                        type: string
+                    required:
+                    - application
+                    - url
+                    type: object
+                  http:
+                    description: Prometheus' HTTP service discovery, or any API that gives JSON.
+                    nullable: true
+                    properties:
+                      address:
+                        description: Points to the address in an item, such as `/ip`. By default the item is the address.
+                        maxLength: 256
+                        nullable: true
+                        pattern: ^(/.*)?$
+                        type: string
+                      caBundle:
+                        description: The certificate authorities to trust in place of the public ones, as PEM or its base64.
+                        maxLength: 65536
+                        nullable: true
+                        type: string
+                      healthy:
+                        description: 'Points to whether it is healthy: true, a number above zero, or `UP`, `passing`, `healthy`, `ok` or `true`.'
+                        maxLength: 256
+                        nullable: true
+                        pattern: ^(/.*)?$
+                        type: string
+                      items:
+                        description: Points to the list of servers, such as `/data/hosts`. By default the reply is that list.
+                        maxLength: 256
+                        nullable: true
+                        pattern: ^(/.*)?$
+                        type: string
+                      periodSeconds:
+                        default: 10
+                        description: How often to ask.
+                        format: int32
+                        maximum: 60.0
+                        minimum: 1.0
+                        type: integer
+                      port:
+                        description: Points to its port, unless the address has one or serves every port.
+                        maxLength: 256
+                        nullable: true
+                        pattern: ^(/.*)?$
+                        type: string
+                      secretRef:
+                        description: 'A Secret of this namespace, labelled `nodekeep.dev/credentials: "true"`. It may hold `token`, or `username` and `password`, and `ca.crt`.'
+                        nullable: true
+                        properties:
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: Its URL, with `http://` or `https://`.
+                        maxLength: 2048
+                        pattern: ^https?://
+                        type: string
+                      weight:
+                        description: Points to a number that must be above zero, too.
+                        maxLength: 256
+                        nullable: true
+                        pattern: ^(/.*)?$
+                        type: string
+                    required:
+                    - url
+                    type: object
+                  kubernetesService:
+                    description: The endpoints of another Service.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: By default our own. A Service elsewhere must name ours in its annotation `nodekeep.dev/export-to`.
+                        maxLength: 63
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
                 type: object
+                x-kubernetes-validations:
+                - message: 'write exactly one source, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}'
+                  rule: '[has(self.endpoints), has(self.dns), has(self.kubernetesService), has(self.http), has(self.consul), has(self.eureka)].exists_one(given, given)'
               legacyEndpoints:
                 default: true
                 description: Whether to write an Endpoints object too, for readers that do not know EndpointSlices.
@@ -132,6 +346,22 @@ spec:
                     maximum: 1000.0
                     minimum: 1.0
                     type: integer
+                  grpc:
+                    description: Passes if the gRPC health service says SERVING. As with the kubelet, there is no TLS.
+                    nullable: true
+                    properties:
+                      port:
+                        description: The port to check. By default each port of each address is checked by itself.
+                        nullable: true
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: write a port from 1 to 65535
+                          rule: self >= 1 && self <= 65535
+                      service:
+                        description: The service to ask about. By default the whole server.
+                        maxLength: 256
+                        type: string
+                    type: object
                   httpGet:
                     description: Passes if a GET is answered with a status from 200 to 399.
                     nullable: true
@@ -218,14 +448,37 @@ spec:
                     maximum: 600.0
                     minimum: 1.0
                     type: integer
+                  whenAllFail:
+                    default: Withdraw
+                    description: What to do when no address of a port is healthy.
+                    enum:
+                    - Withdraw
+                    - KeepLast
+                    type: string
                 type: object
                 x-kubernetes-validations:
-                - message: 'write exactly one of tcpSocket: {} and httpGet: {path: /healthz}'
-                  rule: has(self.tcpSocket) != has(self.httpGet)
+                - message: 'write exactly one of tcpSocket: {}, httpGet: {path: /healthz} and grpc: {}'
+                  rule: '[has(self.tcpSocket), has(self.httpGet), has(self.grpc)].exists_one(given, given)'
               service:
-                description: The Service to make.
+                description: The Service to make, or those to fill.
                 nullable: true
                 properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for it.
+                    maxProperties: 100
+                    type: object
+                  headless:
+                    default: false
+                    description: Whether it has no cluster IP, so that DNS gives the servers' own addresses. A change makes the Service anew.
+                    type: boolean
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for it.
+                    maxProperties: 100
+                    type: object
                   name:
                     description: Its name. By default that of the ThirdPartyService.
                     maxLength: 63
@@ -234,7 +487,64 @@ spec:
                     x-kubernetes-validations:
                     - message: start with a letter, and write lower-case letters, digits or '-', such as db
                       rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+                  selector:
+                    description: Make no Service. Fill those of this namespace that have these labels, no selector of their own, and the annotation `nodekeep.dev/fill-from` with our name.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Further tests of labels.
+                        items:
+                          description: A test of one label. An absent label passes only NotIn and DoesNotExist.
+                          properties:
+                            key:
+                              description: The label to test.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            operator:
+                              description: How to test it.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              - Gt
+                              - Lt
+                              - Gte
+                              - Lte
+                              type: string
+                            values:
+                              description: What to test it against.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 500
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'In and NotIn need at least one value, such as values: [a, b]'
+                            rule: '!(self.operator in [''In'', ''NotIn'']) || has(self.values) && size(self.values) > 0'
+                          - message: 'Exists and DoesNotExist take no values: remove them, or write In or NotIn'
+                            rule: '!(self.operator in [''Exists'', ''DoesNotExist'']) || !has(self.values) || size(self.values) == 0'
+                          - message: 'Gt, Lt, Gte and Lte need one whole number, such as values: [''4'']'
+                            rule: '!(self.operator in [''Gt'', ''Lt'', ''Gte'', ''Lte'']) || has(self.values) && size(self.values) == 1 && self.values[0].matches(''^[0-9]{1,18}$'')'
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have exactly these values.
+                        maxProperties: 100
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-validations:
+                - message: a selector fills Services that exist, so it goes with none of name, headless, labels and annotations
+                  rule: '!has(self.selector) || !(has(self.name) || self.headless || has(self.labels) || has(self.annotations))'
             required:
             - ports
             type: object
@@ -242,7 +552,7 @@ spec:
             - fieldPath: .endpointSource
               message: 'say where the servers are, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}'
               reason: FieldValueRequired
-              rule: has(self.endpointSource) && has(self.endpointSource.endpoints)
+              rule: has(self.endpointSource)
           status:
             description: What the endpoints controller last saw.
             nullable: true
@@ -308,13 +618,35 @@ spec:
                       nullable: true
                       type: integer
                     status:
-                      description: Ready; NotReady until the probe has a verdict; Unhealthy; or Refused, and then neither published nor dialled.
+                      description: Ready; NotReady without a verdict, or as a standby; Unhealthy; or Refused, and then neither published nor dialled.
                       enum:
                       - Refused
                       - Unhealthy
                       - NotReady
                       - Ready
                       type: string
+                    targetRef:
+                      description: Its pod, if the source is a Service.
+                      nullable: true
+                      properties:
+                        kind:
+                          description: '`Pod`.'
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                        uid:
+                          description: Its UID.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - namespace
+                      - uid
+                      type: object
                   required:
                   - address
                   - status
@@ -325,7 +657,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: 'Pending: no endpoint is known to be healthy or not. Running: all are healthy. Degraded: some. Failed: none.'
+                description: 'Pending: no endpoint is known to be healthy or not. Running: all are healthy. Degraded: some, or the source is stale. Failed: none.'
                 enum:
                 - Pending
                 - Running
@@ -340,8 +672,26 @@ spec:
                 description: Why the phase is not Running.
                 type: string
               service:
-                description: The name of the Service.
+                description: The name of the Service, or those of the first few.
                 type: string
+              source:
+                description: What is wrong with the source, if anything is.
+                properties:
+                  emptySince:
+                    description: When it turned empty, while that is not yet believed.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  error:
+                    description: Why it cannot be read. Its last good list is kept, and probed.
+                    nullable: true
+                    type: string
+                  staleSince:
+                    description: When it was last read.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               totalEndpoints:
                 description: 'How many endpoints there are: one for each address and port.'
                 format: int32
@@ -353,7 +703,7 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: 'a Service cannot have this name: start with a letter and write at most 63 letters, digits or ''-'', or set spec.service.name'
-          rule: has(self.spec.service) && has(self.spec.service.name) || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+          rule: has(self.spec.service) && (has(self.spec.service.name) || has(self.spec.service.selector)) || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
     served: true
     storage: true
     subresources:

@@ -1,6 +1,7 @@
 //! Benchmarks. Figures compare only within one run.
 
 mod dataset;
+mod endpoints;
 mod report;
 mod simulators;
 mod subject;
@@ -39,6 +40,8 @@ enum Suite {
     Watchers,
     /// Simulators that bring 1,000 nodes and 10,000 pods to Ready
     Simulators,
+    /// The endpoints controller with 10,000 addresses to probe, beside the reference fleet
+    Endpoints,
     /// Fleets of up to 5,000 nodes, without an API server
     InMemory,
 }
@@ -70,6 +73,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         dataset::check_room(simulators::NODES)?;
         tools::ensure(&Tool::FOR_TESTS).await?;
         simulators::run(&binaries(Profile::Release)?, &flags).await?;
+    }
+    if wanted(Suite::Endpoints) {
+        dataset::check_room(endpoints::NODES)?;
+        tools::ensure(&Tool::FOR_TESTS).await?;
+        endpoints::run(&binaries(Profile::Release)?).await?;
     }
     if wanted(Suite::InMemory) {
         let mut cargo = Command::from(cargo());

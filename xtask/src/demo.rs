@@ -1,5 +1,7 @@
 //! The controllers on a local control plane, with something to look at.
 
+mod registry;
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -8,6 +10,7 @@ use nodekeep_testkit::{
 };
 use serde_json::{Value, json};
 
+use self::registry::Registry;
 use crate::tools;
 
 const OURS: &str = "/apis/nodekeep.dev/v1alpha1";
@@ -34,7 +37,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     };
     let simulator = start(Program::Simulator, &["--no-taint"]).await?;
     let inventory = start(Program::Inventory, &[]).await?;
-    let (disruption, endpoints) = (start(Program::Disruption, &[]).await?, start(Program::Endpoints, &[]).await?);
+    let (disruption, registry) = (start(Program::Disruption, &[]).await?, Registry::start(&plane).await?);
+    let endpoints = start(Program::Endpoints, &[&registry.flag()]).await?;
     eprintln!("booting 30 simulated nodes");
     eventually("the controllers have done their work", async || verify(&plane, &inventory).await).await?;
 
@@ -57,6 +61,7 @@ Try, in another terminal:
   kubectl nodekeep nodes --sort-by cpu
   kubectl nodekeep fit --without topology.kubernetes.io/zone=zone-a
   kubectl get managednodes --watch
+  kubectl get thirdpartyservices --output wide
   kubectl nodekeep plan
   kubectl nodekeep pause workers
 ",
@@ -73,6 +78,7 @@ Try, in another terminal:
     if !flags.check {
         println!("Ctrl-C stops it and removes its files.\n");
     }
+    registry.show_failure(&plane).await?;
     println!("Applying examples/upgrade.yaml, which asks for a newer kubelet.");
     plane.kubectl(&["apply", "--filename=examples/upgrade.yaml"]).await?;
     if flags.check {

@@ -29,7 +29,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Find or install etcd, the Kubernetes control plane, kubectl, helm and actionlint
+    /// Find or install etcd, the Kubernetes control plane, kubectl, helm and the other programs that tests need
     Tools,
     /// Write crds/ from the Rust types
     Crds(Mode),

@@ -40,6 +40,9 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
+            {{- with tpl (.Files.Get "files/args.tpl" | default " ") . | trim }}
+            {{- . | nindent 12 }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ . | quote }}
             {{- end }}

@@ -106,6 +106,14 @@ pub enum Reason {
     SomeUnhealthy,
     /// Every address is unhealthy or refused.
     NoneHealthy,
+    /// The source cannot be read.
+    SourceError,
+    /// The source has turned empty, and is not believed yet.
+    SourceEmpty,
+    /// The source is a Service of another namespace, which has not consented.
+    NotExported,
+    /// No Service is selected and has asked to be filled.
+    ServiceNotFound,
     /// The Service's name is taken by an object that we may not use.
     ServiceConflict,
     /// The API server refused one of our writes.

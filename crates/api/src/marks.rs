@@ -45,6 +45,15 @@ pub const STARTUP_TAINT_PREFIXES: [&str; 4] = [
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 ];
 
+/// The annotation of a Service that lists the namespaces which may use it as a source, or holds `*`.
+pub const EXPORT_TO: &str = "nodekeep.dev/export-to";
+
+/// The annotation of a Service that names the ThirdPartyService which may fill it.
+pub const FILL_FROM: &str = "nodekeep.dev/fill-from";
+
+/// The label of a Secret that may be sent to a registry, with the value `true`.
+pub const CREDENTIALS: &str = "nodekeep.dev/credentials";
+
 /// The annotation that hands a node to the simulator, with the value `true`. Also the key of the simulator's taint.
 pub const SIMULATED: &str = "nodekeep.dev/simulated";
 

@@ -1,6 +1,8 @@
 //! ThirdPartyService: servers outside the cluster, behind an ordinary Service.
 
 mod probe;
+mod service;
+mod source;
 mod status;
 
 use std::num::NonZeroU16;
@@ -9,7 +11,8 @@ use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-pub use self::{probe::*, status::*};
+pub use self::{probe::*, service::*, source::*, status::*};
+use crate::Duration;
 
 /// The ports to offer, where the servers are, and how to tell that they are healthy.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +26,7 @@ pub use self::{probe::*, status::*};
     status = "ThirdPartyServiceStatus",
     doc = "Puts servers outside the cluster behind a Service that routes only to the healthy ones.",
     validation = Rule::new(
-        "has(self.spec.service) && has(self.spec.service.name) \
+        "has(self.spec.service) && (has(self.spec.service.name) || has(self.spec.service.selector)) \
          || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')"
     )
     .message(
@@ -39,7 +42,7 @@ pub use self::{probe::*, status::*};
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.endpointSource) && has(self.endpointSource.endpoints)",
+    "rule": "has(self.endpointSource)",
     "fieldPath": ".endpointSource",
     "reason": "FieldValueRequired",
     "message": "say where the servers are, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}",
@@ -54,7 +57,7 @@ pub struct ThirdPartyServiceSpec {
         "message": "write each pair of port and protocol only once",
     }]))]
     pub ports: Vec<ServicePort>,
-    /// The Service to make.
+    /// The Service to make, or those to fill.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<ServiceOptions>,
     /// Where the servers are. Required.
@@ -64,9 +67,16 @@ pub struct ThirdPartyServiceSpec {
     /// How to tell that a server is healthy. Without a probe, every server is ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
+    /// A source that turns empty is believed only after this long. So is a host name that loses its addresses.
+    #[serde(default = "half_a_minute")]
+    pub empty_grace: Duration,
     /// Whether to write an Endpoints object too, for readers that do not know EndpointSlices.
     #[serde(default = "yes")]
     pub legacy_endpoints: bool,
+}
+
+fn half_a_minute() -> Duration {
+    Duration::from_secs(30)
 }
 
 fn yes() -> bool {
@@ -133,44 +143,4 @@ pub enum Protocol {
     Udp,
     /// SCTP.
     Sctp,
-}
-
-/// The Service to make.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ServiceOptions {
-    /// Its name. By default that of the ThirdPartyService.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 63), extend("x-kubernetes-validations" = [{
-        "rule": "self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
-        "message": "start with a letter, and write lower-case letters, digits or '-', such as db",
-    }]))]
-    pub name: Option<String>,
-}
-
-/// Where the servers are.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct EndpointSource {
-    /// A fixed list.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 5000))]
-    pub endpoints: Option<Vec<StaticEndpoint>>,
-}
-
-impl EndpointSource {
-    fn is_unset(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-/// One server in a fixed list.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct StaticEndpoint {
-    /// An IP address, which serves every port; or one with a port, such as `192.0.2.10:5433`, `[2001:db8::1]:5433` or
-    /// `https://192.0.2.10`.
-    #[schemars(length(max = 300))]
-    pub address: String,
-    /// A name to show for it in status.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 63))]
-    pub name: Option<String>,
 }

@@ -85,6 +85,11 @@ impl Cluster {
         Ok(Self { client, health: Health::default(), metrics: Arc::new(Metrics::new()?) })
     }
 
+    /// The same cluster with a [`Health`] of its own, for a feed whose failure is not the whole process's.
+    pub fn aside(&self) -> Self {
+        Self { health: Health::default(), ..self.clone() }
+    }
+
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()

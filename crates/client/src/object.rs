@@ -69,6 +69,16 @@ pub struct WireHeader {
 }
 
 impl WireHeader {
+    /// All of them, of which a [`Header`] keeps only some.
+    pub fn annotations(&self) -> &[wire::Pair] {
+        &self.annotations
+    }
+
+    /// The object that controls it.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+
     /// For [`Wire::identity`].
     pub fn identity(&self) -> (KeyRef<'_>, &str) {
         (KeyRef { namespace: &self.namespace, name: &self.name }, &self.resource_version)

@@ -1,21 +1,67 @@
 //! The ways to write a server's address.
 
-use std::{net::IpAddr, str::FromStr};
+use std::{fmt, net::IpAddr, str::FromStr};
 
 use nodekeep_api::{Port, Scheme};
+use nodekeep_fleet::Text;
 
-/// `IP`, `IP:port` or `http(s)://IP[:port][/path]`. IPv6 takes brackets before a port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// `host`, `host:port` or `http(s)://host[:port][/path]`. IPv6 takes brackets before a port.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Address {
-    pub(crate) ip: IpAddr,
+    pub(crate) host: Host,
     pub(crate) port: Option<Port>,
     pub(crate) scheme: Option<Scheme>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Host {
+    Ip(IpAddr),
+    /// In lower case, with no final dot.
+    Name(Text),
+}
+
+impl Host {
+    /// What ends in a number is a mistyped IP address.
+    pub(crate) fn name(text: &str) -> Option<Text> {
+        let name = text.strip_suffix('.').unwrap_or(text);
+        let is_label = |label: &str| {
+            (1..=63).contains(&label.len())
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        let is_number = |label: &str| label.starts_with("0x") || label.bytes().all(|byte| byte.is_ascii_digit());
+        let is_name =
+            name.len() <= 253 && name.split('.').all(is_label) && !name.rsplit('.').next().is_some_and(is_number);
+        is_name.then(|| Text::from(&name.to_ascii_lowercase()))
+    }
+
+    pub(crate) fn into_name(self) -> Option<Text> {
+        if let Self::Name(name) = self { Some(name) } else { None }
+    }
+}
+
+impl FromStr for Host {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        // An IPv4 address dressed as IPv6 must meet the guard as what it is.
+        let ip = parse_ip(text).map(|ip| Self::Ip(ip.to_canonical()));
+        ip.or_else(|| Self::name(text).map(Self::Name)).ok_or(AddressError::Host)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(ip) => ip.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum AddressError {
-    #[error("write an IP address, such as 192.0.2.10, 192.0.2.10:5432 or [2001:db8::1]:5432")]
-    NotAnIp,
+    #[error("write an IP address or a host name, such as 192.0.2.10, db.example.com:5432 or [2001:db8::1]:5432")]
+    Host,
     #[error("write a port from 1 to 65535")]
     Port,
     #[error("write http://, https:// or no scheme")]
@@ -30,16 +76,13 @@ impl FromStr for Address {
             Some((scheme, rest)) => (Some(parse_scheme(scheme)?), rest.split(['/', '?', '#']).next().unwrap_or(rest)),
             None => (None, text.trim()),
         };
-        let (ip, port) = match (parse_ip(authority), authority.rsplit_once(':')) {
-            (Some(ip), _) => (ip, scheme.map(|scheme| if scheme == Scheme::Https { "443" } else { "80" })),
-            (None, Some((host, port))) if host.starts_with('[') || !host.contains(':') => {
-                (parse_ip(host).ok_or(AddressError::NotAnIp)?, Some(port))
-            }
-            (None, _) => return Err(AddressError::NotAnIp),
+        let (host, port) = match (authority.parse(), authority.rsplit_once(':')) {
+            (Ok(host), _) => (host, scheme.map(|scheme| if scheme == Scheme::Https { "443" } else { "80" })),
+            (Err(_), Some((host, port))) if host.starts_with('[') || !host.contains(':') => (host.parse()?, Some(port)),
+            (Err(fault), _) => return Err(fault),
         };
         let port = port.map(|port| port.parse().map(Port)).transpose().map_err(|_| AddressError::Port)?;
-        // An IPv4 address dressed as IPv6 must meet the guard as what it is.
-        Ok(Self { ip: ip.to_canonical(), port, scheme })
+        Ok(Self { host, port, scheme })
     }
 }
 
@@ -67,6 +110,9 @@ mod tests {
         for (text, ip, port, scheme) in [
             (" 192.0.2.1 ", "192.0.2.1", None, None),
             ("192.0.2.1:65535", "192.0.2.1", Some(65535), None),
+            ("DB.Example.com.", "db.example.com", None, None),
+            ("db.example.com:5433", "db.example.com", Some(5433), None),
+            ("https://db.example.com", "db.example.com", Some(443), Some(Scheme::Https)),
             ("2001:DB8:0::1", "2001:db8::1", None, None),
             ("2001:db8::1:80", "2001:db8::1:80", None, None),
             ("[2001:db8::1]", "2001:db8::1", None, None),
@@ -77,7 +123,7 @@ mod tests {
             ("https://192.0.2.1:8443?a", "192.0.2.1", Some(8443), Some(Scheme::Https)),
         ] {
             let address: Address = text.parse().unwrap();
-            assert_eq!((&*address.ip.to_string(), address.port.map(Port::get), address.scheme), (ip, port, scheme));
+            assert_eq!((&*address.host.to_string(), address.port.map(Port::get), address.scheme), (ip, port, scheme));
         }
     }
 
@@ -85,7 +131,10 @@ mod tests {
     fn anything_else_is_refused() {
         for text in [
             "",
-            "db.example.com:1",
+            "a..b",
+            "a b",
+            "0x7f000001",
+            "2130706433",
             "010.0.0.1",
             "1.2.3",
             "192.0.2.0/24",
@@ -93,7 +142,7 @@ mod tests {
             "[192.0.2.1]",
             "http://a@192.0.2.1",
         ] {
-            assert_eq!(text.parse::<Address>(), Err(AddressError::NotAnIp), "{text}");
+            assert_eq!(text.parse::<Address>(), Err(AddressError::Host), "{text}");
         }
         for text in ["192.0.2.1:0", "192.0.2.1:65536", "192.0.2.1:", "[::1]:x"] {
             assert_eq!(text.parse::<Address>(), Err(AddressError::Port), "{text}");

@@ -1,18 +1,17 @@
-//! From a spec to the backends that it names.
+//! From the servers that a source lists to the ports of the Service that they serve.
 
 use std::net::SocketAddr;
 
-use nodekeep_api::{EndpointState, Port, Scheme, ServicePort, ThirdPartyServiceSpec};
+use nodekeep_api::{EndpointState, Port, ServicePort};
 
-use crate::address::Address;
+use crate::source::{Facts, Server, Serves, Unusable};
 
 /// One server port, serving one port of the Service.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Backend<'a> {
     pub(crate) socket: SocketAddr,
     pub(crate) port: &'a ServicePort,
-    pub(crate) scheme: Option<Scheme>,
-    pub(crate) name: Option<&'a str>,
+    pub(crate) facts: &'a Facts,
 }
 
 /// How a backend is, and why if it is not ready.
@@ -30,49 +29,44 @@ impl Verdict {
     }
 }
 
-/// An entry of the source that names no backend.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Unusable<'a> {
-    pub(crate) written: &'a str,
-    pub(crate) name: Option<&'a str>,
-    pub(crate) fault: String,
-}
-
-/// Both lists are sorted and free of repeats, so the order of the source changes nothing.
-pub(crate) fn discover(spec: &ThirdPartyServiceSpec) -> (Vec<Backend<'_>>, Vec<Unusable<'_>>) {
-    let (mut backends, mut unusable) = (Vec::new(), Vec::new());
-    for entry in spec.endpoint_source.endpoints.iter().flatten() {
-        let name = entry.name.as_deref();
-        let address = entry.address.parse::<Address>().map_err(|error| error.to_string());
-        match address.and_then(|address| Ok((address, ports_served(address, &spec.ports)?))) {
-            Ok((address, ports)) => backends.extend(ports.into_iter().map(|port| {
-                let socket = SocketAddr::new(address.ip, address.port.unwrap_or(target_port(port)).get());
-                Backend { socket, port, scheme: address.scheme, name }
-            })),
-            Err(fault) => unusable.push(Unusable { written: &entry.address, name, fault }),
-        }
+/// The backends, sorted and free of repeats, and the servers that serve no port.
+pub(crate) fn discover<'a>(servers: &'a [Server], ports: &'a [ServicePort]) -> (Vec<Backend<'a>>, Vec<Unusable>) {
+    let (mut backends, mut strays) = (Vec::new(), Vec::new());
+    for server @ Server { host, serves, facts } in servers {
+        let (own, served) = match serves {
+            Serves::Every => (None, ports.iter().collect()),
+            Serves::Number(number) => (Some(*number), with_number(*number, ports, true)),
+            Serves::Named { number, name, is_only } => {
+                let named = ports.iter().find(|port| *port.name == **name);
+                (Some(*number), named.map_or_else(|| with_number(*number, ports, *is_only), |port| vec![port]))
+            }
+        };
+        strays.extend(own.filter(|_| served.is_empty()).map(|own| (server, own.get())));
+        let backend =
+            |port| Backend { socket: SocketAddr::new(*host, own.unwrap_or(target_port(port)).get()), port, facts };
+        backends.extend(served.into_iter().map(backend));
     }
-    backends.sort_by_key(|backend| (backend.socket, &backend.port.name, backend.scheme, backend.name));
+    backends.sort_by_key(|backend| (backend.socket, &backend.port.name, backend.facts));
     backends.dedup_by_key(|backend| (backend.socket, &backend.port.name));
-    unusable.sort_by_key(|entry| (entry.written, entry.name));
-    unusable.dedup_by_key(|entry| entry.written);
-    (backends, unusable)
+    // A Service may well have more ports than were asked for.
+    strays.retain(|(server, _)| backends.is_empty() || !matches!(server.serves, Serves::Named { .. }));
+    let unusable = strays.into_iter().map(|(server, own)| Unusable {
+        written: SocketAddr::new(server.host, own).to_string(),
+        name: server.facts.name.clone(),
+        fault: format!("{own} is not the port or targetPort of any entry in spec.ports: add it there"),
+    });
+    (backends, unusable.collect())
 }
 
 pub(crate) fn target_port(port: &ServicePort) -> Port {
     port.target_port.unwrap_or(port.port)
 }
 
-/// An address with a port of its own serves the Service's only port, or else those that have that number.
-fn ports_served(address: Address, ports: &[ServicePort]) -> Result<Vec<&ServicePort>, String> {
-    let Some(own) = address.port.filter(|_| ports.len() > 1) else { return Ok(ports.iter().collect()) };
+/// A server's only port serves the Service's only port. Otherwise it serves those that have its number.
+fn with_number(own: Port, ports: &[ServicePort], is_only: bool) -> Vec<&ServicePort> {
     let with = |number: fn(&ServicePort) -> Port| ports.iter().filter(|port| number(port) == own).collect::<Vec<_>>();
-    [with(target_port), with(|port| port.port)].into_iter().find(|ports| !ports.is_empty()).ok_or_else(|| {
-        format!(
-            "{} is not the port or targetPort of any entry in spec.ports: add it there, or leave it out here",
-            own.get()
-        )
-    })
+    let only = ports.iter().filter(|_| is_only && ports.len() == 1).collect();
+    [only, with(target_port), with(|port| port.port)].into_iter().find(|ports| !ports.is_empty()).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -82,9 +76,23 @@ mod tests {
     use super::*;
 
     fn found(ports: &Value, addresses: &[&str]) -> Vec<String> {
-        let endpoints: Vec<_> = addresses.iter().map(|address| json!({"address": address})).collect();
-        let spec = serde_json::from_value(json!({"ports": ports, "endpointSource": {"endpoints": endpoints}})).unwrap();
-        let (backends, unusable) = discover(&spec);
+        // A name after `#` is that of the port in a Service that has several.
+        let server = |written: &&str| {
+            let (address, name) = written.split_once('#').unwrap_or((written, ""));
+            let (host, port) =
+                address.split_once(':').map_or((address, None), |(host, port)| (host, port.parse().ok().map(Port)));
+            let named = |number| {
+                if name.is_empty() {
+                    Serves::Number(number)
+                } else {
+                    Serves::Named { number, name: name.into(), is_only: false }
+                }
+            };
+            Server { host: host.parse().unwrap(), serves: port.map_or(Serves::Every, named), facts: Facts::default() }
+        };
+        let (servers, ports): (Vec<_>, Vec<_>) =
+            (addresses.iter().map(server).collect(), serde_json::from_value(ports.clone()).unwrap());
+        let (backends, unusable) = discover(&servers, &ports);
         let backends = backends.iter().map(|backend| format!("{} {}", backend.port.name, backend.socket));
         backends.chain(unusable.iter().map(|entry| format!("refused {}", entry.written))).collect()
     }
@@ -92,8 +100,10 @@ mod tests {
     #[test]
     fn one_port_is_served_by_every_address_on_its_own_port() {
         let ports = json!([{"name": "a", "port": 80, "targetPort": 8080}]);
-        let addresses = ["192.0.2.2:99", "nonsense", "192.0.2.1", "192.0.2.1:8080", "nonsense"];
-        assert_eq!(found(&ports, &addresses), ["a 192.0.2.1:8080", "a 192.0.2.2:99", "refused nonsense"]);
+        let addresses = ["192.0.2.2:99", "192.0.2.1", "192.0.2.1:8080"];
+        assert_eq!(found(&ports, &addresses), ["a 192.0.2.1:8080", "a 192.0.2.2:99"]);
+        assert_eq!(found(&ports, &["192.0.2.1:99#a", "192.0.2.1:9090#metrics"]), ["a 192.0.2.1:99"]);
+        assert_eq!(found(&ports, &["192.0.2.1:9090#metrics"]), ["refused 192.0.2.1:9090"]);
     }
 
     #[test]

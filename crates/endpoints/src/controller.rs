@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use nodekeep_api::marks;
 use nodekeep_client::{Feed, Queue};
 use nodekeep_fleet::{Key, Store, Update};
-use nodekeep_runtime::{Exposition, Shell};
+use nodekeep_runtime::Shell;
 use parking_lot::Mutex;
 
 use crate::{
-    guard::{Holding, wire},
+    Flags,
+    guard::{Guard, Holding, wire},
+    metrics,
     publish::{Content, Legacy, Object, Service, Slice},
+    source::{Dns, Secrets, Surroundings},
     worker::Workers,
     world::{Holders, Resource, World, service_name},
 };
@@ -19,26 +23,47 @@ const WORKERS: usize = 8;
 pub(crate) struct Controller {
     pub(crate) shell: Shell,
     pub(crate) world: Mutex<World>,
+    /// Its guard is locked after `world`, never before.
+    pub(crate) surroundings: Arc<Surroundings>,
     pub(crate) queue: Arc<Queue<Key>>,
 }
 
 impl Controller {
-    pub(crate) fn start(shell: Shell) -> Arc<Self> {
-        let cluster = &shell.cluster.clone();
-        let this = Arc::new(Self { shell, world: Mutex::default(), queue: Arc::new(Queue::new("endpoints", cluster)) });
-        Feed::<Resource>::new(cluster).spawn_for(&this, |this, update| {
+    pub(crate) fn start(shell: Shell, flags: Flags) -> Arc<Self> {
+        let (cluster, namespace) = (&shell.cluster.clone(), &flags.watch_namespace.unwrap_or_default());
+        let surroundings = Arc::new(Surroundings {
+            cluster: cluster.clone(),
+            dns: Dns::new(flags.dns_server),
+            guard: Mutex::new(Guard::new(flags.allow_cidr, &flags.deny_cidr)),
+            secrets: Secrets::default(),
+            allowed: flags.allow_registry,
+        });
+        let this = Arc::new(Self {
+            shell,
+            world: Mutex::default(),
+            surroundings,
+            queue: Arc::new(Queue::new("endpoints", cluster)),
+        });
+        Feed::<Resource>::new(cluster).in_namespace(namespace).spawn_for(&this, |this, update| {
             this.world
                 .lock()
                 .resources
                 .update(update, |old, new| new.or(old).into_iter().for_each(|any| this.revisit(&any.header.key)));
         });
+        // In every namespace, like the feeds of the guard: their addresses are denied, and they may be sources.
         Feed::<Object<Service>>::new(cluster).spawn_for(&this, Self::service_changed);
-        Feed::<Object<Slice>>::new(cluster).labelled(&Slice::selector()).spawn_for(&this, |this, update| {
-            this.world.lock().slices.update(update, |owner| this.revisit(owner), |_, _| ());
-        });
-        Feed::<Object<Legacy>>::new(cluster).labelled(&Legacy::selector()).spawn_for(&this, |this, update| {
-            this.world.lock().legacy.update(update, |owner| this.revisit(owner), |_, _| ());
-        });
+        Feed::<Object<Slice>>::new(cluster).in_namespace(namespace).labelled(&Slice::selector()).spawn_for(
+            &this,
+            |this, update| {
+                this.world.lock().slices.update(update, |owner| this.revisit(owner), |_, _| ());
+            },
+        );
+        Feed::<Object<Legacy>>::new(cluster).in_namespace(namespace).labelled(&Legacy::selector()).spawn_for(
+            &this,
+            |this, update| {
+                this.world.lock().legacy.update(update, |owner| this.revisit(owner), |_, _| ());
+            },
+        );
         Feed::<wire::Node>::new(cluster)
             .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.nodes, update));
         Feed::<wire::Pod>::new(cluster)
@@ -47,7 +72,7 @@ impl Controller {
             .optional()
             .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.service_cidrs, update));
         let exporter = Arc::clone(&this);
-        this.shell.exporters.add(move || [exporter.gauges()]);
+        this.shell.exporters.add(move || [metrics::export(&exporter.world.lock().workers)]);
         this
     }
 
@@ -62,7 +87,8 @@ impl Controller {
     }
 
     fn service_changed(&self, update: Update<'_, Object<Service>>) {
-        let World { services, resources, guard, workers, .. } = &mut *self.world.lock();
+        let World { services, resources, workers, .. } = &mut *self.world.lock();
+        let mut guard = self.surroundings.guard.lock();
         services.update(
             update,
             |owner| self.revisit(owner),
@@ -71,17 +97,31 @@ impl Controller {
                 let [before, after] =
                     [old, new].map(|service| service.map(|service| service.content.ranges()).unwrap_or_default());
                 guard.exchange(&before, &after, |range| workers.concerned_by(range).for_each(|key| self.revisit(key)));
-                if let Some(Key { namespace, name }) = new.or(old).map(|service| &service.header.key) {
-                    let wanting =
-                        resources.in_namespace(namespace).filter(|resource| service_name(resource) == &**name);
-                    wanting.for_each(|resource| self.revisit(&resource.header.key));
-                }
+                let Some(Key { namespace, name }) = new.or(old).map(|service| &service.header.key) else { return };
+                let annotated = |key| {
+                    [old, new].into_iter().flatten().filter_map(move |service| service.header.annotations.value(key))
+                };
+                let wanting = resources.in_namespace(namespace).filter(|resource| {
+                    service_name(resource) == &**name
+                        || annotated(marks::FILL_FROM).any(|filler| *filler == *resource.header.key.name)
+                });
+                let importing =
+                    resources.iter().take_while(|_| annotated(marks::EXPORT_TO).next().is_some()).filter(|resource| {
+                        let source = resource
+                            .spec
+                            .as_ref()
+                            .ok()
+                            .and_then(|spec| spec.endpoint_source.kubernetes_service.as_ref());
+                        source.is_some_and(|source| *source.name == **name)
+                    });
+                wanting.chain(importing).for_each(|resource| self.revisit(&resource.header.key));
             },
         );
     }
 
     fn holder_changed(&self, store: fn(&mut Holders) -> &mut Store<Holding>, update: Update<'_, Holding>) {
-        let World { holders, guard, workers, .. } = &mut *self.world.lock();
+        let World { holders, workers, .. } = &mut *self.world.lock();
+        let mut guard = self.surroundings.guard.lock();
         store(holders).update(update, |old, new| {
             let [before, after] = [old, new].map(|holding| holding.map(|holding| &*holding.ranges).unwrap_or_default());
             guard.exchange(before, after, |range| workers.concerned_by(range).for_each(|key| self.revisit(key)));
@@ -97,17 +137,9 @@ impl Controller {
         let owners = world.services.owners().chain(world.slices.owners()).chain(world.legacy.owners());
         world.resources.iter().map(|resource| &resource.header.key).chain(owners).for_each(|key| self.revisit(key));
     }
-
-    fn gauges(&self) -> Exposition {
-        const NAME: &str = "nodekeep_endpoints_discovery_workers";
-        let mut text = Exposition::default();
-        text.gauge(NAME, "The ThirdPartyServices whose addresses this process follows.");
-        text.sample(NAME, &[], self.world.lock().workers.count());
-        text
-    }
 }
 
-/// Stops every prober when the term ends.
+/// Stops every source and prober when the term ends.
 struct Probing<'a>(&'a Controller);
 
 impl Drop for Probing<'_> {

@@ -1,29 +1,33 @@
 //! The endpoints controller: servers outside the cluster, health-checked, behind ordinary Services.
 //!
-//! A reconciliation reads the source into backends, refuses those that the address guard denies, asks the prober how
-//! the others are, and then publishes and reports what it has just found.
+//! Sources and probes run as tasks of their own, which resources share. A reconciliation takes the latest list of its
+//! source, refuses what the address guard denies, asks the probes how the rest is, and publishes and reports that.
 
 mod address;
 mod backend;
 mod controller;
+mod flags;
 mod guard;
+mod listener;
+mod metrics;
 mod probe;
 mod publish;
+mod readiness;
+mod recall;
 mod reconcile;
+mod source;
 mod status;
+mod transport;
 mod worker;
 mod world;
 
 use nodekeep_runtime::Shell;
 
 use crate::controller::Controller;
-
-/// The endpoints controller has only the common flags.
-#[derive(clap::Args, Debug)]
-pub struct Flags {}
+pub use crate::flags::Flags;
 
 /// Runs the controller. Returns only if it cannot start.
-pub async fn run(shell: Shell, _: Flags) -> anyhow::Result<()> {
-    Controller::start(shell).run().await;
+pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
+    Controller::start(shell, flags).run().await;
     Ok(())
 }

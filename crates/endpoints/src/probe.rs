@@ -1,30 +1,50 @@
 //! Health checks, with the kubelet's semantics.
 
+mod grpc;
 mod http;
 mod schedule;
 mod tls;
 
 use std::{io, net::SocketAddr, time::Duration};
 
-use nodekeep_api::{Port, Probe, Scheme};
+use nodekeep_api::{Port, Probe, Scheme, WhenAllFail};
+use nodekeep_fleet::Text;
 use tokio::{net::TcpStream, time::timeout};
 
 use self::http::HttpCheck;
-pub(crate) use self::schedule::Prober;
+pub(crate) use self::schedule::{Probers, Urgency};
 use crate::backend::Backend;
 
 /// What one check dials. Backends with the same target share its fate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Target {
     pub(crate) socket: SocketAddr,
     scheme: Scheme,
+    /// The name that the address came from, which the server may need to be told.
+    domain: Option<Text>,
+}
+
+impl Target {
+    /// As a URL has it.
+    fn authority(&self) -> String {
+        self.domain.as_ref().map_or_else(|| self.socket.to_string(), |name| format!("{name}:{}", self.socket.port()))
+    }
+}
+
+#[derive(Debug)]
+enum Method {
+    Tcp,
+    Http(Box<HttpCheck>),
+    /// With the service to ask about.
+    Grpc(String),
 }
 
 /// A probe, checked and ready to run.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(crate) struct Check {
-    /// `None` only opens a connection.
-    http: Option<HttpCheck>,
+    /// Equal for checks that do the same.
+    pub(crate) settings: Text,
+    method: Method,
     port: Option<Port>,
     scheme: Option<Scheme>,
     initial_delay: Duration,
@@ -56,11 +76,17 @@ impl From<io::Error> for Failure {
 impl Check {
     pub(crate) fn new(probe: &Probe) -> Result<Self, String> {
         let seconds = |count: i32| Duration::from_secs(count.unsigned_abs().into());
-        let http = probe.http_get.as_ref();
+        let (method, port, scheme) = match (&probe.http_get, &probe.grpc) {
+            (Some(http), _) => (Method::Http(HttpCheck::new(http)?.into()), http.port, http.scheme),
+            (None, Some(grpc)) => (Method::Grpc(grpc.service.clone()), grpc.port, Some(Scheme::Http)),
+            (None, None) => (Method::Tcp, probe.tcp_socket.as_ref().and_then(|tcp| tcp.port), Some(Scheme::Http)),
+        };
+        let settings = Probe { when_all_fail: WhenAllFail::default(), ..probe.clone() };
         Ok(Self {
-            http: http.map(HttpCheck::new).transpose()?,
-            port: http.and_then(|http| http.port).or(probe.tcp_socket.as_ref().and_then(|tcp| tcp.port)),
-            scheme: http.map_or(Some(Scheme::Http), |http| http.scheme),
+            settings: Text::from(&serde_json::to_string(&settings).map_err(|error| error.to_string())?),
+            method,
+            port,
+            scheme,
             initial_delay: seconds(probe.initial_delay_seconds),
             period: seconds(probe.period_seconds.max(1)),
             timeout: seconds(probe.timeout_seconds.max(1)),
@@ -71,15 +97,17 @@ impl Check {
 
     pub(crate) fn target(&self, backend: &Backend<'_>) -> Target {
         let socket = SocketAddr::new(backend.socket.ip(), self.port.map_or(backend.socket.port(), Port::get));
-        Target { socket, scheme: self.scheme.or(backend.scheme).unwrap_or(Scheme::Http) }
+        let domain = backend.facts.domain.clone().filter(|_| !matches!(self.method, Method::Tcp));
+        Target { socket, scheme: self.scheme.or(backend.facts.scheme).unwrap_or(Scheme::Http), domain }
     }
 
-    async fn run(&self, target: Target) -> Result<(), Failure> {
+    async fn run(&self, target: &Target) -> Result<(), Failure> {
         let attempt = async {
-            match &self.http {
-                // Boxed, so that a waiting task does not hold room for a TLS session.
-                Some(http) => Box::pin(http.run(target)).await,
-                None => TcpStream::connect(target.socket).await.map(drop).map_err(Failure::from),
+            match &self.method {
+                // Boxed, so that a plain connection does not take the room of a TLS session.
+                Method::Http(http) => Box::pin(http.run(target)).await,
+                Method::Grpc(service) => Box::pin(grpc::check(target.socket, &target.authority(), service)).await,
+                Method::Tcp => TcpStream::connect(target.socket).await.map(drop).map_err(Failure::from),
             }
         };
         let too_slow = |_| Failure::Theirs(format!("no answer within {}s", self.timeout.as_secs()));

@@ -1,35 +1,40 @@
 //! The objects that we make for a ThirdPartyService, and the writes that bring them up to date.
 
+mod converge;
 mod groups;
 mod legacy;
 mod object;
+mod packing;
 mod service;
 mod slice;
+mod targets;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use nodekeep_api::ThirdPartyServiceSpec;
-use nodekeep_client::{Header, Kind};
-use nodekeep_fleet::Key;
-use serde::Serialize;
-use serde_json::{Value, json};
+use nodekeep_fleet::{Key, Text};
 
 pub(crate) use self::{
-    groups::Admitted,
+    converge::Write,
+    groups::Reference,
     legacy::Legacy,
     object::{Content, Object},
     service::Service,
     slice::Slice,
+    targets::Targets,
 };
-use self::{groups::group, object::MANAGER};
-use crate::world::{Owned, Resource, World, service_name};
+use self::{
+    converge::{Draft, converge, creation, deletion},
+    groups::group,
+    packing::Packer,
+};
+use crate::{
+    readiness::Admitted,
+    world::{Resource, World},
+};
 
-/// One write.
-pub(crate) enum Write {
-    Create { kind: Kind, name: String, body: Value },
-    Patch { kind: Kind, header: Header, body: Value },
-    Delete { kind: Kind, header: Header },
-}
+/// Rainbond's annotation for the host name behind a fixed list.
+const DOMAIN: &str = "domain";
 
 /// The writes for one resource.
 #[derive(Default)]
@@ -39,44 +44,56 @@ pub(crate) struct Plan {
     pub(crate) writes: Vec<Write>,
 }
 
-/// The Service that a resource fills now, and why it cannot have the one that it names.
-///
-/// After a rename that is the old Service, until the new one exists: a typo must not cost clients their cluster IP.
-pub(crate) fn filled_service<'a>(world: &'a World, resource: &Resource) -> (Option<&'a str>, Option<String>) {
-    let named = world.services.all.get(&Key::new(&resource.header.key.namespace, service_name(resource)));
-    let mut candidates = named.into_iter().chain(world.services.of(&resource.header.key));
-    let filled = candidates.find(|service| service.conflict(resource).is_none());
-    (filled.map(|service| &*service.header.key.name), named.and_then(|service| service.conflict(resource)))
+/// All that is published for one resource.
+pub(crate) struct Publication<'a> {
+    pub(crate) resource: &'a Resource,
+    pub(crate) spec: &'a ThirdPartyServiceSpec,
+    pub(crate) targets: &'a Targets,
+    pub(crate) admitted: &'a [Admitted<'a>],
+    pub(crate) domain: Option<Text>,
 }
 
 impl Plan {
     pub(crate) fn publish(
         world: &World,
-        resource: &Resource,
-        spec: &ThirdPartyServiceSpec,
-        admitted: &[Admitted<'_>],
+        Publication { resource, spec, targets, admitted, domain }: Publication<'_>,
     ) -> Self {
-        let ((filled, conflict), named) = (filled_service(world, resource), service_name(resource));
-        let target = Target { resource, service: filled.unwrap_or(named) };
-        let groups = group(admitted);
-        let mut writes = target.converge(&world.slices, slice::pack(&groups, &world.slices, resource));
-        writes.extend(
-            target
-                .converge(&world.legacy, spec.legacy_endpoints.then(|| (target.service.into(), Legacy::new(&groups)))),
-        );
-
-        let service = |name: &str| (name.to_owned(), Service::new(&spec.ports));
-        let Some(filled) = filled else { return Self { first_service: Some(target.creation(service(named))), writes } };
-        let next = (filled != named && conflict.is_none()).then(|| service(named));
-        writes.extend(target.converge(&world.services, [service(filled)].into_iter().chain(next)));
-        Self { first_service: None, writes }
+        let existing =
+            |name: &str| world.services.all.get(&Key::new(&resource.header.key.namespace, name)).map(Arc::as_ref);
+        let own = |name: &String| Service::draft(name, spec, domain.as_deref(), existing(name));
+        let own: Vec<_> = targets.own.iter().map(own).collect();
+        let (mut packer, mut slices, mut legacy) =
+            (Packer::new(&world.slices, resource, &targets.filled), Vec::new(), Vec::new());
+        for name in &targets.filled {
+            let face = Service::face(existing(name), own.iter().find(|draft| draft.name == *name), &spec.ports);
+            let groups = group(admitted, &face, &resource.as_owner(), &resource.header.key.namespace);
+            slices.extend(
+                packer
+                    .pack(name, &groups)
+                    .into_iter()
+                    .map(|(slice, content)| content.draft(slice, name, face.is_headless)),
+            );
+            let current = world.legacy.all.get(&Key::new(&resource.header.key.namespace, name)).map(Arc::as_ref);
+            legacy
+                .extend(spec.legacy_endpoints.then(|| Legacy::draft(name, &groups, &face, domain.as_deref(), current)));
+        }
+        let mut writes = converge(resource, &world.slices, slices);
+        writes.extend(converge(resource, &world.legacy, legacy));
+        match <[Draft<Service>; 1]>::try_from(own) {
+            Ok([only]) if existing(&only.name).is_none() => {
+                Self { first_service: Some(creation(resource, only)), writes }
+            }
+            own => {
+                writes.extend(converge(resource, &world.services, own.map_or_else(|several| several, Vec::from)));
+                Self { first_service: None, writes }
+            }
+        }
     }
 
     /// Takes back our endpoints, from under a Service that is not ours to fill.
     pub(crate) fn withdraw(world: &World, resource: &Resource) -> Self {
-        let target = Target { resource, service: service_name(resource) };
         let of_predecessor = world.services.of(&resource.header.key).filter(|service| !service.belongs_to(resource));
-        let endpoints = target.converge(&world.slices, []).into_iter().chain(target.converge(&world.legacy, []));
+        let endpoints = converge(resource, &world.slices, []).into_iter().chain(converge(resource, &world.legacy, []));
         Self {
             first_service: None,
             writes: endpoints.chain(of_predecessor.filter_map(|service| deletion(service))).collect(),
@@ -91,63 +108,4 @@ impl Plan {
         let services = world.services.of(resource).map(|service| deletion(service));
         Self { first_service: None, writes: slices.chain(legacy).chain(services).flatten().collect() }
     }
-}
-
-/// Whose objects are written, and for which Service.
-struct Target<'a> {
-    resource: &'a Resource,
-    service: &'a str,
-}
-
-impl Target<'_> {
-    /// Makes or mends what is wanted, and only then deletes the rest.
-    fn converge<C: Content>(&self, existing: &Owned<C>, wanted: impl IntoIterator<Item = (String, C)>) -> Vec<Write> {
-        let owned = existing.of(&self.resource.header.key);
-        let owned = owned.filter(|object| object.header.owner.is_some() || object.belongs_to(self.resource));
-        let mut unwanted: BTreeMap<_, _> = owned.map(|object| (&*object.header.key.name, object)).collect();
-        let write = |(name, content): (String, C)| match unwanted.remove(name.as_str()) {
-            Some(object) if object.belongs_to(self.resource) => self.repair(object, content),
-            Some(of_predecessor) => deletion(of_predecessor),
-            None => Some(self.creation((name, content))),
-        };
-        let mut writes: Vec<_> = wanted.into_iter().filter_map(write).collect();
-        writes.extend(unwanted.into_values().filter_map(|object| deletion(object)));
-        writes
-    }
-
-    fn labels<C: Content>(&self) -> BTreeMap<&str, Option<&str>> {
-        C::labels(self.service).into_iter().chain([(C::MANAGED_BY, Some(MANAGER))]).collect()
-    }
-
-    fn creation<C: Content>(&self, (name, content): (String, C)) -> Write {
-        let mut labels = self.labels::<C>();
-        labels.retain(|_, value| value.is_some());
-        let metadata = json!({"name": name, "labels": labels, "ownerReferences": [self.resource.as_owner()]});
-        Write::Create { kind: C::kind(), name, body: json!(Body { metadata, content }) }
-    }
-
-    fn repair<C: Content>(&self, Object { header, content: existing }: &Object<C>, mut content: C) -> Option<Write> {
-        content.inherit(existing);
-        let labels = self.labels::<C>();
-        if content == *existing
-            && header.owner.is_some()
-            && labels.iter().all(|(key, value)| header.labels.value(key) == *value)
-        {
-            return None;
-        }
-        let owners = header.owner.is_none().then(|| ("ownerReferences", json!([self.resource.as_owner()])));
-        let metadata = [("labels", json!(labels))].into_iter().chain(owners).collect();
-        Some(Write::Patch { kind: C::kind(), header: header.clone(), body: json!(Body { metadata, content }) })
-    }
-}
-
-#[derive(Serialize)]
-struct Body<C> {
-    metadata: Value,
-    #[serde(flatten)]
-    content: C,
-}
-
-fn deletion<C: Content>(object: &Object<C>) -> Option<Write> {
-    (!object.header.terminating).then(|| Write::Delete { kind: C::kind(), header: object.header.clone() })
 }

@@ -2,45 +2,57 @@
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    EndpointState, EndpointStatus, Finding, Observed, Readiness, Reason, ServicePhase, ThirdPartyServiceStatus,
+    EndpointState, EndpointStatus, Observed, Readiness, Reason, ServicePhase, SourceStatus, TargetRef,
+    ThirdPartyServiceStatus,
 };
 
 use crate::{
-    backend::{Backend, Unusable, Verdict},
+    backend::{Backend, Verdict},
+    publish::Reference,
+    reconcile::Report,
+    source::Unusable,
     world::{Resource, service_name},
 };
 
 const MAX_ENTRIES: usize = 100;
+const MAX_SERVICES: usize = 10;
 
 pub(crate) fn entry(backend: &Backend<'_>, verdict: Verdict) -> EndpointStatus {
     EndpointStatus {
         address: backend.socket.to_string(),
-        name: backend.name.map(Into::into),
+        name: backend.facts.name.as_deref().or(backend.facts.domain.as_deref()).map(Into::into),
+        target_ref: backend.facts.pod.as_ref().map(|pod| {
+            let Reference { kind, namespace, name, uid, .. } = &pod.reference;
+            let [kind, namespace, name, uid] = [kind, namespace, name, uid].map(ToString::to_string);
+            Box::new(TargetRef { kind, namespace, name, uid })
+        }),
         service_port: Some(backend.port.port),
         status: verdict.state,
         reason: verdict.reason,
     }
 }
 
-pub(crate) fn unusable_entry(entry: Unusable<'_>) -> EndpointStatus {
+pub(crate) fn unusable_entry(entry: &Unusable) -> EndpointStatus {
     EndpointStatus {
-        address: entry.written.into(),
-        name: entry.name.map(Into::into),
+        address: entry.written.clone(),
+        name: entry.name.as_deref().map(Into::into),
+        target_ref: None,
         service_port: None,
         status: EndpointState::Refused,
-        reason: entry.fault,
+        reason: entry.fault.clone(),
     }
 }
 
-/// `fault` is what keeps the endpoints from being published as they are.
-pub(crate) fn status(
-    resource: &Resource,
-    mut entries: Vec<EndpointStatus>,
-    fault: Option<Finding>,
-) -> ThirdPartyServiceStatus {
+pub(crate) fn status(resource: &Resource, report: Report) -> ThirdPartyServiceStatus {
+    let Report { mut entries, mut services, source, keeps_last, fault } = report;
     let ready = entries.iter().filter(|entry| entry.status == EndpointState::Ready).count();
-    let (phase, readiness) =
-        fault.map_or_else(|| summarize(&entries, ready), |fault| (ServicePhase::Failed, Err(fault)));
+    let (phase, readiness) = match fault {
+        Some(fault) => (ServicePhase::Failed, Err(fault)),
+        None => with_source(summarize(&entries, ready, keeps_last), &source),
+    };
+    services.truncate(MAX_SERVICES);
+    let is_selecting =
+        resource.spec.as_ref().is_ok_and(|spec| spec.service.as_ref().is_some_and(|it| it.selector.is_some()));
     let (Ok(finding) | Err(finding)) = &readiness;
     let reason = if phase == ServicePhase::Running { String::new() } else { finding.message.clone() };
 
@@ -57,19 +69,34 @@ pub(crate) fn status(
         conditions,
         phase,
         reason,
-        service: service_name(resource).into(),
+        service: if is_selecting { services.join(",") } else { service_name(resource).into() },
+        source,
         ready_endpoints: ready.try_into().unwrap_or(i32::MAX),
         total_endpoints: total.try_into().unwrap_or(i32::MAX),
         endpoints: entries,
     }
 }
 
-fn summarize(entries: &[EndpointStatus], ready: usize) -> (ServicePhase, Readiness) {
+/// Trouble with the source is told first, since it may be the cause of the rest.
+fn with_source((phase, readiness): (ServicePhase, Readiness), source: &SourceStatus) -> (ServicePhase, Readiness) {
+    let finding = match (&source.error, source.stale_since, source.empty_since) {
+        (Some(error), Some(since), _) => {
+            Reason::SourceError.because(format!("the source has not been read since {since}: {error}"))
+        }
+        (.., Some(since)) => Reason::SourceEmpty
+            .because(format!("the source has lost addresses, which stay for emptyGrace from {since}")),
+        _ => return (phase, readiness),
+    };
+    if readiness.is_ok() { (ServicePhase::Degraded, Ok(finding)) } else { (phase, Err(finding)) }
+}
+
+fn summarize(entries: &[EndpointStatus], ready: usize, keeps_last: bool) -> (ServicePhase, Readiness) {
     let Some(worst) = entries.iter().min_by_key(|entry| entry.status) else {
         return (ServicePhase::Pending, Err(Reason::NoEndpoints.because("the source lists no address")));
     };
     let count = format!("{ready} of {} endpoints are ready", entries.len());
-    let why = format!("{count}; {} is {:?}: {}", worst.address, worst.status, worst.reason);
+    let kept = if keeps_last { "; whenAllFail keeps the last ones in service" } else { "" };
+    let why = format!("{count}; {} is {:?}: {}{kept}", worst.address, worst.status, worst.reason);
     let undecided = entries.iter().any(|entry| entry.status == EndpointState::NotReady);
     match (ready, worst.status) {
         (0, _) if undecided => (ServicePhase::Pending, Err(Reason::Probing.because(why))),
@@ -97,10 +124,11 @@ mod tests {
             address: String::new(),
             name: None,
             service_port: None,
+            target_ref: None,
             status: *status,
             reason: String::new(),
         };
-        status(&resource, states.iter().map(entry).collect(), None)
+        status(&resource, Report { entries: states.iter().map(entry).collect(), ..Report::default() })
     }
 
     #[test]

@@ -7,103 +7,162 @@ use std::{
 };
 
 use ipnet::IpNet;
-use nodekeep_api::EndpointState;
+use nodekeep_client::Queue;
 use nodekeep_fleet::Key;
 
 use crate::{
     backend::{Backend, Verdict},
     guard,
-    probe::{Check, Prober, Target},
+    listener::Listener,
+    probe::{Check, Probers, Target, Urgency},
+    recall::Recall,
+    source::{Answer, Query, Subscriptions, Surroundings},
 };
 
 #[derive(Default)]
 pub(crate) struct Workers {
-    by_resource: BTreeMap<Key, Worker>,
+    by_resource: BTreeMap<Arc<Key>, Worker>,
     /// Who lists which address, allowed or not, so that a change in the cluster revisits only those it concerns.
-    by_address: BTreeSet<(IpAddr, Key)>,
+    by_address: BTreeSet<(IpAddr, Arc<Key>)>,
+    sources: Subscriptions,
+    probers: Probers,
 }
 
-#[derive(Default)]
 pub(crate) struct Worker {
-    listed: BTreeSet<IpAddr>,
+    key: Arc<Key>,
+    /// Of the resource. A later one of its name inherits nothing.
+    uid: Box<str>,
+    pub(crate) listener: Arc<Listener>,
+    pub(crate) recall: Recall,
+    /// How many of its endpoints are in each state, worst first.
+    pub(crate) counts: [usize; 4],
+    query: Option<Arc<Query>>,
+    listed: Box<[IpAddr]>,
     check: Option<Arc<Check>>,
-    probers: BTreeMap<Target, Prober>,
+    /// Each with the verdict that stands until its prober has one. Sorted.
+    targets: Vec<(Target, Option<Verdict>)>,
+}
+
+/// One resource's worker, with what it shares with the others.
+pub(crate) struct Crew<'a> {
+    pub(crate) worker: &'a mut Worker,
+    by_address: &'a mut BTreeSet<(IpAddr, Arc<Key>)>,
+    sources: &'a mut Subscriptions,
+    probers: &'a mut Probers,
 }
 
 impl Workers {
-    pub(crate) fn count(&self) -> usize {
-        self.by_resource.len()
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Key, &Worker)> {
+        self.by_resource.iter().map(|(key, worker)| (&**key, worker))
     }
 
-    /// The worker of `resource`, which lists these backends from now on.
-    pub(crate) fn follow(&mut self, resource: &Key, backends: &[Backend<'_>]) -> &mut Worker {
-        let worker = self.by_resource.entry(resource.clone()).or_default();
-        let listed: BTreeSet<_> = backends.iter().map(|backend| guard::destination(backend.socket.ip())).collect();
-        for gone in worker.listed.difference(&listed) {
-            self.by_address.remove(&(*gone, resource.clone()));
+    /// `recall` is what a new worker starts from.
+    pub(crate) fn crew(
+        &mut self,
+        key: &Key,
+        uid: &str,
+        queue: &Arc<Queue<Key>>,
+        recall: impl FnOnce() -> Recall,
+    ) -> Crew<'_> {
+        if self.by_resource.get(key).is_some_and(|worker| *worker.uid != *uid) {
+            self.stop(key);
         }
-        self.by_address.extend(listed.difference(&worker.listed).map(|new| (*new, resource.clone())));
-        worker.listed = listed;
-        worker
+        let worker = self.by_resource.entry(Arc::new(key.clone())).or_insert_with_key(|key| Worker {
+            key: Arc::clone(key),
+            uid: uid.into(),
+            listener: Listener::new(Key::clone(key), Arc::clone(queue)),
+            recall: recall(),
+            counts: [0; 4],
+            query: None,
+            listed: Box::default(),
+            check: None,
+            targets: Vec::new(),
+        });
+        Crew { worker, by_address: &mut self.by_address, sources: &mut self.sources, probers: &mut self.probers }
     }
 
     pub(crate) fn stop(&mut self, resource: &Key) {
-        self.follow(resource, &[]);
-        self.by_resource.remove(resource);
+        let Some(worker) = &mut self.by_resource.remove(resource) else { return };
+        let mut crew =
+            Crew { worker, by_address: &mut self.by_address, sources: &mut self.sources, probers: &mut self.probers };
+        crew.unsubscribe();
+        crew.list(&[]);
+        crew.probe(None, &[], |_| None);
     }
 
     /// The resources that list an address in `range`.
     pub(crate) fn concerned_by(&self, range: IpNet) -> impl Iterator<Item = &Key> {
-        let from_first = self.by_address.range((range.network(), Key::cluster(""))..);
-        from_first.take_while(move |(ip, _)| range.contains(ip)).map(|(_, resource)| resource)
+        let from_first = self.by_address.range((range.network(), Arc::new(Key::cluster("")))..);
+        from_first.take_while(move |(ip, _)| range.contains(ip)).map(|(_, resource)| &**resource)
     }
 }
 
-impl Worker {
-    /// Probes exactly these backends from now on, and says how each is.
+impl Crew<'_> {
+    /// Follows this source from now on, and gives its latest answer.
+    pub(crate) fn subscribe(&mut self, query: &Query, surroundings: &Arc<Surroundings>) -> Answer {
+        if self.worker.query.as_deref() != Some(query) {
+            self.unsubscribe();
+            self.sources.join(self.worker.query.insert(Arc::new(query.clone())), &self.worker.listener, surroundings);
+        }
+        self.sources.answer(query)
+    }
+
+    pub(crate) fn unsubscribe(&mut self) {
+        if let Some(old) = self.worker.query.take() {
+            self.sources.leave(&old, &self.worker.listener);
+        }
+    }
+
+    /// It lists these backends from now on.
+    pub(crate) fn list(&mut self, backends: &[Backend<'_>]) {
+        let listed: Box<[_]> = backends.iter().map(|backend| guard::destination(backend.socket.ip())).collect();
+        if listed != self.worker.listed {
+            for ip in &self.worker.listed {
+                self.by_address.remove(&(*ip, Arc::clone(&self.worker.key)));
+            }
+            self.by_address.extend(listed.iter().map(|ip| (*ip, Arc::clone(&self.worker.key))));
+            self.worker.listed = listed;
+        }
+    }
+
+    /// Probes exactly these backends from now on, and gives the target of each with its verdict, if it has one yet.
     ///
     /// A target keeps its verdict when the check is edited. One that is new to us starts from `published`, so that a
     /// restart changes no readiness.
-    pub(crate) fn judge(
+    pub(crate) fn probe(
         &mut self,
         check: Option<Check>,
         backends: &[Backend<'_>],
         published: impl Fn(&Backend<'_>) -> Option<Verdict>,
-        changed: impl Fn() + Clone + Send + 'static,
-    ) -> Vec<Verdict> {
-        let mut running = std::mem::take(&mut self.probers);
-        let unchanged = self.check.as_deref() == check.as_ref();
-        if !unchanged {
-            self.check = check.map(Arc::new);
+    ) -> Vec<(Option<Target>, Option<Verdict>)> {
+        let Worker { listener, check: current, targets, .. } = &mut *self.worker;
+        let (old_check, mut old) = (current.clone(), BTreeMap::from_iter(std::mem::take(targets)));
+        let is_same = old_check.as_ref().map(|old| &old.settings) == check.as_ref().map(|new| &new.settings);
+        if !is_same {
+            *current = check.map(Arc::new);
         }
-        let Some(check) = &self.check else { return vec![Verdict::READY; backends.len()] };
-        let judge = |backend: &Backend<'_>| {
+        let mut new = BTreeMap::new();
+        let mut judge = |backend: &Backend<'_>| {
+            let Some(check) = &*current else { return (None, Some(Verdict::READY)) };
             let target = check.target(backend);
-            let prober = self.probers.entry(target).or_insert_with(|| match running.remove(&target) {
-                Some(prober) if unchanged => prober,
-                old => {
-                    let known = old.map(|prober| prober.verdict()).or_else(|| published(backend));
-                    Prober::start(Arc::clone(check), target, known, backends.len(), changed.clone())
+            let standing = new.entry(target.clone()).or_insert_with(|| {
+                let latest = || self.probers.verdict(old_check.as_ref()?, &target);
+                let known =
+                    old.get(&target).map_or_else(|| published(backend), |standing| latest().or(standing.clone()));
+                if !(is_same && old.remove(&target).is_some()) {
+                    let urgency = if known.is_some() { Urgency::Known } else { Urgency::New { crowd: backends.len() } };
+                    self.probers.join(check, &target, listener, urgency);
                 }
+                known
             });
-            prober.verdict()
+            let verdict = self.probers.verdict(check, &target).or(standing.clone());
+            (Some(target), verdict)
         };
-        backends.iter().map(judge).collect()
-    }
-
-    /// Stops probing, for want of a usable check, and leaves each backend as it was published.
-    pub(crate) fn freeze(
-        &mut self,
-        backends: &[Backend<'_>],
-        published: impl Fn(&Backend<'_>) -> Option<Verdict>,
-    ) -> Vec<Verdict> {
-        self.probers.clear();
-        let unprobed = || Verdict::because(EndpointState::NotReady, "the probe is invalid".into());
-        backends.iter().map(|backend| published(backend).unwrap_or_else(unprobed)).collect()
-    }
-
-    /// What decides the readiness of `backend`, if anything does.
-    pub(crate) fn target(&self, backend: &Backend<'_>) -> Option<Target> {
-        self.check.as_ref().map(|check| check.target(backend))
+        let verdicts = backends.iter().map(&mut judge).collect();
+        if let Some(check) = old_check {
+            old.into_keys().for_each(|target| self.probers.leave(&check, target, listener));
+        }
+        *targets = new.into_iter().collect();
+        verdicts
     }
 }

@@ -7,7 +7,7 @@ use nodekeep_client::Custom;
 use nodekeep_fleet::{Key, Store, Update};
 
 use crate::{
-    guard::{Guard, Holding},
+    guard::Holding,
     publish::{Content, Legacy, Object, Service, Slice},
     worker::Workers,
 };
@@ -21,7 +21,6 @@ pub(crate) struct World {
     pub(crate) slices: Owned<Slice>,
     pub(crate) legacy: Owned<Legacy>,
     pub(crate) holders: Holders,
-    pub(crate) guard: Guard,
     pub(crate) workers: Workers,
 }
 

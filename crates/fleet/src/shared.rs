@@ -155,6 +155,18 @@ impl From<&String> for Text {
     }
 }
 
+impl Default for Text {
+    fn default() -> Self {
+        "".into()
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Text {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|text| Self::from(&text))
+    }
+}
+
 impl Deref for Text {
     type Target = str;
 

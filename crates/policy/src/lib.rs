@@ -5,5 +5,6 @@
 pub mod disruption;
 pub mod fit;
 pub mod room;
+pub mod selector;
 #[cfg(test)]
 mod testing;

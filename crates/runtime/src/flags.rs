@@ -56,7 +56,8 @@ pub(crate) enum Role {
     Errand,
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+/// Checks a flag that names a namespace.
+pub fn namespace(text: &str) -> Result<String, &'static str> {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     let valid = (1..=63).contains(&text.len()) && text.bytes().all(allowed) && text.trim_matches('-') == text;
     if valid { Ok(text.into()) } else { Err("write up to 63 lower-case letters, digits or '-'") }

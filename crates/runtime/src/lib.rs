@@ -6,5 +6,6 @@ mod metrics;
 mod monitor;
 mod process;
 
+pub use flags::namespace;
 pub use metrics::{Exporters, Exposition};
 pub use process::{Program, Shell, bind, run};

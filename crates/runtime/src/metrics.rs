@@ -14,9 +14,14 @@ use parking_lot::Mutex;
 pub struct Exposition(String);
 
 impl Exposition {
-    /// Begins a family. All of its samples must follow before the next one begins.
+    /// Begins a family of gauges.
     pub fn gauge(&mut self, name: &str, help: &str) {
-        self.0.extend(["# HELP ", name, " ", help, "\n# TYPE ", name, " gauge\n"]);
+        self.family(name, "gauge", help);
+    }
+
+    /// Begins a family of this type. All of its samples must follow before the next one begins.
+    pub fn family(&mut self, name: &str, kind: &str, help: &str) {
+        self.0.extend(["# HELP ", name, " ", help, "\n# TYPE ", name, " ", kind, "\n"]);
     }
 
     /// Adds a sample. Label values may be any text.

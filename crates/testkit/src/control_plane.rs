@@ -121,6 +121,12 @@ impl ControlPlane {
         self.add_when_ready(Tool::Etcd, etcd, &format!("{client}/health")).await
     }
 
+    /// Where etcd serves its clients, without TLS.
+    pub fn etcd_address(&self) -> SocketAddr {
+        let [client, _] = self.etcd_addresses;
+        client
+    }
+
     /// Where etcd keeps its data.
     pub fn etcd_data(&self) -> PathBuf {
         self.options.etcd_data.clone().unwrap_or_else(|| self.dir().join("etcd"))

@@ -32,13 +32,17 @@ pub enum Tool {
     KubeProxy,
     /// `prometheus`
     Prometheus,
+    /// `consul`
+    Consul,
+    /// `coredns`
+    CoreDns,
     /// `actionlint`
     Actionlint,
 }
 
 impl Tool {
     /// What `make test` needs.
-    pub const FOR_TESTS: [Self; 8] = [
+    pub const FOR_TESTS: [Self; 10] = [
         Self::Etcd,
         Self::ApiServer,
         Self::ControllerManager,
@@ -46,6 +50,8 @@ impl Tool {
         Self::Kubectl,
         Self::Helm,
         Self::Helm3,
+        Self::Consul,
+        Self::CoreDns,
         Self::Actionlint,
     ];
     /// What `make e2e-node` needs besides.
@@ -71,6 +77,8 @@ impl Tool {
             Self::Kubelet => "kubelet",
             Self::KubeProxy => "kube-proxy",
             Self::Prometheus => "prometheus",
+            Self::Consul => "consul",
+            Self::CoreDns => "coredns",
             Self::Actionlint => "actionlint",
         }
     }

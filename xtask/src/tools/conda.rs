@@ -20,7 +20,7 @@ fn package(tool: Tool) -> String {
         Tool::Kubelet | Tool::KubeProxy => format!("kubernetes-node={KUBERNETES_VERSION}"),
         Tool::Helm => "kubernetes-helm=4".into(),
         Tool::Helm3 => "kubernetes-helm=3".into(),
-        Tool::Prometheus | Tool::Actionlint => tool.name().into(),
+        Tool::Prometheus | Tool::Consul | Tool::CoreDns | Tool::Actionlint => tool.name().into(),
     }
 }
 

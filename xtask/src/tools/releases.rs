@@ -1,10 +1,11 @@
 //! Tools from their makers' own release downloads.
 
 use std::{
-    fs::Permissions,
+    fs::{self, Permissions},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
+    process::Command,
     time::Duration,
 };
 
@@ -12,12 +13,14 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
 use nodekeep_testkit::{KUBERNETES_VERSION, Tool, http_client};
 
-use crate::{archive::sha256, build::Arch};
+use crate::{archive::sha256, build::Arch, command::output};
 
 const ETCD_VERSION: &str = "3.6.5";
 const HELM_VERSION: &str = "4.2.0";
 const HELM3_VERSION: &str = "3.19.0";
 const PROMETHEUS_VERSION: &str = "3.5.0";
+const CONSUL_VERSION: &str = "1.16.4";
+const COREDNS_VERSION: &str = "1.12.0";
 const ACTIONLINT_VERSION: &str = "1.7.12";
 const ARCH: &str = Arch::HOST.name();
 
@@ -25,6 +28,7 @@ pub(super) struct Sites {
     kubernetes: String,
     github: String,
     helm: String,
+    hashicorp: String,
     uses_proxy: bool,
 }
 
@@ -39,6 +43,7 @@ impl Sites {
             kubernetes: "https://dl.k8s.io/release".into(),
             github: "https://github.com".into(),
             helm: "https://get.helm.sh".into(),
+            hashicorp: "https://releases.hashicorp.com".into(),
             uses_proxy: true,
         }
     }
@@ -55,6 +60,15 @@ impl Sites {
             Tool::Prometheus => {
                 let archive = format!("prometheus-{PROMETHEUS_VERSION}.linux-{ARCH}");
                 on_github("prometheus/prometheus", PROMETHEUS_VERSION, archive, "sha256sums.txt")
+            }
+            Tool::Consul => {
+                let stem = format!("{}/consul/{CONSUL_VERSION}/consul_{CONSUL_VERSION}", self.hashicorp);
+                Release { url: format!("{stem}_linux_{ARCH}.zip"), checksums: format!("{stem}_SHA256SUMS") }
+            }
+            Tool::CoreDns => {
+                let folder = format!("{}/coredns/coredns/releases/download/v{COREDNS_VERSION}", self.github);
+                let url = format!("{folder}/coredns_{COREDNS_VERSION}_linux_{ARCH}.tgz");
+                Release { checksums: format!("{url}.sha256"), url }
             }
             Tool::Actionlint => {
                 let stem = format!("actionlint_{ACTIONLINT_VERSION}");
@@ -100,7 +114,11 @@ pub(super) async fn install(tool: Tool, sites: &Sites, folder: &Path) -> Result<
     ensure!(actual == expected, "{url} has the checksum {actual}, and should have {expected}");
 
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempfile_in(folder)?;
-    if url.ends_with(".tar.gz") {
+    if url.ends_with(".zip") {
+        let archive = tempfile::NamedTempFile::new()?;
+        fs::write(&archive, &content)?;
+        output(Command::new("unzip").arg("-p").arg(archive.path()).arg(tool.name()).stdout(file.reopen()?)).map(drop)?
+    } else if url.ends_with("gz") {
         extract(&content, tool.upstream_name(), &mut file)?
     } else {
         file.write_all(&content)?
@@ -130,7 +148,7 @@ fn extract(archive: &[u8], name: &str, into: &mut impl Write) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::{collections::BTreeMap, fs};
+    use std::collections::BTreeMap;
 
     use axum::http::{StatusCode, Uri};
     use flate2::{Compression, write::GzEncoder};
@@ -170,7 +188,7 @@ mod tests {
         let server = axum::Router::new()
             .fallback(async move |uri: Uri| files.get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND));
         tokio::spawn(axum::serve(listener, server).into_future());
-        Sites { kubernetes: site.clone(), github: site.clone(), helm: site, uses_proxy: false }
+        Sites { kubernetes: site.clone(), github: site.clone(), helm: site.clone(), hashicorp: site, uses_proxy: false }
     }
 
     #[tokio::test]

@@ -31,13 +31,13 @@ logLevel: info
 # text or json.
 logFormat: text
 
-# The request covers 1,000 nodes and 30,000 pods, and the limit 5,000 and 150,000 (docs/performance.md).
+# The request covers 1,000 resources of 10 addresses, among 1,000 nodes and 30,000 pods (docs/performance.md).
 resources:
   requests:
-    cpu: 10m
-    memory: 32Mi
+    cpu: 50m
+    memory: 64Mi
   limits:
-    memory: 128Mi
+    memory: 256Mi
 
 # More flags for the controller. Those that the chart sets itself are refused.
 extraArgs: []
@@ -117,3 +117,25 @@ serviceMonitor:
 crds:
   # Install and upgrade the CRDs with the chart. They survive an uninstall. Turn off if you apply crds/.
   enabled: true
+
+# Serve only this namespace's ThirdPartyServices, with no right to write elsewhere. By default all.
+watchNamespace: ''
+
+# The namespaces whose Secrets the controller may read, for sources with a secretRef. They must exist.
+secretNamespaces: []
+
+# The DNS server to ask, as IP:PORT. By default the pod's own.
+dnsServer: ''
+
+# Addresses that may be dialled and published though a wider range is denied (docs/endpoints.md).
+allowCIDRs: []
+
+# Addresses to refuse, beside the cluster's own.
+denyCIDRs: []
+
+# Registries that may be asked though their address is denied, as HOST:PORT.
+allowRegistries: []
+
+# Lets holders of the roles edit and admin write ThirdPartyServices.
+# They can then have any address probed and published that the address policy does not deny.
+aggregateToEdit: false

@@ -9,8 +9,8 @@ use super::Port;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.tcpSocket) != has(self.httpGet)",
-    "message": "write exactly one of tcpSocket: {} and httpGet: {path: /healthz}",
+    "rule": "[has(self.tcpSocket), has(self.httpGet), has(self.grpc)].exists_one(given, given)",
+    "message": "write exactly one of tcpSocket: {}, httpGet: {path: /healthz} and grpc: {}",
 }]))]
 pub struct Probe {
     /// Passes if a TCP connection opens.
@@ -19,6 +19,12 @@ pub struct Probe {
     /// Passes if a GET is answered with a status from 200 to 399.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_get: Option<HttpGet>,
+    /// Passes if the gRPC health service says SERVING. As with the kubelet, there is no TLS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grpc: Option<Grpc>,
+    /// What to do when no address of a port is healthy.
+    #[serde(default)]
+    pub when_all_fail: WhenAllFail,
     /// How long to wait before a new address's first check.
     #[serde(default = "number::<0>")]
     #[schemars(range(min = 0, max = 86400))]
@@ -51,6 +57,28 @@ pub struct TcpSocket {
     /// The port to check. By default each port of each address is checked by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<Port>,
+}
+
+/// A gRPC health check.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Grpc {
+    /// The port to check. By default each port of each address is checked by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<Port>,
+    /// The service to ask about. By default the whole server.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub service: String,
+}
+
+/// What to do when no address is healthy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WhenAllFail {
+    /// None is ready, and connections are refused.
+    #[default]
+    Withdraw,
+    /// Those that were last ready stay so, in case it is the probe's own way to them that has failed.
+    KeepLast,
 }
 
 /// A check that sends a request.

@@ -1,22 +1,54 @@
 //! The endpoints controller.
 
+mod consul;
+mod dns;
 mod guards;
 mod probes;
 mod publishing;
+mod registries;
+mod services;
 
 use anyhow::{Context, Result};
-use nodekeep_testkit::eventually;
+use nodekeep_testkit::{Controller, eventually};
 use serde_json::{Value, json};
 
 use crate::{
     objects::{custom, merged},
-    support::{Rig, same},
+    support::{NAMESPACE, Rig, same},
 };
 
 const RESOURCES: &str = "/apis/nodekeep.dev/v1alpha1/namespaces/default/thirdpartyservices";
 const SERVICES: &str = "/api/v1/namespaces/default/services";
 const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints";
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+
+async fn start(rig: &Rig, flags: &[&str]) -> Result<Controller> {
+    rig.spawn_via(&rig.proxy.url(), flags)?.ready().await
+}
+
+async fn set_values(rig: &Rig, values: &str) -> Result<String> {
+    rig.helm(&["upgrade", "nodekeep", "charts/nodekeep/charts/endpoints", "--namespace", NAMESPACE, "--set", values])
+        .await
+}
+
+async fn create_secret(rig: &Rig, name: &str, data: Value) -> Result<Value> {
+    let metadata = json!({"name": name, "labels": {"nodekeep.dev/credentials": "true"}});
+    rig.api.create(SECRETS, &merged(json!({"metadata": metadata}), Value::from_iter([("stringData", data)]))).await
+}
+
+async fn expect_source_error(rig: &Rig, name: &str, cause: &str) -> Result<()> {
+    eventually(&format!("the source of {name} fails with {cause}"), async || {
+        let source = rig.api.get(&resource(name)).await?["status"]["source"].take();
+        same(source["staleSince"].is_string(), true).and(crate::support::contains(&source["error"].to_string(), cause))
+    })
+    .await
+}
+
+/// Fails if the controller has written anything but statuses and Events since the proxy's requests were last taken.
+fn expect_nothing_published(rig: &Rig) -> Result<()> {
+    same(rig.writes().iter().find(|write| !["thirdpartyservices", "events"].contains(&&*write.resource)), None)
+}
 
 fn resource(name: &str) -> String {
     format!("{RESOURCES}/{name}")

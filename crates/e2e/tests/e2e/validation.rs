@@ -53,6 +53,8 @@ fn a_refusal_says_what_to_write() -> Result<()> {
             (two_ports(json!({"port": 1}), json!({"name": "b", "port": 2})), "a name of its own"),
             (two_ports(json!({"name": "a", "port": 1}), json!({"name": "b", "port": 1})), "only once"),
             (service("s", json!({"probe": {}})), "exactly one of"),
+            (service("s", json!({"endpointSource": {"dns": {"name": "a"}}})), "exactly one source"),
+            (service("s", json!({"service": {"name": "a", "selector": {"a": "b"}}})), "a selector fills"),
             (service("0af3", json!({})), "or set spec.service.name"),
             (custom("SimulatedNodeGroup", "g", json!({"replicas": 20_001})), "write 0 to 20000"),
         ] {

@@ -103,7 +103,11 @@ holder!(ServiceCidr, networking::ServiceCIDR);
 impl Pod {
     fn ranges(&self) -> impl Iterator<Item = (IpNet, Denial)> {
         let live = !Phase::from_wire(&self.status.phase).is_finished();
-        self.status.pod_ips.iter().filter(move |_| live).filter_map(|entry| range(&entry.ip, Denial::Pod))
+        self.status
+            .pod_ips
+            .iter()
+            .filter(move |_| live)
+            .filter_map(|entry| range(&entry.ip, Denial::Pod((&self.metadata.namespace).into())))
     }
 }
 

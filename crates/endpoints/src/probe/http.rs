@@ -9,7 +9,6 @@ use http::{
     uri::Authority,
 };
 use http_body_util::{BodyExt, Empty};
-use hyper_util::rt::TokioIo;
 use nodekeep_api::{HttpGet, Scheme};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -18,12 +17,12 @@ use tokio::{
 use url::{Position, Url};
 
 use super::{Failure, Target, tls};
+use crate::transport::{self, Get};
 
 const MAX_REQUESTS: usize = 10;
 const BODY_BYTES_READ: usize = 10 << 10;
-const MAX_HEAD_BYTES: usize = 64 << 10;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) struct HttpCheck {
     path: String,
     headers: HeaderMap,
@@ -45,9 +44,10 @@ impl HttpCheck {
     }
 
     /// Follows redirects on the same host. One to another host passes unfollowed, so only the checked IP is dialled.
-    pub(super) async fn run(&self, target: Target) -> Result<(), Failure> {
+    pub(super) async fn run(&self, target: &Target) -> Result<(), Failure> {
         let scheme = if target.scheme == Scheme::Https { "https" } else { "http" };
-        let mut url = Url::parse(&format!("{scheme}://{}/{}", target.socket, self.path)).map_err(|_| bad("path"))?;
+        let mut url =
+            Url::parse(&format!("{scheme}://{}/{}", target.authority(), self.path)).map_err(|_| bad("path"))?;
         for _ in 0..MAX_REQUESTS {
             let port = url.port_or_known_default().ok_or_else(|| bad("redirect"))?;
             let reply = self.get(SocketAddr::new(target.socket.ip(), port), &url).await?;
@@ -92,33 +92,17 @@ fn bad(part: &str) -> Failure {
     Failure::Theirs(format!("invalid {part}"))
 }
 
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Empty<&'static [u8]>>,
-) -> Result<response::Parts, Failure> {
-    let not_http = |_| Failure::Theirs("no whole HTTP reply".into());
-    let handshake =
-        hyper::client::conn::http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).handshake(TokioIo::new(stream));
-    let (mut sender, connection) = handshake.await.map_err(not_http)?;
-    let reply = async {
-        let (head, mut body) = sender.send_request(request).await?.into_parts();
-        let mut read = 0;
+async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, request: Get) -> Result<response::Parts, Failure> {
+    let read = async |response: http::Response<hyper::body::Incoming>| {
+        let ((head, mut body), mut read) = (response.into_parts(), 0);
         while read < BODY_BYTES_READ
             && let Some(frame) = body.frame().await
         {
             read += frame?.data_ref().map_or(0, |data| data.len());
         }
-        Ok::<_, hyper::Error>(head)
+        Ok(head)
     };
-    let drive = async {
-        // Its errors reach `reply` too.
-        let _ = connection.await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        reply = reply => reply.map_err(not_http),
-        never = drive => never,
-    }
+    transport::exchange(stream, request, read).await.map_err(|_| Failure::Theirs("no whole HTTP reply".into()))
 }
 
 #[cfg(test)]
@@ -151,9 +135,13 @@ mod tests {
             .route("/silent", get(std::future::pending::<()>));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let check = Check::new(&serde_json::from_value(json!({"httpGet": http_get})).unwrap()).unwrap();
-        let target = Target { socket: listener.local_addr().unwrap(), scheme: check.scheme.unwrap_or(Scheme::Http) };
+        let target = Target {
+            socket: listener.local_addr().unwrap(),
+            scheme: check.scheme.unwrap_or(Scheme::Http),
+            domain: None,
+        };
         tokio::spawn(axum::serve(listener, server).into_future());
-        check.run(target).await
+        check.run(&target).await
     }
 
     #[tokio::test]

@@ -1,61 +1,128 @@
-//! Runs a check on one target, period after period, and turns its results into a verdict.
+//! Runs each check once for all the resources that have it, period after period, and turns its results into a verdict.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use nodekeep_api::EndpointState;
+use nodekeep_fleet::Text;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Check, Failure, Target};
-use crate::backend::Verdict;
+use crate::{
+    backend::Verdict,
+    listener::{Audience, Listener},
+};
 
 /// New targets get their first check this far apart on average: soon for a few, and no burst for many.
 const FIRST_CHECK_SPACING: Duration = Duration::from_millis(20);
 
-/// A task of its own, so that a slow target delays no other. It stops when dropped.
-pub(crate) struct Prober {
-    verdict: Arc<Mutex<Verdict>>,
+/// The checks that are running, by their settings and target. Headers are among the settings.
+#[derive(Default)]
+pub(crate) struct Probers(HashMap<(Text, Target), Prober>);
+
+/// A task of its own, so that a slow target delays no other.
+struct Prober {
+    board: Arc<Mutex<Board>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Prober {
-    /// `known` is how the target was last judged, if it was. `crowd` is the number of targets that start with it.
-    pub(crate) fn start(
-        check: Arc<Check>,
-        target: Target,
-        known: Option<Verdict>,
-        crowd: usize,
-        changed: impl Fn() + Send + 'static,
-    ) -> Self {
-        let first_within = FIRST_CHECK_SPACING.saturating_mul(crowd.try_into().unwrap_or(u32::MAX)).min(check.period);
-        let first_wait = match known {
-            Some(_) => check.period.mul_f64(fastrand::f64()),
-            None => check.initial_delay + first_within.mul_f64(fastrand::f64()),
+#[derive(Default)]
+struct Board {
+    verdict: Option<Verdict>,
+    audience: Audience,
+}
+
+/// How soon a target needs its first check.
+#[derive(Clone, Copy)]
+pub(crate) enum Urgency {
+    /// It has a verdict from before.
+    Known,
+    /// It is new, among so many.
+    New { crowd: usize },
+}
+
+impl Probers {
+    pub(crate) fn join(&mut self, check: &Arc<Check>, target: &Target, listener: &Arc<Listener>, urgency: Urgency) {
+        let prober = self.0.entry((check.settings.clone(), target.clone()));
+        prober
+            .or_insert_with(|| Prober::start(Arc::clone(check), target.clone(), urgency))
+            .board
+            .lock()
+            .audience
+            .join(listener);
+    }
+
+    /// The check stops with its last listener.
+    pub(crate) fn leave(&mut self, check: &Check, target: Target, listener: &Arc<Listener>) {
+        let key = (check.settings.clone(), target);
+        let is_deserted = |prober: &Prober| {
+            let audience = &mut prober.board.lock().audience;
+            audience.leave(listener);
+            audience.is_empty()
         };
-        let undecided = || Verdict::because(EndpointState::NotReady, "its probe has no verdict yet".into());
-        let verdict = Arc::new(Mutex::new(known.unwrap_or_else(undecided)));
-        let shared = Arc::clone(&verdict);
+        if self.0.get(&key).is_some_and(is_deserted) {
+            self.0.remove(&key);
+        }
+    }
+
+    /// `None` until enough results in a row agree.
+    pub(crate) fn verdict(&self, check: &Check, target: &Target) -> Option<Verdict> {
+        self.0.get(&(check.settings.clone(), target.clone()))?.board.lock().verdict.clone()
+    }
+}
+
+impl Prober {
+    fn start(check: Arc<Check>, target: Target, urgency: Urgency) -> Self {
+        let first_wait = match urgency {
+            Urgency::Known => check.period.mul_f64(fastrand::f64()),
+            Urgency::New { crowd } => {
+                let within = FIRST_CHECK_SPACING.saturating_mul(crowd.try_into().unwrap_or(u32::MAX)).min(check.period);
+                check.initial_delay + within.mul_f64(fastrand::f64())
+            }
+        };
+        let board = Arc::<Mutex<Board>>::default();
+        let shared = Arc::clone(&board);
         let task = tokio::spawn(async move {
             let mut streak = Streak::default();
             let mut due = Instant::now() + first_wait;
             // A first gap of random length spreads targets that started together over the period.
             let mut gap = check.period.mul_f64(0.5 + fastrand::f64());
             loop {
-                sleep_until(due).await;
-                if let Some(verdict) = streak.record(&check, check.run(target).await)
-                    && std::mem::replace(&mut *shared.lock(), verdict.clone()) != verdict
-                {
-                    changed();
-                }
+                sleep_until(next_tick(due)).await;
+                // Boxed, so that a waiting task holds no room for a connection.
+                Box::pin(run_once(&check, &target, &mut streak, &shared)).await;
                 due = (due + std::mem::replace(&mut gap, check.period)).max(Instant::now());
             }
         });
-        Self { verdict, _task: AbortOnDropHandle::new(task) }
+        Self { board, _task: AbortOnDropHandle::new(task) }
     }
+}
 
-    pub(crate) fn verdict(&self) -> Verdict {
-        self.verdict.lock().clone()
+/// Checks that are due close together run together, since waking up costs more than a check.
+fn next_tick(due: Instant) -> Instant {
+    const TICK_MILLIS: u64 = 50;
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let millis = u64::try_from(due.duration_since(*EPOCH).as_millis()).unwrap_or_default();
+    *EPOCH + Duration::from_millis(millis.next_multiple_of(TICK_MILLIS))
+}
+
+async fn run_once(check: &Check, target: &Target, streak: &mut Streak, board: &Mutex<Board>) {
+    let started = Instant::now();
+    let result = check.run(target).await;
+    let Board { verdict, audience } = &mut *board.lock();
+    for listener in audience.each().filter(|_| result != Err(Failure::Ours)) {
+        let tally = &mut *listener.tally.lock();
+        *(if result.is_ok() { &mut tally.probes_passed } else { &mut tally.probes_failed }) += 1;
+        tally.probing += started.elapsed();
+    }
+    if let Some(new) = streak.record(check, result).filter(|new| verdict.as_ref() != Some(new)) {
+        *verdict = Some(new);
+        audience.each().for_each(|listener| listener.wake());
     }
 }
 

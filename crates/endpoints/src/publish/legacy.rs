@@ -1,48 +1,95 @@
 //! The Endpoints object.
 
+use std::net::IpAddr;
+
 use k8s_openapi::api::core::v1 as core;
 use nodekeep_client::Kind;
+use nodekeep_fleet::Text;
 use serde::{Deserialize, Serialize};
 
-use super::{Content, groups::Groups};
+use super::{
+    Content, DOMAIN, Object, Reference,
+    converge::{Draft, tags},
+    groups::{Groups, PortSet},
+    object::exact,
+    service::Face,
+};
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Legacy {
-    subsets: Vec<core::EndpointSubset>,
+    #[serde(deserialize_with = "exact")]
+    subsets: Vec<Subset>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Subset {
+    #[serde(deserialize_with = "exact")]
+    addresses: Vec<Address>,
+    #[serde(deserialize_with = "exact")]
+    not_ready_addresses: Vec<Address>,
+    #[serde(deserialize_with = "exact")]
+    ports: PortSet,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Address {
+    ip: IpAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hostname: Option<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_name: Option<Text>,
+    target_ref: Option<Reference>,
 }
 
 impl Legacy {
-    pub(super) fn new(groups: &Groups) -> Self {
+    /// It has the labels of its Service, and no others.
+    pub(super) fn draft(
+        name: &str,
+        groups: &Groups,
+        face: &Face,
+        domain: Option<&str>,
+        existing: Option<&Object<Self>>,
+    ) -> Draft<Self> {
         let subsets = groups.iter().map(|(ports, members)| {
             let addresses = |wanted: bool| {
-                let ips = members.iter().filter(|(_, ready)| **ready == wanted).map(|(ip, _)| ip.to_string());
-                let addresses: Vec<_> = ips.map(|ip| core::EndpointAddress { ip, ..Default::default() }).collect();
-                Some(addresses).filter(|addresses| !addresses.is_empty())
+                let members = members
+                    .iter()
+                    .filter(|(_, member)| member.ready == wanted)
+                    .map(|(ip, member)| (*ip, member.clone()));
+                members
+                    .map(|(ip, it)| Address {
+                        ip,
+                        hostname: it.hostname,
+                        node_name: it.node,
+                        target_ref: Some(it.reference),
+                    })
+                    .collect()
             };
-            let ports = ports.iter().map(|(port, number)| core::EndpointPort {
-                name: port.name_if_any(),
-                protocol: port.protocol(),
-                app_protocol: port.app_protocol.clone(),
-                port: (*number).into(),
-            });
-            core::EndpointSubset {
-                addresses: addresses(true),
-                not_ready_addresses: addresses(false),
-                ports: Some(ports.collect()),
-            }
+            Subset { addresses: addresses(true), not_ready_addresses: addresses(false), ports: ports.clone() }
         });
-        Self { subsets: subsets.collect() }
+        let mut labels = tags(
+            existing
+                .into_iter()
+                .flat_map(|existing| existing.header.labels.iter())
+                .map(|(key, _)| (key.as_str(), None)),
+        );
+        labels.extend(face.labels.clone());
+        // Otherwise the controller manager would copy it into a second set of slices.
+        labels.extend(tags([("endpointslice.kubernetes.io/skip-mirror", Some("true"))]));
+        Draft {
+            name: name.into(),
+            labels,
+            annotations: tags([(DOMAIN, domain)]),
+            content: Self { subsets: subsets.collect() },
+        }
     }
 }
 
 impl Content for Legacy {
     fn kind() -> Kind {
         Kind::of::<core::Endpoints>()
-    }
-
-    /// Otherwise the controller manager would copy it into a second set of slices.
-    fn labels(_: &str) -> Vec<(&'static str, Option<&str>)> {
-        vec![("endpointslice.kubernetes.io/skip-mirror", Some("true"))]
     }
 }

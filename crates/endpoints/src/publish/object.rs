@@ -1,8 +1,8 @@
 //! The records of Services, EndpointSlices and Endpoints.
 
 use nodekeep_client::{Header, Kind, Wire, WireHeader};
-use nodekeep_fleet::{Key, KeyRef, Keyed};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use nodekeep_fleet::{Key, KeyRef, Keyed, Labels};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 use crate::world::Resource;
 
@@ -15,9 +15,9 @@ pub(crate) trait Content: Serialize + DeserializeOwned + Default + PartialEq + S
 
     fn kind() -> Kind;
 
-    /// The other labels that it must have, or with `None`, must not.
-    fn labels(_service: &str) -> Vec<(&'static str, Option<&str>)> {
-        Vec::new()
+    /// Whether a patch can make the existing object this. Otherwise it is deleted, and made anew.
+    fn can_replace(&self, _existing: &Self) -> bool {
+        true
     }
 
     /// Takes over from the existing object what is not ours to set.
@@ -37,6 +37,8 @@ pub(crate) trait Content: Serialize + DeserializeOwned + Default + PartialEq + S
 #[serde(from = "WireObject<C>", bound = "")]
 pub(crate) struct Object<C: Content> {
     pub(crate) header: Header,
+    /// All of them, if it may be ours.
+    pub(crate) annotations: Labels,
     pub(crate) content: C,
 }
 
@@ -68,7 +70,11 @@ struct WireObject<C> {
 
 impl<C: Content> From<WireObject<C>> for Object<C> {
     fn from(wire: WireObject<C>) -> Self {
-        Self { header: wire.metadata.into(), content: wire.content }
+        let is_foreign =
+            wire.metadata.owner().is_none_or(|owner| !Resource::kind().is(&owner.api_version, &owner.kind))
+                && C::maker(wire.metadata.identity().0.name).is_none();
+        let annotations = if is_foreign { Labels::default() } else { wire.metadata.annotations().into() };
+        Self { header: wire.metadata.into(), annotations, content: wire.content }
     }
 }
 
@@ -92,4 +98,9 @@ impl<C: Content> Keyed for Object<C> {
     fn key(&self) -> &Key {
         &self.header.key
     }
+}
+
+/// Reads a list that may be null, and keeps no spare room.
+pub(super) fn exact<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    Option::<Box<[T]>>::deserialize(deserializer).map(|list| list.unwrap_or_default().into_vec())
 }

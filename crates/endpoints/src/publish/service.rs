@@ -1,12 +1,20 @@
 //! The Service.
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString};
-use nodekeep_api::ServicePort;
+use nodekeep_api::{ServiceOptions, ServicePort, ThirdPartyServiceSpec};
 use nodekeep_client::Kind;
+use nodekeep_fleet::Text;
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Object, groups::PortName};
+use super::{
+    Content, DOMAIN, Object,
+    converge::{Draft, Tags, tags},
+    groups::PortEntry,
+    object::exact,
+};
 use crate::{
     backend::target_port,
     guard::{Denial, wire::range},
@@ -15,6 +23,10 @@ use crate::{
 
 /// Without it, a dual-stack cluster would route only its primary family.
 const PREFER_DUAL_STACK: &str = "PreferDualStack";
+const HEADLESS: &str = "None";
+/// The annotations that list the keys which came from the spec, so that they go when they leave it.
+const OUR_LABELS: &str = "nodekeep.dev/own-labels";
+const OUR_ANNOTATIONS: &str = "nodekeep.dev/own-annotations";
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,35 +38,118 @@ pub(crate) struct Service {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     #[serde(skip_serializing)]
-    r#type: String,
-    ports: Vec<core::ServicePort>,
-    ip_family_policy: String,
+    r#type: Text,
+    #[serde(deserialize_with = "exact")]
+    ports: Vec<Port>,
+    ip_family_policy: Text,
     #[serde(skip_serializing)]
-    selector: std::collections::BTreeMap<String, String>,
+    selector: BTreeMap<Text, Text>,
+    #[serde(rename = "clusterIP", skip_serializing_if = "is_assigned")]
+    cluster_ip: Box<str>,
     #[serde(skip_serializing, rename = "clusterIPs")]
-    cluster_ips: Vec<String>,
+    cluster_ips: Box<[Box<str>]>,
+}
+
+fn is_assigned(cluster_ip: &str) -> bool {
+    cluster_ip != HEADLESS
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Port {
+    #[serde(flatten)]
+    entry: PortEntry,
+    target_port: Option<IntOrString>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_port: Option<i32>,
+}
+
+/// What the endpoints of a Service must agree with.
+pub(super) struct Face {
+    pub(super) is_headless: bool,
+    pub(super) labels: Tags,
+    /// By the name of our port, those of the Service that it serves.
+    ports: BTreeMap<String, Vec<PortEntry>>,
+}
+
+impl Face {
+    pub(super) fn ports_for(&self, ours: &ServicePort) -> &[PortEntry] {
+        self.ports.get(&ours.name).map_or(&[], Vec::as_slice)
+    }
 }
 
 impl Service {
-    pub(super) fn new(ports: &[ServicePort]) -> Self {
-        let ports = ports.iter().map(|port| {
-            let named = PortName::from(port);
-            core::ServicePort {
-                name: named.name_if_any(),
-                protocol: named.protocol(),
-                app_protocol: named.app_protocol,
-                port: port.port.get().into(),
-                target_port: Some(IntOrString::Int(target_port(port).get().into())),
-                node_port: None,
+    pub(super) fn draft(
+        name: &str,
+        spec: &ThirdPartyServiceSpec,
+        domain: Option<&str>,
+        existing: Option<&Object<Self>>,
+    ) -> Draft<Self> {
+        let ServiceOptions { headless, labels, mut annotations, .. } = spec.service.clone().unwrap_or_default();
+        annotations.extend(domain.map(|domain| (DOMAIN.into(), domain.into())));
+        let (mut lists, mut wanted) = (Tags::new(), [Tags::new(), Tags::new()]);
+        for ((list, given), wanted) in
+            [(OUR_LABELS, labels), (OUR_ANNOTATIONS, annotations)].into_iter().zip(&mut wanted)
+        {
+            let former = existing.and_then(|existing| existing.annotations.value(list)).unwrap_or_default();
+            wanted.extend(tags(former.split_terminator(',').map(|key| (key, None))));
+            lists.insert(list.into(), (!given.is_empty()).then(|| given.keys().cloned().collect::<Vec<_>>().join(",")));
+            wanted.extend(given.into_iter().map(|(key, value)| (key, Some(value))));
+        }
+        let [labels, mut annotations] = wanted;
+        annotations.extend(lists);
+        let port = |port: &ServicePort| Port {
+            entry: port.into(),
+            target_port: Some(IntOrString::Int(target_port(port).get().into())),
+            node_port: None,
+        };
+        let spec = Spec {
+            ports: spec.ports.iter().map(port).collect(),
+            ip_family_policy: PREFER_DUAL_STACK.into(),
+            cluster_ip: if headless { HEADLESS } else { "" }.into(),
+            ..Spec::default()
+        };
+        Draft { name: name.into(), labels, annotations, content: Self { spec } }
+    }
+
+    /// Of a Service that exists, or is ours and will be as `draft` says, or both.
+    pub(super) fn face(existing: Option<&Object<Self>>, draft: Option<&Draft<Self>>, ours: &[ServicePort]) -> Face {
+        let present = existing.into_iter().flat_map(|service| service.header.labels.iter());
+        let mut labels = tags(present.map(|(key, value)| (key.as_str(), Some(value.as_str()))));
+        labels.extend(draft.into_iter().flat_map(|draft| draft.labels.clone()));
+        let spec =
+            draft.map(|draft| &draft.content).or(existing.map(|service| &service.content)).map(|service| &service.spec);
+        let mut ports = BTreeMap::<_, Vec<_>>::new();
+        match spec.map(|spec| spec.ports.as_slice()).unwrap_or_default() {
+            [] => ports.extend(ours.iter().map(|port| (port.name.clone(), vec![port.into()]))),
+            theirs => {
+                for (our, their) in theirs.iter().filter_map(|their| Some((serving(their, ours, theirs.len())?, their)))
+                {
+                    ports.entry(our.name.clone()).or_default().push(their.entry.clone());
+                }
             }
-        });
-        Self { spec: Spec { ports: ports.collect(), ip_family_policy: PREFER_DUAL_STACK.into(), ..Spec::default() } }
+        }
+        Face { is_headless: spec.is_some_and(|spec| !is_assigned(&spec.cluster_ip)), labels, ports }
     }
 
     /// Its cluster IPs, for the guard.
     pub(crate) fn ranges(&self) -> Vec<(IpNet, Denial)> {
         self.spec.cluster_ips.iter().filter_map(|ip| range(ip, Denial::ServiceNetwork)).collect()
     }
+}
+
+/// Our port for one of a Service's `count`: by name, else by number, else because each has only one.
+fn serving<'a>(
+    Port { entry, target_port: target, .. }: &Port,
+    ours: &'a [ServicePort],
+    count: usize,
+) -> Option<&'a ServicePort> {
+    let alike = || ours.iter().filter(|our| our.protocol == entry.protocol);
+    let has_number = |our: &&ServicePort| {
+        i32::from(our.port.get()) == entry.port || *target == Some(IntOrString::Int(target_port(our).get().into()))
+    };
+    let only = || alike().next().filter(|_| ours.len() == 1 && count == 1);
+    alike().find(|our| *our.name == *entry.name).or_else(|| alike().find(has_number)).or_else(only)
 }
 
 impl Content for Service {
@@ -66,29 +161,39 @@ impl Content for Service {
     fn inherit(&mut self, Self { spec: existing }: &Self) {
         let mut ports = std::mem::take(&mut self.spec.ports);
         for port in &mut ports {
-            let same_number =
-                existing.ports.iter().find(|old| (old.port, &old.protocol) == (port.port, &port.protocol));
-            port.node_port = same_number.and_then(|old| old.node_port);
+            let number = |port: &Port| (port.entry.port, port.entry.protocol);
+            port.node_port =
+                existing.ports.iter().find(|old| number(old) == number(port)).and_then(|old| old.node_port);
         }
         self.spec = Spec { ports, ..existing.clone() };
+    }
+
+    fn can_replace(&self, existing: &Self) -> bool {
+        is_assigned(&self.spec.cluster_ip) == is_assigned(&existing.spec.cluster_ip)
     }
 }
 
 impl Object<Service> {
-    /// Why `resource` may not fill this Service.
-    pub(crate) fn conflict(&self, resource: &Resource) -> Option<String> {
-        let name = &self.header.key.name;
-        if self.belongs_to(resource) && self.content.spec.r#type == "ExternalName" {
+    /// Why `resource` may not have this Service as its own.
+    pub(super) fn conflict(&self, resource: &Resource) -> Option<String> {
+        if self.belongs_to(resource) {
+            return self.refusal();
+        }
+        Some(format!(
+            "Service {} exists and was not made for this resource: delete it, or set spec.service.name",
+            self.header.key.name
+        ))
+    }
+
+    /// Why nobody may fill this Service.
+    pub(super) fn refusal(&self) -> Option<String> {
+        let (name, spec) = (&self.header.key.name, &self.content.spec);
+        if *spec.r#type == *"ExternalName" {
             return Some(format!(
                 "Service {name} is of type ExternalName, which bypasses its endpoints: change the type"
             ));
         }
-        if !self.belongs_to(resource) {
-            return Some(format!(
-                "Service {name} exists and was not made for this resource: delete it, or set spec.service.name"
-            ));
-        }
-        let selects = !self.content.spec.selector.is_empty();
+        let selects = !spec.selector.is_empty();
         selects.then(|| format!("Service {name} has a selector, so Kubernetes fills it with pods: remove the selector"))
     }
 }

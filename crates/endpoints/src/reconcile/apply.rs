@@ -64,7 +64,7 @@ impl Controller {
                 .slices
                 .all
                 .get(&header.key)
-                .is_some_and(|slice| slice.content.published().next().is_some());
+                .is_some_and(|slice| slice.content.addresses().next().is_some());
             if resource.is_some() && *kind == Slice::kind() && holds_addresses {
                 self.shell.writer.patch(kind, header.seen(), json!({"endpoints": null})).await?;
             }

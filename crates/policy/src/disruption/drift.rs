@@ -4,7 +4,7 @@ use nodekeep_api::{self as api, Expect, Finding, NodeBaselineSpec, Reason};
 use nodekeep_fleet::{Labels, Node, Requirement, System, Taint, TaintEffect, check_label_key, check_label_value};
 use wildmatch::WildMatch;
 
-use super::pool::{equalities, invalid, requirements};
+use crate::selector::{equalities, invalid, requirements};
 
 /// `spec.due.expect`, checked. No node could meet a misspelt key, and the whole pool would count as drifted.
 pub(super) struct Expectation {

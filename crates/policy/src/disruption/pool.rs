@@ -1,13 +1,10 @@
 //! A DisruptionPolicy, checked and ready to apply to nodes.
 
-use std::collections::BTreeMap;
-
-use nodekeep_api::{
-    DisruptionPolicySpec, Drain, Due, Finding, LabelOperator, LabelRequirement, Mode, Provider, Reason,
-};
-use nodekeep_fleet::{Operator, Requirement, Selector, Text};
+use nodekeep_api::{DisruptionPolicySpec, Drain, Due, Finding, Mode, Provider};
+use nodekeep_fleet::Selector;
 
 use super::{Obstacle, drift::Expectation, pace::Pace};
+use crate::selector::{self, invalid};
 
 /// A policy whose selector is sound.
 pub(super) struct Pool {
@@ -24,12 +21,7 @@ pub(super) struct Pool {
 
 impl Pool {
     pub(super) fn new(spec: &DisruptionPolicySpec) -> Result<Self, Finding> {
-        let selector = &spec.node_selector;
-        let mut tests = equalities("spec.nodeSelector.matchLabels", &selector.match_labels)?;
-        tests.extend(requirements("spec.nodeSelector.matchExpressions", &selector.match_expressions)?);
-        if tests.is_empty() {
-            return Err(invalid("spec.nodeSelector", "it is empty: write at least one label"));
-        }
+        let selector = selector::compile("spec.nodeSelector", &spec.node_selector)?;
         // The API server refuses these, but has not seen a file that is only previewed.
         let (drain, provider) = (&spec.drain, spec.provider.as_ref());
         let lengths = [
@@ -47,7 +39,7 @@ impl Pool {
         }
         let expectation = Expectation::new(&spec.due.expect.clone().unwrap_or_default());
         Ok(Self {
-            selector: tests.into_iter().collect(),
+            selector,
             due: spec.due.clone(),
             expectation,
             mode: spec.mode,
@@ -60,40 +52,4 @@ impl Pool {
     pub(super) fn baseline(&self) -> Option<&str> {
         self.due.expect.as_ref()?.baseline.as_deref()
     }
-}
-
-pub(super) fn invalid(field: &str, fault: impl std::fmt::Display) -> Finding {
-    Reason::InvalidSpec.because(format!("{field}: {fault}"))
-}
-
-pub(super) fn equalities(field: &str, labels: &BTreeMap<String, String>) -> Result<Vec<Requirement>, Finding> {
-    let equality = |(key, value): (&String, &String)| Requirement::checked(key, Operator::In([value.into()].into()));
-    labels.iter().map(equality).collect::<Result<_, _>>().map_err(|error| invalid(field, error))
-}
-
-pub(super) fn requirements(field: &str, list: &[LabelRequirement]) -> Result<Vec<Requirement>, Finding> {
-    let compile = |(index, entry): (usize, &LabelRequirement)| {
-        let field = format!("{field}[{index}]");
-        let operator = operator(entry).ok_or_else(|| invalid(&field, "Gt, Lt, Gte and Lte need one whole number"))?;
-        Requirement::checked(&entry.key, operator).map_err(|error| invalid(&field, error))
-    };
-    list.iter().enumerate().map(compile).collect()
-}
-
-fn operator(requirement: &LabelRequirement) -> Option<Operator> {
-    let values = || requirement.values.iter().map(Text::from).collect();
-    let bound = || match requirement.values.as_slice() {
-        [only] => only.parse::<i64>().ok(),
-        _ => None,
-    };
-    Some(match requirement.operator {
-        LabelOperator::In => Operator::In(values()),
-        LabelOperator::NotIn => Operator::NotIn(values()),
-        LabelOperator::Exists => Operator::Exists,
-        LabelOperator::DoesNotExist => Operator::DoesNotExist,
-        LabelOperator::Gt => Operator::GreaterThan(bound()?),
-        LabelOperator::Lt => Operator::LessThan(bound()?),
-        LabelOperator::Gte => Operator::GreaterThan(bound()?.checked_sub(1)?),
-        LabelOperator::Lte => Operator::LessThan(bound()?.checked_add(1)?),
-    })
 }

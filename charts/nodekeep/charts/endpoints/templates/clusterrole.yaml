@@ -6,26 +6,28 @@ metadata:
 rules:
   # Their addresses may not be published or probed.
   - apiGroups: [""]
-    resources: [nodes, pods]
+    resources: [nodes, pods, services]
     verbs: [list, watch]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
-  - apiGroups: [nodekeep.dev]
-    resources: [thirdpartyservices]
-    verbs: [get, list, watch]
-  - apiGroups: [nodekeep.dev]
-    resources: [thirdpartyservices/status]
-    verbs: [update]
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [endpoints]
-    verbs: [get, list, watch, create, patch, delete]
+  # A Service of any namespace may be a source.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
+    verbs: [list, watch]
+  {{- if not .Values.watchNamespace }}
+  {{- include "nodekeep.endpoints.servingRules" . | nindent 2 }}
+  {{- end }}
+{{- if .Values.aggregateToEdit }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "nodekeep.clusterName" . }}-edit
+  labels: {{- include "nodekeep.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [nodekeep.dev]
+    resources: [thirdpartyservices]
+    verbs: [get, list, watch, create, update, patch, delete]
+{{- end }}

@@ -11,7 +11,7 @@ use nodekeep_testkit::{Program, isolated};
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::support::contains;
+use crate::support::{contains, expect_metric};
 
 /// An HTTP server that answers `/healthz` with `status`.
 #[derive(Default)]
@@ -38,6 +38,19 @@ impl Server {
         let target = self.checks.load(Relaxed) + more;
         eventually("the server is checked again", async || same(self.checks.load(Relaxed) >= target, true)).await
     }
+}
+
+/// Gives a server on loopback an address that may be probed.
+async fn relay(address: &str, upstream: String) -> Result<()> {
+    let listener = TcpListener::bind(address).await?;
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut server = tokio::net::TcpStream::connect(&upstream).await?;
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+        anyhow::Ok(())
+    });
+    Ok(())
 }
 
 #[test]
@@ -136,14 +149,7 @@ fn https_is_probed_without_verifying_the_certificate() -> Result<()> {
         let rig = Rig::new(Program::Endpoints).await?;
         let _controller = rig.start().await?;
         // The API server is the TLS server at hand.
-        let (listener, upstream) = (TcpListener::bind("10.77.0.1:443").await?, rig.url().replace("https://", ""));
-        tokio::spawn(async move {
-            while let Ok((mut client, _)) = listener.accept().await {
-                let mut server = tokio::net::TcpStream::connect(&upstream).await?;
-                let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
-            }
-            anyhow::Ok(())
-        });
+        relay("10.77.0.1:443", rig.url().replace("https://", "")).await?;
         create(
             &rig,
             "tls",
@@ -152,5 +158,90 @@ fn https_is_probed_without_verifying_the_certificate() -> Result<()> {
         )
         .await?;
         expect_routes(&rig, "tls", &["web 10.77.0.1 443"]).await
+    })
+}
+
+#[test]
+fn grpc_is_asked_about_a_server_or_one_of_its_services() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let _controller = rig.start().await?;
+        // etcd has grpc-go's health service.
+        relay("10.77.0.1:80", rig.etcd_address().to_string()).await?;
+        let _not_grpc = Server::start("10.77.0.2:80").await?;
+        let probe =
+            |service: &str| json!({"probe": {"grpc": {"service": service}, "periodSeconds": 1, "timeoutSeconds": 5}});
+        create(&rig, "whole", &["10.77.0.1", "10.77.0.2"], probe("")).await?;
+        create(&rig, "part", &["10.77.0.1"], probe("no.such.Service")).await?;
+        rig.expect(
+            &resource("whole"),
+            json!({"/status/endpoints/0/status": "Ready", "/status/endpoints/1/reason": "no whole gRPC reply"}),
+        )
+        .await?;
+        rig.expect(&resource("part"), json!({"/status/endpoints/0/reason": "it does not know that gRPC service"}))
+            .await
+            .map(drop)
+    })
+}
+
+#[test]
+fn a_standby_takes_over_and_the_last_one_can_be_kept() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let controller = rig.start().await?;
+        let (primary, standby) = (Server::start("10.77.0.1:80").await?, Server::start("10.77.0.2:80").await?);
+        for (name, when_all_fail) in [("strict", "Withdraw"), ("lenient", "KeepLast")] {
+            let spec = json!({
+                "endpointSource": {"endpoints": [{"address": "10.77.0.1"}, {"address": "10.77.0.2", "priority": 1}]},
+                "probe": {"httpGet": {"path": "/healthz"}, "periodSeconds": 1, "timeoutSeconds": 5, "whenAllFail": when_all_fail},
+            });
+            create(&rig, name, &[], spec).await?;
+            expect_routes(&rig, name, &["web 10.77.0.1 80", "web 10.77.0.2 80 unready"]).await?;
+            rig.expect(
+                &resource(name),
+                json!({"/status/phase": "Running", "/status/endpoints/1/reason": "it stands by for priority 0"}),
+            )
+            .await?;
+        }
+        // Each counts every check, though the servers see each only once.
+        let counted = async || {
+            Ok::<_, anyhow::Error>(
+                controller.metrics().await?.sum("nodekeep_endpoints_probes_total", &[]).unwrap_or_default(),
+            )
+        };
+        let checks = || (primary.checks.load(Relaxed) + standby.checks.load(Relaxed)) as f64;
+        let before = (checks(), counted().await?);
+        primary.await_checks(4).await?;
+        ensure!(counted().await? - before.1 > checks() - before.0, "the probes are not shared");
+
+        let restart = async |controller| {
+            drop::<nodekeep_testkit::Controller>(controller);
+            rig.proxy.take_requests();
+            let controller = rig.start().await?;
+            standby.await_checks(4).await?;
+            expect_nothing_published(&rig).map(|()| controller)
+        };
+        let controller = restart(controller).await?;
+        primary.status.store(503, Relaxed);
+        for name in ["strict", "lenient"] {
+            expect_routes(&rig, name, &["web 10.77.0.1 80 unready", "web 10.77.0.2 80"]).await?;
+        }
+        standby.status.store(503, Relaxed);
+        expect_routes(&rig, "strict", &["web 10.77.0.1 80 unready", "web 10.77.0.2 80 unready"]).await?;
+        contains(
+            &rig.expect(&resource("lenient"), json!({"/status/phase": "Failed"})).await?.to_string(),
+            "whenAllFail keeps",
+        )?;
+        let controller = restart(controller).await?;
+        expect_routes(&rig, "lenient", &["web 10.77.0.1 80 unready", "web 10.77.0.2 80"]).await?;
+        expect_metric(
+            &controller,
+            "nodekeep_endpoints_addresses",
+            &[("name", "lenient"), ("status", "Unhealthy")],
+            Some(2.0),
+        )
+        .await?;
+        primary.status.store(200, Relaxed);
+        expect_routes(&rig, "lenient", &["web 10.77.0.1 80", "web 10.77.0.2 80 unready"]).await
     })
 }

@@ -1,0 +1,21 @@
+{{- /* Needed only where ThirdPartyServices are served. */}}
+{{- define "nodekeep.endpoints.servingRules" -}}
+- apiGroups: [nodekeep.dev]
+  resources: [thirdpartyservices]
+  verbs: [get, list, watch]
+- apiGroups: [nodekeep.dev]
+  resources: [thirdpartyservices/status]
+  verbs: [update]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [create, patch, delete]
+- apiGroups: [""]
+  resources: [endpoints]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, create, patch, delete]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end }}

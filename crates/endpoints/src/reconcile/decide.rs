@@ -1,0 +1,232 @@
+//! What one ThirdPartyService should publish and report.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use jiff::Timestamp;
+use nodekeep_api::{
+    EndpointState, EndpointStatus, Finding, Reason, SourceStatus, ThirdPartyServiceSpec, WhenAllFail, marks,
+};
+use nodekeep_fleet::{Key, Text};
+
+use crate::{
+    backend::{self, Backend, Verdict},
+    controller::Controller,
+    guard::doubt_about_addresses,
+    probe::Check,
+    publish::{Plan, Publication, Targets},
+    readiness::{self, Admitted},
+    recall::{Recall, Trust},
+    source::{Query, Serves},
+    status,
+    worker::Crew,
+    world::{Resource, World},
+};
+
+/// What to write, and what to report.
+#[derive(Default)]
+pub(super) struct Decision {
+    pub(super) plan: Plan,
+    pub(super) report: Report,
+    pub(super) changes_at: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub(crate) entries: Vec<EndpointStatus>,
+    pub(crate) services: Vec<String>,
+    pub(crate) source: SourceStatus,
+    /// Whether endpoints that fail still get traffic.
+    pub(crate) keeps_last: bool,
+    /// What keeps the endpoints from being published as the spec asks.
+    pub(crate) fault: Option<Finding>,
+}
+
+/// How an address in our slices was published.
+struct Standing {
+    ready: bool,
+    probed: Option<Verdict>,
+}
+
+type Standings = BTreeMap<SocketAddr, Standing>;
+
+impl Decision {
+    fn failing(plan: Plan, fault: Option<Finding>) -> Self {
+        Self { plan, report: Report { fault, ..Report::default() }, changes_at: None }
+    }
+}
+
+impl Controller {
+    pub(super) fn decide(&self, world: &mut World, resource: &Resource) -> Decision {
+        let spec = resource.spec.as_ref().map_err(|fault| Reason::InvalidSpec.because(fault));
+        let decision = match spec.and_then(|spec| Ok((spec, Targets::find(world, resource, spec)?))) {
+            Err(fault) => Decision::failing(Plan::default(), Some(fault)),
+            Ok((_, targets)) if targets.filled.is_empty() => {
+                Decision::failing(Plan::withdraw(world, resource), targets.fault)
+            }
+            Ok((spec, targets)) => return self.decide_endpoints(world, resource, spec, &targets),
+        };
+        world.workers.stop(&resource.header.key);
+        decision
+    }
+
+    fn decide_endpoints(
+        &self,
+        world: &mut World,
+        resource: &Resource,
+        spec: &ThirdPartyServiceSpec,
+        targets: &Targets,
+    ) -> Decision {
+        let (key, standings) = (&resource.header.key, standings(world, resource));
+        let query =
+            Query::new(&spec.endpoint_source, &key.namespace).map_err(|fault| Reason::InvalidSpec.because(fault));
+        let query = query.and_then(|query| consent(world, key, &query, targets).map(|()| query));
+        let slices = world.slices.of(key).filter(|slice| slice.belongs_to(resource));
+        let recall = || Recall {
+            servers: slices.flat_map(|slice| slice.published()).map(|published| published.server).collect(),
+            unusable: Vec::new(),
+            status: resource.status.source.clone(),
+        };
+        let mut crew = world.workers.crew(key, &resource.header.uid, &self.queue, recall);
+        let changes_at = self.listen(&mut crew, spec, &query);
+
+        let (servers, source) = (crew.worker.recall.servers.clone(), crew.worker.recall.status.clone());
+        let (listed, unmatched) = backend::discover(&servers, &spec.ports);
+        let unusable = crew.worker.recall.unusable.iter().chain(&unmatched);
+        let mut entries: Vec<_> = unusable.map(status::unusable_entry).collect();
+        crew.list(&listed);
+        let exporter = if let Ok(Query::Service(service)) = &query { Some(&service.namespace) } else { None };
+        let allowed = self.screen(listed, exporter, &standings, &mut entries);
+        let (mut admitted, probe_fault) = probe(&mut crew, spec, allowed, &standings);
+        let verdicts = readiness::decide(
+            &mut admitted,
+            spec.probe.as_ref().map_or(WhenAllFail::Withdraw, |probe| probe.when_all_fail),
+        );
+        let keeps_last = admitted.iter().zip(&verdicts).any(|(each, verdict)| each.ready && *verdict != Verdict::READY);
+        entries.extend(admitted.iter().zip(verdicts).map(|(each, verdict)| status::entry(&each.backend, verdict)));
+        crew.worker.counts =
+            EndpointState::ALL.map(|state| entries.iter().filter(|entry| entry.status == state).count());
+
+        let domain = query.as_ref().ok().and_then(Query::domain);
+        let plan = Plan::publish(world, Publication { resource, spec, targets, admitted: &admitted, domain });
+        let fault = targets.fault.clone().or(query.err()).or(probe_fault);
+        Decision {
+            plan,
+            report: Report { entries, services: targets.filled.clone(), source, keeps_last, fault },
+            changes_at,
+        }
+    }
+
+    /// Brings what the resource recalls up to date. Under a faulty source that stands, and without consent it goes.
+    fn listen(
+        &self,
+        crew: &mut Crew<'_>,
+        spec: &ThirdPartyServiceSpec,
+        query: &Result<Query, Finding>,
+    ) -> Option<Timestamp> {
+        match query {
+            Ok(query) => {
+                let answer = crew.subscribe(query, &self.surroundings);
+                let trust = Trust { grace: spec.empty_grace, is_written: matches!(query, Query::Static(_)) };
+                return crew.worker.recall.hear(&answer, trust, Timestamp::now());
+            }
+            Err(fault) if fault.reason == Reason::NotExported => crew.worker.recall = Recall::default(),
+            Err(_) => {}
+        }
+        crew.unsubscribe();
+        None
+    }
+
+    /// Returns the backends that may be dialled and published, and adds the others to `entries`.
+    fn screen<'a>(
+        &self,
+        listed: Vec<Backend<'a>>,
+        exporter: Option<&Text>,
+        standings: &Standings,
+        entries: &mut Vec<EndpointStatus>,
+    ) -> Vec<Backend<'a>> {
+        let (guard, doubt) = (self.surroundings.guard.lock(), doubt_about_addresses(self.shell.cluster.health()));
+        let passes = |backend: &Backend<'_>| {
+            let held_back = match (guard.check_endpoint(backend.socket.ip(), exporter), doubt) {
+                (Err(denial), _) => Verdict::because(EndpointState::Refused, denial.to_string()),
+                (Ok(()), Some(doubt)) if !standings.contains_key(&backend.socket) => {
+                    Verdict::because(EndpointState::NotReady, format!("it cannot be checked while {doubt}"))
+                }
+                (Ok(()), _) => return true,
+            };
+            entries.push(status::entry(backend, held_back));
+            false
+        };
+        listed.into_iter().filter(passes).collect()
+    }
+}
+
+/// Whether the resource may read the Service that is its source, if one is.
+fn consent(world: &World, resource: &Key, query: &Query, targets: &Targets) -> Result<(), Finding> {
+    let Query::Service(source) = query else { return Ok(()) };
+    if source.namespace == resource.namespace {
+        let is_own = targets.filled.iter().any(|filled| **filled == *source.name);
+        let fault = "spec.endpointSource.kubernetesService: a Service cannot be its own source; set spec.service.name";
+        return if is_own { Err(Reason::InvalidSpec.because(fault)) } else { Ok(()) };
+    }
+    let exported_to =
+        world.services.all.get(source).and_then(|service| service.header.annotations.value(marks::EXPORT_TO));
+    if exported_to.unwrap_or_default().split(',').map(str::trim).any(|name| name == "*" || *name == *resource.namespace)
+    {
+        return Ok(());
+    }
+    // Whether it exists is that namespace's own business.
+    let (key, namespace) = (marks::EXPORT_TO, &resource.namespace);
+    Err(Reason::NotExported.because(format!("there is no Service {source} whose annotation {key} names {namespace}")))
+}
+
+/// For want of a usable check, nothing is probed and each backend stays as it was published.
+fn probe<'a>(
+    crew: &mut Crew<'_>,
+    spec: &ThirdPartyServiceSpec,
+    allowed: Vec<Backend<'a>>,
+    standings: &Standings,
+) -> (Vec<Admitted<'a>>, Option<Finding>) {
+    let last_known = |backend: &Backend<'_>| standings.get(&backend.socket)?.probed.clone();
+    let (probed, fault) = match spec.probe.as_ref().map(Check::new).transpose() {
+        Ok(check) => (crew.probe(check, &allowed, last_known), None),
+        Err(fault) => {
+            crew.probe(None, &[], last_known);
+            (
+                allowed.iter().map(|backend| (None, last_known(backend))).collect(),
+                Some(Reason::InvalidSpec.because(fault)),
+            )
+        }
+    };
+    let admit = |(backend, (target, probed)): (Backend<'a>, _)| {
+        let ready = standings.get(&backend.socket).is_some_and(|standing| standing.ready);
+        Admitted { backend, target, probed, ready }
+    };
+    (allowed.into_iter().zip(probed).map(admit).collect(), fault)
+}
+
+/// Everything in our slices. A slice says that a probe does not pass; only the status says whether it has failed, and why.
+fn standings(world: &World, resource: &Resource) -> Standings {
+    let status = &resource.status;
+    let unhealthy = status.endpoints.iter().filter(|entry| entry.status == EndpointState::Unhealthy);
+    let unhealthy: BTreeMap<SocketAddr, _> =
+        unhealthy.filter_map(|entry| Some((entry.address.parse().ok()?, &entry.reason))).collect();
+    // A status that is full of troubles has had to leave the rest of them out.
+    let is_cut = status.endpoints.last().is_some_and(|last| last.status <= EndpointState::Unhealthy)
+        && usize::try_from(status.total_endpoints).is_ok_and(|total| total > status.endpoints.len());
+    let slices = world.slices.of(&resource.header.key).filter(|slice| slice.belongs_to(resource));
+    let standings = slices.flat_map(|slice| slice.published()).filter_map(|published| {
+        let Serves::Named { number, .. } = published.server.serves else { return None };
+        let socket = SocketAddr::new(published.server.host, number.get());
+        let reason = unhealthy
+            .get(&socket)
+            .map(|reason| (*reason).clone())
+            .or_else(|| is_cut.then(|| "it failed its probe".into()));
+        let failed = reason.filter(|_| published.server.facts.down.is_none());
+        let probed = published
+            .passes
+            .then_some(Verdict::READY)
+            .or(failed.map(|reason| Verdict::because(EndpointState::Unhealthy, reason)));
+        Some((socket, Standing { ready: published.ready, probed }))
+    });
+    standings.collect()
+}

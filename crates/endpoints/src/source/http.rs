@@ -1,0 +1,170 @@
+//! Prometheus' http_sd, and any other API that gives JSON.
+
+use std::{sync::Arc, time::Duration};
+
+use http::header::CONTENT_TYPE;
+use nodekeep_api::{HttpSource, JsonPointer, MAX_ADDRESSES};
+use nodekeep_fleet::Key;
+
+use super::{
+    Entry, Facts, Source, Surroundings, foreign_entry,
+    json::Json,
+    registry::{Registry, Reply, accepted},
+    too_many, with_port,
+};
+
+pub(super) struct Http {
+    spec: HttpSource,
+    registry: Registry,
+}
+
+impl Http {
+    pub(super) fn new(spec: &HttpSource, secret: Option<&Key>, surroundings: Arc<Surroundings>) -> Self {
+        Self { spec: spec.clone(), registry: Registry::new(&spec.registry, secret, surroundings) }
+    }
+}
+
+impl Source for Http {
+    async fn next(&mut self) -> Result<Vec<Entry>, String> {
+        let (spec, mut question) = (&self.spec, self.registry.question(&[])?);
+        question.headers.insert("x-prometheus-refresh-interval-seconds", u16::from(spec.period_seconds).into());
+        let is_http_sd = [&spec.items, &spec.address, &spec.port, &spec.healthy, &spec.weight]
+            .iter()
+            .all(|pointer| pointer.is_none());
+        let read = |reply: &Reply| {
+            let body = accepted(reply)?;
+            let content_type = reply.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
+            match is_http_sd {
+                true if content_type.is_some_and(|given| given.starts_with(b"application/json")) => {
+                    http_sd(Json::parse(body)?)
+                }
+                true => Err("its reply is not of Content-Type application/json, as http_sd must be".into()),
+                false => pointed(spec, Json::parse(body)?),
+            }
+        };
+        self.registry.ask(question, Duration::from_secs(spec.period_seconds.max(1).into()), read).await
+    }
+}
+
+fn http_sd(reply: Json<'_>) -> Result<Vec<Entry>, String> {
+    const NOT_HTTP_SD: &str =
+        "its reply is not a list of {\"targets\": [\"host:port\"]}: for another form, set items and address";
+    let mut entries = Vec::new();
+    for group in reply.items().ok_or(NOT_HTTP_SD)?? {
+        for target in group.at("/targets").and_then(Json::items).ok_or(NOT_HTTP_SD)?? {
+            entries.push(foreign_entry(&target.text().unwrap_or_default(), None, Facts::default()));
+        }
+        if entries.len() > MAX_ADDRESSES {
+            return Err(too_many());
+        }
+    }
+    Ok(entries)
+}
+
+fn pointed(spec: &HttpSource, reply: Json<'_>) -> Result<Vec<Entry>, String> {
+    fn or_whole(pointer: &Option<JsonPointer>) -> &str {
+        pointer.as_ref().map_or("", |pointer| &pointer.0)
+    }
+    let items = or_whole(&spec.items);
+    let items =
+        reply.at(items).and_then(Json::items).ok_or_else(|| format!("its reply has no list at {items:?}"))??;
+    let address = or_whole(&spec.address);
+    // More likely a new form of reply than a list of nothing but bad entries.
+    if !items.is_empty() && items.iter().all(|item| item.text_at(address).is_none()) {
+        return Err(format!("no item of its reply has an address at {address:?}"));
+    }
+    let entry = |item: Json<'_>| {
+        let passes = |pointer: &Option<JsonPointer>| {
+            pointer.as_ref().is_none_or(|at| item.text_at(&at.0).is_some_and(|text| is_yes(&text)))
+        };
+        let down = [(&spec.healthy, "unhealthy"), (&spec.weight, "of weight 0")]
+            .into_iter()
+            .find(|(pointer, _)| !passes(pointer));
+        let port = spec.port.as_ref().map_or(Ok(None), |pointer| match item.at(&pointer.0) {
+            Some(_) => item.port_at(&pointer.0),
+            None => Err(format!("it has no port at {:?}", pointer.0)),
+        });
+        with_port(
+            &item.text_at(address).unwrap_or_default(),
+            port,
+            Facts { down: down.map(|(_, why)| why.into()), ..Facts::default() },
+        )
+    };
+    Ok(items.into_iter().map(entry).collect())
+}
+
+fn is_yes(text: &str) -> bool {
+    ["true", "up", "passing", "healthy", "ok"].iter().any(|yes| text.eq_ignore_ascii_case(yes))
+        || text.parse().is_ok_and(|number: f64| number > 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::source::describe;
+
+    fn read(pointers: &Value, reply: &Value) -> Result<Vec<String>, String> {
+        let mut spec = pointers.clone();
+        spec["url"] = "http://x".into();
+        pointed(&serde_json::from_value(spec).unwrap(), Json::parse(reply.to_string().as_bytes())?).map(describe)
+    }
+
+    #[test]
+    fn nacos_is_read_through_pointers() {
+        let pointers = json!({"items": "/data/hosts", "address": "/ip", "port": "/port", "healthy": "/healthy", "weight": "/weight"});
+        let host = |ip: &str, port: Value, healthy: Value, weight: f64| json!({"ip": ip, "port": port, "healthy": healthy, "weight": weight});
+        let hosts = [
+            host("192.0.2.1", json!(80), json!(true), 0.5),
+            host("2001:db8::1", json!("81"), json!("UP"), 1.0),
+            host("192.0.2.3", json!(80), json!(false), 1.0),
+            host("192.0.2.4", json!(80), json!(null), 1.0),
+            host("192.0.2.5", json!(80), json!(true), 0.0),
+            host("192.0.2.6", json!(70_000), json!(true), 1.0),
+            host("a secret", json!(80), json!(true), 1.0),
+        ];
+        assert_eq!(
+            read(&pointers, &json!({"code": 0, "data": {"hosts": hosts}})).unwrap(),
+            [
+                "192.0.2.1 80",
+                "2001:db8::1 81",
+                "192.0.2.3 80 unhealthy",
+                "192.0.2.4 80 unhealthy",
+                "192.0.2.5 80 of weight 0",
+                "refused 192.0.2.6",
+                "refused (not an address)",
+            ]
+        );
+        assert_eq!(read(&pointers, &json!({"data": {"hosts": []}})), Ok(Vec::new()));
+        assert!(
+            read(&pointers, &json!({"code": 403, "data": null})).unwrap_err().contains("no list at \"/data/hosts\"")
+        );
+        assert!(
+            read(&pointers, &json!({"data": {"hosts": [{"addr": "x"}]}}))
+                .unwrap_err()
+                .contains("an address at \"/ip\"")
+        );
+        assert_eq!(
+            read(&json!({"items": "/a~1b/1"}), &json!({"a/b": [0, ["db.example.com:1"]]})).unwrap(),
+            ["db.example.com 1"]
+        );
+    }
+
+    #[test]
+    fn http_sd_is_a_list_of_groups_within_a_limit() {
+        let read = |text: &str| http_sd(Json::parse(text.as_bytes())?).map(describe);
+        assert_eq!(
+            read("\u{feff} [{\"targets\": [\"192.0.2.1:80\"]},\r\n{\"targets\": [\"a\"]}]").unwrap(),
+            ["192.0.2.1 80", "a"]
+        );
+        for garbage in ["", "<html>a secret", "{}", "null", "[1]", "[{\"targets\": [", &"[".repeat(100_000)] {
+            assert!(!read(garbage).unwrap_err().contains("secret"), "{garbage:.20}");
+        }
+        let group = |count: usize| json!({"targets": vec!["192.0.2.1"; count]});
+        assert_eq!(read(&json!([group(5000)]).to_string()).unwrap().len(), 5000);
+        for over in [json!([group(5001)]), json!([group(5000), group(1)])] {
+            assert_eq!(read(&over.to_string()), Err(too_many()));
+        }
+    }
+}
