@@ -296,6 +296,9 @@ spec:
                       minLength: 1
                       nullable: true
                       type: string
+                      x-kubernetes-validations:
+                      - message: write a name such as https or kubernetes.io/h2c
+                        rule: self.indexOf('/') <= 253 && self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                     name:
                       description: Its name. Required where there are several ports.
                       maxLength: 63

@@ -128,7 +128,11 @@ pub struct ServicePort {
     pub protocol: Protocol,
     /// Its application protocol, as in a Service, such as `https`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 317))]
+    #[schemars(length(min = 1, max = 317), extend("x-kubernetes-validations" = [{
+        "rule": "self.indexOf('/') <= 253 && self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?\
+                 [A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')",
+        "message": "write a name such as https or kubernetes.io/h2c",
+    }]))]
     pub app_protocol: Option<String>,
 }
 

@@ -2,9 +2,12 @@
 
 use std::net::SocketAddr;
 
-use nodekeep_api::{EndpointState, Port, ServicePort};
+use nodekeep_api::{EndpointState, Finding, Port, Reason, ServicePort};
 
 use crate::source::{Facts, Server, Serves, Unusable};
+
+/// Addresses times ports times Services, so that one resource cannot take the controller's memory.
+const MAX_ENDPOINTS: usize = 20_000;
 
 /// One server port, serving one port of the Service.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +59,15 @@ pub(crate) fn discover<'a>(servers: &'a [Server], ports: &'a [ServicePort]) -> (
         fault: format!("{own} is not the port or targetPort of any entry in spec.ports: add it there"),
     });
     (backends, unusable.collect())
+}
+
+/// Drops the backends beyond the limit, and says so.
+pub(crate) fn limit(backends: &mut Vec<Backend<'_>>, services: usize) -> Option<Finding> {
+    let wanted = backends.len() * services;
+    backends.truncate(MAX_ENDPOINTS / services.max(1));
+    let why =
+        || format!("spec.ports: addresses times ports times Services is {wanted}; only {MAX_ENDPOINTS} are published");
+    (wanted > MAX_ENDPOINTS).then(|| Reason::InvalidSpec.because(why()))
 }
 
 pub(crate) fn target_port(port: &ServicePort) -> Port {

@@ -9,7 +9,7 @@ mod service;
 mod slice;
 mod targets;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use nodekeep_api::ThirdPartyServiceSpec;
 use nodekeep_fleet::{Key, Text};
@@ -98,6 +98,21 @@ impl Plan {
             first_service: None,
             writes: endpoints.chain(of_predecessor.filter_map(|service| deletion(service))).collect(),
         }
+    }
+
+    /// Deletes these slices, and the Endpoints that hold the same addresses.
+    pub(crate) fn expel<'a>(world: &World, slices: impl Iterator<Item = &'a Object<Slice>> + Clone) -> Self {
+        let service = |slice: &Object<Slice>| {
+            Some(Key::new(&slice.header.key.namespace, slice.header.labels.value(slice::SERVICE_NAME)?))
+        };
+        let services: BTreeSet<_> = slices.clone().filter_map(service).collect();
+        let legacy = services.iter().filter_map(|service| deletion(world.legacy.all.get(service)?));
+        Self { first_service: None, writes: legacy.chain(slices.filter_map(deletion)).collect() }
+    }
+
+    pub(crate) fn and(mut self, more: Self) -> Self {
+        self.writes.extend(more.writes);
+        self
     }
 
     /// Deletes all that was made for a resource that is gone, unless it was orphaned on purpose.

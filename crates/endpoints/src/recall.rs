@@ -17,8 +17,17 @@ pub(crate) struct Recall {
 #[derive(Clone, Copy)]
 pub(crate) struct Trust {
     pub(crate) grace: Duration,
-    /// The user wrote the list. An empty one is meant, and a name with no address is worth a mention.
-    pub(crate) is_written: bool,
+    pub(crate) author: Author,
+}
+
+/// Who wrote a list.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Author {
+    /// An empty list is meant.
+    User,
+    Registry,
+    /// What looks like a name may be any text, which we must not repeat.
+    Anyone,
 }
 
 impl Recall {
@@ -33,11 +42,11 @@ impl Recall {
             Some(listing) => {
                 let unconfirmed = self.servers.iter().filter_map(|server| Some((server, failure(listing, server)?)));
                 let (mut kept, causes): (Vec<_>, Vec<_>) =
-                    unconfirmed.map(|(server, cause)| (server.clone(), cause)).unzip();
+                    unconfirmed.map(|(server, cause)| (listing.as_now_listed(server), cause)).unzip();
                 let total = listing.troubles.iter().find(|(_, trouble)| trouble.is_total_failure());
                 error = error.or(causes.into_iter().chain(total).find_map(describe));
 
-                let is_empty = listing.servers.is_empty() && listing.unusable.is_empty() && !trust.is_written;
+                let is_empty = listing.servers.is_empty() && trust.author != Author::User;
                 let has_vanished = |server: &&Server| {
                     failure(listing, server).is_none()
                         && (is_empty || trouble(listing, server).is_some_and(|(_, it)| *it == Trouble::Absent))
@@ -54,13 +63,12 @@ impl Recall {
 
                 self.servers = listing.servers.iter().cloned().chain(kept).collect();
                 self.unusable = listing.unusable.clone();
-                let absent =
-                    listing.troubles.iter().filter(|(_, trouble)| trust.is_written && *trouble == Trouble::Absent);
-                let fault = || "the name has no address".to_owned();
+                // Where a source has found nothing at all, the phase says so.
+                let absent = listing.troubles.iter().filter(|(_, trouble)| !is_empty && *trouble == Trouble::Absent);
                 self.unusable.extend(absent.map(|(name, _)| Unusable {
-                    written: name.to_string(),
+                    written: if trust.author == Author::Anyone { "(a host name)".into() } else { name.to_string() },
                     name: None,
-                    fault: fault(),
+                    fault: "the name has no address".into(),
                 }));
             }
         }
@@ -103,7 +111,7 @@ mod tests {
     use super::*;
     use crate::source::{Facts, Serves};
 
-    const TRUST: Trust = Trust { grace: Duration::from_secs(30), is_written: false };
+    const TRUST: Trust = Trust { grace: Duration::from_secs(30), author: Author::Registry };
 
     fn answer(addresses: &[&str], trouble: Option<Trouble>) -> Answer {
         let facts = Facts { domain: Some("db".into()), ..Facts::default() };
@@ -114,7 +122,7 @@ mod tests {
         });
         let troubles = trouble.map(|trouble| ("db".into(), trouble)).into_iter().collect();
         Answer {
-            listing: Some(Arc::new(Listing { servers: servers.collect(), unusable: Vec::new(), troubles })),
+            listing: Some(Arc::new(Listing { servers: servers.collect(), troubles, ..Listing::default() })),
             ..Answer::default()
         }
     }
@@ -135,6 +143,43 @@ mod tests {
         hear(&mut recall, &full, 100);
         let wake = recall.hear(&empty, TRUST, Timestamp::from_second(100).unwrap()).unwrap();
         assert_eq!(hear(&mut recall, &empty, wake.as_second()), [""; 0]);
+    }
+
+    fn changed(mut answer: Answer, change: impl FnOnce(&mut Listing)) -> Answer {
+        change(Arc::get_mut(answer.listing.as_mut().unwrap()).unwrap());
+        answer
+    }
+
+    #[test]
+    fn a_list_of_nothing_but_bad_entries_is_as_doubtful_as_an_empty_one() {
+        let (mut recall, bad) = (Recall::default(), Unusable { written: "?".into(), name: None, fault: "x".into() });
+        let junk = changed(answer(&[], None), |listing| listing.unusable.push(bad));
+        let heard = [(&answer(&["192.0.2.1"], None), 0), (&junk, 1), (&junk, 40)];
+        assert_eq!(heard.map(|(answer, second)| hear(&mut recall, answer, second).len()), [1, 1, 0]);
+    }
+
+    #[test]
+    fn a_registry_is_heard_on_a_name_that_does_not_resolve() {
+        let mut recall = Recall::default();
+        hear(&mut recall, &answer(&["192.0.2.1"], None), 0);
+        let failed = Trouble::Failed { ipv4: true, ipv6: true, has_others: false, error: "x".into() };
+        let facts = Facts { down: Some("critical".into()), domain: Some("db".into()), ..Facts::default() };
+        let entry = Server { host: "db".into(), serves: Serves::Every, facts };
+        hear(&mut recall, &changed(answer(&[], Some(failed)), |listing| listing.unresolved.push(entry)), 1);
+        assert_eq!(recall.servers[0].facts.down.as_deref(), Some("critical"));
+    }
+
+    #[test]
+    fn a_name_with_no_address_is_mentioned_but_not_repeated_from_just_anyone() {
+        for (author, expected) in [(Author::Registry, "db"), (Author::Anyone, "(a host name)")] {
+            let mut recall = Recall::default();
+            recall.hear(
+                &answer(&["192.0.2.1"], Some(Trouble::Absent)),
+                Trust { author, ..TRUST },
+                Timestamp::UNIX_EPOCH,
+            );
+            assert_eq!(recall.unusable[0].written, expected);
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod apply;
 mod decide;
+mod idle;
 
 use std::collections::BTreeSet;
 
@@ -16,16 +17,17 @@ use crate::{controller::Controller, publish::Plan, status, world::Resource};
 impl Controller {
     pub(crate) async fn reconcile(&self, key: &Key) -> Result<Next, Error> {
         let resource = self.world.lock().resources.get(key).cloned();
-        match resource {
-            Some(resource) if !resource.header.terminating => return self.serve(&resource).await,
+        let plan = match &resource {
+            Some(resource) if !resource.header.terminating => return self.serve(resource).await,
             // Whoever deletes it has chosen whether its objects go with it.
-            Some(_) => self.world.lock().workers.stop(key),
+            Some(_) => self.screen_idle(&mut self.world.lock(), key, |_| true),
             None => {
-                self.world.lock().workers.stop(key);
-                let plan = Plan::remove(&self.world.lock(), key);
-                self.apply(key, None, plan).await?;
+                let world = &mut self.world.lock();
+                Plan::remove(world, key).and(self.screen_idle(world, key, |slice| slice.header.owner.is_none()))
             }
-        }
+        };
+        self.world.lock().workers.stop(key);
+        self.apply(key, resource.as_deref(), plan).await?;
         Ok(Next::OnChange)
     }
 

@@ -81,6 +81,15 @@ pub(crate) enum Serves {
     },
 }
 
+impl Serves {
+    fn port(&self) -> Option<Port> {
+        match self {
+            Self::Every => None,
+            Self::Number(number) | Self::Named { number, .. } => Some(*number),
+        }
+    }
+}
+
 /// A server at `H`: a [`Host`] as listed, or an address.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Server<H = IpAddr> {

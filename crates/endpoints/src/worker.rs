@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
@@ -24,6 +24,8 @@ pub(crate) struct Workers {
     by_resource: BTreeMap<Arc<Key>, Worker>,
     /// Who lists which address, allowed or not, so that a change in the cluster revisits only those it concerns.
     by_address: BTreeSet<(IpAddr, Arc<Key>)>,
+    /// The same for the addresses in slices that no worker keeps up.
+    idle: BTreeSet<(IpAddr, Arc<Key>)>,
     sources: Subscriptions,
     probers: Probers,
 }
@@ -36,6 +38,8 @@ pub(crate) struct Worker {
     pub(crate) recall: Recall,
     /// How many of its endpoints are in each state, worst first.
     pub(crate) counts: [usize; 4],
+    /// The sockets that it last gave traffic, sorted. Until it has decided, its slices tell.
+    pub(crate) ready: Option<Box<[SocketAddr]>>,
     query: Option<Arc<Query>>,
     listed: Box<[IpAddr]>,
     check: Option<Arc<Check>>,
@@ -73,6 +77,7 @@ impl Workers {
             listener: Listener::new(Key::clone(key), Arc::clone(queue)),
             recall: recall(),
             counts: [0; 4],
+            ready: None,
             query: None,
             listed: Box::default(),
             check: None,
@@ -90,10 +95,19 @@ impl Workers {
         crew.probe(None, &[], |_| None);
     }
 
-    /// The resources that list an address in `range`.
+    /// The idle slices of this resource hold just these addresses.
+    pub(crate) fn hold(&mut self, resource: &Key, addresses: impl Iterator<Item = IpAddr>) {
+        let resource = Arc::new(resource.clone());
+        self.idle.retain(|(_, other)| *other != resource);
+        self.idle.extend(addresses.map(|ip| (ip, Arc::clone(&resource))));
+    }
+
+    /// The resources that list or hold an address in `range`.
     pub(crate) fn concerned_by(&self, range: IpNet) -> impl Iterator<Item = &Key> {
-        let from_first = self.by_address.range((range.network(), Arc::new(Key::cluster("")))..);
-        from_first.take_while(move |(ip, _)| range.contains(ip)).map(|(_, resource)| &**resource)
+        [&self.by_address, &self.idle].into_iter().flat_map(move |index| {
+            let from_first = index.range((range.network(), Arc::new(Key::cluster("")))..);
+            from_first.take_while(move |(ip, _)| range.contains(ip)).map(|(_, resource)| &**resource)
+        })
     }
 }
 

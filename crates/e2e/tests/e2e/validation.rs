@@ -43,6 +43,7 @@ fn a_refusal_says_what_to_write() -> Result<()> {
             (requirement(json!({"key": "a", "operator": "In"})), "at least one value"),
             (requirement(json!({"key": "a", "operator": "Exists", "values": ["b"]})), "take no values"),
             (requirement(json!({"key": "a", "operator": "Gt", "values": ["b"]})), "one whole number"),
+            (service("s", json!({"ports": [{"port": 1, "appProtocol": "not valid!"}]})), "such as https"),
             (service("s", json!({"ports": [{"port": 70000}]})), "write a port from 1 to 65535"),
             (service("s", json!({"ports": [{"port": 1, "targetPort": 0}]})), "write a port from 1 to 65535"),
             (custom("ThirdPartyService", "s", json!({"ports": [{"port": 1}]})), "such as endpointSource: {endpoints"),

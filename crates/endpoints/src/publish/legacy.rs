@@ -15,6 +15,10 @@ use super::{
     service::Face,
 };
 
+/// As many addresses as Kubernetes' own controller puts in one, and how that says that there are more.
+const CAPACITY: usize = 1000;
+const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
+
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Legacy {
@@ -70,6 +74,8 @@ impl Legacy {
             };
             Subset { addresses: addresses(true), not_ready_addresses: addresses(false), ports: ports.clone() }
         });
+        let mut content = Self { subsets: subsets.collect() };
+        let is_cut = content.truncate();
         let mut labels = tags(
             existing
                 .into_iter()
@@ -82,9 +88,24 @@ impl Legacy {
         Draft {
             name: name.into(),
             labels,
-            annotations: tags([(DOMAIN, domain)]),
-            content: Self { subsets: subsets.collect() },
+            annotations: tags([(DOMAIN, domain), (OVER_CAPACITY, is_cut.then_some("truncated"))]),
+            content,
         }
+    }
+
+    /// Keeps ready addresses first, and some for every port. Returns whether any had to go.
+    fn truncate(&mut self) -> bool {
+        let size = |subset: &Subset| subset.addresses.len() + subset.not_ready_addresses.len();
+        let total: usize = self.subsets.iter().map(size).sum();
+        if total <= CAPACITY {
+            return false;
+        }
+        for subset in &mut self.subsets {
+            let share = (size(subset) * CAPACITY / total).max(1);
+            subset.addresses.truncate(share);
+            subset.not_ready_addresses.truncate(share - subset.addresses.len());
+        }
+        true
     }
 }
 

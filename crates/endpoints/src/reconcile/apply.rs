@@ -33,7 +33,17 @@ impl Controller {
                 }
                 (outcome, _) => outcome.map(drop),
             },
-            Write::Patch { kind, header, body } => writer.patch(&kind, header.seen(), body).await.map(drop),
+            Write::Patch { kind, header, body } => {
+                let subsets = body.get("subsets").cloned();
+                let outcome = writer.patch(&kind, header.seen(), body).await.map(drop);
+                // Labels that the API server refuses must not keep a dead address in the Endpoints.
+                if let (Err(error), Some(subsets)) = (&outcome, subsets)
+                    && error.is(StatusCode::UNPROCESSABLE_ENTITY)
+                {
+                    writer.patch(&kind, header.seen(), json!({"subsets": subsets})).await?;
+                }
+                outcome
+            }
             Write::Delete { kind, header } => self.delete(key, resource, &kind, &header).await,
         }
     }

@@ -13,9 +13,9 @@ use crate::{
     controller::Controller,
     guard::doubt_about_addresses,
     probe::Check,
-    publish::{Plan, Publication, Targets},
+    publish::{Object, Plan, Publication, Slice, Targets},
     readiness::{self, Admitted},
-    recall::{Recall, Trust},
+    recall::{Author, Recall, Trust},
     source::{Query, Serves},
     status,
     worker::Crew,
@@ -58,14 +58,20 @@ impl Decision {
 impl Controller {
     pub(super) fn decide(&self, world: &mut World, resource: &Resource) -> Decision {
         let spec = resource.spec.as_ref().map_err(|fault| Reason::InvalidSpec.because(fault));
+        let key = &resource.header.key;
+        let is_orphan = |slice: &Object<Slice>| slice.header.owner.is_none() && !slice.belongs_to(resource);
         let decision = match spec.and_then(|spec| Ok((spec, Targets::find(world, resource, spec)?))) {
-            Err(fault) => Decision::failing(Plan::default(), Some(fault)),
+            Err(fault) => Decision::failing(self.screen_idle(world, key, |_| true), Some(fault)),
             Ok((_, targets)) if targets.filled.is_empty() => {
-                Decision::failing(Plan::withdraw(world, resource), targets.fault)
+                let plan = Plan::withdraw(world, resource).and(self.screen_idle(world, key, is_orphan));
+                Decision::failing(plan, targets.fault)
             }
-            Ok((spec, targets)) => return self.decide_endpoints(world, resource, spec, &targets),
+            Ok((spec, targets)) => {
+                let decision = self.decide_endpoints(world, resource, spec, &targets);
+                return Decision { plan: decision.plan.and(self.screen_idle(world, key, is_orphan)), ..decision };
+            }
         };
-        world.workers.stop(&resource.header.key);
+        world.workers.stop(key);
         decision
     }
 
@@ -90,7 +96,8 @@ impl Controller {
         let changes_at = self.listen(&mut crew, spec, &query);
 
         let (servers, source) = (crew.worker.recall.servers.clone(), crew.worker.recall.status.clone());
-        let (listed, unmatched) = backend::discover(&servers, &spec.ports);
+        let (mut listed, unmatched) = backend::discover(&servers, &spec.ports);
+        let excess = backend::limit(&mut listed, targets.filled.len());
         let unusable = crew.worker.recall.unusable.iter().chain(&unmatched);
         let mut entries: Vec<_> = unusable.map(status::unusable_entry).collect();
         crew.list(&listed);
@@ -101,6 +108,7 @@ impl Controller {
             &mut admitted,
             spec.probe.as_ref().map_or(WhenAllFail::Withdraw, |probe| probe.when_all_fail),
         );
+        crew.worker.ready = Some(admitted.iter().filter(|each| each.ready).map(|each| each.backend.socket).collect());
         let keeps_last = admitted.iter().zip(&verdicts).any(|(each, verdict)| each.ready && *verdict != Verdict::READY);
         entries.extend(admitted.iter().zip(verdicts).map(|(each, verdict)| status::entry(&each.backend, verdict)));
         crew.worker.counts =
@@ -108,7 +116,7 @@ impl Controller {
 
         let domain = query.as_ref().ok().and_then(Query::domain);
         let plan = Plan::publish(world, Publication { resource, spec, targets, admitted: &admitted, domain });
-        let fault = targets.fault.clone().or(query.err()).or(probe_fault);
+        let fault = targets.fault.clone().or(query.err()).or(probe_fault).or(excess);
         Decision {
             plan,
             report: Report { entries, services: targets.filled.clone(), source, keeps_last, fault },
@@ -126,7 +134,12 @@ impl Controller {
         match query {
             Ok(query) => {
                 let answer = crew.subscribe(query, &self.surroundings);
-                let trust = Trust { grace: spec.empty_grace, is_written: matches!(query, Query::Static(_)) };
+                let author = match query {
+                    Query::Static(_) => Author::User,
+                    Query::Http(..) => Author::Anyone,
+                    _ => Author::Registry,
+                };
+                let trust = Trust { grace: spec.empty_grace, author };
                 return crew.worker.recall.hear(&answer, trust, Timestamp::now());
             }
             Err(fault) if fault.reason == Reason::NotExported => crew.worker.recall = Recall::default(),
@@ -198,7 +211,10 @@ fn probe<'a>(
         }
     };
     let admit = |(backend, (target, probed)): (Backend<'a>, _)| {
-        let ready = standings.get(&backend.socket).is_some_and(|standing| standing.ready);
+        let ready = match &crew.worker.ready {
+            Some(ready) => ready.binary_search(&backend.socket).is_ok(),
+            None => standings.get(&backend.socket).is_some_and(|standing| standing.ready),
+        };
         Admitted { backend, target, probed, ready }
     };
     (allowed.into_iter().zip(probed).map(admit).collect(), fault)

@@ -34,6 +34,7 @@ impl Source for Eureka {
             StatusCode::NOT_FOUND => Ok(None),
             _ => instances(Json::parse(accepted(reply)?)?).map(Some),
         };
+        let backoff = self.registry.backoff();
         if let Some(entries) = self.registry.ask(question, period, read).await? {
             return Ok(entries);
         }
@@ -42,9 +43,12 @@ impl Source for Eureka {
         let read = |reply: &Reply| match reply.status() {
             // The second is how it says that deltas are turned off.
             StatusCode::OK | StatusCode::FORBIDDEN => Ok(Vec::new()),
-            _ => Err("it knows neither the application nor /apps/delta: the URL usually ends in /eureka".into()),
+            StatusCode::NOT_FOUND => {
+                Err("it knows neither the application nor /apps/delta: the URL usually ends in /eureka".into())
+            }
+            _ => accepted(reply).map(|_| Vec::new()),
         };
-        self.registry.hurry();
+        self.registry.follow_up(backoff);
         self.registry.ask(question, period, read).await
     }
 }

@@ -1,17 +1,22 @@
 //! Runs each source once, for all the resources that have its query, and keeps the names in its list resolved.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use nodekeep_api::MAX_ADDRESSES;
 use nodekeep_fleet::Text;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Entry, Facts, Fixed, Query, Server, Source, Surroundings, Unusable,
+    Entry, Facts, Fixed, Query, Server, Serves, Source, Surroundings, Unusable,
     consul::Consul,
     dns::{Names, Srv, Trouble},
     eureka::Eureka,
@@ -31,6 +36,19 @@ pub(crate) struct Listing {
     pub(crate) unusable: Vec<Unusable>,
     /// The names of which we did not learn every address.
     pub(crate) troubles: Vec<(Text, Trouble)>,
+    /// The entries that have those names.
+    pub(crate) unresolved: Vec<Server<Text>>,
+}
+
+impl Listing {
+    /// A server whose name no longer resolves, with what the source says of it today.
+    pub(crate) fn as_now_listed(&self, known: &Server) -> Server {
+        let first = self.unresolved.partition_point(|entry| Some(&entry.host) < known.facts.domain.as_ref());
+        let named = self.unresolved.iter().skip(first);
+        let mut named = named.take_while(|entry| Some(&entry.host) == known.facts.domain.as_ref());
+        let entry = named.find(|entry| entry.serves == Serves::Every || entry.serves.port() == known.serves.port());
+        Server { facts: entry.map_or(&known.facts, |entry| &entry.facts).clone(), ..known.clone() }
+    }
 }
 
 /// The latest that a source has said. Both are `None` until its first attempt has ended.
@@ -48,6 +66,25 @@ pub(crate) struct Answer {
 struct Board {
     answer: Answer,
     audience: Audience,
+}
+
+impl Board {
+    fn fail(&mut self, error: String) {
+        let is_new = self.answer.error.replace(error) != self.answer.error;
+        for listener in self.audience.each() {
+            listener.tally.lock().source_errors += 1;
+            if is_new {
+                listener.wake();
+            }
+        }
+    }
+}
+
+/// A source's last good list, unresolved, and why it has failed since.
+#[derive(Clone, Default)]
+struct Heard {
+    entries: Option<Arc<[Entry]>>,
+    error: Option<String>,
 }
 
 struct Subscription {
@@ -90,7 +127,7 @@ impl Subscription {
         let task = match (query, query.fixed()) {
             // Plain addresses are the common case, and need no task.
             (_, Some(entries)) if names_in(&entries).next().is_none() => {
-                follower.post(&entries);
+                follower.update(&entries, None);
                 return Self { board, _task: None };
             }
             (Query::Static(_), entries) | (_, entries @ Some(_)) => tokio::spawn(follower.run(Fixed(entries))),
@@ -119,37 +156,46 @@ struct Follower {
 }
 
 impl Follower {
-    async fn run(mut self, source: impl Source) {
-        let mut lists = pin!(stream::unfold(source, |mut source| async { Some((source.next().await, source)) }));
-        let (mut entries, mut source_error) = (None, None);
+    /// Asks and resolves side by side, so that a slow DNS server cannot keep the source from being heard.
+    async fn run(mut self, mut source: impl Source) {
+        let ((sender, heard), board) = (watch::channel(Heard::default()), Arc::clone(&self.board));
+        let ask = async {
+            loop {
+                match source.next().await {
+                    Ok(list) => drop(sender.send_replace(Heard { entries: Some(list.into()), error: None })),
+                    Err(error) => {
+                        board.lock().fail(error.clone());
+                        sender.send_if_modified(|heard| {
+                            heard.error = Some(error);
+                            false
+                        });
+                    }
+                }
+            }
+        };
+        tokio::join!(ask, self.keep_resolved(heard));
+    }
+
+    async fn keep_resolved(&mut self, mut heard: watch::Receiver<Heard>) {
         loop {
             let due = self.names.next_due();
             tokio::select! {
-                Some(list) = lists.next() => match list {
-                    Ok(list) => (entries, source_error) = (Some(list), None),
-                    Err(error) => {
-                        source_error = Some(error.clone());
-                        self.fail(error);
-                        continue;
-                    }
-                },
+                Ok(()) = heard.changed() => {}
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+                else => return,
             }
-            let Some(entries) = &entries else { continue };
-            self.names.refresh(&self.surroundings.dns, names_in(entries).collect()).await;
-            match &source_error {
-                None => self.post(entries),
-                Some(error) => self.update(entries, Some(error.clone())),
-            }
+            let Some(entries) = heard.borrow_and_update().entries.clone() else { continue };
+            let names: BTreeSet<_> = names_in(&entries).collect();
+            self.names.refresh(&self.surroundings.dns, names.clone()).await;
+            // A list that came meanwhile need not wait for another round, unless it has new names.
+            let Heard { entries: latest, error } = heard.borrow().clone();
+            let latest = latest.filter(|latest| names_in(latest).all(|name| names.contains(&name)));
+            self.update(&latest.unwrap_or(entries), error);
         }
     }
 
-    fn post(&self, entries: &[Entry]) {
-        self.update(entries, None);
-    }
-
     fn update(&self, entries: &[Entry], error: Option<String>) {
-        let Some(listing) = self.resolve(entries) else { return self.fail(too_many()) };
+        let Some(listing) = self.resolve(entries) else { return self.board.lock().fail(too_many()) };
         let Board { answer, audience } = &mut *self.board.lock();
         let has_failed = listing.troubles.iter().any(|(_, trouble)| trouble.is_total_failure());
         if error.is_none() && !has_failed {
@@ -159,17 +205,6 @@ impl Follower {
         if answer.listing.as_deref() != Some(&listing) || answer.error != error {
             (answer.listing, answer.error) = (Some(Arc::new(listing)), error);
             audience.each().for_each(|listener| listener.wake());
-        }
-    }
-
-    fn fail(&self, error: String) {
-        let Board { answer, audience } = &mut *self.board.lock();
-        let is_new = answer.error.replace(error) != answer.error;
-        for listener in audience.each() {
-            listener.tally.lock().source_errors += 1;
-            if is_new {
-                listener.wake();
-            }
         }
     }
 
@@ -186,6 +221,9 @@ impl Follower {
                     let facts = Facts { domain: Some(name.clone()), ..facts };
                     let at = |host| Server { host, serves: serves.clone(), facts: facts.clone() };
                     listing.servers.extend(self.names.addresses(&name).map(at));
+                    if listing.troubles.binary_search_by_key(&&name, |(name, _)| name).is_ok() {
+                        listing.unresolved.push(Server { host: name, serves, facts });
+                    }
                 }
             }
             if listing.servers.len() + listing.unusable.len() > MAX_ADDRESSES {
@@ -195,6 +233,7 @@ impl Follower {
         listing.servers.sort();
         listing.servers.dedup();
         listing.servers.shrink_to_fit();
+        listing.unresolved.sort();
         listing.unusable.sort();
         listing.unusable.dedup();
         Some(listing)

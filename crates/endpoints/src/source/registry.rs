@@ -105,9 +105,14 @@ impl Registry {
         Ok(Question { url, headers: HeaderMap::new(), blocking: None, token_header: None })
     }
 
-    /// The next question need not wait for its turn.
-    pub(super) fn hurry(&mut self) {
-        self.due = Instant::now();
+    /// The pause after the next failure.
+    pub(super) fn backoff(&self) -> Duration {
+        self.retry
+    }
+
+    /// The last answer settled nothing: the next question need not wait for its turn, and this backoff still holds.
+    pub(super) fn follow_up(&mut self, backoff: Duration) {
+        (self.due, self.retry) = (Instant::now(), backoff);
     }
 
     /// Waits its turn, asks, and has `read` judge the reply. The next turn is `period` later, or after a failure soon.

@@ -233,6 +233,7 @@ fn a_standby_takes_over_and_the_last_one_can_be_kept() -> Result<()> {
             "whenAllFail keeps",
         )?;
         let controller = restart(controller).await?;
+        rig.kubectl(&["delete", "endpointslices", "--selector=kubernetes.io/service-name=lenient"]).await?;
         expect_routes(&rig, "lenient", &["web 10.77.0.1 80 unready", "web 10.77.0.2 80"]).await?;
         expect_metric(
             &controller,

@@ -5,7 +5,7 @@ use nodekeep_testkit::{Program, isolated};
 use super::*;
 use crate::{
     objects::{node, pod},
-    support::{NODES, contains},
+    support::{NODES, contains, expect_metric},
 };
 
 #[test]
@@ -158,5 +158,64 @@ fn our_service_follows_its_options_within_a_watched_namespace() -> Result<()> {
             [may("create services").await, may("create services --namespace=other").await, may("list secrets").await],
             [true, false, false],
         )
+    })
+}
+
+#[test]
+fn freezing_a_slice_is_no_way_around_the_address_policy() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let controller = rig.start().await?;
+        let names = ["faulty", "lingering", "orphaned"];
+        for name in names {
+            create(&rig, name, &["192.0.2.1"], json!({})).await?;
+            expect_routes(&rig, name, &["web 192.0.2.1 80"]).await?;
+        }
+        edit(&rig, "faulty", json!({"service": {"selector": {"a": 1}}})).await?;
+        rig.expect(&resource("faulty"), json!({"/Ready/reason": "InvalidSpec"})).await?;
+        for name in ["lingering", "orphaned"] {
+            rig.api.patch(&resource(name), &json!({"metadata": {"finalizers": ["orphan"]}})).await?;
+            rig.api.delete(&resource(name)).await?;
+        }
+        // As the garbage collector would, once the controller has let go.
+        expect_metric(&controller, "nodekeep_endpoints_discovery_workers", &[], Some(0.0)).await?;
+        let slice = slices(&rig, "orphaned").await?[0]["metadata"]["name"].as_str().context("no name")?.to_owned();
+        for path in [format!("{SLICES}/{slice}"), format!("{ENDPOINTS}/orphaned"), format!("{SERVICES}/orphaned")] {
+            rig.api.patch(&path, &json!({"metadata": {"ownerReferences": null}})).await?;
+        }
+        rig.api.patch(&resource("orphaned"), &json!({"metadata": {"finalizers": null}})).await?;
+        rig.expect_gone(&resource("orphaned")).await?;
+        for name in names {
+            expect_routes(&rig, name, &["web 192.0.2.1 80"]).await?;
+        }
+
+        rig.api.create(NODES, &node("n", json!({"spec": {"podCIDRs": ["192.0.2.0/24"]}}))).await?;
+        for name in names {
+            rig.expect_gone(&format!("{ENDPOINTS}/{name}")).await?;
+            eventually("the slice is gone", async || same(slices(&rig, name).await?.len(), 0)).await?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_huge_resource_is_cut_short_and_bad_labels_hold_up_no_address() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let _controller = rig.start().await?;
+        let addresses: Vec<_> = (0..1100).map(|number| format!("2001:db8::1:{number}")).collect();
+        let ports: Vec<_> = (1..=19).map(|port| json!({"name": format!("p{port}"), "port": port})).collect();
+        create(&rig, "big", &addresses.iter().map(String::as_str).collect::<Vec<_>>(), json!({"ports": ports})).await?;
+        rig.expect(&resource("big"), json!({"/Ready/reason": "InvalidSpec", "/status/readyEndpoints": 20_000})).await?;
+        let cut = json!({
+            "/metadata/annotations/endpoints.kubernetes.io~1over-capacity": "truncated",
+            "/subsets/0/addresses/1000": null,
+        });
+        rig.expect(&format!("{ENDPOINTS}/big"), cut).await?;
+
+        create(&rig, "db", &["192.0.2.1"], json!({})).await?;
+        expect_routes(&rig, "db", &["web 192.0.2.1 80"]).await?;
+        edit(&rig, "db", merged(source(&["192.0.2.2"]), json!({"service": {"labels": {"a": "not valid!"}}}))).await?;
+        expect_routes(&rig, "db", &["web 192.0.2.2 80"]).await
     })
 }

@@ -1,0 +1,23 @@
+//! Slices that nothing keeps up to date: those of a resource that is faulty or being deleted, and orphans.
+//!
+//! They stay as they are, but not past the address policy. Otherwise freezing a slice would be a way around it.
+
+use nodekeep_fleet::Key;
+
+use crate::{
+    controller::Controller,
+    guard,
+    publish::{Object, Plan, Slice},
+    world::World,
+};
+
+impl Controller {
+    /// Deletes each idle slice of this resource that holds a denied address, now or once the cluster claims it.
+    pub(super) fn screen_idle(&self, world: &mut World, key: &Key, is_idle: impl Fn(&Object<Slice>) -> bool) -> Plan {
+        let idle: Vec<_> = world.slices.of(key).filter(|slice| is_idle(slice)).cloned().collect();
+        world.workers.hold(key, idle.iter().flat_map(|slice| slice.content.addresses()).map(guard::destination));
+        let guard = self.surroundings.guard.lock();
+        let is_denied = |slice: &&Object<Slice>| slice.content.addresses().any(|ip| guard.check(ip, None).is_err());
+        Plan::expel(world, idle.iter().map(AsRef::as_ref).filter(is_denied))
+    }
+}
