@@ -215,3 +215,19 @@ fn the_nacos_example_works() -> Result<()> {
         expect_routes(&rig, "orders", &["http 10.77.0.1 8080", "http 10.77.0.2 8080 unready"]).await
     })
 }
+
+#[test]
+fn a_silent_dns_server_does_not_keep_a_registry_from_being_heard() -> Result<()> {
+    isolated(async {
+        let (rig, site) = (Rig::new(Program::Endpoints).await?, Site::start().await?);
+        let silent = std::net::UdpSocket::bind("127.0.0.1:0")?;
+        let _controller = start(&rig, &[&format!("--dns-server={}", silent.local_addr()?)]).await?;
+        let names = (0..40).map(|number| format!("host-{number}.example.test"));
+        let list = |ip: &str| json!([{"targets": names.clone().chain([ip.into()]).collect::<Vec<_>>()}]);
+        site.set("/sd", list("192.0.2.1"));
+        create(&rig, "db", &[], at("/sd")).await?;
+        eventually("it is asked again and again", async || same(site.count("/sd", "") >= 6, true)).await?;
+        site.set("/sd", list("192.0.2.2"));
+        expect_routes(&rig, "db", &["web 192.0.2.2 80"]).await
+    })
+}
