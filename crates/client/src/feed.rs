@@ -230,7 +230,7 @@ impl<W: Wire> Feed<W> {
             }
             (true, _) => FeedState::Broken(format!("the cluster does not serve {resource}: install its CRD")),
             (_, true) if self.optional => FeedState::Forbidden,
-            (_, true) => FeedState::Broken(format!("missing permission to list and watch {resource}: {error}")),
+            (_, true) => FeedState::Denied(format!("missing permission to list and watch {resource}: {error}")),
             _ if expired => FeedState::Broken("the watch fell behind the API server's history; listing again".into()),
             _ => FeedState::Broken(error.to_string()),
         };
@@ -244,7 +244,7 @@ impl<W: Wire> Feed<W> {
             (true, FeedState::Forbidden) => {
                 tracing::warn!(kind, "missing permission to list and watch {}; will retry", self.kind.resource());
             }
-            (true, FeedState::Broken(why)) => tracing::warn!(kind, "{why}; will retry"),
+            (true, FeedState::Denied(why) | FeedState::Broken(why)) => tracing::warn!(kind, "{why}; will retry"),
             (false, _) | (_, FeedState::Starting) => {}
         }
     }

@@ -38,6 +38,8 @@ pub enum FeedState {
     Synced,
     /// It is optional and we may not read it, so answers that depend on it are unknown.
     Forbidden,
+    /// It is required and we may not read it, in these words.
+    Denied(String),
     /// Its cache may be out of date, for this reason.
     Broken(String),
 }
@@ -76,7 +78,7 @@ impl Health {
         let problem = |(kind, feed): (&String, &FeedHealth)| match &feed.state {
             FeedState::Synced | FeedState::Forbidden => None,
             FeedState::Starting => Some(format!("{kind}: not synced yet")),
-            FeedState::Broken(why) => Some(format!("{kind}: {why}")),
+            FeedState::Denied(why) | FeedState::Broken(why) => Some(format!("{kind}: {why}")),
         };
         self.0.borrow().feeds.iter().filter_map(problem).collect()
     }

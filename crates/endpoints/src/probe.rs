@@ -2,6 +2,7 @@
 
 mod grpc;
 mod http;
+mod reply;
 mod schedule;
 mod tls;
 
@@ -104,8 +105,8 @@ impl Check {
     async fn run(&self, target: &Target) -> Result<(), Failure> {
         let attempt = async {
             match &self.method {
-                // Boxed, so that a plain connection does not take the room of a TLS session.
-                Method::Http(http) => Box::pin(http.run(target)).await,
+                Method::Http(http) => http.run(target).await,
+                // Boxed, so that the other checks do not take the room of an HTTP/2 connection.
                 Method::Grpc(service) => Box::pin(grpc::check(target.socket, &target.authority(), service)).await,
                 Method::Tcp => TcpStream::connect(target.socket).await.map(drop).map_err(Failure::from),
             }

@@ -3,15 +3,14 @@
 mod apply;
 mod decide;
 mod idle;
+mod news;
 
-use std::collections::BTreeSet;
-
-use nodekeep_api::{EndpointState, EndpointStatus, Finding, Reason, ThirdPartyServiceStatus};
-use nodekeep_client::{Error, Event, Next, Severity};
+use nodekeep_api::{EndpointState, Reason};
+use nodekeep_client::{Error, Event, Next};
 use nodekeep_fleet::Key;
 
 use self::decide::Decision;
-pub(crate) use self::decide::Report;
+pub(crate) use self::{decide::Report, news::Troubles};
 use crate::{controller::Controller, publish::Plan, status, world::Resource};
 
 impl Controller {
@@ -50,39 +49,15 @@ impl Controller {
                 report.fault.get_or_insert_with(|| reason.because(error.to_string()));
             }
         }
-        let (fault, status) = (report.fault.clone(), status::status(resource, report));
+        let (fault, troubles) = (report.fault.clone(), news::troubles(&report.entries));
+        let told = self.world.lock().workers.told(&resource.header.key);
+        let news = news::since(&told.unwrap_or_else(|| news::troubles(&resource.status.endpoints)), &report.entries);
+        let status = status::status(resource, report);
         self.shell.writer.set_status(resource, &status).await?;
-        self.announce(resource, &status, fault);
+        self.world.lock().workers.tell(&resource.header.key, troubles);
+        for (severity, reason, note) in news::of_the_whole(&resource.status, &status, fault).into_iter().chain(news) {
+            self.shell.events.publish(Event::about(resource, severity, reason, note));
+        }
         applied.map(|()| Next::at(changes_at))
-    }
-
-    fn announce(&self, resource: &Resource, status: &ThirdPartyServiceStatus, fault: Option<Finding>) {
-        let publish =
-            |severity, reason: &str, note| self.shell.events.publish(Event::about(resource, severity, reason, note));
-        if let Some(fault) = fault.filter(|fault| fault.message != resource.status.reason) {
-            publish(Severity::Warning, &fault.reason.to_string(), fault.message);
-        }
-        match (&resource.status.source.error, &status.source.error) {
-            (before, Some(error)) if before.as_ref() != Some(error) => {
-                publish(Severity::Warning, "SourceError", error.clone())
-            }
-            (Some(_), None) => publish(Severity::Normal, "SourceRecovered", "The source can be read again".into()),
-            _ => {}
-        }
-        let before: BTreeSet<_> =
-            resource.status.endpoints.iter().map(|entry| (&entry.address, entry.status)).collect();
-        for EndpointStatus { address, status, reason, .. } in &status.endpoints {
-            match status {
-                _ if before.contains(&(address, *status)) => {}
-                EndpointState::Refused => publish(Severity::Warning, "EndpointRefused", format!("{address}: {reason}")),
-                EndpointState::Unhealthy => {
-                    publish(Severity::Warning, "EndpointUnhealthy", format!("{address}: {reason}"))
-                }
-                EndpointState::Ready if before.contains(&(address, EndpointState::Unhealthy)) => {
-                    publish(Severity::Normal, "EndpointHealthy", format!("{address} is healthy again"));
-                }
-                EndpointState::Ready | EndpointState::NotReady => {}
-            }
-        }
     }
 }

@@ -34,6 +34,9 @@ use crate::{
 
 /// Something that lists servers.
 trait Source: Send + 'static {
+    /// Whether it hears of each change, so that its list is current until the moment that it fails.
+    const IS_WATCHED: bool = false;
+
     /// The whole list: the first time at once, and after that when it may have changed. An error holds none of a reply.
     fn next(&mut self) -> impl Future<Output = Result<Vec<Entry>, String>> + Send;
 }

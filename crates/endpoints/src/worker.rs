@@ -1,6 +1,7 @@
 //! What runs for each ThirdPartyService while we lead.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     sync::Arc,
@@ -16,6 +17,7 @@ use crate::{
     listener::Listener,
     probe::{Check, Probers, Target, Urgency},
     recall::Recall,
+    reconcile::Troubles,
     source::{Answer, Query, Subscriptions, Surroundings},
 };
 
@@ -40,6 +42,8 @@ pub(crate) struct Worker {
     pub(crate) counts: [usize; 4],
     /// The sockets that it last gave traffic, sorted. Until it has decided, its slices tell.
     pub(crate) ready: Option<Box<[SocketAddr]>>,
+    /// What its Events have said. Until the first, its status tells.
+    told: Option<Troubles>,
     query: Option<Arc<Query>>,
     listed: Box<[IpAddr]>,
     check: Option<Arc<Check>>,
@@ -78,6 +82,7 @@ impl Workers {
             recall: recall(),
             counts: [0; 4],
             ready: None,
+            told: None,
             query: None,
             listed: Box::default(),
             check: None,
@@ -95,11 +100,21 @@ impl Workers {
         crew.probe(None, &[], |_| None);
     }
 
+    pub(crate) fn told(&self, resource: &Key) -> Option<Troubles> {
+        self.by_resource.get(resource)?.told.clone()
+    }
+
+    pub(crate) fn tell(&mut self, resource: &Key, troubles: Troubles) {
+        if let Some(worker) = self.by_resource.get_mut(resource) {
+            worker.told = Some(troubles);
+        }
+    }
+
     /// The idle slices of this resource hold just these addresses.
     pub(crate) fn hold(&mut self, resource: &Key, addresses: impl Iterator<Item = IpAddr>) {
-        let resource = Arc::new(resource.clone());
-        self.idle.retain(|(_, other)| *other != resource);
-        self.idle.extend(addresses.map(|ip| (ip, Arc::clone(&resource))));
+        self.idle.retain(|(_, other)| **other != *resource);
+        let shared = LazyCell::new(|| Arc::new(resource.clone()));
+        self.idle.extend(addresses.map(|ip| (ip, Arc::clone(&shared))));
     }
 
     /// The resources that list or hold an address in `range`.

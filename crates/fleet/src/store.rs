@@ -1,6 +1,6 @@
 //! A cache of one kind that needs no index.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Borrow, cmp::Ordering, collections::BTreeSet, sync::Arc};
 
 use crate::{Key, Update};
 
@@ -11,49 +11,79 @@ pub trait Keyed {
 }
 
 /// The records of one kind, sorted by key.
-pub struct Store<R>(BTreeMap<Key, Arc<R>>);
+pub struct Store<R>(BTreeSet<ByKey<R>>);
+
+/// A record that sorts as its key does, so that the key is not held twice.
+struct ByKey<R>(Arc<R>);
+
+impl<R: Keyed> Borrow<Key> for ByKey<R> {
+    fn borrow(&self) -> &Key {
+        self.0.key()
+    }
+}
+
+impl<R: Keyed> Ord for ByKey<R> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.key().cmp(other.0.key())
+    }
+}
+
+impl<R: Keyed> PartialOrd for ByKey<R> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<R: Keyed> PartialEq for ByKey<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key() == other.0.key()
+    }
+}
+
+impl<R: Keyed> Eq for ByKey<R> {}
 
 impl<R> Default for Store<R> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self(BTreeSet::new())
     }
 }
 
 impl<R: Keyed + PartialEq> Store<R> {
     /// The record at `key`.
     pub fn get(&self, key: &Key) -> Option<&Arc<R>> {
-        self.0.get(key)
+        self.0.get(key).map(|record| &record.0)
     }
 
     /// Every record.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<R>> {
-        self.0.values()
+        self.0.iter().map(|record| &record.0)
     }
 
     /// The records of one namespace.
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Arc<R>> {
         let first = Key::new(namespace, "");
-        let from_first = self.0.range(first.clone()..);
-        from_first.take_while(move |(key, _)| key.namespace == first.namespace).map(|(_, record)| record)
+        let from_first = self.0.range::<Key, _>(first.clone()..).map(|record| &record.0);
+        from_first.take_while(move |record| record.key().namespace == first.namespace)
     }
 
     /// Applies an update, and calls `changed` with the old and new form of each record that it changed.
     /// An object that can no longer be read keeps its last record.
     pub fn update(&mut self, update: Update<'_, R>, mut changed: impl FnMut(Option<&R>, Option<&R>)) {
         match update {
-            Update::Put(record) if self.0.get(record.key()).is_some_and(|known| **known == record) => {}
+            Update::Put(record) if self.get(record.key()).is_some_and(|known| **known == record) => {}
             Update::Put(record) => {
                 let record = Arc::new(record);
-                changed(self.0.insert(record.key().clone(), Arc::clone(&record)).as_deref(), Some(&record));
+                let old = self.0.replace(ByKey(Arc::clone(&record)));
+                changed(old.as_ref().map(|old| &*old.0), Some(&record));
             }
             Update::SetAside(_) => {}
             Update::Remove(key) => {
-                if let Some(record) = self.0.remove(&key.into()) {
+                if let Some(ByKey(record)) = self.0.take(&Key::from(key)) {
                     changed(Some(&record), None);
                 }
             }
             Update::KeepOnly(listed) => {
-                for (_, record) in self.0.extract_if(.., |key, _| !listed(key.borrowed())) {
+                for ByKey(record) in self.0.extract_if(.., |record| !listed(record.0.key().borrowed())) {
                     changed(Some(&record), None);
                 }
             }

@@ -1,31 +1,43 @@
 //! The HTTP check.
 
-use std::net::SocketAddr;
+use std::{io, net::SocketAddr};
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Request,
-    header::{ACCEPT, CONNECTION, HOST, LOCATION, USER_AGENT},
-    response,
+    HeaderMap, HeaderName, HeaderValue,
+    header::{ACCEPT, CONNECTION, HOST, USER_AGENT},
     uri::Authority,
 };
-use http_body_util::{BodyExt, Empty};
 use nodekeep_api::{HttpGet, Scheme};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    net::{TcpSocket, TcpStream},
 };
 use url::{Position, Url};
 
-use super::{Failure, Target, tls};
-use crate::transport::{self, Get};
+use super::{
+    Failure, Target,
+    reply::{self, Reply},
+    tls,
+};
 
 const MAX_REQUESTS: usize = 10;
-const BODY_BYTES_READ: usize = 10 << 10;
 
 #[derive(Debug)]
 pub(super) struct HttpCheck {
+    /// With its query, escaped.
     path: String,
-    headers: HeaderMap,
+    /// The Host header, if the spec sets one.
+    host: Option<String>,
+    /// The other headers, as they are sent.
+    headers: Vec<u8>,
+}
+
+/// One request of a check.
+struct Hop<'a> {
+    scheme: Scheme,
+    socket: SocketAddr,
+    authority: &'a str,
+    path: &'a str,
 }
 
 impl HttpCheck {
@@ -40,69 +52,94 @@ impl HttpCheck {
         for (name, value) in [(USER_AGENT, "nodekeep-probe"), (ACCEPT, "*/*"), (CONNECTION, "close")] {
             headers.entry(name).or_insert(HeaderValue::from_static(value));
         }
-        Ok(Self { path: spec.path.strip_prefix('/').unwrap_or(&spec.path).into(), headers })
+        let host = headers.remove(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()).into());
+        let lines =
+            headers.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
+        let url = Url::parse(&format!("http://host/{}", spec.path.strip_prefix('/').unwrap_or(&spec.path)));
+        let url = url.map_err(|error| format!("spec.probe.httpGet.path: {error}"))?;
+        Ok(Self { path: path(&url).into(), host, headers: lines.flatten().copied().collect() })
     }
 
     /// Follows redirects on the same host. One to another host passes unfollowed, so only the checked IP is dialled.
     pub(super) async fn run(&self, target: &Target) -> Result<(), Failure> {
-        let scheme = if target.scheme == Scheme::Https { "https" } else { "http" };
-        let mut url =
-            Url::parse(&format!("{scheme}://{}/{}", target.authority(), self.path)).map_err(|_| bad("path"))?;
+        let (authority, mut redirected) = (target.authority(), None::<Url>);
         for _ in 0..MAX_REQUESTS {
-            let port = url.port_or_known_default().ok_or_else(|| bad("redirect"))?;
-            let reply = self.get(SocketAddr::new(target.socket.ip(), port), &url).await?;
-            let redirects = matches!(reply.status.as_u16(), 301..=303 | 307 | 308);
-            match reply.headers.get(LOCATION).filter(|_| redirects) {
-                Some(location) => {
-                    let next = location.to_str().ok().and_then(|location| url.join(location).ok());
-                    let next = next.ok_or_else(|| bad("redirect"))?;
-                    if next.host() != url.host() {
+            let hop = match &redirected {
+                None => Hop { scheme: target.scheme, socket: target.socket, authority: &authority, path: &self.path },
+                Some(url) => Hop::to(url, target).ok_or_else(bad_redirect)?,
+            };
+            match self.get(&hop).await? {
+                Reply { status: 301..=303 | 307 | 308, location: Some(location) } => {
+                    let url = hop.url().ok_or_else(bad_redirect)?;
+                    let next = str::from_utf8(&location).ok().and_then(|location| url.join(location).ok());
+                    if redirected.insert(next.ok_or_else(bad_redirect)?).host() != url.host() {
                         return Ok(());
                     }
-                    url = next;
                 }
-                None if (200..400).contains(&reply.status.as_u16()) => return Ok(()),
-                None => return Err(Failure::Theirs(format!("HTTP status {}", reply.status.as_u16()))),
+                Reply { status: 200..400, .. } => return Ok(()),
+                Reply { status, .. } => return Err(Failure::Theirs(format!("HTTP status {status}"))),
             }
         }
         Err(Failure::Theirs(format!("stopped after {MAX_REQUESTS} redirects")))
     }
 
-    async fn get(&self, socket: SocketAddr, url: &Url) -> Result<response::Parts, Failure> {
-        let mut request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
-            .body(Empty::new())
-            .map_err(|_| bad("path"))?;
-        *request.headers_mut() = self.headers.clone();
-        let own_host =
-            HeaderValue::try_from(&url[Position::BeforeHost..Position::AfterPort]).map_err(|_| bad("host"))?;
-        let host = Authority::try_from(request.headers_mut().entry(HOST).or_insert(own_host).as_bytes()).ok();
-
-        let stream = TcpStream::connect(socket).await?;
-        match url.scheme() {
-            "http" => exchange(stream, request).await,
-            "https" => {
-                exchange(tls::connect(stream, host.as_ref().map(Authority::host), socket.ip()).await?, request).await
-            }
-            _ => Err(bad("redirect")),
+    async fn get(&self, hop: &Hop<'_>) -> Result<Reply, Failure> {
+        let host = self.host.as_deref().unwrap_or(hop.authority);
+        let request =
+            [b"GET ", hop.path.as_bytes(), b" HTTP/1.1\r\nhost: ", host.as_bytes(), b"\r\n", &self.headers, b"\r\n"];
+        let (request, stream) = (request.concat(), connect(hop.socket).await?);
+        if hop.scheme == Scheme::Http {
+            return exchange(stream, &request).await;
         }
+        let name = Authority::try_from(host).ok();
+        let secure = async {
+            exchange(tls::connect(stream, name.as_ref().map(Authority::host), hop.socket.ip()).await?, &request).await
+        };
+        // Boxed, so that a plain connection does not take the room of a TLS session.
+        Box::pin(secure).await
     }
 }
 
-fn bad(part: &str) -> Failure {
-    Failure::Theirs(format!("invalid {part}"))
+impl<'a> Hop<'a> {
+    fn to(url: &'a Url, target: &Target) -> Option<Self> {
+        let scheme = match url.scheme() {
+            "http" => Scheme::Http,
+            "https" => Scheme::Https,
+            _ => return None,
+        };
+        let socket = SocketAddr::new(target.socket.ip(), url.port_or_known_default()?);
+        Some(Self { scheme, socket, authority: &url[Position::BeforeHost..Position::AfterPort], path: path(url) })
+    }
+
+    fn url(&self) -> Option<Url> {
+        let scheme = if self.scheme == Scheme::Https { "https" } else { "http" };
+        Url::parse(&format!("{scheme}://{}{}", self.authority, self.path)).ok()
+    }
 }
 
-async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, request: Get) -> Result<response::Parts, Failure> {
-    let read = async |response: http::Response<hyper::body::Incoming>| {
-        let ((head, mut body), mut read) = (response.into_parts(), 0);
-        while read < BODY_BYTES_READ
-            && let Some(frame) = body.frame().await
-        {
-            read += frame?.data_ref().map_or(0, |data| data.len());
-        }
-        Ok(head)
+fn path(url: &Url) -> &str {
+    &url[Position::BeforePath..Position::AfterQuery]
+}
+
+fn bad_redirect() -> Failure {
+    Failure::Theirs("invalid redirect".into())
+}
+
+async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // We speak first and close at once, so our acknowledgements can ride on those packets.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::net::sockopt::set_tcp_quickack(&socket, false);
+    socket.connect(address).await
+}
+
+async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: &[u8]) -> Result<Reply, Failure> {
+    let reply = async {
+        stream.write_all(request).await.ok()?;
+        stream.flush().await.ok()?;
+        reply::read(&mut stream).await
     };
-    transport::exchange(stream, request, read).await.map_err(|_| Failure::Theirs("no whole HTTP reply".into()))
+    reply.await.ok_or_else(|| Failure::Theirs("no whole HTTP reply".into()))
 }
 
 #[cfg(test)]

@@ -87,7 +87,7 @@ impl Keyring {
     /// What we last knew will do while the API server is away.
     fn current(&self) -> Result<Credentials, String> {
         let (Key { namespace, name }, problem) = (&self.key, self.namespace.problem());
-        if problem.as_ref().is_some_and(|problem| problem.contains("missing permission")) {
+        if self.namespace.is_denied() {
             return Err(format!(
                 "the controller may not read Secrets in {namespace}: add that to the chart's secretNamespaces"
             ));

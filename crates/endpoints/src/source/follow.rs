@@ -157,14 +157,18 @@ struct Follower {
 
 impl Follower {
     /// Asks and resolves side by side, so that a slow DNS server cannot keep the source from being heard.
-    async fn run(mut self, mut source: impl Source) {
+    async fn run<S: Source>(mut self, mut source: S) {
         let ((sender, heard), board) = (watch::channel(Heard::default()), Arc::clone(&self.board));
         let ask = async {
             loop {
                 match source.next().await {
                     Ok(list) => drop(sender.send_replace(Heard { entries: Some(list.into()), error: None })),
                     Err(error) => {
-                        board.lock().fail(error.clone());
+                        let mut board = board.lock();
+                        if S::IS_WATCHED && board.answer.error.is_none() {
+                            board.answer.listed_at = board.answer.listed_at.map(|_| Timestamp::now());
+                        }
+                        board.fail(error.clone());
                         sender.send_if_modified(|heard| {
                             heard.error = Some(error);
                             false

@@ -74,6 +74,8 @@ impl ServiceEndpoints {
 }
 
 impl Source for ServiceEndpoints {
+    const IS_WATCHED: bool = true;
+
     async fn next(&mut self) -> List {
         loop {
             self.slices.until(|_| self.list().is_some_and(|list| self.last.as_ref() != Some(&list))).await;

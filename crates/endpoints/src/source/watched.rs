@@ -30,11 +30,15 @@ impl<T: PartialEq + Send + Sync + 'static> Watched<T> {
         self.health.problems().is_empty()
     }
 
+    pub(super) fn is_denied(&self) -> bool {
+        self.health.feeds().iter().any(|(_, state)| matches!(state, FeedState::Denied(_)))
+    }
+
     pub(super) fn problem(&self) -> Option<String> {
-        self.health
-            .feeds()
-            .into_iter()
-            .find_map(|(_, state)| if let FeedState::Broken(why) = state { Some(why) } else { None })
+        self.health.feeds().into_iter().find_map(|(_, state)| match state {
+            FeedState::Denied(why) | FeedState::Broken(why) => Some(why),
+            FeedState::Starting | FeedState::Synced | FeedState::Forbidden => None,
+        })
     }
 
     pub(super) fn read<R>(&self, read: impl FnOnce(&Store<Entry<T>>) -> R) -> R {

@@ -1,0 +1,69 @@
+//! The Events of a ThirdPartyService.
+
+use std::collections::BTreeSet;
+
+use nodekeep_api::{EndpointState, EndpointStatus, Finding, ThirdPartyServiceStatus};
+use nodekeep_client::Severity;
+
+/// So that one resource cannot fill the queue of Events for all.
+const MAX_AT_ONCE: usize = 100;
+
+/// A severity, a reason and a note.
+type News = (Severity, String, String);
+
+/// The endpoints that are refused or unhealthy. A status holds only the first hundred.
+pub(crate) type Troubles = BTreeSet<(String, EndpointState)>;
+
+pub(super) fn troubles(entries: &[EndpointStatus]) -> Troubles {
+    let troubled = entries.iter().filter(|entry| entry.status <= EndpointState::Unhealthy);
+    troubled.map(|entry| (entry.address.clone(), entry.status)).collect()
+}
+
+pub(super) fn since(told: &Troubles, entries: &[EndpointStatus]) -> Vec<News> {
+    let news = |EndpointStatus { address, status, reason, .. }: &EndpointStatus| {
+        let was = |state| told.contains(&(address.clone(), state));
+        let warning = |code: &str| (Severity::Warning, code.into(), format!("{address}: {reason}"));
+        match status {
+            EndpointState::Refused => (!was(*status)).then(|| warning("EndpointRefused")),
+            EndpointState::Unhealthy => (!was(*status)).then(|| warning("EndpointUnhealthy")),
+            EndpointState::Ready => was(EndpointState::Unhealthy)
+                .then(|| (Severity::Normal, "EndpointHealthy".into(), format!("{address} is healthy again"))),
+            EndpointState::NotReady => None,
+        }
+    };
+    entries.iter().filter_map(news).take(MAX_AT_ONCE).collect()
+}
+
+pub(super) fn of_the_whole(
+    before: &ThirdPartyServiceStatus,
+    after: &ThirdPartyServiceStatus,
+    fault: Option<Finding>,
+) -> Vec<News> {
+    let fault = fault.filter(|fault| fault.message != before.reason);
+    let source = match (&before.source.error, &after.source.error) {
+        (old, Some(new)) if old.as_ref() != Some(new) => Some((Severity::Warning, "SourceError".into(), new.clone())),
+        (Some(_), None) => Some((Severity::Normal, "SourceRecovered".into(), "The source can be read again".into())),
+        _ => None,
+    };
+    fault.map(|fault| (Severity::Warning, fault.reason.to_string(), fault.message)).into_iter().chain(source).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_change_is_told_once_wherever_it_is_in_a_long_list() {
+        let entries = |is_down: fn(usize) -> bool| -> Vec<EndpointStatus> {
+            let entry =
+                |n| json!({"address": format!("e{n}"), "status": if is_down(n) { "Unhealthy" } else { "Ready" }});
+            serde_json::from_value((0..500).map(entry).collect()).unwrap()
+        };
+        let (before, after) = (entries(|n| n < 300), entries(|n| n < 299 || n == 499));
+        let notes: Vec<_> = since(&troubles(&before), &after).into_iter().map(|(_, code, _)| code).collect();
+        assert_eq!(notes, ["EndpointHealthy", "EndpointUnhealthy"]);
+        assert_eq!(since(&Troubles::new(), &before).len(), MAX_AT_ONCE);
+    }
+}
