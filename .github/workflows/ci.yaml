@@ -27,7 +27,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: Let tests have namespaces of their own
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: make test install-check
+      - run: make test page-test install-check
 
   # GitHub's runners have only cgroup v2, so the kubelet is kind's.
   node:

@@ -50,6 +50,7 @@ nodekeep is running. Logs are in {logs}.
   export KUBECONFIG={kubeconfig}
   export PATH={tools}:{binaries}:$PATH
 
+  inventory page      http://{api}/
   inventory API       http://{api}/api/v1/nodes
   inventory metrics   http://{}/metrics
   disruption metrics  http://{}/metrics

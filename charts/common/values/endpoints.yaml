@@ -1,7 +1,7 @@
 resources:
   description: The request covers 1,000 resources of 10 addresses, among 1,000 nodes and 30,000 pods (docs/performance.md).
   default:
-    requests: {cpu: 150m, memory: 64Mi}
+    requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 256Mi}
 watchNamespace:
   description: Serve only this namespace's ThirdPartyServices, with no right to write elsewhere. By default all.

@@ -5,6 +5,7 @@ mod fit;
 mod plan;
 mod scale;
 mod timing;
+mod watch;
 
 use anyhow::Result;
 
@@ -13,13 +14,14 @@ use anyhow::Result;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<()> {
-    // Each size gets a process of its own, so that none reuses memory that another has freed.
-    if let Some(nodes) = std::env::args().nth(1) {
-        return scale::print_row(nodes.parse()?);
+    // Each measure of memory gets a process of its own, so that none reuses what another has freed.
+    match std::env::args().nth(1).as_deref() {
+        Some("watch") => return watch::print(),
+        Some(nodes) => return scale::print_row(nodes.parse()?),
+        None => scale::print_head(),
     }
-    scale::print_head();
-    for nodes in ["500", "1000", "2000", "5000"] {
-        anyhow::ensure!(std::process::Command::new(std::env::current_exe()?).arg(nodes).status()?.success());
+    for part in ["500", "1000", "2000", "5000", "watch"] {
+        anyhow::ensure!(std::process::Command::new(std::env::current_exe()?).arg(part).status()?.success());
     }
     let (fleet, _) = scale::load(5000)?;
     println!("\n| At 5000 nodes | median ms | slowest ms | target ms |\n|---|--:|--:|--:|");

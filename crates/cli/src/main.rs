@@ -2,6 +2,7 @@
 
 mod completion;
 mod fit;
+mod garbage;
 mod nodes;
 mod output;
 mod plan;
@@ -42,6 +43,8 @@ enum Command {
     Plan(plan::Flags),
     /// Say what makes a node due, what blocks it, and where its pods would go
     Why(why::Flags),
+    /// List dead nodes and pods, and what keeps each from being deleted. It deletes nothing
+    Garbage(garbage::Flags),
     #[command(flatten)]
     Steer(steer::Command),
     /// Print a script that completes commands and flags in a shell
@@ -74,6 +77,7 @@ fn run(Cli { command, source }: Cli) -> Result<Answer> {
         Command::Fit(flags) => fit::run(&flags, &source, &mut out),
         Command::Plan(flags) => plan::run(&flags, &source, &mut out),
         Command::Why(flags) => why::run(&flags, &source, &mut out),
+        Command::Garbage(flags) => garbage::run(&flags, &source, &mut out),
         Command::Steer(command) => steer::run(command, &source, &mut out),
         Command::Completion(flags) => completion::run(&flags, &mut out),
     };

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, io::Write};
 use anyhow::Result;
 use clap::ValueEnum;
 use nodekeep_fleet::{ResourceName, Resources, Selector, SelectorError, Text, check_label_key};
+use nodekeep_policy::offers::Offers;
 use nodekeep_policy::room::{self, Account, Group, NodeRoom};
 
 use crate::{
@@ -88,7 +89,8 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
     } else {
         rooms.sort_by_key(|room| flags.sort_by.key(&room.resources));
         if flags.output.is_structured() {
-            return flags.output.write_items(out, rooms.iter()).map(|()| Answer::Yes);
+            let offers = Offers::default();
+            return flags.output.write_items(out, rooms.iter().map(|room| room.report(&offers))).map(|()| Answer::Yes);
         }
         rooms.iter().for_each(|room| table.push(columns.of_node(room)));
     }

@@ -84,7 +84,7 @@ impl Flags {
         source.check_stdin(&self.filename)?;
         let given = self.given()?;
         let asked: BTreeSet<_> = given.policies.iter().map(|policy| policy.header.key.name.to_string()).collect();
-        let Snapshot { mut world, unreadable } = source.open()?.load(Scope::WithPolicies)?;
+        let Snapshot { mut world, unreadable, .. } = source.open()?.load(Scope::WithPolicies)?;
         if self.selector.is_some() {
             world.policies = Store::default();
         }

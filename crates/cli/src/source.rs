@@ -2,6 +2,7 @@
 
 mod dump;
 mod live;
+mod liveness;
 mod policies;
 
 use std::{
@@ -16,6 +17,7 @@ use nodekeep_disruption::World;
 use nodekeep_fleet::Section;
 use serde_json::Value;
 
+use self::liveness::Liveness;
 pub(crate) use self::policies::list;
 
 #[derive(clap::Args)]
@@ -36,6 +38,8 @@ pub(crate) struct Flags {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
     NodesAndPods,
+    /// The nodes' Leases and the Jobs, but no catalog.
+    WithLiveness,
     WithCatalog,
     /// The catalog, PodDisruptionBudgets, and our own resources.
     WithPolicies,
@@ -46,6 +50,7 @@ pub(crate) struct Snapshot {
     pub(crate) world: World,
     /// The kinds of the catalog that could not be had.
     pub(crate) unreadable: Vec<Section>,
+    pub(crate) liveness: Liveness,
 }
 
 /// A cluster that has been found, or dumps; nothing has been read yet.

@@ -117,6 +117,12 @@ impl Cluster {
         }
     }
 
+    /// Puts a question such as a TokenReview. It changes nothing, so any replica may ask.
+    pub async fn review<T: DeserializeOwned>(&self, kind: &Kind, review: &impl serde::Serialize) -> Result<T, Error> {
+        let reply = self.call(Call::new(Verb::Create, kind, kind.collection_path("")).with_body(review)?).await?;
+        serde_json::from_slice(&reply).map_err(Error::malformed)
+    }
+
     /// Reads the metadata of one object as it is now.
     pub async fn header(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<Header>, Error> {
         #[derive(serde::Deserialize)]

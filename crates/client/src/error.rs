@@ -57,6 +57,11 @@ impl Error {
             .any(|code| self.is(code))
     }
 
+    /// Whether the write is known not to have happened.
+    pub fn has_changed_nothing(&self) -> bool {
+        matches!(self, Self::Withheld(_)) || matches!(self, Self::Refused(refusal) if refusal.code.is_client_error())
+    }
+
     /// Whether the authorizer said no. A quota, a webhook or a terminating namespace is a 403 too, in other words.
     pub(crate) fn is_denial(&self) -> bool {
         self.is(StatusCode::FORBIDDEN) && self.to_string().contains(" is forbidden: User ")

@@ -114,6 +114,12 @@ impl Health {
         self.problems().into_iter().next().or_else(skew)
     }
 
+    /// Waits until there is a [`Self::doubt`].
+    pub async fn until_in_doubt(&self) {
+        let mut changes = self.0.subscribe();
+        while self.doubt().is_none() && changes.changed().await.is_ok() {}
+    }
+
     /// Calls `changed` whenever a feed or the clock has turned good or bad. Never returns.
     pub async fn on_change(&self, mut changed: impl FnMut()) {
         let mut changes = self.0.subscribe();

@@ -1,9 +1,12 @@
 //! The kinds that make up a Fleet, for programs that treat them all alike.
 
-use k8s_openapi::api::{core::v1 as core, node::v1 as node, policy::v1 as policy, storage::v1 as storage};
-use nodekeep_fleet::{self as fleet, Entry, Fleet, KeyRef, Section, Update, wire};
+use k8s_openapi::api::{
+    batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, node::v1 as node, policy::v1 as policy,
+    storage::v1 as storage,
+};
+use nodekeep_fleet::{self as fleet, Entry, Fleet, Section, Update, wire};
 
-use crate::{Health, Kind, Wire};
+use crate::{Health, Kind, Wire, json_kind, protobuf_kind};
 
 /// A kind that a [`Fleet`] holds.
 pub trait Source: Wire {
@@ -37,17 +40,10 @@ impl Source for wire::Pod {
 }
 
 macro_rules! entry_kind {
-    ($wire:ty, $facts:ty, $kind:expr) => {
+    ($wire:ty, $facts:ty, $($kind:tt)*) => {
         impl Wire for $wire {
             type Record = Entry<$facts>;
-
-            fn kind() -> Kind {
-                $kind
-            }
-
-            fn identity(&self) -> (KeyRef<'_>, &str) {
-                (self.metadata.key(), &self.metadata.resource_version)
-            }
+            $($kind)*
 
             fn into_record(self) -> Result<Self::Record, String> {
                 Ok(self.into())
@@ -56,12 +52,14 @@ macro_rules! entry_kind {
     };
 }
 
-entry_kind!(wire::DisruptionBudget, fleet::DisruptionBudget, Kind::of::<policy::PodDisruptionBudget>());
+entry_kind!(wire::DisruptionBudget, fleet::DisruptionBudget, json_kind!(Kind::of::<policy::PodDisruptionBudget>()););
+entry_kind!(wire::Lease, fleet::Heartbeat, protobuf_kind!(coordination::Lease););
+entry_kind!(wire::Job, fleet::JobState, protobuf_kind!(batch::Job););
 
 macro_rules! catalog {
     ($($section:ident: $wire:ty => $field:ident: $facts:ty, $kind:expr;)*) => {
         $(
-            entry_kind!($wire, $facts, $kind);
+            entry_kind!($wire, $facts, json_kind!($kind););
 
             impl Source for $wire {
                 const SECTION: Option<Section> = Some(Section::$section);

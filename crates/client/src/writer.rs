@@ -113,7 +113,8 @@ impl Writer {
         self.send(call.with_body(&json!({"spec": {"replicas": replicas}}))?).await.map(drop)
     }
 
-    fn check_doubt(&self) -> Result<(), Error> {
+    /// Fails if something casts doubt on what we know. For a write that leads up to a delete.
+    pub fn check_doubt(&self) -> Result<(), Error> {
         self.cluster.health().doubt().map_or(Ok(()), |doubt| Err(Error::Withheld(doubt)))
     }
 

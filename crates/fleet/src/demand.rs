@@ -1,5 +1,6 @@
 //! What a pod takes from its node, counted as kube-scheduler counts it.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
 };
 
 /// A pod's effective requests and limits. Zeros are left out.
-#[derive(Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct Demand {
     /// The room that the scheduler holds for the pod.
     pub requests: Resources,

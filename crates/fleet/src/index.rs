@@ -41,6 +41,21 @@ impl Fleet {
         self.slots.get(name)?.host()
     }
 
+    /// Whether a node of this name exists, though it may be unreadable.
+    pub fn has_node(&self, name: &Text) -> bool {
+        self.slots.get(name).is_some_and(|slot| slot.node != NodeState::Absent)
+    }
+
+    /// The pods that are bound or nominated to this node, which need not exist.
+    pub fn pods_on(&self, node: &Text) -> &[Arc<Pod>] {
+        self.slots.get(node).map_or(&[], |slot| &slot.pods)
+    }
+
+    /// Why this pod, though it exists, is not among the pods.
+    pub fn unreadable_pod(&self, key: &Key) -> Option<&Unreadable> {
+        self.unreadable_pods.get(key).map(Arc::as_ref)
+    }
+
     /// Why the node of this name, though it exists, is not among the hosts.
     pub fn unreadable_node(&self, name: &Text) -> Option<&Unreadable> {
         match &self.slots.get(name)?.node {
@@ -60,8 +75,8 @@ impl Fleet {
     }
 
     /// Every pod, in no order.
-    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.iter().map(Arc::as_ref)
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.iter()
     }
 
     /// The pods that wait for a node and have none in view, in no order.
@@ -94,7 +109,7 @@ impl Fleet {
             Update::SetAside(pod) => self.set_pod_aside(pod, &mut changed),
             Update::Remove(key) => self.remove_pod(key, &mut changed),
             Update::KeepOnly(listed) => {
-                let known = self.pods().map(Pod::key).chain(self.unreadable_pods.keys().map(Key::borrowed));
+                let known = self.pods().map(|pod| pod.key()).chain(self.unreadable_pods.keys().map(Key::borrowed));
                 let gone: Vec<Key> = known.filter(|key| !listed(*key)).map(Key::from).collect();
                 for key in gone {
                     self.remove_pod(key.borrowed(), &mut changed);

@@ -1,11 +1,15 @@
 //! Labels and annotations.
 
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::{Text, pooled, wire};
 
 /// A small map of shared strings, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, JsonSchema)]
+#[schemars(with = "BTreeMap<String, String>", inline)]
 pub struct Labels(Box<[(Text, Text)]>);
 
 pooled!(Labels);

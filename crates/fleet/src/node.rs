@@ -1,9 +1,10 @@
 //! The record of a node.
 
-use std::fmt;
+use std::{fmt, net::Ipv4Addr};
 
 use jiff::Timestamp;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{Labels, QuantityError, Resources, Shared, Text, pooled, wire};
 
@@ -30,10 +31,16 @@ pub struct Node {
     pub ready: bool,
     /// When it last turned Ready, as far as its status says.
     pub ready_since: Option<Timestamp>,
+    /// When it last turned anything else, if it is not Ready.
+    pub unready_since: Option<Timestamp>,
+    /// Its other conditions that are true.
+    pub conditions: Box<[Text]>,
     /// The cloud's name for its machine.
     pub provider_id: Box<str>,
     /// Its first internal IP, else its first internal DNS name.
     pub internal_address: Option<Box<str>>,
+    /// Its first internal IPv4 address.
+    pub host_ip: Option<Ipv4Addr>,
     /// Its first external IP, else its first external DNS name.
     pub external_address: Option<Box<str>>,
     /// What the machine has.
@@ -60,7 +67,7 @@ pub struct System {
 pooled!(System);
 
 /// A mark that keeps away the pods that do not tolerate it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Taint {
     /// Its key.
     pub key: Text,
@@ -71,7 +78,7 @@ pub struct Taint {
 }
 
 /// How hard a taint pushes pods away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum TaintEffect {
     /// New pods avoid the node if they can.
     PreferNoSchedule,
@@ -100,6 +107,19 @@ impl fmt::Display for Taint {
 }
 
 impl Node {
+    /// The taint with which someone vouches that a machine is off.
+    pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
+    /// Whether it has a taint with this key.
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| *taint.key == *key)
+    }
+
+    /// Whether nothing can be running on it.
+    pub fn is_out_of_service(&self) -> bool {
+        !self.ready && self.has_taint(Self::OUT_OF_SERVICE)
+    }
+
     /// Its availability zone.
     pub fn zone(&self) -> Option<&str> {
         let keys = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -121,6 +141,9 @@ impl TryFrom<wire::Node> for Node {
             effect: TaintEffect::from_wire(&taint.effect),
         };
         let ready = wire::Condition::ready(&status.conditions);
+        let unready = status.conditions.iter().find(|condition| condition.kind == "Ready").filter(|_| ready.is_none());
+        let others = status.conditions.iter().filter(|other| other.status == "True" && other.kind != "Ready");
+        let internal_ips = status.addresses.iter().filter(|entry| entry.kind == "InternalIP");
         let wire::NodeInfo { kubelet_version, os_image, kernel_version, container_runtime_version } = status.node_info;
         Ok(Self {
             name: Text::from(&metadata.name),
@@ -133,6 +156,9 @@ impl TryFrom<wire::Node> for Node {
             unschedulable: spec.unschedulable,
             ready: ready.is_some(),
             ready_since: ready.and_then(|ready| ready.last_transition_time.timestamp()),
+            unready_since: unready.and_then(|unready| unready.last_transition_time.timestamp()),
+            conditions: others.map(|condition| Text::from(&condition.kind)).collect(),
+            host_ip: internal_ips.into_iter().find_map(|entry| entry.address.parse().ok()),
             provider_id: spec.provider_id.into(),
             internal_address: address(["InternalIP", "InternalDNS"]),
             external_address: address(["ExternalIP", "ExternalDNS"]),

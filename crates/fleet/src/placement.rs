@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    Labels, Node, NodeSelector, Selector, Taint, TaintEffect, Text,
+    Labels, Node, NodeSelector, Selector, Text, Tolerations,
     node_selector::{equalities, selector},
     pooled, wire,
 };
@@ -13,7 +13,8 @@ use crate::{
 pub struct Placement {
     node_selector: Selector,
     node_affinity: Option<NodeSelector>,
-    tolerations: Box<[Toleration]>,
+    /// The taints that it puts up with.
+    pub tolerations: Tolerations,
     /// The ports that it takes on its node.
     pub host_ports: Box<[HostPort]>,
     /// The pods that it must be near.
@@ -31,22 +32,6 @@ pub struct Placement {
 }
 
 pooled!(Placement);
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Toleration {
-    /// `None` stands for any, here and in `effect`.
-    key: Option<Text>,
-    value: ToleratedValue,
-    effect: Option<TaintEffect>,
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-enum ToleratedValue {
-    Any,
-    Equal(Text),
-    Above(i64),
-    Below(i64),
-}
 
 /// A port on the node itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -114,7 +99,7 @@ impl Placement {
         Self {
             node_selector: equalities(&spec.node_selector).collect(),
             node_affinity: spec.affinity.node_affinity.required.as_ref().map(NodeSelector::from),
-            tolerations: spec.tolerations.iter().filter_map(Toleration::new).collect(),
+            tolerations: Tolerations::new(&spec.tolerations),
             host_ports: running.flat_map(|container| &container.ports).filter_map(HostPort::new).collect(),
             affinity: spec.affinity.pod_affinity.required.iter().map(|term| AffinityTerm::new(term, labels)).collect(),
             anti_affinity: spec
@@ -147,43 +132,6 @@ impl Placement {
         (&self.node_selector, &self.node_affinity, &self.tolerations)
             == (&other.node_selector, &other.node_affinity, &other.tolerations)
             && self.spread.iter().map(shape).eq(other.spread.iter().map(shape))
-    }
-
-    /// Whether it tolerates `taint`.
-    pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.covers(taint))
-    }
-
-    /// The taints of `node` that keep it away.
-    pub fn untolerated<'a>(&self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
-        node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule && !self.tolerates(taint))
-    }
-}
-
-impl Toleration {
-    /// `None` if it could tolerate nothing.
-    fn new(toleration: &wire::Toleration) -> Option<Self> {
-        let value = match toleration.operator.as_str() {
-            "Exists" => ToleratedValue::Any,
-            "Equal" | "" => ToleratedValue::Equal(Text::from(&toleration.value)),
-            "Gt" => ToleratedValue::Above(toleration.value.parse().ok()?),
-            "Lt" => ToleratedValue::Below(toleration.value.parse().ok()?),
-            _ => return None,
-        };
-        let effect = (!toleration.effect.is_empty()).then(|| TaintEffect::from_wire(&toleration.effect));
-        Some(Self { key: Text::non_empty(&toleration.key), value, effect })
-    }
-
-    fn covers(&self, taint: &Taint) -> bool {
-        let value_matches = || match &self.value {
-            ToleratedValue::Any => true,
-            ToleratedValue::Equal(value) => *value == taint.value,
-            ToleratedValue::Above(bound) => taint.value.parse().is_ok_and(|number: i64| number > *bound),
-            ToleratedValue::Below(bound) => taint.value.parse().is_ok_and(|number: i64| number < *bound),
-        };
-        self.key.as_ref().is_none_or(|key| *key == taint.key)
-            && self.effect.is_none_or(|effect| effect == taint.effect)
-            && value_matches()
     }
 }
 

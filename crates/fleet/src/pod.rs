@@ -1,10 +1,16 @@
 //! The record of a pod.
 
+mod ending;
 mod eviction;
 
+use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use self::eviction::{Scratch, Wishes};
+pub use self::{
+    ending::Ending,
+    eviction::{Scratch, Wishes},
+};
 use crate::{Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, Shared, Text, pooled, wire};
 
 /// What we keep of a Pod. Replicas share everything but their name.
@@ -26,6 +32,10 @@ pub struct Pod {
     pub mirror: bool,
     /// Whether its `Ready` condition is true.
     pub ready: bool,
+    /// In seconds, which take half the room of a `Timestamp`.
+    created: i64,
+    /// When it finished, or was deleted.
+    pub ending: Option<Box<Ending>>,
     /// Where on its node it can write.
     pub scratch: Scratch,
     /// What it says about being evicted.
@@ -43,7 +53,7 @@ pub struct Pod {
 }
 
 /// Where a pod is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub enum Phase {
     /// Not all of its containers have started.
     Pending,
@@ -58,9 +68,10 @@ pub enum Phase {
 }
 
 /// The object that controls a pod.
-#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct Owner {
     /// Its kind.
+    #[schemars(with = "String")]
     pub kind: OwnerKind,
     /// Its name.
     pub name: Box<str>,
@@ -118,6 +129,22 @@ impl Pod {
         KeyRef { namespace: &self.namespace, name: &self.name }
     }
 
+    /// When it was made.
+    pub fn created(&self) -> Timestamp {
+        Timestamp::from_second(self.created).unwrap_or_default()
+    }
+
+    /// The name of the Job that controls it.
+    pub fn job(&self) -> Option<&str> {
+        let owner = self.owner.as_ref()?;
+        (owner.kind.name() == "Job" && owner.api_version.starts_with("batch/")).then_some(&owner.name)
+    }
+
+    /// Whether it has an identity or a volume, so that a second copy must not start while it may still run.
+    pub fn holds_state(&self) -> bool {
+        self.is_owned_by(&OwnerKind::StatefulSet) || !self.volume_claims().is_empty()
+    }
+
     /// Its PersistentVolumeClaims.
     pub fn volume_claims(&self) -> &[Claim] {
         self.claims.as_ref().map_or(&[], |claims| &claims.volumes)
@@ -163,6 +190,8 @@ impl TryFrom<wire::Pod> for Pod {
             terminating: metadata.deletion_timestamp.timestamp().is_some(),
             mirror: metadata.annotation("kubernetes.io/config.mirror").is_some(),
             ready: wire::Condition::ready(&status.conditions).is_some(),
+            created: metadata.creation_timestamp.seconds,
+            ending: Ending::new(&metadata, &status),
             scratch: Scratch::new(&spec),
             wishes: Wishes::new(&metadata, &status),
             placement: Shared::new(Placement::new(&spec, &labels)),

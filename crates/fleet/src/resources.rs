@@ -1,7 +1,8 @@
 //! Named amounts: cpu, memory and whatever else a node offers.
 
-use std::{cmp::Ordering, fmt};
+use std::{cmp::Ordering, collections::BTreeMap, fmt};
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::{Quantity, QuantityError, Text, wire};
@@ -115,7 +116,8 @@ impl Serialize for ResourceName {
 }
 
 /// An amount for each of some resources, sorted by name. Integers are in the resource's [`Unit`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, JsonSchema)]
+#[schemars(with = "BTreeMap<String, T>", inline)]
 pub struct Resources<T = i64>(Vec<(ResourceName, T)>);
 
 impl<T> Default for Resources<T> {

@@ -128,7 +128,8 @@ impl<T: Pooled + Serialize> Serialize for Shared<T> {
 pooled!(Box<str>);
 
 /// A shared string.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, schemars::JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct Text(Shared<Box<str>>);
 
 impl Text {

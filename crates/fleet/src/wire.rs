@@ -5,6 +5,7 @@
 #![expect(missing_docs, reason = "Kubernetes documents these fields")]
 
 mod catalog;
+mod liveness;
 mod meta;
 mod node;
 mod placement;
@@ -12,6 +13,7 @@ mod pod;
 mod value;
 
 pub use catalog::*;
+pub use liveness::*;
 pub use meta::*;
 pub use node::*;
 pub use placement::*;

@@ -1,18 +1,42 @@
-//! Keeps the Fleet equal to the cluster.
+//! Keeps the inventory equal to the cluster.
 
-use nodekeep_client::{Cluster, EachSource, Feed, Source, each_source};
+use std::sync::Arc;
 
-use crate::SharedFleet;
+use nodekeep_client::{Cluster, EachSource, Feed, Source, Wire, each_source};
+use nodekeep_fleet::wire;
+use nodekeep_policy::garbage::{Action, Collection, NODE_LEASES, Rule};
 
-pub(crate) fn start(cluster: &Cluster, fleet: &SharedFleet) {
-    struct Starter<'a>(&'a Cluster, &'a SharedFleet);
+use crate::{Inventory, retirement::ManagedNode};
 
-    impl EachSource for Starter<'_> {
+pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &Collection) {
+    struct Catalog<'a>(&'a Cluster, &'a Arc<Inventory>);
+
+    impl EachSource for Catalog<'_> {
         fn visit<S: Source>(&mut self) {
-            let feed = if S::SECTION.is_some() { Feed::<S>::new(self.0).optional() } else { Feed::new(self.0) };
-            feed.spawn_for(self.1, |fleet, update| S::apply(&mut fleet.write(), update));
+            if S::SECTION.is_some() {
+                let feed = Feed::<S>::new(self.0).optional();
+                feed.spawn_for(self.1, |inventory, update| S::apply(&mut inventory.world.write().fleet, update));
+            }
         }
     }
 
-    each_source(&mut Starter(cluster, fleet));
+    Feed::<wire::Node>::new(cluster).spawn_for(inventory, Inventory::update_nodes);
+    Feed::<wire::Pod>::new(cluster).spawn_for(inventory, Inventory::update_pods);
+    each_source(&mut Catalog(cluster, inventory));
+    Feed::<ManagedNode>::new(cluster).optional().spawn_for(inventory, Inventory::update_retirements);
+    if let Some(leases) = guarding::<wire::Lease>(cluster, gc, &[Rule::DeadNode]) {
+        leases.in_namespace(NODE_LEASES).spawn_for(inventory, Inventory::update_heartbeats);
+    }
+    if let Some(jobs) = guarding::<wire::Job>(cluster, gc, &[Rule::TerminalPod, Rule::UnknownPod]) {
+        jobs.spawn_for(inventory, |inventory, update| inventory.world.write().jobs.update(update, |_, _| ()));
+    }
+}
+
+/// A feed that only the guards of these rules read. It is required if one of them deletes.
+fn guarding<W: Wire>(cluster: &Cluster, gc: &Collection, rules: &[Rule]) -> Option<Feed<W>> {
+    match rules.iter().map(|rule| gc.action(*rule)).max()? {
+        Action::Ignore => None,
+        Action::Report => Some(Feed::new(cluster).optional()),
+        Action::Delete => Some(Feed::new(cluster)),
+    }
 }

@@ -1,38 +1,59 @@
-//! The inventory: what room each node really has, over HTTP and as metrics.
+//! The inventory: what room each node really has, which nodes are on offer, and which nodes and pods are garbage.
 
 mod api;
+mod config;
 mod feeds;
+mod garbage;
 mod metrics;
+mod retirement;
+mod state;
+mod view;
+mod watch;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf};
 
-use nodekeep_fleet::Fleet;
+use anyhow::ensure;
 use nodekeep_runtime::Shell;
-use parking_lot::RwLock;
+
+use crate::{
+    api::{Access, Tls},
+    garbage::Collector,
+};
+pub use crate::{config::Config, garbage::LedgerClient, state::Inventory};
 
 /// The inventory's own flags.
 #[derive(clap::Args, Debug)]
 pub struct Flags {
-    /// Where to serve the API. It asks for no credentials, so this must be a loopback address
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8081", value_parser = loopback)]
+    /// Where to serve the API and the page. Any address but loopback needs TLS
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8081")]
     api_listen: SocketAddr,
+    /// The API's certificate chain, in PEM. With it, every request needs a bearer token
+    #[arg(long, value_name = "FILE", requires = "api_tls_key")]
+    api_tls_cert: Option<PathBuf>,
+    /// The private key of that certificate, in PEM
+    #[arg(long, value_name = "FILE", requires = "api_tls_cert")]
+    api_tls_key: Option<PathBuf>,
+    /// A YAML file with `offers` and `gc` [default: offer every open node, and only report garbage]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
-
-fn loopback(text: &str) -> anyhow::Result<SocketAddr> {
-    let address: SocketAddr = text.parse()?;
-    anyhow::ensure!(address.ip().is_loopback(), "write a loopback address, and reach it with kubectl port-forward");
-    Ok(address)
-}
-
-type SharedFleet = Arc<RwLock<Fleet>>;
 
 /// Runs the inventory. Returns only if it cannot start.
 pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
-    let fleet = SharedFleet::default();
-    feeds::start(&shell.cluster, &fleet);
-    metrics::export(&shell, Arc::clone(&fleet));
+    let Config { offers, gc } = Config::read(flags.config.as_deref())?;
+    let tls = flags.api_tls_cert.zip(flags.api_tls_key).map(|(cert, key)| Tls::open(cert, key)).transpose()?;
+    ensure!(
+        tls.is_some() || flags.api_listen.ip().is_loopback(),
+        "--api-listen is not a loopback address, so it needs --api-tls-cert and --api-tls-key"
+    );
+    let inventory = Inventory::new(offers, shell.cluster.health().clone());
+    feeds::start(&shell.cluster, &inventory, &gc);
+    metrics::export(&shell, &inventory);
+    let collector = Collector::new(&shell, &inventory, gc)?;
 
     let listener = nodekeep_runtime::bind("--api-listen", flags.api_listen).await?;
     tracing::info!(address = %listener.local_addr()?, "serving the API");
-    Ok(axum::serve(listener, api::router(fleet, shell.cluster.health().clone())).await?)
+    let secure = tls.map(|tls| (tls, Access::new(&shell.cluster)));
+    tokio::join!(api::serve(&inventory, listener, secure), collector.run());
+    Ok(())
 }

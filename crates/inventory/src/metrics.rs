@@ -1,12 +1,15 @@
-//! The node metrics.
+//! The gauges of nodes and garbage.
 
 use std::sync::Arc;
 
 use nodekeep_fleet::Unit;
-use nodekeep_policy::room::{Account, NodeRoom};
+use nodekeep_policy::{
+    garbage::Rule,
+    room::{Account, NodeRoom},
+};
 use nodekeep_runtime::{Exposition, Shell};
 
-use crate::SharedFleet;
+use crate::Inventory;
 
 /// A scrape is sent in parts of this many nodes, so its text is never held whole.
 const NODES_PER_PART: usize = 100;
@@ -69,12 +72,13 @@ const FAMILIES: [Family; 8] = [
 ];
 
 /// Only the leader reports, so that a sum over replicas counts no node twice.
-pub(crate) fn export(shell: &Shell, fleet: SharedFleet) {
-    let (leadership, health) = (shell.leadership.clone(), shell.cluster.health().clone());
+pub(crate) fn export(shell: &Shell, inventory: &Arc<Inventory>) {
+    let (leadership, inventory) = (shell.leadership.clone(), Arc::clone(inventory));
     shell.exporters.add(move || {
-        let reports = leadership.is_leader() && health.has_synced();
-        let rooms: Arc<[NodeRoom]> = if reports { fleet.read().hosts().map(NodeRoom::of).collect() } else { [].into() };
-        FAMILIES.into_iter().flat_map(move |family| {
+        let reports = leadership.is_leader() && inventory.health.has_synced();
+        let rooms: Arc<[NodeRoom]> =
+            inventory.world.read().fleet.hosts().filter(|_| reports).map(NodeRoom::of).collect();
+        let nodes = FAMILIES.into_iter().flat_map(move |family| {
             let rooms = Arc::clone(&rooms);
             (0..rooms.len()).step_by(NODES_PER_PART).map(move |first| {
                 let mut text = Exposition::default();
@@ -84,8 +88,21 @@ pub(crate) fn export(shell: &Shell, fleet: SharedFleet) {
                 rooms.iter().skip(first).take(NODES_PER_PART).for_each(|room| family.write(room, &mut text));
                 text
             })
-        })
+        });
+        nodes.chain(reports.then(|| garbage(&inventory)))
     });
+}
+
+fn garbage(inventory: &Inventory) -> Exposition {
+    const NAME: &str = "nodekeep_garbage";
+    let mut text = Exposition::default();
+    if let Some(findings) = &*inventory.garbage.borrow() {
+        text.gauge(NAME, "What the latest sweep found, whether or not it may be deleted.");
+        for rule in Rule::ALL {
+            text.sample(NAME, &[("rule", &rule.to_string())], findings.iter().filter(|it| it.rule == rule).count());
+        }
+    }
+    text
 }
 
 impl Family {

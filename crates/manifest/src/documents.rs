@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeSeed;
+use serde_saphyr::options::DuplicateKeyPolicy;
 
 /// A long line is read in pieces of this size.
 const PIECE_BYTES: u64 = 64 << 10;
@@ -23,6 +24,7 @@ pub(crate) struct Documents<'a> {
     /// What follows the marker that ended this document.
     next_begins: Option<Vec<u8>>,
     max_text_bytes: usize,
+    repeated_keys: DuplicateKeyPolicy,
 }
 
 impl<'a> Documents<'a> {
@@ -36,7 +38,14 @@ impl<'a> Documents<'a> {
             at_line_start: true,
             next_begins: None,
             max_text_bytes,
+            // As kubectl has it.
+            repeated_keys: DuplicateKeyPolicy::LastWins,
         }
+    }
+
+    /// A YAML key that comes twice is a fault.
+    pub(crate) fn with_unique_keys(self) -> Self {
+        Self { repeated_keys: DuplicateKeyPolicy::Error, ..self }
     }
 
     /// Gives each document to a new `seed`.
@@ -124,8 +133,7 @@ impl<'a> Documents<'a> {
         let mut options = serde_saphyr::Options::default();
         (options.budget, options.with_snippet) = (Some(budget), false);
         options.alias_limits.max_total_replayed_events = 250_000;
-        // As kubectl has it.
-        options.duplicate_keys = serde_saphyr::options::DuplicateKeyPolicy::LastWins;
+        options.duplicate_keys = self.repeated_keys;
         serde_saphyr::with_deserializer_from_reader_with_options(self, options, |yaml| seed.deserialize(yaml))
             .map_err(|error| Unparsed::new(error.location().map_or(0, |location| location.line()), &error))
     }

@@ -27,7 +27,6 @@ impl Fault {
     }
 
     /// The same fault, as seen from the value that holds this one under these keys.
-    /// The same fault, seen from further out.
     pub fn under(mut self, keys: &[&str]) -> Self {
         self.path.splice(..0, keys.iter().map(|key| Step::Key((*key).into())));
         self

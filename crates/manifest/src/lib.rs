@@ -7,10 +7,12 @@ mod documents;
 mod fault;
 mod lint;
 mod objects;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod workloads;
 
 pub use fault::{Fault, InputError, decode, decode_strictly};
 pub use objects::read_objects;
+pub use settings::{MAX_SETTINGS_BYTES, read_settings};
 pub use workloads::{MAX_MANIFEST_BYTES, Workloads};

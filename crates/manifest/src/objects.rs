@@ -93,7 +93,7 @@ fn each_object(object: &Value, sink: &mut dyn FnMut(&Value) -> Result<(), Fault>
     }
 }
 
-fn drop_nulls(value: &mut Value) {
+pub(crate) fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());

@@ -16,7 +16,7 @@ mod ledger;
 mod local_volumes;
 mod marking;
 mod obstacle;
-mod opt_out;
+pub(crate) mod opt_out;
 mod pace;
 mod plan;
 mod pool;

@@ -4,6 +4,8 @@
 
 pub mod disruption;
 pub mod fit;
+pub mod garbage;
+pub mod offers;
 pub mod room;
 pub mod selector;
 #[cfg(test)]

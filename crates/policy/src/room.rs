@@ -1,14 +1,17 @@
 //! What room nodes have, in the shape that the API gives it.
 
+mod report;
+
 use std::{collections::BTreeMap, sync::Arc};
 
-use nodekeep_fleet::{
-    Demand, Host, Labels, Node, Owner, Phase, Pod, ResourceName, Resources, Shared, Taint, Text, Unreadable,
-};
-use serde::{Serialize, Serializer};
+use nodekeep_fleet::{Host, Node, Pod, ResourceName, Resources, Text, Unreadable};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub use self::report::NodeReport;
 
 /// The account of one resource, in that resource's unit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Account {
     /// What the machine has.
     pub capacity: i64,
@@ -78,86 +81,8 @@ impl NodeRoom {
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct NodeJson<'a> {
-    name: &'a str,
-    ready: bool,
-    schedulable: bool,
-    terminating: bool,
-    zone: Option<&'a str>,
-    internal_address: Option<&'a str>,
-    external_address: Option<&'a str>,
-    labels: &'a Labels,
-    taints: &'a [Taint],
-    resources: &'a Resources<Account>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    unreadable_pods: Vec<UnreadableJson<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pods: Option<Vec<PodJson<'a>>>,
-}
-
-#[derive(Serialize)]
-struct UnreadableJson<'a> {
-    namespace: &'a str,
-    name: &'a str,
-    message: &'a str,
-}
-
-#[derive(Serialize)]
-struct PodJson<'a> {
-    namespace: &'a str,
-    name: &'a str,
-    phase: Phase,
-    terminating: bool,
-    labels: &'a Labels,
-    owner: Option<&'a Shared<Owner>>,
-    #[serde(flatten)]
-    demand: &'a Demand,
-}
-
-impl<'a> From<&'a Arc<Pod>> for PodJson<'a> {
-    fn from(pod: &'a Arc<Pod>) -> Self {
-        Self {
-            namespace: &pod.namespace,
-            name: &pod.name,
-            phase: pod.phase,
-            terminating: pod.terminating,
-            labels: &pod.labels,
-            owner: pod.owner.as_ref(),
-            demand: &pod.demand,
-        }
-    }
-}
-
-impl Serialize for NodeRoom {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let node = &self.node;
-        let unreadable_pods = self.unreadable_pods.iter().map(|pod| UnreadableJson {
-            namespace: &pod.key.namespace,
-            name: &pod.key.name,
-            message: &pod.error,
-        });
-        let json = NodeJson {
-            name: &node.name,
-            ready: node.ready,
-            schedulable: !node.unschedulable,
-            terminating: node.terminating,
-            zone: node.zone(),
-            internal_address: node.internal_address.as_deref(),
-            external_address: node.external_address.as_deref(),
-            labels: &node.labels,
-            taints: &node.taints,
-            resources: &self.resources,
-            unreadable_pods: unreadable_pods.collect(),
-            pods: self.pods.as_ref().map(|pods| pods.iter().map(PodJson::from).collect()),
-        };
-        json.serialize(serializer)
-    }
-}
-
 /// The totals of the nodes that share a label value.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Group {
     /// The label's value. `None` for the nodes without it.
@@ -173,7 +98,7 @@ pub struct Group {
 }
 
 /// No pod is largest in two dimensions, so there is one answer for each.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LargestPod {
     /// On the node with the most free cpu.
@@ -183,7 +108,7 @@ pub struct LargestPod {
 }
 
 /// The free room of one node.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Gap {
     /// The node.
     pub node: Text,
@@ -249,7 +174,8 @@ mod tests {
             pod("gpu", "a", gpu),
             pod("done", "a", json!({"status": {"phase": "Succeeded"}})),
         ]);
-        let json = serde_json::to_value(NodeRoom::with_pods(fleet.hosts().next().unwrap())).unwrap();
+        let json = serde_json::to_value(NodeRoom::with_pods(fleet.hosts().next().unwrap()).report(&Default::default()))
+            .unwrap();
         assert_eq!([&json["internalAddress"], &json["externalAddress"]], ["fd00::1", "a.example.com"]);
         let cpu = json!({"capacity": 4000, "allocatable": 3920, "requested": 1000, "limits": 0, "free": 2920});
         assert_eq!(json["resources"]["cpu"], cpu);

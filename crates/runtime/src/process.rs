@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use nodekeep_client::{Cluster, Connection, Election, Events, Leadership, Writer, let_events_gather};
-use nodekeep_fleet::Key;
+use nodekeep_fleet::{Key, Text};
 use tokio::{
     net::TcpListener,
     runtime::Builder,
@@ -49,6 +49,8 @@ macro_rules! program {
 pub struct Shell {
     /// For feeds and live reads.
     pub cluster: Cluster,
+    /// The namespace of the Lease, where the controller keeps its own objects.
+    pub namespace: Text,
     /// Whether this replica is the one that acts.
     pub leadership: Leadership,
     /// For changing the cluster.
@@ -121,7 +123,14 @@ async fn serve(
     let leadership = election.as_ref().map_or_else(Leadership::uncontested, Election::leadership);
     let writer = Writer::new(cluster.clone(), leadership.clone());
     let events = Events::spawn(writer.clone(), program.name);
-    let shell = Shell { cluster: cluster.clone(), leadership, writer, events, exporters: Exporters::default() };
+    let shell = Shell {
+        cluster: cluster.clone(),
+        namespace: namespace.into(),
+        leadership,
+        writer,
+        events,
+        exporters: Exporters::default(),
+    };
     if role == Role::Errand {
         return tokio::select! {
             _ = terminate.recv() => Err(anyhow!("stopped before it was done")),

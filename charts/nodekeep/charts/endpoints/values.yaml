@@ -34,7 +34,7 @@ logFormat: text
 # The request covers 1,000 resources of 10 addresses, among 1,000 nodes and 30,000 pods (docs/performance.md).
 resources:
   requests:
-    cpu: 150m
+    cpu: 100m
     memory: 64Mi
   limits:
     memory: 256Mi

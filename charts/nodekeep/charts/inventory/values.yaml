@@ -114,3 +114,71 @@ serviceMonitor:
   labels: {}
   # How often to scrape, such as 30s. By default as often as Prometheus does.
   interval: ''
+
+api:
+  # A Secret with tls.crt and tls.key. With it the API gets a Service, and asks every caller for a bearer token.
+  # Without it the API listens only on the pod's loopback.
+  tlsSecret: ''
+
+# Which nodes are offered to a custom scheduler (docs/inventory.md).
+offers:
+  # Zones whose nodes are not ours.
+  excludeZones: []
+  schedulerTaint:
+    # The key of a taint that says whose a node is.
+    key: ''
+    # The value that makes it ours.
+    value: ''
+  # As in a pod.
+  tolerations: []
+  # Annotations with these prefixes become attributes.
+  attributePrefixes: []
+  # A node that lacks one of these is not offered.
+  requiredAttributes: []
+
+# Garbage collection (docs/garbage.md). The right to delete is granted only for rules that delete.
+gc:
+  deadNode:
+    # Ignore, Report or Delete.
+    action: Report
+    # How long it must have held.
+    after: 1h
+    # Only these nodes, as for kubectl -l. Delete needs it.
+    selector: ''
+    # Conditions that, while True, make a node dead without waiting for `after`.
+    conditions: []
+  orphanedPod:
+    # Ignore, Report or Delete.
+    action: Report
+    # How long it must have held.
+    after: 1m
+  terminalPod:
+    # Ignore, Report or Delete.
+    action: Report
+    # How long it must have held.
+    after: 24h
+  stuckPod:
+    # Ignore, Report or Delete.
+    action: Report
+    # How long it must have held.
+    after: 30m
+  pendingDeletedPod:
+    # Ignore, Report or Delete.
+    action: Report
+    # How long it must have held.
+    after: 1m
+  unknownPod:
+    # Ignore, Report or Delete.
+    action: Report
+    # How long it must have held.
+    after: 5m
+  ledger:
+    # Where to ask which pods should exist.
+    url: ''
+    # The pods that it answers for, as for kubectl -l.
+    selector: ''
+  maxDeletesPerHour:
+    # Of nodes.
+    nodes: 10
+    # Of pods.
+    pods: 1000

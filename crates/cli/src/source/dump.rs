@@ -10,7 +10,7 @@ use nodekeep_manifest::{Fault, decode, read_objects};
 use nodekeep_policy::fit::default_resources;
 use serde_json::Value;
 
-use super::{Scope, Snapshot, is_kind, policies, reopen, with_input};
+use super::{Liveness, Scope, Snapshot, is_kind, policies, reopen, with_input};
 use crate::output::warn;
 
 struct Reader {
@@ -50,7 +50,7 @@ fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), Fault> {
 }
 
 pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
-    let (mut world, mut readers) = (World::default(), Readers::default());
+    let (mut world, mut liveness, mut readers) = (World::default(), Liveness::default(), Readers::default());
     each_source(&mut readers);
     for path in paths {
         let read = |object: &Value| match readers.0.iter_mut().find(|reader| is_kind(object, &reader.kind)) {
@@ -59,6 +59,7 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
                 (reader.read)(&mut world.fleet, object)
             }
             None if scope == Scope::WithPolicies => policies::read(&mut world, object),
+            None if scope == Scope::WithLiveness => liveness.read(object),
             None => Ok(()),
         };
         with_input(path, |input| read_objects(input, || reopen(path), read))?;
@@ -74,5 +75,5 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     // Pods name objects of the other kinds, so the lack of one shows that it was left out. Of these, there may be none.
     let may_be_none = [Section::CSINode, Section::VolumeAttachment];
     let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
-    Ok(Snapshot { world, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
+    Ok(Snapshot { world, liveness, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
 }

@@ -14,7 +14,7 @@ use nodekeep_fleet::{Fleet, Section, Update};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
-use super::{Scope, Snapshot, policies};
+use super::{Liveness, Scope, Snapshot, policies};
 use crate::output::{progress, warn};
 
 pub(crate) struct Session {
@@ -40,7 +40,7 @@ struct Lists<'a> {
 
 impl EachSource for Lists<'_> {
     fn visit<S: Source>(&mut self) {
-        if S::SECTION.is_some() && self.scope == Scope::NodesAndPods {
+        if S::SECTION.is_some() && matches!(self.scope, Scope::NodesAndPods | Scope::WithLiveness) {
             return;
         }
         let loading = self.loading;
@@ -115,7 +115,8 @@ impl Session {
         if scope == Scope::WithPolicies {
             self.block_on(policies::load(&self.cluster, &mut world))?;
         }
-        Ok(Snapshot { world, unreadable })
+        let liveness = (scope == Scope::WithLiveness).then(|| self.block_on(Liveness::load(&self.cluster)));
+        Ok(Snapshot { world, unreadable, liveness: liveness.transpose()?.unwrap_or_default() })
     }
 }
 

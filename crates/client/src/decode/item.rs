@@ -34,9 +34,16 @@ pub trait Wire: DeserializeOwned + 'static {
 macro_rules! protobuf_kind {
     ($kind:ty) => {
         const PROTOBUF: Option<$crate::DecodeProtobuf<Self>> = Some(|bytes| prost::Message::decode(bytes));
+        $crate::json_kind!($crate::Kind::of::<$kind>());
+    };
+}
 
+/// Fills in [`Wire`] for a struct that has `metadata`, given its [`Kind`].
+#[macro_export]
+macro_rules! json_kind {
+    ($kind:expr) => {
         fn kind() -> $crate::Kind {
-            $crate::Kind::of::<$kind>()
+            $kind
         }
 
         fn identity(&self) -> (nodekeep_fleet::KeyRef<'_>, &str) {

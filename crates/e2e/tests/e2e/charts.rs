@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use nodekeep_testkit::{ControlPlane, Controller, Options, Profile, Program, Tool, binaries, isolated, root};
 use serde_json::json;
 
-use crate::support::{NAMESPACE, contains, expect_metric, has, same};
+use crate::support::{NAMESPACE, contains, expect_metric, has, inventory_config, same};
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/nodekeep/deployments";
 
@@ -38,6 +38,8 @@ fn the_umbrella_installs_any_set_and_its_deployments_run() -> Result<()> {
             let pod = &deployment["spec"]["template"]["spec"];
             let token = plane.token(NAMESPACE, pod["serviceAccountName"].as_str().context("no account")?).await?;
             let flags = pod["containers"][0]["args"].as_array().into_iter().flatten().filter_map(|flag| flag.as_str());
+            let config = inventory_config(&plane).await?;
+            let flags = flags.map(|flag| if flag.starts_with("--config") { &config } else { flag });
             let flags: Vec<_> = flags.filter(|flag| !flag.starts_with("--listen")).collect();
             let kubeconfig = plane.write_kubeconfig(program.chart(), plane.url(), &token)?;
             let controller =

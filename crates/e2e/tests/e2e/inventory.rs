@@ -1,5 +1,9 @@
 //! The inventory, against the real scheduler's own accounts.
 
+mod access;
+mod garbage;
+mod watching;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
@@ -11,8 +15,19 @@ use serde_json::{Value, json};
 use crate::{
     objects::{merged, node, pod},
     plugin::plugin,
-    support::{NODES, PODS, Rig, contains, expect_metric, has, same},
+    support::{NODES, PODS, Rig, contains, expect_metric, has, inventory_config, same},
 };
+
+async fn install(options: Options, values: &Value) -> Result<Rig> {
+    Rig::with_values(Program::Inventory, options, values).await
+}
+
+/// Starts it with the config that its chart has made.
+async fn start(rig: &Rig, flags: &[&str]) -> Result<Controller> {
+    rig.spawn_via(&rig.proxy.url(), &[&["--namespace=nodekeep", &inventory_config(rig).await?], flags].concat())?
+        .ready()
+        .await
+}
 
 async fn expect(inventory: &Controller, path: &str, fields: Value) -> Result<()> {
     eventually(&format!("{path} has {fields}"), async || has(&inventory.get(path).await?, &fields)).await
@@ -198,6 +213,11 @@ fn routes_and_metrics_follow_the_cluster() -> Result<()> {
             ("/api/v1/nodes?selector=a%20b", "localhost", 400, "selector: "),
             ("/api/v1/nodes?selecter=a", "[::1]:8081", 400, "selecter"),
             ("/api/v1/summary?groupBy=a,b", "localhost", 400, "groupBy: "),
+            ("/api/v1/watch?offers=maybe", "localhost", 400, "offers"),
+            ("/api/v1/watch?pods=a&offers=true", "localhost", 400, "pods: "),
+            ("/api/v1/garbage?rule=deadNode", "localhost", 400, "rule"),
+            ("/api/v1/pods/default/none", "localhost", 404, "no pod"),
+            ("/", "rebound.example", 403, "Host"),
             ("/api/v1/nodes", "rebound.example", 403, "Host"),
         ] {
             let reply = inventory.request(Method::GET, path).header("Host", host).send().await?;

@@ -4,9 +4,9 @@ use std::{fmt::Debug, ops::Deref, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{
-    ControlPlane, Controller, Options, Profile, Program, Proxy, Request, Signal, binaries, eventually,
+    ControlPlane, Controller, Options, Profile, Program, Proxy, Request, Signal, Tool, binaries, eventually,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 pub(crate) const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -36,9 +36,14 @@ impl Rig {
     }
 
     pub(crate) async fn with(program: Program, options: Options) -> Result<Self> {
+        Self::with_values(program, options, &json!({})).await
+    }
+
+    pub(crate) async fn with_values(program: Program, options: Options, values: &Value) -> Result<Self> {
         let plane = ControlPlane::start(options).await?;
         let chart = format!("charts/nodekeep/charts/{}", program.chart());
-        plane.helm(&["install", "nodekeep", &chart, "--namespace", NAMESPACE, "--create-namespace"]).await?;
+        let install = ["install", "nodekeep", &chart, "--namespace", NAMESPACE, "--create-namespace", "--values=-"];
+        plane.run(Tool::Helm, &install, &values.to_string()).await?;
         plane.await_crds().await?;
         let token = plane.token(NAMESPACE, program.binary()).await?;
         Ok(Self { proxy: Proxy::start(&plane).await?, plane, program, token })
@@ -140,4 +145,12 @@ pub(crate) async fn expect_unready(controller: &Controller, why: &str) -> Result
         same(status, 503).and(contains(&text, why))
     })
     .await
+}
+
+/// Writes the inventory's config, as its chart has made it, to `config.json`. Gives the flag that names that.
+pub(crate) async fn inventory_config(plane: &ControlPlane) -> Result<String> {
+    let map = plane.api.get(&format!("/api/v1/namespaces/{NAMESPACE}/configmaps/nodekeep-inventory")).await?;
+    let path = plane.dir().join("config.json");
+    std::fs::write(&path, map["data"]["config.json"].as_str().context("no config")?)?;
+    Ok(format!("--config={}", path.display()))
 }

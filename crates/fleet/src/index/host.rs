@@ -17,7 +17,7 @@ pub(super) struct Slot {
     pub(super) node: NodeState,
     pub(super) unreadable_pods: Vec<Arc<Unreadable>>,
     /// Bound and nominated pods.
-    pods: Vec<Arc<Pod>>,
+    pub(super) pods: Vec<Arc<Pod>>,
     // Sums of `i64` never saturate an `i128`, so taking a pod away undoes adding it exactly.
     requested: Resources<i128>,
     limits: Resources<i128>,

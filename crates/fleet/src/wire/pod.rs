@@ -183,11 +183,27 @@ pub struct PodStatus {
 pub struct ContainerStatus {
     #[prost(string, tag = "1")]
     pub name: String,
+    #[prost(message, required, tag = "2")]
+    pub state: ContainerState,
     #[prost(message, repeated, tag = "10")]
     #[serde(deserialize_with = "amounts")]
     pub allocated_resources: Vec<Amount>,
     #[prost(message, optional, tag = "11")]
     pub resources: Option<Requirements>,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    #[prost(message, required, tag = "3")]
+    pub terminated: Terminated,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Terminated {
+    #[prost(message, required, tag = "6")]
+    pub finished_at: Time,
 }
 
 /// The size that the kubelet reports for a container or a pod.

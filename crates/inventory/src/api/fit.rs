@@ -1,22 +1,25 @@
 //! `POST /api/v1/fit`
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Extension, Json,
     body::{Body, to_bytes},
-    extract::{Query, State, rejection::QueryRejection},
+    extract::{Query, State},
     http::StatusCode,
 };
-use nodekeep_client::Health;
-use nodekeep_fleet::{Fleet, Section, Selector};
+use nodekeep_fleet::{Fleet, Section};
 use nodekeep_manifest::{MAX_MANIFEST_BYTES, Workloads};
 use nodekeep_policy::fit::{Detail, Outcome, Question};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
-use super::{Items, Problem, Reply};
-use crate::SharedFleet;
+use super::{
+    Problem,
+    reads::{Asked, Reply, selector},
+    reply,
+};
+use crate::{Inventory, view::to_json};
 
 /// The feeds wait while pods are placed. These keep that to about a second, and the reply to a few dozen megabytes.
 const MAX_PODS_TIMES_NODES: usize = 2_000_000;
@@ -25,45 +28,43 @@ const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Parameters {
+pub(super) struct FitQuery {
+    /// How many pods of each workload, in place of what the manifest says.
     replicas: Option<u32>,
+    /// Leave out the nodes with these labels, and place their pods first.
     without: Option<String>,
+    /// The namespace of objects that have none.
     namespace: Option<String>,
 }
 
-pub(super) async fn fit(
-    State(fleet): State<SharedFleet>,
-    Extension(health): Extension<Health>,
-    query: Result<Query<Parameters>, QueryRejection>,
-    body: Body,
-) -> Reply<Items<Outcome>> {
-    let Query(Parameters { replicas, without, namespace }) = query?;
-    let without: Option<Selector> =
-        without.map(|text| text.parse()).transpose().map_err(|error| Problem::parameter("without", error))?;
-    let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "two other questions are being answered".into());
+pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: Asked<FitQuery>, body: Body) -> Reply {
+    let Query(FitQuery { replicas, without, namespace }) = query?;
+    let without = without.map(|text| selector("without", &text)).transpose()?;
+    let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "two other questions are being answered");
     let turn = AT_ONCE.try_acquire().map_err(busy)?;
-    let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the manifest did not arrive in time".into());
-    let too_long = |_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the manifest is larger than 10 MiB".into());
+    let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the manifest did not arrive in time");
+    let too_long = |_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the manifest is larger than 10 MiB");
     let body = timeout(BODY_DEADLINE, to_bytes(body, MAX_MANIFEST_BYTES)).await.map_err(slow)?.map_err(too_long)?;
 
     let answering = spawn_blocking(move || {
-        let _turn = turn;
         let namespace = namespace.as_deref().unwrap_or("default");
         let manifests = (without.is_none() || !body.is_empty())
             .then(|| Workloads::new(namespace).read(&*body)?.finish())
             .transpose();
         let manifests = manifests.map_err(|error| Problem::parameter("manifest", error))?.unwrap_or_default();
-        answer(
-            &fleet.read(),
-            &nodekeep_client::unreadable_sections(&health),
-            Question { manifests, replicas, without: without.as_ref() },
-        )
+        let question = Question { manifests, replicas, without: without.as_ref() };
+        let unreadable = nodekeep_client::unreadable_sections(&inventory.health);
+        answer(&inventory.world.read().fleet, &unreadable, question).map(|outcomes| (outcomes, turn))
     });
-    let items =
-        answering.await.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))??;
-    Ok(Json(Items { items }))
+    let failed = |error: tokio::task::JoinError| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+    let (outcomes, turn) = answering.await.map_err(failed)??;
+    // The turn lasts until the answer has been sent, or slow readers could pile answers up.
+    Ok(reply::items(outcomes.into_iter().map(move |outcome| {
+        let _turn = &turn;
+        to_json(&outcome)
+    })))
 }
 
 fn answer(fleet: &Fleet, unreadable: &[Section], question: Question<'_>) -> Result<Vec<Outcome>, Problem> {

@@ -5,20 +5,32 @@ use std::fmt::Display;
 use axum::{
     Json,
     extract::rejection::{PathRejection, QueryRejection},
-    http::StatusCode,
+    http::{
+        StatusCode,
+        header::{RETRY_AFTER, WWW_AUTHENTICATE},
+    },
     response::{IntoResponse, Response},
 };
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
-/// Sent as `{"code", "message"}`, where the code is the name of the HTTP status.
 pub(super) struct Problem {
     status: StatusCode,
     message: String,
 }
 
+/// Why a request was refused.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Problem")]
+pub(super) struct Explanation {
+    /// The name of the HTTP status, such as `BadRequest`.
+    code: String,
+    message: String,
+}
+
 impl Problem {
-    pub(super) fn new(status: StatusCode, message: String) -> Self {
-        Self { status, message }
+    pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, message: message.into() }
     }
 
     pub(super) fn parameter(name: &str, fault: impl Display) -> Self {
@@ -41,6 +53,11 @@ impl From<PathRejection> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let code = self.status.canonical_reason().unwrap_or_default().replace(' ', "");
-        (self.status, Json(json!({"code": code, "message": self.message}))).into_response()
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (self.status, advice, Json(Explanation { code, message: self.message })).into_response()
     }
 }

@@ -2,7 +2,7 @@
 
 use nodekeep_fleet::Node;
 
-use super::{emptiness::is_initialized, marking::has_taint};
+use super::emptiness::is_initialized;
 
 /// The taints with which other tools take a node away for good.
 const DOOMING_TAINTS: [(&str, &str); 2] =
@@ -10,7 +10,7 @@ const DOOMING_TAINTS: [(&str, &str); 2] =
 
 /// Whether someone else is removing the node, so that its pods will need room.
 pub(super) fn is_doomed(node: &Node) -> bool {
-    node.terminating || DOOMING_TAINTS.iter().any(|(key, _)| has_taint(node, key))
+    node.terminating || DOOMING_TAINTS.iter().any(|(key, _)| node.has_taint(key))
 }
 
 pub(super) fn is_rebooting(node: &Node) -> bool {
@@ -19,7 +19,7 @@ pub(super) fn is_rebooting(node: &Node) -> bool {
 
 /// Why the node is out of service, a cordon aside.
 pub(super) fn trouble(node: &Node) -> Option<String> {
-    let remover = DOOMING_TAINTS.iter().find(|(key, _)| has_taint(node, key));
+    let remover = DOOMING_TAINTS.iter().find(|(key, _)| node.has_taint(key));
     if let Some((_, tool)) = remover {
         Some(format!("{tool} is removing the node"))
     } else if node.terminating {

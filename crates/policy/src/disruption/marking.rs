@@ -27,9 +27,9 @@ impl Marking {
     /// The most that any of our marks on `node` amounts to.
     pub fn trace_on(node: &Node) -> Self {
         let listed = node.annotations.value(MARKS);
-        if has_taint(node, DISRUPTED_TAINT) || listed.is_some_and(|listed| listed != DUE) {
+        if node.has_taint(DISRUPTED_TAINT) || listed.is_some_and(|listed| listed != DUE) {
             Self::Disrupted
-        } else if has_taint(node, DUE_TAINT) || listed.is_some() {
+        } else if node.has_taint(DUE_TAINT) || listed.is_some() {
             Self::Due
         } else {
             Self::None
@@ -40,8 +40,8 @@ impl Marking {
     pub fn is_on(self, node: &Node) -> bool {
         match self {
             Self::None => Self::trace_on(node) == self,
-            Self::Due => Self::trace_on(node) == self && has_taint(node, DUE_TAINT),
-            Self::Disrupted => node.unschedulable && has_taint(node, DISRUPTED_TAINT),
+            Self::Due => Self::trace_on(node) == self && node.has_taint(DUE_TAINT),
+            Self::Disrupted => node.unschedulable && node.has_taint(DISRUPTED_TAINT),
             Self::Unlisted => Self::Disrupted.is_on(node) && node.labels.value(NO_LOAD_BALANCERS).is_some(),
         }
     }
@@ -77,8 +77,4 @@ impl Marking {
             "spec": {"unschedulable": (cordons || their_cordon).then_some(true), "taints": taints},
         })
     }
-}
-
-pub(super) fn has_taint(node: &Node, key: &str) -> bool {
-    node.taints.iter().any(|taint| *taint.key == *key)
 }

@@ -7,9 +7,9 @@ use nodekeep_fleet::{Labels, Node, Pod};
 const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
 pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
-pub(super) struct OptOut {
+pub(crate) struct OptOut {
     /// Names the object and its mark.
-    pub(super) message: String,
+    pub(crate) message: String,
     /// When it lapses by itself.
     pub(super) until: Option<Timestamp>,
 }
@@ -20,14 +20,14 @@ fn ours<'a>(annotations: Option<&'a Labels>, labels: &'a Labels) -> Option<(&'st
     Some((DO_NOT_DISRUPT, value.filter(|value| *value != "false")?))
 }
 
-pub(super) fn of_node(node: &Node) -> Option<String> {
+pub(crate) fn of_node(node: &Node) -> Option<String> {
     let theirs = [KARPENTER, "cluster-autoscaler.kubernetes.io/scale-down-disabled"];
     let theirs = || theirs.into_iter().find(|key| node.annotations.value(key) == Some("true")).map(|key| (key, "true"));
     let (key, value) = ours(Some(&node.annotations), &node.labels).or_else(theirs)?;
     Some(format!("the node has {key}: {value:.40}"))
 }
 
-pub(super) fn of_pod(pod: &Pod, now: Timestamp) -> Option<OptOut> {
+pub(crate) fn of_pod(pod: &Pod, now: Timestamp) -> Option<OptOut> {
     if pod.phase.is_finished() || pod.terminating {
         return None;
     }

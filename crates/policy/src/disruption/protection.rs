@@ -18,7 +18,7 @@ pub(super) fn tolerates_us(pod: &Pod) -> bool {
         value: "".into(),
         effect: TaintEffect::NoSchedule,
     });
-    pod.placement.tolerates(&OURS)
+    pod.placement.tolerations.cover(&OURS)
 }
 
 /// Whether a drain sees this pod off. The others would only come back, or cannot be evicted.

@@ -29,7 +29,7 @@ impl<'a> Filters<'a> {
             Taint { key: "node.kubernetes.io/unschedulable".into(), value: "".into(), effect: TaintEffect::NoSchedule };
         Self {
             workload,
-            ignores_cordon: pod.placement.tolerates(&cordon),
+            ignores_cordon: pod.placement.tolerations.cover(&cordon),
             size: [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)),
             claims: ClaimRules::new(view, pod),
             spreading: Spreading::new(view, pod),
@@ -88,7 +88,7 @@ impl<'a> Filters<'a> {
         let says_more = |taint: &&Taint| {
             !(node.unschedulable && !self.ignores_cordon && *taint.key == *"node.kubernetes.io/unschedulable")
         };
-        reasons.extend(placement.untolerated(node).filter(says_more).cloned().map(Reason::Taint));
+        reasons.extend(placement.tolerations.uncovered(node).filter(says_more).cloned().map(Reason::Taint));
         let is_named = self.workload.node_name.as_ref().is_none_or(|name| *name == node.name);
         reasons.extend((!(is_named && placement.selects(node))).then_some(Reason::NodeAffinity));
         reasons

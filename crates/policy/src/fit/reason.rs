@@ -3,10 +3,11 @@
 use std::fmt;
 
 use nodekeep_fleet::{HostPort, ResourceName, Section, Taint, Text};
-use serde::{Serialize, Serializer, ser::SerializeStruct};
+use schemars::JsonSchema;
+use serde::{Serialize, Serializer};
 
 /// Whether a pod fits on a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub enum Verdict {
     /// Every filter passes.
     Fits,
@@ -28,7 +29,8 @@ impl Verdict {
 }
 
 /// Those that fail a pod come first, in the order of the scheduler's filters.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "Told")]
 #[expect(missing_docs, reason = "the messages below say what each means")]
 pub enum Reason {
     Cordoned,
@@ -176,11 +178,15 @@ impl fmt::Display for Reason {
     }
 }
 
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "FitReason")]
+struct Told {
+    code: &'static str,
+    message: String,
+}
+
 impl Serialize for Reason {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut reason = serializer.serialize_struct("Reason", 2)?;
-        reason.serialize_field("code", self.code())?;
-        reason.serialize_field("message", &format_args!("{self}"))?;
-        reason.end()
+        Told { code: self.code(), message: self.to_string() }.serialize(serializer)
     }
 }

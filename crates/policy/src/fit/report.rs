@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use nodekeep_fleet::Text;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters, what_if::Standing};
@@ -17,7 +18,7 @@ pub enum Detail {
 }
 
 /// How the placing of one workload went.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     /// Its kind.
@@ -43,7 +44,7 @@ pub struct Outcome {
 }
 
 /// Whether a pod fits on one node.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct NodeFit {
     /// The node.
     pub name: Text,

@@ -116,6 +116,6 @@ fn domain<'n>(pod: &Pod, rule: &Spread, node: &'n Node) -> Option<&'n Text> {
     let placement = &pod.placement;
     let takes_part = placement.spread.iter().all(|any| node.labels.get(&any.topology_key).is_some())
         && (!rule.honors_affinity || placement.selects(node))
-        && (!rule.honors_taints || placement.untolerated(node).next().is_none());
+        && (!rule.honors_taints || placement.tolerations.uncovered(node).next().is_none());
     node.labels.get(&rule.topology_key).filter(|_| takes_part)
 }

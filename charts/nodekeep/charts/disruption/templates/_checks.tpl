@@ -16,6 +16,9 @@
 {{- $always := "the chart always sets it" }}
 {{- $flags := dict "listen" $always "leader-elect" $always "namespace" $always }}
 {{- $flags = merge $flags (dict "log-level" (print "set " $at "logLevel") "log-format" (print "set " $at "logFormat")) }}
+{{- if hasKey $values "gc" }}
+{{- $flags = merge $flags (dict "config" (printf "set %soffers and %sgc" $at $at) "api-listen" (print "set " $at "api.tlsSecret")) }}
+{{- end }}
 {{- range $flag, $advice := $flags }}
 {{- range $values.extraArgs }}
 {{- if regexMatch (printf "^--%s(=|$)" $flag) . }}

@@ -8,6 +8,16 @@
 {{ include "nodekeep.name" . }}-{{ .Release.Namespace }}
 {{- end }}
 
+{{- /* Unlike a release's name, a Service's has no dot and begins with a letter. */}}
+{{- define "nodekeep.serviceName" -}}
+{{ regexReplaceAll "^[0-9]" (include "nodekeep.name" . | replace "." "-") "n${0}" }}
+{{- end }}
+
+{{- /* What one chart adds to its pods, as YAML: annotations, args, ports, volumes and volumeMounts. */}}
+{{- define "nodekeep.own" -}}
+{{ tpl (.Files.Get "files/pod.tpl" | default "{}") . }}
+{{- end }}
+
 {{- define "nodekeep.selector" -}}
 app.kubernetes.io/name: nodekeep-{{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -60,7 +70,7 @@ imagePullSecrets: {{- uniq $names | toYaml | nindent 2 }}
 {{ dict $field . | toYaml }}
 {{- end }}
 {{- end }}
-{{- with .Values.extraVolumes }}
+{{- with concat ((include "nodekeep.own" . | fromYaml).volumes | default list) (.Values.extraVolumes | default list) }}
 volumes: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
@@ -72,7 +82,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- with .Values.extraEnv }}
 env: {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with .Values.extraVolumeMounts }}
+{{- with concat ((include "nodekeep.own" . | fromYaml).volumeMounts | default list) (.Values.extraVolumeMounts | default list) }}
 volumeMounts: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- /* The API server would read a null amount as zero. */}}

@@ -1,6 +1,7 @@
 {{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
 {{- include "nodekeep.check" . -}}
 {{- $selector := include "nodekeep.selector" . | fromYaml }}
+{{- $own := include "nodekeep.own" . | fromYaml }}
 {{- $annotations := dict }}
 {{- if and .Values.scrapeAnnotations (not .Values.serviceMonitor.enabled) }}
 {{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
@@ -19,7 +20,7 @@ spec:
   template:
     metadata:
       labels: {{- mergeOverwrite (include "nodekeep.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with mergeOverwrite $annotations (.Values.podAnnotations | default dict) }}
+      {{- with mergeOverwrite $annotations (.Values.podAnnotations | default dict) ($own.annotations | default dict) }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
@@ -41,14 +42,14 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
-            {{- with tpl (.Files.Get "files/args.tpl" | default " ") . | trim }}
-            {{- . | nindent 12 }}
-            {{- end }}
-            {{- range .Values.extraArgs }}
+            {{- range concat ($own.args | default list) (.Values.extraArgs | default list) }}
             - {{ . | quote }}
             {{- end }}
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
+            {{- range $own.ports }}
+            - {{ toJson . }}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 3

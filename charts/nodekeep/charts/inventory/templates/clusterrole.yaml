@@ -20,3 +20,37 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
+  # For the page, where the disruption controller is installed.
+  - apiGroups: [nodekeep.dev]
+    resources: [managednodes]
+    verbs: [list, watch]
+  {{- $rules := include "inventory.rules" . | fromJson }}
+  {{- if or (has "terminalPod" $rules.looking) (has "unknownPod" $rules.looking) }}
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if $rules.deleting }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get{{ if has "deadNode" $rules.deleting }}, delete{{ end }}]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- if without $rules.deleting "deadNode" }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if .Values.api.tlsSecret }}
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  {{- end }}

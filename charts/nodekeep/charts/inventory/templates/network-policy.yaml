@@ -12,5 +12,8 @@ spec:
       {{- with .Values.networkPolicy.metricsFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- range (include "nodekeep.own" . | fromYaml).ports }}
+    - ports: [{port: {{ .containerPort }}, protocol: TCP}]
+    {{- end }}
   egress: {{- toYaml .Values.networkPolicy.egress | nindent 4 }}
 {{- end }}

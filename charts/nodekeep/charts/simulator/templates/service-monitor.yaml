@@ -3,8 +3,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- /* Unlike a release's name, a Service's has no dot and begins with a letter. */}}
-  name: {{ regexReplaceAll "^[0-9]" (include "nodekeep.name" . | replace "." "-") "n${0}" }}
+  name: {{ include "nodekeep.serviceName" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "nodekeep.labels" . | nindent 4 }}
 spec:

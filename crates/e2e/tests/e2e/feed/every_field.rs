@@ -46,6 +46,9 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
     plane.api.create_pod(&pod("static", "a", "1", mirror)).await?;
     plane.api.create_pod(&pod("waiting", "", "1", json!({"status": {"nominatedNodeName": "a"}}))).await?;
 
+    let exit = json!({"name": "main", "image": "app", "state": {"terminated": {"finishedAt": "2100-01-01T00:00:00Z"}}});
+    let done = json!({"status": {"phase": "Succeeded", "containerStatuses": [exit]}});
+    plane.api.create_pod(&pod("done", "a", "1", done)).await?;
     plane.api.create_pod(&pod("picky", "", "1", json!({"spec": placement()}))).await?;
 
     Ok(vec![
@@ -54,7 +57,7 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
         "(\"node.alpha.kubernetes.io/ttl\", \"0\")",
         "taints: [Taint { key: \"k\", value: \"v\", effect: NoExecute }], unschedulable: true, ready: true",
         "provider_id: \"example:///",
-        "internal_address: Some(\"10.1.0.1\"), external_address: Some(\"a.example\")",
+        "internal_address: Some(\"10.1.0.1\"), host_ip: Some(10.1.0.1), external_address: Some(\"a.example\")",
         "capacity: Resources([(Cpu, 16000)",
         "allocatable: Resources([(Cpu, 15890)",
         "\"v1.34.3\", os_image: \"Example Linux 2026.01\", kernel_version: \"6.12.40\"",
@@ -64,6 +67,7 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
         "kind: StatefulSet, name: \"db\"",
         "requests: Resources([(Cpu, 321), (Memory, 7)]), limits: Resources([(Cpu, 41)])",
         "mirror: true",
+        "finished: Some(2100-01-01T00:00:00Z)",
         "key: \"disk\", operator: In([\"ssd\"])",
         "key: \"size\", operator: GreaterThan(4) }]), name: [NotIn([\"b\"])]",
         "key: Some(\"t\"), value: Equal(\"v\"), effect: Some(NoSchedule)",

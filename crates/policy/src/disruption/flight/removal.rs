@@ -6,7 +6,7 @@ use nodekeep_api::{Disruption, Duration, EvictedWorkload, ProviderType, marks};
 use nodekeep_fleet::{Fleet, Node, OwnerKind, Phase, Pod};
 
 use super::{Act, Leg, Retreat, Step};
-use crate::disruption::{ledger::awaits_replacement, marking::has_taint, opt_out};
+use crate::disruption::{ledger::awaits_replacement, opt_out};
 
 /// A controller that wanted another pod would have made it by then.
 const OWNER_REACTS_WITHIN: Duration = Duration::from_secs(60);
@@ -74,7 +74,7 @@ pub(super) fn owners_of<'p>(
 
 /// The node's own pods may linger in the cache, and so do not count, unless a new node has its name.
 fn shortfalls<'d>(fleet: &Fleet, node: &str, disruption: &'d Disruption) -> Vec<(&'d EvictedWorkload, Headcount)> {
-    let is_new = fleet.host(&node.into()).is_some_and(|host| !has_taint(host.node, marks::DISRUPTED_TAINT));
+    let is_new = fleet.host(&node.into()).is_some_and(|host| !host.node.has_taint(marks::DISRUPTED_TAINT));
     let counts = headcounts(fleet, &disruption.workloads, (!is_new).then_some(node));
     disruption.workloads.iter().zip(counts).filter(|(workload, count)| count.ready < workload.ready).collect()
 }
@@ -96,8 +96,8 @@ impl Leg<'_, '_> {
         {
             return self.retreat(Retreat::Failed(why));
         }
-        let holds_state = |pod: &&Pod| pod.is_owned_by(&OwnerKind::StatefulSet) || !pod.volume_claims().is_empty();
-        let may_still_run = !node.ready && !has_taint(node, "node.kubernetes.io/out-of-service");
+        let holds_state = |pod: &&Pod| pod.holds_state();
+        let may_still_run = !node.ready && !node.is_out_of_service();
         let (act, awaited) = match (self.disruption.provider.kind, pods().find(holds_state).filter(|_| may_still_run)) {
             (ProviderType::DrainOnly, _) => (Act::Wait, "another tool to remove the node".into()),
             _ if node.terminating => (Act::Wait, "the Node's finalizers".into()),

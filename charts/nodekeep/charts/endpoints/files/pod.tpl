@@ -1,3 +1,4 @@
+args:
 {{- with .Values.dnsServer }}
 - {{ print "--dns-server=" . | quote }}
 {{- end }}

@@ -1,0 +1,51 @@
+// The panel that asks where a manifest fits.
+
+import { call, explain } from "./api.js";
+import { byId, count, element } from "./words.js";
+
+/** Calls `show` with each node's verdict for the chosen workload, or with null. */
+export function onVerdicts(show) {
+  const [form, manifest, answer, toggle] = ["fit-form", "manifest", "fit-answer", "fit-toggle"].map(byId);
+  let asking = new AbortController();
+
+  function clear(...message) {
+    asking.abort();
+    answer.replaceChildren(...message);
+    show(null);
+  }
+
+  function offer(workload, place) {
+    const light = () => show(new Map(workload.nodes.map((node) => [node.name, node])));
+    if (place === 0) light();
+    const fitting = `${workload.replicasThatFit} of ${count(workload.replicas, "pod")} fit`;
+    return element(
+      "label",
+      { className: "workload" },
+      element("input", { type: "radio", name: "workload", checked: place === 0, onchange: light }),
+      element("strong", {}, `${workload.kind} ${workload.name}: ${fitting}`),
+      element("span", {}, workload.shortfall ?? workload.summary),
+    );
+  }
+
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    clear("Checking…");
+    const { signal } = (asking = new AbortController());
+    try {
+      const { items } = await call("fit", { method: "POST", body: manifest.value, signal });
+      const when = element("p", { className: "quiet" }, `As of ${new Date().toLocaleTimeString()}. Open a node to see why.`);
+      answer.replaceChildren(...items.map(offer), when);
+    } catch (error) {
+      if (!signal.aborted) clear(element("p", { className: "fault" }, explain(error)));
+    }
+  });
+  form.addEventListener("reset", () => clear());
+  manifest.addEventListener("input", ({ inputType }) => inputType === "insertFromPaste" && form.requestSubmit());
+  toggle.addEventListener("click", () => {
+    const opens = byId("fit").hidden;
+    byId("fit").hidden = !opens;
+    toggle.ariaExpanded = String(opens);
+    if (opens) manifest.focus();
+    else clear();
+  });
+}

@@ -1,0 +1,91 @@
+//! `/openapi.json`, from the types that the routes read and write.
+
+use axum::Json;
+use nodekeep_policy::{fit::Outcome, garbage::Finding, room::Group};
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Map, Value, json};
+
+use super::{
+    fit::FitQuery,
+    problem::Explanation,
+    reads::{NoParameters, NodesQuery, SummaryQuery},
+    reply::Items,
+    stream::{EVENT_STREAM, WatchQuery},
+};
+use crate::{
+    view::{Node, PodPlace},
+    watch::{Removed, Stale},
+};
+
+const JSON: &str = "application/json";
+
+/// The data of an event: a list for `snapshot`, an object for `update`, its name for `remove`, and `stale`.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum WatchEvent<'a> {
+    Nodes(Items<Node<'a>>),
+    Pods(Items<PodPlace<'a>>),
+    Node(Box<Node<'a>>),
+    Pod(PodPlace<'a>),
+    Remove(Removed<'a>),
+    Stale(Stale),
+}
+
+struct Paths {
+    schemas: SchemaGenerator,
+    paths: Map<String, Value>,
+}
+
+pub(super) async fn document() -> Json<Value> {
+    let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
+    let mut api = Paths { schemas: settings.for_serialize().into_generator(), paths: Map::new() };
+    api.add::<NodesQuery, Items<Node>>("get /api/v1/nodes", "The nodes, by name", JSON);
+    api.add::<NoParameters, Node>("get /api/v1/nodes/{name}", "A node with its pods", JSON);
+    api.add::<SummaryQuery, Items<Group>>("get /api/v1/summary", "Totals for each group of nodes", JSON);
+    api.add::<NodesQuery, Items<Node>>("get /api/v1/offers", "The nodes that a scheduler may use now", JSON);
+    api.add::<NoParameters, PodPlace>("get /api/v1/pods/{namespace}/{name}", "Where a pod runs", JSON);
+    api.add::<NoParameters, Items<Finding>>("get /api/v1/garbage", "The garbage of the latest sweep", JSON);
+    api.add::<WatchQuery, WatchEvent>("get /api/v1/watch", "A snapshot, and then every change", EVENT_STREAM);
+    api.add::<FitQuery, Items<Outcome>>("post /api/v1/fit", "Whether the workloads of a manifest fit", JSON);
+    Json(json!({
+        "openapi": "3.1.0",
+        "info": {"title": "nodekeep inventory", "version": env!("CARGO_PKG_VERSION")},
+        "security": [{}, {"token": []}],
+        "paths": api.paths,
+        "components": {
+            "schemas": api.schemas.take_definitions(true),
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "Needed with TLS."}},
+        },
+    }))
+}
+
+impl Paths {
+    fn add<Q: JsonSchema, R: JsonSchema>(&mut self, route: &str, summary: &str, media_type: &str) {
+        let (method, path) = route.split_once(' ').unwrap_or_default();
+        let in_path = path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        let in_path =
+            in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
+        let query = Q::json_schema(&mut self.schemas);
+        let in_query = query.get("properties").and_then(Value::as_object).into_iter().flatten();
+        let in_query = in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}));
+        let (reply, refusal) = (self.schemas.subschema_for::<R>(), self.schemas.subschema_for::<Explanation>());
+        let mut operation = Map::from_iter([
+            ("summary".into(), summary.into()),
+            ("parameters".into(), in_path.chain(in_query).collect()),
+            (
+                "responses".into(),
+                json!({
+                    "200": {"description": summary, "content": {media_type: {"schema": reply}}},
+                    "default": {"description": "A refusal", "content": {JSON: {"schema": refusal}}},
+                }),
+            ),
+        ]);
+        if method == "post" {
+            let manifest =
+                json!({"content": {"application/yaml": {"schema": {"type": "string"}}, JSON: {"schema": {}}}});
+            operation.insert("requestBody".into(), manifest);
+        }
+        self.paths.insert(path.into(), json!({method: operation}));
+    }
+}

@@ -1,0 +1,45 @@
+//! Replies in JSON. A list is written as the connection takes it, so a slow reader holds little.
+
+use std::{convert::Infallible, iter};
+
+use axum::{
+    body::Body,
+    http::header::CONTENT_TYPE,
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
+
+const PART_BYTES: usize = 16 << 10;
+
+/// What [`items`] writes.
+#[derive(JsonSchema)]
+#[schemars(rename = "{T}List", description = "A list.")]
+pub(super) struct Items<T> {
+    #[expect(dead_code, reason = "only its schema is used")]
+    items: Vec<T>,
+}
+
+pub(super) fn json(body: impl Into<Body>) -> Response {
+    ([(CONTENT_TYPE, "application/json")], body.into()).into_response()
+}
+
+/// `{"items": […]}`, of items that are JSON already.
+pub(super) fn items(items: impl Iterator<Item = Vec<u8>> + Send + 'static) -> Response {
+    let separated = items.enumerate().map(|(index, item)| if index == 0 { item } else { [b",", &*item].concat() });
+    let mut pieces = iter::once(b"{\"items\":[".into()).chain(separated).chain([b"]}".into()]);
+    let parts = iter::from_fn(move || {
+        let mut part: Vec<u8> = pieces.next()?;
+        while part.len() < PART_BYTES
+            && let Some(piece) = pieces.next()
+        {
+            part.extend(piece);
+        }
+        Some(part)
+    });
+    let taking_turns = stream::iter(parts).then(async |part| {
+        tokio::task::coop::consume_budget().await;
+        Ok::<_, Infallible>(part)
+    });
+    json(Body::from_stream(taking_turns))
+}

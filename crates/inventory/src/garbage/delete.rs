@@ -1,0 +1,139 @@
+//! Deletes one piece of garbage, once a live read agrees with the cache.
+
+use jiff::Timestamp;
+use nodekeep_client::{Error, Event, Feed, Seen, Severity, Source, Wire};
+use nodekeep_fleet::{Entry, Heartbeat, Key, KeyRef, Phase, Update, wire};
+use nodekeep_policy::garbage::{Finding, Manner, NODE_LEASES, Rule, Scene, Tab};
+use serde_json::json;
+
+use super::{Account, Collector};
+use crate::state::World;
+
+/// The object of a finding, as it was read live.
+struct Target {
+    metadata: wire::Meta,
+    needs_last_phase: bool,
+}
+
+impl Collector {
+    pub(super) async fn collect(&self, finding: &Finding, account: &mut Account) -> Result<(), Error> {
+        let (mut live, is_node) = (World::default(), finding.rule == Rule::DeadNode);
+        let target = if is_node {
+            self.read_node(&finding.key, &mut live).await?
+        } else {
+            self.read_pod(&finding.key, &mut live).await?
+        };
+        let scene = Scene {
+            config: &self.config,
+            fleet: &live.fleet,
+            heartbeats: Some(&live.heartbeats),
+            jobs: Some(&live.jobs),
+            ledger: &self.ledger,
+            doubt: None,
+            now: Timestamp::now(),
+        };
+        if !scene.confirms(finding, &self.memory) {
+            return Err(Error::Outdated(finding.key.to_string()));
+        }
+
+        let unspent = account.spending.clone();
+        account.write(&self.shell, unspent.and_one(Tab::of(finding.rule), Timestamp::now())).await?;
+        let (kind, uid) = (if is_node { wire::Node::kind() } else { wire::Pod::kind() }, target.metadata.uid.clone());
+        let outcome = match finding.manner {
+            Manner::Graceful => self.shell.writer.delete(&kind, seen(&target.metadata)).await,
+            Manner::Forced => self.force(finding, target).await,
+        };
+        match &outcome {
+            Ok(()) => {
+                self.deleted.with_label_values(&[finding.rule.to_string()]).inc();
+                self.shell.events.publish(Event {
+                    kind,
+                    key: finding.key.clone(),
+                    uid: uid.into(),
+                    severity: Severity::Normal,
+                    reason: "GarbageCollected".into(),
+                    note: format!("Deleted as {}: {}, since {}", finding.rule, finding.message, finding.since),
+                });
+            }
+            Err(error) if error.has_changed_nothing() => account.write(&self.shell, unspent).await?,
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    /// A Job counts a pod only once it has a last phase, which no kubelet will write for this one.
+    async fn force(&self, finding: &Finding, Target { mut metadata, needs_last_phase }: Target) -> Result<(), Error> {
+        let (writer, kind) = (&self.shell.writer, wire::Pod::kind());
+        if needs_last_phase {
+            writer.check_doubt()?;
+            // With this reason, a Job's failure policy can tell that the pod was not at fault.
+            let condition = json!({
+                "type": "DisruptionTarget",
+                "status": "True",
+                "reason": "DeletionByPodGC",
+                "message": format!("nodekeep: {}", finding.message),
+                "lastTransitionTime": wire::Time::from(Timestamp::now()),
+            });
+            let status = json!({"status": {"phase": Phase::Failed, "conditions": [condition]}});
+            writer.patch_status(&kind, seen(&metadata), status).await?;
+            let patched = self.shell.cluster.header(&kind, metadata.key()).await?;
+            let Some(patched) = patched.filter(|patched| *patched.uid == metadata.uid) else { return Ok(()) };
+            metadata.resource_version = patched.version.into();
+        }
+        writer.delete_without_grace(&kind, seen(&metadata)).await
+    }
+
+    async fn read_node(&self, key: &Key, live: &mut World) -> Result<Target, Error> {
+        let node: wire::Node = self.get(key.borrowed()).await?.ok_or_else(|| Error::Outdated(key.to_string()))?;
+        let target = Target { metadata: node.metadata.clone(), needs_last_phase: false };
+        add(live, node)?;
+        let (pods, unreadable) = Feed::<wire::Pod>::new(&self.shell.cluster).on_node(&key.name).list_live().await?;
+        for update in pods.into_iter().map(Update::Put).chain(unreadable.into_iter().map(Update::SetAside)) {
+            live.fleet.update_pods(update, |_| ());
+        }
+        // Last, so that the least time passes between this read and the delete.
+        let lease = Key::new(NODE_LEASES, &key.name);
+        let current = self.get::<wire::Lease>(lease.borrowed()).await?.map(Entry::<Heartbeat>::from);
+        let known = self.inventory.world.read().heartbeats.get(&lease).map(|known| known.facts.clone());
+        if current.map(|current| current.facts.version).as_ref() != known.as_ref().map(|known| &known.version) {
+            return Err(Error::Outdated(format!("Lease {lease}")));
+        }
+        if let Some(facts) = known {
+            live.heartbeats.update(Update::Put(Entry { key: lease, facts }), |_, _| ());
+        }
+        Ok(target)
+    }
+
+    async fn read_pod(&self, key: &Key, live: &mut World) -> Result<Target, Error> {
+        let pod: wire::Pod = self.get(key.borrowed()).await?.ok_or_else(|| Error::Outdated(key.to_string()))?;
+        let needs_last_phase = !Phase::from_wire(&pod.status.phase).is_finished();
+        let target = Target { metadata: pod.metadata.clone(), needs_last_phase };
+        add(live, pod)?;
+        let pod = live.fleet.pod(key.borrowed());
+        let (node, job) = (pod.and_then(|pod| pod.node.clone()), pod.and_then(|pod| pod.job()));
+        if let Some(name) = job.filter(|_| self.inventory.health.is_synced(&wire::Job::kind().name))
+            && let Some(job) = self.get::<wire::Job>(KeyRef { namespace: &key.namespace, name }).await?
+        {
+            live.jobs.update(Update::Put(job.into()), |_, _| ());
+        }
+        if let Some(name) = &node
+            && let Some(node) = self.get::<wire::Node>(KeyRef { namespace: "", name }).await?
+        {
+            add(live, node)?;
+        }
+        Ok(target)
+    }
+
+    async fn get<W: Wire>(&self, key: KeyRef<'_>) -> Result<Option<W>, Error> {
+        self.shell.cluster.get(&W::kind(), key).await
+    }
+}
+
+fn add<S: Source>(live: &mut World, object: S) -> Result<(), Error> {
+    S::apply(&mut live.fleet, Update::Put(object.into_record().map_err(Error::Malformed)?));
+    Ok(())
+}
+
+fn seen(metadata: &wire::Meta) -> Seen<'_> {
+    Seen { key: metadata.key(), uid: &metadata.uid, version: &metadata.resource_version }
+}

@@ -1,0 +1,102 @@
+//! All that the inventory knows, and how a change reaches those who watch.
+
+use std::{
+    iter::{once, once_with},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use nodekeep_client::Health;
+use nodekeep_fleet::{Entry, Fleet, Heartbeat, JobState, Key, Node, Pod, Store, Update};
+use nodekeep_policy::{garbage::Finding, offers::Offers};
+use parking_lot::RwLock;
+use tokio::{net::TcpListener, sync::watch};
+
+use crate::{retirement::Retirement, watch::Journal};
+
+/// What the inventory knows. It can be fed and served without a cluster.
+pub struct Inventory {
+    /// Locked before a journal, never after.
+    pub(crate) world: RwLock<World>,
+    pub(crate) offers: Offers,
+    pub(crate) health: Health,
+    pub(crate) node_changes: Journal,
+    pub(crate) pod_changes: Journal,
+    /// The findings of the latest sweep.
+    pub(crate) garbage: watch::Sender<Option<Arc<[Finding]>>>,
+}
+
+#[derive(Default)]
+pub(crate) struct World {
+    pub(crate) fleet: Fleet,
+    pub(crate) retirements: Store<Entry<Retirement>>,
+    /// Each with the time at which we saw it change, whatever its node's clock says.
+    pub(crate) heartbeats: Store<Entry<Heartbeat>>,
+    pub(crate) jobs: Store<Entry<JobState>>,
+}
+
+impl Inventory {
+    /// An empty one.
+    pub fn new(offers: Offers, health: Health) -> Arc<Self> {
+        Arc::new(Self {
+            world: RwLock::default(),
+            offers,
+            health,
+            node_changes: Journal::default(),
+            pod_changes: Journal::default(),
+            garbage: watch::Sender::new(None),
+        })
+    }
+
+    /// Serves the API to loopback's callers, for good.
+    pub async fn serve_locally(self: Arc<Self>, listener: TcpListener) {
+        crate::api::serve(&self, listener, None).await;
+    }
+
+    /// Applies an update of nodes.
+    pub fn update_nodes(&self, update: Update<'_, Node>) {
+        let (fleet, mut changed) = (&mut self.world.write().fleet, Vec::new());
+        fleet.update_nodes(update, |name| changed.push(name.clone()));
+        self.node_changes.note(changed.iter().map(|name| Key::cluster(name)));
+        // A pod is given with its node's address and attributes.
+        self.pod_changes.note(changed.iter().flat_map(|name| fleet.pods_on(name)).map(|pod| pod.key().into()));
+    }
+
+    /// Applies an update of pods.
+    pub fn update_pods(&self, update: Update<'_, Pod>) {
+        let fleet = &mut self.world.write().fleet;
+        match &update {
+            Update::Put(pod) => {
+                let changed = once(pod).filter(|pod| fleet.pod(pod.key()) != Some(pod));
+                self.pod_changes.note(changed.map(|pod| pod.key().into()));
+            }
+            Update::SetAside(pod) => self.pod_changes.note([pod.key.clone()]),
+            Update::Remove(key) => self.pod_changes.note(once(*key).map(Key::from)),
+            Update::KeepOnly(listed) => {
+                self.pod_changes.note(fleet.pods().map(|pod| pod.key()).filter(|key| !listed(*key)).map(Key::from));
+            }
+        }
+        fleet.update_pods(update, |node| self.node_changes.note(once_with(|| Key::cluster(node))));
+    }
+
+    pub(crate) fn update_retirements(&self, update: Update<'_, Entry<Retirement>>) {
+        let retirements = &mut self.world.write().retirements;
+        retirements.update(update, |old, new| self.node_changes.note(new.or(old).map(|entry| entry.key.clone())));
+    }
+
+    pub(crate) fn update_heartbeats(&self, mut update: Update<'_, Entry<Heartbeat>>) {
+        let heartbeats = &mut self.world.write().heartbeats;
+        if let Update::Put(Entry { key, facts }) = &mut update {
+            let unchanged = heartbeats.get(key).filter(|known| known.facts.version == facts.version);
+            facts.renewed = unchanged.map_or_else(Timestamp::now, |known| known.facts.renewed);
+        }
+        match update {
+            // Something has written it, and that is all that we need to know.
+            Update::SetAside(lease) => {
+                let facts = Heartbeat { version: "".into(), renewed: Timestamp::MAX, duration: Default::default() };
+                heartbeats.update(Update::Put(Entry { key: lease.key, facts }), |_, _| ());
+            }
+            update => heartbeats.update(update, |_, _| ()),
+        }
+    }
+}

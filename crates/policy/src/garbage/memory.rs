@@ -1,0 +1,79 @@
+//! What earlier sweeps have seen. It is lost with the process, which only ever makes us wait longer.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use nodekeep_api::Duration;
+use nodekeep_fleet::{Key, KeyRef};
+
+use super::{Finding, GuardCode, Rule, finding::Case};
+
+const QUARANTINE: Duration = Duration::from_secs(25);
+
+/// When each rule was first seen to hold of an object, by its name and the time of its creation.
+type FirstSeen = BTreeMap<(Rule, Key, Timestamp), Timestamp>;
+
+/// What earlier sweeps have seen.
+#[derive(Default)]
+pub struct Memory {
+    first_seen: FirstSeen,
+    /// Since when nothing has blocked a finding.
+    unblocked: BTreeMap<Case, Timestamp>,
+}
+
+impl Memory {
+    /// Forgets what no longer holds, and blocks what is in quarantine.
+    pub(super) fn advance(&mut self, first_seen: FirstSeen, findings: &mut [Finding], now: Timestamp) {
+        let before = std::mem::take(&mut self.unblocked);
+        for finding in findings.iter_mut().filter(|finding| finding.blocked_by.is_empty()) {
+            let since = before.get(&finding.case()).copied().unwrap_or(now);
+            self.unblocked.insert(finding.case(), since);
+            if now < QUARANTINE.after(since) {
+                let why = format!("nothing else must block it until {:.0}", QUARANTINE.after(since));
+                finding.blocked_by.push(GuardCode::Quarantine.because(why));
+            }
+        }
+        self.first_seen = first_seen;
+    }
+
+    /// Starts the quarantine of a finding anew.
+    pub fn doubt(&mut self, finding: &Finding) {
+        self.unblocked.remove(&finding.case());
+    }
+
+    /// Starts every quarantine anew.
+    pub fn doubt_all(&mut self) {
+        self.unblocked.clear();
+    }
+}
+
+/// What one sweep sees.
+pub(super) struct Sightings<'a> {
+    before: Option<&'a FirstSeen>,
+    seen: FirstSeen,
+    now: Timestamp,
+}
+
+impl<'a> Sightings<'a> {
+    pub(super) fn new(memory: Option<&'a Memory>, now: Timestamp) -> Self {
+        let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+        Self { before: memory.map(|memory| &memory.first_seen), seen: FirstSeen::new(), now }
+    }
+
+    /// Since when a rule has held that no timestamp tells of. With no memory, that is since the object was made.
+    pub(super) fn since(&mut self, rule: Rule, key: KeyRef<'_>, created: Timestamp) -> Timestamp {
+        let Some(before) = self.before else { return created };
+        let what = (rule, key.into(), created);
+        let first = before.get(&what).copied().unwrap_or(self.now);
+        self.seen.insert(what, first);
+        first.max(created)
+    }
+
+    pub(super) fn has_memory(&self) -> bool {
+        self.before.is_some()
+    }
+
+    pub(super) fn into_seen(self) -> FirstSeen {
+        self.seen
+    }
+}

@@ -1,0 +1,204 @@
+//! Which nodes a custom scheduler or agent may use now, and why not the others.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use nodekeep_fleet::{Node, Taint, TaintEffect, Tolerations, wire};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const HOST_IP: &str = "hostIp";
+
+/// The `offers` of the inventory's config.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Offers {
+    exclude_zones: Vec<String>,
+    scheduler_taint: Option<SchedulerTaint>,
+    #[serde(deserialize_with = "tolerations")]
+    tolerations: Tolerations,
+    attribute_prefixes: Vec<String>,
+    required_attributes: Vec<String>,
+}
+
+/// With this key, this value makes a node ours, and any other makes it another scheduler's.
+#[derive(Debug, Deserialize)]
+struct SchedulerTaint {
+    key: String,
+    value: String,
+}
+
+/// A node's attributes, by name.
+pub type Attributes<'a> = BTreeMap<&'a str, Cow<'a, str>>;
+
+/// One reason why a node is not offered.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct NotOffered {
+    /// As a stable code.
+    code: NotOfferedCode,
+    /// In words.
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+enum NotOfferedCode {
+    ExcludedZone,
+    OtherScheduler,
+    NotReady,
+    Cordoned,
+    Terminating,
+    Taint,
+    MissingAttribute,
+    UnreadablePod,
+}
+
+impl Offers {
+    /// Its annotations that have one of the prefixes, less the longest that they have, and `hostIp`.
+    pub fn attributes<'a>(&self, node: &'a Node) -> Attributes<'a> {
+        let annotated = node.annotations.iter().filter_map(|(key, value)| {
+            let names = self.attribute_prefixes.iter().filter_map(|prefix| key.strip_prefix(prefix));
+            Some((names.min_by_key(|name| name.len()).filter(|name| !name.is_empty())?, value.as_str().into()))
+        });
+        annotated.chain(node.host_ip.map(|ip| (HOST_IP, ip.to_string().into()))).collect()
+    }
+
+    /// Every reason not to offer a node that has so many pods which we cannot read.
+    pub(crate) fn objections(&self, node: &Node, attributes: &Attributes<'_>, unreadable: usize) -> Vec<NotOffered> {
+        use NotOfferedCode as Code;
+        let mut objections = Vec::new();
+        let mut object = |code, message| objections.push(NotOffered { code, message });
+        let is_excluded = |zone: &&str| self.exclude_zones.iter().any(|other| other.eq_ignore_ascii_case(zone));
+        if let Some(zone) = node.zone().filter(is_excluded) {
+            object(Code::ExcludedZone, format!("its zone {zone} is in excludeZones"));
+        }
+        let ours = |taint: &Taint| self.scheduler_taint.as_ref().filter(|ours| ours.key == *taint.key);
+        for taint in &node.taints {
+            if ours(taint).is_some_and(|ours| !ours.value.eq_ignore_ascii_case(&taint.value)) {
+                object(Code::OtherScheduler, format!("its taint {taint} gives it to another scheduler"));
+            }
+        }
+        for (holds, code, message) in [
+            (!node.ready, Code::NotReady, "it is not Ready"),
+            (node.unschedulable, Code::Cordoned, "it is cordoned"),
+            (node.terminating, Code::Terminating, "it is being deleted"),
+            (unreadable > 0, Code::UnreadablePod, "one of its pods cannot be read, so its free room is unknown"),
+        ] {
+            if holds {
+                object(code, message.into());
+            }
+        }
+        for taint in self.tolerations.uncovered(node).filter(|taint| ours(taint).is_none()) {
+            object(Code::Taint, format!("its taint {taint} is not tolerated"));
+        }
+        for name in &self.required_attributes {
+            if attributes.get(name.as_str()).is_none_or(|value| value.is_empty()) {
+                object(Code::MissingAttribute, format!("it lacks the attribute {name}"));
+            }
+        }
+        objections
+    }
+}
+
+/// As in a pod, and checked as the API server checks those.
+fn tolerations<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Tolerations, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Written {
+        key: String,
+        operator: Option<Operator>,
+        value: String,
+        effect: Option<TaintEffect>,
+        /// An offer is for now, so this does not matter.
+        #[serde(rename = "tolerationSeconds")]
+        _seconds: Option<i64>,
+    }
+
+    #[derive(Debug, Deserialize)]
+    enum Operator {
+        Equal,
+        Exists,
+    }
+
+    #[derive(Deserialize)]
+    #[serde(try_from = "Written")]
+    struct Checked(wire::Toleration);
+
+    impl TryFrom<Written> for Checked {
+        type Error = &'static str;
+
+        fn try_from(Written { key, operator, value, effect, .. }: Written) -> Result<Self, Self::Error> {
+            match operator.unwrap_or(Operator::Equal) {
+                Operator::Equal if key.is_empty() => Err("write a key, or operator Exists to tolerate every taint"),
+                Operator::Exists if !value.is_empty() => Err("operator Exists takes no value"),
+                operator => {
+                    let effect = effect.map(|effect| format!("{effect:?}")).unwrap_or_default();
+                    Ok(Self(wire::Toleration { key, operator: format!("{operator:?}"), value, effect }))
+                }
+            }
+        }
+    }
+
+    let checked = Vec::<Checked>::deserialize(deserializer)?;
+    Ok(Tolerations::new(&checked.into_iter().map(|checked| checked.0).collect::<Vec<_>>()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{NotOfferedCode as Code, *};
+    use crate::testing::{fleet, node};
+
+    fn check(offers: &Value, changes: Value, expected: &[Code]) {
+        let (offers, fleet) = (Offers::deserialize(offers).unwrap(), fleet([node("a", changes)]));
+        let node = fleet.hosts().next().unwrap().node;
+        let objections = offers.objections(node, &offers.attributes(node), 0);
+        assert_eq!(objections.iter().map(|objection| objection.code).collect::<Vec<_>>(), expected, "{node:?}");
+    }
+
+    fn tainted(key: &str, value: &str, effect: &str) -> Value {
+        json!({"spec": {"taints": [{"key": key, "value": value, "effect": effect}]}})
+    }
+
+    #[test]
+    fn a_node_is_ours_by_zone_and_scheduler_taint_in_any_case() {
+        let offers = json!({"excludeZones": ["Far"], "schedulerTaint": {"key": "s", "value": "ours"}});
+        check(&offers, json!({}), &[]);
+        check(&offers, tainted("s", "OURS", "NoSchedule"), &[]);
+        check(&offers, tainted("s", "theirs", "PreferNoSchedule"), &[Code::OtherScheduler]);
+        check(&offers, json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "far"}}}), &[Code::ExcludedZone]);
+    }
+
+    #[test]
+    fn a_taint_is_tolerated_only_by_key_value_and_effect() {
+        check(&json!({}), tainted("k", "v", "NoExecute"), &[Code::Taint]);
+        check(&json!({}), tainted("k", "v", "PreferNoSchedule"), &[]);
+        let offers = json!({"tolerations": [{"key": "k", "value": "v", "effect": "NoSchedule"}]});
+        check(&offers, tainted("k", "v", "NoSchedule"), &[]);
+        check(&offers, tainted("k", "w", "NoSchedule"), &[Code::Taint]);
+        check(&offers, tainted("k", "v", "NoExecute"), &[Code::Taint]);
+    }
+
+    #[test]
+    fn no_toleration_makes_up_for_a_closed_node() {
+        let closed = json!({
+            "metadata": {"deletionTimestamp": "2026-01-02T00:00:00Z"},
+            "spec": {"unschedulable": true},
+            "status": {"conditions": []},
+        });
+        let offers = json!({"tolerations": [{"operator": "Exists"}]});
+        check(&offers, closed, &[Code::NotReady, Code::Cordoned, Code::Terminating]);
+    }
+
+    #[test]
+    fn attributes_are_annotations_less_their_prefix_and_the_first_ipv4_address() {
+        let offers = json!({"attributePrefixes": ["a.io/", "a.io/x-"], "requiredAttributes": ["rack", "hostIp"]});
+        let addresses = ["fd00::1", "10.0.0.1", "10.0.0.2"].map(|ip| json!({"type": "InternalIP", "address": ip}));
+        let annotations = json!({"a.io/x-rack": "7", "a.io/hostIp": "forged", "b.io/other": "1"});
+        let whole = json!({"metadata": {"annotations": annotations}, "status": {"addresses": addresses}});
+        let fleet = fleet([node("a", whole.clone())]);
+        let attributes = Offers::deserialize(&offers).unwrap().attributes(fleet.hosts().next().unwrap().node);
+        assert_eq!(json!(attributes), json!({"hostIp": "10.0.0.1", "rack": "7"}));
+        check(&offers, whole, &[]);
+        check(&offers, json!({"metadata": {"annotations": {"a.io/rack": ""}}}), &[Code::MissingAttribute; 2]);
+    }
+}
