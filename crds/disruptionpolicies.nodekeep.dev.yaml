@@ -416,6 +416,18 @@ spec:
                         rule: self.from < self.until && self.until < timestamp('9000-01-01T00:00:00Z')
                     maxItems: 100
                     type: array
+                  gate:
+                    description: A Job that must succeed before each start.
+                    nullable: true
+                    properties:
+                      cronJobName:
+                        description: A suspended CronJob in the controller's namespace. A Job from its template must succeed.
+                        maxLength: 52
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - cronJobName
+                    type: object
                   minNodes:
                     default: 0
                     description: Emptiness leaves this many Ready, schedulable nodes.
@@ -492,6 +504,33 @@ spec:
                     default: true
                     description: Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
                     type: boolean
+                  clusterAPI:
+                    description: The settings of type ClusterAPI.
+                    nullable: true
+                    properties:
+                      kubeconfigSecret:
+                        description: A Secret in the controller's namespace whose key `value` is a kubeconfig for them. By default they are here.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    type: object
+                  job:
+                    description: The settings of type Job.
+                    nullable: true
+                    properties:
+                      cronJobName:
+                        description: A suspended CronJob in the controller's namespace, whose template the Jobs are made from.
+                        maxLength: 52
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      surge:
+                        default: false
+                        description: Add a machine, and wait until it is Ready, before the drain.
+                        type: boolean
+                    required:
+                    - cronJobName
+                    type: object
                   timeout:
                     default: 30m
                     description: How long each of removal, replacement and recovery may take. Past it, the policy halts.
@@ -505,6 +544,8 @@ spec:
                     enum:
                     - DrainOnly
                     - DeleteNode
+                    - Job
+                    - ClusterAPI
                     type: string
                 required:
                 - type
@@ -512,6 +553,10 @@ spec:
                 x-kubernetes-validations:
                 - message: timeout must be above zero
                   rule: self.timeout.matches('[1-9]')
+                - message: 'type Job needs a CronJob, such as job: {cronJobName: replace-node}'
+                  rule: self.type != 'Job' || has(self.job)
+                - message: only type Job can surge
+                  rule: self.type == 'Job' || !has(self.job) || !self.job.surge
             required:
             - nodeSelector
             type: object

@@ -139,6 +139,19 @@ spec:
                 description: The disruption that is under way.
                 nullable: true
                 properties:
+                  call:
+                    description: What the provider has in hand.
+                    properties:
+                      begun:
+                        default: false
+                        description: Whether it is known to have begun. It is then only followed.
+                        type: boolean
+                      retries:
+                        default: 0
+                        description: How often it has failed and been resumed.
+                        format: int32
+                        type: integer
+                    type: object
                   drainedAt:
                     description: When its last pod and volume had left.
                     format: date-time
@@ -147,11 +160,45 @@ spec:
                   forced:
                     description: Whether the drain outlasted `forceAfter`, so that pods may have been left on the node.
                     type: boolean
+                  inPlace:
+                    description: Whether the machine came back under the same Node, and so is its own replacement.
+                    type: boolean
                   lateAt:
                     description: When the wait was found to have outlasted the provider's timeout.
                     format: date-time
                     nullable: true
                     type: string
+                  machine:
+                    description: The node, as the provider is told of it.
+                    nullable: true
+                    properties:
+                      bootID:
+                        default: ''
+                        description: Its boot ID. With another, the Node stands for a machine that has been replaced in place.
+                        type: string
+                      machineName:
+                        description: The name of that Machine.
+                        type: string
+                      machineNamespace:
+                        description: The namespace of the Cluster API Machine that the Node names.
+                        type: string
+                      node:
+                        default: ''
+                        description: The name of the Node.
+                        type: string
+                      nodeUID:
+                        default: ''
+                        description: Its UID.
+                        type: string
+                      providerID:
+                        default: ''
+                        description: Its provider ID.
+                        type: string
+                      zone:
+                        default: ''
+                        description: Its zone.
+                        type: string
+                    type: object
                   newestPod:
                     description: When the newest of the node's pods was created, as the drain began.
                     format: date-time
@@ -164,6 +211,33 @@ spec:
                         default: true
                         description: Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
                         type: boolean
+                      clusterAPI:
+                        description: The settings of type ClusterAPI.
+                        nullable: true
+                        properties:
+                          kubeconfigSecret:
+                            description: A Secret in the controller's namespace whose key `value` is a kubeconfig for them. By default they are here.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        type: object
+                      job:
+                        description: The settings of type Job.
+                        nullable: true
+                        properties:
+                          cronJobName:
+                            description: A suspended CronJob in the controller's namespace, whose template the Jobs are made from.
+                            maxLength: 52
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          surge:
+                            default: false
+                            description: Add a machine, and wait until it is Ready, before the drain.
+                            type: boolean
+                        required:
+                        - cronJobName
+                        type: object
                       timeout:
                         default: 30m
                         description: How long each of removal, replacement and recovery may take. Past it, the policy halts.
@@ -177,6 +251,8 @@ spec:
                         enum:
                         - DrainOnly
                         - DeleteNode
+                        - Job
+                        - ClusterAPI
                         type: string
                     required:
                     - type
@@ -184,6 +260,10 @@ spec:
                     x-kubernetes-validations:
                     - message: timeout must be above zero
                       rule: self.timeout.matches('[1-9]')
+                    - message: 'type Job needs a CronJob, such as job: {cronJobName: replace-node}'
+                      rule: self.type != 'Job' || has(self.job)
+                    - message: only type Job can surge
+                      rule: self.type == 'Job' || !has(self.job) || !self.job.surge
                   reason:
                     description: Why the node goes.
                     enum:
@@ -204,6 +284,75 @@ spec:
                     description: The `startedAt` of its reservation.
                     format: date-time
                     type: string
+                  surge:
+                    description: The machine that is added before the drain.
+                    nullable: true
+                    properties:
+                      added:
+                        default: false
+                        description: Whether the provider has added it.
+                        type: boolean
+                      machine:
+                        description: Its node.
+                        nullable: true
+                        properties:
+                          bootID:
+                            default: ''
+                            description: Its boot ID. With another, the Node stands for a machine that has been replaced in place.
+                            type: string
+                          machineName:
+                            description: The name of that Machine.
+                            type: string
+                          machineNamespace:
+                            description: The namespace of the Cluster API Machine that the Node names.
+                            type: string
+                          node:
+                            default: ''
+                            description: The name of the Node.
+                            type: string
+                          nodeUID:
+                            default: ''
+                            description: Its UID.
+                            type: string
+                          providerID:
+                            default: ''
+                            description: Its provider ID.
+                            type: string
+                          zone:
+                            default: ''
+                            description: Its zone.
+                            type: string
+                        type: object
+                      newcomersAfter:
+                        description: The new node is created after this.
+                        format: date-time
+                        type: string
+                      selector:
+                        description: The policy's selector, by which the new node is found even if the policy is deleted.
+                        type: string
+                      undo:
+                        description: Set once the disruption backs out, and the machine is to be removed again.
+                        nullable: true
+                        properties:
+                          failed:
+                            default: false
+                            description: Whether that counts as a failed drain.
+                            type: boolean
+                          idleSince:
+                            description: When the new node was found to run no workload. It is cordoned from then on.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          message:
+                            description: Why the disruption backs out.
+                            type: string
+                        required:
+                        - message
+                        type: object
+                    required:
+                    - newcomersAfter
+                    - selector
+                    type: object
                   waitingFor:
                     default: ''
                     description: What it waits for, in words.
@@ -256,6 +405,31 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              gate:
+                description: The latest run of the policy's gate for it.
+                nullable: true
+                properties:
+                  endedAt:
+                    description: When it passed or failed.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  failure:
+                    description: Why it failed.
+                    nullable: true
+                    type: string
+                  failures:
+                    default: 0
+                    description: How many runs in a row have failed.
+                    format: int32
+                    type: integer
+                  startedAt:
+                    description: When it was asked for. This tells one run from the next.
+                    format: date-time
+                    type: string
+                required:
+                - startedAt
+                type: object
               initializedAt:
                 description: When the node was first seen Ready and without startup taints. Before that it is never empty.
                 format: date-time
@@ -286,6 +460,25 @@ spec:
                 - retryAt
                 - startedAt
                 type: object
+              mishap:
+                description: What has gone wrong with its machine in the latest disruption.
+                nullable: true
+                properties:
+                  at:
+                    description: When.
+                    format: date-time
+                    type: string
+                  message:
+                    description: What, in words.
+                    type: string
+                  reason:
+                    description: What, as a stable code.
+                    type: string
+                required:
+                - at
+                - message
+                - reason
+                type: object
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -295,6 +488,7 @@ spec:
                 enum:
                 - Active
                 - Marked
+                - Surging
                 - Draining
                 - Removing
                 - Recovering
@@ -304,6 +498,11 @@ spec:
                 enum:
                 - Pending
                 - BornDrifted
+                nullable: true
+                type: string
+              renewedAt:
+                description: When its machine was last replaced under the same Node. Its age counts from then.
+                format: date-time
                 nullable: true
                 type: string
             type: object

@@ -132,7 +132,7 @@ podDisruptionBudget:
 networkPolicy:
   properties:
     enabled:
-      description: Closes every port but that of the metrics.
+      description: Closes every port but those that the chart serves.
       type: boolean
       default: true
     metricsFrom:

@@ -13,6 +13,11 @@ api:
       type: string
       pattern: ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?)?$
       default: ""
+    from:
+      description: Who the NetworkPolicy lets reach that Service. By default anyone.
+      type: array
+      items: {kubernetes: NetworkPolicyPeer}
+      default: []
 offers:
   description: Which nodes are offered to a custom scheduler (docs/inventory.md).
   properties:
@@ -50,6 +55,7 @@ gc:
         selector: {description: "Only these nodes, as for kubectl -l. Delete needs it.", type: string, default: ""}
         conditions:
           <<: *names
+          items: {type: string, not: {const: Ready}}
           description: Conditions that, while True, make a node dead without waiting for `after`.
     orphanedPod:
       properties: {action: *action, after: {<<: *after, default: 1m}}

@@ -84,6 +84,8 @@ pub enum Reason {
     RequirementsDrifted,
     /// The node's software differs from the NodeBaseline.
     BaselineDrifted,
+    /// Cluster API says that the node's Machine is not up to date.
+    ProviderDrifted,
     /// By `rotateBefore` or the rotate annotation.
     RotationRequested,
     /// Only DaemonSet, mirror, finished or leaving pods are on the node.
@@ -96,6 +98,12 @@ pub enum Reason {
     RecoveryLate,
     /// A new node differs from what its policy expects.
     BornDrifted,
+    /// The provider or the gate is switched off, or lacks what it needs.
+    ProviderUnavailable,
+    /// A Job of the provider has failed.
+    ProviderFailed,
+    /// A machine that a surge added could not be removed again.
+    SurgeLeftOver,
     /// No budget applies, at some hours or always.
     NoBudget,
     /// The source lists no address.

@@ -2,6 +2,7 @@
 
 mod drain;
 mod pace;
+mod provider;
 mod status;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{drain::*, pace::*, status::*};
+pub use self::{drain::*, pace::*, provider::*, status::*};
 use crate::{Duration, LabelRequirement, LabelSelector, Period};
 
 /// Which nodes to look after, and when they should go.

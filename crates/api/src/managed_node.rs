@@ -1,6 +1,7 @@
 //! ManagedNode: our record of one adopted node.
 
 mod disruption;
+mod provision;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -8,7 +9,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::disruption::*;
+pub use self::{disruption::*, provision::*};
 use crate::{Condition, ConditionType, Conditions, Reservation};
 
 /// Which node this is about. The controller writes it.
@@ -56,6 +57,10 @@ pub struct ManagedNodeStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub expires_at: Option<Timestamp>,
+    /// When its machine was last replaced under the same Node. Its age counts from then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub renewed_at: Option<Timestamp>,
     /// When the node was first seen Ready and without startup taints. Before that it is never empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
@@ -71,6 +76,12 @@ pub struct ManagedNodeStatus {
     /// The latest disruption that backed out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_attempt: Option<Box<Attempt>>,
+    /// What has gone wrong with its machine in the latest disruption.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mishap: Option<Box<Mishap>>,
+    /// The latest run of the policy's gate for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Box<GateRun>>,
     /// Set on a node that joined after its policy began to retire nodes, until it is seen Ready and as expected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probation: Option<Probation>,
@@ -145,6 +156,8 @@ pub enum BlockerCode {
     Halted,
     /// The policy is paused.
     Paused,
+    /// The provider cannot be used, or would not take the node.
+    Provider,
     /// The node is unready or new, or another tool has it.
     NodeBusy,
     /// The node or one of its pods has opted out.
@@ -171,19 +184,22 @@ pub enum BlockerCode {
     OtherDomain,
     /// Too many nodes are going or unavailable.
     Budget,
+    /// The policy's gate has not passed for it.
+    Gate,
     /// The policy only observes.
     ObserveMode,
 }
 
 impl BlockerCode {
     /// Every code.
-    pub const ALL: [Self; 18] = {
+    pub const ALL: [Self; 20] = {
         use BlockerCode::*;
         [
             Overlap,
             ClockSkew,
             Halted,
             Paused,
+            Provider,
             NodeBusy,
             DoNotDisrupt,
             UnmanagedPod,
@@ -197,6 +213,7 @@ impl BlockerCode {
             Rate,
             OtherDomain,
             Budget,
+            Gate,
             ObserveMode,
         ]
     };

@@ -1,7 +1,16 @@
 //! Labels, annotations and taints with a meaning to us.
 
-/// The label of a ManagedNode that names its DisruptionPolicy.
+/// The label of a ManagedNode, or of a Job, that names its DisruptionPolicy.
 pub const POLICY: &str = "nodekeep.dev/policy";
+
+/// The label of a provider's or a gate's Job that says what it does.
+pub const ACTION: &str = "nodekeep.dev/action";
+
+/// The annotation of such a Job that names its node.
+pub const NODE: &str = "nodekeep.dev/node";
+
+/// The annotation that keeps cluster-autoscaler from removing a node, with the value `true`.
+pub const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 /// The annotation that makes a node count as drifted, with any value but `false`.
 pub const ROTATE: &str = "nodekeep.dev/rotate";

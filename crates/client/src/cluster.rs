@@ -90,6 +90,11 @@ impl Cluster {
         Self { health: Health::default(), ..self.clone() }
     }
 
+    /// Another cluster, whose calls are counted with this one's.
+    pub(crate) fn beside(&self, client: kube::Client) -> Self {
+        Self { client, ..self.aside() }
+    }
+
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()

@@ -26,13 +26,7 @@ pub struct ConnectError(String);
 impl Connection {
     /// Reads the configuration. Nothing is dialled until the first call.
     pub async fn open(&self, user_agent: &str) -> Result<Cluster, ConnectError> {
-        let mut config = self.config().await?;
-        // kube would repeat any verb for minutes, and a write could land long after the decision to make it.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(10));
-        config.headers.extend(user_agent.parse().ok().map(|agent| (http::header::USER_AGENT, agent)));
-        let client = Client::try_from(config).map_err(|error| fault("cannot use the credentials", &error))?;
-        Cluster::new(client).map_err(|error| fault("cannot set up metrics", &error))
+        Cluster::new(client(self.config().await?, user_agent)?).map_err(|error| fault("cannot set up metrics", &error))
     }
 
     async fn config(&self) -> Result<Config, ConnectError> {
@@ -51,14 +45,52 @@ impl Connection {
             let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
             return Err(ConnectError(format!("{source} has no context {wanted:?}; it has: {}", known.join(", "))));
         }
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        let config = config.map_err(|error| fault(&format!("cannot use {source}"), &error))?;
-        match config.cluster_url.scheme_str() {
-            Some("http" | "https") => Ok(config),
-            _ => Err(ConnectError(format!("{source}: server {} must begin with https://", config.cluster_url))),
-        }
+        resolve(kubeconfig, self.context.clone(), &source).await
     }
+}
+
+impl Cluster {
+    /// The cluster of a kubeconfig that someone else wrote, and which so may neither run a command nor read our files.
+    pub async fn elsewhere(&self, kubeconfig: &[u8], user_agent: &str) -> Result<Self, ConnectError> {
+        // A parser's words could quote a credential.
+        let text = str::from_utf8(kubeconfig).ok().map(|text| text.trim_start_matches('\u{feff}'));
+        let parsed = text.and_then(|text| Kubeconfig::from_yaml(text).ok());
+        let kubeconfig = parsed.ok_or_else(|| ConnectError("it holds no kubeconfig".into()))?;
+        let of_clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+        let of_clusters = of_clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
+        let of_users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
+            [
+                ("exec", user.exec.is_some()),
+                ("auth-provider", user.auth_provider.is_some()),
+                ("tokenFile", user.token_file.is_some()),
+                ("client-certificate", user.client_certificate.is_some()),
+                ("client-key", user.client_key.is_some()),
+            ]
+        });
+        if let Some((field, _)) = of_users.chain(of_clusters).find(|(_, is_set)| *is_set) {
+            return Err(ConnectError(format!(
+                "its {field} would run a command or read a local file: embed the credentials"
+            )));
+        }
+        Ok(self.beside(client(resolve(kubeconfig, None, "its kubeconfig").await?, user_agent)?))
+    }
+}
+
+async fn resolve(kubeconfig: Kubeconfig, context: Option<String>, source: &str) -> Result<Config, ConnectError> {
+    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions { context, ..Default::default() }).await;
+    let config = config.map_err(|error| fault(&format!("cannot use {source}"), &error))?;
+    match config.cluster_url.scheme_str() {
+        Some("http" | "https") => Ok(config),
+        _ => Err(ConnectError(format!("{source}: server {} must begin with https://", config.cluster_url))),
+    }
+}
+
+fn client(mut config: Config, user_agent: &str) -> Result<Client, ConnectError> {
+    // kube would repeat any verb for minutes, and a write could land long after the decision to make it.
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(10));
+    config.headers.extend(user_agent.parse().ok().map(|agent| (http::header::USER_AGENT, agent)));
+    Client::try_from(config).map_err(|error| fault("cannot use the credentials", &error))
 }
 
 fn default_kubeconfig_exists() -> bool {

@@ -113,6 +113,12 @@ impl Writer {
         self.send(call.with_body(&json!({"spec": {"replicas": replicas}}))?).await.map(drop)
     }
 
+    /// Sets how many replicas an object wants, if it is still as we saw it.
+    pub async fn rescale(&self, kind: &Kind, seen: Seen<'_>, replicas: u32) -> Result<(), Error> {
+        let call = Call::new(Verb::MergePatch, kind, kind.object_path(seen.key)).on("/scale");
+        self.send(call.with_body(&pinned(json!({"spec": {"replicas": replicas}}), seen)?)?).await.map(drop)
+    }
+
     /// Fails if something casts doubt on what we know. For a write that leads up to a delete.
     pub fn check_doubt(&self) -> Result<(), Error> {
         self.cluster.health().doubt().map_or(Ok(()), |doubt| Err(Error::Withheld(doubt)))

@@ -9,10 +9,12 @@ use nodekeep_fleet::{DisruptionBudget, Entry, Pod, Section, Text, Update, wire};
 use nodekeep_policy::disruption::{Clock, Pools};
 use nodekeep_runtime::Shell;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::{
     metrics::Counters,
     policies::Outlook,
+    provider::Providers,
     world::{Policy, Record, World, policy_of},
 };
 
@@ -49,6 +51,8 @@ pub(crate) struct Controller {
     pub(crate) shell: Shell,
     pub(crate) state: Mutex<State>,
     pub(crate) counters: Counters,
+    pub(crate) providers: Providers,
+    pub(crate) specs_changed: Notify,
     nodes: Queue<Task>,
     /// Apart from `nodes`, so that a plan never waits behind thousands of status writes.
     plans: Queue<Task>,
@@ -76,7 +80,15 @@ impl Controller {
     pub(crate) fn start(shell: Shell) -> prometheus::Result<Arc<Self>> {
         let cluster = &shell.cluster.clone();
         let [nodes, plans] = [(); 2].map(|()| Queue::new("disruption", cluster));
-        let this = Arc::new(Self { shell, state: Mutex::default(), counters: Counters::new(cluster)?, nodes, plans });
+        let this = Arc::new(Self {
+            providers: Providers::new(&shell),
+            specs_changed: Notify::new(),
+            shell,
+            state: Mutex::default(),
+            counters: Counters::new(cluster)?,
+            nodes,
+            plans,
+        });
         Feed::<wire::Node>::new(cluster).spawn_for(&this, |this, update| {
             let state = &mut *this.state.lock();
             let delay = state.plan_delay();
@@ -119,7 +131,9 @@ impl Controller {
         };
         let term = async || {
             self.state.lock().outlook = None;
+            self.inspect().await;
             tokio::join!(
+                self.keep_inspecting(),
                 self.plans.run(1, || self.plans.add(Task::Plan), reconcile),
                 self.nodes.run(WORKERS, || self.revisit_all(&self.state.lock().world), reconcile),
             );
@@ -191,9 +205,12 @@ impl Controller {
             }
         });
         self.rules_changed(state, spec_changed);
+        if spec_changed {
+            self.specs_changed.notify_one();
+        }
     }
 
-    fn rules_changed(&self, state: &mut State, spec_changed: bool) {
+    pub(crate) fn rules_changed(&self, state: &mut State, spec_changed: bool) {
         if spec_changed {
             state.pools = state.world.compile_pools();
             self.revisit_all(&state.world);

@@ -5,16 +5,17 @@ use std::{collections::BTreeMap, time::Duration};
 use http::StatusCode;
 use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, EvictedWorkload, ManagedNodeStatus, NodePhase};
-use nodekeep_client::{Error, Event, Next, Seen, Severity, Wire};
+use nodekeep_client::{Cluster, Error, Event, Next, Seen, Severity, Wire};
 use nodekeep_fleet::{Key, Text, Unreadable, wire};
 use nodekeep_policy::disruption::{
-    Act, Flight, LivePod, Marking, Obstacle, Step, Wanted, refusal_of, refused, short_of_pods,
+    Act, Flight, LivePod, Marking, Newcomer, Obstacle, Progress, Step, Wanted, machine_of, refusal_of, refused,
+    short_of_pods, takes_orders,
 };
 
 use crate::{
     controller::Controller,
     live::{self, LiveNode},
-    world::{Policy, Record, is_about, policy_of, state_of},
+    world::{Policy, Record, policy_of, state_of},
 };
 
 /// One node's affairs, as the API server has them now.
@@ -22,40 +23,72 @@ struct Reading {
     record: Record,
     node_uid: String,
     policy: Option<Policy>,
-    node: Option<LiveNode>,
-    pods: Vec<LivePod>,
-    unreadable: Vec<Unreadable>,
+    own: Premises,
+    /// The node that its surge has added.
+    newcomer: Premises,
+    objection: Option<String>,
     wanted: BTreeMap<EvictedWorkload, Wanted>,
 }
 
-/// No feed wakes us for a refused eviction, a detached volume or another node's pod, so we look again, ever less often.
+/// A node and its pods, as they are now.
+#[derive(Default)]
+struct Premises {
+    node: Option<LiveNode>,
+    pods: Vec<LivePod>,
+    unreadable: Vec<Unreadable>,
+}
+
+impl Premises {
+    /// Empty if the node has gone, or is a later one of that name.
+    async fn read(cluster: &Cluster, name: &str, uid: &str) -> Result<Self, Error> {
+        let Some(node) = LiveNode::read(cluster, name).await?.filter(|live| *live.node.uid == *uid) else {
+            return Ok(Self::default());
+        };
+        let (pods, unreadable) = live::pods_on(cluster, name).await?;
+        Ok(Self { node: Some(node), pods, unreadable })
+    }
+}
+
+/// No feed wakes us for a refused eviction, a detached volume or a provider, so we look again, ever less often.
+pub(crate) fn next_look(since: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let waited = Duration::try_from(now.duration_since(since)).unwrap_or_default();
+    now.checked_add((waited / 10).clamp(Duration::from_millis(500), Duration::from_secs(10))).ok()
+}
+
 fn poll(status: &ManagedNodeStatus, now: Timestamp) -> Option<Timestamp> {
-    let waited = Duration::try_from(now.duration_since(status.disruption.as_ref()?.since)).unwrap_or_default();
-    let pause = match status.phase {
-        NodePhase::Draining | NodePhase::Recovering => {
-            (waited / 10).clamp(Duration::from_millis(500), Duration::from_secs(10))
-        }
-        NodePhase::Active | NodePhase::Marked | NodePhase::Removing => Duration::from_secs(60),
-    };
-    now.checked_add(pause).ok()
+    let disruption = status.disruption.as_ref()?;
+    match status.phase {
+        NodePhase::Removing if takes_orders(&disruption.provider) => next_look(disruption.since, now),
+        NodePhase::Surging | NodePhase::Draining | NodePhase::Recovering => next_look(disruption.since, now),
+        NodePhase::Active | NodePhase::Marked | NodePhase::Removing => now.checked_add(Duration::from_secs(60)).ok(),
+    }
 }
 
 impl Controller {
     /// `None` if the node turns out not to be going.
     pub(crate) async fn fly(&self, name: &Text) -> Result<Option<Next>, Error> {
         let Some(reading) = self.read(name).await? else { return Ok(None) };
-        let Some(Step { act, mut status, changes_at }) = self.decide(name, &reading) else { return Ok(None) };
-        let (writer, record) = (&self.shell.writer, &reading.record);
-        match (&act, &reading.node) {
+        let (writer, record, mut step) = (&self.shell.writer, &reading.record, self.decide(name, &reading, None));
+        if let (Some(Step { act: Act::Order(order), .. }), Some(disruption)) = (&step, &record.status.disruption) {
+            let policy = policy_of(record).unwrap_or_default();
+            step =
+                self.decide(name, &reading, Some(&self.providers.carry_out(&disruption.provider, policy, order).await));
+        }
+        let Some(Step { act, mut status, changes_at }) = step else { return Ok(None) };
+        match (&act, if act == Act::DeleteNewcomer { &reading.newcomer.node } else { &reading.own.node }) {
             (Act::Finish, _) => writer.delete(&Record::kind(), record.header.seen()).await?,
-            (Act::Wait, _) | (_, None) => {}
+            (Act::Wait | Act::Order(_), _) | (_, None) => {}
             (Act::Mark(marking), Some(node)) => match node.mark(writer, *marking).await {
-                Err(error) if error.is_rejection() && *marking != Marking::None => {
+                Err(error)
+                    if error.is_rejection()
+                        && *marking >= Marking::Disrupted
+                        && status.disruption.as_ref().is_none_or(|it| it.surge.is_none()) =>
+                {
                     status = refused(status, format!("the node could not be marked: {error}"), self.clock().now);
                 }
                 outcome => outcome?,
             },
-            (Act::DeleteNode, Some(node)) => {
+            (Act::DeleteNode | Act::DeleteNewcomer, Some(node)) => {
                 // First, so that a delete which keeps failing is seen to be late.
                 if status != record.status {
                     return writer.set_status(record, &status).await.map(|()| Some(Next::OnChange));
@@ -63,11 +96,11 @@ impl Controller {
                 writer.delete(&wire::Node::kind(), node.seen()).await?;
             }
             (Act::Evict(places), Some(_)) => {
-                let refusal = self.evict(places.iter().filter_map(|place| reading.pods.get(*place))).await?;
+                let refusal = self.evict(places.iter().filter_map(|place| reading.own.pods.get(*place))).await?;
                 status.blocked_by = Obstacle::dated(refusal.as_slice(), &record.status.blocked_by, self.clock().now);
             }
             (Act::Force(places), Some(_)) => {
-                self.force(places.iter().filter_map(|place| reading.pods.get(*place))).await?
+                self.force(places.iter().filter_map(|place| reading.own.pods.get(*place))).await?
             }
         }
         let after = (act != Act::Finish).then_some(&status);
@@ -86,8 +119,13 @@ impl Controller {
             Some(policy) => live::get::<Policy>(cluster, policy).await?,
             None => None,
         };
-        let node = LiveNode::read(cluster, name).await?.filter(|live| is_about(&record, &live.node));
-        let (pods, unreadable) = if node.is_some() { live::pods_on(cluster, name).await? } else { Default::default() };
+        let own = Premises::read(cluster, name, &node_uid).await?;
+        let surging = record.status.disruption.as_ref().filter(|_| record.status.phase == NodePhase::Surging);
+        let newcomer = match surging.and_then(|disruption| disruption.surge.as_ref()?.machine.as_ref()) {
+            Some(machine) => Premises::read(cluster, &machine.node, &machine.node_uid).await?,
+            None => Premises::default(),
+        };
+        let objection = self.objection(&record, policy.as_ref(), own.node.as_ref()).await?;
         let recovering = record.status.disruption.as_ref().filter(|_| record.status.phase == NodePhase::Recovering);
         let short = recovering.map(|disruption| short_of_pods(&self.state.lock().world.fleet, name, disruption));
         let mut wanted = BTreeMap::new();
@@ -100,10 +138,28 @@ impl Controller {
                 }
             }
         }
-        Ok(Some(Reading { record, node_uid, policy, node, pods, unreadable, wanted }))
+        Ok(Some(Reading { record, node_uid, policy, own, newcomer, objection, wanted }))
     }
 
-    fn decide(&self, name: &Text, reading: &Reading) -> Option<Step> {
+    /// Until the drain begins, the provider is asked whether it would take the node.
+    async fn objection(
+        &self,
+        record: &Record,
+        policy: Option<&Policy>,
+        node: Option<&LiveNode>,
+    ) -> Result<Option<String>, Error> {
+        let provider = policy.and_then(|policy| policy.spec.as_ref().ok()?.provider.as_ref());
+        let mut reservations = policy.into_iter().flat_map(|policy| &policy.status.ledger.reservations);
+        let held = reservations.find(|held| *held.node == *record.header.key.name && !record.status.has_given_up(held));
+        match (provider, held, node) {
+            (Some(provider), Some(held), Some(live)) if record.status.phase <= NodePhase::Marked => {
+                self.providers.objection(provider, &machine_of(&live.node), held.reason).await
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn decide(&self, name: &Text, reading: &Reading, progress: Option<&Progress>) -> Option<Step> {
         let (state, policy_name) = (self.state.lock(), policy_of(&reading.record).unwrap_or_default());
         let cached = state.world.policies.get(&Key::cluster(policy_name));
         let newer = reading.policy.as_ref().filter(|live| cached.is_none_or(|cached| cached.spec != live.spec));
@@ -114,9 +170,9 @@ impl Controller {
         });
         Flight {
             node_uid: &reading.node_uid,
-            node: reading.node.as_ref().map(|live| &live.node),
-            pods: &reading.pods,
-            unreadable: reading.unreadable.first(),
+            node: reading.own.node.as_ref().map(|live| &live.node),
+            pods: &reading.own.pods,
+            unreadable: reading.own.unreadable.first(),
             status: &reading.record.status,
             generation: reading.record.header.generation,
             policy_name,
@@ -125,6 +181,14 @@ impl Controller {
             fleet: &state.world.fleet,
             recheck: state.outlook.as_ref().and_then(|outlook| outlook.rechecks.get(name)),
             wanted: &reading.wanted,
+            newcomer: reading.newcomer.node.as_ref().map(|live| Newcomer {
+                node: &live.node,
+                pods: &reading.newcomer.pods,
+                unreadable: reading.newcomer.unreadable.first(),
+            }),
+            stray: state.outlook.as_ref().and_then(|outlook| outlook.surges.strays.get(name)),
+            objection: reading.objection.as_deref(),
+            progress,
             clock: self.clock(),
             in_doubt: self.shell.cluster.health().doubt().is_some(),
         }
@@ -180,6 +244,12 @@ impl Controller {
     /// Counts and tells a change of phase. `after` is `None` once the ManagedNode is gone.
     fn chronicle(&self, Reading { record, node_uid, policy, .. }: &Reading, after: Option<&ManagedNodeStatus>) {
         let (before, name) = (&record.status, &record.header.key.name);
+        if let Some(mishap) =
+            after.and_then(|after| after.mishap.as_ref()).filter(|it| before.mishap.as_ref() != Some(it))
+        {
+            let note = format!("Node {name}: {}", mishap.message);
+            self.tell_node(name, node_uid, Severity::Warning, &mishap.reason.to_string(), note);
+        }
         if after.is_some_and(|after| (after.phase, &after.last_attempt) == (before.phase, &before.last_attempt)) {
             return;
         }
@@ -189,6 +259,9 @@ impl Controller {
         }
         let (severity, outcome, note) = match after {
             None => (Severity::Normal, "Completed", format!("Node {name} is retired")),
+            Some(_) if before.phase == NodePhase::Recovering => {
+                (Severity::Normal, "Completed", format!("The machine of node {name} was replaced in place"))
+            }
             Some(ManagedNodeStatus { phase: NodePhase::Active, last_attempt, .. }) => {
                 let why = last_attempt.as_ref().map(|attempt| attempt.message.as_str()).unwrap_or_default();
                 (Severity::Warning, "BackedOut", format!("Node {name} is back in service, because {why}"))

@@ -2,10 +2,12 @@
 
 mod controller;
 mod flight;
+mod gate;
 mod live;
 mod metrics;
 mod node;
 mod policies;
+mod provider;
 mod release;
 mod world;
 

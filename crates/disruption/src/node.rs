@@ -64,6 +64,7 @@ impl State {
         let (node, outlook) = (self.world.fleet.host(name)?.node, self.outlook.as_ref()?);
         let verdict = outlook.verdict(name);
         let marking = if verdict.is_some_and(|verdict| verdict.is_waiting) { Marking::Due } else { Marking::None };
+        let marking = outlook.surges.markings.get(name).copied().unwrap_or(marking);
         let is_about_to_go = outlook.is_going(name) || verdict.is_some_and(|verdict| verdict.starts);
         (!is_about_to_go && !marking.is_on(node)).then_some(marking)
     }
@@ -112,10 +113,12 @@ impl Controller {
                 let patch = json!({"metadata": {"labels": {marks::POLICY: policy}}});
                 writer.patch(&Record::kind(), record.header.seen(), patch).await?;
             }
-            Step::Report { record, node, status, changes_at } => {
+            Step::Report { record, node, mut status, changes_at } => {
+                let looks_again_at;
+                (status.gate, looks_again_at) = self.gate_run(&record, &node).await;
                 writer.set_status(&record, &status).await?;
                 self.announce(&node, &record.status, &status);
-                return Ok(Next::at(changes_at));
+                return Ok(Next::at(changes_at.into_iter().chain(looks_again_at).min()));
             }
             // Our caches are behind, and their feeds will bring us back here.
             Step::Forget(record) if self.is_still_adopted(&record).await? => {

@@ -12,7 +12,7 @@ use nodekeep_api::{
 };
 use nodekeep_client::{Custom, Error, Event, Feed, Next, Severity, unreadable_sections};
 use nodekeep_fleet::Text;
-use nodekeep_policy::disruption::{self, Clock, Intent, Plan, PoolPlan, Pools, Recheck, Verdict};
+use nodekeep_policy::disruption::{self, Clock, Intent, Plan, PoolPlan, Pools, Recheck, Surges, Verdict};
 
 use crate::{
     controller::Controller,
@@ -24,6 +24,7 @@ use crate::{
 pub(crate) struct Outlook {
     pub(crate) pools: BTreeMap<String, PoolPlan>,
     pub(crate) rechecks: HashMap<Text, Recheck>,
+    pub(crate) surges: Surges,
     /// How long it took to make.
     pub(crate) took: Duration,
     /// Each verdict's policy and place.
@@ -32,7 +33,7 @@ pub(crate) struct Outlook {
 }
 
 impl Outlook {
-    fn new(Plan { pools, rechecks, .. }: Plan, took: Duration) -> Self {
+    fn new(Plan { pools, rechecks, surges, .. }: Plan, took: Duration) -> Self {
         let (mut places, mut going) = (HashMap::new(), HashSet::new());
         for (policy, pool) in &pools {
             let policy = Text::from(policy);
@@ -41,7 +42,7 @@ impl Outlook {
             );
             going.extend(pool.status.ledger.reservations.iter().map(|held| Text::from(&held.node)));
         }
-        Self { pools, rechecks: rechecks.into_iter().collect(), took, places, going }
+        Self { pools, rechecks: rechecks.into_iter().collect(), surges, took, places, going }
     }
 
     pub(crate) fn verdict(&self, node: &Text) -> Option<&Verdict> {
@@ -84,6 +85,7 @@ fn beyond<'a>(
 
 impl Controller {
     pub(crate) async fn reconcile_policies(&self) -> Result<Next, Error> {
+        let known: Vec<_>;
         let (changes_at, policies, baselines): (_, Vec<_>, Vec<_>) = {
             let (state, clock, health) = (&mut *self.state.lock(), self.clock(), self.shell.cluster.health());
             let (started, unreadable) = (Instant::now(), unreadable_sections(health));
@@ -91,10 +93,14 @@ impl Controller {
             let plan = disruption::plan(&state.world.scene(&state.pools, &unreadable, clock), intent, None);
             let (changes_at, outlook) = (plan.changes_at, Outlook::new(plan, started.elapsed()));
             self.pass_on(state.outlook.as_ref(), &outlook, &state.world);
-            let policies = state.world.policies.iter().filter_map(|policy| {
+            // A policy is not called Ready before its provider has been looked at.
+            let inspected =
+                state.world.policies.iter().filter(|it| !state.pools.awaits_inspection(&it.header.key.name));
+            let policies = inspected.filter_map(|policy| {
                 Some((Arc::clone(policy), outlook.pools.get(&*policy.header.key.name)?.status.clone()))
             });
             let policies = policies.collect();
+            known = state.world.policies.iter().cloned().collect();
             state.outlook = Some(outlook);
             let baselines = state.world.baselines.iter();
             (
@@ -104,7 +110,7 @@ impl Controller {
             )
         };
         if policies.iter().any(|(policy, status)| beyond(status, &policy.status).next().is_some()) {
-            self.confirm_policies(&policies).await?;
+            self.confirm_policies(&known).await?;
         }
         // One object that cannot be written holds up no other.
         let mut outcome = Ok(());
@@ -121,13 +127,15 @@ impl Controller {
     fn pass_on(&self, old: Option<&Outlook>, new: &Outlook, world: &crate::World) {
         let Some(old) = old else { return world.fleet.hosts().for_each(|host| self.revisit(&host.node.name)) };
         let changed = old.places.keys().chain(new.places.keys()).filter(|node| old.verdict(node) != new.verdict(node));
-        changed.chain(new.rechecks.keys()).for_each(|node| self.revisit(node));
+        let surged = [old, new].into_iter().filter(|_| old.surges != new.surges);
+        let surged = surged.flat_map(|outlook| outlook.surges.markings.keys().chain(outlook.surges.strays.keys()));
+        changed.chain(surged).chain(new.rechecks.keys()).for_each(|node| self.revisit(node));
     }
 
     /// A write guards only its own policy, and a start counts on what all the others have reserved.
-    async fn confirm_policies(&self, planned: &[(Arc<Policy>, DisruptionPolicyStatus)]) -> Result<(), Error> {
+    async fn confirm_policies(&self, planned: &[Arc<Policy>]) -> Result<(), Error> {
         let (live, _) = Feed::<Policy>::new(&self.shell.cluster).list_live().await?;
-        let is_known = |live: &Policy| planned.iter().any(|(policy, _)| policy.header == live.header);
+        let is_known = |live: &Policy| planned.iter().any(|policy| policy.header == live.header);
         let changed = live.iter().find(|live| !is_known(live));
         changed.map_or(Ok(()), |policy| Err(Error::Outdated(format!("DisruptionPolicy {}", policy.header.key))))
     }

@@ -32,6 +32,8 @@ pub enum Reach {
 
 enum Fate {
     Lifted,
+    /// The controller removes the machine that it added, if it runs.
+    Surged,
     Kept,
     Failed(Error),
 }
@@ -44,6 +46,9 @@ impl Released {
     pub fn lines(&self) -> impl Iterator<Item = String> {
         let line = |(node, fate): (&Text, &Fate)| match fate {
             Fate::Lifted => format!("node/{node} released"),
+            Fate::Surged => {
+                format!("node/{node} released; a machine added for it is left over until the controller runs")
+            }
             Fate::Kept => {
                 format!("node/{node} stays cordoned: it is drained and waits to be removed. --all releases it too")
             }
@@ -103,6 +108,9 @@ async fn release_node(
     }
     live.mark(writer, Marking::None).await?;
     let Some(record) = record else { return Ok(Some(Fate::Lifted)) };
+    if record.status.disruption.as_ref().is_some_and(|disruption| disruption.surge.is_some()) {
+        return Ok(Some(Fate::Surged));
+    }
     let unstarted = reservation.filter(|held| *held.node_uid == *live.node.uid && !record.status.has_given_up(held));
     let begun = record.status.disruption.as_ref().map(|disruption| disruption.started_at);
     if let Some(started_at) = begun.or(unstarted.map(|held| held.started_at)) {

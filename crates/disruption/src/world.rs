@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline, NodePhase, marks};
 use nodekeep_client::Custom;
 use nodekeep_fleet::{Fleet, Key, Node, Section, Store};
-use nodekeep_policy::disruption::{Clock, DisruptionBudgets, PolicyState, Pools, RecordState, Scene};
+use nodekeep_policy::disruption::{Clock, DisruptionBudgets, PolicyState, Pools, RecordState, Scene, Standings};
 
 pub(crate) type Record = Custom<ManagedNode>;
 pub(crate) type Policy = Custom<DisruptionPolicy>;
@@ -23,12 +23,15 @@ pub struct World {
     pub baselines: Store<Custom<NodeBaseline>>,
     /// ManagedNodes.
     pub records: Store<Record>,
+    /// What is known of the providers. `None` where nobody asks them.
+    pub standings: Option<Standings>,
 }
 
 impl World {
     /// Checks the specs of the policies and baselines.
     pub fn compile_pools(&self) -> Pools {
         let mut pools = Pools::default();
+        pools.standings.clone_from(&self.standings);
         for policy in self.policies.iter() {
             pools.add_policy(&policy.header.key.name, policy.spec.as_ref());
         }

@@ -37,6 +37,8 @@ pub struct Node {
     pub conditions: Box<[Text]>,
     /// The cloud's name for its machine.
     pub provider_id: Box<str>,
+    /// Changes each time that its machine boots.
+    pub boot_id: Box<str>,
     /// Its first internal IP, else its first internal DNS name.
     pub internal_address: Option<Box<str>>,
     /// Its first internal IPv4 address.
@@ -144,7 +146,8 @@ impl TryFrom<wire::Node> for Node {
         let unready = status.conditions.iter().find(|condition| condition.kind == "Ready").filter(|_| ready.is_none());
         let others = status.conditions.iter().filter(|other| other.status == "True" && other.kind != "Ready");
         let internal_ips = status.addresses.iter().filter(|entry| entry.kind == "InternalIP");
-        let wire::NodeInfo { kubelet_version, os_image, kernel_version, container_runtime_version } = status.node_info;
+        let wire::NodeInfo { boot_id, kubelet_version, os_image, kernel_version, container_runtime_version } =
+            status.node_info;
         Ok(Self {
             name: Text::from(&metadata.name),
             uid: metadata.uid.into(),
@@ -160,6 +163,7 @@ impl TryFrom<wire::Node> for Node {
             conditions: others.map(|condition| Text::from(&condition.kind)).collect(),
             host_ip: internal_ips.into_iter().find_map(|entry| entry.address.parse().ok()),
             provider_id: spec.provider_id.into(),
+            boot_id: boot_id.into(),
             internal_address: address(["InternalIP", "InternalDNS"]),
             external_address: address(["ExternalIP", "ExternalDNS"]),
             capacity: Resources::from_wire(&status.capacity)?,

@@ -80,7 +80,7 @@ pub(crate) struct Watcher {
     hasher: RandomState,
     is_stale: bool,
     next_pulse: Instant,
-    _share: SemaphorePermit<'static>,
+    share: SemaphorePermit<'static>,
 }
 
 impl Watcher {
@@ -97,7 +97,7 @@ impl Watcher {
         let place = *changes.borrow();
         drop(world);
         Some(Self {
-            _share: OBJECTS.try_acquire_many(members.len().max(LEAST_SHARE).try_into().ok()?).ok()?,
+            share: OBJECTS.try_acquire_many(members.len().max(LEAST_SHARE).try_into().ok()?).ok()?,
             inventory,
             topic,
             selector,
@@ -125,6 +125,9 @@ impl Watcher {
             }
             self.changes.mark_unchanged();
             let has_more = self.write_changes(&inventory, &mut part).ok()?;
+            if self.sent.len() > self.share.num_permits() {
+                self.share.merge(OBJECTS.try_acquire_many(PART_CHANGES.try_into().ok()?).ok()?);
+            }
             if self.next_pulse <= Instant::now() {
                 self.write_pulse(&mut part);
             }

@@ -57,11 +57,19 @@ impl Scene<'_> {
         findings.sort_by(|a, b| (a.rule, &a.key).cmp(&(b.rule, &b.key)));
 
         let outage = outage::find(self.fleet).map(|why| GuardCode::Outage.because(why));
+        let last_outage = outage.as_ref().map(|_| self.now).or(memory.as_ref().and_then(|memory| memory.last_outage));
+        // Machines do not all boot at once, so the slow ones get their whole time from the outage's end.
+        let booting_until =
+            last_outage.filter(|_| outage.is_none()).map(|end| self.config.after(Rule::DeadNode).after(end));
+        let booting = booting_until.filter(|until| self.now < *until);
+        let booting =
+            booting.map(|until| GuardCode::Outage.because(format!("after an outage, nodes have until {until:.0}")));
         let general: Vec<_> = self.doubt.map(|why| GuardCode::Stale.because(why)).into_iter().chain(outage).collect();
         for finding in &mut findings {
             if finding.rule != Rule::LostTask {
                 finding.blocked_by.extend(general.iter().cloned());
             }
+            finding.blocked_by.extend(booting.clone().filter(|_| finding.rule == Rule::DeadNode));
             if self.config.action(finding.rule) != Action::Delete {
                 let why = match finding.rule {
                     Rule::LostTask => "there is nothing to delete".into(),
@@ -72,6 +80,7 @@ impl Scene<'_> {
         }
         let sightings = sightings.into_seen();
         if let Some(memory) = memory {
+            memory.last_outage = last_outage;
             memory.advance(sightings, &mut findings, self.now);
         }
         findings

@@ -95,7 +95,7 @@ podDisruptionBudget:
   enabled: true
 
 networkPolicy:
-  # Closes every port but that of the metrics.
+  # Closes every port but those that the chart serves.
   enabled: true
   # Who may scrape, as NetworkPolicy peers. Empty means anyone.
   metricsFrom: []
@@ -121,3 +121,15 @@ crds:
 # Grants the rights that mode Enforce needs: to mark and delete nodes, and to evict and delete pods.
 # It also adds the hook that lifts our marks before an uninstall. With false, policies can only observe.
 allowEnforce: true
+
+# A provider is off while its rights are missing (docs/providers.md).
+providers:
+  job:
+    # Lets the controller read CronJobs and create Jobs in its own namespace, for provider Job and for pace.gate.
+    # A Job can use any ServiceAccount and Secret of that namespace.
+    enabled: false
+  clusterAPI:
+    # Lets the controller delete this cluster's Machines, and scale their MachineDeployments.
+    enabled: false
+    # The Secrets of its own namespace that it may read, to reach Machines in another cluster.
+    kubeconfigSecrets: []

@@ -95,7 +95,7 @@ podDisruptionBudget:
   enabled: true
 
 networkPolicy:
-  # Closes every port but that of the metrics.
+  # Closes every port but those that the chart serves.
   enabled: true
   # Who may scrape, as NetworkPolicy peers. Empty means anyone.
   metricsFrom: []

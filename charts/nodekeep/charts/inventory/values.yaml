@@ -96,7 +96,7 @@ podDisruptionBudget:
   enabled: true
 
 networkPolicy:
-  # Closes every port but that of the metrics.
+  # Closes every port but those that the chart serves.
   enabled: true
   # Who may scrape, as NetworkPolicy peers. Empty means anyone.
   metricsFrom: []
@@ -119,6 +119,8 @@ api:
   # A Secret with tls.crt and tls.key. With it the API gets a Service, and asks every caller for a bearer token.
   # Without it the API listens only on the pod's loopback.
   tlsSecret: ''
+  # Who the NetworkPolicy lets reach that Service. By default anyone.
+  from: []
 
 # Which nodes are offered to a custom scheduler (docs/inventory.md).
 offers:

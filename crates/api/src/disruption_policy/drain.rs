@@ -1,4 +1,4 @@
-//! How a node is emptied, and what then removes it.
+//! How a node is emptied.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -58,40 +58,4 @@ pub enum LocalData {
     HostPath,
     /// A bound PersistentVolume that no other node can use. Its pods then need no room elsewhere.
     LocalVolume,
-}
-
-/// What removes a drained node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "self.timeout.matches('[1-9]')",
-    "message": "timeout must be above zero",
-}]))]
-pub struct Provider {
-    /// Which.
-    #[serde(rename = "type")]
-    pub kind: ProviderType,
-    /// Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
-    #[serde(default = "yes")]
-    pub await_replacement: bool,
-    /// How long each of removal, replacement and recovery may take. Past it, the policy halts.
-    #[serde(default = "half_an_hour")]
-    pub timeout: Duration,
-}
-
-fn yes() -> bool {
-    true
-}
-
-fn half_an_hour() -> Duration {
-    Duration::from_secs(1800)
-}
-
-/// What removes a drained node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ProviderType {
-    /// Another tool does, such as cluster-autoscaler.
-    DrainOnly,
-    /// The controller deletes the Node object. That stops no machine.
-    DeleteNode,
 }

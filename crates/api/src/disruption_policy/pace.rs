@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{DueReason, Duration};
+use crate::{DueReason, Duration, Gate};
 
 /// How fast nodes may go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +34,9 @@ pub struct Pace {
     /// Emptiness leaves this many Ready, schedulable nodes.
     #[schemars(with = "i32", range(min = 0))]
     pub min_nodes: usize,
+    /// A Job that must succeed before each start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
 }
 
 impl Default for Pace {
@@ -46,6 +49,7 @@ impl Default for Pace {
             rate: None,
             one_domain_at_a_time: None,
             min_nodes: 0,
+            gate: None,
         }
     }
 }

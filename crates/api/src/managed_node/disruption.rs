@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{DueReason, Provider};
+use crate::{Call, DueReason, Machine, Provider, Surge};
 
 /// Where a node is on its way out. All but Active hold a budget slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -15,6 +15,8 @@ pub enum NodePhase {
     Active,
     /// It is cordoned, and will be checked again.
     Marked,
+    /// A machine is being added for it, or removed again.
+    Surging,
     /// Its pods are being evicted.
     Draining,
     /// It is drained, and the provider has it.
@@ -25,7 +27,7 @@ pub enum NodePhase {
 
 impl NodePhase {
     /// Those that hold a budget slot.
-    pub const IN_FLIGHT: [Self; 4] = [Self::Marked, Self::Draining, Self::Removing, Self::Recovering];
+    pub const IN_FLIGHT: [Self; 5] = [Self::Marked, Self::Surging, Self::Draining, Self::Removing, Self::Recovering];
 }
 
 /// A disruption that is under way.
@@ -45,6 +47,18 @@ pub struct Disruption {
     pub waiting_for: String,
     /// The policy's provider when the node was handed to it.
     pub provider: Provider,
+    /// The node, as the provider is told of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<Machine>,
+    /// What the provider has in hand.
+    #[serde(default, skip_serializing_if = "is_blank")]
+    pub call: Call,
+    /// The machine that is added before the drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surge: Option<Surge>,
+    /// Whether the machine came back under the same Node, and so is its own replacement.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_place: bool,
     /// When the newest of the node's pods was created, as the drain began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
@@ -67,6 +81,10 @@ pub struct Disruption {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub late_at: Option<Timestamp>,
+}
+
+fn is_blank(call: &Call) -> bool {
+    *call == Call::default()
 }
 
 /// The owner of an evicted pod.

@@ -52,12 +52,20 @@ impl HttpCheck {
         for (name, value) in [(USER_AGENT, "nodekeep-probe"), (ACCEPT, "*/*"), (CONNECTION, "close")] {
             headers.entry(name).or_insert(HeaderValue::from_static(value));
         }
-        let host = headers.remove(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()).into());
-        let lines =
-            headers.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
+        let host = headers
+            .remove(HOST)
+            .filter(|host| !host.is_empty())
+            .map(|host| String::from_utf8_lossy(host.as_bytes()).into());
+        // An empty value is how a spec takes a default away. Some devices know names only as they are usually spelt.
+        let is_sent =
+            |(name, value): &(&HeaderName, &HeaderValue)| !value.is_empty() || ![USER_AGENT, ACCEPT].contains(name);
+        let line = |(name, value): (_, &HeaderValue)| {
+            [capitalised(name).as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat()
+        };
+        let lines = headers.iter().filter(is_sent).map(line);
         let url = Url::parse(&format!("http://host/{}", spec.path.strip_prefix('/').unwrap_or(&spec.path)));
         let url = url.map_err(|error| format!("spec.probe.httpGet.path: {error}"))?;
-        Ok(Self { path: path(&url).into(), host, headers: lines.flatten().copied().collect() })
+        Ok(Self { path: path(&url).into(), host, headers: lines.flatten().collect() })
     }
 
     /// Follows redirects on the same host. One to another host passes unfollowed, so only the checked IP is dialled.
@@ -86,7 +94,7 @@ impl HttpCheck {
     async fn get(&self, hop: &Hop<'_>) -> Result<Reply, Failure> {
         let host = self.host.as_deref().unwrap_or(hop.authority);
         let request =
-            [b"GET ", hop.path.as_bytes(), b" HTTP/1.1\r\nhost: ", host.as_bytes(), b"\r\n", &self.headers, b"\r\n"];
+            [b"GET ", hop.path.as_bytes(), b" HTTP/1.1\r\nHost: ", host.as_bytes(), b"\r\n", &self.headers, b"\r\n"];
         let (request, stream) = (request.concat(), connect(hop.socket).await?);
         if hop.scheme == Scheme::Http {
             return exchange(stream, &request).await;
@@ -115,6 +123,12 @@ impl<'a> Hop<'a> {
         let scheme = if self.scheme == Scheme::Https { "https" } else { "http" };
         Url::parse(&format!("{scheme}://{}{}", self.authority, self.path)).ok()
     }
+}
+
+fn capitalised(name: &HeaderName) -> String {
+    let word =
+        |word: &str| word.split_at_checked(1).map(|(first, rest)| first.to_uppercase() + rest).unwrap_or_default();
+    name.as_str().split('-').map(word).collect::<Vec<_>>().join("-")
 }
 
 fn path(url: &Url) -> &str {
@@ -202,6 +216,8 @@ mod tests {
     async fn headers_are_sent_and_cannot_smuggle_a_request() {
         let headers = json!([{"name": "Host", "value": "db.example"}, {"name": "X-Key", "value": "1"}]);
         assert_eq!(probe(json!({"path": "/headers", "httpHeaders": headers})).await, Ok(()));
+        let blank = serde_json::from_value(json!({"httpHeaders": [{"name": "accept", "value": ""}]})).unwrap();
+        assert_eq!(HttpCheck::new(&blank).unwrap().headers, b"User-Agent: nodekeep-probe\r\nConnection: close\r\n");
         let smuggling =
             serde_json::from_value(json!({"httpHeaders": [{"name": "A", "value": "b\r\n\r\nGET /"}]})).unwrap();
         assert!(HttpCheck::new(&smuggling).unwrap_err().contains("httpHeaders[0]"));

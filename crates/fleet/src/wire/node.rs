@@ -69,6 +69,9 @@ pub struct NodeAddress {
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeInfo {
+    #[prost(string, tag = "3")]
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
     #[prost(string, tag = "4")]
     pub kernel_version: String,
     #[prost(string, tag = "5")]

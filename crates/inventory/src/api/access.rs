@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{
-    sync::Mutex as Turns,
+    sync::Semaphore,
     time::{Instant, sleep, timeout},
 };
 
@@ -32,14 +32,15 @@ use super::{
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 const MAX_REMEMBERED: usize = 1024;
 const MAX_TOKEN_BYTES: usize = 8 << 10;
-/// Reviews are made one at a time and this far apart, so that made-up tokens cannot flood the API server through us.
-const REVIEW_GAP: Duration = Duration::from_millis(10);
+/// Each takes at least `REVIEW_GAP`, so that made-up tokens cannot flood the API server through us.
+const REVIEWS_AT_ONCE: usize = 4;
+const REVIEW_GAP: Duration = Duration::from_millis(40);
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Access {
     cluster: Cluster,
     remembered: Mutex<HashMap<Box<str>, (Clearance, Instant)>>,
-    reviewing: Turns<()>,
+    reviewing: Semaphore,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -124,7 +125,7 @@ fn needed(request: &Request) -> Clearance {
 
 impl Access {
     pub(crate) fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), remembered: Mutex::default(), reviewing: Turns::default() }
+        Self { cluster: cluster.clone(), remembered: Mutex::default(), reviewing: Semaphore::new(REVIEWS_AT_ONCE) }
     }
 
     async fn clearance(&self, token: &str) -> Result<Clearance, Problem> {
@@ -134,7 +135,7 @@ impl Access {
             return Ok(clearance);
         }
         let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many tokens are waiting to be checked");
-        let _turn = timeout(PATIENCE, self.reviewing.lock()).await.map_err(busy)?;
+        let _turn = timeout(PATIENCE, self.reviewing.acquire()).await.map_err(busy)?;
         if let Some(clearance) = recall() {
             return Ok(clearance);
         }

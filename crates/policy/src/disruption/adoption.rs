@@ -1,17 +1,22 @@
 //! Which policy looks after a node.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use nodekeep_api::{DisruptionPolicySpec, Finding, NodeBaselineSpec, Reason, marks};
 use nodekeep_fleet::Node;
 
-use super::{drift::Baseline, pool::Pool};
+use super::{Standing, drift::Baseline, pool::Pool, provision::Inspection, takes_orders};
+
+/// By the name of the policy.
+pub type Standings = BTreeMap<String, Arc<Standing>>;
 
 /// Every DisruptionPolicy and NodeBaseline, by name. One that is faulty is held with its fault.
 #[derive(Default)]
 pub struct Pools {
     pub(super) policies: BTreeMap<String, Result<Pool, Finding>>,
     baselines: BTreeMap<String, Result<Baseline, Finding>>,
+    /// What is known of the providers. `None` where nobody asks them.
+    pub standings: Option<Standings>,
 }
 
 /// Whether a node is looked after.
@@ -30,6 +35,7 @@ pub struct Claim<'a> {
     pub policy: &'a str,
     pub(super) pool: &'a Pool,
     pub(super) baseline: Result<Option<&'a Baseline>, Finding>,
+    pub(super) inspection: Inspection<'a>,
     /// Every policy that selects the node, by name.
     pub(super) contenders: Vec<&'a str>,
 }
@@ -60,7 +66,34 @@ impl Pools {
             return Adoption::None;
         };
         let contenders = selecting.iter().map(|(name, _)| *name).collect();
-        Adoption::By(Claim { policy, pool, baseline: self.baseline_of(pool), contenders })
+        Adoption::By(Claim {
+            policy,
+            pool,
+            baseline: self.baseline_of(pool),
+            inspection: self.inspection(policy),
+            contenders,
+        })
+    }
+
+    /// Whether this policy selects the node.
+    pub fn selects(&self, policy: &str, node: &Node) -> bool {
+        self.policies
+            .get(policy)
+            .is_some_and(|pool| pool.as_ref().is_ok_and(|pool| pool.selector.matches(&node.labels)))
+    }
+
+    /// Whether this policy's provider or gate has changed since it was last inspected.
+    pub fn awaits_inspection(&self, policy: &str) -> bool {
+        matches!(self.inspection(policy), Inspection::Pending)
+    }
+
+    pub(super) fn inspection(&self, policy: &str) -> Inspection<'_> {
+        let pool = self.policies.get(policy).and_then(|pool| pool.as_ref().ok());
+        let pool = pool.filter(|pool| pool.gate.is_some() || pool.provider.as_ref().is_some_and(takes_orders));
+        let Some((pool, standings)) = pool.zip(self.standings.as_ref()) else { return Inspection::Waived };
+        let is_current =
+            |standing: &&Arc<Standing>| standing.subject.0 == pool.provider && standing.subject.1 == pool.gate;
+        standings.get(policy).filter(is_current).map_or(Inspection::Pending, |standing| Inspection::Made(standing))
     }
 
     /// The policies that name a baseline.

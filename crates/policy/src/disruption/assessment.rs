@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    BlockerCode, ConditionType, Conditions, DueReason, Finding, ManagedNodeStatus, Observed, Period, Probation, Reason,
-    marks,
+    BlockerCode, ConditionType, Conditions, DueReason, Finding, ManagedNodeStatus, Observed, Period, Probation,
+    ProviderType, Reason, marks,
 };
 use nodekeep_fleet::{Host, Node};
 
@@ -98,10 +98,10 @@ impl Situation<'_> {
             initialized_at,
             probation,
             born_drifted_at: (probation == Some(Probation::BornDrifted))
-                .then(|| self.previous.born_drifted_at.unwrap_or(probation_end(self.host.node))),
+                .then(|| self.previous.born_drifted_at.unwrap_or(self.probation_end())),
             ..self.previous.clone()
         };
-        let probation_ends = (probation == Some(Probation::Pending)).then(|| probation_end(self.host.node));
+        let probation_ends = (probation == Some(Probation::Pending)).then(|| self.probation_end());
         let times = [expires_at, empty_due_at, due.rotate_before, probation_ends];
         Assessment {
             status,
@@ -117,10 +117,19 @@ impl Situation<'_> {
             self.newcomers_after.is_some_and(|after| node.created > after) && now < NEW_FOR.after(node.created);
         let probation = self.previous.probation.or((is_unseen && is_new).then_some(Probation::Pending))?;
         match drift.filter(|drift| drift.reason != Reason::RotationRequested) {
-            Some(_) if node.ready && probation_end(node) <= now => Some(Probation::BornDrifted),
+            Some(_) if node.ready && self.probation_end() <= now => Some(Probation::BornDrifted),
             None if emptiness::is_initialized(node) => None,
             _ => Some(probation),
         }
+    }
+
+    /// When a new node that is still drifted has had its time.
+    fn probation_end(&self) -> Timestamp {
+        TIME_TO_SETTLE.after(self.host.node.ready_since.unwrap_or_default().max(self.born()))
+    }
+
+    fn born(&self) -> Timestamp {
+        self.previous.renewed_at.unwrap_or(self.host.node.created)
     }
 
     fn expires_at(&self) -> Option<Timestamp> {
@@ -128,7 +137,7 @@ impl Situation<'_> {
         let Period::After(lifetime) = due.expire_after else { return None };
         let jitter = due.expire_jitter.min(lifetime).get().as_secs();
         let early = Duration::from_secs(stable_hash(self.host.node) % jitter.saturating_add(1));
-        Some(nodekeep_api::Duration::from(lifetime.get().saturating_sub(early)).after(self.host.node.created))
+        Some(nodekeep_api::Duration::from(lifetime.get().saturating_sub(early)).after(self.born()))
     }
 
     /// The first sign of drift, and the first check that could not be made.
@@ -141,10 +150,18 @@ impl Situation<'_> {
             let before = self.previous.conditions.get(ConditionType::Drifted)?;
             reasons.contains(&before.reason).then(|| before.reason.because(&before.message))
         };
+        let of_provider = || match self.claim.inspection.report(node) {
+            Some(report) => report.drift.as_ref().map(|drift| Reason::ProviderDrifted.because(drift)),
+            None => {
+                let provider = self.claim.pool.provider.as_ref();
+                provider.filter(|it| it.kind == ProviderType::ClusterApi).and(standing(&[Reason::ProviderDrifted]))
+            }
+        };
         let fault = expectation.as_ref().err().or(baseline.as_ref().err()).map(|fault| (*fault).clone());
         let drifted = (expectation
             .unwrap_or_else(|_| standing(&[Reason::MetadataDrifted, Reason::RequirementsDrifted])))
         .or_else(|| baseline.unwrap_or_else(|_| standing(&[Reason::BaselineDrifted])))
+        .or_else(of_provider)
         .or_else(|| self.rotation_request().map(|message| Reason::RotationRequested.because(message)));
         (drifted, fault)
     }
@@ -152,7 +169,7 @@ impl Situation<'_> {
     fn rotation_request(&self) -> Option<String> {
         let node = self.host.node;
         match self.claim.pool.due.rotate_before {
-            Some(before) if node.created < before && before <= self.clock.now => {
+            Some(before) if self.born() < before && before <= self.clock.now => {
                 Some(format!("the node was created before {before}"))
             }
             _ => node
@@ -170,11 +187,6 @@ impl Situation<'_> {
             .chain(self.clock.fault().map(|skew| Obstacle::new(BlockerCode::ClockSkew, skew.message)))
             .collect()
     }
-}
-
-/// When a new node that is still drifted has had its time.
-fn probation_end(node: &Node) -> Timestamp {
-    TIME_TO_SETTLE.after(node.ready_since.unwrap_or(node.created).max(node.created))
 }
 
 fn due_reason(conditions: &Conditions, empty_long_enough: bool) -> Option<DueReason> {

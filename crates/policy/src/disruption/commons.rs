@@ -38,6 +38,8 @@ pub(super) struct Departure<'a> {
     pub(super) host: Host<'a>,
     pub(super) drain: &'a Drain,
     pub(super) reason: DueReason,
+    /// Whether its pods must fit. Before a surge has added their room, they need not.
+    pub(super) requires_fit: bool,
 }
 
 impl<'a, 's> Commons<'a, 's> {
@@ -70,7 +72,7 @@ impl<'a, 's> Commons<'a, 's> {
 
     /// Adds what forbids a departure to `obstacles`. If there are still none, sets aside what it needs.
     pub(super) fn request(&mut self, departure: Departure<'a>, obstacles: &mut Vec<Obstacle>) {
-        let Departure { host, drain, reason } = departure;
+        let Departure { host, drain, reason, requires_fit } = departure;
         let pods = host.pods().map(Arc::as_ref);
         let contents = Contents { node: host.node, pods: pods.clone(), unreadable: host.unreadable_pods().next() };
         obstacles.extend(contents.obstacles(drain, reason, self.scene.clock.now));
@@ -80,17 +82,17 @@ impl<'a, 's> Commons<'a, 's> {
         obstacles.extend(self.allowances.obstacle(&charges, drain.check_pdbs_first && !may_force(drain, reason)));
 
         let is_courtesy = !obstacles.is_empty();
-        self.courtesies += usize::from(is_courtesy && drain.require_fit);
-        if is_courtesy && (!drain.require_fit || self.courtesies > MAX_COURTESIES) {
+        self.courtesies += usize::from(is_courtesy && requires_fit);
+        if is_courtesy && (!requires_fit || self.courtesies > MAX_COURTESIES) {
             return;
         }
-        let effort = match (drain.require_fit, self.explained < MAX_EXPLAINED) {
+        let effort = match (requires_fit, self.explained < MAX_EXPLAINED) {
             (false, _) => Effort::Regardless,
             (true, true) => Effort::Explained,
             (true, false) => Effort::Quick,
         };
         let Some(evacuation) = self.view.evacuate(&host.node.name, self.movers(host), effort) else { return };
-        if let Some(Move { pod, to: Err(why) }) = evacuation.misfit().filter(|_| drain.require_fit) {
+        if let Some(Move { pod, to: Err(why) }) = evacuation.misfit().filter(|_| requires_fit) {
             self.explained += 1;
             let colon = if why.is_empty() { "" } else { ": " };
             obstacles

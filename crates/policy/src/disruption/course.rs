@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, DueReason, Finding, Ledger, Mode, NodePhase, Reservation};
+use nodekeep_api::{BlockerCode, DueReason, Finding, GateRun, Ledger, Mode, NodePhase, Reservation};
 use nodekeep_fleet::Node;
 
 use super::{
     Clock, Obstacle, availability,
+    gate::{Admission, Turnstile},
     ledger::{self, Books},
     pace::Pace,
     pool::Pool,
+    provision::Inspection,
 };
 
 /// More reservations than this would not leave room in one object.
@@ -34,6 +36,10 @@ pub(super) struct Course<'a> {
     /// The domains with a node that is going or unready.
     degraded: BTreeSet<String>,
     newest: Timestamp,
+    inspection: Inspection<'a>,
+    /// The groups of machines that an empty node is leaving.
+    shrinking: BTreeSet<&'a str>,
+    pub(super) turnstile: Option<Turnstile>,
 }
 
 impl<'a> Course<'a> {
@@ -58,6 +64,12 @@ impl<'a> Course<'a> {
         let mut course = Self {
             limits: DueReason::ALL.into_iter().filter_map(limit).collect(),
             degraded: BTreeSet::new(),
+            inspection: books.scene.pools.inspection(books.name),
+            shrinking: BTreeSet::new(),
+            turnstile: pool
+                .gate
+                .as_ref()
+                .map(|_| Turnstile::new(books.members, ledger.starts.last().copied(), clock.now)),
             newest: nodes().map(|node| node.created).max().unwrap_or_default(),
             pool,
             ledger,
@@ -71,6 +83,9 @@ impl<'a> Course<'a> {
         let troubled = nodes().filter(|node| !node.ready || course.going.contains_key(&*node.uid));
         let reserved = course.ledger.reservations.iter().filter_map(|held| held.domain.clone());
         course.degraded = troubled.filter_map(|node| course.domain(node)).map(Into::into).chain(reserved).collect();
+        let emptied = course.ledger.reservations.iter().filter(|held| held.reason == DueReason::Empty);
+        let emptied = emptied.filter_map(|held| books.scene.fleet.host(&(&held.node).into()));
+        course.shrinking = emptied.filter_map(|host| course.group(host.node)).collect();
         course
     }
 
@@ -92,9 +107,18 @@ impl<'a> Course<'a> {
     /// Why the pool's pace lets this node not start now.
     pub(super) fn obstacles(&self, node: &Node, reason: DueReason) -> Vec<Obstacle> {
         let mut obstacles = self.standing.clone();
+        obstacles.extend(self.inspection.obstacle(node, reason));
         let Ok(pace) = &self.pool.pace else { return obstacles };
         let mut add =
             |code, message: Option<String>| obstacles.extend(message.map(|message| Obstacle::new(code, message)));
+        // One at a time, so that two cannot both count on the same distance from the group's minimum.
+        let shrinking = self.group(node).filter(|group| reason == DueReason::Empty && self.shrinking.contains(group));
+        add(BlockerCode::Provider, shrinking.map(|group| format!("{group} is being shrunk already")));
+        let replaced = self.ledger.reservations.iter().find(|held| held.replacement.as_deref() == Some(&node.name));
+        add(
+            BlockerCode::NodeBusy,
+            replaced.map(|held| format!("it replaces node {}, which is still going", held.node)),
+        );
         let spent = self.limits.get(&reason).filter(|(limit, _)| *limit <= self.busy);
         let spent = spent.map(|(limit, index)| match limit {
             0 => format!("spec.pace.budgets[{index}] allows no node now"),
@@ -121,7 +145,17 @@ impl<'a> Course<'a> {
         obstacles
     }
 
+    pub(super) fn admission(&self, run: Option<&GateRun>) -> Admission {
+        let admit = |turnstile: &Turnstile| turnstile.admit(run, self.ledger.starts.last().copied(), self.clock.now);
+        self.turnstile.as_ref().map_or(Admission::Passed, admit)
+    }
+
+    fn group(&self, node: &Node) -> Option<&'a str> {
+        self.inspection.report(node)?.group.as_deref()
+    }
+
     pub(super) fn start(&mut self, node: &Node, reason: DueReason) {
+        self.shrinking.extend(self.group(node).filter(|_| reason == DueReason::Empty));
         let domain = self.domain(node).map(String::from);
         self.degraded.extend(domain.clone());
         self.going.insert(node.uid.to_string(), NodePhase::Active);
@@ -140,7 +174,11 @@ impl<'a> Course<'a> {
 
     pub(super) fn changes_at(&self) -> Option<Timestamp> {
         let pace = self.pool.pace.as_ref().ok()?;
-        pace.changes_at(self.clock.now).into_iter().chain(self.rate_spent_until(pace)).min()
+        pace.changes_at(self.clock.now)
+            .into_iter()
+            .chain(self.rate_spent_until(pace))
+            .chain(self.turnstile.as_ref().and_then(|it| it.opens_at))
+            .min()
     }
 
     fn rate_spent_until(&self, pace: &Pace) -> Option<Timestamp> {

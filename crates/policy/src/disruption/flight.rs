@@ -1,18 +1,27 @@
 //! The next step of one node's disruption. It is decided from live reads, and each step is safe to repeat.
 //!
-//! Active → Marked → Draining → Removing → Recovering → gone. Marked and Draining can back out to Active.
+//! Active → Marked → (Surging →) Draining → Removing → Recovering → gone. Until the provider has begun to end the
+//! machine, it can back out to Active. After a surge, it does so through Surging.
 
 mod drain;
-mod removal;
+mod handover;
+mod recovery;
+mod surge;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodekeep_api::{Attempt, Disruption, Duration, EvictedWorkload, ManagedNodeStatus, Mode, NodePhase, Reservation};
-use nodekeep_fleet::{Fleet, Node, Pod, Unreadable};
+use nodekeep_api::{
+    Attempt, Call, Disruption, Duration, EvictedWorkload, Machine, ManagedNodeStatus, Mishap, Mode, NodePhase, Reason,
+    Reservation,
+};
+use nodekeep_fleet::{Fleet, Node, Pod, Text, Unreadable};
 
-pub use self::removal::{Wanted, short_of_pods};
-use super::{Adoption, Clock, Marking, PolicyState, Pools, Recheck, Situation, availability, pool::Pool};
+pub use self::recovery::{Wanted, short_of_pods};
+use super::{
+    Adoption, Clock, Marking, Operation, Order, PolicyState, Pools, Progress, Recheck, Situation, availability,
+    pool::Pool,
+};
 
 /// So that a cache which is behind cannot start the node again at once.
 const BREATHER: Duration = Duration::from_secs(10);
@@ -32,6 +41,16 @@ pub struct LivePod {
     pub deadline: Option<Timestamp>,
     /// How many seconds of grace it asks for.
     pub grace_seconds: u32,
+}
+
+/// The node that a surge has added, as it is now.
+pub struct Newcomer<'a> {
+    /// Its record.
+    pub node: &'a Node,
+    /// Its pods.
+    pub pods: &'a [LivePod],
+    /// One of them that cannot be read.
+    pub unreadable: Option<&'a Unreadable>,
 }
 
 /// All that a step is decided by.
@@ -60,6 +79,14 @@ pub struct Flight<'a> {
     pub recheck: Option<&'a Recheck>,
     /// What the owners that are short of pods want now, live.
     pub wanted: &'a BTreeMap<EvictedWorkload, Wanted>,
+    /// The node that its surge has added, live, while it is Surging.
+    pub newcomer: Option<Newcomer<'a>>,
+    /// The node that the planner takes for that, where the ledger has none.
+    pub stray: Option<&'a Text>,
+    /// Why the provider would not take the node, live, until the drain begins.
+    pub objection: Option<&'a str>,
+    /// The answer to [`Act::Order`], once that has been given.
+    pub progress: Option<&'a Progress>,
     /// The time.
     pub clock: Clock,
     /// Whether a cache or the clock is in doubt.
@@ -79,6 +106,10 @@ pub enum Act {
     Force(Vec<usize>),
     /// Delete the Node.
     DeleteNode,
+    /// Delete the Node of [`Flight::newcomer`].
+    DeleteNewcomer,
+    /// Give this to the provider of the status, and decide again with its answer.
+    Order(Box<Order>),
     /// Delete the ManagedNode, which frees the slot.
     Finish,
 }
@@ -157,23 +188,28 @@ impl<'a> Flight<'a> {
             return Some(self.begin(status, self.reservation()?));
         };
         let leg = Leg { flight: self, status, disruption };
-        Some(match (leg.status.phase, self.node) {
-            (NodePhase::Active | NodePhase::Marked, None) => Step::new(Act::Finish, leg.status),
-            (NodePhase::Draining | NodePhase::Removing, None) => leg.enter(NodePhase::Recovering, Act::Wait),
-            (NodePhase::Recovering, _) => leg.recover(),
-            // Whoever lifted them wants the node back. Had it been `release`, the policy would be paused.
-            (_, Some(node)) if !Marking::Disrupted.is_on(node) => {
-                let is_paused = self.policy.is_none_or(|policy| policy.is_paused());
-                let why = if is_paused { Retreat::Blocked } else { Retreat::Failed };
-                leg.retreat(why("someone lifted the node's marks".into()))
-            }
-            (NodePhase::Removing, Some(node)) => leg.remove(node),
-            (phase, Some(node)) => match self.mandate(node, &leg.status) {
-                Err(why) => leg.retreat(Retreat::Blocked(why)),
-                Ok(pool) if phase == NodePhase::Draining => leg.drain(node, pool).until(self.pace_changes_at(pool)),
-                Ok(pool) => leg.settle(node, pool).until(self.pace_changes_at(pool)),
-            },
+        let surge = leg.disruption.surge.clone();
+        let node = match (leg.status.phase, self.node, surge.clone()) {
+            (NodePhase::Removing, ..) => return Some(leg.remove()),
+            (NodePhase::Recovering, ..) => return Some(leg.recover()),
+            (NodePhase::Active | NodePhase::Marked, None, _) => return Some(Step::new(Act::Finish, leg.status)),
+            (NodePhase::Surging | NodePhase::Draining, None, _) => return Some(leg.outlive_node()),
+            (_, Some(_), Some(surge)) if surge.undo.is_some() => return Some(leg.undo(surge)),
+            (_, Some(node), _) => node,
+        };
+        let mandate = self.lifted(node).map_or_else(|| self.mandate(node, &leg.status).map_err(Retreat::Blocked), Err);
+        Some(match (mandate, leg.status.phase, surge) {
+            (Err(why), ..) => leg.retreat(why),
+            (Ok(pool), NodePhase::Draining, _) => leg.drain(node, pool).until(self.pace_changes_at(pool)),
+            (Ok(pool), _, Some(surge)) => leg.surge(node, pool, surge).until(self.pace_changes_at(pool)),
+            (Ok(pool), _, None) => leg.settle(node, pool).until(self.pace_changes_at(pool)),
         })
+    }
+
+    /// Whoever lifted the marks wants the node back. Had it been `release`, the policy would be paused.
+    fn lifted(&self, node: &Node) -> Option<Retreat> {
+        let why = if self.policy.is_none_or(|policy| policy.is_paused()) { Retreat::Blocked } else { Retreat::Failed };
+        (!Marking::Disrupted.is_on(node)).then(|| why("someone lifted the node's marks".into()))
     }
 
     /// The reservation covers the marking, so the phase is written after it. Marks that are missing later were lifted.
@@ -186,6 +222,7 @@ impl<'a> Flight<'a> {
             let paused = self.policy.is_some_and(|policy| policy.is_paused()).then(|| "the policy is paused".into());
             let obstacle = || self.obstacle(node, pool, reason);
             busy.or(paused)
+                .or(self.objection.map(Into::into))
                 .or_else(obstacle)
                 .map_or(pool.provider.clone().ok_or("the policy has no provider".into()), Err)
         });
@@ -199,6 +236,10 @@ impl<'a> Flight<'a> {
                     since: now,
                     waiting_for: String::new(),
                     provider,
+                    machine: None,
+                    call: Call::default(),
+                    surge: None,
+                    in_place: false,
                     newest_pod: None,
                     workloads: Vec::new(),
                     drained_at: None,
@@ -206,6 +247,7 @@ impl<'a> Flight<'a> {
                     replaced_at: None,
                     late_at: None,
                 };
+                let status = ManagedNodeStatus { mishap: None, gate: None, ..status };
                 Leg { flight: self, status, disruption }.enter(NodePhase::Marked, Act::Mark(Marking::Disrupted))
             }
         }
@@ -262,10 +304,24 @@ impl Leg<'_, '_> {
         Step::new(act, ManagedNodeStatus { disruption, blocked_by: Vec::new(), ..self.status })
     }
 
+    /// For the node's own machine, unless another is given.
+    fn order(self, operation: Operation, machine: Option<Machine>, may_begin: bool) -> Step {
+        let machine = machine.or(self.disruption.machine.clone()).unwrap_or_default();
+        let (started_at, call) = (self.disruption.started_at, self.disruption.call);
+        Step::new(Act::Order(Order { operation, machine, started_at, call, may_begin }.into()), self.status)
+    }
+
+    fn note_mishap(&mut self, reason: Reason, message: &str) {
+        self.status.mishap = Some(Mishap { at: self.flight.clock.now, reason, message: message.into() }.into());
+    }
+
     fn retreat(self, why: Retreat) -> Step {
         // kured took our cordon for its own, and would be left with a node that takes pods as it goes down.
         if self.flight.node.is_some_and(|node| availability::is_rebooting(node) && Marking::Disrupted.is_on(node)) {
             return self.wait_for("kured to finish its reboot");
+        }
+        if let Some(surge) = self.disruption.surge.clone() {
+            return self.begin_undo(surge, why);
         }
         let status = backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now);
         Step::new(Act::Mark(Marking::None), status)

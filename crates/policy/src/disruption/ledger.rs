@@ -14,7 +14,11 @@ const LEAST_HISTORY: Duration = Duration::from_secs(86_400);
 
 pub(super) fn awaits_replacement(disruption: &Disruption) -> bool {
     let provider = &disruption.provider;
-    provider.await_replacement && provider.kind != ProviderType::DrainOnly && disruption.reason != DueReason::Empty
+    let has_one = disruption.surge.is_some() || disruption.in_place;
+    provider.await_replacement
+        && !has_one
+        && provider.kind != ProviderType::DrainOnly
+        && disruption.reason != DueReason::Empty
 }
 
 /// One policy's ledger, and all that it is kept by.
@@ -40,7 +44,7 @@ impl<'a> Books<'a, '_> {
         }
         ledger.reservations.retain(|reservation| self.is_held(reservation));
         self.match_replacements(&mut ledger);
-        let halt = halt.or_else(|| self.fault(ledger.resumed_at));
+        let halt = self.mishap(ledger.resumed_at).or(halt).or_else(|| self.fault(ledger.resumed_at));
         (ledger, halt)
     }
 
@@ -80,9 +84,12 @@ impl<'a> Books<'a, '_> {
         let heir_of = |node: &Node| names.iter().find(|(name, uid)| **name == *node.name && **uid != *node.uid);
         let is_waiting = |reservation: &&mut Reservation| {
             let status = self.record(reservation).map(|record| record.status);
-            let recovering = status.filter(|status| status.phase == NodePhase::Recovering);
+            let is_open = |(phase, disruption): (_, &Disruption)| match (phase, &disruption.surge) {
+                (NodePhase::Surging, Some(surge)) => surge.added && surge.undo.is_none(),
+                (phase, _) => phase == NodePhase::Recovering && awaits_replacement(disruption),
+            };
             reservation.replacement.is_none()
-                && recovering.and_then(|status| status.disruption.as_deref()).is_some_and(awaits_replacement)
+                && status.and_then(|it| Some((it.phase, it.disruption.as_deref()?))).is_some_and(is_open)
         };
         for reservation in reservations.iter_mut().filter(is_waiting) {
             let is_free = |node: &&&Node| {
@@ -97,9 +104,22 @@ impl<'a> Books<'a, '_> {
         }
     }
 
+    fn advice(&self) -> String {
+        format!("mend that, then run `kubectl nodekeep resume {}`", self.name)
+    }
+
+    /// The latest, since that says what is left to do by hand.
+    fn mishap(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
+        let ours = self.scene.records.iter().filter(|(_, record)| record.policy == Some(self.name));
+        let mishaps = ours.filter_map(|(node, record)| Some((record.status.mishap.as_ref()?, node)));
+        let (mishap, node) =
+            mishaps.filter(|(it, _)| Some(it.at) > resumed_at).max_by_key(|(it, node)| (it.at, *node))?;
+        Some(mishap.reason.because(format!("node {node}: {}; {}", mishap.message, self.advice())))
+    }
+
     /// The first thing that has gone wrong since the policy was last resumed.
     fn fault(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
-        let advice = format!("mend that, then run `kubectl nodekeep resume {}`", self.name);
+        let advice = self.advice();
         let born_drifted = self.members.iter().find_map(|member| {
             let is_new = member.status.born_drifted_at > resumed_at;
             let (node, drift) =

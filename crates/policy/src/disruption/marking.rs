@@ -1,6 +1,6 @@
 //! The marks that we put on a Node, and the annotation that says which of them are ours to lift.
 
-use nodekeep_api::marks::{DISRUPTED_TAINT, DUE_TAINT, MARKS, NO_LOAD_BALANCERS};
+use nodekeep_api::marks::{DISRUPTED_TAINT, DUE_TAINT, MARKS, NO_LOAD_BALANCERS, NO_SCALE_DOWN, ROTATE};
 use nodekeep_fleet::Node;
 use serde_json::{Value, json};
 
@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 const CORDON: &str = "cordon";
 const DISRUPTED: &str = "disrupted-taint";
 const DUE: &str = "due-taint";
+const SHIELDED: &str = "surge";
+const PINNED: &str = "scale-down-annotation";
 const UNLISTED: &str = "load-balancer-label";
 
 /// How a node is marked.
@@ -15,8 +17,12 @@ const UNLISTED: &str = "load-balancer-label";
 pub enum Marking {
     /// Not at all.
     None,
+    /// The same, and without the request to rotate it, which its new machine has met.
+    Renewed,
     /// It waits its turn, so new pods avoid it.
     Due,
+    /// A surge has added it, and cluster-autoscaler must not take it for being empty.
+    Shielded,
     /// It is cordoned and tainted.
     Disrupted,
     /// It has left load balancers too.
@@ -27,8 +33,11 @@ impl Marking {
     /// The most that any of our marks on `node` amounts to.
     pub fn trace_on(node: &Node) -> Self {
         let listed = node.annotations.value(MARKS);
-        if node.has_taint(DISRUPTED_TAINT) || listed.is_some_and(|listed| listed != DUE) {
+        let is_shield = listed.is_some_and(|listed| listed.starts_with(SHIELDED));
+        if node.has_taint(DISRUPTED_TAINT) || listed.is_some_and(|listed| listed != DUE && !is_shield) {
             Self::Disrupted
+        } else if is_shield {
+            Self::Shielded
         } else if node.has_taint(DUE_TAINT) || listed.is_some() {
             Self::Due
         } else {
@@ -40,6 +49,8 @@ impl Marking {
     pub fn is_on(self, node: &Node) -> bool {
         match self {
             Self::None => Self::trace_on(node) == self,
+            Self::Renewed => Self::None.is_on(node) && node.annotations.value(ROTATE).is_none(),
+            Self::Shielded => Self::trace_on(node) == self && node.annotations.value(NO_SCALE_DOWN).is_some(),
             Self::Due => Self::trace_on(node) == self && node.has_taint(DUE_TAINT),
             Self::Disrupted => node.unschedulable && node.has_taint(DISRUPTED_TAINT),
             Self::Unlisted => Self::Disrupted.is_on(node) && node.labels.value(NO_LOAD_BALANCERS).is_some(),
@@ -62,7 +73,12 @@ impl Marking {
         taints.extend((self == Self::Due).then(|| json!({"key": DUE_TAINT, "effect": "PreferNoSchedule"})));
         taints.extend(cordons.then(|| json!({"key": DISRUPTED_TAINT, "effect": "NoSchedule"})));
 
+        let annotation = |key| field("/metadata/annotations").get(key).cloned();
+        let their_pin = annotation(NO_SCALE_DOWN).filter(|_| is_theirs(true, PINNED));
+        let pins = self == Self::Shielded && their_pin.is_none();
         let words = [
+            (SHIELDED, self == Self::Shielded),
+            (PINNED, pins),
             (CORDON, cordons && !their_cordon),
             (DISRUPTED, cordons),
             (DUE, self == Self::Due),
@@ -71,7 +87,11 @@ impl Marking {
         let words: Vec<_> = words.into_iter().filter_map(|(word, is_added)| is_added.then_some(word)).collect();
         json!({
             "metadata": {
-                "annotations": {MARKS: (!words.is_empty()).then(|| words.join(","))},
+                "annotations": {
+                    MARKS: (!words.is_empty()).then(|| words.join(",")),
+                    NO_SCALE_DOWN: their_pin.or(pins.then(|| "true".into())),
+                    ROTATE: annotation(ROTATE).filter(|_| self != Self::Renewed),
+                },
                 "labels": {NO_LOAD_BALANCERS: if their_label { label.cloned() } else { unlists.then(|| "true".into()) }},
             },
             "spec": {"unschedulable": (cordons || their_cordon).then_some(true), "taints": taints},

@@ -1,7 +1,10 @@
 //! How nodes and pods ask to be left alone, in our words, Karpenter's and cluster-autoscaler's.
 
 use jiff::Timestamp;
-use nodekeep_api::{Duration, marks::DO_NOT_DISRUPT};
+use nodekeep_api::{
+    Duration,
+    marks::{DO_NOT_DISRUPT, NO_SCALE_DOWN},
+};
 use nodekeep_fleet::{Labels, Node, Pod};
 
 const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
@@ -21,7 +24,7 @@ fn ours<'a>(annotations: Option<&'a Labels>, labels: &'a Labels) -> Option<(&'st
 }
 
 pub(crate) fn of_node(node: &Node) -> Option<String> {
-    let theirs = [KARPENTER, "cluster-autoscaler.kubernetes.io/scale-down-disabled"];
+    let theirs = [KARPENTER, NO_SCALE_DOWN];
     let theirs = || theirs.into_iter().find(|key| node.annotations.value(key) == Some("true")).map(|key| (key, "true"));
     let (key, value) = ours(Some(&node.annotations), &node.labels).or_else(theirs)?;
     Some(format!("the node has {key}: {value:.40}"))

@@ -4,14 +4,15 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, DisruptionPolicyStatus, DueReason, NodePhase, Probation};
+use nodekeep_api::{BlockerCode, DisruptionPolicyStatus, DueReason, GateRun, NodePhase, Probation};
 use nodekeep_fleet::{Pod, Text};
 use serde::Serialize;
 
 use super::{
-    Obstacle, Scene, availability,
+    Obstacle, Scene, Surges, availability,
     commons::{Commons, Departure},
     course::Course,
+    gate::Admission,
     ledger::Books,
     opt_out,
     roster::{self, Member, Roster, earliest},
@@ -39,6 +40,8 @@ pub struct Plan {
     pub pools: BTreeMap<String, PoolPlan>,
     /// For each marked node that has settled, whether it may still go.
     pub rechecks: HashMap<Text, Recheck>,
+    /// The nodes that surges have added.
+    pub surges: Surges,
     /// The node that was asked about, if a policy has it.
     pub focus: Option<Focus>,
     /// When time alone will change the plan.
@@ -73,6 +76,16 @@ pub struct Verdict {
     /// Whether it only waits its turn, so that new pods had better go elsewhere.
     #[serde(skip)]
     pub is_waiting: bool,
+    /// Set if it is its turn at the gate.
+    #[serde(skip)]
+    pub gate_turn: Option<GateTurn>,
+}
+
+/// A turn at the gate. It holds only for the node's status that it was given by, so it cannot be taken twice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GateTurn {
+    /// The node's latest run.
+    pub after: Option<Box<GateRun>>,
 }
 
 /// The second look at a marked node.
@@ -82,6 +95,8 @@ pub struct Recheck {
     pub at: Timestamp,
     /// The pods that it saw.
     pub pods: Vec<Arc<Pod>>,
+    /// Whether it took for granted that a surge will make room.
+    pub awaits_room: bool,
     /// What would block the node now.
     pub obstacles: Vec<Obstacle>,
 }
@@ -127,7 +142,12 @@ pub fn plan(scene: &Scene<'_>, intent: Intent, focus: Option<&str>) -> Plan {
         Some((*name, Course::new(scene.pools.policies.get(*name)?.as_ref().ok()?, &books)))
     });
     let before: BTreeMap<_, _> = courses.collect();
-    let mut planner = Planner { scene, intent, courses: before.clone(), plan: Plan::default() };
+    let mut planner = Planner {
+        scene,
+        intent,
+        courses: before.clone(),
+        plan: Plan { surges: Surges::find(scene), ..Plan::default() },
+    };
     planner.choose(&rosters, focus);
 
     let Planner { courses, mut plan, .. } = planner;
@@ -158,7 +178,9 @@ impl<'a> Planner<'a, '_> {
             let moves = (Some(member.host.node.name.as_str()) == focus).then(|| commons.rehearse(member.host));
             let blocked_by = match phase {
                 None => self.consider(&entrant, &mut commons),
-                Some(NodePhase::Active | NodePhase::Marked) => self.recheck(&entrant, &mut commons),
+                Some(NodePhase::Active | NodePhase::Marked | NodePhase::Surging) => {
+                    self.recheck(&entrant, &mut commons)
+                }
                 Some(_) => {
                     commons.commit(member.host);
                     member
@@ -190,7 +212,9 @@ impl<'a> Planner<'a, '_> {
                 let begun = status.disruption.as_deref();
                 let reason = begun.map(|begun| begun.reason).or(status.due).unwrap_or(DueReason::Drifted);
                 let slot = (phase.is_none(), std::cmp::Reverse(phase), begun.map(|begun| begun.started_at));
-                let rank = (status.due.is_none(), !self.acts_for(course), course.would_move_on(node), reason);
+                // So a node that the gate keeps refusing holds up no other.
+                let refusals = status.gate.as_ref().map_or(0, |run| run.failures);
+                let rank = (status.due.is_none(), !self.acts_for(course), course.would_move_on(node), refusals, reason);
                 let age = (member.host.pods().any(|pod| pod.needs_a_node()), member.due_since(reason), node.created);
                 entrants.push(((slot, rank, age, &node.name), Entrant { policy, member, reason, phase }));
             }
@@ -209,17 +233,31 @@ impl<'a> Planner<'a, '_> {
         let is_observed = self.courses.get(policy).is_some_and(|course| !self.acts_for(course));
         let Some(course) = self.courses.get_mut(policy) else { return obstacles };
         obstacles.extend(course.obstacles(node, reason));
-        commons.request(Departure { host: member.host, drain: &course.pool.drain, reason }, &mut obstacles);
-        if obstacles.is_empty() && member.status.due.is_some() {
-            course.start(node, reason);
+        let is_gated = !is_observed && self.intent != Intent::Preview && obstacles.is_empty();
+        let admission = if is_gated { course.admission(member.status.gate.as_deref()) } else { Admission::Passed };
+        if let Admission::Held(obstacle) = &admission {
+            obstacles.push(obstacle.clone());
+        }
+        let drain = &course.pool.drain;
+        let requires_fit = drain.require_fit && !course.pool.surges(reason);
+        commons.request(Departure { host: member.host, drain, reason, requires_fit }, &mut obstacles);
+        let mut gate_turn = None;
+        match (admission, &mut course.turnstile) {
+            _ if !obstacles.is_empty() || member.status.due.is_none() => {}
+            (Admission::MayAsk, Some(turnstile)) => {
+                obstacles.push(turnstile.ask());
+                gate_turn = (self.intent == Intent::Act).then(|| GateTurn { after: member.status.gate.clone() });
+            }
+            _ => course.start(node, reason),
         }
         obstacles.extend(is_observed.then(|| Obstacle::new(BlockerCode::ObserveMode, "spec.mode is Observe")));
         obstacles.sort_by_key(|obstacle| obstacle.code);
         obstacles.dedup_by_key(|obstacle| obstacle.code);
         if member.status.due.is_some() {
-            use BlockerCode::{MinNodes, NodeBusy, ObserveMode, Overlap, Paused};
-            let stays =
-                |obstacle: &Obstacle| matches!(obstacle.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes);
+            use BlockerCode::{MinNodes, NodeBusy, ObserveMode, Overlap, Paused, Provider};
+            let stays = |obstacle: &Obstacle| {
+                matches!(obstacle.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes | Provider)
+            };
             let is_waiting = !obstacles.iter().any(stays) && opt_out::of_node(node).is_none();
             let verdict = Verdict {
                 name: node.name.clone(),
@@ -227,6 +265,7 @@ impl<'a> Planner<'a, '_> {
                 starts: obstacles.is_empty(),
                 blocked_by: obstacles.clone(),
                 is_waiting,
+                gate_turn,
             };
             self.plan.pools.entry(policy.into()).or_default().verdicts.push(verdict);
         }
@@ -246,13 +285,25 @@ impl<'a> Planner<'a, '_> {
         let backoff = resting.map(|attempt| {
             Obstacle::new(BlockerCode::Backoff, format!("until {:.0}, because {}", attempt.retry_at, attempt.message))
         });
-        member.obstacles.iter().cloned().chain(busy).chain(backoff).collect()
+        // Where nobody asks the providers, what the controller last heard from them stands.
+        let heard = status
+            .blocked_by
+            .iter()
+            .filter(|it| it.code == BlockerCode::Provider && self.scene.pools.standings.is_none());
+        let heard = heard.map(|blocker| Obstacle::new(blocker.code, &blocker.message));
+        member.obstacles.iter().cloned().chain(busy).chain(backoff).chain(heard).collect()
     }
 
     fn recheck(&mut self, entrant: &Entrant<'a, '_>, commons: &mut Commons<'a, '_>) -> Vec<Obstacle> {
         let (Entrant { policy, member, reason, .. }, mut obstacles) = (*entrant, Vec::new());
-        let Some(drain) = self.courses.get(policy).map(|course| &course.pool.drain) else { return obstacles };
-        commons.request(Departure { host: member.host, drain, reason }, &mut obstacles);
+        let Some(pool) = self.courses.get(policy).map(|course| course.pool) else { return obstacles };
+        let surge = member.status.disruption.as_ref().and_then(|disruption| disruption.surge.as_ref());
+        if surge.is_some_and(|surge| surge.undo.is_some()) {
+            return obstacles;
+        }
+        let (drain, awaits_room) = (&pool.drain, surge.map_or(pool.surges(reason), |surge| surge.machine.is_none()));
+        let requires_fit = drain.require_fit && !awaits_room;
+        commons.request(Departure { host: member.host, drain, reason, requires_fit }, &mut obstacles);
         if !obstacles.is_empty() {
             // Until it has backed out.
             commons.commit(member.host);
@@ -261,8 +312,12 @@ impl<'a> Planner<'a, '_> {
         let settled_at = member.status.disruption.as_ref().map(|disruption| drain.settle_time.after(disruption.since));
         self.plan.changes_at = earliest([self.plan.changes_at, settled_at.filter(|at| *at > now)]);
         if self.intent == Intent::Act && settled_at.is_some_and(|at| at <= now) {
-            let recheck =
-                Recheck { at: now, pods: member.host.pods().cloned().collect(), obstacles: obstacles.clone() };
+            let recheck = Recheck {
+                at: now,
+                pods: member.host.pods().cloned().collect(),
+                awaits_room,
+                obstacles: obstacles.clone(),
+            };
             self.plan.rechecks.insert(member.host.node.name.clone(), recheck);
         }
         obstacles

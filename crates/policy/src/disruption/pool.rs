@@ -1,6 +1,6 @@
 //! A DisruptionPolicy, checked and ready to apply to nodes.
 
-use nodekeep_api::{DisruptionPolicySpec, Drain, Due, Finding, Mode, Provider};
+use nodekeep_api::{DisruptionPolicySpec, Drain, Due, DueReason, Finding, Gate, Mode, Provider, ProviderType};
 use nodekeep_fleet::Selector;
 
 use super::{Obstacle, drift::Expectation, pace::Pace};
@@ -17,6 +17,7 @@ pub(super) struct Pool {
     pub(super) pace: Result<Pace, Obstacle>,
     pub(super) drain: Drain,
     pub(super) provider: Option<Provider>,
+    pub(super) gate: Option<Gate>,
 }
 
 impl Pool {
@@ -37,6 +38,9 @@ impl Pool {
         if spec.mode == Mode::Enforce && provider.is_none() {
             return Err(invalid("spec.provider", "mode Enforce needs one, such as provider: {type: DrainOnly}"));
         }
+        if provider.is_some_and(|provider| provider.kind == ProviderType::Job && provider.job.is_none()) {
+            return Err(invalid("spec.provider.job", "type Job needs one, such as job: {cronJobName: replace-node}"));
+        }
         let expectation = Expectation::new(&spec.due.expect.clone().unwrap_or_default());
         Ok(Self {
             selector,
@@ -46,7 +50,13 @@ impl Pool {
             pace: Pace::new(&spec.pace),
             drain: spec.drain.clone(),
             provider: spec.provider.clone(),
+            gate: spec.pace.gate.clone(),
         })
+    }
+
+    /// Whether a node that goes for this reason gets its replacement first.
+    pub(super) fn surges(&self, reason: DueReason) -> bool {
+        reason != DueReason::Empty && self.provider.as_ref().and_then(Provider::jobs).is_some_and(|job| job.surge)
     }
 
     pub(super) fn baseline(&self) -> Option<&str> {

@@ -50,6 +50,11 @@ fn readiness(scene: &Scene<'_>, policy: &str, roster: &Roster<'_>) -> Readiness 
         pool.pace.as_ref().map_err(|fault| Reason::InvalidSpec.because(&fault.message))?;
         pool.expectation.as_ref().map_err(Clone::clone)?;
         scene.pools.baseline_of(pool)?;
+        scene
+            .pools
+            .inspection(policy)
+            .fault()
+            .map_or(Ok(()), |fault| Err(Reason::ProviderUnavailable.because(fault)))?;
     }
     if let Some(fault) = roster.overlap.as_ref().map(|overlap| Reason::Overlap.because(overlap)).or(scene.clock.fault())
     {

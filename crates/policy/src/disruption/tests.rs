@@ -2,6 +2,7 @@ mod choosing;
 mod flying;
 mod pacing;
 mod properties;
+mod providers;
 mod stage;
 
 use jiff::{SignedDuration, Timestamp};

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Finding, Guard, GuardCode, Rule, Scene, Sightings};
 
-/// The ledger's last good list, and why it cannot be trusted now.
+/// The ledger's list, or why there is none. An old list would call every newer pod unknown.
 #[derive(Default)]
 pub struct Ledger {
     tasks: BTreeMap<Key, Task>,
@@ -29,7 +29,7 @@ enum State {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
-    /// The pod is not in its scope, or it has never answered.
+    /// The pod is not in its scope, or it cannot be used.
     Silent,
     Unknown,
     Active,
@@ -39,6 +39,7 @@ pub(super) enum Standing {
 impl Ledger {
     /// Takes in its latest reply, or why there is none.
     pub fn hear(&mut self, reply: Result<&[u8], String>) {
+        self.tasks.clear();
         self.fault = reply.and_then(parse).map(|tasks| self.tasks = tasks).err();
     }
 

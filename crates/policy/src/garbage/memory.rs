@@ -19,6 +19,8 @@ pub struct Memory {
     first_seen: FirstSeen,
     /// Since when nothing has blocked a finding.
     unblocked: BTreeMap<Case, Timestamp>,
+    /// When a zone or the cluster was last seen largely unready.
+    pub(super) last_outage: Option<Timestamp>,
 }
 
 impl Memory {

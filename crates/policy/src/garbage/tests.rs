@@ -210,8 +210,7 @@ fn the_ledger_speaks_only_for_its_own_pods_and_only_while_it_is_well() {
     let expected = "terminalPod done; terminalPod unread LedgerActive; unknownPod unknown; lostTask lost ReportOnly";
     assert_eq!((describe(&well).as_str(), well[3].node_gone), (expected, Some(true)));
     for bad in ["[]", "null", "<html>", r#"[{"namespace": "ns", "name": "a", "state": "Gone"}]"#] {
-        assert!(survey(&[&list.to_string(), bad]).iter().all(|finding| !finding.blocked_by.is_empty()), "{bad}");
-        assert_eq!(describe(&survey(&[bad])), "terminalPod unread LedgerUnavailable");
+        assert_eq!(describe(&survey(&[&list.to_string(), bad])), "terminalPod unread LedgerUnavailable");
     }
 }
 
@@ -247,4 +246,14 @@ fn a_delete_counts_for_an_hour_also_after_it_was_stored() {
         spending.ration(&stage.config, &mut findings, at(seconds));
         assert_eq!(describe(&findings), format!("orphanedPod p forced; orphanedPod q forced{guard}"));
     }
+}
+
+#[test]
+fn slow_nodes_get_their_whole_time_after_an_outage() {
+    let zone = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "z"}}});
+    let (dark, memory) = (Stage::new(json!({}), &[dead(zone.clone())]), &mut Memory::default());
+    let booting = Stage::new(json!({}), &[dead(zone.clone()), node("up", zone)]);
+    let sweeps = [(&dark, 0), (&dark, 7200), (&booting, 10_799), (&booting, 10_800)];
+    let seen = sweeps.map(|(stage, seconds)| describe(&stage.scene(seconds).survey(Some(memory))));
+    assert_eq!(seen, ["", "deadNode n Outage", "deadNode n Outage", "deadNode n Quarantine"]);
 }

@@ -57,3 +57,16 @@ rules:
     resources: [jobs]
     verbs: [get]
   {{- end }}
+  {{- if .Values.providers.clusterAPI.enabled }}
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, machinedeployments, machinesets, machines]
+    verbs: [get, list, watch]
+  {{- if .Values.allowEnforce }}
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [patch, delete]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments/scale, machinesets/scale]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}

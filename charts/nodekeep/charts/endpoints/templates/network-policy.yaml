@@ -14,6 +14,9 @@ spec:
       {{- end }}
     {{- range (include "nodekeep.own" . | fromYaml).ports }}
     - ports: [{port: {{ .containerPort }}, protocol: TCP}]
+      {{- with $.Values.api.from }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
     {{- end }}
   egress: {{- toYaml .Values.networkPolicy.egress | nindent 4 }}
 {{- end }}

@@ -243,7 +243,7 @@ fn an_outage_a_bad_ledger_and_a_stale_cache_delete_nothing() -> Result<()> {
         expect_garbage(&inventory, &expected("Outage", "unknownPod Outage", "terminalPod Outage ReportOnly")).await?;
         *ledger.lock() = (StatusCode::OK, "[]".into());
         rig.api.delete(&format!("{NODES}/dark")).await?;
-        let waiting = expected("Quarantine", "unknownPod LedgerUnavailable", "terminalPod ReportOnly");
+        let waiting = merged(expected("Quarantine", "", "terminalPod ReportOnly"), json!({"unknown": null}));
         expect_garbage(&inventory, &waiting).await?;
 
         *ledger.lock() = (StatusCode::INTERNAL_SERVER_ERROR, "[]".into());

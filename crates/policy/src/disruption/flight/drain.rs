@@ -2,20 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use nodekeep_api::{DueReason, Duration, LocalData, NodePhase};
+use nodekeep_api::{Call, DueReason, Duration, LocalData, NodePhase};
 use nodekeep_fleet::{Node, OwnerKind, Pod};
 
-use super::{Act, Flight, Leg, LivePod, Retreat, Step, removal::owners_of};
+use super::{Act, Flight, Leg, LivePod, Retreat, Step, recovery::owners_of};
 use crate::disruption::{
     Marking, Recheck, availability,
     local_volumes::{LocalVolumes, volumes_of},
-    opt_out,
+    machine_of, opt_out,
     pool::Pool,
     protection::{Contents, may_force, must_leave, tolerates_us},
+    takes_orders,
 };
 
 /// The scheduler may bind a pod just after the node is marked, and an evicted pod may come back.
-const QUIET_TIME: Duration = Duration::from_secs(5);
+pub(super) const QUIET_TIME: Duration = Duration::from_secs(5);
 /// A forced drain gives up on a pod that is this far past its grace.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 /// Only `system-cluster-critical` and `system-node-critical` reach this.
@@ -45,18 +46,33 @@ impl Leg<'_, '_> {
         if let Some(why) = availability::trouble(node).or_else(|| flight.obstacle(node, pool, self.disruption.reason)) {
             return self.retreat(Retreat::Blocked(why));
         }
-        let settled_at = pool.drain.settle_time.after(self.disruption.since);
+        if let Some(why) = flight.objection {
+            return self.retreat(Retreat::Blocked(why.into()));
+        }
+        let (settled_at, has_surged) =
+            (pool.drain.settle_time.after(self.disruption.since), self.disruption.surge.is_some());
+        let awaits_room = pool.surges(self.disruption.reason) && !has_surged;
         // The planner judges room and budgets from its cache, which will do if it has seen every pod that is there now.
         let is_current = |recheck: &&Recheck| {
             let mut leaving = flight.pods.iter().filter(|live| must_leave(&live.pod));
-            recheck.at >= settled_at && leaving.all(|live| recheck.pods.iter().any(|seen| **seen == live.pod))
+            let has_seen_all = leaving.all(|live| recheck.pods.iter().any(|seen| **seen == live.pod));
+            recheck.at >= settled_at && recheck.awaits_room == awaits_room && has_seen_all
         };
+        let patience =
+            if has_surged { pool.drain.timeout.min(self.disruption.provider.timeout) } else { pool.drain.timeout };
+        let deadline = patience.after(settled_at);
+        // Backing out after a surge costs a machine, and the planner would not see what would stop the next attempt.
+        let give_up = if has_surged { Retreat::Failed } else { Retreat::Blocked };
         match flight.recheck.filter(is_current).filter(|_| !flight.in_doubt).map(|recheck| recheck.obstacles.first()) {
-            None if pool.drain.timeout.after(settled_at) <= flight.clock.now => self.retreat(Retreat::Blocked(
-                format!("the node could not be checked again within {}", pool.drain.timeout),
-            )),
+            None if deadline <= flight.clock.now => {
+                self.retreat(give_up(format!("the node could not be checked again within {patience}")))
+            }
             None => self.wait_for("the node to settle"),
-            Some(Some(obstacle)) => self.retreat(Retreat::Blocked(obstacle.message.clone())),
+            Some(Some(obstacle)) if has_surged && flight.clock.now < deadline => {
+                self.wait_for(format!("this to pass: {}", obstacle.message)).until(deadline)
+            }
+            Some(Some(obstacle)) => self.retreat(give_up(obstacle.message.clone())),
+            Some(None) if awaits_room => self.begin_surge(node, pool),
             Some(None) => {
                 self.disruption.newest_pod = flight.pods.iter().map(|live| live.created).max();
                 self.enter(NodePhase::Draining, Act::Mark(Marking::Unlisted))
@@ -88,7 +104,7 @@ impl Leg<'_, '_> {
         });
         self.disruption.forced = is_forced;
         let Some(awaited) = pod.or_else(|| self.attached_volume(node).filter(|_| !is_forced)) else {
-            return self.hand_over(pool);
+            return self.hand_over(node, pool);
         };
         if force_after.is_none() && now >= deadline {
             return self.retreat(Retreat::Failed(format!("the drain waited {} for {awaited}", drain.timeout)));
@@ -132,16 +148,19 @@ impl Leg<'_, '_> {
         Some(format!("PersistentVolume {} to detach", attachment.volume))
     }
 
-    fn hand_over(mut self, pool: &Pool) -> Step {
+    fn hand_over(mut self, node: &Node, pool: &Pool) -> Step {
         let unlisted_at = pool.drain.load_balancer_delay.after(self.disruption.since);
         let ready_at =
             unlisted_at.max(QUIET_TIME.after(*self.disruption.drained_at.get_or_insert(self.flight.clock.now)));
         if ready_at > self.flight.clock.now || self.flight.in_doubt {
             return self.wait_for("load balancers and the scheduler to let go of the node").until(ready_at);
         }
-        if let Some(provider) = &pool.provider {
+        // Whichever provider has added a machine also removes one.
+        if let Some(provider) = pool.provider.as_ref().filter(|_| self.disruption.surge.is_none()) {
             self.disruption.provider = provider.clone();
         }
+        self.disruption.machine = takes_orders(&self.disruption.provider).then(|| machine_of(node));
+        self.disruption.call = Call::default();
         self.enter(NodePhase::Removing, Act::Wait)
     }
 }

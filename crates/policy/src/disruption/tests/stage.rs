@@ -31,6 +31,10 @@ pub(super) struct Stage {
     pub(super) records: BTreeMap<String, Record>,
     pub(super) wanted: BTreeMap<EvictedWorkload, Wanted>,
     pub(super) now: Timestamp,
+    /// What the provider answers to each operation that has begun.
+    pub(super) answers: Vec<(Operation, Progress)>,
+    /// The orders that it has begun.
+    pub(super) orders: Vec<Order>,
 }
 
 /// A Ready pod of the ReplicaSet `web`.
@@ -57,8 +61,9 @@ pub(super) fn budget(name: &str, allowed: usize, changes: Value) -> Value {
 impl Stage {
     /// The nodes `n0`, `n1` and so on, which have expired under the enforcing policy `a`. It is Monday 2026-06-01.
     pub(super) fn new(nodes: usize, spec: Value) -> Self {
-        let (objects, policies, records, wanted) = Default::default();
-        let mut stage = Self { objects, policies, records, wanted, now: "2026-06-01T00:00:00Z".parse().unwrap() };
+        let (objects, policies, records, wanted, answers, orders) = Default::default();
+        let mut stage =
+            Self { objects, policies, records, wanted, answers, orders, now: "2026-06-01T00:00:00Z".parse().unwrap() };
         stage.add((0..nodes).map(|number| testing::node(&format!("n{number}"), json!({}))));
         stage.add_policy("a", spec);
         stage
@@ -157,37 +162,78 @@ impl Stage {
         verdicts.find(|verdict| *verdict.name == *node).unwrap().blocked_by.iter().map(|each| each.code).collect()
     }
 
+    /// The status of a node's ManagedNode under policy `a`, which is made if need be.
+    pub(super) fn status(&mut self, name: &str) -> &mut ManagedNodeStatus {
+        let uid = self.objects.get(name).and_then(|node| node["metadata"]["uid"].as_str()).unwrap_or_default().into();
+        &mut self
+            .records
+            .entry(name.into())
+            .or_insert(Record { uid, policy: "a".into(), status: Default::default() })
+            .status
+    }
+
     /// Takes one step of a node of policy `a`. It sets marks and deletes, and leaves evictions to the test.
     pub(super) fn step(&mut self, name: &str) -> Act {
         let plan = self.reserve();
-        let uid = self.objects.get(name).and_then(|node| node["metadata"]["uid"].as_str()).unwrap_or_default().into();
-        self.records.entry(name.into()).or_insert(Record { uid, policy: "a".into(), status: Default::default() });
+        self.status(name);
         let ((fleet, _, pools), record) = (self.snapshot(), &self.records[name]);
-        let flight = Flight {
-            node_uid: &record.uid,
-            node: fleet.host(&name.into()).map(|host| &**host.node).filter(|node| *node.uid == record.uid),
-            pods: &self.live_pods(name),
-            unreadable: None,
-            status: &record.status,
-            generation: 1,
-            policy_name: "a",
-            policy: self.state("a"),
-            pools: &pools,
-            fleet: &fleet,
-            recheck: plan.rechecks.get(&nodekeep_fleet::Text::from(name)),
-            wanted: &self.wanted,
-            clock: Clock { now: self.now, skewed: false },
-            in_doubt: false,
+        let added = record.status.disruption.as_ref().and_then(|it| it.surge.as_ref()?.machine.as_ref());
+        let added =
+            added.and_then(|machine| Some((fleet.host(&(&machine.node).into())?, self.live_pods(&machine.node))));
+        let (pods, key) = (self.live_pods(name), nodekeep_fleet::Text::from(name));
+        let decide = |progress| {
+            let flight = Flight {
+                node_uid: &record.uid,
+                node: fleet.host(&key).map(|host| &**host.node).filter(|node| *node.uid == record.uid),
+                pods: &pods,
+                unreadable: None,
+                status: &record.status,
+                generation: 1,
+                policy_name: "a",
+                policy: self.state("a"),
+                pools: &pools,
+                fleet: &fleet,
+                recheck: plan.rechecks.get(&key),
+                wanted: &self.wanted,
+                newcomer: added.as_ref().map(|(host, pods)| Newcomer { node: host.node, pods, unreadable: None }),
+                stray: plan.surges.strays.get(&key),
+                objection: None,
+                progress,
+                clock: Clock { now: self.now, skewed: false },
+                in_doubt: false,
+            };
+            flight.next().unwrap()
         };
-        let Step { act, status, .. } = flight.next().unwrap();
+        let (mut step, mut orders, progress) = (decide(None), self.orders.clone(), std::cell::OnceCell::new());
+        if let Act::Order(order) = &step.act {
+            step = decide(Some(progress.get_or_init(|| self.carry_out(order, &mut orders))));
+        }
+        let (Step { act, status, .. }, added) = (step, added.map(|(host, _)| host.node.name.to_string()));
+        self.orders = orders;
+        for (node, marking) in &plan.surges.markings {
+            self.patch(node, &marking.patch(&self.objects[node.as_str()]));
+        }
         self.records.get_mut(name).unwrap().status = serde_json::from_value(json!(status)).unwrap();
         match act {
             Act::Mark(marking) => self.patch(name, &marking.patch(&self.objects[name])),
             Act::DeleteNode => drop(self.objects.remove(name)),
             Act::Finish => drop(self.records.remove(name)),
-            Act::Wait | Act::Evict(_) | Act::Force(_) => {}
+            Act::DeleteNewcomer => drop(self.objects.remove(&added.unwrap())),
+            Act::Wait | Act::Order(_) | Act::Evict(_) | Act::Force(_) => {}
         }
         act
+    }
+
+    fn carry_out(&self, order: &Order, begun: &mut Vec<Order>) -> Progress {
+        let identity = |order: &Order| (order.operation, order.machine.node.clone(), order.call.retries);
+        if begun.iter().all(|other| identity(other) != identity(order)) {
+            if !order.may_begin {
+                return Progress::Idle(String::new());
+            }
+            begun.push(order.clone());
+        }
+        let answer = self.answers.iter().rfind(|(operation, _)| *operation == order.operation);
+        answer.map_or(Progress::Running("the Job".into()), |(_, progress)| progress.clone())
     }
 
     /// By name.

@@ -1,12 +1,12 @@
-//! Removing and Recovering.
+//! Recovering: the node has gone, and its replacement and its workloads are awaited.
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
-use nodekeep_api::{Disruption, Duration, EvictedWorkload, ProviderType, marks};
-use nodekeep_fleet::{Fleet, Node, OwnerKind, Phase, Pod};
+use nodekeep_api::{Disruption, Duration, EvictedWorkload, Probation, marks};
+use nodekeep_fleet::{Fleet, OwnerKind, Phase, Pod};
 
-use super::{Act, Leg, Retreat, Step};
-use crate::disruption::{ledger::awaits_replacement, opt_out};
+use super::{Act, Leg, Retreat, Step, backed_out};
+use crate::disruption::ledger::awaits_replacement;
 
 /// A controller that wanted another pod would have made it by then.
 const OWNER_REACTS_WITHIN: Duration = Duration::from_secs(60);
@@ -85,41 +85,22 @@ pub fn short_of_pods(fleet: &Fleet, node: &str, disruption: &Disruption) -> Vec<
 }
 
 impl Leg<'_, '_> {
-    pub(super) fn remove(self, node: &Node) -> Step {
-        let pods = || self.flight.pods.iter().map(|live| &live.pod).filter(|pod| !pod.phase.is_finished());
-        // The last chance to spare what has come to the node, or has changed its mind, since the drain.
-        let newcomer = pods().find(|pod| pod.needs_a_node() && !pod.terminating).map(|pod| pod.key());
-        let newcomer =
-            newcomer.or(self.flight.unreadable.map(|pod| pod.key.borrowed())).filter(|_| !self.disruption.forced);
-        if let Some(why) =
-            newcomer.map(|pod| format!("pod {pod} came to the node after its drain")).or_else(|| opt_out::of_node(node))
-        {
-            return self.retreat(Retreat::Failed(why));
-        }
-        let holds_state = |pod: &&Pod| pod.holds_state();
-        let may_still_run = !node.ready && !node.is_out_of_service();
-        let (act, awaited) = match (self.disruption.provider.kind, pods().find(holds_state).filter(|_| may_still_run)) {
-            (ProviderType::DrainOnly, _) => (Act::Wait, "another tool to remove the node".into()),
-            _ if node.terminating => (Act::Wait, "the Node's finalizers".into()),
-            // Kubernetes would force-delete the pod, and a second copy could start while this one still writes.
-            (_, Some(pod)) => (
-                Act::Wait,
-                format!("the node to be Ready or tainted out-of-service, since pod {} may still run", pod.key()),
-            ),
-            _ if self.flight.in_doubt => (Act::Wait, "the controller's caches or clock".into()),
-            (ProviderType::DeleteNode, None) => (Act::DeleteNode, "the Node to be deleted".into()),
-        };
-        // The node is drained already, so a resume can only give it more time.
-        let from = self.resumed_at().map_or(self.disruption.since, |resumed| resumed.max(self.disruption.since));
-        self.timed(act, awaited, from)
-    }
-
     pub(super) fn recover(mut self) -> Step {
         let (flight, now) = (self.flight, self.flight.clock.now);
         let is_forgiven = self.disruption.late_at.is_some_and(|late| Some(late) <= self.resumed_at());
         let Some(reservation) = flight.reservation().filter(|_| !is_forgiven) else {
-            return Step::new(Act::Finish, self.status);
+            return self.finish();
         };
+        if self.status.mishap.as_ref().is_some_and(|mishap| Some(mishap.at) > self.resumed_at()) {
+            return self.wait_for("a resume");
+        }
+        if self.disruption.in_place && self.disruption.replaced_at.is_none() {
+            if !flight.node.is_some_and(|node| node.ready) || self.status.probation == Some(Probation::Pending) {
+                let from = self.disruption.since;
+                return self.timed(Act::Wait, "the node to be Ready and as expected".into(), from);
+            }
+            (self.disruption.replaced_at, self.disruption.late_at) = (Some(now), None);
+        }
         if awaits_replacement(&self.disruption) && self.disruption.replaced_at.is_none() {
             if reservation.replacement.is_none() {
                 let from = self.disruption.since;
@@ -141,12 +122,21 @@ impl Leg<'_, '_> {
         let from = self.disruption.replaced_at.unwrap_or(self.disruption.since);
         match awaited {
             Some(awaited) => self.timed(Act::Wait, awaited, from),
-            None => Step::new(Act::Finish, self.status),
+            None => self.finish(),
         }
     }
 
+    /// A node that was replaced in place keeps its ManagedNode, which holds its age.
+    fn finish(self) -> Step {
+        if !self.disruption.in_place || self.flight.node.is_none() {
+            return Step::new(Act::Finish, self.status);
+        }
+        let why = Retreat::Blocked("its machine was replaced in place".into());
+        Step::new(Act::Wait, backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now))
+    }
+
     /// Notes when a wait that began at `from` is late. The planner then halts the pool.
-    fn timed(mut self, act: Act, awaited: String, from: Timestamp) -> Step {
+    pub(super) fn timed(mut self, act: Act, awaited: String, from: Timestamp) -> Step {
         let (now, deadline) = (self.flight.clock.now, self.disruption.provider.timeout.after(from));
         // A delete that is about to be sent gets its chance, or every long outage of ours would end in a halt.
         let is_late = now >= deadline && (act == Act::Wait || self.disruption.waiting_for == awaited);
@@ -154,7 +144,7 @@ impl Leg<'_, '_> {
         self.step(act, awaited).until(Some(deadline).filter(|at| *at > now))
     }
 
-    fn resumed_at(&self) -> Option<Timestamp> {
+    pub(super) fn resumed_at(&self) -> Option<Timestamp> {
         self.flight.policy?.status.ledger.resumed_at
     }
 }

@@ -1,0 +1,106 @@
+//! One MachineDeployment of two Machines, with changes.
+
+use nodekeep_fleet::Update;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::testing::merged;
+
+fn estate(changes: &[(&str, Value)]) -> Estate {
+    let mut estate = Estate::default();
+    for name in ["m1", "m2", "set", "old", "md", "cluster"] {
+        let (store, owner, replicas) = match name {
+            "m1" | "m2" => (&mut estate.machines, Some(("MachineSet", "set")), 0),
+            "set" => (&mut estate.sets, Some(("MachineDeployment", "md")), 2),
+            "old" => (&mut estate.sets, Some(("MachineDeployment", "md")), 0),
+            "md" => (&mut estate.deployments, None, 2),
+            _ => (&mut estate.clusters, None, 0),
+        };
+        let owners: Vec<_> =
+            owner.iter().map(|(kind, name)| json!({"kind": kind, "name": name, "controller": true})).collect();
+        let object = json!({
+            "metadata": {"namespace": "ns", "name": name, "uid": name, "ownerReferences": owners},
+            "spec": {"clusterName": "cluster", "providerID": "id", "replicas": replicas},
+            "status": {"nodeRef": {"name": "n"}},
+        });
+        let own = changes.iter().filter(|(other, _)| *other == name);
+        let facts: Object = serde_json::from_value(own.fold(object, |all, (_, change)| merged(all, change))).unwrap();
+        store.update(Update::Put(Entry { key: facts.metadata.key().into(), facts }), |_, _| ());
+    }
+    estate
+}
+
+fn ours() -> Machine {
+    let [node, provider_id, machine_namespace, machine_name] = ["n", "id", "ns", "m1"].map(String::from);
+    Machine { node, provider_id, machine_namespace, machine_name, ..Machine::default() }
+}
+
+fn marked(field: &str, key: &str, value: &str) -> Value {
+    json!({"metadata": {field: {key: value}}})
+}
+
+fn replicas(count: u32) -> Value {
+    json!({"spec": {"replicas": count}})
+}
+
+#[test]
+fn what_cluster_api_cannot_safely_retire_is_refused_with_its_cause() {
+    let pool = json!({"metadata": {"ownerReferences": [{"kind": "MachinePool", "name": "p", "controller": true}]}});
+    for (change, cause) in [
+        (("m1", json!({"spec": {"providerID": "other"}})), "does not point back"),
+        (("m1", json!({"status": {"nodeRef": null}})), "does not point back"),
+        (("m1", marked("labels", "cluster.x-k8s.io/control-plane", "")), "control plane"),
+        (("m1", pool), "MachinePool"),
+        (("m1", json!({"metadata": {"ownerReferences": null}})), "no MachineSet"),
+        (("set", marked("annotations", "cluster.x-k8s.io/paused", "")), "MachineSet ns/set is paused"),
+        (("md", json!({"spec": {"paused": true}})), "MachineDeployment ns/md is paused"),
+        (("cluster", json!({"spec": {"paused": true}})), "Cluster ns/cluster is paused"),
+        (("old", replicas(1)), "rolling out MachineDeployment ns/md by itself"),
+    ] {
+        let report = estate(&[change]).report(&ours());
+        assert!(report.objection(DueReason::Expired).unwrap().contains(cause), "{report:?}");
+    }
+    assert!(estate(&[]).report(&Machine::default()).objection(DueReason::Expired).unwrap().contains("annotations"));
+}
+
+#[test]
+fn only_an_empty_node_is_held_by_who_owns_the_replicas() {
+    let on_delete = ("md", json!({"spec": {"rollout": {"strategy": {"type": "OnDelete"}}}}));
+    for (change, cause) in [
+        (("md", marked("annotations", MIN_SIZE, "1")), None),
+        (("md", marked("annotations", MIN_SIZE, "2")), Some("minimum size of 2")),
+        (("md", marked("annotations", MAX_SIZE, "0")), Some("maximum size of 0")),
+        (("md", marked("annotations", MIN_SIZE, "two")), Some("whole numbers")),
+        (("md", marked("labels", "topology.cluster.x-k8s.io/owned", "")), Some("topology")),
+        (("old", json!({"status": {"replicas": 1}})), Some("several MachineSets")),
+    ] {
+        let report = estate(&[on_delete.clone(), change]).report(&ours());
+        assert_eq!(report.objection(DueReason::Expired), None);
+        assert_eq!(report.objection(DueReason::Empty).map(|why| why.contains(cause.unwrap())), cause.map(|_| true));
+    }
+}
+
+#[test]
+fn an_outdated_machine_has_drifted_only_where_the_pace_is_ours() {
+    let outdated =
+        ("m1", json!({"status": {"conditions": [{"type": "UpToDate", "status": "False", "message": "* a\n* b"}]}}));
+    let on_delete = ("md", json!({"spec": {"rollout": {"strategy": {"type": "OnDelete"}}}}));
+    let mut paced = estate(&[outdated.clone(), on_delete]).report(&ours());
+    assert_eq!(paced.drift.as_deref(), Some("Machine m1 is not up to date: a; b"));
+    assert_eq!(paced.objection(DueReason::Drifted), None);
+    let mut rolling = estate(&[outdated]).report(&ours());
+    Report::share_rollouts([&mut paced, &mut rolling]);
+    assert!(rolling.drift.is_none() && paced.objection(DueReason::Drifted).is_some());
+}
+
+#[test]
+fn replicas_are_lowered_once_and_only_when_that_takes_our_machine() {
+    let shrinking = |changes: &[(&str, Value)]| estate(changes).lineage(&ours()).unwrap().shrinking();
+    let first = || marked("annotations", DELETE_FIRST, "x");
+    assert_eq!([shrinking(&[]), shrinking(&[("m1", first())])], [Shrinking::To(1), Shrinking::To(1)]);
+    assert_eq!(shrinking(&[("m1", first()), ("md", replicas(1))]), Shrinking::UnderWay);
+    let deleting = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
+    for change in [("m2", first()), ("m2", deleting), ("md", replicas(3)), ("md", replicas(1)), ("set", replicas(3))] {
+        assert!(matches!(shrinking(std::slice::from_ref(&change)), Shrinking::After(_)), "{change:?}");
+    }
+}

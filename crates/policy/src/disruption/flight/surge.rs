@@ -1,0 +1,200 @@
+//! Surging: adding a machine before the drain, and taking that back.
+
+use nodekeep_api::{Call, NodePhase, Reason, Surge, Undo};
+use nodekeep_fleet::{Node, Text};
+
+use super::{Act, Leg, Retreat, Step, backed_out, drain::QUIET_TIME};
+use crate::disruption::{Marking, Operation, Progress, availability, machine_of, opt_out, pool::Pool};
+
+impl Leg<'_, '_> {
+    /// The phase is written before the order is given, so every machine that is added is on record.
+    pub(super) fn begin_surge(mut self, node: &Node, pool: &Pool) -> Step {
+        let newest = self.flight.fleet.hosts().map(|host| host.node.created).max().unwrap_or_default();
+        let selector: Vec<_> = pool.selector.requirements().iter().map(ToString::to_string).collect();
+        let surge =
+            Surge { selector: selector.join(","), newcomers_after: newest, added: false, machine: None, undo: None };
+        (self.disruption.surge, self.disruption.machine) = (Some(surge), Some(machine_of(node)));
+        self.disruption.provider = pool.provider.clone().unwrap_or(self.disruption.provider);
+        self.enter(NodePhase::Surging, Act::Wait)
+    }
+
+    pub(super) fn surge(mut self, node: &Node, pool: &Pool, mut surge: Surge) -> Step {
+        let flight = self.flight;
+        if surge.machine.is_some() {
+            return match flight.newcomer.as_ref().map(|newcomer| newcomer.node) {
+                None => self.retreat(Retreat::Failed("the node that was added for it has gone".into())),
+                Some(added) if Marking::Shielded.is_on(added) && added.ready => self.settle(node, pool),
+                Some(added) => self.await_machine(format!("node {} to be Ready and shielded", added.name)),
+            };
+        }
+        if let Some(why) = availability::trouble(node).or_else(|| flight.obstacle(node, pool, self.disruption.reason)) {
+            return self.retreat(Retreat::Blocked(why));
+        }
+        if surge.added {
+            let Some(added) = self.matched(None) else {
+                return self.await_machine("a new node to be Ready and as expected".into());
+            };
+            surge.machine = Some(machine_of(added));
+            self.disruption.surge = Some(surge);
+            // From here it settles again, and the new node's DaemonSets take their room.
+            return self.enter(NodePhase::Surging, Act::Wait);
+        }
+        let Some(progress) = flight.progress.cloned() else {
+            return self.order(Operation::Add, None, !flight.in_doubt);
+        };
+        self.disruption.call.begun |= matches!(progress, Progress::Running(_));
+        match progress {
+            Progress::Done(_) => self.note_added(surge),
+            Progress::Refused(why) => self.retreat(Retreat::Blocked(why)),
+            Progress::Failed(why) => {
+                self.give_up(Reason::ProviderFailed, &format!("{why}, and may have added a machine"))
+            }
+            Progress::Idle(awaited) | Progress::Unknown(awaited) | Progress::Running(awaited) => {
+                self.await_machine(awaited)
+            }
+        }
+    }
+
+    fn await_machine(mut self, awaited: String) -> Step {
+        let timeout = self.disruption.provider.timeout;
+        let deadline = timeout.after(self.disruption.since);
+        if self.flight.clock.now < deadline {
+            return self.wait_for(awaited).until(deadline);
+        }
+        let why = format!("the surge waited {timeout} for {awaited}");
+        self.note_mishap(
+            Reason::ReplacementLate,
+            &format!("{why}. Its machine is removed once it joins, or else is left over"),
+        );
+        self.retreat(Retreat::Failed(why))
+    }
+
+    fn note_added(mut self, surge: Surge) -> Step {
+        (self.disruption.surge, self.disruption.call) = (Some(Surge { added: true, ..surge }), Call::default());
+        self.wait_for("a new node to be Ready and as expected")
+    }
+
+    /// The new node, as the ledger has matched it or else as `stray` names it.
+    fn matched(&self, stray: Option<&Text>) -> Option<&'_ Node> {
+        let replacement = self.flight.reservation().and_then(|held| held.replacement.as_ref()).map(Text::from);
+        Some(self.flight.fleet.host(replacement.as_ref().or(stray)?)?.node)
+    }
+
+    /// The old node is back in service at once. Its slot is held until the pool has its size again.
+    pub(super) fn begin_undo(mut self, surge: Surge, why: Retreat) -> Step {
+        let failed = matches!(why, Retreat::Failed(_));
+        let (Retreat::Blocked(message) | Retreat::Failed(message)) = why;
+        if surge.added {
+            self.disruption.call = Call::default();
+        }
+        self.disruption.surge = Some(Surge { undo: Some(Undo { message, failed, idle_since: None }), ..surge });
+        self.enter(NodePhase::Surging, Act::Mark(Marking::None))
+    }
+
+    pub(super) fn undo(mut self, mut surge: Surge) -> Step {
+        if !surge.added {
+            return match self.flight.progress.cloned() {
+                None => self.order(Operation::Add, None, false),
+                Some(Progress::Idle(_) | Progress::Refused(_)) => self.end_undo(),
+                Some(Progress::Done(_)) => self.note_added(surge),
+                Some(Progress::Failed(why)) => {
+                    self.give_up(Reason::ProviderFailed, &format!("{why}, and may have added a machine"))
+                }
+                Some(Progress::Unknown(awaited) | Progress::Running(awaited)) => self.await_undo(awaited),
+            };
+        }
+        if surge.machine.is_some() {
+            return self.remove_surplus(surge);
+        }
+        let Some(added) = self.matched(self.flight.stray) else {
+            return self.await_undo("the added machine to join".into());
+        };
+        surge.machine = Some(machine_of(added));
+        self.disruption.surge = Some(surge);
+        self.enter(NodePhase::Surging, Act::Wait)
+    }
+
+    /// Nothing is evicted for this: whatever ended the disruption may well forbid that.
+    fn remove_surplus(mut self, mut surge: Surge) -> Step {
+        let (flight, now) = (self.flight, self.flight.clock.now);
+        let (Some(machine), Some(undo)) = (surge.machine.clone(), &mut surge.undo) else { return self.end_undo() };
+        let objection = flight.newcomer.as_ref().and_then(|added| {
+            let occupant = added.pods.iter().map(|live| &live.pod).find(|pod| pod.needs_a_node()).map(|pod| pod.key());
+            let occupant = occupant.or(added.unreadable.map(|pod| pod.key.borrowed()));
+            let opt_out = opt_out::of_node(added.node).filter(|_| Marking::Disrupted.is_on(added.node));
+            occupant.map(|pod| format!("it runs pod {pod}")).or(opt_out)
+        });
+        let is_closed = flight.newcomer.as_ref().is_some_and(|added| Marking::Disrupted.is_on(added.node));
+        let quiet_at = undo.idle_since.map(|since| QUIET_TIME.after(since));
+        let may_begin = objection.is_none() && is_closed && quiet_at.is_some_and(|at| at <= now) && !flight.in_doubt;
+        let Some(progress) = flight.progress.cloned() else {
+            return self.order(Operation::Remove, Some(machine), may_begin);
+        };
+        self.disruption.call.begun |= matches!(progress, Progress::Running(_));
+        match (progress, &flight.newcomer, objection) {
+            (Progress::Done(_) | Progress::Idle(_), None, _) => self.end_undo(),
+            (Progress::Done(_), Some(added), _) if *added.node.boot_id != machine.boot_id => {
+                self.leave_over("it has come back")
+            }
+            (Progress::Done(_), Some(added), _) => {
+                let act = if added.node.terminating || flight.in_doubt { Act::Wait } else { Act::DeleteNewcomer };
+                Step { act, ..self.await_undo(format!("Node {} to be deleted", machine.node)) }
+            }
+            (Progress::Idle(_), _, Some(why)) | (Progress::Refused(why) | Progress::Failed(why), ..) => {
+                self.leave_over(&why)
+            }
+            (Progress::Idle(_), ..) => {
+                undo.idle_since.get_or_insert(now);
+                self.disruption.surge = Some(surge);
+                self.await_undo(format!("the scheduler to let go of node {}", machine.node))
+                    .until(quiet_at.filter(|at| *at > now))
+            }
+            (Progress::Unknown(awaited) | Progress::Running(awaited), ..) => self.await_undo(awaited),
+        }
+    }
+
+    fn await_undo(self, awaited: String) -> Step {
+        let timeout = self.disruption.provider.timeout;
+        let deadline =
+            timeout.after(self.disruption.since).max(QUIET_TIME.after(QUIET_TIME.after(self.disruption.since)));
+        // After an outage of ours, what we have only now begun to wait for gets its chance.
+        if self.flight.clock.now >= deadline && self.disruption.waiting_for == awaited {
+            return self.leave_over(&format!("we waited {timeout} for {awaited}"));
+        }
+        self.wait_for(awaited).until(deadline)
+    }
+
+    fn leave_over(self, why: &str) -> Step {
+        let added = self.disruption.surge.as_ref().and_then(|surge| surge.machine.as_ref());
+        let what = added.map_or("a machine".into(), |machine| format!("node {}", machine.node));
+        self.give_up(Reason::SurgeLeftOver, &format!("{what} was added for it and is left over, since {why}"))
+    }
+
+    fn give_up(mut self, reason: Reason, what: &str) -> Step {
+        self.note_mishap(reason, what);
+        self.end_undo()
+    }
+
+    fn end_undo(self) -> Step {
+        let why = match self.disruption.surge.and_then(|surge| surge.undo) {
+            Some(Undo { message, failed: false, .. }) => Retreat::Blocked(message),
+            Some(Undo { message, failed: true, .. }) => Retreat::Failed(message),
+            None => Retreat::Failed("no machine could be added".into()),
+        };
+        Step::new(
+            Act::Mark(Marking::None),
+            backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now),
+        )
+    }
+
+    /// The old node went before we had it removed, so we cannot know whether its group will replace it.
+    pub(super) fn outlive_node(mut self) -> Step {
+        if self.disruption.surge.is_some() {
+            self.note_mishap(
+                Reason::SurgeLeftOver,
+                "it went by itself in a surge, so its group may have one machine too many",
+            );
+        }
+        self.enter(NodePhase::Recovering, Act::Wait)
+    }
+}

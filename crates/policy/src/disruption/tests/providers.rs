@@ -1,0 +1,198 @@
+//! Orders, surges and gates.
+
+use nodekeep_api::{BlockerCode, ConditionType, Duration, NodePhase, Reason};
+use serde_json::{Value, json};
+
+use super::stage::{Stage, replica};
+use crate::{
+    disruption::*,
+    testing::{merged, node},
+};
+
+/// Two nodes that are both full.
+fn stage(surge: bool) -> Stage {
+    let mut stage = Stage::new(2, json!({"provider": {"type": "Job", "job": {"cronJobName": "c", "surge": surge}}}));
+    let whole = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": if surge { "4" } else { "1" }}}}]}});
+    stage.add([replica("p0", "n0", whole.clone()), replica("p1", "n1", whole)]);
+    stage
+}
+
+impl Stage {
+    /// Steps `n0` for a minute, or until its disruption is over.
+    fn run(&mut self) {
+        for _ in 0..12 {
+            if self.records.get("n0").is_none_or(|record| record.status.phase == NodePhase::Active) {
+                return;
+            }
+            self.step("n0");
+            self.wait(5);
+        }
+    }
+
+    fn answer(&mut self, operation: Operation, failure: Option<&str>) {
+        self.answers.push((operation, failure.map_or(Progress::Done(self.now), |why| Progress::Failed(why.into()))));
+    }
+
+    fn join(&mut self, changes: Value) {
+        self.add([node("new", merged(json!({"metadata": {"creationTimestamp": self.now}}), changes))]);
+    }
+
+    fn given(&self) -> String {
+        self.orders
+            .iter()
+            .map(|order| format!("{:?} {}", order.operation, order.machine.node))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    fn halt(&mut self) -> Option<(Reason, String)> {
+        self.reserve();
+        self.policy().status.conditions.get(ConditionType::Halted).map(|halt| (halt.reason, halt.message.clone()))
+    }
+
+    fn phase(&self) -> NodePhase {
+        self.records["n0"].status.phase
+    }
+}
+
+#[test]
+fn a_failed_job_halts_and_only_a_resume_runs_another() {
+    let mut stage = stage(false);
+    stage.advance("n0", NodePhase::Removing);
+    stage.answer(Operation::Replace, Some("Job j failed"));
+    stage.run();
+    let (reason, message) = stage.halt().unwrap();
+    assert!(reason == Reason::ProviderFailed && message.contains("Job j failed") && stage.objects.contains_key("n0"));
+    assert_eq!(stage.given(), "Replace n0");
+
+    stage.policy().annotations = [("nodekeep.dev/resume", "1")].into_iter().collect();
+    stage.step("n0");
+    stage.answer(Operation::Replace, None);
+    stage.run();
+    assert_eq!(
+        (stage.given().as_str(), stage.halt(), stage.phase()),
+        ("Replace n0, Replace n0", None, NodePhase::Recovering)
+    );
+}
+
+#[test]
+fn a_node_is_spared_only_until_its_job_has_begun() {
+    for (steps, phase, given) in [(0, NodePhase::Active, ""), (1, NodePhase::Removing, "Replace n0")] {
+        let mut stage = stage(false);
+        stage.advance("n0", NodePhase::Removing);
+        (0..steps).for_each(|_| drop(stage.step("n0")));
+        stage.patch("n0", &json!({"spec": {"unschedulable": null}}));
+        stage.run();
+        assert_eq!((stage.phase(), stage.given().as_str()), (phase, given));
+    }
+}
+
+#[test]
+fn a_machine_that_reboots_under_its_node_is_its_own_replacement() {
+    let mut stage = stage(false);
+    stage.patch("n0", &json!({"metadata": {"annotations": {"nodekeep.dev/rotate": "true"}}}));
+    stage.policy().spec["due"]["rotateBefore"] = "2026-05-01T00:00:00Z".into();
+    stage.advance("n0", NodePhase::Removing);
+    stage.step("n0");
+    stage.patch("n0", &json!({"status": {"nodeInfo": {"bootID": "2"}}}));
+    stage.add([replica("moved", "n1", json!({}))]);
+    stage.answer(Operation::Replace, None);
+    stage.run();
+    assert_eq!((stage.phase(), stage.records["n0"].status.due), (NodePhase::Active, None));
+    assert_eq!((&stage.objects["n0"]["metadata"]["annotations"], stage.starts()), (&json!({}), vec!["n1".into()]));
+}
+
+#[test]
+fn a_full_pool_surges_and_drains_only_once_the_new_node_has_room() {
+    let mut stage = stage(true);
+    stage.advance("n0", NodePhase::Surging);
+    stage.answer(Operation::Add, None);
+    stage.join(json!({"status": {"allocatable": {"cpu": "3"}}}));
+    stage.run();
+    assert!(stage.records["n0"].status.disruption.as_ref().unwrap().waiting_for.contains("nowhere to go"));
+    assert_eq!(
+        stage.objects["new"]["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/scale-down-disabled"],
+        "true"
+    );
+
+    stage.patch("new", &json!({"status": {"allocatable": {"cpu": "4"}}}));
+    stage.advance("n0", NodePhase::Removing);
+    stage.add([replica("moved", "new", json!({}))]);
+    stage.answer(Operation::Remove, None);
+    stage.run();
+    assert_eq!((stage.given().as_str(), stage.records.len(), stage.halt()), ("Add n0, Remove n0", 0, None));
+}
+
+#[test]
+fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
+    let unready = json!({"status": {"conditions": []}});
+    let delete_policy: fn(&mut Stage) = |stage| stage.policies.clear();
+    let observe: fn(&mut Stage) = |stage| stage.policy().spec["mode"] = "Observe".into();
+    let time_out: fn(&mut Stage) = |stage| stage.wait(1800);
+    let occupy: fn(&mut Stage) = |stage| {
+        stage.add([replica("squatter", "new", json!({}))]);
+        stage.policy().spec["mode"] = "Observe".into();
+    };
+    for (joins, way_out, given, mishap) in [
+        (Some(json!({})), delete_policy, "Add n0, Remove new", None),
+        (Some(json!({})), observe, "Add n0, Remove new", None),
+        (Some(unready), time_out, "Add n0, Remove new", Some(Reason::ReplacementLate)),
+        (Some(json!({})), occupy, "Add n0", Some(Reason::SurgeLeftOver)),
+        (None, time_out, "Add n0", Some(Reason::SurgeLeftOver)),
+    ] {
+        let mut stage = stage(true);
+        stage.advance("n0", NodePhase::Surging);
+        stage.step("n0");
+        joins.into_iter().for_each(|changes| stage.join(changes));
+        way_out(&mut stage);
+        stage.answer(Operation::Add, None);
+        stage.answer(Operation::Remove, None);
+        for _ in 0..3 {
+            stage.run();
+            stage.wait(1800);
+        }
+        let status = &stage.records["n0"].status;
+        assert_eq!((stage.given().as_str(), status.mishap.as_ref().map(|it| it.reason)), (given, mishap));
+        assert_eq!((status.phase, &stage.objects["n0"]["spec"]["unschedulable"]), (NodePhase::Active, &Value::Null));
+        assert!(given == "Add n0" || !stage.objects.contains_key("new"));
+    }
+}
+
+#[test]
+fn a_surge_that_ends_before_its_job_adds_nothing() {
+    let mut stage = stage(true);
+    stage.advance("n0", NodePhase::Surging);
+    stage.policies.clear();
+    stage.run();
+    assert_eq!((stage.given().as_str(), stage.phase()), ("", NodePhase::Active));
+}
+
+#[test]
+fn each_start_needs_a_fresh_pass_of_its_own() {
+    let mut stage = Stage::new(3, json!({"pace": {"budgets": [{"nodes": 3}], "gate": {"cronJobName": "g"}}}));
+    let turn = |stage: &Stage| {
+        let mut verdicts = stage.plan(Intent::Act).pools.into_values().flat_map(|pool| pool.verdicts);
+        verdicts.find(|verdict| verdict.gate_turn.is_some()).map(|verdict| verdict.name.to_string())
+    };
+    let run = |stage: &mut Stage, name: &str, progress| {
+        let (now, status) = (stage.now, stage.status(name));
+        let run = next_gate_run(status.gate.as_deref(), now);
+        status.gate = Some(gate_run_after(&run, progress, Duration::from_secs(60), now).into());
+    };
+    assert_eq!((turn(&stage), stage.blockers("n2")), (Some("n0".into()), vec![BlockerCode::Gate]));
+    for (name, pause, next) in [("n0", 5, "n1"), ("n1", 10, "n2"), ("n2", 20, "n0")] {
+        run(&mut stage, name, Progress::Failed("no".into()));
+        stage.wait(pause - 1);
+        assert_eq!(turn(&stage), None);
+        stage.wait(1);
+        assert_eq!(turn(&stage).as_deref(), Some(next));
+    }
+    let now = stage.now;
+    run(&mut stage, "n0", Progress::Done(now));
+    stage.wait(60);
+    assert_eq!(turn(&stage).as_deref(), Some("n0"));
+    let now = stage.now;
+    ["n0", "n1"].into_iter().for_each(|name| run(&mut stage, name, Progress::Done(now)));
+    stage.reserve();
+    assert_eq!((stage.policy().status.in_flight, turn(&stage).as_deref()), (1, Some("n1")));
+}
