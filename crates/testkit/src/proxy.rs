@@ -54,6 +54,16 @@ struct State {
     seen: Vec<Request>,
     rules: Vec<Rule>,
     clock_offset: i64,
+    writes: Writes,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Writes {
+    #[default]
+    All,
+    OneMore,
+    LastUnderWay,
+    NoMore,
 }
 
 struct Shared {
@@ -119,7 +129,18 @@ impl Proxy {
 
     /// Drops every rule.
     pub fn heal(&self) {
-        self.shared.state.lock().rules.clear();
+        let state = &mut *self.shared.state.lock();
+        (state.rules, state.writes) = (Vec::new(), Writes::All);
+    }
+
+    /// Loses the reply to the next write, and stalls every later one. Events and reviews do not count.
+    pub fn pass_one_write(&self) {
+        self.shared.state.lock().writes = Writes::OneMore;
+    }
+
+    /// Whether the API server has answered that write.
+    pub fn has_passed_its_write(&self) -> bool {
+        self.shared.state.lock().writes == Writes::NoMore
     }
 
     /// Whether every rule has been used up.
@@ -162,7 +183,15 @@ impl State {
             rule.fault.clone()
         });
         self.rules.retain(|rule| rule.times > 0);
+        let counts = request.is_write() && request.resource != "events" && !request.resource.ends_with("reviews");
         self.seen.push(request);
-        fault
+        match self.writes {
+            Writes::OneMore if counts => {
+                self.writes = Writes::LastUnderWay;
+                Some(Fault::LoseReply)
+            }
+            Writes::LastUnderWay | Writes::NoMore if counts => Some(Fault::Stall),
+            _ => fault,
+        }
     }
 }

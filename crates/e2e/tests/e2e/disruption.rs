@@ -2,6 +2,7 @@
 
 mod draining;
 mod previews;
+mod providers;
 mod rotation;
 
 use anyhow::{Context, Result, ensure};

@@ -15,7 +15,7 @@ use hyper::body::{Frame, Incoming};
 use serde_json::json;
 use tokio::sync::broadcast;
 
-use super::{Fault, Interruption, Request, Shared};
+use super::{Fault, Interruption, Request, Shared, Writes};
 
 type Response = http::Response<UnsyncBoxBody<Bytes, anyhow::Error>>;
 
@@ -44,7 +44,11 @@ pub(super) async fn forward(shared: Arc<Shared>, request: http::Request<Incoming
     headers.insert(DATE, httpdate::fmt_http_date(date).try_into()?);
 
     let body = match fault {
-        Some(Fault::LoseReply) => bail!("lost on purpose"),
+        Some(Fault::LoseReply) => {
+            let writes = &mut shared.state.lock().writes;
+            *writes = if *writes == Writes::LastUnderWay { Writes::NoMore } else { *writes };
+            bail!("lost on purpose")
+        }
         Some(Fault::Garble(bytes)) => whole(bytes),
         fault => StreamBody::new(stream::try_unfold(Relay { upstream, fault, interruptions, sent: 0 }, Relay::next))
             .boxed_unsync(),

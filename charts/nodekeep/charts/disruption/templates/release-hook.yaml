@@ -54,7 +54,7 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "nodekeep.name" . }}
-      {{- include "nodekeep.pod" (dict "Values" $values) | nindent 6 }}
+      {{- include "nodekeep.pod" (dict "Values" $values "Files" $.Files) | nindent 6 }}
       containers:
         - name: release
           {{- include "nodekeep.container" . | nindent 10 }}

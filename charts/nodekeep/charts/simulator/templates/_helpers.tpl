@@ -15,7 +15,7 @@
 
 {{- /* What one chart adds to its pods, as YAML: annotations, args, ports, volumes and volumeMounts. */}}
 {{- define "nodekeep.own" -}}
-{{ tpl (.Files.Get "files/pod.tpl" | default "{}") . }}
+{{- with .Files.Get "files/pod.tpl" }}{{ tpl . $ }}{{ end }}
 {{- end }}
 
 {{- define "nodekeep.selector" -}}
