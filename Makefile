@@ -1,23 +1,36 @@
-.PHONY: test lint demo generate page-test e2e-node install-check
+.PHONY: test lint demo generate page-test operations-test fuzz e2e-node install-check
 
-# Needs no root. CI runs this, page-test, e2e-node and install-check.
+TEST_THREADS ?= 4
+
+# Needs no root. CI runs this, page-test, operations-test, e2e-node and install-check.
+# Cluster tests mostly wait, so more run at once than a small machine has cores.
 test: lint
-	cargo test --locked
+	cargo test --locked -- --test-threads=$(TEST_THREADS)
 	cargo xtask demo --check
 
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --test page -- -D warnings
+	cargo clippy --locked --test page --test operations -- -D warnings
 	cargo xtask tools
 	cargo xtask crds --check
 	cargo xtask charts --check
+	cargo xtask reference --check
 	cargo xtask workflows
 
 # The inventory's page. Needs chromium and chromedriver. Screenshots go to target/page.
 page-test:
 	cargo xtask tools
 	cargo test --locked --test page
+
+# Prometheus, the alerts, the dashboard and Argo CD's health checks. Needs promtool and lua.
+operations-test:
+	cargo xtask tools
+	cargo test --locked --test operations
+
+# The parsers' property tests, at length and from a new seed.
+fuzz:
+	seed=$$(date +%s); echo "seed $$seed"; PROPTEST_RNG_SEED=$$seed PROPTEST_CASES=200000 cargo test --locked --lib any_
 
 # The images and charts on a real kubelet. Needs root and cgroup v1, or NODE_ARGS that name a kind cluster.
 e2e-node:
@@ -34,3 +47,4 @@ demo:
 generate:
 	cargo xtask crds
 	cargo xtask charts
+	cargo xtask reference

@@ -564,6 +564,8 @@ spec:
             - message: 'mode Enforce needs a provider, such as provider: {type: DrainOnly}'
               rule: self.mode != 'Enforce' || has(self.provider)
           status:
+            default:
+              observedGeneration: -1
             description: What the disruption controller last saw, and its record of starts.
             nullable: true
             properties:

@@ -66,6 +66,8 @@ spec:
             - nodeUID
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the disruption controller last saw.
             nullable: true
             properties:

@@ -63,6 +63,8 @@ spec:
                 type: string
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the disruption controller last saw.
             nullable: true
             properties:

@@ -132,6 +132,8 @@ spec:
                 type: array
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the simulator last saw.
             nullable: true
             properties:

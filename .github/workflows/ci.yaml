@@ -27,7 +27,8 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: Let tests have namespaces of their own
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: make test page-test install-check
+      - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends lua5.1 prometheus
+      - run: make test page-test operations-test install-check
 
   # GitHub's runners have only cgroup v2, so the kubelet is kind's.
   node:

@@ -25,3 +25,18 @@ endpoints:
 # Runs nodes without machines. For test clusters.
 simulator:
   enabled: false
+
+alerts:
+  # Adds files/alerts.yaml as a PrometheusRule, for the Prometheus Operator (docs/monitoring.md).
+  enabled: false
+  # The labels by which your Prometheus selects rules.
+  labels: {}
+  # Where your team reads docs/monitoring.md. Each alert then links to its entry there.
+  runbookURL: ''
+
+dashboard:
+  # Adds files/dashboard.json as a ConfigMap, for Grafana's sidecar.
+  enabled: false
+  # The labels by which that sidecar selects dashboards.
+  labels:
+    grafana_dashboard: '1'

@@ -3,6 +3,7 @@
 mod archive;
 mod bench;
 mod build;
+mod chaos;
 mod charts;
 mod command;
 mod conformance;
@@ -13,6 +14,7 @@ mod generated;
 mod image;
 mod installs;
 mod node;
+mod reference;
 mod tools;
 mod workflows;
 
@@ -35,12 +37,16 @@ enum Task {
     Crds(Mode),
     /// Write the charts' values and schemas, and their copies of CRDs and templates; with --check, lint the charts too
     Charts(Mode),
+    /// Write docs/reference from the CRDs and the binaries
+    Reference(Mode),
     /// Check the GitHub Actions workflows with actionlint
     Workflows,
     /// Run the controllers on a local control plane until Ctrl-C
     Demo(demo::Flags),
     /// Compare fit with the real scheduler on many random clusters
     Conformance(conformance::Flags),
+    /// Put every controller through random faults
+    Chaos(chaos::Flags),
     /// Measure release builds
     Bench(bench::Flags),
     /// Write an OCI archive for each binary
@@ -69,6 +75,8 @@ async fn run(task: Task) -> Result<()> {
         Task::Tools => tools::run().await,
         Task::Crds(mode) => crds::run(mode),
         Task::Charts(mode) => charts::run(mode),
+        Task::Reference(mode) => reference::run(mode),
+        Task::Chaos(flags) => chaos::run(flags).await,
         Task::Bench(flags) => until_interrupted(bench::run(flags)).await,
         Task::Conformance(flags) => conformance::run(&flags).await,
         Task::Demo(flags) => match until_interrupted(demo::run(flags)).await {

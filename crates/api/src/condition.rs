@@ -50,6 +50,8 @@ pub enum ConditionType {
     Halted,
     /// The policy's budgets leave some hours or some reason without a limit.
     Unlimited,
+    /// The object is not Ready, and will not be until someone acts. Flux then fails at once.
+    Stalled,
 }
 
 /// Whether a condition holds.
@@ -143,6 +145,23 @@ pub struct Finding {
 pub type Readiness = Result<Finding, Finding>;
 
 impl Reason {
+    /// Not where an object is merely missing, since the same apply may be about to make it.
+    fn needs_a_person(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            InvalidSpec
+                | Overlap
+                | ServiceConflict
+                | RemovalLate
+                | ReplacementLate
+                | RecoveryLate
+                | BornDrifted
+                | ProviderFailed
+                | SurgeLeftOver
+        )
+    }
+
     /// Pairs it with a message.
     pub fn because(self, message: impl Into<String>) -> Finding {
         Finding { reason: self, message: message.into() }
@@ -182,8 +201,10 @@ impl Conditions {
         self.get(kind).is_some_and(|condition| condition.status == Truth::True)
     }
 
-    /// Sets `Ready` to true or false.
+    /// Sets `Ready` to true or false, and `Stalled` with it.
     pub fn set_ready(&mut self, readiness: Readiness, observed: Observed) {
+        let stall = readiness.as_ref().err().filter(|fault| fault.reason.needs_a_person());
+        self.set_or_clear(ConditionType::Stalled, stall.cloned(), observed);
         match readiness {
             Ok(finding) => self.set(ConditionType::Ready, Truth::True, finding, observed),
             Err(finding) => self.set(ConditionType::Ready, Truth::False, finding, observed),

@@ -1,5 +1,6 @@
 //! The controller's own metrics.
 
+use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, ConditionType, DueReason, NodePhase};
 use nodekeep_client::Cluster;
 use nodekeep_policy::disruption::PoolPlan;
@@ -40,10 +41,33 @@ fn samples<K: std::fmt::Debug + Copy>(keys: &[K], value: impl Fn(K) -> f64) -> S
     keys.iter().map(|key| (format!("{key:?}"), value(*key))).collect()
 }
 
+/// Takes a name, a label, a help text, and what gives the samples of each pool.
+type Family<'a> = dyn FnMut(&str, &str, &str, &dyn Fn(&str, &PoolPlan) -> Samples) + 'a;
+
+fn of_plans(family: &mut Family<'_>) {
+    use ConditionType::{Drifted, Empty, Expired, Ready};
+    family("nodekeep_managed_nodes", "condition", "The adopted nodes that have a condition true.", &|_, pool| {
+        let counts = [(Expired, pool.status.expired), (Drifted, pool.status.drifted), (Empty, pool.status.empty)];
+        let counts = counts.map(|(kind, count)| (format!("{kind:?}"), count.into()));
+        samples(&[Ready], |_| pool.checked as f64).into_iter().chain(counts).collect()
+    });
+    family("nodekeep_disruption_due_nodes", "reason", "The nodes that are due and have not started.", &|_, pool| {
+        samples(&DueReason::ALL, |reason| pool.verdicts.iter().filter(|each| each.reason == reason).count() as f64)
+    });
+    family("nodekeep_disruption_blocked_nodes", "code", "The due nodes that have a blocker.", &|_, pool| {
+        let obstacles = || pool.verdicts.iter().flat_map(|verdict| &verdict.blocked_by);
+        samples(&BlockerCode::ALL, |code| obstacles().filter(|obstacle| obstacle.code == code).count() as f64)
+    });
+    family("nodekeep_disruption_allowed_nodes", "reason", "How many more the budgets let start.", &|_, pool| {
+        samples(&DueReason::ALL, |reason| {
+            pool.status.allowed.get(&reason).map_or(f64::INFINITY, |count| (*count).into())
+        })
+    });
+}
+
 impl Controller {
     /// Only the leader reports, so that a sum over replicas counts no node twice.
     pub(crate) fn gauges(&self) -> Option<Exposition> {
-        use ConditionType::{Drifted, Empty, Expired, Halted, Ready};
         let (state, mut text) = (self.state.lock(), Exposition::default());
         let pools = &state.outlook.as_ref().filter(|_| self.shell.leadership.is_leader())?.pools;
         let mut family = |name: &str, label: &str, help: &str, values: &dyn Fn(&str, &PoolPlan) -> Samples| {
@@ -55,41 +79,41 @@ impl Controller {
                 }
             }
         };
-        family("nodekeep_managed_nodes", "condition", "The adopted nodes that have a condition true.", &|_, pool| {
-            let counts = [(Expired, pool.status.expired), (Drifted, pool.status.drifted), (Empty, pool.status.empty)];
-            let counts = counts.map(|(kind, count)| (format!("{kind:?}"), count.into()));
-            samples(&[Ready], |_| pool.checked as f64).into_iter().chain(counts).collect()
-        });
-        family(
-            "nodekeep_disruption_due_nodes",
-            "reason",
-            "The nodes that are due and have not started.",
-            &|_, pool| {
-                samples(&DueReason::ALL, |reason| {
-                    pool.verdicts.iter().filter(|each| each.reason == reason).count() as f64
-                })
-            },
-        );
-        family("nodekeep_disruption_blocked_nodes", "code", "The due nodes that have a blocker.", &|_, pool| {
-            let obstacles = || pool.verdicts.iter().flat_map(|verdict| &verdict.blocked_by);
-            samples(&BlockerCode::ALL, |code| obstacles().filter(|obstacle| obstacle.code == code).count() as f64)
-        });
+        of_plans(&mut family);
         family("nodekeep_disruption_in_flight_nodes", "phase", "The nodes that hold a budget slot.", &|policy, _| {
             let records = || state.world.records.iter().filter(|record| policy_of(record) == Some(policy));
             samples(&NodePhase::IN_FLIGHT, |phase| {
                 records().filter(|record| record.status.phase == phase).count() as f64
             })
         });
-        family("nodekeep_disruption_allowed_nodes", "reason", "How many more the budgets let start.", &|_, pool| {
-            samples(&DueReason::ALL, |reason| {
-                pool.status.allowed.get(&reason).map_or(f64::INFINITY, |count| (*count).into())
+        let now = self.clock().now;
+        let age = |since: Option<Timestamp>| since.map_or(0, |since| now.duration_since(since).as_secs().max(0)) as f64;
+        let statuses = |policy: &str| -> Vec<_> {
+            state.world.records.iter().filter(|record| policy_of(record) == Some(policy)).map(|it| &it.status).collect()
+        };
+        let help = "How long the due node that has had a blocker longest has had it.";
+        family("nodekeep_disruption_longest_blocked_seconds", "code", help, &|policy, _| {
+            let due = statuses(policy).into_iter().filter(|status| status.due.is_some());
+            let blockers: Vec<_> = due.flat_map(|status| &status.blocked_by).collect();
+            samples(&BlockerCode::ALL, |code| {
+                age(blockers.iter().filter(|it| it.code == code).map(|it| it.since).min())
             })
         });
-        const HALTED: &str = "nodekeep_disruption_halted";
-        text.gauge(HALTED, "Whether a policy has halted.");
-        for (policy, pool) in pools {
-            text.sample(HALTED, &[("policy", policy)], u8::from(pool.status.conditions.holds(Halted)));
-        }
+        let mut each = |name: &str, help: &str, value: &dyn Fn(&str, &PoolPlan) -> f64| {
+            text.gauge(name, help);
+            pools.iter().for_each(|(policy, pool)| text.sample(name, &[("policy", policy)], value(policy, pool)));
+        };
+        each("nodekeep_disruption_halted", "Whether a policy has halted.", &|_, pool| {
+            pool.status.conditions.holds(ConditionType::Halted).into()
+        });
+        each(
+            "nodekeep_disruption_overdue_seconds",
+            "How long ago the first node expired that is still there.",
+            &|policy, _| {
+                let present = statuses(policy).into_iter().filter(|status| status.phase != NodePhase::Recovering);
+                age(present.filter_map(|status| status.expires_at).min())
+            },
+        );
         Some(text)
     }
 }

@@ -103,6 +103,8 @@ fn parse_ip(text: &str) -> Option<IpAddr> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -148,5 +150,19 @@ mod tests {
             assert_eq!(text.parse::<Address>(), Err(AddressError::Port), "{text}");
         }
         assert_eq!("tcp://192.0.2.1".parse::<Address>(), Err(AddressError::Scheme));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_host_that_is_read_is_read_again_as_itself(
+            text in r"(https?://)?\[?(::|ffff|0x|127|0|1|a|B|é|[.:%@/?#_ -]){0,12}\]?(:[0-9]{0,6})?|\PC{0,12}",
+        ) {
+            if let Ok(Address { host, .. }) = text.parse() {
+                let again: Address = host.to_string().parse().unwrap();
+                prop_assert_eq!((again.host.to_string(), again.port), (host.to_string(), None));
+            }
+        }
     }
 }

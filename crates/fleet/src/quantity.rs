@@ -158,5 +158,10 @@ mod tests {
         fn a_sign_only_negates(text in "[0-9]{0,45}\\.[0-9]{0,45}([numkMGTPE]|[KMGTPE]i|e-?[0-9]{1,18})?") {
             prop_assert_eq!(millis(&format!("-{text}")), -millis(&text));
         }
+
+        #[test]
+        fn any_text_is_read_or_refused_whatever_surrounds_it(text in r"[-+0-9.eEinumkKMGTP ]{0,50}|\PC{0,8}") {
+            prop_assert_eq!(text.parse::<Quantity>().ok(), format!(" {text}\n").parse().ok());
+        }
     }
 }

@@ -221,5 +221,10 @@ mod tests {
                 prop_assert_eq!(printed.join(",").parse(), Ok(selector));
             }
         }
+
+        #[test]
+        fn any_text_is_read_or_refused_whatever_surrounds_it(text in r"[a-c0-9 ,=!<>()/._-]{0,30}|\PC{0,12}") {
+            prop_assert_eq!(text.parse::<Selector>().ok(), format!(" {text} ").parse().ok());
+        }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{
     env, fs,
-    io::{self, Read},
+    io::{self, BufRead, BufReader},
     path::PathBuf,
     process::{self, Command, Stdio},
     sync::OnceLock,
@@ -50,7 +50,7 @@ fn start_inside() -> Result<()> {
     let binaries = BINARIES.get_or_init(|| binaries(Profile::Debug)).as_ref().map_err(|error| anyhow!("{error:#}"))?;
     let test = thread::current().name().context("call this from a test's own thread")?.to_owned();
     let is_root = rustix::process::geteuid().is_root();
-    let (mut output, writer) = io::pipe()?;
+    let (output, writer) = io::pipe()?;
     let mut child = Command::new("unshare")
         .args((!is_root).then_some("--map-root-user"))
         .args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
@@ -66,9 +66,13 @@ fn start_inside() -> Result<()> {
         .context("cannot run unshare: install util-linux")?;
     let _lifeline = child.stdin.take();
     let mut printed = String::new();
-    output.read_to_string(&mut printed)?;
-    ensure!(child.wait()?.success() && printed.contains(PASSED), "{printed}{}", advice(&printed));
-    print!("{printed}");
+    // As it comes, so that a long run shows its progress under `--nocapture`.
+    for line in BufReader::new(output).lines() {
+        let line = line? + "\n";
+        print!("{line}");
+        printed += &line;
+    }
+    ensure!(child.wait()?.success() && printed.contains(PASSED), "it failed in isolation. {}", advice(&printed));
     Ok(())
 }
 

@@ -44,7 +44,7 @@ enum Interruption {
 
 struct Rule {
     verb: Option<Verb>,
-    resource: String,
+    resource: Option<String>,
     fault: Fault,
     times: usize,
 }
@@ -108,19 +108,34 @@ impl Proxy {
 
     /// Does `fault` to the next request with this verb and resource that no earlier rule takes.
     pub fn once(&self, verb: Verb, resource: &str, fault: Fault) {
-        self.shared.state.lock().rules.push(Rule { verb: Some(verb), resource: resource.into(), fault, times: 1 });
+        self.shared.state.lock().rules.push(Rule {
+            verb: Some(verb),
+            resource: Some(resource.into()),
+            fault,
+            times: 1,
+        });
     }
 
     /// Does `fault` to every request for a resource, until [`Self::heal`].
     pub fn always(&self, resource: &str, fault: Fault) {
-        self.shared.state.lock().rules.push(Rule { verb: None, resource: resource.into(), fault, times: usize::MAX });
+        self.shared.state.lock().rules.push(Rule {
+            verb: None,
+            resource: Some(resource.into()),
+            fault,
+            times: usize::MAX,
+        });
+    }
+
+    /// Does `fault` to every request, until [`Self::heal`].
+    pub fn always_all(&self, fault: Fault) {
+        self.shared.state.lock().rules.push(Rule { verb: None, resource: None, fault, times: usize::MAX });
     }
 
     /// Drops every rule, and in the same instant sets each of `faults` as [`Self::once`] does.
     pub fn replace_rules(&self, resource: &str, faults: &[(Verb, Fault)]) {
         let rule = |(verb, fault): &(Verb, Fault)| Rule {
             verb: Some(*verb),
-            resource: resource.into(),
+            resource: Some(resource.into()),
             fault: fault.clone(),
             times: 1,
         };
@@ -131,6 +146,11 @@ impl Proxy {
     pub fn heal(&self) {
         let state = &mut *self.shared.state.lock();
         (state.rules, state.writes) = (Vec::new(), Writes::All);
+    }
+
+    /// Stalls every write, until [`Self::heal`].
+    pub fn stall_writes(&self) {
+        self.shared.state.lock().writes = Writes::NoMore;
     }
 
     /// Loses the reply to the next write, and stalls every later one. Events and reviews do not count.
@@ -176,8 +196,10 @@ impl Proxy {
 
 impl State {
     fn admit(&mut self, request: Request) -> Option<Fault> {
-        let applies =
-            |rule: &&mut Rule| rule.resource == request.resource && rule.verb.is_none_or(|verb| verb == request.verb);
+        let applies = |rule: &&mut Rule| {
+            rule.resource.as_ref().is_none_or(|it| *it == request.resource)
+                && rule.verb.is_none_or(|verb| verb == request.verb)
+        };
         let fault = self.rules.iter_mut().find(applies).map(|rule| {
             rule.times -= 1;
             rule.fault.clone()

@@ -42,7 +42,7 @@ pub enum Tool {
 
 impl Tool {
     /// What `make test` needs.
-    pub const FOR_TESTS: [Self; 10] = [
+    pub const FOR_TESTS: [Self; 11] = [
         Self::Etcd,
         Self::ApiServer,
         Self::ControllerManager,
@@ -53,9 +53,10 @@ impl Tool {
         Self::Consul,
         Self::CoreDns,
         Self::Actionlint,
+        Self::Prometheus,
     ];
     /// What `make e2e-node` needs besides.
-    pub const FOR_NODE: [Self; 3] = [Self::Kubelet, Self::KubeProxy, Self::Prometheus];
+    pub const FOR_NODE: [Self; 2] = [Self::Kubelet, Self::KubeProxy];
     /// The charts work with both.
     pub const HELMS: [Self; 2] = [Self::Helm3, Self::Helm];
 

@@ -162,7 +162,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_damaged_list_reads_alike_in_any_chunks(
+    fn any_damaged_list_reads_alike_in_all_chunks(
         encoding in prop::sample::select(&ENCODINGS),
         damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
     ) {
@@ -171,5 +171,24 @@ proptest! {
             *place.get_mut(&mut bytes) = byte;
         }
         prop_assert_eq!(decode_list(encoding, &bytes, 3).ok(), decode_list(encoding, &bytes, 10_000).ok());
+    }
+
+    #[test]
+    fn any_damaged_watch_reads_alike_in_all_chunks(
+        encoding in prop::sample::select(&ENCODINGS),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::collection::vec(any::<u8>(), 0..12)), 1..4),
+    ) {
+        let mut bytes = [watch_event(encoding, "ADDED", &pod("a", "1", "1")), watch_event(encoding, "DELETED", &pod("a", "2", "1"))].concat();
+        for (place, noise) in damage {
+            let place = place.index(bytes.len());
+            bytes.splice(place..=place, noise);
+        }
+        let decode = |chunk_size| {
+            let (mut decoder, mut updates) = (WatchDecoder::<wire::Pod>::new(encoding), Vec::new());
+            let mut sink = |update: Update<'_, Pod>| updates.push(describe(&update));
+            let is_sound = bytes.chunks(chunk_size).try_for_each(|chunk| decoder.push(chunk, &mut sink)).is_ok();
+            (updates, is_sound)
+        };
+        prop_assert_eq!(decode(3), decode(10_000));
     }
 }

@@ -1,16 +1,19 @@
 //! Every test that needs a cluster. Each has a real control plane and a network of its own.
 #![expect(clippy::indexing_slicing, reason = "indexing JSON gives null for what is absent")]
 
+mod chaos;
 mod charts;
 mod conformance;
 mod disruption;
 mod endpoints;
+mod examples;
 mod feed;
 mod inventory;
 mod leadership;
 mod objects;
 mod plugin;
 mod process;
+mod referee;
 mod simulator;
 mod support;
 mod testkit;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use nodekeep_testkit::{ControlPlane, Options, Program, Tool, isolated};
+use nodekeep_testkit::{ControlPlane, Options, Program, Tool, isolated, root};
 use serde_json::{Value, json};
 
 use crate::support::{contains, has, same};
@@ -71,6 +71,9 @@ fn a_bad_value_is_named_before_anything_is_applied() -> Result<()> {
 
 fn every_knob() -> Value {
     let mut values = json!({"global": {"imageRegistry": "example.com:5000/team/", "imagePullSecrets": ["shared"]}});
+    values["alerts"] =
+        json!({"enabled": true, "labels": {"release": "stack"}, "runbookURL": "https://example.com/book"});
+    values["dashboard"] = json!({"enabled": true});
     for program in Program::ALL {
         values[program.chart()] = json!({
             "enabled": true,
@@ -95,26 +98,38 @@ fn every_knob() -> Value {
     values
 }
 
-fn service_monitor_crd() -> Value {
+fn operator_crd(kind: &str) -> Value {
+    let plural = kind.to_lowercase() + "s";
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": "servicemonitors.monitoring.coreos.com"},
+        "metadata": {"name": format!("{plural}.monitoring.coreos.com")},
         "spec": {
             "group": "monitoring.coreos.com",
             "scope": "Namespaced",
-            "names": {"kind": "ServiceMonitor", "plural": "servicemonitors"},
+            "names": {"kind": kind, "plural": plural},
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
         },
     })
+}
+
+async fn expect_monitoring(plane: &ControlPlane) -> Result<()> {
+    let rules = plane.api.get("/apis/monitoring.coreos.com/v1/namespaces/default/prometheusrules/1.x-alerts").await?;
+    let link = "https://example.com/book#nodekeeppoolhalted";
+    has(&rules, &json!({"/metadata/labels/release": "stack", "/spec/groups/0/rules/0/annotations/runbook_url": link}))?;
+    let dashboard = plane.api.get("/api/v1/namespaces/default/configmaps/1.x-dashboard").await?;
+    let file = fs::read_to_string(root().join(UMBRELLA).join("files/dashboard.json"))?;
+    has(&dashboard, &json!({"/metadata/labels/grafana_dashboard": "1", "/data/nodekeep.json": file}))
 }
 
 #[test]
 fn every_knob_reaches_its_object_and_renders_the_same_each_time() -> Result<()> {
     isolated(async {
         let plane = ControlPlane::start(Options::default()).await?;
-        plane.apply(&service_monitor_crd().to_string()).await?;
+        for kind in ["ServiceMonitor", "PrometheusRule"] {
+            plane.apply(&operator_crd(kind).to_string()).await?;
+        }
         plane.await_crds().await?;
         plane.kubectl(&["label", "namespace/default", "pod-security.kubernetes.io/enforce=restricted"]).await?;
         fs::write(plane.dir().join("values.json"), every_knob().to_string())?;
@@ -155,6 +170,7 @@ fn every_knob_reaches_its_object_and_renders_the_same_each_time() -> Result<()> 
             has(&get("networking.k8s.io", "networkpolicies").await?, &json!({"/spec/egress/0/ports/0/port": 6443}))?;
             let monitor = json!({"/metadata/labels/release": "stack", "/spec/endpoints/0/interval": "1m"});
             has(&get("monitoring.coreos.com", "servicemonitors").await?, &monitor)?;
+            expect_monitoring(&plane).await?;
 
             let less = "--set=endpoints.replicas=1,endpoints.networkPolicy.enabled=false";
             plane.run(helm, &["upgrade", "1.x", UMBRELLA, &values, less], "").await?;

@@ -1,49 +1,22 @@
 //! A whole fleet is rotated under the real scheduler and controller manager, by a controller that keeps being killed.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{
     Api, Controller, Fault, Options, Profile, Program, Verb, binaries, eventually, eventually_within, isolated,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{expect_unmarked, policy};
-use crate::support::{NODES, OURS, PODS, Rig, has, same};
+use crate::{
+    referee::{is_serving, watch},
+    support::{NODES, OURS, PODS, Rig, has, same},
+};
 
 /// The examples' 30 nodes, and their budget of 20%.
 const FLEET: usize = 30;
 const BUDGET: usize = 6;
-
-/// Checks `rule` on the objects at `path` after each change, as a watch of its own delivers them. Returns only a breach.
-async fn watch(api: &Api, path: &str, rule: impl Fn(Vec<&Value>) -> Result<()>) -> Result<()> {
-    let name = |object: &Value| object["metadata"]["name"].to_string();
-    let list = api.get(path).await?;
-    let items = list["items"].as_array().context("not a list")?;
-    let mut objects: BTreeMap<_, _> = items.iter().map(|item| (name(item), item.clone())).collect();
-    let version = list["metadata"]["resourceVersion"].as_str().context("no version")?;
-    let (mut stream, mut bytes) =
-        (api.stream(&format!("{path}?watch=true&resourceVersion={version}")).await?, Vec::new());
-    while let Some(chunk) = stream.chunk().await? {
-        bytes.extend(chunk);
-        while let Some(end) = bytes.iter().position(|byte| *byte == b'\n') {
-            let mut event: Value = serde_json::from_slice(&bytes.drain(..=end).collect::<Vec<_>>())?;
-            let object = event["object"].take();
-            match event["type"].as_str() {
-                Some("DELETED") => objects.remove(&name(&object)),
-                Some("ADDED" | "MODIFIED") => objects.insert(name(&object), object),
-                _ => bail!("the watch of {path} broke: {object}"),
-            };
-            rule(objects.values().collect())?;
-        }
-    }
-    bail!("the watch of {path} ended")
-}
-
-fn is_serving(object: &Value) -> bool {
-    has(object, &json!({"/Ready/status": "True", "/metadata/deletionTimestamp": null, "/spec/unschedulable": null}))
-        .is_ok()
-}
 
 async fn referee(api: &Api) -> Result<()> {
     let records = format!("{OURS}/managednodes");
@@ -65,7 +38,7 @@ async fn referee(api: &Api) -> Result<()> {
         }
         Ok(())
     });
-    tokio::try_join!(nodes, slots, pods).map(drop)
+    tokio::select! { verdict = nodes => verdict, verdict = slots => verdict, verdict = pods => verdict }.into_error()
 }
 
 async fn rotate(rig: &Rig) -> Result<Controller> {
@@ -118,7 +91,7 @@ fn a_loaded_fleet_is_rotated_within_its_budgets_through_crashes() -> Result<()> 
 
         let controller = tokio::select! {
             biased;
-            breach = referee(&rig.api) => return breach.and(Err(anyhow::anyhow!("the referee left"))),
+            breach = referee(&rig.api) => return breach,
             controller = rotate(&rig) => controller?,
         };
         eventually("the fleet is whole", all_serve).await?;

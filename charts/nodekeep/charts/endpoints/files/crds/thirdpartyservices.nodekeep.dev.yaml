@@ -557,6 +557,8 @@ spec:
               reason: FieldValueRequired
               rule: has(self.endpointSource)
           status:
+            default:
+              observedGeneration: -1
             description: What the endpoints controller last saw.
             nullable: true
             properties:

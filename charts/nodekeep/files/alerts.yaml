@@ -1,0 +1,56 @@
+# Prometheus rules for nodekeep. docs/monitoring.md has a runbook entry for each.
+groups:
+  - name: nodekeep
+    rules:
+      - alert: NodekeepPoolHalted
+        expr: max by (policy) (nodekeep_disruption_halted) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: DisruptionPolicy {{ $labels.policy }} has halted, and retires no node until it is resumed.
+      - alert: NodekeepNodeBlocked
+        # The codes left out mean that a node waits its turn, or that someone has asked for the wait.
+        expr: |
+          max by (policy, code) (
+            nodekeep_disruption_longest_blocked_seconds{
+              code!~"Budget|Rate|OtherDomain|OutsideWindow|Freeze|MinNodes|ObserveMode|Paused|Halted"
+            }
+          ) > 6 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A due node of DisruptionPolicy {{ $labels.policy }} has been blocked by {{ $labels.code }} for over 6 hours.
+      - alert: NodekeepNodeOverdue
+        expr: max by (policy) (nodekeep_disruption_overdue_seconds) > 3 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A node of DisruptionPolicy {{ $labels.policy }} is over 3 days older than its expireAfter.
+      - alert: NodekeepNoReadyEndpoint
+        expr: max by (namespace, name) (nodekeep_endpoints_addresses{status="Ready"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: ThirdPartyService {{ $labels.namespace }}/{{ $labels.name }} has no ready endpoint.
+      - alert: NodekeepSourceStale
+        expr: max by (namespace, name) (nodekeep_endpoints_source_age_seconds) > 600
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The source of ThirdPartyService {{ $labels.namespace }}/{{ $labels.name }} has failed for over 10 minutes.
+      - alert: NodekeepFeedStale
+        expr: |
+          min by (program, kind) (nodekeep_feed_synced * on (job, instance) group_left (program) nodekeep_build_info) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica of {{ $labels.program }} cannot keep its {{ $labels.kind }} objects current.
+      - alert: NodekeepNoLeader
+        # Also for a controller of which no replica can be scraped any more.
+        expr: |
+          max by (program) (max_over_time(nodekeep_build_info[2h]))
+            unless max by (program) (nodekeep_leader * on (job, instance) group_left (program) nodekeep_build_info) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of {{ $labels.program }} leads.

@@ -1,0 +1,167 @@
+//! The faults. Each strikes all controllers at once, lasts until they have felt it, and is then mended.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use nodekeep_testkit::{Fault, Program, Signal, Tool, Verb, eventually};
+use serde_json::{Value, json};
+
+use super::scene::Scene;
+use crate::support::{expect_metric, expect_unready, same};
+
+/// Longer than a leader's term, so that a storm also ends that.
+const STORM: Duration = Duration::from_secs(12);
+/// For each replica, which has up to 15 feeds, a Lease and a queue to retry.
+const MAX_REQUESTS_A_SECOND: f64 = 12.0;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Calamity {
+    Kill,
+    /// SIGSTOP, until another replica has the Lease.
+    Freeze,
+    ApiServerRestart,
+    /// Every watch stays open and says nothing more.
+    Silence,
+    Compaction,
+    /// Every request is refused with this status.
+    Storm(u16),
+    LostReplies,
+    /// The API server's clock seems ahead by so many seconds.
+    Skew(i64),
+    RevokedRights,
+    WithdrawnCrds,
+}
+
+impl Calamity {
+    pub(super) const ALL: [Self; 12] = {
+        use Calamity::*;
+        [
+            Kill,
+            Freeze,
+            ApiServerRestart,
+            Silence,
+            Compaction,
+            Storm(429),
+            Storm(500),
+            LostReplies,
+            Skew(45),
+            Skew(-45),
+            RevokedRights,
+            WithdrawnCrds,
+        ]
+    };
+
+    pub(super) async fn strike(self, scene: &mut Scene) -> Result<()> {
+        match self {
+            Self::Kill => {
+                for place in scene.leaders().await? {
+                    scene.restart(place)?;
+                }
+            }
+            Self::Freeze => freeze(scene).await?,
+            Self::ApiServerRestart => {
+                scene.plane.stop(Tool::ApiServer);
+                all_unready(scene, &Program::ALL, "").await?;
+                scene.plane.start_api_server().await?;
+            }
+            Self::Silence => scene.proxy.stall_watches(),
+            Self::Compaction => {
+                for resource in ["nodes", "pods", "managednodes", "endpointslices", "thirdpartyservices"].repeat(8) {
+                    scene.proxy.once(Verb::Watch, resource, Fault::Expire);
+                }
+                scene.proxy.cut_watches();
+            }
+            Self::Storm(status) => storm(scene, status).await?,
+            Self::LostReplies => {
+                for resource in ["nodes", "pods", "managednodes", "disruptionpolicies", "endpointslices", "configmaps"]
+                {
+                    for verb in [Verb::Create, Verb::Update, Verb::Patch, Verb::Delete].repeat(2) {
+                        scene.proxy.once(verb, resource, Fault::LoseReply);
+                    }
+                }
+            }
+            Self::Skew(seconds) => skew(scene, seconds).await?,
+            Self::RevokedRights => revoke(scene).await?,
+            Self::WithdrawnCrds => withdraw(scene).await?,
+        }
+        Ok(())
+    }
+}
+
+async fn all_unready(scene: &Scene, programs: &[Program], why: &str) -> Result<()> {
+    for (_, replica) in scene.replicas.iter().filter(|(program, _)| programs.contains(program)) {
+        expect_unready(replica, why).await?;
+    }
+    Ok(())
+}
+
+async fn freeze(scene: &Scene) -> Result<()> {
+    let frozen = scene.leaders().await?;
+    let signal_all = |signal| frozen.iter().try_for_each(|place| scene.replicas[*place].1.daemon.signal(signal));
+    signal_all(Signal::STOP)?;
+    for (_, (_, standby)) in scene.replicas.iter().enumerate().filter(|(place, _)| !frozen.contains(place)) {
+        expect_metric(standby, "nodekeep_leader", &[], Some(1.0)).await?;
+    }
+    signal_all(Signal::CONT)?;
+    same(scene.leaders().await?.iter().find(|place| frozen.contains(place)), None)
+}
+
+async fn storm(scene: &Scene, status: u16) -> Result<()> {
+    let started = Instant::now();
+    scene.proxy.take_requests();
+    scene.proxy.always_all(Fault::Refuse(status));
+    scene.proxy.cut_watches();
+    tokio::time::sleep(STORM).await;
+    let rate = scene.proxy.requests().len() as f64 / started.elapsed().as_secs_f64() / scene.replicas.len() as f64;
+    scene.proxy.heal();
+    ensure!(rate < MAX_REQUESTS_A_SECOND, "each replica sent {rate:.0} requests a second");
+    Ok(())
+}
+
+/// The skew lasts until a drain has had every chance to go on.
+async fn skew(scene: &Scene, seconds: i64) -> Result<()> {
+    scene.proxy.shift_clock(seconds);
+    for (_, replica) in &scene.replicas {
+        expect_metric(replica, "nodekeep_clock_skewed", &[], Some(1.0)).await?;
+    }
+    scene.proxy.take_requests();
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    let requests = scene.proxy.requests();
+    scene.proxy.shift_clock(0);
+    same(requests.iter().find(|request| request.verb == Verb::Delete || request.uri.contains("/eviction")), None)
+}
+
+async fn revoke(scene: &Scene) -> Result<()> {
+    let path = |program: Program| {
+        format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{}-nodekeep", program.binary())
+    };
+    let mut bindings = Vec::new();
+    for program in Program::ALL {
+        bindings.push((program, scene.plane.api.get(&path(program)).await?["subjects"].take()));
+        scene.plane.api.patch(&path(program), &json!({"subjects": []})).await?;
+    }
+    let asking = ["auth", "can-i", "list", "pods", "--as=system:serviceaccount:nodekeep:nodekeep-simulator"];
+    eventually("the rights are gone", async || same(scene.plane.kubectl(&asking).await.is_ok(), false)).await?;
+    scene.proxy.cut_watches();
+    all_unready(scene, &Program::ALL, "missing permission").await?;
+    for (program, subjects) in bindings {
+        scene.plane.api.patch(&path(program), &json!({"subjects": subjects})).await?;
+    }
+    Ok(())
+}
+
+/// To a controller this is the same as their removal, but the users' resources are there again afterwards.
+async fn withdraw(scene: &Scene) -> Result<()> {
+    const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let serve = async |is_served: bool| {
+        for mut crd in scene.plane.api.list(CRDS).await? {
+            crd["spec"]["versions"][0]["served"] = Value::Bool(is_served);
+            let path = format!("{CRDS}/{}", crd["metadata"]["name"].as_str().unwrap_or_default());
+            scene.plane.api.patch(&path, &json!({"spec": crd["spec"]})).await?;
+        }
+        anyhow::Ok(())
+    };
+    serve(false).await?;
+    all_unready(scene, &[Program::Disruption, Program::Endpoints], "install its CRD").await?;
+    serve(true).await
+}

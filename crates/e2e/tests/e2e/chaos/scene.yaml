@@ -1,0 +1,42 @@
+apiVersion: nodekeep.dev/v1alpha1
+kind: SimulatedNodeGroup
+metadata: {name: workers}
+spec: {replicas: 5, bootTime: 1s, template: {labels: {pool: workers}}}
+---
+apiVersion: nodekeep.dev/v1alpha1
+kind: DisruptionPolicy
+metadata: {name: workers}
+spec:
+  nodeSelector: {matchLabels: {pool: workers}}
+  mode: Enforce
+  pace: {budgets: [{nodes: 1}]}
+  drain: {settleTime: 0s}
+  provider: {type: DeleteNode}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 5
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec: {containers: [{name: web, image: web, resources: {requests: {cpu: "4"}}}]}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: web}
+spec: {maxUnavailable: 1, selector: {matchLabels: {app: web}}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: waiting}
+spec: {schedulerName: none, containers: [{name: main, image: app}]}
+---
+apiVersion: nodekeep.dev/v1alpha1
+kind: ThirdPartyService
+metadata: {name: db}
+spec:
+  ports: [{port: 5432}]
+  endpointSource: {endpoints: [{address: 10.77.0.5}, {address: 10.77.0.6}, {address: 10.77.0.7}]}
+  probe: {tcpSocket: {}, periodSeconds: 2}

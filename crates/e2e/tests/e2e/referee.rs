@@ -1,0 +1,57 @@
+//! Checks a rule after every change, so that no breach is too short to be seen.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Error, Result, bail};
+use nodekeep_testkit::Api;
+use serde_json::{Value, json};
+
+use crate::support::has;
+
+pub(crate) enum Verdict {
+    Breach(Error),
+    Interrupted(Error),
+}
+
+impl Verdict {
+    pub(crate) fn into_error(self) -> Result<()> {
+        let (Self::Breach(error) | Self::Interrupted(error)) = self;
+        Err(error)
+    }
+}
+
+/// Checks `rule` on the objects at `path`, as a watch of its own delivers them.
+pub(crate) async fn watch(api: &Api, path: &str, rule: impl Fn(Vec<&Value>) -> Result<()>) -> Verdict {
+    let name = |object: &Value| object["metadata"]["name"].to_string();
+    let find_breach = async {
+        let list = api.get(path).await?;
+        let items = list["items"].as_array().context("not a list")?;
+        let mut objects: BTreeMap<_, _> = items.iter().map(|item| (name(item), item.clone())).collect();
+        let version = list["metadata"]["resourceVersion"].as_str().context("no version")?;
+        let (mut stream, mut bytes) =
+            (api.stream(&format!("{path}?watch=true&resourceVersion={version}")).await?, Vec::new());
+        loop {
+            if let Err(breach) = rule(objects.values().collect()) {
+                return Ok(breach);
+            }
+            while !bytes.contains(&b'\n') {
+                bytes.extend(stream.chunk().await?.with_context(|| format!("the watch of {path} ended"))?);
+            }
+            let end = bytes.iter().position(|byte| *byte == b'\n').unwrap_or_default();
+            let mut event: Value = serde_json::from_slice(&bytes.drain(..=end).collect::<Vec<_>>())?;
+            let object = event["object"].take();
+            match event["type"].as_str() {
+                Some("DELETED") => objects.remove(&name(&object)),
+                Some("ADDED" | "MODIFIED") => objects.insert(name(&object), object),
+                _ => bail!("the watch of {path} broke: {object}"),
+            };
+        }
+    };
+    find_breach.await.map_or_else(Verdict::Interrupted, Verdict::Breach)
+}
+
+/// For a node or a pod.
+pub(crate) fn is_serving(object: &Value) -> bool {
+    has(object, &json!({"/Ready/status": "True", "/metadata/deletionTimestamp": null, "/spec/unschedulable": null}))
+        .is_ok()
+}

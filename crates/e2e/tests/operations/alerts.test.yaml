@@ -1,0 +1,47 @@
+# For `promtool test rules`. Each alert is shown to wait, to fire, and to leave a healthy neighbour alone.
+rule_files: [../../../../charts/nodekeep/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'nodekeep_disruption_halted{policy="a"}', values: 1x20}
+      - {series: 'nodekeep_disruption_halted{policy="b"}', values: 0x20}
+      - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="a", code="NoRoom"}', values: 21600+60x20}
+      - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="a", code="Budget"}', values: 99999x20}
+      - {series: 'nodekeep_disruption_overdue_seconds{policy="a"}', values: 259200+60x20}
+      - {series: 'nodekeep_disruption_overdue_seconds{policy="b"}', values: 3600+60x20}
+      - {series: 'nodekeep_endpoints_addresses{namespace="n", name="a", status="Ready"}', values: 2 2 2 0x20}
+      - {series: 'nodekeep_endpoints_addresses{namespace="n", name="b", status="Ready"}', values: 1x20}
+      - {series: 'nodekeep_endpoints_addresses{namespace="n", name="b", status="Unhealthy"}', values: 0x20}
+      - {series: 'nodekeep_endpoints_source_age_seconds{namespace="n", name="a"}', values: 0+60x20}
+      - {series: 'nodekeep_endpoints_source_age_seconds{namespace="n", name="b"}', values: 0x20}
+      - {series: 'nodekeep_build_info{job="j", instance="1", program="well"}', values: 1x20}
+      - {series: 'nodekeep_build_info{job="j", instance="2", program="well"}', values: 1x20}
+      - {series: 'nodekeep_build_info{job="j", instance="3", program="idle"}', values: 1x20}
+      - {series: 'nodekeep_build_info{job="j", instance="4", program="gone"}', values: 1 stale}
+      - {series: 'nodekeep_leader{job="j", instance="1"}', values: 1x20}
+      - {series: 'nodekeep_leader{job="j", instance="2"}', values: 0x20}
+      - {series: 'nodekeep_leader{job="j", instance="3"}', values: 0x20}
+      - {series: 'nodekeep_leader{job="j", instance="4"}', values: 1 stale}
+      - {series: 'nodekeep_feed_synced{job="j", instance="1", kind="Pod"}', values: 1x20}
+      - {series: 'nodekeep_feed_synced{job="j", instance="2", kind="Pod"}', values: 0x20}
+      - {series: 'nodekeep_feed_synced{job="j", instance="2", kind="Node"}', values: 1x20}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="NodekeepPoolHalted", policy="a"}', value: 1}
+          - {labels: '{alertname="NodekeepNodeBlocked", policy="a", code="NoRoom"}', value: 1}
+          - {labels: '{alertname="NodekeepNodeOverdue", policy="a"}', value: 1}
+          - {labels: '{alertname="NodekeepNoReadyEndpoint", namespace="n", name="a"}', value: 1}
+          - {labels: '{alertname="NodekeepSourceStale", namespace="n", name="a"}', value: 1}
+          - {labels: '{alertname="NodekeepFeedStale", program="well", kind="Pod"}', value: 1}
+          - {labels: '{alertname="NodekeepNoLeader", program="idle"}', value: 1}
+          - {labels: '{alertname="NodekeepNoLeader", program="gone"}', value: 1}
+    alert_rule_test:
+      - alertname: NodekeepNoReadyEndpoint
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", name: a}
+            exp_annotations: {summary: ThirdPartyService n/a has no ready endpoint.}
