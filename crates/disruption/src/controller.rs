@@ -52,7 +52,7 @@ pub(crate) struct Controller {
     pub(crate) state: Mutex<State>,
     pub(crate) counters: Counters,
     pub(crate) providers: Providers,
-    pub(crate) specs_changed: Notify,
+    pub(crate) inspection_due: Notify,
     nodes: Queue<Task>,
     /// Apart from `nodes`, so that a plan never waits behind thousands of status writes.
     plans: Queue<Task>,
@@ -82,7 +82,7 @@ impl Controller {
         let [nodes, plans] = [(); 2].map(|()| Queue::new("disruption", cluster));
         let this = Arc::new(Self {
             providers: Providers::new(&shell),
-            specs_changed: Notify::new(),
+            inspection_due: Notify::new(),
             shell,
             state: Mutex::default(),
             counters: Counters::new(cluster)?,
@@ -206,7 +206,7 @@ impl Controller {
         });
         self.rules_changed(state, spec_changed);
         if spec_changed {
-            self.specs_changed.notify_one();
+            self.inspection_due.notify_one();
         }
     }
 

@@ -148,15 +148,21 @@ impl Controller {
         policy: Option<&Policy>,
         node: Option<&LiveNode>,
     ) -> Result<Option<String>, Error> {
-        let provider = policy.and_then(|policy| policy.spec.as_ref().ok()?.provider.as_ref());
+        let surged = record.status.disruption.as_ref().filter(|disruption| {
+            let awaits_drain = disruption.surge.as_ref().is_some_and(|it| it.machine.is_some() && it.undo.is_none());
+            awaits_drain && record.status.phase == NodePhase::Surging
+        });
+        let of_policy = policy.and_then(|policy| policy.spec.as_ref().ok()?.provider.as_ref());
+        let provider = surged.map(|it| &it.provider).or(of_policy.filter(|_| record.status.phase <= NodePhase::Marked));
         let mut reservations = policy.into_iter().flat_map(|policy| &policy.status.ledger.reservations);
         let held = reservations.find(|held| *held.node == *record.header.key.name && !record.status.has_given_up(held));
-        match (provider, held, node) {
-            (Some(provider), Some(held), Some(live)) if record.status.phase <= NodePhase::Marked => {
-                self.providers.objection(provider, &machine_of(&live.node), held.reason).await
-            }
-            _ => Ok(None),
+        let (Some(provider), Some(held), Some(live)) = (provider, held, node) else { return Ok(None) };
+        let objection = self.providers.objection(provider, &machine_of(&live.node), held.reason).await?;
+        if objection.is_some() && surged.is_none() {
+            // Or the planner would start one node after another on its older findings.
+            self.inspection_due.notify_one();
         }
+        Ok(objection)
     }
 
     fn decide(&self, name: &Text, reading: &Reading, progress: Option<&Progress>) -> Option<Step> {

@@ -9,7 +9,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use nodekeep_api::{NodePhase, Reservation};
 use nodekeep_client::{Cluster, Error, Feed, Kind, Writer};
 use nodekeep_fleet::{Key, Text, wire};
-use nodekeep_policy::disruption::{Marking, released};
+use nodekeep_policy::disruption::{Marking, released, takes_orders};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -34,6 +34,8 @@ enum Fate {
     Lifted,
     /// The controller removes the machine that it added, if it runs.
     Surged,
+    /// The controller follows what the provider has begun, if it runs.
+    Ordered,
     Kept,
     Failed(Error),
 }
@@ -48,6 +50,9 @@ impl Released {
             Fate::Lifted => format!("node/{node} released"),
             Fate::Surged => {
                 format!("node/{node} released; a machine added for it is left over until the controller runs")
+            }
+            Fate::Ordered => {
+                format!("node/{node} released; if its provider has begun to end the machine, that goes on")
             }
             Fate::Kept => {
                 format!("node/{node} stays cordoned: it is drained and waits to be removed. --all releases it too")
@@ -108,8 +113,12 @@ async fn release_node(
     }
     live.mark(writer, Marking::None).await?;
     let Some(record) = record else { return Ok(Some(Fate::Lifted)) };
-    if record.status.disruption.as_ref().is_some_and(|disruption| disruption.surge.is_some()) {
-        return Ok(Some(Fate::Surged));
+    match &record.status.disruption {
+        Some(disruption) if record.status.phase == NodePhase::Removing && takes_orders(&disruption.provider) => {
+            return Ok(Some(Fate::Ordered));
+        }
+        Some(disruption) if disruption.surge.is_some() => return Ok(Some(Fate::Surged)),
+        _ => {}
     }
     let unstarted = reservation.filter(|held| *held.node_uid == *live.node.uid && !record.status.has_given_up(held));
     let begun = record.status.disruption.as_ref().map(|disruption| disruption.started_at);

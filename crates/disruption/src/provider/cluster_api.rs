@@ -6,7 +6,7 @@ use nodekeep_client::{Error, Feed, Kind, Seen, Wire};
 use nodekeep_fleet::{Entry, KeyRef, Store, Update};
 use nodekeep_policy::disruption::{
     Order, Progress,
-    cluster_api::{DELETE_FIRST, Estate, Lineage, Object, Shrinking, points_back},
+    cluster_api::{DELETE_FIRST, Estate, Lineage, OURS, Object, Shrinking, points_back},
 };
 use serde_json::json;
 
@@ -15,9 +15,6 @@ use super::{
     management::{CLUSTER, DEPLOYMENT, MACHINE, Management, OFF, Of, SET},
     may,
 };
-
-/// The value of [`DELETE_FIRST`] that we may lift again.
-const OURS: &str = "nodekeep";
 
 fn seen(object: &Object) -> Seen<'_> {
     Seen { key: object.metadata.key(), uid: &object.metadata.uid, version: &object.metadata.resource_version }
@@ -77,7 +74,7 @@ impl Management {
     async fn untouched(&self, order: &Order) -> Result<Result<Object, Progress>, Error> {
         Ok(match self.machine(&order.machine).await?.filter(|machine| points_back(machine, &order.machine)) {
             None => Err(Progress::Done(Timestamp::now())),
-            Some(machine) if machine.is_terminating() || order.call.begun => Err(going(&machine)),
+            Some(machine) if machine.is_terminating() => Err(going(&machine)),
             Some(machine) => Ok(machine),
         })
     }
@@ -124,6 +121,7 @@ impl Provider for Management {
 
     async fn replace(&self, order: &Order) -> Result<Progress, Error> {
         let machine = match self.untouched(order).await? {
+            Ok(machine) if order.call.begun => return Ok(going(&machine)),
             Ok(_) if !order.may_begin => return Ok(held_back()),
             Ok(machine) => machine,
             Err(progress) => return Ok(progress),
@@ -135,7 +133,7 @@ impl Provider for Management {
         }
         match self.writer.delete(&Of::<MACHINE>::kind(), seen(&machine)).await {
             Err(error) if error.is_rejection() => {
-                Ok(Progress::Refused(format!("its Machine could not be deleted: {error}")))
+                Ok(Progress::Failed(format!("its Machine could not be deleted: {error}")))
             }
             outcome => outcome.map(|()| going(&machine)),
         }
@@ -157,6 +155,7 @@ impl Provider for Management {
         let report = estate.report(&order.machine);
         let progress = match (lineage.shrinking(), report.objection(DueReason::Empty)) {
             (Shrinking::UnderWay, _) => return Ok(going(&machine)),
+            _ if order.call.begun => Progress::Refused("its group has its size, and has kept this Machine".into()),
             _ if !order.may_begin => held_back(),
             (_, Some(why)) => Progress::Refused(why.into()),
             (Shrinking::After(awaited), None) => Progress::Idle(awaited),

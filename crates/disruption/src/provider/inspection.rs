@@ -29,7 +29,7 @@ struct Subject {
 impl Controller {
     pub(crate) async fn keep_inspecting(&self) {
         loop {
-            let _ = timeout(PERIOD, self.specs_changed.notified()).await;
+            let _ = timeout(PERIOD, self.inspection_due.notified()).await;
             self.inspect().await;
         }
     }

@@ -5,7 +5,7 @@ use k8s_openapi::api::batch::v1::{CronJob, Job};
 use nodekeep_api::{DueReason, Machine};
 use nodekeep_client::{Error, Kind};
 use nodekeep_fleet::{JobState, Key, wire};
-use nodekeep_policy::disruption::{Order, Progress};
+use nodekeep_policy::disruption::{Operation, Order, Progress};
 use serde_json::Value;
 
 use super::{Provider, Providers, Unusable, is_forbidden, job_template, may};
@@ -83,7 +83,12 @@ impl<'a> Jobs<'a> {
         };
         let job = job_template::fill(template, order, self.policy, self.deadline_seconds);
         match self.providers.writer.create(&kind, &key.namespace, &job).await {
-            Err(error) if error.is_rejection() => Ok(Progress::Refused(format!("Job {key} was refused: {error}"))),
+            Err(error) if error.is_rejection() => {
+                // Backing out would only have the next node drained for the same refusal.
+                let is_drained = matches!(order.operation, Operation::Replace | Operation::Remove);
+                let progress = if is_drained { Progress::Failed } else { Progress::Refused };
+                Ok(progress(format!("Job {key} was refused: {error}")))
+            }
             created => created.map(|_| running),
         }
     }

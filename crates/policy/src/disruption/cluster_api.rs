@@ -11,6 +11,8 @@ pub use self::object::Object;
 
 /// The annotation that puts a Machine first when its MachineSet shrinks.
 pub const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
+/// The value of [`DELETE_FIRST`] that we may lift again.
+pub const OURS: &str = "nodekeep";
 const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 
@@ -178,35 +180,43 @@ impl<'a> Lineage<'a> {
     fn objection_to_shrinking(&self) -> Option<String> {
         let (scaled, replicas) = (self.scaled(), self.scaled().spec.replicas.unwrap_or_default());
         let bounds = [MIN_SIZE, MAX_SIZE].map(|key| scaled.metadata.annotation(key).map(str::parse::<u32>).transpose());
-        let why = match bounds {
+        let is_anothers = |machine: &&Object| machine.metadata.annotation(DELETE_FIRST).is_some_and(|by| by != OURS);
+        let why = match (bounds, self.siblings().filter(|other| !other.is_terminating()).find(is_anothers)) {
             _ if scaled.has_label("topology.cluster.x-k8s.io/owned") => {
                 "its Cluster's topology owns its replicas".into()
             }
             _ if self.sets_with_replicas() > 1 => {
                 "several MachineSets have replicas, and the oldest would shrink".into()
             }
-            [Err(_), _] | [_, Err(_)] => "its autoscaler annotations are not whole numbers".into(),
-            [Ok(min), _] if replicas <= min.unwrap_or(0) => {
+            (_, Some(other)) => format!("Machine {} is marked to go first", other.metadata.key()),
+            ([Err(_), _] | [_, Err(_)], _) => "its autoscaler annotations are not whole numbers".into(),
+            ([Ok(min), _], _) if replicas <= min.unwrap_or(0) => {
                 format!("it is at its minimum size of {}", min.unwrap_or(0))
             }
-            [_, Ok(Some(max))] if replicas - 1 > max => format!("it would still be over its maximum size of {max}"),
+            ([_, Ok(Some(max))], _) if replicas - 1 > max => {
+                format!("it would still be over its maximum size of {max}")
+            }
             _ => return None,
         };
         Some(format!("{} cannot shrink: {why}", self.group()))
     }
 
+    /// The other Machines of its set.
+    fn siblings(&self) -> impl Iterator<Item = &Object> {
+        let all = self.estate.machines.in_namespace(&self.machine.metadata.namespace).map(|machine| &machine.facts);
+        all.filter(|other| other.metadata.uid != self.machine.metadata.uid && other.owner() == self.machine.owner())
+    }
+
     /// The estate must hold every Machine of the set. Their count is what makes this safe to repeat.
     pub fn shrinking(&self) -> Shrinking {
-        let all = self.estate.machines.in_namespace(&self.machine.metadata.namespace).map(|machine| &machine.facts);
-        let members: Vec<_> = all.filter(|machine| machine.owner() == self.machine.owner()).collect();
         let is_marked = |machine: &Object| machine.metadata.annotation(DELETE_FIRST).is_some();
-        let others = members.iter().filter(|other| other.metadata.uid != self.machine.metadata.uid);
-        let going = others.into_iter().find(|other| other.is_terminating() || is_marked(other));
+        let going = self.siblings().find(|other| other.is_terminating() || is_marked(other));
+        let members = self.siblings().count() + 1;
         let replicas = self.scaled().spec.replicas.unwrap_or_default();
         match going {
-            _ if is_marked(self.machine) && (replicas as usize) < members.len() => Shrinking::UnderWay,
+            _ if is_marked(self.machine) && (replicas as usize) < members => Shrinking::UnderWay,
             Some(other) => Shrinking::After(format!("Machine {} to go first", other.metadata.key())),
-            None if replicas as usize == members.len() && self.set.spec.replicas == Some(replicas) => {
+            None if replicas as usize == members && self.set.spec.replicas == Some(replicas) => {
                 Shrinking::To(replicas.saturating_sub(1))
             }
             None => Shrinking::After(format!("{} to reach its size", self.group())),

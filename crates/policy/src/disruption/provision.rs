@@ -51,7 +51,7 @@ pub enum Progress {
     Running(String),
     /// The provider vouches for the outcome, as of this time.
     Done(Timestamp),
-    /// It began, and has gone wrong.
+    /// It has gone wrong, and would for the next node too.
     Failed(String),
 }
 

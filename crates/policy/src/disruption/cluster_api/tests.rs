@@ -99,6 +99,10 @@ fn replicas_are_lowered_once_and_only_when_that_takes_our_machine() {
     let first = || marked("annotations", DELETE_FIRST, "x");
     assert_eq!([shrinking(&[]), shrinking(&[("m1", first())])], [Shrinking::To(1), Shrinking::To(1)]);
     assert_eq!(shrinking(&[("m1", first()), ("md", replicas(1))]), Shrinking::UnderWay);
+    for (by, objects) in [("x", true), (OURS, false)] {
+        let report = estate(&[("m2", marked("annotations", DELETE_FIRST, by))]).report(&ours());
+        assert_eq!(report.objection(DueReason::Empty).is_some_and(|why| why.contains("marked to go first")), objects);
+    }
     let deleting = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
     for change in [("m2", first()), ("m2", deleting), ("md", replicas(3)), ("md", replicas(1)), ("set", replicas(3))] {
         assert!(matches!(shrinking(std::slice::from_ref(&change)), Shrinking::After(_)), "{change:?}");

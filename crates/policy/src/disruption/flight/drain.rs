@@ -46,11 +46,11 @@ impl Leg<'_, '_> {
         if let Some(why) = availability::trouble(node).or_else(|| flight.obstacle(node, pool, self.disruption.reason)) {
             return self.retreat(Retreat::Blocked(why));
         }
-        if let Some(why) = flight.objection {
-            return self.retreat(Retreat::Blocked(why.into()));
-        }
         let (settled_at, has_surged) =
             (pool.drain.settle_time.after(self.disruption.since), self.disruption.surge.is_some());
+        if let Some(why) = flight.objection.filter(|_| !has_surged) {
+            return self.retreat(Retreat::Blocked(why.into()));
+        }
         let awaits_room = pool.surges(self.disruption.reason) && !has_surged;
         // The planner judges room and budgets from its cache, which will do if it has seen every pod that is there now.
         let is_current = |recheck: &&Recheck| {
@@ -63,15 +63,16 @@ impl Leg<'_, '_> {
         let deadline = patience.after(settled_at);
         // Backing out after a surge costs a machine, and the planner would not see what would stop the next attempt.
         let give_up = if has_surged { Retreat::Failed } else { Retreat::Blocked };
-        match flight.recheck.filter(is_current).filter(|_| !flight.in_doubt).map(|recheck| recheck.obstacles.first()) {
+        let recheck = flight.recheck.filter(is_current).filter(|_| !flight.in_doubt);
+        match recheck.map(|recheck| flight.objection.or(recheck.obstacles.first().map(|it| it.message.as_str()))) {
             None if deadline <= flight.clock.now => {
                 self.retreat(give_up(format!("the node could not be checked again within {patience}")))
             }
             None => self.wait_for("the node to settle"),
             Some(Some(obstacle)) if has_surged && flight.clock.now < deadline => {
-                self.wait_for(format!("this to pass: {}", obstacle.message)).until(deadline)
+                self.wait_for(format!("this to pass: {obstacle}")).until(deadline)
             }
-            Some(Some(obstacle)) => self.retreat(give_up(obstacle.message.clone())),
+            Some(Some(obstacle)) => self.retreat(give_up(obstacle.into())),
             Some(None) if awaits_room => self.begin_surge(node, pool),
             Some(None) => {
                 self.disruption.newest_pod = flight.pods.iter().map(|live| live.created).max();

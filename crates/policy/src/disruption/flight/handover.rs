@@ -4,7 +4,7 @@ use nodekeep_api::{Call, DueReason, ManagedNodeStatus, NodePhase, Probation, Pro
 use nodekeep_fleet::Node;
 
 use super::{Act, Leg, Retreat, Step};
-use crate::disruption::{Marking, Operation, Progress, opt_out, takes_orders};
+use crate::disruption::{Marking, Operation, Progress, machine_of, opt_out, takes_orders};
 
 impl Leg<'_, '_> {
     pub(super) fn remove(self) -> Step {
@@ -100,6 +100,8 @@ impl Leg<'_, '_> {
                     return self.retreat(Retreat::Failed(why.into()));
                 }
                 (self.status.mishap, self.disruption.late_at) = (None, None);
+                // A reboot before this try says nothing of what it does to the machine.
+                self.disruption.machine = self.flight.node.map(machine_of);
                 self.disruption.call = Call { retries: self.disruption.call.retries.saturating_add(1), begun: false };
                 return self.wait_for("the provider to try again");
             }

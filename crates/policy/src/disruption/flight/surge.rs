@@ -45,7 +45,7 @@ impl Leg<'_, '_> {
         self.disruption.call.begun |= matches!(progress, Progress::Running(_));
         match progress {
             Progress::Done(_) => self.note_added(surge),
-            Progress::Refused(why) => self.retreat(Retreat::Blocked(why)),
+            Progress::Refused(why) => self.give_up(Reason::ProviderFailed, &why),
             Progress::Failed(why) => {
                 self.give_up(Reason::ProviderFailed, &format!("{why}, and may have added a machine"))
             }
@@ -132,7 +132,8 @@ impl Leg<'_, '_> {
         };
         self.disruption.call.begun |= matches!(progress, Progress::Running(_));
         match (progress, &flight.newcomer, objection) {
-            (Progress::Done(_) | Progress::Idle(_), None, _) => self.end_undo(),
+            (Progress::Done(_), None, _) => self.end_undo(),
+            (Progress::Idle(_), None, _) => self.leave_over("it went by itself, and its group may have replaced it"),
             (Progress::Done(_), Some(added), _) if *added.node.boot_id != machine.boot_id => {
                 self.leave_over("it has come back")
             }

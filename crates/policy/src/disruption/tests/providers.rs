@@ -65,6 +65,8 @@ fn a_failed_job_halts_and_only_a_resume_runs_another() {
     assert!(reason == Reason::ProviderFailed && message.contains("Job j failed") && stage.objects.contains_key("n0"));
     assert_eq!(stage.given(), "Replace n0");
 
+    // This reboot is not the second Job's work, so the Node is deleted.
+    stage.patch("n0", &json!({"status": {"nodeInfo": {"bootID": "2"}}}));
     stage.policy().annotations = [("nodekeep.dev/resume", "1")].into_iter().collect();
     stage.step("n0");
     stage.answer(Operation::Replace, None);
@@ -73,6 +75,7 @@ fn a_failed_job_halts_and_only_a_resume_runs_another() {
         (stage.given().as_str(), stage.halt(), stage.phase()),
         ("Replace n0, Replace n0", None, NodePhase::Recovering)
     );
+    assert!(!stage.objects.contains_key("n0"));
 }
 
 #[test]
@@ -156,6 +159,37 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
         assert_eq!((status.phase, &stage.objects["n0"]["spec"]["unschedulable"]), (NodePhase::Active, &Value::Null));
         assert!(given == "Add n0" || !stage.objects.contains_key("new"));
     }
+}
+
+#[test]
+fn a_surge_halts_if_its_job_is_refused_or_its_node_goes_by_itself() {
+    let mut refused = stage(true);
+    refused.advance("n0", NodePhase::Surging);
+    refused.answers.push((Operation::Add, Progress::Refused("over quota".into())));
+    refused.run();
+    assert_eq!((refused.phase(), refused.halt().unwrap().0), (NodePhase::Active, Reason::ProviderFailed));
+
+    let mut bereft = stage(true);
+    bereft.advance("n0", NodePhase::Surging);
+    bereft.answer(Operation::Add, None);
+    bereft.join(json!({"status": {"allocatable": {"cpu": "3"}}}));
+    bereft.run();
+    bereft.objects.remove("new");
+    bereft.run();
+    assert_eq!((bereft.given().as_str(), bereft.halt().unwrap().0), ("Add n0", Reason::SurgeLeftOver));
+}
+
+#[test]
+fn after_a_surge_the_drain_waits_for_the_provider_to_be_usable() {
+    let mut stage = stage(true);
+    stage.advance("n0", NodePhase::Surging);
+    stage.answer(Operation::Add, None);
+    stage.join(json!({}));
+    stage.objection = Some("the CronJob has gone");
+    stage.run();
+    assert!(stage.records["n0"].status.disruption.as_ref().unwrap().waiting_for.contains("the CronJob has gone"));
+    stage.objection = None;
+    stage.advance("n0", NodePhase::Draining);
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub(super) struct Stage {
     pub(super) answers: Vec<(Operation, Progress)>,
     /// The orders that it has begun.
     pub(super) orders: Vec<Order>,
+    /// Why it would not take a node.
+    pub(super) objection: Option<&'static str>,
 }
 
 /// A Ready pod of the ReplicaSet `web`.
@@ -61,9 +63,9 @@ pub(super) fn budget(name: &str, allowed: usize, changes: Value) -> Value {
 impl Stage {
     /// The nodes `n0`, `n1` and so on, which have expired under the enforcing policy `a`. It is Monday 2026-06-01.
     pub(super) fn new(nodes: usize, spec: Value) -> Self {
-        let (objects, policies, records, wanted, answers, orders) = Default::default();
-        let mut stage =
-            Self { objects, policies, records, wanted, answers, orders, now: "2026-06-01T00:00:00Z".parse().unwrap() };
+        let (objects, policies, records, wanted, answers, orders, objection) = Default::default();
+        let now = "2026-06-01T00:00:00Z".parse().unwrap();
+        let mut stage = Self { objects, policies, records, wanted, now, answers, orders, objection };
         stage.add((0..nodes).map(|number| testing::node(&format!("n{number}"), json!({}))));
         stage.add_policy("a", spec);
         stage
@@ -197,7 +199,7 @@ impl Stage {
                 wanted: &self.wanted,
                 newcomer: added.as_ref().map(|(host, pods)| Newcomer { node: host.node, pods, unreadable: None }),
                 stray: plan.surges.strays.get(&key),
-                objection: None,
+                objection: self.objection,
                 progress,
                 clock: Clock { now: self.now, skewed: false },
                 in_doubt: false,

@@ -11,7 +11,7 @@ use super::{
     occupy, rig, rotate, start,
 };
 use crate::{
-    disruption::{policy, record},
+    disruption::{expect_unmarked, policy, record},
     objects::merged,
     support::{NODES, Rig, contains, has, same},
 };
@@ -102,5 +102,21 @@ fn machines_elsewhere_are_reached_only_by_an_inert_kubeconfig_and_only_when_free
         hub.api.patch(&path("clusters", "workers"), &json!({"spec": {"paused": false}})).await?;
         let replaced = eventually("the Machine is replaced", async || has_settled(&rig, &["m1", "m2"]).await);
         beside(async || management.step().await, replaced).await
+    })
+}
+
+#[test]
+fn a_shrink_that_is_reverted_puts_the_node_back_in_service() -> Result<()> {
+    isolated(async {
+        let rig = rig(Options::default(), json!({"clusterAPI": {"enabled": true}})).await?;
+        Management::install(&rig, &rig.api, 2).await?;
+        occupy(&rig, "m0", "1").await?;
+        enforce(&rig, json!({"provider": {"type": "ClusterAPI"}, "due": {"emptyAfter": "0s"}})).await?;
+        let _controller = start(&rig).await?;
+        rig.expect(&record("m1"), json!({"/status/disruption/call/begun": true})).await?;
+        rig.api.patch(&path("machinedeployments", "workers"), &json!({"spec": {"replicas": 2}})).await?;
+        rig.expect(&record("m1"), json!({"/status/phase": "Active", "/status/lastAttempt/failures": 1})).await?;
+        expect_unmarked(&rig, "m1").await?;
+        same(&rig.api.get(&path("machines", "m1")).await?["metadata"]["annotations"], &Value::Null)
     })
 }

@@ -1,5 +1,7 @@
 //! The Job provider, its surge, and the gate.
 
+use std::process::Command;
+
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{Controller, Options, Profile, Program, binaries, eventually, eventually_within, isolated};
 use serde_json::{Value, json};
@@ -180,5 +182,31 @@ fn nothing_drains_without_a_usable_provider_and_a_fresh_pass_and_a_failed_job_ha
         })
         .await?;
         same(rig.api.list(JOBS).await?.len(), cloud.log().split(", ").count())
+    })
+}
+
+#[test]
+fn a_refused_job_halts_at_the_first_node_and_a_running_one_outlasts_a_release() -> Result<()> {
+    isolated(async {
+        let (rig, cloud) = pool(Options::default(), &["a", "b"]).await?;
+        let (quotas, none) = ("/api/v1/namespaces/nodekeep/resourcequotas", json!({"count/jobs.batch": "0"}));
+        rig.api.create(quotas, &json!({"metadata": {"name": "q"}, "spec": {"hard": none}})).await?;
+        rig.api.patch(&format!("{quotas}/q/status"), &json!({"status": {"hard": none, "used": none}})).await?;
+        for name in ["a", "b"] {
+            rotate(&rig, name).await?;
+        }
+        enforce(&rig, provider(false)).await?;
+        let _controller = start(&rig).await?;
+        rig.expect(&policy("p"), json!({"/Halted/reason": "ProviderFailed", "/status/inFlight": 1})).await?;
+        contains(&rig.api.get(&record("a")).await?.to_string(), "exceeded quota")?;
+
+        rig.api.delete(&format!("{quotas}/q")).await?;
+        rig.expect(&record("a"), json!({"/status/disruption/call/begun": true})).await?;
+        let mut release = Command::new(binaries(Profile::Debug)?.join(Program::Disruption.binary()));
+        let output = release.args(["release", "--all", "--kubeconfig"]).arg(rig.kubeconfig()).output()?;
+        contains(&String::from_utf8(output.stdout)?, "has begun to end the machine, that goes on")?;
+        let replaced = eventually("the node is replaced", async || has_settled(&rig, &["a2", "b"]).await);
+        beside(async || cloud.step(&rig).await, replaced).await?;
+        same(cloud.log(), "replace a")
     })
 }
