@@ -15,7 +15,8 @@ data:
       return {status = "Progressing", message = "Waiting for the controller"}
     end
     local status = "Progressing"
-    if conditions.Stalled ~= nil or obj.status.phase == "Failed" then
+    -- The same sync may be about to make the Service.
+    if conditions.Stalled ~= nil or (obj.status.phase == "Failed" and ready.reason ~= "ServiceNotFound") then
       status = "Degraded"
     elseif obj.kind == "DisruptionPolicy" and (annotations["nodekeep.dev/paused"] or "false") ~= "false" then
       status = "Suspended"

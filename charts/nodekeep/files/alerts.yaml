@@ -20,6 +20,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A due node of DisruptionPolicy {{ $labels.policy }} has been blocked by {{ $labels.code }} for over 6 hours.
+      - alert: NodekeepBudgetStuck
+        # Three days outlast a budget that is 0 at weekends.
+        expr: |
+          max by (policy) (nodekeep_disruption_longest_blocked_seconds{code="Budget"}) > 3 * 86400
+            unless max by (policy) (max_over_time(nodekeep_disruption_in_flight_nodes[3d])) > 0
+            unless max by (policy) (nodekeep_disruption_blocked_nodes{code=~"ObserveMode|Paused|Halted|Freeze"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The budget of DisruptionPolicy {{ $labels.policy }} has let no due node go for 3 days.
       - alert: NodekeepNodeOverdue
         expr: max by (policy) (nodekeep_disruption_overdue_seconds) > 3 * 86400
         for: 5m
@@ -27,17 +37,18 @@ groups:
         annotations:
           summary: A node of DisruptionPolicy {{ $labels.policy }} is over 3 days older than its expireAfter.
       - alert: NodekeepNoReadyEndpoint
-        expr: max by (namespace, name) (nodekeep_endpoints_addresses{status="Ready"}) == 0
+        # A scrape that adds a namespace of its own renames ours.
+        expr: max by (namespace, exported_namespace, name) (nodekeep_endpoints_ready_addresses) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: ThirdPartyService {{ $labels.namespace }}/{{ $labels.name }} has no ready endpoint.
+          summary: ThirdPartyService {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has no ready endpoint.
       - alert: NodekeepSourceStale
-        expr: max by (namespace, name) (nodekeep_endpoints_source_age_seconds) > 600
+        expr: max by (namespace, exported_namespace, name) (nodekeep_endpoints_source_age_seconds) > 600
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: The source of ThirdPartyService {{ $labels.namespace }}/{{ $labels.name }} has failed for over 10 minutes.
+          summary: The source of ThirdPartyService {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has failed for over 10 minutes.
       - alert: NodekeepFeedStale
         expr: |
           min by (program, kind) (nodekeep_feed_synced * on (job, instance) group_left (program) nodekeep_build_info) == 0
@@ -46,7 +57,7 @@ groups:
         annotations:
           summary: A replica of {{ $labels.program }} cannot keep its {{ $labels.kind }} objects current.
       - alert: NodekeepNoLeader
-        # Also for a controller of which no replica can be scraped any more.
+        # Also for a controller of which no replica can be scraped any more. The chart adds those that it installs.
         expr: |
           max by (program) (max_over_time(nodekeep_build_info[2h]))
             unless max by (program) (nodekeep_leader * on (job, instance) group_left (program) nodekeep_build_info) == 1

@@ -10,6 +10,13 @@ labels: {{- merge (dict "app.kubernetes.io/part-of" "nodekeep") (.labels | defau
 {{- fail "alerts.enabled needs the Prometheus Operator's CRDs, which this cluster lacks" }}
 {{- end }}
 {{- $rules := .Files.Get "files/alerts.yaml" | fromYaml }}
+{{- range $rule := (first $rules.groups).rules }}
+{{- if eq $rule.alert "NodekeepNoLeader" }}
+{{- range $name, $_ := $.Subcharts }}
+{{- $_ := set $rule "expr" (printf "%s  or absent(nodekeep_build_info{program=\"nodekeep-%s\"})\n" $rule.expr $name) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- with .Values.alerts.runbookURL }}
 {{- $runbook := . }}
 {{- range (first $rules.groups).rules }}

@@ -16,7 +16,8 @@ const AWAKE: u64 = u64::MAX;
 static NAP_MILLIS: AtomicU64 = AtomicU64::new(AWAKE);
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 
-/// For a single-threaded runtime's `on_thread_park`. An event that comes alone, and the reply to a call, are not delayed.
+/// For a single-threaded runtime's `on_thread_park`.
+/// An event that comes alone, and the reply to a call, are not delayed.
 pub fn let_events_gather() {
     let millis = NAP_MILLIS.swap(AWAKE, Relaxed);
     if millis != AWAKE && CALLS.load(Relaxed) == 0 {

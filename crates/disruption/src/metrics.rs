@@ -1,7 +1,7 @@
 //! The controller's own metrics.
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, ConditionType, DueReason, NodePhase};
+use nodekeep_api::{Blocker, BlockerCode, ConditionType, DueReason, NodePhase};
 use nodekeep_client::Cluster;
 use nodekeep_policy::disruption::PoolPlan;
 use nodekeep_runtime::Exposition;
@@ -28,6 +28,10 @@ impl Counters {
             outcomes: IntCounterVec::new(outcomes, &["outcome"])?,
             phase_seconds: HistogramVec::new(seconds, &["phase"])?,
         };
+        // `increase` misses the first of a series that does not begin at 0.
+        ["Completed", "BackedOut"]
+            .into_iter()
+            .for_each(|outcome| counters.outcomes.with_label_values(&[outcome]).reset());
         cluster.registry().register(Box::new(counters.evictions.clone()))?;
         cluster.registry().register(Box::new(counters.outcomes.clone()))?;
         cluster.registry().register(Box::new(counters.phase_seconds.clone()))?;
@@ -65,6 +69,19 @@ fn of_plans(family: &mut Family<'_>) {
     });
 }
 
+/// While it is not a node's turn, its other blockers may only be the doing of the node whose turn it is.
+fn decisive(blockers: &[Blocker]) -> impl Iterator<Item = &Blocker> {
+    use BlockerCode::*;
+    let is_of_turn = |blocker: &Blocker| {
+        matches!(
+            blocker.code,
+            Budget | Rate | OtherDomain | OutsideWindow | Freeze | MinNodes | ObserveMode | Paused | Halted
+        )
+    };
+    let awaits_turn = blockers.iter().any(is_of_turn);
+    blockers.iter().filter(move |blocker| is_of_turn(blocker) == awaits_turn)
+}
+
 impl Controller {
     /// Only the leader reports, so that a sum over replicas counts no node twice.
     pub(crate) fn gauges(&self) -> Option<Exposition> {
@@ -91,10 +108,10 @@ impl Controller {
         let statuses = |policy: &str| -> Vec<_> {
             state.world.records.iter().filter(|record| policy_of(record) == Some(policy)).map(|it| &it.status).collect()
         };
-        let help = "How long the due node that has had a blocker longest has had it.";
+        let help = "The longest wait of a due node for a blocker. One that awaits its turn counts only for that.";
         family("nodekeep_disruption_longest_blocked_seconds", "code", help, &|policy, _| {
             let due = statuses(policy).into_iter().filter(|status| status.due.is_some());
-            let blockers: Vec<_> = due.flat_map(|status| &status.blocked_by).collect();
+            let blockers: Vec<_> = due.flat_map(|status| decisive(&status.blocked_by)).collect();
             samples(&BlockerCode::ALL, |code| {
                 age(blockers.iter().filter(|it| it.code == code).map(|it| it.since).min())
             })
@@ -115,5 +132,18 @@ impl Controller {
             },
         );
         Some(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{BlockerCode::*, *};
+
+    #[test]
+    fn a_node_that_awaits_its_turn_counts_as_blocked_by_nothing_else() {
+        let blocker = |code| Blocker { code, message: String::new(), since: Timestamp::UNIX_EPOCH };
+        for (codes, counted) in [([NoRoom, Budget], vec![Budget]), ([LocalData, NoRoom], vec![LocalData, NoRoom])] {
+            assert_eq!(decisive(&codes.map(blocker)).map(|it| it.code).collect::<Vec<_>>(), counted);
+        }
     }
 }

@@ -121,7 +121,9 @@ fn is_forbidden(error: &Error) -> bool {
 /// Whether RBAC would let us do this. Asking changes nothing.
 async fn may(cluster: &Cluster, verb: &str, kind: &Kind, subresource: &str, namespace: &str) -> Result<bool, Error> {
     let group = kind.api_version.split_once('/').map_or("", |(group, _)| group);
-    let attributes = json!({"verb": verb, "group": group, "resource": kind.plural, "subresource": subresource, "namespace": namespace});
+    let attributes = json!({
+        "verb": verb, "group": group, "resource": kind.plural, "subresource": subresource, "namespace": namespace,
+    });
     let question = json!({"spec": {"resourceAttributes": attributes}});
     let answer: Value = cluster.review(&Kind::of::<SelfSubjectAccessReview>(), &question).await?;
     Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))

@@ -72,7 +72,11 @@ impl Controller {
             .optional()
             .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.service_cidrs, update));
         let exporter = Arc::clone(&this);
-        this.shell.exporters.add(move || [metrics::export(&exporter.world.lock().workers)]);
+        this.shell.exporters.add(move || {
+            let (world, leads) = (exporter.world.lock(), exporter.shell.leadership.is_leader());
+            let readiness = leads.then(|| metrics::export_readiness(&world.resources));
+            [metrics::export(&world.workers), readiness.unwrap_or_default()]
+        });
         this
     }
 

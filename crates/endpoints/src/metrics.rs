@@ -2,9 +2,25 @@
 
 use jiff::Timestamp;
 use nodekeep_api::EndpointState;
+use nodekeep_fleet::Store;
 use nodekeep_runtime::Exposition;
 
-use crate::worker::{Worker, Workers};
+use crate::{
+    worker::{Worker, Workers},
+    world::Resource,
+};
+
+/// From the status, since a resource that publishes nothing has no worker.
+pub(crate) fn export_readiness(resources: &Store<Resource>) -> Exposition {
+    const READY: &str = "nodekeep_endpoints_ready_addresses";
+    let mut text = Exposition::default();
+    text.gauge(READY, "The status.readyEndpoints of a ThirdPartyService, also of one that is not in effect.");
+    for resource in resources.iter() {
+        let key = &resource.header.key;
+        text.sample(READY, &[("namespace", &key.namespace), ("name", &key.name)], resource.status.ready_endpoints);
+    }
+    text
+}
 
 pub(crate) fn export(workers: &Workers) -> Exposition {
     let mut text = Exposition::default();

@@ -63,8 +63,9 @@ pub struct Shell {
 
 /// Runs a controller until SIGTERM or SIGINT, and then exits with 0.
 ///
-/// `controller` must start its feeds before it first waits, since the process is ready once they have synced. It returns
-/// only from a subcommand, or if it cannot start: that, like a bad flag or kubeconfig, is one line on standard error and status 2.
+/// `controller` must start its feeds before it first waits, since the process is ready once they have synced. It
+/// returns only from a subcommand, or if it cannot start: that, like a bad flag or kubeconfig, is one line on standard
+/// error and status 2.
 pub fn run<F: clap::Args>(program: Program, controller: impl AsyncFnOnce(Shell, F) -> anyhow::Result<()>) -> ExitCode {
     let outcome = match flags::parse(program) {
         Ok((common, own, role)) => {

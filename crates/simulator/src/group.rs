@@ -29,7 +29,8 @@ const BATCH: usize = 200;
 /// How long a node that we have asked for counts without being seen.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// Nodes that we have asked for and the feed has not brought yet. Without them, a lagging cache would have us ask again.
+/// Nodes that we have asked for and the feed has not brought yet.
+/// Without them, a lagging cache would have us ask again.
 #[derive(Default)]
 pub(crate) struct Expected(BTreeMap<Text, Expectation>);
 

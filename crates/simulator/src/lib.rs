@@ -1,7 +1,7 @@
 //! The simulator: nodes without machines, and pods without containers.
 //!
-//! It plays the kubelet for the nodes that are marked for it, and the cloud for SimulatedNodeGroups. Everything is worked
-//! out from API objects and the time, so a restart changes nothing.
+//! It plays the kubelet for the nodes that are marked for it, and the cloud for SimulatedNodeGroups.
+//! Everything is worked out from API objects and the time, so a restart changes nothing.
 
 mod addresses;
 mod annotations;

@@ -17,8 +17,8 @@ pub(crate) fn after_waiting(rounded_start: Timestamp, wait: Duration) -> Timesta
     if wait.is_zero() { rounded_start } else { plus(rounded_start, wait.saturating_add(Duration::from_secs(1))) }
 }
 
-/// When a node's next beat is due, given its last. Each node has its own place in the period, so that the beats of nodes
-/// that started together spread evenly; it reaches that place with one gap of a half to one and a half periods.
+/// When a node's next beat is due, given its last. Each node has its own place in the period, so that the beats of
+/// nodes that started together spread evenly; it reaches that place with one gap of a half to one and a half periods.
 pub(crate) fn next_beat(node: &str, last: Timestamp, period: Duration) -> Timestamp {
     let millis = i64::try_from(period.as_millis()).unwrap_or(i64::MAX).max(1);
     let place = BuildHasherDefault::<DefaultHasher>::default().hash_one(node).cast_signed().rem_euclid(millis);

@@ -10,7 +10,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// Below the ephemeral range, so that no outgoing connection takes a port before its server binds it, or during a restart.
+/// Below the ephemeral range, so that no outgoing connection takes a port before its server binds it, or during a
+/// restart.
 const FIRST: u32 = 20_000;
 const COUNT: u32 = 12_000;
 

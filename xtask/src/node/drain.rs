@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::checks::NAMESPACE;
 
-/// Drains the node of the traffic's caller, which a PodDisruptionBudget protects. With one node, it is the controller's too.
+/// Drains the node of the traffic's caller, which a PodDisruptionBudget protects.
+/// With one node, it is the controller's too.
 pub(super) async fn begin(console: &Console) -> Result<()> {
     let node =
         console.kubectl(&["get", "pod/caller", "--namespace", NAMESPACE, "--output=jsonpath={.spec.nodeName}"]).await?;

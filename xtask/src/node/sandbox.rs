@@ -20,7 +20,8 @@ use super::{
 };
 use crate::command::output;
 
-/// The kubelet leaves the machine's sysctls alone only in a user namespace. The rest can be entered once it has its IDs.
+/// The kubelet leaves the machine's sysctls alone only in a user namespace.
+/// The rest can be entered once it has its IDs.
 const ENTER: &str =
     r#"read -r _ && exec unshare --net --mount --pid --ipc --uts --cgroup --fork --kill-child --mount-proc "$@""#;
 

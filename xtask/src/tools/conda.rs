@@ -24,7 +24,8 @@ fn package(tool: Tool) -> String {
     }
 }
 
-/// Links each of `missing` into `folder`. The links come last, so an interrupted install leaves no tool that seems whole.
+/// Links each of `missing` into `folder`.
+/// The links come last, so an interrupted install leaves no tool that seems whole.
 pub(super) fn install(missing: &[Tool], folder: &Path) -> Result<()> {
     let mut packages: Vec<_> = missing.iter().copied().map(package).collect();
     packages.dedup();

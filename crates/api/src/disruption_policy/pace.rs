@@ -13,7 +13,8 @@ use crate::{DueReason, Duration, Gate};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pace {
-    /// How many nodes may be going or unavailable at once. The lowest budget that applies counts; with none, any number.
+    /// How many nodes may be going or unavailable at once.
+    /// The lowest budget that applies counts; with none, any number.
     #[schemars(length(max = 50))]
     pub budgets: Vec<Budget>,
     /// If there are any, no node starts and no pod is evicted outside them. A drain that reaches the end backs out.

@@ -16,7 +16,8 @@ pub struct ThirdPartyServiceStatus {
     pub observed_generation: i64,
     /// `Ready` is true while the Service has a ready endpoint.
     pub conditions: Conditions,
-    /// Pending: no endpoint is known to be healthy or not. Running: all are healthy. Degraded: some, or the source is stale.
+    /// Pending: no endpoint is known to be healthy or not. Running: all are healthy. Degraded: some, or the source is
+    /// stale.
     /// Failed: none.
     pub phase: ServicePhase,
     /// Why the phase is not Running.
@@ -102,7 +103,8 @@ pub struct EndpointStatus {
     /// Its pod, if the source is a Service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_ref: Option<Box<TargetRef>>,
-    /// Ready; NotReady without a verdict, or as a standby; Unhealthy; or Refused, and then neither published nor dialled.
+    /// Ready; NotReady without a verdict, or as a standby; Unhealthy; or Refused, and then neither published nor
+    /// dialled.
     pub status: EndpointState,
     /// Why it is not ready.
     #[serde(default, skip_serializing_if = "String::is_empty")]

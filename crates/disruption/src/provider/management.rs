@@ -149,4 +149,5 @@ impl Watch {
     }
 }
 
-pub(super) const OFF: &str = "Cluster API is switched off: set the chart's providers.clusterAPI.enabled, or give the kubeconfig's user the rights";
+pub(super) const OFF: &str = "Cluster API is switched off: set the chart's providers.clusterAPI.enabled, \
+                             or give the kubeconfig's user the rights";

@@ -10,9 +10,14 @@ tests:
       - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="a", code="Budget"}', values: 99999x20}
       - {series: 'nodekeep_disruption_overdue_seconds{policy="a"}', values: 259200+60x20}
       - {series: 'nodekeep_disruption_overdue_seconds{policy="b"}', values: 3600+60x20}
-      - {series: 'nodekeep_endpoints_addresses{namespace="n", name="a", status="Ready"}', values: 2 2 2 0x20}
-      - {series: 'nodekeep_endpoints_addresses{namespace="n", name="b", status="Ready"}', values: 1x20}
-      - {series: 'nodekeep_endpoints_addresses{namespace="n", name="b", status="Unhealthy"}', values: 0x20}
+      - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="stuck", code="Budget"}', values: 259200+60x20}
+      - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="busy", code="Budget"}', values: 999999x20}
+      - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="shy", code="Budget"}', values: 999999x20}
+      - {series: 'nodekeep_disruption_in_flight_nodes{policy="stuck", phase="Draining"}', values: 0x20}
+      - {series: 'nodekeep_disruption_in_flight_nodes{policy="busy", phase="Draining"}', values: 1 0x20}
+      - {series: 'nodekeep_disruption_blocked_nodes{policy="shy", code="ObserveMode"}', values: 1x20}
+      - {series: 'nodekeep_endpoints_ready_addresses{namespace="x", exported_namespace="n", name="a"}', values: 2 2 2 0x20}
+      - {series: 'nodekeep_endpoints_ready_addresses{namespace="x", exported_namespace="m", name="a"}', values: 1x20}
       - {series: 'nodekeep_endpoints_source_age_seconds{namespace="n", name="a"}', values: 0+60x20}
       - {series: 'nodekeep_endpoints_source_age_seconds{namespace="n", name="b"}', values: 0x20}
       - {series: 'nodekeep_build_info{job="j", instance="1", program="well"}', values: 1x20}
@@ -33,8 +38,9 @@ tests:
         exp_samples:
           - {labels: '{alertname="NodekeepPoolHalted", policy="a"}', value: 1}
           - {labels: '{alertname="NodekeepNodeBlocked", policy="a", code="NoRoom"}', value: 1}
+          - {labels: '{alertname="NodekeepBudgetStuck", policy="stuck"}', value: 1}
           - {labels: '{alertname="NodekeepNodeOverdue", policy="a"}', value: 1}
-          - {labels: '{alertname="NodekeepNoReadyEndpoint", namespace="n", name="a"}', value: 1}
+          - {labels: '{alertname="NodekeepNoReadyEndpoint", namespace="x", exported_namespace="n", name="a"}', value: 1}
           - {labels: '{alertname="NodekeepSourceStale", namespace="n", name="a"}', value: 1}
           - {labels: '{alertname="NodekeepFeedStale", program="well", kind="Pod"}', value: 1}
           - {labels: '{alertname="NodekeepNoLeader", program="idle"}', value: 1}
@@ -43,5 +49,5 @@ tests:
       - alertname: NodekeepNoReadyEndpoint
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: "n", name: a}
+          - exp_labels: {severity: critical, namespace: x, exported_namespace: "n", name: a}
             exp_annotations: {summary: ThirdPartyService n/a has no ready endpoint.}

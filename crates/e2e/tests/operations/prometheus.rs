@@ -102,6 +102,8 @@ fn every_metric_is_clean_and_counted_once_and_every_panel_has_data() -> Result<(
             ("sum(nodekeep_simulated_nodes)", "2"),
             ("sum(nodekeep_managed_nodes{condition='Ready'})", "2"),
             ("sum(nodekeep_endpoints_addresses)", "1"),
+            ("sum(nodekeep_endpoints_ready_addresses)", "1"),
+            ("count(nodekeep_build_info{program='nodekeep-inventory'})", "2"),
             ("sum(nodekeep_endpoints_discovery_workers)", "1"),
             ("count(nodekeep_garbage{rule='deadNode'})", "1"),
             ("count(nodekeep_disruption_longest_blocked_seconds > 0)", "1"),

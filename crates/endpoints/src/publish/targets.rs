@@ -38,7 +38,8 @@ impl Targets {
         Ok(targets)
     }
 
-    /// After a rename the old Service is filled until the new one exists: a typo must not cost clients their cluster IP.
+    /// After a rename the old Service is filled until the new one exists: a typo must not cost clients their cluster
+    /// IP.
     fn named(world: &World, resource: &Resource) -> Self {
         let name = service_name(resource);
         let named = world.services.all.get(&Key::new(&resource.header.key.namespace, name));

@@ -220,7 +220,8 @@ fn probe<'a>(
     (allowed.into_iter().zip(probed).map(admit).collect(), fault)
 }
 
-/// Everything in our slices. A slice says that a probe does not pass; only the status says whether it has failed, and why.
+/// Everything in our slices.
+/// A slice says that a probe does not pass; only the status says whether it has failed, and why.
 fn standings(world: &World, resource: &Resource) -> Standings {
     let status = &resource.status;
     let unhealthy = status.endpoints.iter().filter(|entry| entry.status == EndpointState::Unhealthy);

@@ -38,7 +38,8 @@ impl Source for Eureka {
         if let Some(entries) = self.registry.ask(question, period, read).await? {
             return Ok(entries);
         }
-        // An application with no instance is a 404, and so is every path under a wrong URL. This small one always exists.
+        // An application with no instance is a 404, and so is every path under a wrong URL.
+        // This small one always exists.
         let question = self.registry.question(&["apps", "delta"])?;
         let read = |reply: &Reply| match reply.status() {
             // The second is how it says that deltas are turned off.

@@ -52,7 +52,7 @@ pub struct RecordState<'a> {
 
 impl PolicyState<'_> {
     /// Whoever wrote the annotation wanted a pause, so any value but `false` gives one.
-    pub fn is_paused(&self) -> bool {
+    pub(super) fn is_paused(&self) -> bool {
         self.annotations.value(marks::PAUSED).is_some_and(|value| value != "false")
     }
 }

@@ -27,7 +27,8 @@ impl Schedule {
         if length.get().is_zero() {
             return Err("duration: write one above zero".into());
         }
-        // When the clocks change, a fixed time that is skipped comes right after the gap, and one that repeats comes once.
+        // When the clocks change, a fixed time that is skipped comes right after the gap, and one that repeats comes
+        // once.
         let parser = CronParser::builder().seconds(Seconds::Disallowed).fixed_time_rule(FixedTimeRule::NoWildcard);
         let parsed = parser.sloppy_ranges(true).build().parse(cron);
         let zone = zone.filter(|name| !name.is_empty()).map_or(Ok(TimeZone::UTC), |name| {

@@ -39,8 +39,12 @@ pub(super) fn fill(
         status.in_flight = number(course.going.len());
     }
     let halt = course.and_then(|course| course.halt.clone());
-    let readiness = readiness(scene, name, roster);
-    status.conditions.set_ready(readiness.and_then(|well| halt.map_or(Ok(well), Err)), observed);
+    // A halt needs a person, which a fault that may pass must not hide.
+    let readiness = match readiness(scene, name, roster) {
+        Err(fault) if fault.reason == Reason::InvalidSpec => Err(fault),
+        readiness => halt.map_or(readiness, Err),
+    };
+    status.conditions.set_ready(readiness, observed);
     (plan.status, plan.checked) = (status, with(ConditionType::Ready));
 }
 

@@ -50,7 +50,8 @@ impl<'a> Filters<'a> {
     /// Every reason why the pod may not fit here. With none, it fits.
     pub(super) fn reasons(&self, berth: &Berth<'_>) -> Vec<Reason> {
         let (pod, node) = (&self.workload.pod, &**berth.host.node);
-        // The scheduler keeps a node for the pods that it is making room for there, against all but more important ones.
+        // The scheduler keeps a node for the pods that it is making room for there, against all but more important
+        // ones.
         let holds_room = |other: &&Pod| other.placement.priority >= pod.placement.priority && other.key() != pod.key();
         let nominated: Vec<_> = berth.host.nominated_pods().map(Arc::as_ref).filter(holds_room).collect();
 

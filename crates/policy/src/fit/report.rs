@@ -70,8 +70,8 @@ impl WhatIf<'_> {
         verdicts.map(|(name, reasons)| NodeFit { name, verdict: Verdict::of(&reasons), reasons }).collect()
     }
 
-    /// Places workloads in order, and gives their outcomes in that order. As with the scheduler, one that finds no place
-    /// for want of other pods is tried again after them.
+    /// Places workloads in order, and gives their outcomes in that order.
+    /// As with the scheduler, one that finds no place for want of other pods is tried again after them.
     pub fn place_all(&mut self, workloads: &[Workload], detail: Detail) -> impl Iterator<Item = Outcome> {
         // Each with the number of pods that had been placed when it was last tried.
         let mut queue: VecDeque<_> = workloads.iter().enumerate().map(|entry| (entry, None)).collect();

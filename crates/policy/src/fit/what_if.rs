@@ -82,7 +82,7 @@ impl<'a> WhatIf<'a> {
     }
 
     /// The pods on the nodes left out that would need another node: the most important first, then the largest.
-    pub fn displaced(&self) -> Vec<Workload> {
+    pub(crate) fn displaced(&self) -> Vec<Workload> {
         let pods = self.left_out.iter().flat_map(|host| host.pods());
         let mut pods: Vec<_> = pods.filter(|pod| pod.needs_a_node()).cloned().collect();
         by_weight(&mut pods);

@@ -145,7 +145,8 @@ mod tests {
         Timestamp::from_second(count).unwrap()
     }
 
-    /// Each stage up to second 100, with the second at which it begins. `deletion` is when it is asked and must be over.
+    /// Each stage up to second 100, with the second at which it begins.
+    /// `deletion` is when it is asked and must be over.
     fn life(script: Script, init_containers: usize, deletion: Option<(i64, i64)>) -> String {
         let timeline = Timeline { script, origin: second(0), init_containers };
         let deletion = deletion.map(|(asked, deadline)| Deletion { asked: second(asked), deadline: second(deadline) });

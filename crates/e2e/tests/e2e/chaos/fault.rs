@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nodekeep_testkit::{Fault, Program, Signal, Tool, Verb, eventually};
+use nodekeep_testkit::{Fault, Program, Request, Signal, Tool, Verb, eventually};
 use serde_json::{Value, json};
 
 use super::scene::Scene;
@@ -65,21 +65,9 @@ impl Calamity {
                 scene.plane.start_api_server().await?;
             }
             Self::Silence => scene.proxy.stall_watches(),
-            Self::Compaction => {
-                for resource in ["nodes", "pods", "managednodes", "endpointslices", "thirdpartyservices"].repeat(8) {
-                    scene.proxy.once(Verb::Watch, resource, Fault::Expire);
-                }
-                scene.proxy.cut_watches();
-            }
+            Self::Compaction => compact(scene).await?,
             Self::Storm(status) => storm(scene, status).await?,
-            Self::LostReplies => {
-                for resource in ["nodes", "pods", "managednodes", "disruptionpolicies", "endpointslices", "configmaps"]
-                {
-                    for verb in [Verb::Create, Verb::Update, Verb::Patch, Verb::Delete].repeat(2) {
-                        scene.proxy.once(verb, resource, Fault::LoseReply);
-                    }
-                }
-            }
+            Self::LostReplies => lose_replies(scene).await?,
             Self::Skew(seconds) => skew(scene, seconds).await?,
             Self::RevokedRights => revoke(scene).await?,
             Self::WithdrawnCrds => withdraw(scene).await?,
@@ -106,6 +94,33 @@ async fn freeze(scene: &Scene) -> Result<()> {
     same(scene.leaders().await?.iter().find(|place| frozen.contains(place)), None)
 }
 
+async fn expect_request(scene: &Scene, verb: Verb, resource: &str) -> Result<()> {
+    let is_it = |request: &Request| request.verb == verb && request.resource == resource;
+    eventually(&format!("{verb:?} {resource}"), async || same(scene.proxy.requests().iter().any(is_it), true)).await
+}
+
+async fn compact(scene: &Scene) -> Result<()> {
+    const KINDS: [&str; 5] = ["nodes", "pods", "managednodes", "endpointslices", "thirdpartyservices"];
+    KINDS.repeat(8).into_iter().for_each(|resource| scene.proxy.once(Verb::Watch, resource, Fault::Expire));
+    scene.proxy.take_requests();
+    scene.proxy.cut_watches();
+    for resource in KINDS {
+        expect_request(scene, Verb::List, resource).await?;
+    }
+    Ok(())
+}
+
+async fn lose_replies(scene: &Scene) -> Result<()> {
+    let ours = ["managednodes", "disruptionpolicies", "thirdpartyservices"];
+    scene.proxy.take_requests();
+    for resource in ["nodes", "pods", "services", "endpointslices", "configmaps", "leases"].into_iter().chain(ours) {
+        for verb in [Verb::Create, Verb::Update, Verb::Patch, Verb::Delete].repeat(2) {
+            scene.proxy.once(verb, resource, Fault::LoseReply);
+        }
+    }
+    expect_request(scene, Verb::Delete, "managednodes").await
+}
+
 async fn storm(scene: &Scene, status: u16) -> Result<()> {
     let started = Instant::now();
     scene.proxy.take_requests();
@@ -114,7 +129,7 @@ async fn storm(scene: &Scene, status: u16) -> Result<()> {
     tokio::time::sleep(STORM).await;
     let rate = scene.proxy.requests().len() as f64 / started.elapsed().as_secs_f64() / scene.replicas.len() as f64;
     scene.proxy.heal();
-    ensure!(rate < MAX_REQUESTS_A_SECOND, "each replica sent {rate:.0} requests a second");
+    ensure!(rate < MAX_REQUESTS_A_SECOND, "the replicas averaged {rate:.0} requests a second");
     Ok(())
 }
 
@@ -150,7 +165,7 @@ async fn revoke(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
-/// To a controller this is the same as their removal, but the users' resources are there again afterwards.
+/// Unlike their removal, this leaves the users' resources for afterwards.
 async fn withdraw(scene: &Scene) -> Result<()> {
     const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
     let serve = async |is_served: bool| {

@@ -118,6 +118,7 @@ async fn expect_monitoring(plane: &ControlPlane) -> Result<()> {
     let rules = plane.api.get("/apis/monitoring.coreos.com/v1/namespaces/default/prometheusrules/1.x-alerts").await?;
     let link = "https://example.com/book#nodekeeppoolhalted";
     has(&rules, &json!({"/metadata/labels/release": "stack", "/spec/groups/0/rules/0/annotations/runbook_url": link}))?;
+    contains(&rules.to_string(), r#"or absent(nodekeep_build_info{program=\"nodekeep-inventory\"})"#)?;
     let dashboard = plane.api.get("/api/v1/namespaces/default/configmaps/1.x-dashboard").await?;
     let file = fs::read_to_string(root().join(UMBRELLA).join("files/dashboard.json"))?;
     has(&dashboard, &json!({"/metadata/labels/grafana_dashboard": "1", "/data/nodekeep.json": file}))

@@ -216,6 +216,24 @@ fn release_lifts_the_marks_with_or_without_a_controller() -> Result<()> {
 }
 
 #[test]
+fn a_drain_whose_crds_are_deleted_is_undone_once_they_are_back() -> Result<()> {
+    isolated(async {
+        let rig = rig(json!({})).await?;
+        let controller = rig.start().await?;
+        expect_refused(&rig, "a").await?;
+        rig.kubectl(&["delete", "crds", "--all"]).await?;
+        expect_unready(&controller, "install its CRD").await?;
+        allow(&rig, 1).await?;
+        rig.kubectl(&["apply", "--filename=crds"]).await?;
+        eventually("the controller is ready", async || same(controller.page("/readyz").await?.0, 200)).await?;
+        for name in ["a", "b"] {
+            expect_unmarked(&rig, name).await?;
+        }
+        same(rig.api.list(PODS).await?.len(), 2)
+    })
+}
+
+#[test]
 fn a_second_leader_with_a_stale_cache_cannot_overspend() -> Result<()> {
     isolated(async {
         let hold = json!({"metadata": {"annotations": {"nodekeep.dev/do-not-disrupt": "true"}}});

@@ -69,7 +69,7 @@ impl Object {
     }
 
     /// The name of the Cluster that it belongs to.
-    pub fn cluster_name(&self) -> &str {
+    pub(super) fn cluster_name(&self) -> &str {
         &self.spec.cluster_name
     }
 

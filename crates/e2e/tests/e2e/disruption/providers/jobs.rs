@@ -205,8 +205,9 @@ fn a_refused_job_halts_at_the_first_node_and_a_running_one_outlasts_a_release() 
         let mut release = Command::new(binaries(Profile::Debug)?.join(Program::Disruption.binary()));
         let output = release.args(["release", "--all", "--kubeconfig"]).arg(rig.kubeconfig()).output()?;
         contains(&String::from_utf8(output.stdout)?, "has begun to end the machine, that goes on")?;
-        let replaced = eventually("the node is replaced", async || has_settled(&rig, &["a2", "b"]).await);
-        beside(async || cloud.step(&rig).await, replaced).await?;
+        cloud.step(&rig).await?;
+        rig.expect(&record("a"), json!({"/status/disruption/waitingFor": "a resume"})).await?;
+        same(names(&rig, NODES).await?, ["a2", "b"])?;
         same(cloud.log(), "replace a")
     })
 }
