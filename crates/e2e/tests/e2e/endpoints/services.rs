@@ -50,9 +50,10 @@ fn another_namespace_lends_its_own_pods_and_only_with_consent() -> Result<()> {
 
         drop(controller);
         rig.proxy.take_requests();
-        let _controller = rig.start().await?;
+        let controller = rig.start().await?;
         create(&rig, "direct", &["10.244.0.1"], json!({"service": {"selector": {"none": "x"}}})).await?;
         rig.expect(&resource("direct"), json!({"/Ready/reason": "ServiceNotFound"})).await?;
+        expect_metric(&controller, "nodekeep_endpoints_ready_addresses", &[("name", "direct")], Some(0.0)).await?;
         rig.expect(&resource("db"), json!({"/status/totalEndpoints": 3})).await?;
         expect_nothing_published(&rig)?;
         edit(&rig, "direct", json!({"service": null})).await?;
