@@ -37,7 +37,7 @@ fn exactly_one_machine_goes_for_each_node_through_a_crash_after_every_write() ->
         beside(async || management.step().await, async {
             crash_until(&rig, async || has_settled(&rig, &["m0", "m2", "m3"]).await).await?;
 
-            // Two are empty, and the minimum leaves room for one to go.
+            // Two are empty, and the minimum leaves room for one to go: the one whose status says so first.
             let minimum = json!({"cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size": "2"});
             let deployment = path("machinedeployments", "workers");
             rig.api.patch(&deployment, &json!({"metadata": {"annotations": minimum}})).await?;
@@ -47,11 +47,13 @@ fn exactly_one_machine_goes_for_each_node_through_a_crash_after_every_write() ->
                     &json!({"spec": {"due": {"emptyAfter": "0s"}, "pace": {"budgets": [{"nodes": 3}]}}}),
                 )
                 .await?;
-            crash_until(&rig, async || has_settled(&rig, &["m0", "m3"]).await).await?;
+            let is_left = async |node| has_settled(&rig, &["m0", node]).await;
+            crash_until(&rig, async || is_left("m2").await.or(is_left("m3").await)).await?;
+            let (left, gone) = if is_left("m3").await.is_ok() { ("m3", "m2") } else { ("m2", "m3") };
             let _controller = start(&rig).await?;
-            expect_blocked(&rig, "m3", "minimum size of 2").await?;
+            expect_blocked(&rig, left, "minimum size of 2").await?;
             same(&rig.api.get(&deployment).await?["spec"]["replicas"], 2)?;
-            same(management.deleted.lock().clone(), ["m1", "m2"])
+            same(management.deleted.lock().clone(), ["m1", gone])
         })
         .await?;
         ensure!(rig.writes().iter().all(|write| write.verb != Verb::Delete || write.resource != "nodes"));
