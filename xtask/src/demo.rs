@@ -28,8 +28,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     eprintln!("starting a control plane on loopback");
     let plane =
         ControlPlane::start(Options { scheduler: true, controller_manager: true, ..Options::default() }).await?;
-    plane.kubectl(&["apply", "--filename=crds"]).await?;
-    plane.await_crds().await?;
+    plane.install_crds().await?;
     plane.kubectl(&["apply", "--filename=examples/demo"]).await?;
 
     let start = async |program, flags: &[&str]| {

@@ -43,9 +43,6 @@ pub(crate) async fn run() -> Result<()> {
     Ok(())
 }
 
-const LIBRARIES: [&str; 6] =
-    ["nodekeep-api", "nodekeep-client", "nodekeep-fleet", "nodekeep-manifest", "nodekeep-policy", "nodekeep-runtime"];
-
 /// From a repository of the working tree, so that what is not yet committed is tried too.
 fn install_from_git(into: &Path) -> Result<()> {
     let repository = root().join("target/install-source");
@@ -59,8 +56,7 @@ fn install_from_git(into: &Path) -> Result<()> {
         )?;
     }
     // Cargo takes a git source for unchanging, and would reuse the crates of an earlier snapshot.
-    let ours = LIBRARIES.into_iter().chain(PACKAGES.map(|(package, _)| package));
-    output(cargo().arg("clean").args(ours.map(|package| format!("--package={package}"))))?;
+    output(cargo().args(["clean", "--workspace"]))?;
     let mut install = cargo();
     // `dist` covers the optimised build. This one is about what the repository holds, so it may be quick.
     install.args(["install", "--quiet", "--locked", "--debug", "--target-dir=target", "--root"]).arg(into);

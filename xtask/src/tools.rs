@@ -36,7 +36,10 @@ pub(crate) async fn ensure(tools: &[Tool]) -> Result<()> {
     for tool in missing() {
         releases::install(tool, &releases::Sites::official(), &folder).await.with_context(|| {
             let name = tool.name();
-            format!("cannot get {name}. Install micromamba and try again, or put {name} in a folder and name it in NODEKEEP_TOOLS")
+            format!(
+                "cannot get {name}. Install micromamba and try again, \
+                 or put {name} in a folder and name it in NODEKEEP_TOOLS"
+            )
         })?;
     }
     Ok(())

@@ -222,7 +222,9 @@ mod tests {
         }
 
         #[test]
-        fn any_text_that_is_read_prints_as_what_it_means(text in r"([0-9.]{0,22}(d|h|m|s|ms|us|µs|ns)?){0,4}|\PC{0,8}") {
+        fn any_text_that_is_read_prints_as_what_it_means(
+            text in r"([0-9.]{0,22}(d|h|m|s|ms|us|µs|ns)?){0,4}|\PC{0,8}",
+        ) {
             if let Ok(duration) = text.parse::<Duration>() {
                 prop_assert_eq!(duration.to_string().parse(), Ok(duration));
                 prop_assert!(duration.after(Timestamp::MAX) == Timestamp::MAX);

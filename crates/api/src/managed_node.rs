@@ -8,9 +8,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 pub use self::{disruption::*, provision::*};
-use crate::{Condition, ConditionType, Conditions, Reservation};
+use crate::{Condition, ConditionType, Conditions, Ledger, Reservation};
 
 /// Which node this is about. The controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +21,8 @@ use crate::{Condition, ConditionType, Conditions, Reservation};
     kind = "ManagedNode",
     category = "nodekeep",
     status = "ManagedNodeStatus",
-    doc = "Says whether the Node of the same name is due to be retired, and how far that has come. Deleting it removes no node.",
+    doc = "Says whether the Node of the same name is due to be retired, and how far that has come. \
+           Deleting it removes no node.",
     printcolumn(name = "Policy", type_ = "string", json_path = ".metadata.labels.nodekeep\\.dev/policy"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Due", type_ = "string", json_path = ".status.due"),
@@ -105,6 +107,11 @@ impl ManagedNodeStatus {
     pub fn has_given_up(&self, reservation: &Reservation) -> bool {
         self.last_attempt.as_ref().is_some_and(|attempt| attempt.started_at == reservation.started_at)
     }
+
+    /// The slot in `ledger` of the node with this status and UID, unless it has given that up.
+    pub fn slot_in<'a>(&self, ledger: &'a Ledger, node_uid: &str) -> Option<&'a Reservation> {
+        ledger.reservations.iter().find(|held| held.node_uid == node_uid).filter(|held| !self.has_given_up(held))
+    }
 }
 
 /// Whether a new node is as its policy expects.
@@ -146,7 +153,7 @@ pub struct Blocker {
 }
 
 /// The stable code of a [`Blocker`]. Those that are least likely to pass by themselves come first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
 pub enum BlockerCode {
     /// Two policies select the node.
     Overlap,
@@ -192,29 +199,5 @@ pub enum BlockerCode {
 
 impl BlockerCode {
     /// Every code.
-    pub const ALL: [Self; 20] = {
-        use BlockerCode::*;
-        [
-            Overlap,
-            ClockSkew,
-            Halted,
-            Paused,
-            Provider,
-            NodeBusy,
-            DoNotDisrupt,
-            UnmanagedPod,
-            LocalData,
-            PodDisruptionBudget,
-            NoRoom,
-            Backoff,
-            MinNodes,
-            Freeze,
-            OutsideWindow,
-            Rate,
-            OtherDomain,
-            Budget,
-            Gate,
-            ObserveMode,
-        ]
-    };
+    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 }

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0",
-    "message": "an empty selector would select everything: write at least one label, such as matchLabels: {pool: workers}",
+    "rule": "has(self.matchLabels) && size(self.matchLabels) > 0 || \
+             has(self.matchExpressions) && size(self.matchExpressions) > 0",
+    "message": "an empty selector would select everything: write at least one label, \
+                such as matchLabels: {pool: workers}",
 }]))]
 pub struct LabelSelector {
     /// Labels that must have exactly these values.
@@ -32,7 +34,8 @@ pub struct LabelSelector {
     "rule": "!(self.operator in ['Exists', 'DoesNotExist']) || !has(self.values) || size(self.values) == 0",
     "message": "Exists and DoesNotExist take no values: remove them, or write In or NotIn",
 }, {
-    "rule": "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]{1,18}$')",
+    "rule": "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || has(self.values) && size(self.values) == 1 && \
+             self.values[0].matches('^[0-9]{1,18}$')",
     "message": "Gt, Lt, Gte and Lte need one whole number, such as values: ['4']",
 }]))]
 pub struct LabelRequirement {

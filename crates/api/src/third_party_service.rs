@@ -102,7 +102,10 @@ impl JsonSchema for Port {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "type": "integer",
-            "x-kubernetes-validations": [{"rule": "self >= 1 && self <= 65535", "message": "write a port from 1 to 65535"}],
+            "x-kubernetes-validations": [{
+                "rule": "self >= 1 && self <= 65535",
+                "message": "write a port from 1 to 65535",
+            }],
         })
     }
 }
@@ -129,7 +132,8 @@ pub struct ServicePort {
     /// Its application protocol, as in a Service, such as `https`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 317), extend("x-kubernetes-validations" = [{
-        "rule": "self.indexOf('/') <= 253 && self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?\
+        "rule": "self.indexOf('/') <= 253 && \
+                 self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?\
                  [A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')",
         "message": "write a name such as https or kubernetes.io/h2c",
     }]))]

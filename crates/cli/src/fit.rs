@@ -24,7 +24,8 @@ pub(crate) struct Flags {
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
     /// How many pods of each workload to place [default: as many as it asks for]
-    #[arg(long, value_name = "COUNT", requires = "filename", value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
+    #[arg(long, value_name = "COUNT", requires = "filename")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
     replicas: Option<u32>,
     /// Leave out the nodes that match this label selector. Without -f, the pods to place are those on them
     #[arg(long, value_name = "SELECTOR")]

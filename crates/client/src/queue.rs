@@ -94,10 +94,11 @@ impl<K: Ord + Clone + Display> Queue<K> {
                 });
             }
             let next_timer = self.state.lock().as_ref().and_then(|state| state.timers.first().map(|(at, _)| *at));
+            let next_timer = next_timer.filter(|_| work.len() < workers);
             tokio::select! {
                 Some(()) = work.next() => {}
                 () = self.wake.notified() => {}
-                () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() && work.len() < workers => {}
+                () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
             }
             // Reconcilers that find nothing to do never wait, and would keep the feeds from running.
             tokio::task::consume_budget().await;
@@ -259,6 +260,13 @@ mod tests {
         assert_eq!(starts(1, drive, take_100ms).await, [('a', 0), ('b', 200)]);
         let again = async |_| Ok(Next::After(4000 * MS));
         assert_eq!(starts(1, async |_| (), again).await, [('a', 0), ('a', 4000), ('a', 8000)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_is_retried_no_sooner_than_it_asks() {
+        let (code, retry_after) = (http::StatusCode::TOO_MANY_REQUESTS, Some(7000 * MS));
+        let refused = async |_| Err(crate::Refusal { code, message: String::new(), retry_after }.into());
+        assert_eq!(starts(1, async |_| (), refused).await, [('a', 0), ('a', 7000)]);
     }
 
     #[tokio::test(start_paused = true)]

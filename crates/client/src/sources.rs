@@ -81,7 +81,8 @@ macro_rules! catalog {
 
 catalog! {
     Namespace: wire::Namespace => namespaces: fleet::Labels, Kind::of::<core::Namespace>();
-    PersistentVolumeClaim: wire::VolumeClaim => volume_claims: fleet::VolumeClaim, Kind::of::<core::PersistentVolumeClaim>();
+    PersistentVolumeClaim: wire::VolumeClaim => volume_claims: fleet::VolumeClaim,
+        Kind::of::<core::PersistentVolumeClaim>();
     PersistentVolume: wire::PersistentVolume => volumes: fleet::Volume, Kind::of::<core::PersistentVolume>();
     StorageClass: wire::StorageClass => storage_classes: fleet::StorageClass, Kind::of::<storage::StorageClass>();
     CSINode: wire::CsiNode => volume_limits: Vec<(fleet::Text, usize)>, Kind::of::<storage::CSINode>();

@@ -107,7 +107,7 @@ impl Controller {
         if let Some(status) = after {
             writer.set_status(record, status).await?;
         }
-        self.chronicle(&reading, after);
+        self.chronicle(record, &reading.node_uid, reading.policy.as_ref(), after);
         Ok(Some(Next::at(changes_at.into_iter().chain(after.and_then(|status| poll(status, self.clock().now))).min())))
     }
 
@@ -154,8 +154,8 @@ impl Controller {
         });
         let of_policy = policy.and_then(|policy| policy.spec.as_ref().ok()?.provider.as_ref());
         let provider = surged.map(|it| &it.provider).or(of_policy.filter(|_| record.status.phase <= NodePhase::Marked));
-        let mut reservations = policy.into_iter().flat_map(|policy| &policy.status.ledger.reservations);
-        let held = reservations.find(|held| *held.node == *record.header.key.name && !record.status.has_given_up(held));
+        let held =
+            policy.zip(node).and_then(|(policy, live)| record.status.slot_in(&policy.status.ledger, &live.node.uid));
         let (Some(provider), Some(held), Some(live)) = (provider, held, node) else { return Ok(None) };
         let objection = self.providers.objection(provider, &machine_of(&live.node), held.reason).await?;
         if objection.is_some() && surged.is_none() {
@@ -245,41 +245,6 @@ impl Controller {
     fn tell_pod(&self, live: &LivePod, severity: Severity, reason: &str, note: &str) {
         let (kind, key, uid) = (wire::Pod::kind(), live.pod.key().into(), live.uid.clone());
         self.shell.events.publish(Event { kind, key, uid, severity, reason: reason.into(), note: note.into() });
-    }
-
-    /// Counts and tells a change of phase. `after` is `None` once the ManagedNode is gone.
-    fn chronicle(&self, Reading { record, node_uid, policy, .. }: &Reading, after: Option<&ManagedNodeStatus>) {
-        let (before, name) = (&record.status, &record.header.key.name);
-        if let Some(mishap) =
-            after.and_then(|after| after.mishap.as_ref()).filter(|it| before.mishap.as_ref() != Some(it))
-        {
-            let note = format!("Node {name}: {}", mishap.message);
-            self.tell_node(name, node_uid, Severity::Warning, &mishap.reason.to_string(), note);
-        }
-        if after.is_some_and(|after| (after.phase, &after.last_attempt) == (before.phase, &before.last_attempt)) {
-            return;
-        }
-        if let Some(disruption) = &before.disruption {
-            let seconds = self.clock().now.duration_since(disruption.since).as_secs_f64();
-            self.counters.phase_seconds.with_label_values(&[&format!("{:?}", before.phase)]).observe(seconds.max(0.0));
-        }
-        let (severity, outcome, note) = match after {
-            None => (Severity::Normal, "Completed", format!("Node {name} is retired")),
-            Some(_) if before.phase == NodePhase::Recovering => {
-                (Severity::Normal, "Completed", format!("The machine of node {name} was replaced in place"))
-            }
-            Some(ManagedNodeStatus { phase: NodePhase::Active, last_attempt, .. }) => {
-                let why = last_attempt.as_ref().map(|attempt| attempt.message.as_str()).unwrap_or_default();
-                (Severity::Warning, "BackedOut", format!("Node {name} is back in service, because {why}"))
-            }
-            Some(ManagedNodeStatus { phase, .. }) => {
-                let note = format!("The retirement of node {name} is now {phase:?}");
-                return self.tell_node(name, node_uid, Severity::Normal, &format!("{phase:?}"), note);
-            }
-        };
-        self.counters.outcomes.with_label_values(&[outcome]).inc();
-        self.tell_node(name, node_uid, severity, outcome, note.clone());
-        policy.as_ref().inspect(|policy| self.shell.events.publish(Event::about(policy, severity, outcome, note)));
     }
 }
 

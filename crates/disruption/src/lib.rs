@@ -1,5 +1,6 @@
 //! The disruption controller: adopts nodes by selector, and retires those that have expired, drifted or emptied.
 
+mod chronicle;
 mod controller;
 mod flight;
 mod gate;

@@ -7,7 +7,7 @@ use nodekeep_policy::disruption::PoolPlan;
 use nodekeep_runtime::Exposition;
 use prometheus::{HistogramVec, IntCounterVec, histogram_opts, opts};
 
-use crate::{controller::Controller, world::policy_of};
+use crate::{chronicle::Outcome, controller::Controller, world::policy_of};
 
 pub(crate) struct Counters {
     pub(crate) evictions: IntCounterVec,
@@ -29,9 +29,7 @@ impl Counters {
             phase_seconds: HistogramVec::new(seconds, &["phase"])?,
         };
         // `increase` misses the first of a series that does not begin at 0.
-        ["Completed", "BackedOut"]
-            .into_iter()
-            .for_each(|outcome| counters.outcomes.with_label_values(&[outcome]).reset());
+        Outcome::ALL.into_iter().for_each(|outcome| counters.outcomes.with_label_values(&[outcome.name()]).reset());
         cluster.registry().register(Box::new(counters.evictions.clone()))?;
         cluster.registry().register(Box::new(counters.outcomes.clone()))?;
         cluster.registry().register(Box::new(counters.phase_seconds.clone()))?;
@@ -60,7 +58,7 @@ fn of_plans(family: &mut Family<'_>) {
     });
     family("nodekeep_disruption_blocked_nodes", "code", "The due nodes that have a blocker.", &|_, pool| {
         let obstacles = || pool.verdicts.iter().flat_map(|verdict| &verdict.blocked_by);
-        samples(&BlockerCode::ALL, |code| obstacles().filter(|obstacle| obstacle.code == code).count() as f64)
+        samples(BlockerCode::ALL, |code| obstacles().filter(|obstacle| obstacle.code == code).count() as f64)
     });
     family("nodekeep_disruption_allowed_nodes", "reason", "How many more the budgets let start.", &|_, pool| {
         samples(&DueReason::ALL, |reason| {
@@ -69,15 +67,15 @@ fn of_plans(family: &mut Family<'_>) {
     });
 }
 
+/// The blockers that only say that it is not a node's turn.
+const OF_TURN: [BlockerCode; 9] = {
+    use BlockerCode::*;
+    [Budget, Rate, OtherDomain, OutsideWindow, Freeze, MinNodes, ObserveMode, Paused, Halted]
+};
+
 /// While it is not a node's turn, its other blockers may only be the doing of the node whose turn it is.
 fn decisive(blockers: &[Blocker]) -> impl Iterator<Item = &Blocker> {
-    use BlockerCode::*;
-    let is_of_turn = |blocker: &Blocker| {
-        matches!(
-            blocker.code,
-            Budget | Rate | OtherDomain | OutsideWindow | Freeze | MinNodes | ObserveMode | Paused | Halted
-        )
-    };
+    let is_of_turn = |blocker: &Blocker| OF_TURN.contains(&blocker.code);
     let awaits_turn = blockers.iter().any(is_of_turn);
     blockers.iter().filter(move |blocker| is_of_turn(blocker) == awaits_turn)
 }
@@ -97,24 +95,22 @@ impl Controller {
             }
         };
         of_plans(&mut family);
+        let statuses = |policy: &str| -> Vec<_> {
+            state.world.records.iter().filter(|record| policy_of(record) == Some(policy)).map(|it| &it.status).collect()
+        };
         family("nodekeep_disruption_in_flight_nodes", "phase", "The nodes that hold a budget slot.", &|policy, _| {
-            let records = || state.world.records.iter().filter(|record| policy_of(record) == Some(policy));
+            let statuses = statuses(policy);
             samples(&NodePhase::IN_FLIGHT, |phase| {
-                records().filter(|record| record.status.phase == phase).count() as f64
+                statuses.iter().filter(|status| status.phase == phase).count() as f64
             })
         });
         let now = self.clock().now;
         let age = |since: Option<Timestamp>| since.map_or(0, |since| now.duration_since(since).as_secs().max(0)) as f64;
-        let statuses = |policy: &str| -> Vec<_> {
-            state.world.records.iter().filter(|record| policy_of(record) == Some(policy)).map(|it| &it.status).collect()
-        };
         let help = "The longest wait of a due node for a blocker. One that awaits its turn counts only for that.";
         family("nodekeep_disruption_longest_blocked_seconds", "code", help, &|policy, _| {
             let due = statuses(policy).into_iter().filter(|status| status.due.is_some());
             let blockers: Vec<_> = due.flat_map(|status| decisive(&status.blocked_by)).collect();
-            samples(&BlockerCode::ALL, |code| {
-                age(blockers.iter().filter(|it| it.code == code).map(|it| it.since).min())
-            })
+            samples(BlockerCode::ALL, |code| age(blockers.iter().filter(|it| it.code == code).map(|it| it.since).min()))
         });
         let mut each = |name: &str, help: &str, value: &dyn Fn(&str, &PoolPlan) -> f64| {
             text.gauge(name, help);
@@ -138,6 +134,12 @@ impl Controller {
 #[cfg(test)]
 mod tests {
     use super::{BlockerCode::*, *};
+
+    #[test]
+    fn the_alert_on_blocked_nodes_spares_those_that_await_their_turn() {
+        let spared = format!("code!~\"{}\"", OF_TURN.map(|code| format!("{code:?}")).join("|"));
+        assert!(include_str!("../../../charts/nodekeep/files/alerts.yaml").contains(&spared), "{spared}");
+    }
 
     #[test]
     fn a_node_that_awaits_its_turn_counts_as_blocked_by_nothing_else() {

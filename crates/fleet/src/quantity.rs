@@ -148,7 +148,11 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn decimals_agree_with_plain_arithmetic(whole in 0..1_000_000_u32, micros in 0..1_000_000_u32, power in 0..4_usize) {
+        fn decimals_agree_with_plain_arithmetic(
+            whole in 0..1_000_000_u32,
+            micros in 0..1_000_000_u32,
+            power in 0..4_usize,
+        ) {
             let text = format!("{whole}.{micros:06}{}", ["", "Ki", "Mi", "Gi"][power]);
             let exact = (u128::from(whole) * 1_000_000 + u128::from(micros)) << (10 * power);
             prop_assert_eq!(millis(&text).cast_unsigned(), exact.div_ceil(1000));

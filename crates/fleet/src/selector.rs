@@ -190,7 +190,17 @@ mod tests {
         let (hits, misses) = (
             ["", "a.io/pool=web", "a.io/pool == web", "size!=9", "gone!=x", "size", "! gone", "blank=", "size>7",
              "size<9", "size in (7, 8),a.io/pool notin(db,ci)", "gone notin (x)", "blank in ()"],
-            ["a.io/pool=db", "size!=8", "gone", "!size", "gone=", "size>8", "a.io/pool>1", "size=8,gone", "gone in (x)"],
+            [
+                "a.io/pool=db",
+                "size!=8",
+                "gone",
+                "!size",
+                "gone=",
+                "size>8",
+                "a.io/pool>1",
+                "size=8,gone",
+                "gone in (x)",
+            ],
         );
         hits.into_iter().for_each(|text| assert!(matches(text), "{text}"));
         misses.into_iter().for_each(|text| assert!(!matches(text), "{text}"));

@@ -50,7 +50,8 @@ fn a_file_reads_alike_however_it_was_saved() {
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
         format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect::<Vec<_>>()
     };
-    let merged = "x: &half {cpu: 500m}\ny: &c {resources: {requests: {<<: *half}}}\nkind: Deployment\nmetadata: {name: web}\n\
+    let merged = "x: &half {cpu: 500m}\ny: &c {resources: {requests: {<<: *half}}}\n\
+                  kind: Deployment\nmetadata: {name: web}\n\
                   spec: {replicas: 1, replicas: 3, template: {spec: {containers: [*c]}}}";
     let others = "kind: ConfigMap\ndata: {80: x, a: \"--- b\"}\n";
     for text in [
@@ -60,13 +61,20 @@ fn a_file_reads_alike_however_it_was_saved() {
         utf16(&format!("{json:#}"), u16::to_be_bytes),
         format!("%YAML 1.1\n---\n# Source: a\n---\n{others}--- # b\n\u{feff}{DEPLOYMENT}...\n---\n{{}}\n---").into(),
         merged.into(),
-        "---\n{\n  kind: \"Deployment\", metadata: {name: web,},\n  spec: {replicas: 3, template: {spec: {containers: [{resources: {requests: {cpu: 5e-1}}}]}}},\n}\n".into(),
+        "---\n{\n  kind: \"Deployment\", metadata: {name: web,},\n  \
+         spec: {replicas: 3, template: {spec: {containers: [{resources: {requests: {cpu: 5e-1}}}]}}},\n}\n"
+            .into(),
         format!("# A comment\n{}", format!("{json:#}").replace("  ", "\t")).into(),
         format!("{}\n{json}", json!({"kind": "Service"})).into(),
         json!([json]).to_string().into(),
         json!({"items": [{"kind": "List", "items": [json]}], "kind": "List"}).to_string().into_bytes(),
     ] {
-        assert_eq!(read(&text), Ok(vec!["Deployment ns/web Count(3) 500m".into()]), "{}", String::from_utf8_lossy(&text));
+        assert_eq!(
+            read(&text),
+            Ok(vec!["Deployment ns/web Count(3) 500m".into()]),
+            "{}",
+            String::from_utf8_lossy(&text)
+        );
     }
 }
 

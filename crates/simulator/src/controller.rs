@@ -109,7 +109,8 @@ impl Controller {
     pub(crate) fn lease_changed(&self, update: Update<'_, Lease>) {
         let mut world = self.world.lock();
         // Our own renewals come both as replies and through the feed, in either order.
-        if matches!(&update, Update::Put(lease) if world.leases.get(&lease.key).is_some_and(|known| known.supersedes(lease)))
+        if let Update::Put(lease) = &update
+            && world.leases.get(&lease.key).is_some_and(|known| known.supersedes(lease))
         {
             return;
         }

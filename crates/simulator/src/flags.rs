@@ -25,7 +25,8 @@ pub struct Flags {
     #[arg(long, value_name = "PREFIX", requires = "generate_replicas")]
     generate_node_name: Option<String>,
     /// How many of those
-    #[arg(long, value_name = "COUNT", requires = "generate_node_name", value_parser = value_parser!(u16).range(..=20_000))]
+    #[arg(long, value_name = "COUNT", requires = "generate_node_name")]
+    #[arg(value_parser = value_parser!(u16).range(..=20_000))]
     generate_replicas: Option<u16>,
     /// The address of every node that has none [default: one each, from 198.19.0.0/16]
     #[arg(long, value_name = "IP")]

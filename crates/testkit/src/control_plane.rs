@@ -1,6 +1,7 @@
 //! etcd and kube-apiserver on loopback, with kube-scheduler and kube-controller-manager if wanted.
 
 mod access;
+mod crds;
 
 use std::{
     fs::{self, Permissions},

@@ -181,7 +181,13 @@ pub fn pod(i: usize) -> Value {
                        "app.kubernetes.io/version": "1.4.2", "pod-template-hash": revision},
             "annotations": {"prometheus.io/scrape": "true", "checksum/config": digest("config", &app, 64)},
             "ownerReferences": [
-                {"apiVersion": "apps/v1", "kind": owner_kind, "name": owner, "uid": uid("owner", &owner), "controller": true},
+                {
+                    "apiVersion": "apps/v1",
+                    "kind": owner_kind,
+                    "name": owner,
+                    "uid": uid("owner", &owner),
+                    "controller": true,
+                },
             ],
         },
         "spec": spec.into_iter().chain(placement).collect::<Value>(),

@@ -82,8 +82,7 @@ pub(super) async fn start(dataset: Dataset, nodes: usize) -> Result<(ControlPlan
     }
     copy(&kept, &data)?;
     let plane = ControlPlane::start(Options { etcd_data: Some(data), ..Options::default() }).await?;
-    plane.kubectl(&["apply", "--filename=crds"]).await?;
-    plane.await_crds().await?;
+    plane.install_crds().await?;
     Ok((plane, scratch))
 }
 

@@ -44,7 +44,8 @@ pub(super) async fn run(binaries: &Path) -> Result<()> {
     if env::var_os(INSIDE).is_some() {
         return measure(binaries).await;
     }
-    let network = r#"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && ip addr add 10.77.0.1/16 dev lo && exec "$0" bench endpoints"#;
+    let network = r#"PATH=$PATH:/usr/sbin:/sbin
+        ip link set lo up && ip addr add 10.77.0.1/16 dev lo && exec "$0" bench endpoints"#;
     let mut unshare = Command::new("unshare");
     unshare.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
     unshare

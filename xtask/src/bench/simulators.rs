@@ -54,7 +54,10 @@ async fn measure(start: impl FnOnce(&ControlPlane) -> Result<Daemon>) -> Result<
         ensure!(
             plane
                 .api
-                .list("/api/v1/pods?fieldSelector=status.phase=Pending&limit=1&resourceVersion=1&resourceVersionMatch=NotOlderThan")
+                .list(
+                    "/api/v1/pods?fieldSelector=status.phase=Pending&limit=1\
+                     &resourceVersion=1&resourceVersionMatch=NotOlderThan"
+                )
                 .await?
                 .is_empty()
         );

@@ -81,7 +81,11 @@ async fn compare_commands(plane: &ControlPlane, binaries: &Path) -> Result<()> {
 async fn adopt_every_node(plane: &ControlPlane, binaries: &Path, nodes: usize) -> Result<()> {
     let spec = json!({
         "nodeSelector": {"matchLabels": {"kubernetes.io/os": "linux"}},
-        "due": {"expireAfter": "3650d", "emptyAfter": "10m", "expect": {"labels": {"example.com/image": "base-2026.01"}}},
+        "due": {
+            "expireAfter": "3650d",
+            "emptyAfter": "10m",
+            "expect": {"labels": {"example.com/image": "base-2026.01"}},
+        },
     });
     let policy = json!({
         "apiVersion": "nodekeep.dev/v1alpha1",

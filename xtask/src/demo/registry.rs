@@ -32,7 +32,12 @@ impl Registry {
             Json(json!([{"ip": "192.0.2.21", "up": true}, {"ip": FLAKY, "up": is_healthy.load(Relaxed)}]))
         };
         tokio::spawn(axum::serve(listener, Router::new().fallback(list)).into_future());
-        let source = json!({"url": format!("http://{}/", registry.address), "address": "/ip", "healthy": "/up", "periodSeconds": 1});
+        let source = json!({
+            "url": format!("http://{}/", registry.address),
+            "address": "/ip",
+            "healthy": "/up",
+            "periodSeconds": 1,
+        });
         let resource = json!({
             "apiVersion": "nodekeep.dev/v1alpha1",
             "kind": "ThirdPartyService",

@@ -26,7 +26,12 @@ pub(super) async fn begin(console: &Console) -> Result<()> {
             "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": node}},
             "mode": "Enforce",
             "due": {"expireAfter": "0s"},
-            "drain": {"requireFit": false, "checkPDBsFirst": false, "settleTime": "1s", "allowLocalData": ["EmptyDir", "HostPath"]},
+            "drain": {
+                "requireFit": false,
+                "checkPDBsFirst": false,
+                "settleTime": "1s",
+                "allowLocalData": ["EmptyDir", "HostPath"],
+            },
             "provider": {"type": "DrainOnly"},
         },
     });

@@ -28,11 +28,16 @@ impl Prometheus {
         let config = json!({"scrape_configs": [{
             "job_name": "pods",
             "scrape_interval": "2s",
-            "kubernetes_sd_configs": [{"role": "pod", "api_server": format!("http://{api}"), "namespaces": {"names": [NAMESPACE]}}],
+            "kubernetes_sd_configs": [{
+                "role": "pod",
+                "api_server": format!("http://{api}"),
+                "namespaces": {"names": [NAMESPACE]},
+            }],
             "relabel_configs": [
                 {"source_labels": [pod("annotation_prometheus_io_scrape")], "regex": "true", "action": "keep"},
                 {
-                    "source_labels": (["name", "annotation_prometheus_io_port", "annotation_prometheus_io_path"].map(pod)),
+                    "source_labels":
+                        (["name", "annotation_prometheus_io_port", "annotation_prometheus_io_path"].map(pod)),
                     "regex": "(.+);(.+);(.+)",
                     "target_label": "__metrics_path__",
                     "replacement": format!("/api/v1/namespaces/{NAMESPACE}/pods/$1:$2/proxy$3"),

@@ -60,7 +60,8 @@ impl Default for Pace {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.schedule) == has(self.duration)",
-    "message": "a schedule needs a duration, and a duration a schedule, such as schedule: '0 9 * * mon-fri', duration: 8h",
+    "message": "a schedule needs a duration, and a duration a schedule, \
+                such as schedule: '0 9 * * mon-fri', duration: 8h",
 }, {
     "rule": "!has(self.timeZone) || has(self.schedule)",
     "message": "a timeZone needs a schedule",

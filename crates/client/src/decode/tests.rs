@@ -176,9 +176,13 @@ proptest! {
     #[test]
     fn any_damaged_watch_reads_alike_in_all_chunks(
         encoding in prop::sample::select(&ENCODINGS),
-        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::collection::vec(any::<u8>(), 0..12)), 1..4),
+        damage in prop::collection::vec(
+            (any::<prop::sample::Index>(), prop::collection::vec(any::<u8>(), 0..12)),
+            1..4,
+        ),
     ) {
-        let mut bytes = [watch_event(encoding, "ADDED", &pod("a", "1", "1")), watch_event(encoding, "DELETED", &pod("a", "2", "1"))].concat();
+        let event = |(kind, version)| watch_event(encoding, kind, &pod("a", version, "1"));
+        let mut bytes = [("ADDED", "1"), ("DELETED", "2")].map(event).concat();
         for (place, noise) in damage {
             let place = place.index(bytes.len());
             bytes.splice(place..=place, noise);

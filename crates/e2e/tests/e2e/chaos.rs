@@ -22,10 +22,10 @@ async fn endure(calamities: impl IntoIterator<Item = Calamity>, mut rng: Rng) ->
         for (round, calamity) in (1..).zip(calamities) {
             println!("fault {round}: {calamity:?}");
             let survive = async {
-                let work = scene.give_work(round).await?;
+                scene.give_work(round).await?;
                 tokio::time::sleep(Duration::from_millis(rng.u64(..LATEST_STRIKE_MILLIS))).await;
                 calamity.strike(&mut scene).await?;
-                scene.expect_done(&work).await?;
+                scene.expect_done().await?;
                 scene.expect_what_a_fresh_start_gives().await
             };
             survive.await.with_context(|| format!("fault {round}, {calamity:?}; {}", scene.last_words()))?;

@@ -89,8 +89,20 @@ fn crds_are_upgraded_and_outlive_their_chart() -> Result<()> {
 #[test]
 fn the_charts_work_as_dependencies_under_an_alias() -> Result<()> {
     let parent = tempfile::tempdir()?;
-    let dependency = |name: &str, alias: &str| json!({"name": name, "version": "*", "alias": alias, "condition": format!("{alias}.enabled")});
-    let chart = json!({"apiVersion": "v2", "name": "parent", "version": "1.0.0", "dependencies": [dependency("nodekeep", "all"), dependency("simulator", "fake")]});
+    let dependency = |name: &str, alias: &str| {
+        json!({
+            "name": name,
+            "version": "*",
+            "alias": alias,
+            "condition": format!("{alias}.enabled"),
+        })
+    };
+    let chart = json!({
+        "apiVersion": "v2",
+        "name": "parent",
+        "version": "1.0.0",
+        "dependencies": [dependency("nodekeep", "all"), dependency("simulator", "fake")],
+    });
     fs::write(parent.path().join("Chart.yaml"), chart.to_string())?;
     fs::create_dir(parent.path().join("charts"))?;
     let mut copy = Command::new("cp");

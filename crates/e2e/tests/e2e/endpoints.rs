@@ -55,7 +55,11 @@ fn resource(name: &str) -> String {
 }
 
 fn source(addresses: &[&str]) -> Value {
-    json!({"endpointSource": {"endpoints": addresses.iter().map(|address| json!({"address": address})).collect::<Vec<_>>()}})
+    json!({
+        "endpointSource": {
+            "endpoints": addresses.iter().map(|address| json!({"address": address})).collect::<Vec<_>>(),
+        },
+    })
 }
 
 /// A resource with port `web`, 80, unless `changes` say otherwise.

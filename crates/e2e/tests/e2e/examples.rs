@@ -19,8 +19,7 @@ fn files_under(path: PathBuf) -> Result<Vec<PathBuf>> {
 fn each_applies_without_a_warning() -> Result<()> {
     isolated(async {
         let plane = ControlPlane::start(Options::default()).await?;
-        plane.kubectl(&["apply", "--filename=crds"]).await?;
-        plane.await_crds().await?;
+        plane.install_crds().await?;
         plane.api.create_namespace(NAMESPACE).await?;
         plane.kubectl(&["label", "namespace", NAMESPACE, "pod-security.kubernetes.io/warn=restricted"]).await?;
         for file in files_under(root().join("examples"))? {

@@ -168,6 +168,19 @@ fn a_json_feed_recovers_from_every_fault() -> Result<()> {
 }
 
 #[test]
+fn a_feed_waits_as_long_as_a_refusal_asks() -> Result<()> {
+    isolated(async {
+        let plane = ControlPlane::start(Options::default()).await?;
+        let (proxy, started) = (Proxy::start(&plane).await?, tokio::time::Instant::now());
+        // Each asks for a second. The feed's own backoff would come to less than half of that.
+        proxy.replace_rules("pods", &vec![(Verb::List, Fault::Refuse(429)); 3]);
+        let mirror = Mirror::start(&plane, &proxy.url(), Format::Protobuf).await?;
+        eventually("it has synced", async || mirror.records()).await?;
+        same(started.elapsed() >= Duration::from_secs(3), true)
+    })
+}
+
+#[test]
 fn a_feed_outlives_silence_a_restart_and_a_restore_from_backup() -> Result<()> {
     isolated(async {
         let mut plane = populated().await?;

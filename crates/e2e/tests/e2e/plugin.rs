@@ -176,7 +176,10 @@ fn it_logs_in_by_an_exec_plugin_and_names_what_it_may_not_read() -> Result<()> {
         fs::set_permissions(&login, fs::Permissions::from_mode(0o700))?;
         let config = json!({
             "clusters": [{"name": "c", "cluster": {"server": plane.url(), "certificate-authority": "ca.crt"}}],
-            "users": [{"name": "u", "user": {"exec": {"apiVersion": version, "command": login, "interactiveMode": "Never"}}}],
+            "users": [{
+                "name": "u",
+                "user": {"exec": {"apiVersion": version, "command": login, "interactiveMode": "Never"}},
+            }],
             "contexts": [{"name": "reader", "context": {"cluster": "c", "user": "u", "namespace": "team"}}],
         });
         fs::write(plane.dir().join("exec.json"), config.to_string())?;

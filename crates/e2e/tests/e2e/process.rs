@@ -59,7 +59,7 @@ fn what_is_missing_is_named_and_retried() -> Result<()> {
         rig.plane.start_api_server().await?;
         expect_unready(&controller, "does not serve nodebaselines.nodekeep.dev: install its CRD").await?;
         expect_metric(&controller, "nodekeep_feed_synced", &[("kind", "NodeBaseline")], Some(0.0)).await?;
-        rig.kubectl(&["apply", "--filename=crds/nodebaselines.nodekeep.dev.yaml"]).await?;
+        rig.install_crd("nodebaselines").await?;
         let mut controller = controller.ready().await?;
         let metrics = controller.metrics().await?;
         for name in

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 use nodekeep_testkit::Api;
 use serde_json::{Value, json};
 
@@ -54,4 +54,22 @@ pub(crate) async fn watch(api: &Api, path: &str, rule: impl Fn(Vec<&Value>) -> R
 pub(crate) fn is_serving(object: &Value) -> bool {
     has(object, &json!({"/Ready/status": "True", "/metadata/deletionTimestamp": null, "/spec/unschedulable": null}))
         .is_ok()
+}
+
+/// For nodes, or the pods of one workload.
+pub(crate) fn at_least_serving<'a>(least: usize, what: &str, all: impl IntoIterator<Item = &'a Value>) -> Result<()> {
+    let serving = all.into_iter().filter(|object| is_serving(object)).count();
+    ensure!(serving >= least, "only {serving} {what} are in service");
+    Ok(())
+}
+
+pub(crate) fn pods_serving(least: usize, app: &str, pods: &[&Value]) -> Result<()> {
+    let own = pods.iter().copied().filter(|pod| pod["metadata"]["labels"]["app"] == app);
+    at_least_serving(least, &format!("pods of {app}"), own)
+}
+
+pub(crate) fn within_budget(budget: usize, mut records: Vec<&Value>) -> Result<()> {
+    records.retain(|record| record["status"]["phase"].as_str().is_some_and(|phase| phase != "Active"));
+    ensure!(records.len() <= budget, "over budget: {records:?}");
+    Ok(())
 }

@@ -25,8 +25,7 @@ fn service(name: &str, changes: Value) -> Value {
 fn a_refusal_says_what_to_write() -> Result<()> {
     isolated(async {
         let plane = ControlPlane::start(Options::default()).await?;
-        plane.kubectl(&["apply", "--filename=crds"]).await?;
-        plane.await_crds().await?;
+        plane.install_crds().await?;
         let requirement = |requirement| policy(json!({"due": {"expect": {"requirements": [requirement]}}}));
         let two_ports = |first, second| service("s", json!({"ports": [first, second]}));
         for (object, advice) in [
@@ -82,8 +81,7 @@ fn a_refusal_says_what_to_write() -> Result<()> {
 fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
     isolated(async {
         let plane = ControlPlane::start(Options::default()).await?;
-        plane.kubectl(&["apply", "--filename=crds"]).await?;
-        plane.await_crds().await?;
+        plane.install_crds().await?;
         let budget = |budget| json!({"pace": {"budgets": [budget]}});
         let freeze = json!({"from": "2027-01-02T00:00:00Z", "until": "2027-01-01T00:00:00Z"});
         for (spec, advice) in [

@@ -42,8 +42,7 @@ async fn expect_health(plane: &ControlPlane, expected: &str) -> Result<Value> {
 fn a_resource_is_called_ready_only_once_its_latest_spec_is_in_effect() -> Result<()> {
     isolated(async {
         let plane = ControlPlane::start(Options::default()).await?;
-        plane.kubectl(&["apply", "--filename=crds"]).await?;
-        plane.await_crds().await?;
+        plane.install_crds().await?;
         let files = ["nodes", "disruption", "endpoints"].map(|name| format!("--filename=examples/demo/{name}.yaml"));
         let on_all =
             async |words: &[&str]| plane.kubectl(&[words, &files.each_ref().map(String::as_str)].concat()).await;
@@ -81,4 +80,15 @@ fn a_resource_is_called_ready_only_once_its_latest_spec_is_in_effect() -> Result
         plane.api.patch(POLICY, &mended).await?;
         expect_health(&plane, "Suspended").await.map(drop)
     })
+}
+
+#[test]
+fn a_service_that_is_yet_to_be_made_does_not_degrade_a_sync() -> Result<()> {
+    for (reason, expected) in [("ServiceNotFound", "Progressing"), ("NoneHealthy", "Degraded")] {
+        let conditions = json!([{"type": "Ready", "status": "False", "reason": reason}]);
+        let status = json!({"observedGeneration": 1, "phase": "Failed", "conditions": conditions});
+        let object = json!({"kind": "ThirdPartyService", "metadata": {"generation": 1}, "status": status});
+        ensure!(argo_health(&object)? == expected, "{object}");
+    }
+    Ok(())
 }

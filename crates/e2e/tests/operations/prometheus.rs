@@ -25,7 +25,8 @@ const SCENE: &str = r#"
 {apiVersion: v1, kind: Node, metadata: {name: old, labels: {pool: a}, annotations:
   {nodekeep.dev/simulated: "true", nodekeep.dev/rotate: "true"}}}
 ---
-{apiVersion: v1, kind: Pod, metadata: {name: web, annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "true"}},
+{apiVersion: v1, kind: Pod, metadata: {name: web, annotations:
+  {cluster-autoscaler.kubernetes.io/safe-to-evict: "true"}},
  spec: {nodeName: old, containers: [{name: web, image: web}]}}
 ---
 {apiVersion: nodekeep.dev/v1alpha1, kind: DisruptionPolicy, metadata: {name: a},
@@ -33,7 +34,8 @@ const SCENE: &str = r#"
         provider: {type: DeleteNode, awaitReplacement: false}}}
 ---
 {apiVersion: nodekeep.dev/v1alpha1, kind: ThirdPartyService, metadata: {name: db},
- spec: {ports: [{port: 5432}], endpointSource: {endpoints: [{address: 10.77.0.5}]}, probe: {tcpSocket: {}, periodSeconds: 1}}}
+ spec: {ports: [{port: 5432}], endpointSource: {endpoints: [{address: 10.77.0.5}]},
+        probe: {tcpSocket: {}, periodSeconds: 1}}}
 "#;
 
 #[test]
@@ -80,8 +82,7 @@ async fn expect(plane: &ControlPlane, prometheus: SocketAddr, query: &str, value
 fn every_metric_is_clean_and_counted_once_and_every_panel_has_data() -> Result<()> {
     isolated(async {
         let plane = ControlPlane::start(Options::default()).await?;
-        plane.kubectl(&["apply", "--filename=crds"]).await?;
-        plane.await_crds().await?;
+        plane.install_crds().await?;
         let (_backend, config) = (TcpListener::bind("10.77.0.5:5432").await?, plane.dir().join("config.yaml"));
         fs::write(&config, "gc: {ledger: {url: 'http://127.0.0.1:1/', selector: a=b}}")?;
         let (config, mut controllers) = (format!("--config={}", config.display()), Vec::new());

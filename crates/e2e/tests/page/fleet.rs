@@ -22,7 +22,10 @@ pub(crate) fn node(number: usize) -> Value {
         "status": {
             "capacity": resources,
             "allocatable": resources,
-            "addresses": [{"type": "InternalIP", "address": format!("10.77.{}.{}", 1 + number / 250, 1 + number % 250)}],
+            "addresses": [{
+                "type": "InternalIP",
+                "address": format!("10.77.{}.{}", 1 + number / 250, 1 + number % 250),
+            }],
             "conditions": [{"type": "Ready", "status": if number == 41 { "False" } else { "True" }}],
         },
     })
@@ -34,7 +37,10 @@ pub(crate) fn pod(number: usize, node: usize, cores: usize) -> Value {
     let app = ["web", "queue", "search", "billing"][number];
     json!({
         "metadata": {"namespace": if cores > 9 { "default" } else { "shop" }, "name": format!("{app}-{node}")},
-        "spec": {"nodeName": format!("worker-{node:02}"), "containers": [{"name": app, "image": app, "resources": resources}]},
+        "spec": {
+            "nodeName": format!("worker-{node:02}"),
+            "containers": [{"name": app, "image": app, "resources": resources}],
+        },
         "status": {"phase": "Running"},
     })
 }
@@ -49,12 +55,16 @@ pub(crate) async fn create_nodes(plane: &ControlPlane, count: usize) -> Result<V
 
 /// Sixty nodes, of which two are draining, one is blocked and nine wait their turn.
 pub(crate) async fn in_rotation(plane: &ControlPlane) -> Result<()> {
-    plane.kubectl(&["apply", "--filename=crds/managednodes.nodekeep.dev.yaml"]).await?;
-    plane.await_crds().await?;
+    plane.install_crd("managednodes").await?;
     plane.api.create_namespace("shop").await?;
     let mut rng = fastrand::Rng::with_seed(7);
     for (number, node) in create_nodes(plane, 60).await?.iter().enumerate() {
-        let blocked = |code: &str, message: &str| json!({"due": "Expired", "blockedBy": [{"code": code, "message": message, "since": "2026-01-01T00:00:00Z"}]});
+        let blocked = |code: &str, message: &str| {
+            json!({
+                "due": "Expired",
+                "blockedBy": [{"code": code, "message": message, "since": "2026-01-01T00:00:00Z"}],
+            })
+        };
         let (pods, status) = match number {
             3 | 12 => (1, json!({"due": "Expired", "phase": "Draining"})),
             7 => (4, blocked("PodDisruptionBudget", "PodDisruptionBudget shop/queue allows no disruption now")),
@@ -65,7 +75,12 @@ pub(crate) async fn in_rotation(plane: &ControlPlane) -> Result<()> {
             plane.api.create_pod(&pod(index, number, rng.usize(2..=4))).await?;
         }
         let (name, uid) = (node["metadata"]["name"].as_str().unwrap_or_default(), &node["metadata"]["uid"]);
-        let record = json!({"apiVersion": "nodekeep.dev/v1alpha1", "kind": "ManagedNode", "metadata": {"name": name}, "spec": {"nodeUID": uid}});
+        let record = json!({
+            "apiVersion": "nodekeep.dev/v1alpha1",
+            "kind": "ManagedNode",
+            "metadata": {"name": name},
+            "spec": {"nodeUID": uid},
+        });
         plane.api.create(MANAGED_NODES, &record).await?;
         plane.api.patch(&format!("{MANAGED_NODES}/{name}/status"), &json!({"status": status})).await?;
     }

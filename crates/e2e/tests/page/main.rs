@@ -125,10 +125,12 @@ fn among_5000_nodes_a_change_touches_one_tile() -> Result<()> {
 
         // A figure to read, not a check: the time of a frame in which 50 tiles change.
         let frames = "(async () => {
-            const {paint} = await import('./page/map.js'), {items} = await (await fetch('api/v1/nodes')).json(), times = [];
+            const {paint} = await import('./page/map.js');
+            const {items} = await (await fetch('api/v1/nodes')).json(), times = [];
             for (let frame = 0; frame < 61; frame++) {
                 times.push(await new Promise(requestAnimationFrame));
-                for (const node of items.filter((_, place) => place % 100 == frame)) paint({...node, ready: false}, {fill: 'cpu'});
+                for (const node of items.filter((_, place) => place % 100 == frame))
+                    paint({...node, ready: false}, {fill: 'cpu'});
             }
             return times.slice(1).map((time, place) => time - times[place]).sort((a, b) => a - b)[30];
         })()";

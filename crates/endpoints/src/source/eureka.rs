@@ -90,7 +90,12 @@ mod tests {
         };
         let port = |number: Value, enabled: &str| json!({"$": number, "@enabled": enabled});
         let old = json!({"ipAddr": "192.0.2.1", "hostName": "x", "status": "UP", "port": port(json!("80"), "true")});
-        let secure = json!({"ipAddr": "192.0.2.2", "status": "UP", "port": port(json!(80), "false"), "securePort": port(json!(443), "true")});
+        let secure = json!({
+            "ipAddr": "192.0.2.2",
+            "status": "UP",
+            "port": port(json!(80), "false"),
+            "securePort": port(json!(443), "true"),
+        });
         let odd = json!({"ipAddr": "192.0.2.3", "status": "a secret", "port": port(json!(80), "true")});
         assert_eq!(read(old.clone()).unwrap(), ["192.0.2.1 80"]);
         assert_eq!(

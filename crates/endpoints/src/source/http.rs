@@ -113,8 +113,21 @@ mod tests {
 
     #[test]
     fn nacos_is_read_through_pointers() {
-        let pointers = json!({"items": "/data/hosts", "address": "/ip", "port": "/port", "healthy": "/healthy", "weight": "/weight"});
-        let host = |ip: &str, port: Value, healthy: Value, weight: f64| json!({"ip": ip, "port": port, "healthy": healthy, "weight": weight});
+        let pointers = json!({
+            "items": "/data/hosts",
+            "address": "/ip",
+            "port": "/port",
+            "healthy": "/healthy",
+            "weight": "/weight",
+        });
+        let host = |ip: &str, port: Value, healthy: Value, weight: f64| {
+            json!({
+                "ip": ip,
+                "port": port,
+                "healthy": healthy,
+                "weight": weight,
+            })
+        };
         let hosts = [
             host("192.0.2.1", json!(80), json!(true), 0.5),
             host("2001:db8::1", json!("81"), json!("UP"), 1.0),

@@ -45,7 +45,9 @@ json_structs! {
 
     DisruptionBudget { metadata: Meta, spec: DisruptionBudgetSpec, status: DisruptionBudgetStatus }
     DisruptionBudgetSpec { selector: Option<LabelSelector>, unhealthy_pod_eviction_policy: String }
-    DisruptionBudgetStatus { observed_generation: i64, disruptions_allowed: i64, current_healthy: i64, desired_healthy: i64 }
+    DisruptionBudgetStatus {
+        observed_generation: i64, disruptions_allowed: i64, current_healthy: i64, desired_healthy: i64
+    }
 
     RuntimeClass { metadata: Meta, overhead: Overhead, scheduling: Scheduling }
     Overhead { #[serde(deserialize_with = "amounts")] pod_fixed: Vec<Amount> }

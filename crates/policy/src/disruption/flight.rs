@@ -176,8 +176,7 @@ struct Leg<'a, 'f> {
 impl<'a> Flight<'a> {
     /// The node's slot, unless it has given that up.
     pub fn reservation(&self) -> Option<&'a Reservation> {
-        let mut held = self.policy?.status.ledger.reservations.iter();
-        held.find(|held| held.node_uid == self.node_uid).filter(|held| !self.status.has_given_up(held))
+        self.status.slot_in(&self.policy?.status.ledger, self.node_uid)
     }
 
     /// `None` if no disruption is under way or reserved.

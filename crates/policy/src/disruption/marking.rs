@@ -92,7 +92,9 @@ impl Marking {
                     NO_SCALE_DOWN: their_pin.or(pins.then(|| "true".into())),
                     ROTATE: annotation(ROTATE).filter(|_| self != Self::Renewed),
                 },
-                "labels": {NO_LOAD_BALANCERS: if their_label { label.cloned() } else { unlists.then(|| "true".into()) }},
+                "labels": {
+                    NO_LOAD_BALANCERS: if their_label { label.cloned() } else { unlists.then(|| "true".into()) },
+                },
             },
             "spec": {"unschedulable": (cordons || their_cordon).then_some(true), "taints": taints},
         })

@@ -27,7 +27,12 @@ fn avoiding(key: &str, more: &Value) -> Value {
 fn spread() -> Value {
     let selector = json!({"matchLabels": {"app": "web"}});
     json!({
-        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}],
+        "topologySpreadConstraints": [{
+            "maxSkew": 1,
+            "topologyKey": "zone",
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": selector,
+        }],
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, ops::Deref, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::ControlPlane;
@@ -22,7 +22,10 @@ impl ControlPlane {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": "local", "cluster": {"server": server, "certificate-authority": self.dir().join("ca.crt")}}],
+            "clusters": [{
+                "name": "local",
+                "cluster": {"server": server, "certificate-authority": self.dir().join("ca.crt")},
+            }],
             "users": [{"name": name, "user": {"token": token}}],
             "contexts": [{"name": "local", "context": {"cluster": "local", "user": name}}],
             "current-context": "local",
@@ -47,23 +50,5 @@ impl ControlPlane {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let reply = self.api.create(&path, &json!({"spec": {"expirationSeconds": 86_400}})).await?;
         Ok(reply.pointer("/status/token").and_then(|token| token.as_str()).context("no token in the reply")?.into())
-    }
-
-    /// Waits until every CRD can be used.
-    pub async fn await_crds(&self) -> Result<()> {
-        crate::eventually("the CRDs are established", async || {
-            for crd in self.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await? {
-                let conditions = crd.pointer("/status/conditions").and_then(|conditions| conditions.as_array());
-                let established =
-                    |condition: &serde_json::Value| condition["type"] == "Established" && condition["status"] == "True";
-                ensure!(
-                    conditions.into_iter().flatten().any(established),
-                    "{:?} is not",
-                    crd.pointer("/metadata/name")
-                );
-            }
-            Ok(())
-        })
-        .await
     }
 }

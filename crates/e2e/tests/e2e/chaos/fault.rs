@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{Fault, Program, Request, Signal, Tool, Verb, eventually};
 use serde_json::{Value, json};
 
 use super::scene::Scene;
-use crate::support::{expect_metric, expect_unready, same};
+use crate::support::{OURS, expect_metric, expect_unready, has, same};
 
 /// Longer than a leader's term, so that a storm also ends that.
 const STORM: Duration = Duration::from_secs(12);
@@ -121,26 +121,39 @@ async fn lose_replies(scene: &Scene) -> Result<()> {
     expect_request(scene, Verb::Delete, "managednodes").await
 }
 
+async fn requests_of_each(scene: &Scene) -> Result<Vec<f64>> {
+    let mut counts = Vec::new();
+    for (_, replica) in &scene.replicas {
+        counts.push(replica.metrics().await?.sum("nodekeep_api_requests_total", &[]).context("none are counted")?);
+    }
+    Ok(counts)
+}
+
 async fn storm(scene: &Scene, status: u16) -> Result<()> {
-    let started = Instant::now();
-    scene.proxy.take_requests();
+    let (started, before) = (Instant::now(), requests_of_each(scene).await?);
     scene.proxy.always_all(Fault::Refuse(status));
     scene.proxy.cut_watches();
     tokio::time::sleep(STORM).await;
-    let rate = scene.proxy.requests().len() as f64 / started.elapsed().as_secs_f64() / scene.replicas.len() as f64;
+    let (after, seconds) = (requests_of_each(scene).await?, started.elapsed().as_secs_f64());
     scene.proxy.heal();
-    ensure!(rate < MAX_REQUESTS_A_SECOND, "the replicas averaged {rate:.0} requests a second");
+    for (((program, _), before), after) in scene.replicas.iter().zip(before).zip(after) {
+        let rate = (after - before) / seconds;
+        ensure!(0.0 < rate && rate < MAX_REQUESTS_A_SECOND, "{program:?} made {rate:.1} requests a second");
+    }
     Ok(())
 }
 
-/// The skew lasts until a drain has had every chance to go on.
-async fn skew(scene: &Scene, seconds: i64) -> Result<()> {
+/// The skew holds up a node that becomes due, and lasts until a drain has had every chance to go on.
+async fn skew(scene: &mut Scene, seconds: i64) -> Result<()> {
     scene.proxy.shift_clock(seconds);
     for (_, replica) in &scene.replicas {
         expect_metric(replica, "nodekeep_clock_skewed", &[], Some(1.0)).await?;
     }
     scene.proxy.take_requests();
-    tokio::time::sleep(Duration::from_secs(6)).await;
+    let record = format!("{OURS}/managednodes/{}", scene.retire_a_node().await?);
+    let held_up = json!({"/status/phase": "Active", "/status/blockedBy/0/code": "ClockSkew"});
+    eventually("the skew holds up a node", async || has(&scene.plane.api.get(&record).await?, &held_up)).await?;
+    tokio::time::sleep(Duration::from_secs(4)).await;
     let requests = scene.proxy.requests();
     scene.proxy.shift_clock(0);
     same(requests.iter().find(|request| request.verb == Verb::Delete || request.uri.contains("/eviction")), None)

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::scene::{BUDGET, FLEET, HEALTHY, REPLICAS, SLICES};
 use crate::{
-    referee::{Verdict, is_serving, watch},
+    referee::{Verdict, at_least_serving, pods_serving, watch, within_budget},
     support::{NODES, OURS, PODS},
 };
 
@@ -28,8 +28,7 @@ pub(super) async fn judge(api: &Api) -> Result<()> {
     let name = |object: &Value| object["metadata"]["name"].to_string();
     let (innocent, records) = (Mutex::new(BTreeSet::new()), format!("{OURS}/managednodes"));
     let nodes = keep_watching(api, NODES, |nodes| {
-        let serving = nodes.iter().filter(|node| is_serving(node)).count();
-        ensure!(serving >= FLEET - BUDGET, "only {serving} nodes are in service");
+        at_least_serving(FLEET - BUDGET, "nodes", nodes.iter().copied())?;
         let (present, innocent): (BTreeSet<_>, _) =
             (nodes.iter().map(|node| name(node)).collect(), &mut *innocent.lock());
         ensure!(innocent.is_subset(&present), "of {innocent:?}, which were not due, one has gone");
@@ -37,15 +36,9 @@ pub(super) async fn judge(api: &Api) -> Result<()> {
         *innocent = nodes.iter().filter(is_innocent).map(|node| name(node)).collect();
         Ok(())
     });
-    let slots = keep_watching(api, &records, |records| {
-        let going =
-            records.iter().filter(|record| record["status"]["phase"].as_str().is_some_and(|phase| phase != "Active"));
-        ensure!(going.clone().count() <= BUDGET, "over budget: {:?}", going.collect::<Vec<_>>());
-        Ok(())
-    });
+    let slots = keep_watching(api, &records, |records| within_budget(BUDGET, records));
     let pods = keep_watching(api, PODS, |pods| {
-        let serving = pods.iter().filter(|pod| pod["metadata"]["labels"]["app"] == "web" && is_serving(pod)).count();
-        ensure!(serving >= REPLICAS - 1, "only {serving} pods are Ready");
+        pods_serving(REPLICAS - 1, "web", &pods)?;
         ensure!(pods.iter().any(|pod| pod["metadata"]["name"] == "waiting"), "a pod that is no garbage has gone");
         Ok(())
     });

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nodekeep_testkit::{
     ControlPlane, Controller, Options, Profile, Program, Proxy, Request, binaries, eventually, eventually_within,
 };
@@ -35,10 +35,9 @@ pub(super) struct Scene {
     config: String,
     _healthy: Vec<AbortOnDropHandle<()>>,
     fickle: Option<AbortOnDropHandle<()>>,
+    /// The nodes that were told to go.
+    retired: Vec<String>,
 }
-
-/// The nodes that were told to go.
-pub(super) struct Work(Vec<String>);
 
 async fn backend(ip: &str) -> Result<AbortOnDropHandle<()>> {
     let listener = TcpListener::bind((ip, 5432)).await?;
@@ -73,11 +72,12 @@ impl Scene {
         }
         let (proxy, config) = (Proxy::start(&plane).await?, inventory_config(&plane).await?);
         let _healthy = vec![backend(HEALTHY[0]).await?, backend(HEALTHY[1]).await?];
-        let mut scene = Self { plane, proxy, replicas: Vec::new(), tokens, config, _healthy, fickle: None };
+        let (replicas, retired, fickle) = Default::default();
+        let mut scene = Self { plane, proxy, replicas, tokens, config, _healthy, fickle, retired };
         for program in Program::ALL.repeat(2) {
             scene.replicas.push((program, scene.spawn(program, &scene.proxy, "--leader-elect")?));
         }
-        scene.expect_done(&Work(Vec::new())).await.map(|()| scene)
+        scene.expect_done().await.map(|()| scene)
     }
 
     fn spawn(&self, program: Program, proxy: &Proxy, election: &str) -> Result<Controller> {
@@ -121,34 +121,43 @@ impl Scene {
     }
 
     /// More nodes are due than the budget allows, a backend changes, and a pod has finished.
-    pub(super) async fn give_work(&mut self, round: usize) -> Result<Work> {
+    pub(super) async fn give_work(&mut self, round: usize) -> Result<()> {
         self.proxy.heal();
         self.proxy.take_requests();
         self.fickle = if self.fickle.take().is_some() { None } else { Some(backend(FICKLE).await?) };
         let litter = json!({"spec": {"schedulerName": "none"}, "status": {"phase": "Succeeded"}});
         self.plane.api.create_pod(&pod(&format!("litter-{round}"), "", "0", litter)).await?;
-        let mut nodes = self.plane.api.list(NODES).await?;
-        nodes.sort_by_key(|node| node["metadata"]["creationTimestamp"].to_string());
-        let names = nodes.iter().take(BUDGET + 1).filter_map(|node| node["metadata"]["name"].as_str());
-        let work = Work(names.map(Into::into).collect());
-        for name in &work.0 {
-            let rotate = json!({"metadata": {"annotations": {"nodekeep.dev/rotate": "true"}}});
-            self.plane.api.patch(&format!("{NODES}/{name}"), &rotate).await?;
+        for _ in 0..=BUDGET {
+            self.retire_a_node().await?;
         }
-        Ok(work)
+        Ok(())
     }
 
-    pub(super) async fn expect_done(&self, Work(retired): &Work) -> Result<()> {
+    /// Tells the oldest node to go that has not been told yet, and gives its name.
+    pub(super) async fn retire_a_node(&mut self) -> Result<String> {
+        let mut nodes = self.plane.api.list(NODES).await?;
+        nodes.sort_by_key(|node| node["metadata"]["creationTimestamp"].to_string());
+        let mut names = nodes.iter().filter_map(|node| node["metadata"]["name"].as_str()).map(String::from);
+        let name = names.find(|name| !self.retired.contains(name)).context("every node is going")?;
+        let rotate = json!({"metadata": {"annotations": {"nodekeep.dev/rotate": "true"}}});
+        self.plane.api.patch(&format!("{NODES}/{name}"), &rotate).await?;
+        self.retired.push(name.clone());
+        Ok(name)
+    }
+
+    pub(super) async fn expect_done(&self) -> Result<()> {
         let api = &self.plane.api;
         eventually_within(PATIENCE, "the work is done", async || {
             let nodes = api.list(NODES).await?;
-            ensure!(nodes.iter().all(|node| is_serving(node) && retired.iter().all(|name| node["metadata"]["name"] != **name)), "a node is due or out of service");
+            let is_retired = |node: &Value| self.retired.iter().any(|name| node["metadata"]["name"] == **name);
+            same(nodes.iter().find(|node| is_retired(node) || !is_serving(node)), None)?;
             let pods = api.list(&format!("{PODS}?labelSelector=app=web")).await?;
             same([nodes.len(), pods.iter().filter(|pod| is_serving(pod)).count()], [FLEET, REPLICAS])?;
-            let policy = json!({"/status/nodes": FLEET, "/status/due": 0, "/status/inFlight": 0, "/Ready/status": "True"});
+            let policy =
+                json!({"/status/nodes": FLEET, "/status/due": 0, "/status/inFlight": 0, "/Ready/status": "True"});
             has(&api.get(&format!("{OURS}/disruptionpolicies/workers")).await?, &policy)?;
-            let fickle = if self.fickle.is_some() { "Ready" } else { "Unhealthy" };
-            let service = json!({"/status/endpoints/2/status": fickle, "/status/readyEndpoints": 2 + usize::from(self.fickle.is_some())});
+            let (fickle, ready) = if self.fickle.is_some() { ("Ready", 3) } else { ("Unhealthy", 2) };
+            let service = json!({"/status/endpoints/2/status": fickle, "/status/readyEndpoints": ready});
             has(&api.get(&format!("{OURS}/namespaces/default/thirdpartyservices/db")).await?, &service)?;
             for (_, replica) in &self.replicas {
                 same(replica.page("/readyz").await?.1, "ok\n")?;

@@ -79,7 +79,10 @@ fn every_knob() -> Value {
             "enabled": true,
             "image": {"tag": "1.10", "digest": format!("sha256:{}", "a".repeat(64)), "pullPolicy": "Always"},
             "imagePullSecrets": [{"name": "own"}, {"name": "shared"}],
-            "resources": {"requests": {"cpu": 0.5, "ephemeral-storage": null}, "limits": {"cpu": 1, "memory": 1_000_000_000}},
+            "resources": {
+                "requests": {"cpu": 0.5, "ephemeral-storage": null},
+                "limits": {"cpu": 1, "memory": 1_000_000_000},
+            },
             "extraArgs": ["--context=a: {{ b }} #c"],
             "extraEnv": [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
             "extraVolumes": [{"name": "files", "configMap": {"name": "files"}}],

@@ -125,8 +125,16 @@ impl Round {
         let (name, is_bound) = (self.name("claim", index), index < CLAIMS - 1);
         let modes = [if index == CLAIMS - 2 { "ReadWriteOncePod" } else { "ReadWriteOnce" }];
         let claim = json!({
-            "metadata": {"name": name, "annotations": is_bound.then(|| json!({"pv.kubernetes.io/bind-completed": "yes"}))},
-            "spec": {"accessModes": modes, "resources": {"requests": {"storage": "1Gi"}}, "storageClassName": "disk", "volumeName": is_bound.then_some(&name)},
+            "metadata": {
+                "name": name,
+                "annotations": is_bound.then(|| json!({"pv.kubernetes.io/bind-completed": "yes"})),
+            },
+            "spec": {
+                "accessModes": modes,
+                "resources": {"requests": {"storage": "1Gi"}},
+                "storageClassName": "disk",
+                "volumeName": is_bound.then_some(&name),
+            },
         });
         api.create("/api/v1/namespaces/default/persistentvolumeclaims", &claim).await?;
         if !is_bound {

@@ -25,7 +25,11 @@ pub(super) fn node_selector(round: &Round, rng: &mut Rng) -> Value {
         0 => json!({}),
         1 | 2 => {
             json!({
-                "matchFields": [{"key": "metadata.name", "operator": pick(rng, &["In", "NotIn"]), "values": [round.any_node(rng)]}],
+                "matchFields": [{
+                    "key": "metadata.name",
+                    "operator": pick(rng, &["In", "NotIn"]),
+                    "values": [round.any_node(rng)],
+                }],
             })
         }
         _ => json!({"matchExpressions": some(rng, 2, expression)}),

@@ -52,7 +52,8 @@ async fn rig(spec: Value) -> Result<Rig> {
 
 async fn allow(rig: &Rig, disruptions: u32) -> Result<Value> {
     let status = json!({
-        "observedGeneration": 1, "disruptionsAllowed": disruptions, "currentHealthy": 2, "desiredHealthy": 2, "expectedPods": 2,
+        "observedGeneration": 1, "disruptionsAllowed": disruptions,
+        "currentHealthy": 2, "desiredHealthy": 2, "expectedPods": 2,
     });
     rig.api.patch(&format!("{BUDGETS}/web/status"), &json!({"status": status})).await
 }
@@ -224,7 +225,7 @@ fn a_drain_whose_crds_are_deleted_is_undone_once_they_are_back() -> Result<()> {
         rig.kubectl(&["delete", "crds", "--all"]).await?;
         expect_unready(&controller, "install its CRD").await?;
         allow(&rig, 1).await?;
-        rig.kubectl(&["apply", "--filename=crds"]).await?;
+        rig.install_crds().await?;
         eventually("the controller is ready", async || same(controller.page("/readyz").await?.0, 200)).await?;
         for name in ["a", "b"] {
             expect_unmarked(&rig, name).await?;

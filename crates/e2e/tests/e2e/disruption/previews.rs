@@ -77,8 +77,7 @@ fn a_policy_is_previewed_with_nothing_installed() -> Result<()> {
             same(run.status, Some(2)).and(contains(&run.err, cause)).context(command)?;
         }
 
-        plane.kubectl(&["apply", "--filename=crds"]).await?;
-        plane.await_crds().await?;
+        plane.install_crds().await?;
         plane.apply(POLICY).await?;
         contains(&plugin(&plane, "rotate c", "")?.err, "no DisruptionPolicy has adopted it")?;
         plugin(&plane, "pause p", "")?;

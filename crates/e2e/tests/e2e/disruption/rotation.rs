@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nodekeep_testkit::{
     Api, Controller, Fault, Options, Profile, Program, Verb, binaries, eventually, eventually_within, isolated,
 };
@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{expect_unmarked, policy};
 use crate::{
-    referee::{is_serving, watch},
+    referee::{at_least_serving, is_serving, pods_serving, watch, within_budget},
     support::{NODES, OURS, PODS, Rig, has, same},
 };
 
@@ -20,24 +20,9 @@ const BUDGET: usize = 6;
 
 async fn referee(api: &Api) -> Result<()> {
     let records = format!("{OURS}/managednodes");
-    let nodes = watch(api, NODES, |nodes| {
-        let serving = nodes.into_iter().filter(|node| is_serving(node)).count();
-        ensure!(serving >= FLEET - BUDGET, "only {serving} nodes are in service");
-        Ok(())
-    });
-    let slots = watch(api, &records, |records| {
-        let going =
-            records.iter().filter(|record| record["status"]["phase"].as_str().is_some_and(|phase| phase != "Active"));
-        ensure!(going.clone().count() <= BUDGET, "over budget: {:?}", going.collect::<Vec<_>>());
-        Ok(())
-    });
-    let pods = watch(api, PODS, |pods| {
-        for (app, least) in [("web", 16), ("queue", 2)] {
-            let serving = pods.iter().filter(|pod| pod["metadata"]["labels"]["app"] == app && is_serving(pod)).count();
-            ensure!(serving >= least, "only {serving} pods of {app} are Ready");
-        }
-        Ok(())
-    });
+    let nodes = watch(api, NODES, |nodes| at_least_serving(FLEET - BUDGET, "nodes", nodes));
+    let slots = watch(api, &records, |records| within_budget(BUDGET, records));
+    let pods = watch(api, PODS, |pods| pods_serving(16, "web", &pods).and(pods_serving(2, "queue", &pods)));
     tokio::select! { verdict = nodes => verdict, verdict = slots => verdict, verdict = pods => verdict }.into_error()
 }
 
@@ -74,8 +59,7 @@ fn a_loaded_fleet_is_rotated_within_its_budgets_through_crashes() -> Result<()> 
     isolated(async {
         let options = Options { scheduler: true, controller_manager: true, ..Options::default() };
         let rig = Rig::with(Program::Disruption, options).await?;
-        rig.kubectl(&["apply", "--filename=crds/simulatednodegroups.nodekeep.dev.yaml"]).await?;
-        rig.await_crds().await?;
+        rig.install_crd("simulatednodegroups").await?;
         let _simulator =
             Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
         for example in ["nodes", "workloads", "disruption"] {

@@ -50,7 +50,12 @@ fn instances_are_followed_with_the_token_of_the_moment() -> Result<()> {
         let (flag, error) =
             (format!("--allow-registry={ADDRESS}"), async |cause: &str| expect_source_error(&rig, "db", cause).await);
         let mut controller = start(&rig, &[&flag]).await?;
-        let source = json!({"url": format!("http://{ADDRESS}/"), "service": "db", "tags": ["live"], "secretRef": {"name": "consul"}});
+        let source = json!({
+            "url": format!("http://{ADDRESS}/"),
+            "service": "db",
+            "tags": ["live"],
+            "secretRef": {"name": "consul"},
+        });
         create(&rig, "db", &[], json!({"endpointSource": {"endpoints": null, "consul": source}})).await?;
         error("add that to the chart's secretNamespaces").await?;
         same(controller.page("/readyz").await?.0, 200)?;
@@ -63,7 +68,13 @@ fn instances_are_followed_with_the_token_of_the_moment() -> Result<()> {
         error("HTTP status 403").await?;
         rig.api.patch(&secret, &json!({"stringData": {"token": format!("{TOKEN}\n")}})).await?;
         expect_routes(&rig, "db", &["web 192.0.2.1 5432", "web 192.0.2.100 80 unready"]).await?;
-        let entry = json!({"address": "192.0.2.100:80", "name": "b", "servicePort": 80, "status": "Unhealthy", "reason": "its source says: warning"});
+        let entry = json!({
+            "address": "192.0.2.100:80",
+            "name": "b",
+            "servicePort": 80,
+            "status": "Unhealthy",
+            "reason": "its source says: warning",
+        });
         rig.expect(&resource("db"), json!({"/status/endpoints/1": entry, "/status/source": null})).await?;
 
         edit(&rig, "db", json!({"endpointSource": {"consul": {"warningIsReady": true}}})).await?;

@@ -193,7 +193,12 @@ fn a_standby_takes_over_and_the_last_one_can_be_kept() -> Result<()> {
         for (name, when_all_fail) in [("strict", "Withdraw"), ("lenient", "KeepLast")] {
             let spec = json!({
                 "endpointSource": {"endpoints": [{"address": "10.77.0.1"}, {"address": "10.77.0.2", "priority": 1}]},
-                "probe": {"httpGet": {"path": "/healthz"}, "periodSeconds": 1, "timeoutSeconds": 5, "whenAllFail": when_all_fail},
+                "probe": {
+                    "httpGet": {"path": "/healthz"},
+                    "periodSeconds": 1,
+                    "timeoutSeconds": 5,
+                    "whenAllFail": when_all_fail,
+                },
             });
             create(&rig, name, &[], spec).await?;
             expect_routes(&rig, name, &["web 10.77.0.1 80", "web 10.77.0.2 80 unready"]).await?;

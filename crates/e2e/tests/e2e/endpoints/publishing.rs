@@ -26,7 +26,13 @@ fn both_families_and_several_ports_are_published_and_follow_the_spec() -> Result
         expect_routes(&rig, "db", &routes).await?;
         let service = json!({
             "/spec/selector": null, "/spec/ipFamilies": ["IPv4", "IPv6"], "/spec/ports/0/protocol": "UDP",
-            "/spec/ports/1": {"name": "top", "port": 443, "targetPort": 65535, "protocol": "TCP", "appProtocol": "https"},
+            "/spec/ports/1": {
+                "name": "top",
+                "port": 443,
+                "targetPort": 65535,
+                "protocol": "TCP",
+                "appProtocol": "https",
+            },
         });
         rig.expect(&format!("{SERVICES}/db"), service).await?;
         let status = json!({
@@ -73,7 +79,10 @@ fn tampering_is_repaired_and_unchanged_input_writes_nothing() -> Result<()> {
         let slice =
             format!("{SLICES}/{}", slices(&rig, "db").await?[0]["metadata"]["name"].as_str().context("no name")?);
         let manager = json!({
-            "/metadata/labels": {"endpointslice.kubernetes.io/managed-by": "endpoints.nodekeep.dev", "kubernetes.io/service-name": "db"},
+            "/metadata/labels": {
+                "endpointslice.kubernetes.io/managed-by": "endpoints.nodekeep.dev",
+                "kubernetes.io/service-name": "db",
+            },
             "/metadata/ownerReferences/0/name": "db",
         });
         for tampering in [

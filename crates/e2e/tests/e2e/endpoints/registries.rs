@@ -119,9 +119,11 @@ fn a_query_is_shared_and_a_credential_is_not() -> Result<()> {
         let _controller = rig.start().await?;
         site.set("/sd", json!([{"targets": ["192.0.2.1:80"]}]));
         let slow = |secret: Option<&str>| {
-            http(
-                json!({"url": format!("{SITE}/sd"), "periodSeconds": 60, "secretRef": secret.map(|name| json!({"name": name}))}),
-            )
+            http(json!({
+                "url": format!("{SITE}/sd"),
+                "periodSeconds": 60,
+                "secretRef": secret.map(|name| json!({"name": name})),
+            }))
         };
         create_secret(&rig, "basic", json!({"username": "me", "password": "pw"})).await?;
         create_secret(&rig, "bearer", json!({"token": "one"})).await?;
@@ -149,7 +151,13 @@ fn a_registry_must_show_a_certificate_of_its_authority() -> Result<()> {
         let maps = "/api/v1/namespaces/default/configmaps";
         rig.api.create(maps, &json!({"metadata": {"name": "a"}, "data": {"ip": "192.0.2.1", "port": "81"}})).await?;
         create_secret(&rig, "api", json!({"token": rig.admin_token()})).await?;
-        let source = json!({"url": format!("{}{maps}", rig.url()), "secretRef": {"name": "api"}, "items": "/items", "address": "/data/ip", "port": "/data/port"});
+        let source = json!({
+            "url": format!("{}{maps}", rig.url()),
+            "secretRef": {"name": "api"},
+            "items": "/items",
+            "address": "/data/ip",
+            "port": "/data/port",
+        });
         let authority = fs::read_to_string(rig.dir().join("ca.crt"))?;
         for (name, bundle) in
             [("public", None), ("other", Some(nodekeep_testkit::Pki::generate()?.ca)), ("own", Some(authority.clone()))]
@@ -175,7 +183,14 @@ fn eureka_and_the_probe_must_agree() -> Result<()> {
     isolated(async {
         let (rig, site) = (Rig::new(Program::Endpoints).await?, Site::start().await?);
         let _controller = rig.start().await?;
-        let instance = |ip: &str, port: u16, status: &str| json!({"ipAddr": ip, "hostName": "x.invalid", "status": status, "port": {"$": port, "@enabled": "true"}});
+        let instance = |ip: &str, port: u16, status: &str| {
+            json!({
+                "ipAddr": ip,
+                "hostName": "x.invalid",
+                "status": status,
+                "port": {"$": port, "@enabled": "true"},
+            })
+        };
         let instances = [
             instance("10.77.0.1", 8080, "UP"),
             instance("10.77.0.2", 8080, "OUT_OF_SERVICE"),
@@ -183,8 +198,17 @@ fn eureka_and_the_probe_must_agree() -> Result<()> {
         ];
         site.set("/eureka/apps/DB", json!({"application": {"name": "DB", "instance": instances}}));
         site.set("/eureka/apps/delta", json!({}));
-        let eureka = |path: &str| json!({"endpoints": null, "eureka": {"url": format!("{SITE}{path}"), "application": "DB", "periodSeconds": 1}});
-        let spec = json!({"endpointSource": eureka("/eureka/"), "probe": {"tcpSocket": {}, "periodSeconds": 1}, "emptyGrace": "2s"});
+        let eureka = |path: &str| {
+            json!({
+                "endpoints": null,
+                "eureka": {"url": format!("{SITE}{path}"), "application": "DB", "periodSeconds": 1},
+            })
+        };
+        let spec = json!({
+            "endpointSource": eureka("/eureka/"),
+            "probe": {"tcpSocket": {}, "periodSeconds": 1},
+            "emptyGrace": "2s",
+        });
         create(&rig, "db", &[], spec).await?;
         expect_routes(&rig, "db", &["web 10.77.0.1 8080", "web 10.77.0.2 8080 unready", "web 10.77.0.3 1 unready"])
             .await?;

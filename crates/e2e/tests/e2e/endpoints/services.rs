@@ -24,12 +24,22 @@ fn another_namespace_lends_its_own_pods_and_only_with_consent() -> Result<()> {
         let (services, slices) = (SERVICES.replace("default", "lender"), SLICES.replace("default", "lender"));
         rig.api.create(&services, &json!({"metadata": {"name": "db"}, "spec": {"ports": [{"port": 1}]}})).await?;
         let reference = |name: &str| json!({"kind": "Pod", "namespace": "lender", "name": name, "uid": name});
-        let endpoint = |ip: &str, name: &str, ready: bool| json!({"addresses": [ip], "conditions": {"ready": ready}, "targetRef": merged(reference(name), json!({"resourceVersion": "7"}))});
+        let endpoint = |ip: &str, name: &str, ready: bool| {
+            json!({
+                "addresses": [ip],
+                "conditions": {"ready": ready},
+                "targetRef": merged(reference(name), json!({"resourceVersion": "7"})),
+            })
+        };
         let slice = json!({
             "metadata": {"name": "db-1", "labels": {"kubernetes.io/service-name": "db"}},
             "addressType": "IPv4",
             "ports": [{"name": "web", "port": 8080}, {"name": "metrics", "port": 9090}],
-            "endpoints": [endpoint("10.244.0.1", "a", true), endpoint("10.244.0.2", "b", false), endpoint("10.244.0.3", "c", true)],
+            "endpoints": [
+                endpoint("10.244.0.1", "a", true),
+                endpoint("10.244.0.2", "b", false),
+                endpoint("10.244.0.3", "c", true),
+            ],
         });
         rig.api.create(&slices, &slice).await?;
 
@@ -45,7 +55,11 @@ fn another_namespace_lends_its_own_pods_and_only_with_consent() -> Result<()> {
         export("other, default").await?;
         expect_routes(&rig, "db", &["web 10.244.0.1 8080", "web 10.244.0.2 8080 unready"]).await?;
         rig.expect(&format!("{ENDPOINTS}/db"), json!({"/subsets/0/addresses/0/targetRef": reference("a")})).await?;
-        let entries = json!({"/status/endpoints/0/status": "Refused", "/status/endpoints/1/name": "a", "/status/endpoints/1/targetRef": reference("a")});
+        let entries = json!({
+            "/status/endpoints/0/status": "Refused",
+            "/status/endpoints/1/name": "a",
+            "/status/endpoints/1/targetRef": reference("a"),
+        });
         rig.expect(&resource("db"), entries).await?;
 
         drop(controller);
@@ -129,7 +143,12 @@ fn our_service_follows_its_options_within_a_watched_namespace() -> Result<()> {
         let service = format!("{SERVICES}/db");
         rig.api.patch(&service, &json!({"metadata": {"labels": {"team": "z", "mine": "1"}}})).await?;
         edit(&rig, "db", json!({"service": {"labels": {"tier": null}, "annotations": null}})).await?;
-        let labels = json!({"/metadata/labels/team": "a", "/metadata/labels/mine": "1", "/metadata/labels/tier": null, "/metadata/annotations/note": null});
+        let labels = json!({
+            "/metadata/labels/team": "a",
+            "/metadata/labels/mine": "1",
+            "/metadata/labels/tier": null,
+            "/metadata/annotations/note": null,
+        });
         rig.expect(&service, labels.clone()).await?;
         rig.expect(&format!("{ENDPOINTS}/db"), labels).await?;
 

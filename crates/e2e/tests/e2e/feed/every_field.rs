@@ -14,7 +14,12 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
     let node = json!({
         "metadata": {"name": "a", "finalizers": ["example.com/hold"]},
         "spec": {"unschedulable": true, "taints": [{"key": "k", "value": "v", "effect": "NoExecute"}]},
-        "status": {"addresses": [{"type": "InternalIP", "address": "10.1.0.1"}, {"type": "ExternalDNS", "address": "a.example"}]},
+        "status": {
+            "addresses": [
+                {"type": "InternalIP", "address": "10.1.0.1"},
+                {"type": "ExternalDNS", "address": "a.example"},
+            ],
+        },
     });
     plane.api.create(NODES, &merged(reference::node(0), node)).await?;
     plane.api.delete(&format!("{NODES}/a")).await?;
@@ -26,7 +31,13 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
         "metadata": {
             "labels": {"app": "web"},
             "finalizers": ["example.com/hold"],
-            "ownerReferences": [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": true}],
+            "ownerReferences": [{
+                "apiVersion": "apps/v1",
+                "kind": "StatefulSet",
+                "name": "db",
+                "uid": "1",
+                "controller": true,
+            }],
         },
         "spec": {
             "runtimeClassName": "sandbox",
@@ -37,7 +48,12 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
             "phase": "Running",
             "conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}],
             "initContainerStatuses": [{"name": "side", "image": "app", "resources": cpu("20m", "40m")}],
-            "containerStatuses": [{"name": "main", "image": "app", "resources": {}, "allocatedResources": {"cpu": "300m"}}],
+            "containerStatuses": [{
+                "name": "main",
+                "image": "app",
+                "resources": {},
+                "allocatedResources": {"cpu": "300m"},
+            }],
         },
     });
     plane.api.create_pod(&pod("busy", "a", "9", busy)).await?;
@@ -97,7 +113,11 @@ fn placement() -> Value {
         "tolerations": [{"key": "t", "operator": "Equal", "value": "v", "effect": "NoSchedule"}],
         "affinity": {
             "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [node_term]}},
-            "podAffinity": {REQUIRED: [{"labelSelector": selector, "namespaces": ["near"], "namespaceSelector": {}, "topologyKey": "rack"}]},
+            "podAffinity": {
+                REQUIRED: [
+                    {"labelSelector": selector, "namespaces": ["near"], "namespaceSelector": {}, "topologyKey": "rack"},
+                ],
+            },
             "podAntiAffinity": {REQUIRED: [{"labelSelector": selector, "topologyKey": "host"}]},
         },
         "topologySpreadConstraints": [{

@@ -33,8 +33,7 @@ async fn token_for(rig: &Rig, name: &str, kinds: &str) -> Result<String> {
 fn beyond_loopback_a_caller_sees_only_what_it_may_list() -> Result<()> {
     isolated(async {
         let rig = install(Options::default(), &json!({"api": {"tlsSecret": "api"}})).await?;
-        rig.kubectl(&["apply", "--filename=crds/managednodes.nodekeep.dev.yaml"]).await?;
-        rig.await_crds().await?;
+        rig.install_crd("managednodes").await?;
         let uid = rig.api.create(NODES, &node("a", json!({}))).await?["metadata"]["uid"].take();
         rig.api.create_pod(&pod("secret-pod", "a", "1", json!({}))).await?;
         rig.api.create(&format!("{OURS}/managednodes"), &custom("ManagedNode", "a", json!({"nodeUID": uid}))).await?;

@@ -84,8 +84,7 @@ fn of_partitioned_nodes_only_those_that_no_guard_holds_are_deleted() -> Result<(
             Options { controller_manager: true, node_grace: Some(Duration::from_secs(20)), ..Options::default() };
         let config = deleting(&["deadNode"], json!({"deadNode": {"selector": "pool=a"}}));
         let rig = install(options, &config).await?;
-        rig.kubectl(&["apply", "--filename=crds/simulatednodegroups.nodekeep.dev.yaml"]).await?;
-        rig.await_crds().await?;
+        rig.install_crd("simulatednodegroups").await?;
         let simulator = Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &[])?;
         let healthy = custom("SimulatedNodeGroup", "healthy", json!({"replicas": 9, "bootTime": "0s"}));
         rig.api.create(&format!("{OURS}/simulatednodegroups"), &healthy).await?;

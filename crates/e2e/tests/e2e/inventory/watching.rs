@@ -51,7 +51,11 @@ fn an_offer_is_withdrawn_as_soon_as_it_stops_holding() -> Result<()> {
         let mut rig = install(Options::default(), &json!({"offers": offers})).await?;
         let taints = |value: &str| {
             let taints = [("scheduler", value), ("gpu", "")];
-            json!({"spec": {"taints": taints.map(|(key, value)| json!({"key": key, "value": value, "effect": "NoSchedule"}))}})
+            json!({
+                "spec": {
+                    "taints": taints.map(|(key, value)| json!({"key": key, "value": value, "effect": "NoSchedule"})),
+                },
+            })
         };
         let rack = |rack: Value| json!({"metadata": {"annotations": {"example.com/rack": rack}}});
         let zone = |zone| json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}});

@@ -16,15 +16,29 @@ fn a_pod_starts_gates_resizes_and_stops_as_with_a_kubelet() -> Result<()> {
         let simulator = start(&rig, &[]).await?;
         create_marked(&rig, "a", json!({"status": {"capacity": {"cpu": "4"}}})).await?;
         let changes = json!({
-            "metadata": {"annotations": {"nodekeep.dev/start-time": "1h", "nodekeep.dev/stop-time": "1h"}, "finalizers": ["example.com/hold"]},
+            "metadata": {
+                "annotations": {"nodekeep.dev/start-time": "1h", "nodekeep.dev/stop-time": "1h"},
+                "finalizers": ["example.com/hold"],
+            },
             "spec": {
-                "initContainers": [{"name": "setup", "image": "app"}, {"name": "side", "image": "app", "restartPolicy": "Always"}],
+                "initContainers": [
+                    {"name": "setup", "image": "app"},
+                    {"name": "side", "image": "app", "restartPolicy": "Always"},
+                ],
                 "readinessGates": [{"conditionType": "example.com/gate"}],
                 "terminationGracePeriodSeconds": 3600,
             },
         });
         let web = create(&rig, "web", "a", changes).await?;
-        rig.expect(&web, json!({"/status/phase": "Pending", "/Initialized/status": "False", "/status/initContainerStatuses/0/started": true})).await?;
+        rig.expect(
+            &web,
+            json!({
+                "/status/phase": "Pending",
+                "/Initialized/status": "False",
+                "/status/initContainerStatuses/0/started": true,
+            }),
+        )
+        .await?;
         contains(&rig.kubectl(&["get", "pod", "web"]).await?, "Init:0/2")?;
 
         annotate(&rig, &web, "nodekeep.dev/start-time", None).await?;

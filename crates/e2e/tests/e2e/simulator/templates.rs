@@ -7,7 +7,8 @@ use nodekeep_testkit::isolated;
 use super::*;
 use crate::support::contains;
 
-const NODE: &str = "metadata:\n  labels:\n    origin: {{ .metadata.name }}\n{{ if eq .metadata.name \"cursed\" \"hexed\" }}{{ YAML }}{{ end }}";
+const NODE: &str = "metadata:\n  labels:\n    origin: {{ .metadata.name }}\n\
+                    {{ if eq .metadata.name \"cursed\" \"hexed\" }}{{ YAML }}{{ end }}";
 const INITIALIZATION: &str =
     "addresses:\n- {type: InternalIP, address: {{ NodeIP }} }\ncapacity: {cpu: 1k}\nphase: Running\n";
 const HEARTBEAT: &str = "conditions:
@@ -34,7 +35,8 @@ fn named_nodes_follow_their_templates_and_one_that_fails_harms_no_other() -> Res
             flag("node-initialization", INITIALIZATION.into())?,
             flag("node-heartbeat", as_powershell_saves)?,
         ];
-        let flags = "--node-name=cursed,hexed,odd --generate-node-name=n- --generate-replicas=2 --node-ip=192.0.2.7 --heartbeat-interval=1s --workers=2";
+        let flags = "--node-name=cursed,hexed,odd --generate-node-name=n- --generate-replicas=2 --node-ip=192.0.2.7 \
+                     --heartbeat-interval=1s --workers=2";
         let simulator =
             start(&rig, &flags.split(' ').chain(files.iter().map(String::as_str)).collect::<Vec<_>>()).await?;
 

@@ -44,7 +44,14 @@ fn what_is_on_a_node_blocks_it_and_holds_up_no_other() {
     let bare = json!({"metadata": {"ownerReferences": []}});
     let daemon =
         json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "controller": true}]}});
-    let volume = |kind: &str, read_only: bool| json!({"spec": {"volumes": [{"name": "v", kind: {}}], "containers": [{"volumeMounts": [{"name": "v", "readOnly": read_only}]}]}});
+    let volume = |kind: &str, read_only: bool| {
+        json!({
+            "spec": {
+                "volumes": [{"name": "v", kind: {}}],
+                "containers": [{"volumeMounts": [{"name": "v", "readOnly": read_only}]}],
+            },
+        })
+    };
     let (strict, forced) = (json!({"allowLocalData": []}), json!({"forceAfter": "1h", "requireFit": false}));
     for (pod, drain, expected) in [
         (annotated("nodekeep.dev/do-not-disrupt", "true"), json!({}), Some(DoNotDisrupt)),
@@ -96,7 +103,12 @@ fn a_volume_that_only_one_node_can_use_blocks_that_node() {
         ]);
         let without_pod = stage.blockers("n0");
         stage.add([
-            json!({"kind": "Claim", "metadata": {"namespace": "ns", "name": "c"}, "spec": {"volumeName": "pv"}, "status": {"phase": "Bound"}}),
+            json!({
+                "kind": "Claim",
+                "metadata": {"namespace": "ns", "name": "c"},
+                "spec": {"volumeName": "pv"},
+                "status": {"phase": "Bound"},
+            }),
             replica("p", "n0", json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]}})),
         ]);
         [without_pod, stage.blockers("n0")]

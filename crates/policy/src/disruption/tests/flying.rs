@@ -49,7 +49,11 @@ fn the_slot_is_held_until_the_node_is_replaced_and_its_workloads_are_whole() {
     stage.wait(15);
     assert_eq!([(); 3].map(|()| stage.step("n0")), [Act::Mark(Marking::Unlisted), Act::Wait, Act::Evict(vec![0])]);
     stage.objects.remove("p");
-    stage.add([json!({"kind": "Attachment", "metadata": {"name": "va"}, "spec": {"nodeName": "n0", "source": {"persistentVolumeName": "pv"}}})]);
+    stage.add([json!({
+        "kind": "Attachment",
+        "metadata": {"name": "va"},
+        "spec": {"nodeName": "n0", "source": {"persistentVolumeName": "pv"}},
+    })]);
     let waits_for = |stage: &mut Stage, what: &str| {
         assert_eq!(stage.step("n0"), Act::Wait);
         let awaited = &stage.records["n0"].status.disruption.as_ref().unwrap().waiting_for;
@@ -137,7 +141,10 @@ fn backing_out_leaves_the_node_as_it_was() {
 
 #[test]
 fn marks_that_were_there_before_ours_stay() {
-    let theirs = json!({"metadata": {"annotations": {}, "labels": {marks::NO_LOAD_BALANCERS: ""}}, "spec": {"unschedulable": true, "taints": []}});
+    let theirs = json!({
+        "metadata": {"annotations": {}, "labels": {marks::NO_LOAD_BALANCERS: ""}},
+        "spec": {"unschedulable": true, "taints": []},
+    });
     let mut node = theirs.clone();
     for marking in [Marking::Due, Marking::Unlisted, Marking::None] {
         node = merged(node.clone(), marking.patch(&node));
@@ -163,7 +170,10 @@ fn a_failed_drain_waits_an_hour_and_then_twice_as_long() {
         |stage| stage.wait(3600),
         |stage| stage.patch("n0", &json!({"spec": {"unschedulable": null}})),
         |stage| {
-            let back = json!({"metadata": {"creationTimestamp": stage.now}, "spec": {"tolerations": [{"operator": "Exists"}]}});
+            let back = json!({
+                "metadata": {"creationTimestamp": stage.now},
+                "spec": {"tolerations": [{"operator": "Exists"}]},
+            });
             stage.add([replica("back", "n0", back)]);
         },
     ];
@@ -223,6 +233,22 @@ fn whatever_is_late_halts_the_pool_until_it_is_resumed() {
         assert_eq!(stage.step("n0"), if phase == Removing { Act::Wait } else { Act::Finish });
         assert_eq!(halt(&mut stage), None);
     }
+}
+
+#[test]
+fn ready_names_a_halt_before_a_fault_that_may_pass() {
+    let mut stage = stage(json!({}));
+    let not_ready_for = |stage: &mut Stage| {
+        stage.reserve();
+        stage.policy().status.conditions.get(ConditionType::Ready).unwrap().reason
+    };
+    stage.advance("n0", Recovering);
+    stage.add([node("n1", json!({}))]);
+    stage.add_policy("b", json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}));
+    assert_eq!(not_ready_for(&mut stage), Reason::Overlap);
+    stage.wait(1800);
+    stage.step("n0");
+    assert_eq!(not_ready_for(&mut stage), Reason::ReplacementLate);
 }
 
 #[test]

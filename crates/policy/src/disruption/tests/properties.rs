@@ -99,7 +99,9 @@ impl Cluster {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 200, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
     fn a_plan_breaks_no_rule_and_leaves_out_no_node_that_could_go(

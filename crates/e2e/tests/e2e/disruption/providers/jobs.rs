@@ -111,13 +111,18 @@ fn a_full_cluster_rotates_with_no_pod_left_pending() -> Result<()> {
             "--wait=false",
         ])
         .await?;
-        rig.kubectl(&["apply", "--filename=crds/simulatednodegroups.nodekeep.dev.yaml"]).await?;
-        rig.await_crds().await?;
+        rig.install_crd("simulatednodegroups").await?;
         let _simulator =
             Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
         let (labels, resources) = (json!({"app": "web"}), json!({"requests": {"cpu": "4"}}));
-        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": "web", "resources": resources}]}});
-        let web = json!({"metadata": {"name": "web"}, "spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}});
+        let template = json!({
+            "metadata": {"labels": labels},
+            "spec": {"containers": [{"name": "web", "image": "web", "resources": resources}]},
+        });
+        let web = json!({
+            "metadata": {"name": "web"},
+            "spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": template},
+        });
         let deployments = "/apis/apps/v1/namespaces/default/deployments";
         rig.api.create(deployments, &web).await?;
         rig.expect(&format!("{deployments}/web"), json!({"/status/readyReplicas": 2})).await?;

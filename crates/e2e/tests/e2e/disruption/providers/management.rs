@@ -40,7 +40,12 @@ fn crd(kind: &str) -> Value {
         json!({"name": "v1beta2", "served": true, "storage": true, "schema": schema, "subresources": {"scale": scale}});
     json!({
         "metadata": {"name": format!("{plural}.cluster.x-k8s.io")},
-        "spec": {"group": "cluster.x-k8s.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+        "spec": {
+            "group": "cluster.x-k8s.io",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version],
+        },
     })
 }
 

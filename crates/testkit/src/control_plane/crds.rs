@@ -1,0 +1,34 @@
+//! Custom resource definitions on a control plane.
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::ControlPlane;
+use crate::eventually;
+
+impl ControlPlane {
+    /// Installs all of ours, ready for use.
+    pub async fn install_crds(&self) -> Result<()> {
+        self.kubectl(&["apply", "--filename=crds"]).await?;
+        self.await_crds().await
+    }
+
+    /// Installs one of ours, by its plural name.
+    pub async fn install_crd(&self, plural: &str) -> Result<()> {
+        self.kubectl(&["apply", &format!("--filename=crds/{plural}.nodekeep.dev.yaml")]).await?;
+        self.await_crds().await
+    }
+
+    /// Waits until every CRD can be used.
+    pub async fn await_crds(&self) -> Result<()> {
+        let established = |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
+        eventually("the CRDs are established", async || {
+            for crd in self.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await? {
+                let mut conditions = crd.pointer("/status/conditions").and_then(Value::as_array).into_iter().flatten();
+                ensure!(conditions.any(established), "{:?} is not", crd.pointer("/metadata/name"));
+            }
+            Ok(())
+        })
+        .await
+    }
+}
