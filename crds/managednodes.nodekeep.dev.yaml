@@ -264,8 +264,10 @@ spec:
                       rule: self.timeout.matches('[1-9]')
                     - message: 'type Job needs a CronJob, such as job: {cronJobName: replace-node}'
                       rule: self.type != 'Job' || has(self.job)
-                    - message: only type Job can surge
-                      rule: self.type == 'Job' || !has(self.job) || !self.job.surge
+                    - message: 'job is only for type Job, which alone can surge: remove it, or change the type'
+                      rule: self.type == 'Job' || !has(self.job)
+                    - message: 'clusterAPI is only for type ClusterAPI: remove it, or change the type'
+                      rule: self.type == 'ClusterAPI' || !has(self.clusterAPI)
                   reason:
                     description: Why the node goes.
                     enum:

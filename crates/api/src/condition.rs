@@ -7,10 +7,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::lenient::known_entries;
+
 /// What has been observed of an object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-pub struct Conditions(Vec<Condition>);
+pub struct Conditions(#[serde(deserialize_with = "known_entries")] Vec<Condition>);
 
 /// One observation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -130,6 +132,9 @@ pub enum Reason {
     WriteFailed,
     /// A group has too few or too many nodes, or some are not Ready.
     NodesNotReady,
+    /// A later version wrote it. Its message says what it means.
+    #[serde(other)]
+    Unrecognized,
 }
 
 /// A reason with its explanation.
@@ -183,11 +188,9 @@ pub struct Observed {
     pub generation: i64,
 }
 
-impl Observed {
-    /// The time as Kubernetes stores it, in whole seconds.
-    pub fn second(self) -> Timestamp {
-        Timestamp::from_second(self.at.as_second()).unwrap_or(self.at)
-    }
+/// A time as Kubernetes stores it.
+pub fn whole_second(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 impl Conditions {
@@ -221,7 +224,8 @@ impl Conditions {
 
     fn set(&mut self, kind: ConditionType, status: Truth, Finding { reason, message }: Finding, observed: Observed) {
         let unchanged = self.get(kind).filter(|condition| condition.status == status);
-        let last_transition_time = unchanged.map_or(observed.second(), |condition| condition.last_transition_time);
+        let last_transition_time =
+            unchanged.map_or(whole_second(observed.at), |condition| condition.last_transition_time);
         let observed_generation = observed.generation;
         self.0.retain(|condition| condition.kind != kind);
         self.0.push(Condition { kind, status, reason, message, last_transition_time, observed_generation });

@@ -8,6 +8,7 @@ mod baseline;
 mod condition;
 mod disruption_policy;
 mod duration;
+mod lenient;
 mod managed_node;
 pub mod marks;
 mod selector;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 pub use self::{disruption::*, provision::*};
-use crate::{Condition, ConditionType, Conditions, Ledger, Reservation};
+use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::known_entries};
 
 /// Which node this is about. The controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,7 +68,7 @@ pub struct ManagedNodeStatus {
     #[schemars(with = "Option<Time>")]
     pub initialized_at: Option<Timestamp>,
     /// What stands in the way of retiring the node.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "known_entries")]
     pub blocked_by: Vec<Blocker>,
     /// Where the node is on its way out.
     pub phase: NodePhase,

@@ -12,6 +12,12 @@ pub const NODE: &str = "nodekeep.dev/node";
 /// The annotation that keeps cluster-autoscaler from removing a node, with the value `true`.
 pub const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
+/// The taint of a node that cluster-autoscaler is removing.
+pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
+/// The annotation with which a pod tells cluster-autoscaler, and us, whether it may be evicted.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
 /// The annotation that makes a node count as drifted, with any value but `false`.
 pub const ROTATE: &str = "nodekeep.dev/rotate";
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use nodekeep_api::{ConditionType, ManagedNodeStatus, NodePhase, marks};
 use nodekeep_disruption::World;
 use nodekeep_fleet::Key;
-use nodekeep_policy::disruption::{Focus, Intent, Obstacle};
+use nodekeep_policy::disruption::{Focus, Intent, Obstacle, foreign_label};
 use serde::Serialize;
 
 use crate::{
@@ -85,7 +85,7 @@ fn departed(world: &World, node: &str) -> Option<Focus> {
 
 fn unadopted(world: &World, name: &str) -> Result<String> {
     let Some(host) = world.fleet.host(&name.into()) else { bail!("there is no node {name}") };
-    Ok(match marks::NEVER_ADOPTED.iter().find(|label| host.node.labels.value(label).is_some()) {
+    Ok(match foreign_label(host.node) {
         Some(label) => format!("node {name} is never adopted, because it has the label {label}"),
         None => format!("no sound DisruptionPolicy selects node {name}"),
     })

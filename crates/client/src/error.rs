@@ -36,7 +36,7 @@ pub struct Refusal {
     /// Its own words.
     pub message: String,
     /// How long it asks us to wait.
-    pub retry_after: Option<Duration>,
+    pub(crate) retry_after: Option<Duration>,
 }
 
 impl Error {

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use crate::{
     metrics::Counters,
-    policies::Outlook,
+    outlook::Outlook,
     provider::Providers,
     world::{Policy, Record, World, policy_of},
 };

@@ -7,6 +7,7 @@ mod gate;
 mod live;
 mod metrics;
 mod node;
+mod outlook;
 mod policies;
 mod provider;
 mod release;

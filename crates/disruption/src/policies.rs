@@ -1,63 +1,20 @@
 //! Plans, reserves the slots of the nodes that start, and keeps the statuses of policies and baselines true.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, sync::Arc, time::Instant};
 
 use nodekeep_api::{
     ConditionType, DisruptionPolicyStatus, NodeBaseline, NodeBaselineStatus, NodePhase, Observed, Reason, Reservation,
     Truth,
 };
 use nodekeep_client::{Custom, Error, Event, Feed, Next, Severity, unreadable_sections};
-use nodekeep_fleet::Text;
-use nodekeep_policy::disruption::{self, Clock, Intent, Plan, PoolPlan, Pools, Recheck, Surges, Verdict};
+use nodekeep_policy::disruption::{self, Clock, Intent, Pools};
 
 use crate::{
     controller::Controller,
     live,
+    outlook::Outlook,
     world::{Policy, Record},
 };
-
-/// The latest plan, as the nodes' reconcilers and the gauges read it.
-pub(crate) struct Outlook {
-    pub(crate) pools: BTreeMap<String, PoolPlan>,
-    pub(crate) rechecks: HashMap<Text, Recheck>,
-    pub(crate) surges: Surges,
-    /// How long it took to make.
-    pub(crate) took: Duration,
-    /// Each verdict's policy and place.
-    places: HashMap<Text, (Text, usize)>,
-    going: HashSet<Text>,
-}
-
-impl Outlook {
-    fn new(Plan { pools, rechecks, surges, .. }: Plan, took: Duration) -> Self {
-        let (mut places, mut going) = (HashMap::new(), HashSet::new());
-        for (policy, pool) in &pools {
-            let policy = Text::from(policy);
-            places.extend(
-                (0..).zip(&pool.verdicts).map(|(place, verdict)| (verdict.name.clone(), (policy.clone(), place))),
-            );
-            going.extend(pool.status.ledger.reservations.iter().map(|held| Text::from(&held.node)));
-        }
-        Self { pools, rechecks: rechecks.into_iter().collect(), surges, took, places, going }
-    }
-
-    pub(crate) fn verdict(&self, node: &Text) -> Option<&Verdict> {
-        let (policy, place) = self.places.get(node)?;
-        self.pools.get(policy.as_str())?.verdicts.get(*place)
-    }
-
-    pub(crate) fn is_going(&self, node: &Text) -> bool {
-        self.going.contains(node)
-    }
-
-    pub(crate) fn is_busy(&self) -> bool {
-        !(self.places.is_empty() && self.going.is_empty())
-    }
-}
 
 fn baseline_status(pools: &Pools, baseline: &Custom<NodeBaseline>, clock: Clock) -> NodeBaselineStatus {
     let generation = baseline.header.generation;
@@ -92,7 +49,10 @@ impl Controller {
             let intent = if health.doubt().is_some() { Intent::Hold } else { Intent::Act };
             let plan = disruption::plan(&state.world.scene(&state.pools, &unreadable, clock), intent, None);
             let (changes_at, outlook) = (plan.changes_at, Outlook::new(plan, started.elapsed()));
-            self.pass_on(state.outlook.as_ref(), &outlook, &state.world);
+            match &state.outlook {
+                Some(old) => outlook.news(old).for_each(|node| self.revisit(node)),
+                None => state.world.fleet.hosts().for_each(|host| self.revisit(&host.node.name)),
+            }
             // A policy is not called Ready before its provider has been looked at.
             let inspected =
                 state.world.policies.iter().filter(|it| !state.pools.awaits_inspection(&it.header.key.name));
@@ -121,15 +81,6 @@ impl Controller {
             outcome = outcome.and(self.shell.writer.set_status(&baseline, &status).await);
         }
         outcome.map(|()| Next::at(changes_at))
-    }
-
-    /// Wakes the nodes of which the new plan says something new.
-    fn pass_on(&self, old: Option<&Outlook>, new: &Outlook, world: &crate::World) {
-        let Some(old) = old else { return world.fleet.hosts().for_each(|host| self.revisit(&host.node.name)) };
-        let changed = old.places.keys().chain(new.places.keys()).filter(|node| old.verdict(node) != new.verdict(node));
-        let surged = [old, new].into_iter().filter(|_| old.surges != new.surges);
-        let surged = surged.flat_map(|outlook| outlook.surges.markings.keys().chain(outlook.surges.strays.keys()));
-        changed.chain(surged).chain(new.rechecks.keys()).for_each(|node| self.revisit(node));
     }
 
     /// A write guards only its own policy, and a start counts on what all the others have reserved.

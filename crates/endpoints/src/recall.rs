@@ -1,7 +1,7 @@
 //! What a resource believes its servers to be, when its source fails or suddenly lists nothing.
 
 use jiff::Timestamp;
-use nodekeep_api::{Duration, SourceStatus};
+use nodekeep_api::{Duration, SourceStatus, whole_second};
 
 use crate::source::{Answer, Listing, Server, Trouble, Unusable};
 
@@ -49,7 +49,7 @@ impl Recall {
                 let is_empty = listing.servers.is_empty() && trust.author != Author::User;
                 let has_vanished = |server: &&Server| {
                     failure(listing, server).is_none()
-                        && (is_empty || trouble(listing, server).is_some_and(|(_, it)| *it == Trouble::Absent))
+                        && (is_empty || trouble(listing, server).is_some_and(|(_, it)| it.leaves_no_address()))
                 };
                 let vanished: Vec<_> = self.servers.iter().filter(has_vanished).cloned().collect();
                 let since = self.status.empty_since.unwrap_or(now);
@@ -72,7 +72,7 @@ impl Recall {
                 }));
             }
         }
-        let last_good = answer.listed_at.and_then(|at| Timestamp::from_second(at.as_second()).ok());
+        let last_good = answer.listed_at.map(whole_second);
         self.status.stale_since = error.as_ref().map(|_| self.status.stale_since.or(last_good).unwrap_or(now));
         self.status.error = error;
         believed_at
@@ -179,6 +179,17 @@ mod tests {
                 Timestamp::UNIX_EPOCH,
             );
             assert_eq!(recall.unusable[0].written, expected);
+        }
+    }
+
+    #[test]
+    fn a_name_whose_only_family_turns_empty_has_its_grace_though_the_other_fails() {
+        let no_ipv6 = Trouble::Failed { ipv4: false, ipv6: true, has_others: false, error: "x".into() };
+        let (mut recall, emptied) = (Recall::default(), answer(&[], Some(no_ipv6)));
+        hear(&mut recall, &answer(&["192.0.2.1"], None), 0);
+        for (second, servers) in [(1, 1), (40, 0)] {
+            recall.hear(&emptied, Trust { author: Author::User, ..TRUST }, Timestamp::from_second(second).unwrap());
+            assert_eq!(recall.servers.len(), servers);
         }
     }
 

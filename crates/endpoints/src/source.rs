@@ -7,24 +7,23 @@ mod eureka;
 mod follow;
 mod http;
 mod json;
+mod query;
 mod registry;
 mod service;
 mod watched;
 
 use std::{net::IpAddr, sync::Arc};
 
-use nodekeep_api::{
-    ConsulSource, DnsSource, DnsType, EndpointSource, EurekaSource, HttpSource, MAX_ADDRESSES, Port, Registry, Scheme,
-    StaticEndpoint,
-};
+use nodekeep_api::{MAX_ADDRESSES, Port, Scheme};
 use nodekeep_client::Cluster;
-use nodekeep_fleet::{Key, Text};
+use nodekeep_fleet::Text;
 use parking_lot::Mutex;
 
 pub(crate) use self::{
     credentials::Secrets,
     dns::{Dns, Trouble},
     follow::{Answer, Listing, Subscriptions},
+    query::Query,
 };
 use crate::{
     address::{Address, Host},
@@ -134,79 +133,6 @@ fn short_name(name: &str) -> Option<Text> {
 
 fn too_many() -> String {
     format!("it lists over {MAX_ADDRESSES} addresses")
-}
-
-/// All that decides what a source answers. Resources with equal queries share one.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Query {
-    Static(Vec<StaticEndpoint>),
-    Dns(DnsSource),
-    Service(Key),
-    /// With the Secret, so that no answer to one credential reaches the holder of another.
-    Http(Box<HttpSource>, Option<Key>),
-    Consul(Box<ConsulSource>, Option<Key>),
-    Eureka(Box<EurekaSource>, Option<Key>),
-}
-
-impl Query {
-    pub(crate) fn new(source: &EndpointSource, namespace: &str) -> Result<Self, String> {
-        let secret = |field: &str, registry: &Registry| {
-            registry::check(registry).map_err(|fault| format!("spec.endpointSource.{field}.{fault}"))?;
-            Ok::<_, String>(registry.secret_ref.as_ref().map(|secret| Key::new(namespace, &secret.name)))
-        };
-        Ok(match source.clone() {
-            EndpointSource { endpoints: Some(list), .. } => Self::Static(list),
-            EndpointSource { dns: Some(dns), .. } => {
-                Host::name(&dns.name)
-                    .ok_or("spec.endpointSource.dns.name: write a DNS name, such as db.example.com")?;
-                Self::Dns(dns)
-            }
-            EndpointSource { kubernetes_service: Some(service), .. } => {
-                Self::Service(Key::new(service.namespace.as_deref().unwrap_or(namespace), &service.name))
-            }
-            EndpointSource { http: Some(http), .. } => {
-                secret("http", &http.registry).map(|key| Self::Http(http.into(), key))?
-            }
-            EndpointSource { consul: Some(consul), .. } => {
-                secret("consul", &consul.registry).map(|key| Self::Consul(consul.into(), key))?
-            }
-            EndpointSource { eureka: Some(eureka), .. } => {
-                secret("eureka", &eureka.registry).map(|key| Self::Eureka(eureka.into(), key))?
-            }
-            _ => return Err("spec.endpointSource: write one source".into()),
-        })
-    }
-
-    /// The last by name of the host names in a fixed list.
-    pub(crate) fn domain(&self) -> Option<Text> {
-        let Self::Static(list) = self else { return None };
-        list.iter().filter_map(|each| each.address.parse::<Address>().ok()?.host.into_name()).max()
-    }
-
-    /// The entries of a source that never changes.
-    fn fixed(&self) -> Option<Vec<Entry>> {
-        let listed = |each: &StaticEndpoint| {
-            let (name, priority) = (each.name.as_deref().and_then(short_name), each.priority.unwrap_or_default());
-            entry(&each.address, None, Facts { name, priority, ..Facts::default() })
-        };
-        match self {
-            Self::Static(list) => Some(list.iter().map(listed).collect()),
-            Self::Dns(DnsSource { name, kind: DnsType::Address }) => Some(vec![entry(name, None, Facts::default())]),
-            _ => None,
-        }
-    }
-}
-
-/// A list whose names must still be followed.
-struct Fixed(Option<Vec<Entry>>);
-
-impl Source for Fixed {
-    async fn next(&mut self) -> Result<Vec<Entry>, String> {
-        match self.0.take() {
-            Some(entries) => Ok(entries),
-            None => std::future::pending().await,
-        }
-    }
 }
 
 /// An entry of a registry that gives the port apart.

@@ -14,6 +14,7 @@ mod drift;
 mod emptiness;
 mod flight;
 mod gate;
+mod halt;
 mod ledger;
 mod local_volumes;
 mod marking;
@@ -32,7 +33,7 @@ mod surges;
 #[cfg(test)]
 mod tests;
 
-pub use adoption::{Adoption, Claim, Pools, Standings};
+pub use adoption::{Adoption, Claim, Pools, Standings, foreign_label};
 pub use allowance::{DisruptionBudgets, refusal_of};
 pub use assessment::{Assessment, Clock, Situation};
 pub use flight::{Act, Flight, LivePod, Newcomer, Step, Wanted, refused, released, short_of_pods};
@@ -40,6 +41,6 @@ pub use gate::{gate_run_after, next_gate_run};
 pub use marking::Marking;
 pub use obstacle::Obstacle;
 pub use plan::{Focus, GateTurn, Intent, Plan, PoolPlan, Recheck, Verdict, plan};
-pub use provision::{Operation, Order, Progress, Standing, machine_of, takes_orders};
+pub use provision::{DOUBT, Operation, Order, Progress, Standing, machine_of, takes_orders};
 pub use scene::{PolicyState, RecordState, Scene};
 pub use surges::Surges;

@@ -15,8 +15,11 @@ use crate::Duration;
     "rule": "self.type != 'Job' || has(self.job)",
     "message": "type Job needs a CronJob, such as job: {cronJobName: replace-node}",
 }, {
-    "rule": "self.type == 'Job' || !has(self.job) || !self.job.surge",
-    "message": "only type Job can surge",
+    "rule": "self.type == 'Job' || !has(self.job)",
+    "message": "job is only for type Job, which alone can surge: remove it, or change the type",
+}, {
+    "rule": "self.type == 'ClusterAPI' || !has(self.clusterAPI)",
+    "message": "clusterAPI is only for type ClusterAPI: remove it, or change the type",
 }]))]
 pub struct Provider {
     /// Which.

@@ -5,11 +5,12 @@ use http::StatusCode;
 use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline};
 use nodekeep_client::{Cluster, Custom, Feed, Wire};
 use nodekeep_disruption::World;
-use nodekeep_fleet::{Keyed, Store, Update, wire};
+use nodekeep_fleet::{Keyed, Store, Unreadable, Update, wire};
 use nodekeep_manifest::{Fault, decode};
 use serde_json::Value;
 
 use super::is_kind;
+use crate::output::warn;
 
 /// Adds a dump's object to `world`, if it is of one of these kinds.
 pub(super) fn read(world: &mut World, object: &Value) -> Result<(), Fault> {
@@ -31,7 +32,12 @@ pub(crate) async fn list<W: Wire<Record: Keyed + PartialEq + Send + Sync>>(
 ) -> Result<Store<W::Record>> {
     let mut store = Store::default();
     match Feed::<W>::new(cluster).list_live().await {
-        Ok((records, _)) => records.into_iter().for_each(|record| store.update(Update::Put(record), |_, _| ())),
+        Ok((records, unreadable)) => {
+            records.into_iter().for_each(|record| store.update(Update::Put(record), |_, _| ()));
+            for Unreadable { key, error, .. } in unreadable {
+                warn(&format!("warning: {} {key} cannot be read, and is left out: {error}", W::kind().name));
+            }
+        }
         Err(error) if error.is(StatusCode::NOT_FOUND) => {}
         Err(error) => bail!("cannot list {}: {error}", W::kind().resource()),
     }

@@ -5,7 +5,7 @@ use nodekeep_api::{DueReason, Machine};
 use nodekeep_client::{Error, Feed, Kind, Seen, Wire};
 use nodekeep_fleet::{Entry, KeyRef, Store, Update};
 use nodekeep_policy::disruption::{
-    Order, Progress,
+    DOUBT, Order, Progress,
     cluster_api::{DELETE_FIRST, Estate, Lineage, OURS, Object, Shrinking, points_back},
 };
 use serde_json::json;
@@ -108,7 +108,7 @@ fn going(machine: &Object) -> Progress {
 }
 
 fn held_back() -> Progress {
-    Progress::Idle("the controller's caches or clock".into())
+    Progress::Idle(DOUBT.into())
 }
 
 impl Provider for Management {

@@ -5,7 +5,7 @@ use k8s_openapi::api::batch::v1::{CronJob, Job};
 use nodekeep_api::{DueReason, Machine};
 use nodekeep_client::{Error, Kind};
 use nodekeep_fleet::{JobState, Key, wire};
-use nodekeep_policy::disruption::{Operation, Order, Progress};
+use nodekeep_policy::disruption::{DOUBT, Operation, Order, Progress};
 use serde_json::Value;
 
 use super::{Provider, Providers, Unusable, is_forbidden, job_template, may};
@@ -74,7 +74,7 @@ impl<'a> Jobs<'a> {
             return Ok(Progress::Failed(format!("Job {key} was deleted before we saw how it ended")));
         }
         if !order.may_begin {
-            return Ok(Progress::Idle("the controller's caches or clock".into()));
+            return Ok(Progress::Idle(DOUBT.into()));
         }
         let template = match self.template().await {
             Ok(template) => template,

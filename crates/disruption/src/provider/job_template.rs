@@ -55,7 +55,7 @@ pub(super) fn fill(mut job: Value, order: &Order, policy: &str, deadline_seconds
             spec.entry("activeDeadlineSeconds").or_insert(seconds.max(1).into());
         }
         // Neither we nor an autoscaler may evict it halfway through ending a machine.
-        let opt_outs = [(marks::DO_NOT_DISRUPT, "true"), ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")];
+        let opt_outs = [(marks::DO_NOT_DISRUPT, "true"), (marks::SAFE_TO_EVICT, "false")];
         let annotations = map(&mut job, &["spec", "template", "metadata", "annotations"])?;
         annotations.extend(opt_outs.into_iter().filter(|_| !is_gate).map(|(key, value)| (key.into(), value.into())));
         set_environment(map(&mut job, &["spec", "template", "spec"])?, order, policy)?;

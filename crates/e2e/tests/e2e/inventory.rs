@@ -280,7 +280,19 @@ fn fit_is_answered_as_the_plugin_answers_it() -> Result<()> {
             &json!({"/items/0/nodes/0/verdict": "Unknown", "/items/0/nodes/0/reasons/0/code": "Unreadable"}),
         )?;
 
+        let beside_the_next = |number: usize| {
+            let term =
+                json!({"labelSelector": {"matchLabels": {"n": format!("{}", number + 1)}}, "topologyKey": "pool"});
+            let rules = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+            let spec = json!({"affinity": (number < 99).then_some(rules)});
+            let changes = json!({"kind": "Pod", "metadata": {"labels": {"n": number.to_string()}}, "spec": spec});
+            pod(&format!("p{number}"), "", "0", changes).to_string()
+        };
+        let fussy = json!({"kind": "Pod", "spec": {"tolerations": vec![json!({"key": "example.com/taint"}); 1000]}});
         for (query, body, status, part) in [
+            ("", (0..100).map(beside_the_next).collect::<Vec<_>>().join("\n---\n"), 413, "wait for others"),
+            ("", pod("p", "", "0", fussy).to_string(), 413, "rules and resources of Pod default/p"),
+            ("?without=pool=a&replicas=2", String::new(), 400, "needs a manifest"),
             ("", manifest.replace("3500m", "lots"), 400, "line 1: spec.containers[0].resources.requests.cpu"),
             ("?without=pool=c", String::new(), 400, "matches no node"),
             ("?replicas=99999", manifest, 413, "too many"),

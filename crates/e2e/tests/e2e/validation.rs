@@ -99,6 +99,8 @@ fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
             (json!({"drain": {"timeout": "9999999h"}}), "up to 100 years"),
             (json!({"drain": {"forceAfter": "0s"}}), "leave it out"),
             (json!({"mode": "Enforce"}), "needs a provider"),
+            (json!({"provider": {"type": "DeleteNode", "job": {"cronJobName": "c"}}}), "only for type Job"),
+            (json!({"provider": {"type": "DrainOnly", "clusterAPI": {}}}), "only for type ClusterAPI"),
         ] {
             let refusal = plane
                 .apply(&policy(spec.clone()).to_string())

@@ -105,7 +105,7 @@ impl Prober {
 
 /// Checks that are due close together run together, since waking up costs more than a check.
 fn next_tick(due: Instant) -> Instant {
-    const TICK_MILLIS: u64 = 50;
+    const TICK_MILLIS: u64 = 100;
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     let millis = u64::try_from(due.duration_since(*EPOCH).as_millis()).unwrap_or_default();
     *EPOCH + Duration::from_millis(millis.next_multiple_of(TICK_MILLIS))

@@ -112,6 +112,10 @@ impl Trouble {
     pub(crate) fn is_total_failure(&self) -> bool {
         matches!(self, Self::Failed { has_others: false, .. })
     }
+
+    pub(crate) fn leaves_no_address(&self) -> bool {
+        *self == Self::Absent || self.is_total_failure()
+    }
 }
 
 /// The names in one list. The two families of each are followed apart.

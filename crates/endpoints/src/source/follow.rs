@@ -16,11 +16,12 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Entry, Facts, Fixed, Query, Server, Serves, Source, Surroundings, Unusable,
+    Entry, Facts, Query, Server, Serves, Source, Surroundings, Unusable,
     consul::Consul,
     dns::{Names, Srv, Trouble},
     eureka::Eureka,
     http::Http,
+    query::Fixed,
     service::ServiceEndpoints,
     too_many,
 };

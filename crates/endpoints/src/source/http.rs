@@ -69,9 +69,13 @@ fn pointed(spec: &HttpSource, reply: Json<'_>) -> Result<Vec<Entry>, String> {
     let items =
         reply.at(items).and_then(Json::items).ok_or_else(|| format!("its reply has no list at {items:?}"))??;
     let address = or_whole(&spec.address);
-    // More likely a new form of reply than a list of nothing but bad entries.
-    if !items.is_empty() && items.iter().all(|item| item.text_at(address).is_none()) {
-        return Err(format!("no item of its reply has an address at {address:?}"));
+    let optional = [("a health", &spec.healthy), ("a weight", &spec.weight)];
+    let optional = optional.into_iter().filter_map(|(what, pointer)| Some((what, &*pointer.as_ref()?.0)));
+    for (what, pointer) in [("an address", address)].into_iter().chain(optional) {
+        // More likely a misspelt pointer, or a new form of reply, than a list of nothing but bad entries.
+        if !items.is_empty() && items.iter().all(|item| item.text_at(pointer).is_none()) {
+            return Err(format!("no item of its reply has {what} at {pointer:?}"));
+        }
     }
     let entry = |item: Json<'_>| {
         let passes = |pointer: &Option<JsonPointer>| {
@@ -120,22 +124,17 @@ mod tests {
             "healthy": "/healthy",
             "weight": "/weight",
         });
-        let host = |ip: &str, port: Value, healthy: Value, weight: f64| {
-            json!({
-                "ip": ip,
-                "port": port,
-                "healthy": healthy,
-                "weight": weight,
-            })
-        };
+        fn host(ip: &str, port: impl Into<Value>, healthy: impl Into<Value>, weight: f64) -> Value {
+            json!({"ip": ip, "port": port.into(), "healthy": healthy.into(), "weight": weight})
+        }
         let hosts = [
-            host("192.0.2.1", json!(80), json!(true), 0.5),
-            host("2001:db8::1", json!("81"), json!("UP"), 1.0),
-            host("192.0.2.3", json!(80), json!(false), 1.0),
-            host("192.0.2.4", json!(80), json!(null), 1.0),
-            host("192.0.2.5", json!(80), json!(true), 0.0),
-            host("192.0.2.6", json!(70_000), json!(true), 1.0),
-            host("a secret", json!(80), json!(true), 1.0),
+            host("192.0.2.1", 80, true, 0.5),
+            host("2001:db8::1", "81", "UP", 1.0),
+            host("192.0.2.3", 80, false, 1.0),
+            host("192.0.2.4", 80, (), 1.0),
+            host("192.0.2.5", 80, true, 0.0),
+            host("192.0.2.6", 70_000, true, 1.0),
+            host("a secret", 80, true, 1.0),
         ];
         assert_eq!(
             read(&pointers, &json!({"code": 0, "data": {"hosts": hosts}})).unwrap(),
@@ -153,11 +152,13 @@ mod tests {
         assert!(
             read(&pointers, &json!({"code": 403, "data": null})).unwrap_err().contains("no list at \"/data/hosts\"")
         );
-        assert!(
-            read(&pointers, &json!({"data": {"hosts": [{"addr": "x"}]}}))
-                .unwrap_err()
-                .contains("an address at \"/ip\"")
-        );
+        for (host, lack) in [
+            (json!({"addr": "x"}), "an address at \"/ip\""),
+            (json!({"ip": "192.0.2.1", "weight": 1}), "a health at \"/healthy\""),
+            (json!({"ip": "192.0.2.1", "healthy": false}), "a weight at \"/weight\""),
+        ] {
+            assert!(read(&pointers, &json!({"data": {"hosts": [host]}})).unwrap_err().contains(lack));
+        }
         assert_eq!(
             read(&json!({"items": "/a~1b/1"}), &json!({"a/b": [0, ["db.example.com:1"]]})).unwrap(),
             ["db.example.com 1"]

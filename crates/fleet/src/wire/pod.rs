@@ -212,9 +212,16 @@ pub(crate) struct Actual<'a> {
     pub(crate) allocated: &'a [Amount],
 }
 
+impl PodSpec {
+    /// In bytes, of the fields that we read.
+    pub fn protobuf_size(&self) -> usize {
+        self.encoded_len()
+    }
+}
+
 impl Container {
     /// Whether this init container keeps running beside the others.
-    pub fn is_sidecar(&self) -> bool {
+    pub(crate) fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
     }
 }

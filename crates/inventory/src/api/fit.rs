@@ -9,7 +9,7 @@ use axum::{
 };
 use nodekeep_fleet::{Fleet, Section};
 use nodekeep_manifest::{MAX_MANIFEST_BYTES, Workloads};
-use nodekeep_policy::fit::{Detail, Outcome, Question};
+use nodekeep_policy::fit::{Detail, Manifest, Outcome, Question};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
@@ -24,6 +24,8 @@ use crate::{Inventory, view::to_json};
 /// The feeds wait while pods are placed. These keep that to about a second, and the reply to a few dozen megabytes.
 const MAX_PODS_TIMES_NODES: usize = 2_000_000;
 const MAX_WORKLOADS_TIMES_NODES: usize = 100_000;
+/// Of the fields of one pod that bear on fit, as protobuf. A usual pod has under 1 KiB.
+const MAX_RULE_BYTES: usize = 16 << 10;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
@@ -33,7 +35,7 @@ static AT_ONCE: Semaphore = Semaphore::const_new(2);
 pub(super) struct FitQuery {
     /// How many pods of each workload, in place of what the manifest says.
     replicas: Option<u32>,
-    /// Leave out the nodes with these labels, and place their pods first.
+    /// Leave out the nodes with these labels. With no manifest, their pods are placed.
     without: Option<String>,
     /// The namespace of objects that have none.
     namespace: Option<String>,
@@ -48,12 +50,21 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: Asked<Fi
     let too_long = |_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the manifest is larger than 10 MiB");
     let body = timeout(BODY_DEADLINE, to_bytes(body, MAX_MANIFEST_BYTES)).await.map_err(slow)?.map_err(too_long)?;
 
+    if replicas.is_some() && body.is_empty() {
+        return Err(Problem::parameter("replicas", "it needs a manifest"));
+    }
+
     let answering = spawn_blocking(move || {
         let namespace = namespace.as_deref().unwrap_or("default");
         let manifests = (without.is_none() || !body.is_empty())
             .then(|| Workloads::new(namespace).read(&*body)?.finish())
             .transpose();
         let manifests = manifests.map_err(|error| Problem::parameter("manifest", error))?.unwrap_or_default();
+        if let Some(Manifest { kind, pod, .. }) =
+            manifests.iter().find(|it| it.pod.spec.protobuf_size() > MAX_RULE_BYTES)
+        {
+            return Err(too_many(&format!("the rules and resources of {kind} {}", pod.metadata.key())));
+        }
         let question = Question { manifests, replicas, without: without.as_ref() };
         let unreadable = nodekeep_client::unreadable_sections(&inventory.health);
         answer(&inventory.world.read().fleet, &unreadable, question).map(|outcomes| (outcomes, turn))
@@ -74,11 +85,13 @@ fn answer(fleet: &Fleet, unreadable: &[Section], question: Question<'_>) -> Resu
     let pods: usize = workloads.iter().map(|workload| workload.most_pods(nodes)).sum();
     if pods.saturating_mul(nodes.max(100)) > MAX_PODS_TIMES_NODES || workloads.len() * nodes > MAX_WORKLOADS_TIMES_NODES
     {
-        let size = format!("{pods} pods of {} workloads on {nodes} nodes", workloads.len());
-        return Err(Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("{size} are too many here: use kubectl nodekeep fit"),
-        ));
+        return Err(too_many(&format!("{pods} pods of {} workloads on {nodes} nodes", workloads.len())));
     }
-    Ok(view.place_all(&workloads, Detail::Always).collect())
+    view.limit_retries(2 * MAX_WORKLOADS_TIMES_NODES / nodes.max(100));
+    let outcomes: Vec<_> = view.place_all(&workloads, Detail::Always).collect();
+    if outcomes.len() < workloads.len() { Err(too_many("the workloads that wait for others")) } else { Ok(outcomes) }
+}
+
+fn too_many(what: &str) -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("{what} are too many here: use kubectl nodekeep fit"))
 }

@@ -39,9 +39,16 @@ impl Collector {
         let unspent = account.spending.clone();
         account.write(&self.shell, unspent.and_one(Tab::of(finding.rule), Timestamp::now())).await?;
         let (kind, uid) = (if is_node { wire::Node::kind() } else { wire::Pod::kind() }, target.metadata.uid.clone());
-        let outcome = match finding.manner {
-            Manner::Graceful => self.shell.writer.delete(&kind, seen(&target.metadata)).await,
-            Manner::Forced => self.force(finding, target).await,
+        let Target { metadata, needs_last_phase } = &target;
+        let must_fail = *needs_last_phase && finding.manner == Manner::Forced;
+        let failed = if must_fail { self.fail(finding, metadata).await } else { Ok(()) };
+        // A pod that has been failed counts, even if its delete is then refused.
+        let is_harmed = must_fail && failed.is_ok();
+        let outcome = match (failed, finding.manner) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Manner::Graceful) => self.shell.writer.delete(&kind, seen(metadata)).await,
+            (Ok(()), Manner::Forced) if must_fail => self.force_failed(metadata).await,
+            (Ok(()), Manner::Forced) => self.shell.writer.delete_without_grace(&kind, seen(metadata)).await,
         };
         match &outcome {
             Ok(()) => {
@@ -55,32 +62,34 @@ impl Collector {
                     note: format!("Deleted as {}: {}, since {}", finding.rule, finding.message, finding.since),
                 });
             }
-            Err(error) if error.has_changed_nothing() => account.write(&self.shell, unspent).await?,
+            Err(error) if error.has_changed_nothing() && !is_harmed => account.write(&self.shell, unspent).await?,
             Err(_) => {}
         }
         outcome
     }
 
     /// A Job counts a pod only once it has a last phase, which no kubelet will write for this one.
-    async fn force(&self, finding: &Finding, Target { mut metadata, needs_last_phase }: Target) -> Result<(), Error> {
-        let (writer, kind) = (&self.shell.writer, wire::Pod::kind());
-        if needs_last_phase {
-            writer.check_doubt()?;
-            // With this reason, a Job's failure policy can tell that the pod was not at fault.
-            let condition = json!({
-                "type": "DisruptionTarget",
-                "status": "True",
-                "reason": "DeletionByPodGC",
-                "message": format!("nodekeep: {}", finding.message),
-                "lastTransitionTime": wire::Time::from(Timestamp::now()),
-            });
-            let status = json!({"status": {"phase": Phase::Failed, "conditions": [condition]}});
-            writer.patch_status(&kind, seen(&metadata), status).await?;
-            let patched = self.shell.cluster.header(&kind, metadata.key()).await?;
-            let Some(patched) = patched.filter(|patched| *patched.uid == metadata.uid) else { return Ok(()) };
-            metadata.resource_version = patched.version.into();
+    async fn fail(&self, finding: &Finding, pod: &wire::Meta) -> Result<(), Error> {
+        self.shell.writer.check_doubt()?;
+        // With this reason, a Job's failure policy can tell that the pod was not at fault.
+        let condition = json!({
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "DeletionByPodGC",
+            "message": format!("nodekeep: {}", finding.message),
+            "lastTransitionTime": wire::Time::from(Timestamp::now()),
+        });
+        let status = json!({"status": {"phase": Phase::Failed, "conditions": [condition]}});
+        self.shell.writer.patch_status(&wire::Pod::kind(), seen(pod), status).await
+    }
+
+    /// Failing the pod has given it a new version.
+    async fn force_failed(&self, pod: &wire::Meta) -> Result<(), Error> {
+        let kind = wire::Pod::kind();
+        match self.shell.cluster.header(&kind, pod.key()).await?.filter(|failed| *failed.uid == pod.uid) {
+            Some(failed) => self.shell.writer.delete_without_grace(&kind, failed.seen()).await,
+            None => Ok(()),
         }
-        writer.delete_without_grace(&kind, seen(&metadata)).await
     }
 
     async fn read_node(&self, key: &Key, live: &mut World) -> Result<Target, Error> {

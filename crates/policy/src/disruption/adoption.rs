@@ -40,6 +40,11 @@ pub struct Claim<'a> {
     pub(super) contenders: Vec<&'a str>,
 }
 
+/// The label that keeps a node from ever being ours: it is the control plane's, or Karpenter's.
+pub fn foreign_label(node: &Node) -> Option<&'static str> {
+    marks::NEVER_ADOPTED.into_iter().find(|label| node.labels.value(label).is_some())
+}
+
 impl Pools {
     /// Adds a policy, or the reason why its spec could not be decoded.
     pub fn add_policy(&mut self, name: &str, spec: Result<&DisruptionPolicySpec, &String>) {
@@ -54,7 +59,7 @@ impl Pools {
 
     /// Of several policies that select a node, its `incumbent` keeps it, else the first by name has it.
     pub fn adopt(&self, node: &Node, incumbent: Option<&str>) -> Adoption<'_> {
-        if marks::NEVER_ADOPTED.iter().any(|label| node.labels.value(label).is_some()) {
+        if foreign_label(node).is_some() {
             return Adoption::None;
         }
         if incumbent.and_then(|name| self.policies.get(name)).is_some_and(Result::is_err) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nodekeep_api::{
     BlockerCode, ConditionType, Conditions, DueReason, Finding, ManagedNodeStatus, Observed, Period, Probation,
-    ProviderType, Reason, marks,
+    ProviderType, Reason, marks, whole_second,
 };
 use nodekeep_fleet::{Host, Node};
 
@@ -69,7 +69,7 @@ impl Situation<'_> {
         let initialized_at = self
             .previous
             .initialized_at
-            .or_else(|| emptiness::is_initialized(self.host.node).then(|| observed.second()));
+            .or_else(|| emptiness::is_initialized(self.host.node).then(|| whole_second(now)));
 
         let expired = expires_at.filter(|at| *at <= now);
         let expired = expired.map(|at| Reason::LifetimeReached.because(format!("the node expired at {at}")));

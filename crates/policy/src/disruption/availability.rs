@@ -1,12 +1,13 @@
 //! Whether a node is in service, and ours to take.
 
+use nodekeep_api::marks;
 use nodekeep_fleet::Node;
 
 use super::emptiness::is_initialized;
 
 /// The taints with which other tools take a node away for good.
 const DOOMING_TAINTS: [(&str, &str); 2] =
-    [("ToBeDeletedByClusterAutoscaler", "cluster-autoscaler"), ("karpenter.sh/disrupted", "Karpenter")];
+    [(marks::AUTOSCALER_TAINT, "cluster-autoscaler"), ("karpenter.sh/disrupted", "Karpenter")];
 
 /// Whether someone else is removing the node, so that its pods will need room.
 pub(super) fn is_doomed(node: &Node) -> bool {

@@ -26,6 +26,7 @@ use super::{
 /// So that a cache which is behind cannot start the node again at once.
 const BREATHER: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF_SECONDS: u64 = 3600;
+const POLICY_DELETED: &str = "the policy was deleted";
 
 /// A pod as it is now.
 pub struct LivePod {
@@ -266,21 +267,26 @@ impl<'a> Flight<'a> {
 
     /// The rules under which the node may go on towards its removal, or why it may not.
     fn mandate(&self, node: &Node, status: &ManagedNodeStatus) -> Result<&'a Pool, String> {
-        self.policy.ok_or("the policy was deleted")?;
+        self.policy.ok_or(POLICY_DELETED)?;
         let claim = match self.pools.adopt(node, Some(self.policy_name)) {
             Adoption::By(claim) if claim.policy == self.policy_name => claim,
             Adoption::Undecided => return Err("the policy's spec is faulty".into()),
             Adoption::By(_) | Adoption::None => return Err("the policy no longer selects the node".into()),
         };
-        let pace = claim.pool.pace.as_ref().map_err(|fault| fault.message.clone())?;
+        claim.pool.pace.as_ref().map_err(|fault| fault.message.clone())?;
         let objections = [
-            (claim.pool.mode != Mode::Enforce).then(|| "the policy only observes".into()),
+            self.standstill(claim.pool),
             self.reservation().is_none().then(|| "the policy holds no slot for the node".into()),
             claim.overlap(node),
-            pace.closures(self.clock.now).into_iter().next().map(|closure| closure.message),
             status.due.is_none().then(|| "the node is no longer due".into()),
         ];
         objections.into_iter().flatten().next().map_or(Ok(claim.pool), Err)
+    }
+
+    /// Why no node of the pool may go on now.
+    fn standstill(&self, pool: &Pool) -> Option<String> {
+        let closure = || Some(pool.pace.as_ref().ok()?.closures(self.clock.now).into_iter().next()?.message);
+        (pool.mode != Mode::Enforce).then(|| "the policy only observes".into()).or_else(closure)
     }
 
     fn pace_changes_at(&self, pool: &Pool) -> Option<Timestamp> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    ConditionType, Disruption, DueReason, Duration, Finding, Ledger, NodePhase, Probation, ProviderType, Rate, Reason,
+    ConditionType, Disruption, DueReason, Duration, Finding, Ledger, NodePhase, Probation, ProviderType, Rate,
     Reservation, marks,
 };
 use nodekeep_fleet::Node;
@@ -102,47 +102,6 @@ impl<'a> Books<'a, '_> {
                 replacements.push(node.uid.to_string());
             }
         }
-    }
-
-    fn advice(&self) -> String {
-        format!("mend that, then run `kubectl nodekeep resume {}`", self.name)
-    }
-
-    /// The latest, since that says what is left to do by hand.
-    fn mishap(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
-        let ours = self.scene.records.iter().filter(|(_, record)| record.policy == Some(self.name));
-        let mishaps = ours.filter_map(|(node, record)| Some((record.status.mishap.as_ref()?, node)));
-        let (mishap, node) =
-            mishaps.filter(|(it, _)| Some(it.at) > resumed_at).max_by_key(|(it, node)| (it.at, *node))?;
-        Some(mishap.reason.because(format!("node {node}: {}; {}", mishap.message, self.advice())))
-    }
-
-    /// The first thing that has gone wrong since the policy was last resumed.
-    fn fault(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
-        let advice = self.advice();
-        let born_drifted = self.members.iter().find_map(|member| {
-            let is_new = member.status.born_drifted_at > resumed_at;
-            let (node, drift) =
-                (&member.host.node.name, &member.status.conditions.get(ConditionType::Drifted)?.message);
-            is_new.then(|| {
-                Reason::BornDrifted.because(format!("the new node {node} has drifted already: {drift}; {advice}"))
-            })
-        });
-        let late = self.records_in_flight().filter_map(|(node, record)| {
-            let disruption =
-                record.status.disruption.as_deref().filter(|disruption| disruption.late_at > resumed_at)?;
-            Some((node, record.status.phase, disruption))
-        });
-        born_drifted.or_else(|| {
-            let (node, phase, disruption) = late.min_by_key(|(node, ..)| *node)?;
-            let reason = match phase {
-                NodePhase::Removing => Reason::RemovalLate,
-                _ if awaits_replacement(disruption) && disruption.replaced_at.is_none() => Reason::ReplacementLate,
-                _ => Reason::RecoveryLate,
-            };
-            let (timeout, waiting_for) = (disruption.provider.timeout, &disruption.waiting_for);
-            Some(reason.because(format!("node {node} has waited over {timeout} for {waiting_for}; {advice}")))
-        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! What stands in the way of retiring a node.
 
 use jiff::Timestamp;
-use nodekeep_api::{Blocker, BlockerCode, Observed};
+use nodekeep_api::{Blocker, BlockerCode, whole_second};
 use serde::Serialize;
 
 /// A [`Blocker`] without its history.
@@ -23,7 +23,7 @@ impl Obstacle {
     pub fn dated(obstacles: &[Self], previous: &[Blocker], now: Timestamp) -> Vec<Blocker> {
         let date = |Self { code, message }: &Self| {
             let before = previous.iter().find(|blocker| blocker.code == *code);
-            let since = before.map_or(Observed { at: now, generation: 0 }.second(), |blocker| blocker.since);
+            let since = before.map_or(whole_second(now), |blocker| blocker.since);
             Blocker { code: *code, message: message.clone(), since }
         };
         obstacles.iter().map(date).collect()

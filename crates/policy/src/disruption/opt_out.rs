@@ -3,12 +3,11 @@
 use jiff::Timestamp;
 use nodekeep_api::{
     Duration,
-    marks::{DO_NOT_DISRUPT, NO_SCALE_DOWN},
+    marks::{DO_NOT_DISRUPT, NO_SCALE_DOWN, SAFE_TO_EVICT},
 };
 use nodekeep_fleet::{Labels, Node, Pod};
 
 const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
-pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 pub(crate) struct OptOut {
     /// Names the object and its mark.

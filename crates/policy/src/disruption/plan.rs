@@ -96,7 +96,7 @@ pub struct Recheck {
     /// The pods that it saw.
     pub pods: Vec<Arc<Pod>>,
     /// Whether it took for granted that a surge will make room.
-    pub awaits_room: bool,
+    pub(super) awaits_room: bool,
     /// What would block the node now.
     pub obstacles: Vec<Obstacle>,
 }

@@ -3,13 +3,10 @@
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, Drain, DueReason, LocalData, marks};
+use nodekeep_api::{BlockerCode, Drain, DueReason, LocalData, marks, marks::SAFE_TO_EVICT};
 use nodekeep_fleet::{Node, OwnerKind, Pod, Taint, TaintEffect, Unreadable};
 
-use super::{
-    Obstacle,
-    opt_out::{self, SAFE_TO_EVICT},
-};
+use super::{Obstacle, opt_out};
 
 /// Whether the pod could be scheduled on a node that we have marked.
 pub(super) fn tolerates_us(pod: &Pod) -> bool {

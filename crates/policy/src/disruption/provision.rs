@@ -9,6 +9,9 @@ use serde::Serialize;
 
 use super::{Obstacle, cluster_api};
 
+/// What an order or a delete waits for while something casts doubt on what we know.
+pub const DOUBT: &str = "the controller's caches or clock";
+
 /// What a provider or a gate is asked to do. A Job is told it in this spelling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nodekeep_api::Surge;
 use nodekeep_fleet::{Selector, Text};
 
-use super::{Marking, Scene};
+use super::{Marking, Scene, foreign_label};
 
 /// What the planner knows of the nodes that surges have added.
 #[derive(Debug, Default, PartialEq)]
@@ -49,8 +49,9 @@ impl Surges {
         let spoken_for: BTreeSet<_> = ledger.into_iter().flat_map(|it| &it.replacements).map(String::as_str).collect();
         let newcomers = scene.fleet.hosts().map(|host| host.node).filter(|node| {
             let is_free = !self.markings.contains_key(&node.name) && !spoken_for.contains(&*node.uid);
-            let is_going = scene.record_of(node).is_some_and(|record| record.is_in_flight());
-            node.created > first.newcomers_after && selector.matches(&node.labels) && is_free && !is_going
+            let is_taken = scene.record_of(node).is_some_and(|record| record.is_in_flight() || record.policy != policy);
+            let is_of_pool = selector.matches(&node.labels) && foreign_label(node).is_none();
+            node.created > first.newcomers_after && is_of_pool && is_free && !is_taken
         });
         let newcomers: Vec<_> = newcomers.map(|node| node.name.clone()).collect();
         if newcomers.len() == waiting.len() {

@@ -61,20 +61,23 @@ impl<'a> Affinity<'a> {
         let (matcher, rules) = (Matcher { view, has_guessed: Cell::new(false) }, &pod.placement);
         let domains =
             |nodes: &'a Whereabouts, key: &'a Text| view.remaining(nodes).filter_map(|(node, _)| node.labels.get(key));
-        let holding = |terms: &[AffinityTerm], key: &'a Text| -> Domains<'a> {
-            let cohorts = view.censuses().flat_map(|census| census.cohorts());
+        let matching = |terms: &[AffinityTerm]| -> Vec<&'a Whereabouts> {
+            let cohorts = view.censuses().flat_map(|census| census.cohorts()).take_while(|_| !terms.is_empty());
             let cohorts = cohorts.filter(|(cohort, _)| {
                 terms.iter().all(|term| matcher.matches(term, &pod.namespace, &cohort.namespace, &cohort.labels))
             });
-            cohorts.flat_map(|(_, nodes)| domains(nodes, key)).collect()
+            cohorts.map(|(_, nodes)| nodes).collect()
         };
-        let attracting: Vec<_> =
-            rules.affinity.iter().map(|term| holding(&rules.affinity, &term.topology_key)).collect();
+        let holding = |cohorts: &[&'a Whereabouts], key: &'a Text| -> Domains<'a> {
+            cohorts.iter().flat_map(|nodes| domains(nodes, key)).collect()
+        };
+        let company = matching(&rules.affinity);
+        let attracting: Vec<_> = rules.affinity.iter().map(|term| holding(&company, &term.topology_key)).collect();
         let matches_itself =
             || rules.affinity.iter().all(|term| matcher.matches(term, &pod.namespace, &pod.namespace, &pod.labels));
         let is_first = attracting.iter().all(HashSet::is_empty) && matches_itself();
-        let avoided =
-            rules.anti_affinity.iter().map(|term| holding(std::slice::from_ref(term), &term.topology_key)).collect();
+        let avoid = |term: &'a AffinityTerm| holding(&matching(std::slice::from_ref(term)), &term.topology_key);
+        let avoided = rules.anti_affinity.iter().map(avoid).collect();
 
         let mut guarded: Vec<(_, _, Domains<'a>)> = Vec::new();
         for (home, theirs, nodes) in view.censuses().flat_map(|census| census.repellers()) {

@@ -61,7 +61,7 @@ pub enum Reason {
 
 impl Reason {
     /// The stable name of this sort of reason.
-    pub fn code(&self) -> &'static str {
+    pub(super) fn code(&self) -> &'static str {
         match self {
             Self::Cordoned => "Cordoned",
             Self::Taint(_) => "UntoleratedTaint",

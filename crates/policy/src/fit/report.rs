@@ -70,7 +70,12 @@ impl WhatIf<'_> {
         verdicts.map(|(name, reasons)| NodeFit { name, verdict: Verdict::of(&reasons), reasons }).collect()
     }
 
-    /// Places workloads in order, and gives their outcomes in that order.
+    /// Workloads that wait for each other can take as many tries as the square of their number.
+    pub fn limit_retries(&mut self, most: usize) {
+        self.retries_left = most;
+    }
+
+    /// Places workloads in order, and gives their outcomes in that order, or fewer if the retries run out.
     /// As with the scheduler, one that finds no place for want of other pods is tried again after them.
     pub fn place_all(&mut self, workloads: &[Workload], detail: Detail) -> impl Iterator<Item = Outcome> {
         // Each with the number of pods that had been placed when it was last tried.
@@ -86,6 +91,7 @@ impl WhatIf<'_> {
                 if waits_for_others
                     && (last_tried != Some(placed) || queue.iter().any(|(_, tried)| *tried != Some(placed)))
                 {
+                    self.retries_left = self.retries_left.checked_sub(1)?;
                     queue.push_back(((index, workload), Some(placed)));
                 } else {
                     settled.insert(index, outcome);

@@ -24,6 +24,8 @@ pub struct WhatIf<'a> {
     pub(super) cursor: usize,
     /// Those of the spread constraints met so far.
     pub(super) layouts: RefCell<Vec<Layout>>,
+    /// How many more times a workload may be tried again.
+    pub(super) retries_left: usize,
 }
 
 /// Whether a node is there, and takes pods.
@@ -54,7 +56,7 @@ pub(super) struct Berth<'a> {
 
 impl<'a> WhatIf<'a> {
     /// The Fleet without the nodes for which `left_out` holds. `unreadable` names the kinds that its catalog lacks.
-    pub fn new(fleet: &'a Fleet, unreadable: &'a [Section], left_out: impl Fn(&Node) -> bool) -> Self {
+    pub(crate) fn new(fleet: &'a Fleet, unreadable: &'a [Section], left_out: impl Fn(&Node) -> bool) -> Self {
         let (left_out, kept): (Vec<_>, Vec<_>) = fleet.hosts().partition(|host| left_out(host.node));
         let berth = |host| Berth {
             host,
@@ -73,6 +75,7 @@ impl<'a> WhatIf<'a> {
             placed: Census::default(),
             cursor: 0,
             layouts: RefCell::default(),
+            retries_left: usize::MAX,
         }
     }
 

@@ -56,7 +56,7 @@ impl Workload {
     }
 
     /// Applies the defaults of the API server and of the workload's controller.
-    pub fn admit(manifest: Manifest, view: &WhatIf<'_>) -> Result<Self, QuantityError> {
+    pub(super) fn admit(manifest: Manifest, view: &WhatIf<'_>) -> Result<Self, QuantityError> {
         let Manifest { kind, pod: wire::Pod { mut metadata, mut spec, .. }, replicas, new_claims, claim_templates } =
             manifest;
         // A pod that was read back from a cluster names the node that it is on, and its reader asks where else it fits.

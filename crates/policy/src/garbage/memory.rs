@@ -58,7 +58,7 @@ pub(super) struct Sightings<'a> {
 
 impl<'a> Sightings<'a> {
     pub(super) fn new(memory: Option<&'a Memory>, now: Timestamp) -> Self {
-        let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+        let now = nodekeep_api::whole_second(now);
         Self { before: memory.map(|memory| &memory.first_seen), seen: FirstSeen::new(), now }
     }
 

@@ -5,11 +5,10 @@ use nodekeep_api::{Duration, marks};
 use nodekeep_fleet::{Host, Key, Node};
 
 use super::{Action, Finding, Guard, GuardCode, NODE_LEASES, Rule, Scene, Sightings};
-use crate::disruption::opt_out;
+use crate::disruption::{foreign_label, opt_out};
 
 /// How long a kubelet's renewal holds, for a Lease that does not say.
 const LEASE_DURATION: Duration = Duration::from_secs(40);
-const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 impl Scene<'_> {
     pub(super) fn dead_node(&self, host: Host<'_>, sightings: &mut Sightings<'_>) -> Option<Finding> {
@@ -46,8 +45,7 @@ impl Scene<'_> {
 
 fn guards(host: Host<'_>, now: Timestamp) -> impl Iterator<Item = Guard> {
     let node = host.node;
-    let label = marks::NEVER_ADOPTED.into_iter().find(|label| node.labels.value(label).is_some());
-    let foreign = label.or(node.has_taint(AUTOSCALER_TAINT).then_some(AUTOSCALER_TAINT));
+    let foreign = foreign_label(node).or(node.has_taint(marks::AUTOSCALER_TAINT).then_some(marks::AUTOSCALER_TAINT));
     let is_marked = node.annotations.value(marks::MARKS).is_some() || node.has_taint(marks::DISRUPTED_TAINT);
     let of_a_pod = || host.pods().filter_map(|pod| opt_out::of_pod(pod, now)).map(|opt_out| opt_out.message).min();
     let stateful = host.pods().filter(|pod| !pod.phase.is_finished() && pod.holds_state()).map(|pod| pod.key()).min();

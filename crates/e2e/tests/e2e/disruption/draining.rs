@@ -10,6 +10,7 @@ use super::{expect_unmarked, policy, record};
 use crate::{
     objects::{custom, merged, node, pod},
     plugin::plugin,
+    referee,
     support::{NODES, OURS, PODS, Rig, contains, expect_metric, expect_unready, same},
 };
 
@@ -231,6 +232,28 @@ fn a_drain_whose_crds_are_deleted_is_undone_once_they_are_back() -> Result<()> {
             expect_unmarked(&rig, name).await?;
         }
         same(rig.api.list(PODS).await?.len(), 2)
+    })
+}
+
+#[test]
+fn an_outage_of_ours_that_outlasts_the_providers_timeout_halts_nothing() -> Result<()> {
+    isolated(async {
+        let provider = json!({"type": "DeleteNode", "awaitReplacement": false});
+        let rig = rig(json!({"provider": provider})).await?;
+        allow(&rig, 1).await?;
+        rig.proxy.replace_rules("nodes", &vec![(Verb::Delete, Fault::Stall); 9]);
+        let mut controller = rig.start().await?;
+        rig.expect(&record("a"), json!({"/status/phase": "Removing"})).await?;
+        controller.daemon.kill();
+        let long_ago = json!({"status": {"disruption": {"since": "2020-01-01T00:00:00Z"}}});
+        rig.api.patch(&format!("{}/status", record("a")), &long_ago).await?;
+        rig.proxy.heal();
+        let _controller = rig.start().await?;
+        let late = referee::watch(&rig.api, "/apis/nodekeep.dev/v1alpha1/managednodes", |records| {
+            same(records.into_iter().find(|record| !record["status"]["disruption"]["lateAt"].is_null()), None)
+        });
+        let gone = record("a");
+        tokio::select! { biased; verdict = late => verdict.into_error(), gone = rig.expect_gone(&gone) => gone }
     })
 }
 

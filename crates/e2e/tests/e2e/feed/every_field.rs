@@ -9,8 +9,39 @@ use crate::{
     support::{NODES, PODS},
 };
 
-/// Creates them, and gives text that their records must hold, so that both encodings cannot agree by missing a field.
-pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
+/// Text that their records must hold, so that both encodings cannot agree by missing a field.
+const EXPECTED: &[&str] = &[
+    "created: 20",
+    "terminating: true, labels: Labels([(\"example.com/capacity-type\", \"spot\")",
+    "(\"node.alpha.kubernetes.io/ttl\", \"0\")",
+    "taints: [Taint { key: \"k\", value: \"v\", effect: NoExecute }], unschedulable: true, ready: true",
+    "provider_id: \"example:///",
+    "internal_address: Some(\"10.1.0.1\"), host_ip: Some(10.1.0.1), external_address: Some(\"a.example\")",
+    "capacity: Resources([(Cpu, 16000)",
+    "allocatable: Resources([(Cpu, 15890)",
+    "\"v1.34.3\", os_image: \"Example Linux 2026.01\", kernel_version: \"6.12.40\"",
+    "containerd://2.1.4",
+    "phase: Running, terminating: true",
+    "(\"app\", \"web\")",
+    "kind: StatefulSet, name: \"db\"",
+    "requests: Resources([(Cpu, 321), (Memory, 7)]), limits: Resources([(Cpu, 41)])",
+    "mirror: true",
+    "finished: Some(2100-01-01T00:00:00Z)",
+    "key: \"disk\", operator: In([\"ssd\"])",
+    "key: \"size\", operator: GreaterThan(4) }]), name: [NotIn([\"b\"])]",
+    "key: Some(\"t\"), value: Equal(\"v\"), effect: Some(NoSchedule)",
+    "number: 53, protocol: \"UDP\", ip: Some(\"192.0.2.1\")",
+    "namespaces: [\"near\"], namespace_selector: Some(Selector([])), topology_key: \"rack\"",
+    "topology_key: \"host\"",
+    "topology_key: \"zone\", max_skew: 2, min_domains: 3, honors_affinity: false, honors_taints: true",
+    "priority: 2000001000, other_scheduler: Some(\"mine\"), gate: Some(\"quota\")",
+    "name: \"data\", is_generated: false }, Claim { name: \"picky-scratch\", is_generated: true",
+    "devices: [Claim { name: \"gpu\", is_generated: false",
+    "nominated_node: Some(\"a\")",
+];
+
+/// Creates them, and gives [`EXPECTED`].
+pub(super) async fn create(plane: &ControlPlane) -> Result<&'static [&'static str]> {
     let node = json!({
         "metadata": {"name": "a", "finalizers": ["example.com/hold"]},
         "spec": {"unschedulable": true, "taints": [{"key": "k", "value": "v", "effect": "NoExecute"}]},
@@ -67,35 +98,7 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
     plane.api.create_pod(&pod("done", "a", "1", done)).await?;
     plane.api.create_pod(&pod("picky", "", "1", json!({"spec": placement()}))).await?;
 
-    Ok(vec![
-        "created: 20",
-        "terminating: true, labels: Labels([(\"example.com/capacity-type\", \"spot\")",
-        "(\"node.alpha.kubernetes.io/ttl\", \"0\")",
-        "taints: [Taint { key: \"k\", value: \"v\", effect: NoExecute }], unschedulable: true, ready: true",
-        "provider_id: \"example:///",
-        "internal_address: Some(\"10.1.0.1\"), host_ip: Some(10.1.0.1), external_address: Some(\"a.example\")",
-        "capacity: Resources([(Cpu, 16000)",
-        "allocatable: Resources([(Cpu, 15890)",
-        "\"v1.34.3\", os_image: \"Example Linux 2026.01\", kernel_version: \"6.12.40\"",
-        "containerd://2.1.4",
-        "phase: Running, terminating: true",
-        "(\"app\", \"web\")",
-        "kind: StatefulSet, name: \"db\"",
-        "requests: Resources([(Cpu, 321), (Memory, 7)]), limits: Resources([(Cpu, 41)])",
-        "mirror: true",
-        "finished: Some(2100-01-01T00:00:00Z)",
-        "key: \"disk\", operator: In([\"ssd\"])",
-        "key: \"size\", operator: GreaterThan(4) }]), name: [NotIn([\"b\"])]",
-        "key: Some(\"t\"), value: Equal(\"v\"), effect: Some(NoSchedule)",
-        "number: 53, protocol: \"UDP\", ip: Some(\"192.0.2.1\")",
-        "namespaces: [\"near\"], namespace_selector: Some(Selector([])), topology_key: \"rack\"",
-        "topology_key: \"host\"",
-        "topology_key: \"zone\", max_skew: 2, min_domains: 3, honors_affinity: false, honors_taints: true",
-        "priority: 2000001000, other_scheduler: Some(\"mine\"), gate: Some(\"quota\")",
-        "name: \"data\", is_generated: false }, Claim { name: \"picky-scratch\", is_generated: true",
-        "devices: [Claim { name: \"gpu\", is_generated: false",
-        "nominated_node: Some(\"a\")",
-    ])
+    Ok(EXPECTED)
 }
 
 fn placement() -> Value {

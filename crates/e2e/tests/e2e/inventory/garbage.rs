@@ -274,6 +274,21 @@ fn the_hours_count_holds_across_a_restart() -> Result<()> {
 }
 
 #[test]
+fn a_pod_that_was_failed_counts_though_its_delete_is_refused() -> Result<()> {
+    isolated(async {
+        let config = deleting(&["orphanedPod"], json!({"maxDeletesPerHour": {"pods": 1}}));
+        let rig = install(Options::default(), &config).await?;
+        rig.proxy.replace_rules("pods", &vec![(Verb::Delete, Fault::Refuse(400)); 9]);
+        for name in ["p", "q"] {
+            rig.api.create_pod(&pod(name, "gone", "1", json!({}))).await?;
+        }
+        let inventory = start(&rig, &[]).await?;
+        expect_garbage(&inventory, &json!({"p": "orphanedPod Budget", "q": "orphanedPod Budget"})).await?;
+        same(rig.api.list(&format!("{PODS}?fieldSelector=status.phase=Failed")).await?.len(), 1)
+    })
+}
+
+#[test]
 fn the_chart_grants_only_the_deletes_that_are_asked_for_and_restarts_on_a_change() -> Result<()> {
     isolated(async {
         let (rig, mut checksums) = (Rig::new(Program::Inventory).await?, Vec::new());

@@ -30,15 +30,8 @@ fn a_pod_starts_gates_resizes_and_stops_as_with_a_kubelet() -> Result<()> {
             },
         });
         let web = create(&rig, "web", "a", changes).await?;
-        rig.expect(
-            &web,
-            json!({
-                "/status/phase": "Pending",
-                "/Initialized/status": "False",
-                "/status/initContainerStatuses/0/started": true,
-            }),
-        )
-        .await?;
+        let started = "/status/initContainerStatuses/0/started";
+        rig.expect(&web, json!({"/status/phase": "Pending", "/Initialized/status": "False", started: true})).await?;
         contains(&rig.kubectl(&["get", "pod", "web"]).await?, "Init:0/2")?;
 
         annotate(&rig, &web, "nodekeep.dev/start-time", None).await?;

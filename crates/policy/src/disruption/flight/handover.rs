@@ -3,8 +3,8 @@
 use nodekeep_api::{Call, DueReason, ManagedNodeStatus, NodePhase, Probation, ProviderType, Reason};
 use nodekeep_fleet::Node;
 
-use super::{Act, Leg, Retreat, Step};
-use crate::disruption::{Marking, Operation, Progress, machine_of, opt_out, takes_orders};
+use super::{Act, Leg, POLICY_DELETED, Retreat, Step};
+use crate::disruption::{DOUBT, Marking, Operation, Progress, machine_of, opt_out, takes_orders};
 
 impl Leg<'_, '_> {
     pub(super) fn remove(self) -> Step {
@@ -38,13 +38,26 @@ impl Leg<'_, '_> {
         let newcomer =
             newcomer.or(self.flight.unreadable.map(|pod| pod.key.borrowed())).filter(|_| !self.disruption.forced);
         let newcomer = newcomer.map(|pod| format!("pod {pod} came to the node after its drain"));
-        self.flight.lifted(node).or(newcomer.or_else(|| opt_out::of_node(node)).map(Retreat::Failed))
+        let failure = newcomer.or_else(|| opt_out::of_node(node)).map(Retreat::Failed);
+        self.flight.lifted(node).or(failure).or_else(|| self.withdrawal(node).map(Retreat::Blocked))
+    }
+
+    /// Why the policy no longer wants a machine ended. It has no say once that has begun, or is another tool's to do.
+    fn withdrawal(&self, node: &Node) -> Option<String> {
+        let (flight, has_begun) = (self.flight, node.terminating || self.disruption.call != Call::default());
+        if has_begun || self.disruption.provider.kind == ProviderType::DrainOnly {
+            return None;
+        }
+        match flight.policy {
+            None => Some(POLICY_DELETED.into()),
+            Some(_) => flight.standstill(flight.pools.policies.get(flight.policy_name)?.as_ref().ok()?),
+        }
     }
 
     fn delete_node(self, node: &Node) -> Step {
         let (act, awaited) = match (node.terminating, self.flight.in_doubt) {
             (true, _) => (Act::Wait, "the Node's finalizers"),
-            (_, true) => (Act::Wait, "the controller's caches or clock"),
+            (_, true) => (Act::Wait, DOUBT),
             _ => (Act::DeleteNode, "the Node to be deleted"),
         };
         self.await_removal(act, awaited.into())

@@ -4,7 +4,7 @@ use nodekeep_api::{Call, NodePhase, Reason, Surge, Undo};
 use nodekeep_fleet::{Node, Text};
 
 use super::{Act, Leg, Retreat, Step, backed_out, drain::QUIET_TIME};
-use crate::disruption::{Marking, Operation, Progress, availability, machine_of, opt_out, pool::Pool};
+use crate::disruption::{Marking, Operation, Progress, availability, foreign_label, machine_of, opt_out, pool::Pool};
 
 impl Leg<'_, '_> {
     /// The phase is written before the order is given, so every machine that is added is on record.
@@ -122,7 +122,8 @@ impl Leg<'_, '_> {
             let occupant = added.pods.iter().map(|live| &live.pod).find(|pod| pod.needs_a_node()).map(|pod| pod.key());
             let occupant = occupant.or(added.unreadable.map(|pod| pod.key.borrowed()));
             let opt_out = opt_out::of_node(added.node).filter(|_| Marking::Disrupted.is_on(added.node));
-            occupant.map(|pod| format!("it runs pod {pod}")).or(opt_out)
+            let foreign = foreign_label(added.node).map(|label| format!("it has the label {label}"));
+            foreign.or(occupant.map(|pod| format!("it runs pod {pod}"))).or(opt_out)
         });
         let is_closed = flight.newcomer.as_ref().is_some_and(|added| Marking::Disrupted.is_on(added.node));
         let quiet_at = undo.idle_since.map(|since| QUIET_TIME.after(since));

@@ -80,13 +80,27 @@ fn a_failed_job_halts_and_only_a_resume_runs_another() {
 
 #[test]
 fn a_node_is_spared_only_until_its_job_has_begun() {
-    for (steps, phase, given) in [(0, NodePhase::Active, ""), (1, NodePhase::Removing, "Replace n0")] {
-        let mut stage = stage(false);
+    let changes_of_mind: [fn(&mut Stage); 4] = [
+        |stage| stage.patch("n0", &json!({"spec": {"unschedulable": null}})),
+        |stage| stage.policies.clear(),
+        |stage| stage.policy().spec["mode"] = "Observe".into(),
+        |stage| {
+            stage.policy().spec["pace"] = json!({"freezes": [{"from": stage.now, "until": "2027-01-01T00:00:00Z"}]})
+        },
+    ];
+    for change_mind in changes_of_mind {
+        for (steps, phase, given) in [(0, NodePhase::Active, ""), (1, NodePhase::Removing, "Replace n0")] {
+            let mut stage = stage(false);
+            stage.advance("n0", NodePhase::Removing);
+            (0..steps).for_each(|_| drop(stage.step("n0")));
+            change_mind(&mut stage);
+            stage.run();
+            assert_eq!((stage.phase(), stage.given().as_str()), (phase, given));
+        }
+        let mut stage = Stage::new(2, json!({}));
         stage.advance("n0", NodePhase::Removing);
-        (0..steps).for_each(|_| drop(stage.step("n0")));
-        stage.patch("n0", &json!({"spec": {"unschedulable": null}}));
-        stage.run();
-        assert_eq!((stage.phase(), stage.given().as_str()), (phase, given));
+        change_mind(&mut stage);
+        assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
     }
 }
 
@@ -129,6 +143,13 @@ fn a_full_pool_surges_and_drains_only_once_the_new_node_has_room() {
 #[test]
 fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
     let unready = json!({"status": {"conditions": []}});
+    let of_control_plane = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
+    let promote: fn(&mut Stage) = |stage| {
+        stage.answer(Operation::Add, None);
+        (0..2).for_each(|_| drop(stage.step("n0")));
+        stage.patch("new", &json!({"metadata": {"labels": {"node-role.kubernetes.io/etcd": ""}}}));
+        stage.policies.clear();
+    };
     let delete_policy: fn(&mut Stage) = |stage| stage.policies.clear();
     let observe: fn(&mut Stage) = |stage| stage.policy().spec["mode"] = "Observe".into();
     let time_out: fn(&mut Stage) = |stage| stage.wait(1800);
@@ -141,6 +162,8 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
         (Some(json!({})), observe, "Add n0, Remove new", None),
         (Some(unready), time_out, "Add n0, Remove new", Some(Reason::ReplacementLate)),
         (Some(json!({})), occupy, "Add n0", Some(Reason::SurgeLeftOver)),
+        (Some(json!({})), promote, "Add n0", Some(Reason::SurgeLeftOver)),
+        (Some(of_control_plane), time_out, "Add n0", Some(Reason::SurgeLeftOver)),
         (None, time_out, "Add n0", Some(Reason::SurgeLeftOver)),
     ] {
         let mut stage = stage(true);
@@ -158,6 +181,7 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
         assert_eq!((stage.given().as_str(), status.mishap.as_ref().map(|it| it.reason)), (given, mishap));
         assert_eq!((status.phase, &stage.objects["n0"]["spec"]["unschedulable"]), (NodePhase::Active, &Value::Null));
         assert!(given == "Add n0" || !stage.objects.contains_key("new"));
+        assert!(stage.objects.get("new").is_none_or(|left| left["spec"]["unschedulable"].is_null()));
     }
 }
 

@@ -1,0 +1,31 @@
+//! Reads the lists of a status, to which another tool or a later version may have added.
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::Value;
+
+/// Leaves out the entries that we do not know, so that they do not cost us the rest of the status.
+pub(crate) fn known_entries<'de, D: Deserializer<'de>, T: DeserializeOwned>(list: D) -> Result<Vec<T>, D::Error> {
+    Ok(Vec::<Value>::deserialize(list)?.into_iter().filter_map(|entry| T::deserialize(entry).ok()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::{BlockerCode, ConditionType, DisruptionPolicyStatus, ManagedNodeStatus, NodePhase};
+
+    const AT: &str = "2026-01-01T00:00:00Z";
+
+    #[test]
+    fn an_unknown_condition_reason_or_code_loses_no_halt_ledger_or_phase() {
+        let condition = |kind: &str| json!({"type": kind, "status": "True", "reason": "Novel", "message": "why", "lastTransitionTime": AT});
+        let status = json!({"conditions": [condition("Audited"), condition("Halted")], "ledger": {"starts": [AT]}});
+        let policy: DisruptionPolicyStatus = serde_json::from_value(status).unwrap();
+        assert!(policy.conditions.holds(ConditionType::Halted) && policy.ledger.starts.len() == 1);
+
+        let blockers = ["Novel", "NoRoom"].map(|code| json!({"code": code, "message": "why", "since": AT}));
+        let node: ManagedNodeStatus =
+            serde_json::from_value(json!({"phase": "Removing", "blockedBy": blockers})).unwrap();
+        assert_eq!((node.phase, node.blocked_by[0].code), (NodePhase::Removing, BlockerCode::NoRoom));
+    }
+}
