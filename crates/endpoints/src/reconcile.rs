@@ -4,6 +4,7 @@ mod apply;
 mod decide;
 mod idle;
 mod news;
+mod standings;
 
 use nodekeep_api::{EndpointState, Reason};
 use nodekeep_client::{Error, Event, Next};

@@ -1,12 +1,9 @@
 //! Plays the cloud for one SimulatedNodeGroup.
 
+mod balance;
 mod plan;
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
@@ -15,104 +12,13 @@ use nodekeep_client::{Error, Next, Wire as _};
 use nodekeep_fleet::{Key, Text};
 use serde_json::{Map, Value, json};
 
-use self::plan::{Expendability, Member};
+pub(crate) use self::plan::Expected;
+use self::plan::{PATIENCE, Plan, ZONE, plan};
 use crate::{
     controller::Controller,
-    lease::lease_key,
-    node::{self, Fault, Node},
-    world::{Group, World},
+    node::{self, Node},
+    world::Group,
 };
-
-const ZONE: &str = "topology.kubernetes.io/zone";
-/// The most nodes that one pass adds or removes, so that a change of mind takes effect soon.
-const BATCH: usize = 200;
-/// How long a node that we have asked for counts without being seen.
-const PATIENCE: Duration = Duration::from_secs(15);
-
-/// Nodes that we have asked for and the feed has not brought yet.
-/// Without them, a lagging cache would have us ask again.
-#[derive(Default)]
-pub(crate) struct Expected(BTreeMap<Text, Expectation>);
-
-struct Expectation {
-    group_uid: Box<str>,
-    zone: Option<String>,
-    since: Instant,
-}
-
-impl Expected {
-    pub(crate) fn arrived(&mut self, node: &Text) {
-        self.0.remove(node);
-    }
-}
-
-#[derive(Default)]
-struct Plan {
-    add: Vec<(Text, Option<String>)>,
-    remove: Vec<Arc<Node>>,
-    nodes: usize,
-    ready: usize,
-    is_unsettled: bool,
-}
-
-fn expendability(world: &World, node: &Node) -> Expendability {
-    match world.leases.get(&lease_key(&node.name)).and_then(|lease| lease.held_by_another_for()) {
-        Some(_) => Expendability::Untouchable,
-        None if node.fault == Some(Fault::Partition) => Expendability::Partitioned,
-        None if node.cordoned || !node.is_ready() => Expendability::Idle,
-        None => Expendability::Serving,
-    }
-}
-
-fn plan(world: &mut World, name: &Text, group: Option<&Group>) -> Plan {
-    world.expected.0.retain(|_, expectation| expectation.since.elapsed() < PATIENCE);
-    let made_for_name = |node: &&Arc<Node>| node.group.as_ref().is_some_and(|owner| owner.name == *name);
-    let owned = world.nodes.iter().filter(made_for_name).filter(|node| world.is_marked(node) && !node.terminating);
-    let is_current = |uid: &str| group.is_some_and(|group| *group.header.uid == *uid);
-    let (current, orphans): (Vec<_>, Vec<_>) =
-        owned.partition(|node| node.group.iter().any(|owner| is_current(&owner.uid)));
-    let orphans = orphans.into_iter().filter(|node| expendability(world, node) > Expendability::Untouchable);
-    let mut plan = Plan {
-        remove: orphans.take(BATCH).cloned().collect(),
-        nodes: current.len(),
-        ready: current.iter().filter(|node| node.is_ready()).count(),
-        ..Plan::default()
-    };
-    let Some((group, Ok(spec))) = group.map(|group| (group, &group.spec)) else { return plan };
-
-    let seen = current.iter().map(|node| Member {
-        expendability: expendability(world, node),
-        created: node.created,
-        zone: node.labels.value(ZONE),
-        id: &node.name,
-    });
-    let coming = world.expected.0.iter().filter(|(_, expectation)| is_current(&expectation.group_uid));
-    let coming = coming.map(|(id, Expectation { zone, .. })| Member {
-        expendability: Expendability::Untouchable,
-        created: Timestamp::MAX,
-        zone: zone.as_deref(),
-        id,
-    });
-    let members: Vec<_> = seen.chain(coming).collect();
-    let (have, want) = (members.len(), usize::try_from(spec.replicas).unwrap_or_default());
-    plan.is_unsettled = plan.nodes != want;
-    let zones = plan::additions(&members, &spec.zones, want.saturating_sub(have).min(BATCH));
-    plan.add = zones.into_iter().map(|zone| (new_name(name), zone.map(String::from))).collect();
-    let surplus = plan::removals(members, &spec.zones, have.saturating_sub(want).min(BATCH));
-    plan.remove.extend(surplus.into_iter().filter_map(|name| world.node(name).cloned()));
-
-    for (node, zone) in &plan.add {
-        let expectation =
-            Expectation { group_uid: group.header.uid.clone(), zone: zone.clone(), since: Instant::now() };
-        world.expected.0.insert(node.clone(), expectation);
-    }
-    plan
-}
-
-fn new_name(group: &str) -> Text {
-    let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(8).collect();
-    Text::from(&format!("{group}-{suffix}"))
-}
 
 fn new_node(group: &Group, spec: &SimulatedNodeGroupSpec, name: &str, zone: Option<&str>) -> Map<String, Value> {
     let template = &spec.template;

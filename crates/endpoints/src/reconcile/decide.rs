@@ -1,13 +1,12 @@
 //! What one ThirdPartyService should publish and report.
 
-use std::{collections::BTreeMap, net::SocketAddr};
-
 use jiff::Timestamp;
 use nodekeep_api::{
     EndpointState, EndpointStatus, Finding, Reason, SourceStatus, ThirdPartyServiceSpec, WhenAllFail, marks,
 };
 use nodekeep_fleet::{Key, Text};
 
+use super::standings::{Standings, standings};
 use crate::{
     backend::{self, Backend, Verdict},
     controller::Controller,
@@ -16,7 +15,7 @@ use crate::{
     publish::{Object, Plan, Publication, Slice, Targets},
     readiness::{self, Admitted},
     recall::{Author, Recall, Trust},
-    source::{Query, Serves},
+    source::Query,
     status,
     worker::Crew,
     world::{Resource, World},
@@ -40,14 +39,6 @@ pub(crate) struct Report {
     /// What keeps the endpoints from being published as the spec asks.
     pub(crate) fault: Option<Finding>,
 }
-
-/// How an address in our slices was published.
-struct Standing {
-    ready: bool,
-    probed: Option<Verdict>,
-}
-
-type Standings = BTreeMap<SocketAddr, Standing>;
 
 impl Decision {
     fn failing(plan: Plan, fault: Option<Finding>) -> Self {
@@ -218,32 +209,4 @@ fn probe<'a>(
         Admitted { backend, target, probed, ready }
     };
     (allowed.into_iter().zip(probed).map(admit).collect(), fault)
-}
-
-/// Everything in our slices.
-/// A slice says that a probe does not pass; only the status says whether it has failed, and why.
-fn standings(world: &World, resource: &Resource) -> Standings {
-    let status = &resource.status;
-    let unhealthy = status.endpoints.iter().filter(|entry| entry.status == EndpointState::Unhealthy);
-    let unhealthy: BTreeMap<SocketAddr, _> =
-        unhealthy.filter_map(|entry| Some((entry.address.parse().ok()?, &entry.reason))).collect();
-    // A status that is full of troubles has had to leave the rest of them out.
-    let is_cut = status.endpoints.last().is_some_and(|last| last.status <= EndpointState::Unhealthy)
-        && usize::try_from(status.total_endpoints).is_ok_and(|total| total > status.endpoints.len());
-    let slices = world.slices.of(&resource.header.key).filter(|slice| slice.belongs_to(resource));
-    let standings = slices.flat_map(|slice| slice.published()).filter_map(|published| {
-        let Serves::Named { number, .. } = published.server.serves else { return None };
-        let socket = SocketAddr::new(published.server.host, number.get());
-        let reason = unhealthy
-            .get(&socket)
-            .map(|reason| (*reason).clone())
-            .or_else(|| is_cut.then(|| "it failed its probe".into()));
-        let failed = reason.filter(|_| published.server.facts.down.is_none());
-        let probed = published
-            .passes
-            .then_some(Verdict::READY)
-            .or(failed.map(|reason| Verdict::because(EndpointState::Unhealthy, reason)));
-        Some((socket, Standing { ready: published.ready, probed }))
-    });
-    standings.collect()
 }

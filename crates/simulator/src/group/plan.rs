@@ -1,87 +1,108 @@
-//! Which nodes a group should add or remove.
+//! What a group has, and what one pass should add or remove.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-/// A node of the group. Of two in a zone, the greater is removed first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Member<'a, T> {
-    pub(super) expendability: Expendability,
-    pub(super) created: jiff::Timestamp,
-    pub(super) zone: Option<&'a str>,
-    pub(super) id: T,
+use jiff::Timestamp;
+use nodekeep_fleet::Text;
+
+use super::balance::{Expendability, Member, additions, removals};
+use crate::{
+    lease::lease_key,
+    node::{Fault, Node},
+    world::{Group, World},
+};
+
+pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
+/// The most nodes that one pass adds or removes, so that a change of mind takes effect soon.
+const BATCH: usize = 200;
+/// How long a node that we have asked for counts without being seen.
+pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+
+/// Nodes that we have asked for and the feed has not brought yet.
+/// Without them, a lagging cache would have us ask again.
+#[derive(Default)]
+pub(crate) struct Expected(BTreeMap<Text, Expectation>);
+
+struct Expectation {
+    group_uid: Box<str>,
+    zone: Option<String>,
+    since: Instant,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Expendability {
-    /// Someone else renews its Lease, or it is not in our cache yet.
-    Untouchable,
-    /// Removing it would end someone's experiment.
-    Partitioned,
-    Serving,
-    /// Cordoned or unready.
-    Idle,
+impl Expected {
+    pub(crate) fn arrived(&mut self, node: &Text) {
+        self.0.remove(node);
+    }
 }
 
-/// The zone of each node to add: always the one that has the fewest.
-pub(super) fn additions<'a, T>(members: &[Member<'_, T>], zones: &'a [String], count: usize) -> Vec<Option<&'a str>> {
-    let size = |zone: &str| members.iter().filter(|member| member.zone == Some(zone)).count();
-    let mut sizes: Vec<_> = zones.iter().map(|zone| (size(zone), zone.as_str())).collect();
-    let next = || {
-        let (size, zone) = sizes.iter_mut().min_by_key(|(size, _)| *size)?;
-        *size += 1;
-        Some(*zone)
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) add: Vec<(Text, Option<String>)>,
+    pub(super) remove: Vec<Arc<Node>>,
+    pub(super) nodes: usize,
+    pub(super) ready: usize,
+    pub(super) is_unsettled: bool,
+}
+
+fn expendability(world: &World, node: &Node) -> Expendability {
+    match world.leases.get(&lease_key(&node.name)).and_then(|lease| lease.held_by_another_for()) {
+        Some(_) => Expendability::Untouchable,
+        None if node.fault == Some(Fault::Partition) => Expendability::Partitioned,
+        None if node.cordoned || !node.is_ready() => Expendability::Idle,
+        None => Expendability::Serving,
+    }
+}
+
+pub(super) fn plan(world: &mut World, name: &Text, group: Option<&Group>) -> Plan {
+    world.expected.0.retain(|_, expectation| expectation.since.elapsed() < PATIENCE);
+    let made_for_name = |node: &&Arc<Node>| node.group.as_ref().is_some_and(|owner| owner.name == *name);
+    let owned = world.nodes.iter().filter(made_for_name).filter(|node| world.is_marked(node) && !node.terminating);
+    let is_current = |uid: &str| group.is_some_and(|group| *group.header.uid == *uid);
+    let (current, orphans): (Vec<_>, Vec<_>) =
+        owned.partition(|node| node.group.iter().any(|owner| is_current(&owner.uid)));
+    let orphans = orphans.into_iter().filter(|node| expendability(world, node) > Expendability::Untouchable);
+    let mut plan = Plan {
+        remove: orphans.take(BATCH).cloned().collect(),
+        nodes: current.len(),
+        ready: current.iter().filter(|node| node.is_ready()).count(),
+        ..Plan::default()
     };
-    std::iter::repeat_with(next).take(count).collect()
+    let Some((group, Ok(spec))) = group.map(|group| (group, &group.spec)) else { return plan };
+
+    let seen = current.iter().map(|node| Member {
+        expendability: expendability(world, node),
+        created: node.created,
+        zone: node.labels.value(ZONE),
+        id: &node.name,
+    });
+    let coming = world.expected.0.iter().filter(|(_, expectation)| is_current(&expectation.group_uid));
+    let coming = coming.map(|(id, Expectation { zone, .. })| Member {
+        expendability: Expendability::Untouchable,
+        created: Timestamp::MAX,
+        zone: zone.as_deref(),
+        id,
+    });
+    let members: Vec<_> = seen.chain(coming).collect();
+    let (have, want) = (members.len(), usize::try_from(spec.replicas).unwrap_or_default());
+    plan.is_unsettled = plan.nodes != want;
+    let zones = additions(&members, &spec.zones, want.saturating_sub(have).min(BATCH));
+    plan.add = zones.into_iter().map(|zone| (new_name(name), zone.map(String::from))).collect();
+    let surplus = removals(members, &spec.zones, have.saturating_sub(want).min(BATCH));
+    plan.remove.extend(surplus.into_iter().filter_map(|name| world.node(name).cloned()));
+
+    for (node, zone) in &plan.add {
+        let expectation =
+            Expectation { group_uid: group.header.uid.clone(), zone: zone.clone(), since: Instant::now() };
+        world.expected.0.insert(node.clone(), expectation);
+    }
+    plan
 }
 
-/// The nodes to remove: the most expendable, then from a zone that is no longer listed, then from the largest zone.
-pub(super) fn removals<T: Ord>(members: Vec<Member<'_, T>>, zones: &[String], count: usize) -> Vec<T> {
-    let mut by_zone = BTreeMap::<_, Vec<_>>::new();
-    members.into_iter().for_each(|member| by_zone.entry(member.zone).or_default().push(member));
-    by_zone.values_mut().for_each(|members| members.sort());
-    let next = || {
-        let (_, members) = by_zone.iter_mut().max_by_key(|(zone, members)| {
-            let unlisted = !zones.iter().any(|listed| Some(listed.as_str()) == **zone);
-            (members.last().map(|member| member.expendability), unlisted, members.len())
-        })?;
-        members.pop().filter(|member| member.expendability > Expendability::Untouchable).map(|member| member.id)
-    };
-    std::iter::from_fn(next).take(count).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{Expendability::*, *};
-
-    fn members(nodes: &[(&'static str, Expendability)]) -> Vec<Member<'static, i64>> {
-        let member = |(id, &(zone, expendability))| Member {
-            expendability,
-            created: jiff::Timestamp::from_second(id).unwrap(),
-            zone: Some(zone),
-            id,
-        };
-        (0..).zip(nodes).map(member).collect()
-    }
-
-    #[test]
-    fn additions_even_out_the_zones() {
-        let zones = ["a", "b", "c"].map(String::from);
-        let added = additions(&members(&[("a", Serving), ("a", Serving), ("c", Idle)]), &zones, 4);
-        assert_eq!(added, ["b", "b", "c", "a"].map(Some));
-        assert_eq!(additions(&members(&[]), &[], 2), [None, None]);
-    }
-
-    #[test]
-    fn removals_take_the_idle_then_even_out_the_zones_and_spare_what_is_not_ours() {
-        let nodes = [
-            ("a", Serving),
-            ("a", Serving),
-            ("a", Serving),
-            ("b", Idle),
-            ("b", Partitioned),
-            ("old", Serving),
-            ("b", Untouchable),
-        ];
-        assert_eq!(removals(members(&nodes), &["a", "b"].map(String::from), 9), [3, 5, 2, 1, 0, 4]);
-    }
+fn new_name(group: &str) -> Text {
+    let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(8).collect();
+    Text::from(&format!("{group}-{suffix}"))
 }
