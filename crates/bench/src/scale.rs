@@ -34,7 +34,9 @@ pub(crate) fn print_row(nodes: usize) -> Result<()> {
 
     let stamped = (0..EVENTS).map(|event| {
         let mut pod = pod(event * 7919 % pods)?;
-        pod.metadata.labels.push(wire::Pair { key: "example.com/stamp".into(), value: (event / pods).to_string() });
+        pod.metadata
+            .labels
+            .push(wire::Pair { key: "example.com/stamp".into(), value: (event / pods).to_string().into() });
         Ok(pod)
     });
     let mut changes = 0;
@@ -79,8 +81,10 @@ fn churn(fleet: &mut Fleet, nodes: usize) -> Result<()> {
         let replicas = (rollout * ROLLOUT..).take(ROLLOUT).map(|number| {
             let mut pod = template.clone();
             pod.metadata.name = format!("churn-{number}");
-            pod.metadata.labels.push(wire::Pair { key: "example.com/rollout".into(), value: rollout.to_string() });
-            pod.metadata.owner_references.iter_mut().for_each(|owner| owner.name = format!("churn-{rollout}"));
+            pod.metadata
+                .labels
+                .push(wire::Pair { key: "example.com/rollout".into(), value: rollout.to_string().into() });
+            pod.metadata.owner_references.iter_mut().for_each(|owner| owner.name = format!("churn-{rollout}").into());
             pod.spec.node_name = reference::node_name(number % nodes);
             alive.push(pod.metadata.clone());
             Ok(pod)

@@ -150,6 +150,12 @@ impl From<&str> for Text {
     }
 }
 
+impl From<&crate::wire::Word> for Text {
+    fn from(text: &crate::wire::Word) -> Self {
+        text.as_str().into()
+    }
+}
+
 impl From<&String> for Text {
     fn from(text: &String) -> Self {
         text.as_str().into()

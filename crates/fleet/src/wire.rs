@@ -5,6 +5,7 @@
 #![expect(missing_docs, reason = "Kubernetes documents these fields")]
 
 mod catalog;
+mod inline;
 mod liveness;
 mod meta;
 mod node;
@@ -19,3 +20,6 @@ pub use node::*;
 pub use placement::*;
 pub use pod::*;
 pub use value::*;
+
+/// A string that needs no allocation up to 24 bytes.
+pub type Word = compact_str::CompactString;

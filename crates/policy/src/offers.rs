@@ -131,7 +131,8 @@ fn tolerations<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Tole
                 Operator::Exists if !value.is_empty() => Err("operator Exists takes no value"),
                 operator => {
                     let effect = effect.map(|effect| format!("{effect:?}")).unwrap_or_default();
-                    Ok(Self(wire::Toleration { key, operator: format!("{operator:?}"), value, effect }))
+                    let [key, operator, value, effect] = [key, format!("{operator:?}"), value, effect].map(Into::into);
+                    Ok(Self(wire::Toleration { key, operator, value, effect }))
                 }
             }
         }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1 as coordination, apimachinery::pkg::apis::meta::v1::MicroTime};
 use nodekeep_api::marks;
 use nodekeep_client::{Error, Kind, Next, Seen};
-use nodekeep_fleet::{Key, KeyRef, Keyed, Text, Update, wire::Meta};
+use nodekeep_fleet::{Key, Keyed, Text, Update, wire::Meta};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -51,14 +51,7 @@ pub(crate) struct Lease {
 
 impl nodekeep_client::Wire for Wire {
     type Record = Lease;
-
-    fn kind() -> Kind {
-        Kind::of::<coordination::Lease>()
-    }
-
-    fn identity(&self) -> (KeyRef<'_>, &str) {
-        (self.metadata.key(), &self.metadata.resource_version)
-    }
+    nodekeep_client::json_kind!(Kind::of::<coordination::Lease>());
 
     fn into_record(self) -> Result<Lease, String> {
         Ok(self.into())

@@ -28,7 +28,7 @@ fn protobuf(pod: &Value) -> Vec<u8> {
     // JSON with a bad quantity would not get as far as being encoded.
     let mut pod: wire::Pod = serde_json::from_str(&pod.to_string().replace("much", "999")).unwrap();
     let requests = pod.spec.containers.iter_mut().flat_map(|container| &mut container.resources.requests);
-    requests.for_each(|request| request.quantity.text = request.quantity.text.replace("999", "much"));
+    requests.for_each(|request| request.quantity.text = request.quantity.text.replace("999", "much").into());
     pod.encode_to_vec()
 }
 

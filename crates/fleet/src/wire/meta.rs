@@ -3,7 +3,7 @@
 use prost::Message;
 use serde::Deserialize;
 
-use super::{Pair, Time, pairs};
+use super::{Pair, Time, Word, inline, pairs};
 use crate::KeyRef;
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -49,31 +49,33 @@ pub struct Identity {
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[prost(prost_path = "inline")]
 pub struct OwnerReference {
     #[prost(string, tag = "1")]
-    pub kind: String,
+    pub kind: Word,
     #[prost(string, tag = "3")]
-    pub name: String,
+    pub name: Word,
     #[prost(string, tag = "4")]
-    pub uid: String,
+    pub uid: Word,
     #[prost(string, tag = "5")]
-    pub api_version: String,
+    pub api_version: Word,
     #[prost(bool, tag = "6")]
     pub controller: bool,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[prost(prost_path = "inline")]
 pub struct Condition {
     #[prost(string, tag = "1")]
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: Word,
     #[prost(string, tag = "2")]
-    pub status: String,
+    pub status: Word,
     #[prost(message, required, tag = "4")]
     pub last_transition_time: Time,
     #[prost(string, tag = "5")]
-    pub reason: String,
+    pub reason: Word,
 }
 
 impl Condition {

@@ -3,19 +3,20 @@
 use prost::Message;
 use serde::Deserialize;
 
-use super::{Pair, pairs};
+use super::{Pair, Word, inline, pairs};
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[prost(prost_path = "inline")]
 pub struct Toleration {
     #[prost(string, tag = "1")]
-    pub key: String,
+    pub key: Word,
     #[prost(string, tag = "2")]
-    pub operator: String,
+    pub operator: Word,
     #[prost(string, tag = "3")]
-    pub value: String,
+    pub value: Word,
     #[prost(string, tag = "4")]
-    pub effect: String,
+    pub effect: Word,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]

@@ -3,7 +3,9 @@
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{Affinity, Amount, Condition, Meta, Pair, Spread, Time, Toleration, amounts, amounts_as_map, pairs};
+use super::{
+    Affinity, Amount, Condition, Meta, Pair, Spread, Time, Toleration, Word, amounts, amounts_as_map, inline, pairs,
+};
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -66,9 +68,10 @@ pub struct Named {
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default)]
+#[prost(prost_path = "inline")]
 pub struct Volume {
     #[prost(string, tag = "1")]
-    pub name: String,
+    pub name: Word,
     #[prost(message, required, tag = "2")]
     #[serde(flatten)]
     pub source: VolumeSource,
@@ -109,9 +112,10 @@ pub struct DeviceClaim {
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[prost(prost_path = "inline")]
 pub struct Container {
     #[prost(string, tag = "1")]
-    pub name: String,
+    pub name: Word,
     #[prost(message, repeated, tag = "6")]
     pub ports: Vec<Port>,
     #[prost(message, required, tag = "8")]
@@ -119,30 +123,32 @@ pub struct Container {
     #[prost(message, repeated, tag = "9")]
     pub volume_mounts: Vec<Mount>,
     #[prost(string, tag = "24")]
-    pub restart_policy: String,
+    pub restart_policy: Word,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[prost(prost_path = "inline")]
 pub struct Mount {
     #[prost(string, tag = "1")]
-    pub name: String,
+    pub name: Word,
     #[prost(bool, tag = "2")]
     pub read_only: bool,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[prost(prost_path = "inline")]
 pub struct Port {
     #[prost(int32, tag = "2")]
     pub host_port: i32,
     #[prost(int32, tag = "3")]
     pub container_port: i32,
     #[prost(string, tag = "4")]
-    pub protocol: String,
+    pub protocol: Word,
     #[prost(string, tag = "5")]
     #[serde(rename = "hostIP")]
-    pub host_ip: String,
+    pub host_ip: Word,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message, Serialize, Deserialize)]
@@ -180,9 +186,10 @@ pub struct PodStatus {
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[prost(prost_path = "inline")]
 pub struct ContainerStatus {
     #[prost(string, tag = "1")]
-    pub name: String,
+    pub name: Word,
     #[prost(message, required, tag = "2")]
     pub state: ContainerState,
     #[prost(message, repeated, tag = "10")]

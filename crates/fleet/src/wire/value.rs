@@ -9,30 +9,34 @@ use serde::{
     de::{self, MapAccess, Visitor},
 };
 
+use super::{Word, inline};
 use crate::Quantity;
 
 /// An entry of a map of strings.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "inline")]
 pub struct Pair {
     #[prost(string, tag = "1")]
-    pub key: String,
+    pub key: Word,
     #[prost(string, tag = "2")]
-    pub value: String,
+    pub value: Word,
 }
 
 /// An entry of a map of quantities.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
+#[prost(prost_path = "inline")]
 pub struct Amount {
     #[prost(string, tag = "1")]
-    pub name: String,
+    pub name: Word,
     #[prost(message, required, tag = "2")]
     pub quantity: QuantityText,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
+#[prost(prost_path = "inline")]
 pub struct QuantityText {
     #[prost(string, tag = "1")]
-    pub text: String,
+    pub text: Word,
 }
 
 #[derive(Clone, Copy, PartialEq, Hash, Message)]
@@ -105,7 +109,7 @@ impl<'de> Deserialize<'de> for QuantityText {
         if text.parse::<Quantity>().map_err(de::Error::custom)? < Quantity::default() {
             return Err(de::Error::custom("a quantity cannot be negative"));
         }
-        Ok(Self { text })
+        Ok(Self { text: text.into() })
     }
 }
 
@@ -126,7 +130,7 @@ pub fn amounts_as_map<S: Serializer>(amounts: &[Amount], serializer: S) -> Resul
 
 struct Entries<V, F>(F, PhantomData<V>);
 
-impl<'de, V: Deserialize<'de>, E, F: Fn(String, V) -> E> Visitor<'de> for Entries<V, F> {
+impl<'de, V: Deserialize<'de>, E, F: Fn(Word, V) -> E> Visitor<'de> for Entries<V, F> {
     type Value = Vec<E>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -36,11 +36,11 @@ pub(super) fn merge_label_keys(affinity: &mut wire::Affinity, labels: &[wire::Pa
     for term in affinity.pod_affinity.required.iter_mut().chain(&mut affinity.pod_anti_affinity.required) {
         let Some(selector) = &mut term.label_selector else { continue };
         for (keys, operator) in [(&term.match_label_keys, "In"), (&term.mismatch_label_keys, "NotIn")] {
-            let own = labels.iter().filter(|label| keys.contains(&label.key));
+            let own = labels.iter().filter(|label| keys.iter().any(|key| label.key == key));
             let expression = |label: &wire::Pair| wire::Expression {
-                key: label.key.clone(),
+                key: label.key.to_string(),
                 operator: operator.into(),
-                values: vec![label.value.clone()],
+                values: vec![label.value.to_string()],
             };
             selector.match_expressions.extend(own.map(expression));
         }
@@ -50,9 +50,9 @@ pub(super) fn merge_label_keys(affinity: &mut wire::Affinity, labels: &[wire::Pa
 /// Tolerates some of the taints `node.kubernetes.io/*`.
 pub(super) fn tolerate(spec: &mut wire::PodSpec, effect: &str, conditions: &[&str]) {
     spec.tolerations.extend(conditions.iter().map(|condition| wire::Toleration {
-        key: format!("node.kubernetes.io/{condition}"),
+        key: format!("node.kubernetes.io/{condition}").into(),
         operator: "Exists".into(),
-        value: String::new(),
+        value: wire::Word::default(),
         effect: effect.into(),
     }));
 }

@@ -78,7 +78,7 @@ impl Workload {
         };
         metadata
             .labels
-            .extend(added.into_iter().map(|(key, value)| wire::Pair { key: key.into(), value: value.clone() }));
+            .extend(added.into_iter().map(|(key, value)| wire::Pair { key: key.into(), value: value.into() }));
         if node_name.is_some() {
             // It passes the scheduler by, and a kubelet minds neither a cordon nor these taints.
             spec.tolerations.push(wire::Toleration {

@@ -155,7 +155,7 @@ fn size(spec: &wire::Spec) -> Result<Shared<Size>, String> {
     let counted = |containers: &[wire::Container]| {
         let count = |container: &wire::Container| fleet::wire::Container {
             resources: container.resources.clone(),
-            restart_policy: container.restart_policy.clone(),
+            restart_policy: container.restart_policy.as_str().into(),
             ..Default::default()
         };
         containers.iter().map(count).collect()
