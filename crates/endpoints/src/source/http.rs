@@ -16,11 +16,24 @@ use super::{
 pub(super) struct Http {
     spec: HttpSource,
     registry: Registry,
+    pointers: Pointers,
+}
+
+/// Whether the pointers to health and weight are known to be right.
+#[derive(Clone, Copy, PartialEq)]
+enum Pointers {
+    Unproven,
+    /// An item that lacks one is then down, since many APIs leave out false and zero.
+    Proven,
 }
 
 impl Http {
     pub(super) fn new(spec: &HttpSource, secret: Option<&Key>, surroundings: Arc<Surroundings>) -> Self {
-        Self { spec: spec.clone(), registry: Registry::new(&spec.registry, secret, surroundings) }
+        Self {
+            spec: spec.clone(),
+            registry: Registry::new(&spec.registry, secret, surroundings),
+            pointers: Pointers::Unproven,
+        }
     }
 }
 
@@ -39,7 +52,7 @@ impl Source for Http {
                     http_sd(Json::parse(body)?)
                 }
                 true => Err("its reply is not of Content-Type application/json, as http_sd must be".into()),
-                false => pointed(spec, Json::parse(body)?),
+                false => pointed(spec, &mut self.pointers, Json::parse(body)?),
             }
         };
         self.registry.ask(question, Duration::from_secs(spec.period_seconds.max(1).into()), read).await
@@ -61,7 +74,7 @@ fn http_sd(reply: Json<'_>) -> Result<Vec<Entry>, String> {
     Ok(entries)
 }
 
-fn pointed(spec: &HttpSource, reply: Json<'_>) -> Result<Vec<Entry>, String> {
+fn pointed(spec: &HttpSource, pointers: &mut Pointers, reply: Json<'_>) -> Result<Vec<Entry>, String> {
     fn or_whole(pointer: &Option<JsonPointer>) -> &str {
         pointer.as_ref().map_or("", |pointer| &pointer.0)
     }
@@ -71,11 +84,16 @@ fn pointed(spec: &HttpSource, reply: Json<'_>) -> Result<Vec<Entry>, String> {
     let address = or_whole(&spec.address);
     let optional = [("a health", &spec.healthy), ("a weight", &spec.weight)];
     let optional = optional.into_iter().filter_map(|(what, pointer)| Some((what, &*pointer.as_ref()?.0)));
-    for (what, pointer) in [("an address", address)].into_iter().chain(optional) {
+    for (what, pointer) in
+        [("an address", address)].into_iter().chain(optional.filter(|_| *pointers == Pointers::Unproven))
+    {
         // More likely a misspelt pointer, or a new form of reply, than a list of nothing but bad entries.
         if !items.is_empty() && items.iter().all(|item| item.text_at(pointer).is_none()) {
             return Err(format!("no item of its reply has {what} at {pointer:?}"));
         }
+    }
+    if !items.is_empty() {
+        *pointers = Pointers::Proven;
     }
     let entry = |item: Json<'_>| {
         let passes = |pointer: &Option<JsonPointer>| {
@@ -109,10 +127,25 @@ mod tests {
     use super::*;
     use crate::source::describe;
 
-    fn read(pointers: &Value, reply: &Value) -> Result<Vec<String>, String> {
+    /// Reads one reply after another.
+    fn reader(pointers: &Value) -> impl FnMut(&Value) -> Result<Vec<String>, String> {
         let mut spec = pointers.clone();
         spec["url"] = "http://x".into();
-        pointed(&serde_json::from_value(spec).unwrap(), Json::parse(reply.to_string().as_bytes())?).map(describe)
+        let (spec, mut pointers) = (serde_json::from_value(spec).unwrap(), Pointers::Unproven);
+        move |reply| pointed(&spec, &mut pointers, Json::parse(reply.to_string().as_bytes())?).map(describe)
+    }
+
+    fn read(pointers: &Value, reply: &Value) -> Result<Vec<String>, String> {
+        reader(pointers)(reply)
+    }
+
+    #[test]
+    fn a_health_that_is_left_out_is_down_once_the_pointer_has_found_one() {
+        let pointers = json!({"address": "/ip", "healthy": "/up"});
+        let (mut read, down) = (reader(&pointers), json!([{"ip": "192.0.2.1"}]));
+        assert_eq!((read(&json!([])).is_ok(), read(&down).is_ok()), (true, false));
+        assert_eq!(read(&json!([{"ip": "192.0.2.1", "up": true}])).unwrap(), ["192.0.2.1"]);
+        assert_eq!(read(&down).unwrap(), ["192.0.2.1 unhealthy"]);
     }
 
     #[test]
