@@ -289,7 +289,13 @@ fn fit_is_answered_as_the_plugin_answers_it() -> Result<()> {
             pod(&format!("p{number}"), "", "0", changes).to_string()
         };
         let fussy = json!({"kind": "Pod", "spec": {"tolerations": vec![json!({"key": "example.com/taint"}); 1000]}});
+        let copies = |count, changes: Value| {
+            vec![pod("p", "", "0", merged(json!({"kind": "Pod"}), changes)).to_string(); count].join("\n---\n")
+        };
+        let ports: Vec<_> = (1..=600).map(|port| json!({"hostPort": port})).collect();
         for (query, body, status, part) in [
+            ("", copies(10, json!({"spec": {"containers": [{"ports": ports}]}})), 413, "6000 resources, ports"),
+            ("", copies(150, json!({"metadata": {"labels": {"a": "a".repeat(8000)}}})), 413, "of 150 workloads"),
             ("", (0..100).map(beside_the_next).collect::<Vec<_>>().join("\n---\n"), 413, "wait for others"),
             ("", pod("p", "", "0", fussy).to_string(), 413, "rules and resources of Pod default/p"),
             ("?without=pool=a&replicas=2", String::new(), 400, "needs a manifest"),

@@ -9,7 +9,7 @@ use axum::{
 };
 use nodekeep_fleet::{Fleet, Section};
 use nodekeep_manifest::{MAX_MANIFEST_BYTES, Workloads};
-use nodekeep_policy::fit::{Detail, Manifest, Outcome, Question};
+use nodekeep_policy::fit::{Detail, Manifest, Outcome, Question, Workload};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
@@ -24,8 +24,10 @@ use crate::{Inventory, view::to_json};
 /// The feeds wait while pods are placed. These keep that to about a second, and the reply to a few dozen megabytes.
 const MAX_PODS_TIMES_NODES: usize = 2_000_000;
 const MAX_WORKLOADS_TIMES_NODES: usize = 100_000;
-/// Of the fields of one pod that bear on fit, as protobuf. A usual pod has under 1 KiB.
-const MAX_RULE_BYTES: usize = 16 << 10;
+const MAX_NEEDS_TIMES_NODES: usize = 500_000;
+/// A usual pod has under 1 KiB.
+const MAX_RULE_BYTES_OF_ONE: usize = 8 << 10;
+const MAX_RULE_BYTES: usize = 1 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
@@ -60,11 +62,7 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: Asked<Fi
             .then(|| Workloads::new(namespace).read(&*body)?.finish())
             .transpose();
         let manifests = manifests.map_err(|error| Problem::parameter("manifest", error))?.unwrap_or_default();
-        if let Some(Manifest { kind, pod, .. }) =
-            manifests.iter().find(|it| it.pod.spec.protobuf_size() > MAX_RULE_BYTES)
-        {
-            return Err(too_many(&format!("the rules and resources of {kind} {}", pod.metadata.key())));
-        }
+        check_size(&manifests)?;
         let question = Question { manifests, replicas, without: without.as_ref() };
         let unreadable = nodekeep_client::unreadable_sections(&inventory.health);
         answer(&inventory.world.read().fleet, &unreadable, question).map(|outcomes| (outcomes, turn))
@@ -78,6 +76,19 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: Asked<Fi
     })))
 }
 
+fn check_size(manifests: &[Manifest]) -> Result<(), Problem> {
+    if let Some(Manifest { kind, pod, .. }) = manifests.iter().find(|it| it.rule_bytes() > MAX_RULE_BYTES_OF_ONE) {
+        return Err(too_many(&format!(
+            "the labels, rules and resources of {kind} {:.320}",
+            pod.metadata.key().to_string()
+        )));
+    }
+    if manifests.iter().map(Manifest::rule_bytes).sum::<usize>() > MAX_RULE_BYTES {
+        return Err(too_many(&format!("the labels, rules and resources of {} workloads", manifests.len())));
+    }
+    Ok(())
+}
+
 fn answer(fleet: &Fleet, unreadable: &[Section], question: Question<'_>) -> Result<Vec<Outcome>, Problem> {
     let (mut view, workloads) =
         question.pose(fleet, unreadable).map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.to_string()))?;
@@ -86,6 +97,10 @@ fn answer(fleet: &Fleet, unreadable: &[Section], question: Question<'_>) -> Resu
     if pods.saturating_mul(nodes.max(100)) > MAX_PODS_TIMES_NODES || workloads.len() * nodes > MAX_WORKLOADS_TIMES_NODES
     {
         return Err(too_many(&format!("{pods} pods of {} workloads on {nodes} nodes", workloads.len())));
+    }
+    let needs: usize = workloads.iter().map(Workload::needs).sum();
+    if needs * nodes.max(100) > MAX_NEEDS_TIMES_NODES {
+        return Err(too_many(&format!("{needs} resources, ports, claims and terms on {nodes} nodes")));
     }
     view.limit_retries(2 * MAX_WORKLOADS_TIMES_NODES / nodes.max(100));
     let outcomes: Vec<_> = view.place_all(&workloads, Detail::Always).collect();

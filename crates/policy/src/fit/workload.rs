@@ -32,6 +32,20 @@ pub struct Manifest {
     pub claim_templates: Vec<String>,
 }
 
+impl Manifest {
+    /// About how many bytes bear on fit, once labels have been copied into the terms that ask for them.
+    pub fn rule_bytes(&self) -> usize {
+        let wire::Pod { metadata, spec, .. } = &self.pod;
+        let terms = spec.affinity.pod_affinity.required.iter().chain(&spec.affinity.pod_anti_affinity.required);
+        let copies = terms.filter(|term| !(term.match_label_keys.is_empty() && term.mismatch_label_keys.is_empty()));
+        let names = metadata.namespace.len() + metadata.name.len();
+        let labels: usize = metadata.labels.iter().map(|label| label.key.len() + label.value.len()).sum();
+        let claims: usize = self.claim_templates.iter().map(|template| template.len() + names).sum();
+        let copies = 1 + copies.count() + spec.topology_spread_constraints.len();
+        spec.protobuf_size() + (names + labels) * copies + claims
+    }
+}
+
 /// Identical pods to place.
 pub struct Workload {
     pub(super) kind: Text,
@@ -111,6 +125,14 @@ impl Workload {
                 .push(Claim { name: Text::from(&format!("{name}-{}", pod.name)), is_generated: true });
         }
         Ok(Self { kind: Text::from(&kind), pod: Arc::new(pod), replicas, node_name, everywhere })
+    }
+
+    /// How many of its needs could each give a node a reason to refuse it.
+    pub fn needs(&self) -> usize {
+        let Pod { demand, placement, claims, .. } = &*self.pod;
+        let claims = claims.as_ref().map_or(0, |claims| claims.volumes.len() + claims.devices.len());
+        let terms = placement.affinity.len() + placement.anti_affinity.len() + placement.spread.len();
+        demand.requests.iter().count() + placement.host_ports.len() + claims + terms
     }
 
     /// The most pods that it can come to on so many nodes.

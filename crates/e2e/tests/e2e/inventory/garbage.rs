@@ -15,7 +15,7 @@ use super::{install, start};
 use crate::{
     objects::{custom, merged, node, pod},
     plugin::plugin,
-    support::{NODES, OURS, PODS, Rig, contains, expect_metric, same},
+    support::{NODES, OURS, PODS, Rig, contains, expect_metric, expect_unready, same},
 };
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -254,6 +254,35 @@ fn an_outage_a_bad_ledger_and_a_stale_cache_delete_nothing() -> Result<()> {
         same(deletes(&rig), ["canary"])?;
         contains(&inventory.daemon.log(), "HTTP status 500")?;
         expect_metric(&inventory, "nodekeep_ledger_up", &[], Some(0.0)).await
+    })
+}
+
+#[test]
+fn a_finished_pod_stays_until_its_ledger_lets_go_and_every_cache_is_current() -> Result<()> {
+    isolated(async {
+        let entry = |state| json!([{"namespace": "default", "name": "task", "state": state}]);
+        let (ledger, source) = ledger(&entry("Active")).await?;
+        let more = merged(source, json!({"deadNode": {"after": "0s"}}));
+        let rig = install(Options::default(), &deleting(&["terminalPod"], more)).await?;
+        for node in [node("a", json!({})), node("b", json!({})), unready("dead", json!({}))] {
+            rig.api.create(NODES, &node).await?;
+        }
+        rig.api.create_pod(&merged(batch("task"), json!({"status": {"phase": "Succeeded"}}))).await?;
+        rig.proxy.always("leases", Fault::Refuse(403));
+        let inventory = start(&rig, &[]).await?;
+        let expected = |guard: &str, general: &str| json!({"task": format!("terminalPod {guard}"), "dead": format!("deadNode Unreadable{general} ReportOnly")});
+        expect_garbage(&inventory, &expected("LedgerActive", "")).await?;
+        *ledger.lock() = (StatusCode::INTERNAL_SERVER_ERROR, entry("Done").to_string());
+        expect_garbage(&inventory, &expected("LedgerUnavailable", "")).await?;
+
+        rig.proxy.always("jobs", Fault::Refuse(500));
+        rig.proxy.cut_watches();
+        expect_unready(&inventory, "Job").await?;
+        ledger.lock().0 = StatusCode::OK;
+        expect_garbage(&inventory, &expected("Stale", " Stale")).await?;
+        same(deletes(&rig).len(), 0)?;
+        rig.proxy.heal();
+        eventually_within(PATIENCE, "it is collected", async || same(deletes(&rig), ["task"])).await
     })
 }
 
