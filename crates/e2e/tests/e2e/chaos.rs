@@ -14,6 +14,8 @@ use self::{fault::Calamity, scene::Scene};
 
 /// A fault strikes up to this long after new work was given, which is about how long one node takes to go.
 const LATEST_STRIKE_MILLIS: u64 = 8000;
+/// How long the rate of requests is watched once the work is done.
+const AFTERMATH: Duration = Duration::from_secs(2);
 
 async fn endure(calamities: impl IntoIterator<Item = Calamity>, mut rng: Rng) -> Result<()> {
     let mut scene = Scene::start().await?;
@@ -26,6 +28,7 @@ async fn endure(calamities: impl IntoIterator<Item = Calamity>, mut rng: Rng) ->
                 tokio::time::sleep(Duration::from_millis(rng.u64(..LATEST_STRIKE_MILLIS))).await;
                 calamity.strike(&mut scene).await?;
                 scene.expect_done().await?;
+                fault::expect_calm(&scene, AFTERMATH).await?;
                 scene.expect_what_a_fresh_start_gives().await
             };
             survive.await.with_context(|| format!("fault {round}, {calamity:?}; {}", scene.last_words()))?;

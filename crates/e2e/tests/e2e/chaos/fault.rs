@@ -11,6 +11,8 @@ use crate::support::{OURS, expect_metric, expect_unready, has, same};
 
 /// Longer than a leader's term, so that a storm also ends that.
 const STORM: Duration = Duration::from_secs(12);
+/// How long the other faults that make calls fail last, once every replica has felt them.
+const OUTAGE: Duration = Duration::from_secs(6);
 /// For each replica, which has up to 15 feeds, a Lease and a queue to retry.
 const MAX_REQUESTS_A_SECOND: f64 = 12.0;
 
@@ -62,6 +64,7 @@ impl Calamity {
             Self::ApiServerRestart => {
                 scene.plane.stop(Tool::ApiServer);
                 all_unready(scene, &Program::ALL, "").await?;
+                expect_calm(scene, OUTAGE).await?;
                 scene.plane.start_api_server().await?;
             }
             Self::Silence => scene.proxy.stall_watches(),
@@ -129,17 +132,25 @@ async fn requests_of_each(scene: &Scene) -> Result<Vec<f64>> {
     Ok(counts)
 }
 
-async fn storm(scene: &Scene, status: u16) -> Result<()> {
+/// Watches for so long that no replica retries in a storm, and gives the rate of the quietest.
+pub(super) async fn expect_calm(scene: &Scene, span: Duration) -> Result<f64> {
     let (started, before) = (Instant::now(), requests_of_each(scene).await?);
-    scene.proxy.always_all(Fault::Refuse(status));
-    scene.proxy.cut_watches();
-    tokio::time::sleep(STORM).await;
+    tokio::time::sleep(span).await;
     let (after, seconds) = (requests_of_each(scene).await?, started.elapsed().as_secs_f64());
-    scene.proxy.heal();
+    let mut lowest = f64::INFINITY;
     for (((program, _), before), after) in scene.replicas.iter().zip(before).zip(after) {
         let rate = (after - before) / seconds;
-        ensure!(0.0 < rate && rate < MAX_REQUESTS_A_SECOND, "{program:?} made {rate:.1} requests a second");
+        ensure!(rate < MAX_REQUESTS_A_SECOND, "{program:?} made {rate:.1} requests a second");
+        lowest = lowest.min(rate);
     }
+    Ok(lowest)
+}
+
+async fn storm(scene: &Scene, status: u16) -> Result<()> {
+    scene.proxy.always_all(Fault::Refuse(status));
+    scene.proxy.cut_watches();
+    ensure!(expect_calm(scene, STORM).await? > 0.0, "a replica did not retry");
+    scene.proxy.heal();
     Ok(())
 }
 
@@ -172,6 +183,7 @@ async fn revoke(scene: &Scene) -> Result<()> {
     eventually("the rights are gone", async || same(scene.plane.kubectl(&asking).await.is_ok(), false)).await?;
     scene.proxy.cut_watches();
     all_unready(scene, &Program::ALL, "missing permission").await?;
+    expect_calm(scene, OUTAGE).await?;
     for (program, subjects) in bindings {
         scene.plane.api.patch(&path(program), &json!({"subjects": subjects})).await?;
     }
@@ -191,5 +203,6 @@ async fn withdraw(scene: &Scene) -> Result<()> {
     };
     serve(false).await?;
     all_unready(scene, &[Program::Disruption, Program::Endpoints], "install its CRD").await?;
+    expect_calm(scene, OUTAGE).await?;
     serve(true).await
 }
