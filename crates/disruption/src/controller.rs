@@ -45,6 +45,8 @@ pub(crate) struct State {
     pub(crate) pools: Pools,
     /// From the latest plan of this term.
     pub(crate) outlook: Option<Outlook>,
+    /// The first step of a node in this term, or after the latest doubt.
+    pub(crate) sure_since: Option<Timestamp>,
 }
 
 pub(crate) struct Controller {
@@ -130,7 +132,7 @@ impl Controller {
             Task::Plan => self.reconcile_policies().await,
         };
         let term = async || {
-            self.state.lock().outlook = None;
+            self.state.lock().begin_term();
             self.inspect().await;
             tokio::join!(
                 self.keep_inspecting(),
@@ -141,7 +143,9 @@ impl Controller {
         tokio::join!(
             self.shell.leadership.during_terms(term),
             health.on_change(|| {
-                self.revisit_all(&self.state.lock().world);
+                let state = &mut *self.state.lock();
+                state.sure_since.take_if(|_| health.doubt().is_some());
+                self.revisit_all(&state.world);
                 self.plans.add_within(Task::Plan, GATHERING);
             }),
         );
@@ -236,6 +240,10 @@ impl Controller {
 }
 
 impl State {
+    fn begin_term(&mut self) {
+        (self.outlook, self.sure_since) = (None, None);
+    }
+
     /// Planning a large fleet may take a tenth of our time, and no more.
     fn plan_delay(&self) -> Duration {
         self.outlook.as_ref().map_or(GATHERING, |outlook| GATHERING.max(outlook.took * 10))

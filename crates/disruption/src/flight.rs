@@ -60,9 +60,10 @@ impl Controller {
             },
             (Act::DeleteNode | Act::DeleteNewcomer, Some(node)) => {
                 let outcome = writer.delete(&wire::Node::kind(), node.seen()).await;
-                // Only a delete that fails can be late, or every long outage of ours would end in a halt.
+                // Only a delete that fails can be late.
                 if outcome.is_err() {
                     writer.set_status(record, &status).await?;
+                    self.chronicle(record, &reading.node_uid, reading.policy.as_ref(), Some(&status));
                 }
                 return outcome.map(|()| Some(Next::After(SOONEST_LOOK)));
             }
@@ -83,7 +84,9 @@ impl Controller {
     }
 
     fn decide(&self, name: &Text, reading: &Reading, progress: Option<&Progress>) -> Option<Step> {
-        let (state, policy_name) = (self.state.lock(), policy_of(&reading.record).unwrap_or_default());
+        let (mut state, policy_name) = (self.state.lock(), policy_of(&reading.record).unwrap_or_default());
+        let (clock, is_sure) = (self.clock(), self.shell.cluster.health().doubt().is_none());
+        state.sure_since = is_sure.then(|| state.sure_since.unwrap_or(clock.now));
         let cached = state.world.policies.get(&Key::cluster(policy_name));
         let newer = reading.policy.as_ref().filter(|live| cached.is_none_or(|cached| cached.spec != live.spec));
         let pools = newer.map(|live| {
@@ -112,8 +115,8 @@ impl Controller {
             stray: state.outlook.as_ref().and_then(|outlook| outlook.surges.strays.get(name)),
             objection: reading.objection.as_deref(),
             progress,
-            clock: self.clock(),
-            in_doubt: self.shell.cluster.health().doubt().is_some(),
+            clock,
+            sure_since: state.sure_since,
         }
         .next()
     }

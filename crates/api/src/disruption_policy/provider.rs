@@ -15,11 +15,8 @@ use crate::Duration;
     "rule": "self.type != 'Job' || has(self.job)",
     "message": "type Job needs a CronJob, such as job: {cronJobName: replace-node}",
 }, {
-    "rule": "self.type == 'Job' || !has(self.job)",
-    "message": "job is only for type Job, which alone can surge: remove it, or change the type",
-}, {
-    "rule": "self.type == 'ClusterAPI' || !has(self.clusterAPI)",
-    "message": "clusterAPI is only for type ClusterAPI: remove it, or change the type",
+    "rule": "self.type == 'Job' || !has(self.job) || !self.job.surge",
+    "message": "only type Job can surge",
 }]))]
 pub struct Provider {
     /// Which.
@@ -31,10 +28,10 @@ pub struct Provider {
     /// How long each of removal, replacement and recovery may take. Past it, the policy halts.
     #[serde(default = "half_an_hour")]
     pub timeout: Duration,
-    /// The settings of type Job.
+    /// The settings of type Job. Other types leave them unused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<JobProvider>,
-    /// The settings of type ClusterAPI.
+    /// The settings of type ClusterAPI. Other types leave them unused.
     #[serde(default, rename = "clusterAPI", skip_serializing_if = "Option::is_none")]
     pub cluster_api: Option<ClusterApiProvider>,
 }

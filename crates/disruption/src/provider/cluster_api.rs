@@ -133,7 +133,7 @@ impl Provider for Management {
         }
         match self.writer.delete(&Of::<MACHINE>::kind(), seen(&machine)).await {
             Err(error) if error.is_rejection() => {
-                Ok(Progress::Failed(format!("its Machine could not be deleted: {error}")))
+                Ok(Progress::Denied(format!("its Machine could not be deleted: {error}")))
             }
             outcome => outcome.map(|()| going(&machine)),
         }

@@ -86,7 +86,7 @@ impl<'a> Jobs<'a> {
             Err(error) if error.is_rejection() => {
                 // Backing out would only have the next node drained for the same refusal.
                 let is_drained = matches!(order.operation, Operation::Replace | Operation::Remove);
-                let progress = if is_drained { Progress::Failed } else { Progress::Refused };
+                let progress = if is_drained { Progress::Denied } else { Progress::Refused };
                 Ok(progress(format!("Job {key} was refused: {error}")))
             }
             created => created.map(|_| running),

@@ -99,8 +99,7 @@ fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
             (json!({"drain": {"timeout": "9999999h"}}), "up to 100 years"),
             (json!({"drain": {"forceAfter": "0s"}}), "leave it out"),
             (json!({"mode": "Enforce"}), "needs a provider"),
-            (json!({"provider": {"type": "DeleteNode", "job": {"cronJobName": "c"}}}), "only for type Job"),
-            (json!({"provider": {"type": "DrainOnly", "clusterAPI": {}}}), "only for type ClusterAPI"),
+            (json!({"provider": {"type": "DeleteNode", "job": {"cronJobName": "c", "surge": true}}}), "can surge"),
         ] {
             let refusal = plane
                 .apply(&policy(spec.clone()).to_string())
@@ -109,6 +108,9 @@ fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
                 .with_context(|| format!("accepted {spec}"))?;
             contains(&refusal.to_string(), advice)?;
         }
+        // So that a patch of the type alone can switch a provider off.
+        let idle = json!({"type": "DrainOnly", "job": {"cronJobName": "c", "surge": false}, "clusterAPI": {}});
+        plane.apply(&policy(json!({"provider": idle})).to_string()).await?;
         for nodes in [json!(3), json!("3"), json!("100%")] {
             plane.apply(&policy(budget(json!({"nodes": nodes}))).to_string()).await?;
         }

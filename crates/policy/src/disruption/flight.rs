@@ -3,6 +3,7 @@
 //! Active → Marked → (Surging →) Draining → Removing → Recovering → gone. Until the provider has begun to end the
 //! machine, it can back out to Active. After a surge, it does so through Surging.
 
+mod deadline;
 mod drain;
 mod handover;
 mod recovery;
@@ -90,8 +91,8 @@ pub struct Flight<'a> {
     pub progress: Option<&'a Progress>,
     /// The time.
     pub clock: Clock,
-    /// Whether a cache or the clock is in doubt.
-    pub in_doubt: bool,
+    /// Since when we have led with no doubt of a cache or the clock. `None` while there is one.
+    pub sure_since: Option<Timestamp>,
 }
 
 /// What to do to the cluster.
@@ -206,6 +207,10 @@ impl<'a> Flight<'a> {
         })
     }
 
+    fn in_doubt(&self) -> bool {
+        self.sure_since.is_none()
+    }
+
     /// Whoever lifted the marks wants the node back. Had it been `release`, the policy would be paused.
     fn lifted(&self, node: &Node) -> Option<Retreat> {
         let why = if self.policy.is_none_or(|policy| policy.is_paused()) { Retreat::Blocked } else { Retreat::Failed };
@@ -228,7 +233,7 @@ impl<'a> Flight<'a> {
         });
         match provider {
             Err(why) => Step::new(Act::Mark(Marking::None), backed_out(status, started_at, Retreat::Blocked(why), now)),
-            Ok(_) if self.in_doubt => Step::new(Act::Wait, status),
+            Ok(_) if self.in_doubt() => Step::new(Act::Wait, status),
             Ok(provider) => {
                 let disruption = Disruption {
                     reason,
@@ -314,6 +319,15 @@ impl Leg<'_, '_> {
         let machine = machine.or(self.disruption.machine.clone()).unwrap_or_default();
         let (started_at, call) = (self.disruption.started_at, self.disruption.call);
         Step::new(Act::Order(Order { operation, machine, started_at, call, may_begin }.into()), self.status)
+    }
+
+    /// An earlier refusal of the order is over, and time in which we could not give it does not count against it.
+    fn note_progress(&mut self, progress: &Progress) {
+        if !self.disruption.call.begun && matches!(progress, Progress::Running(_) | Progress::Failed(_)) {
+            self.disruption.call.begun = true;
+            self.disruption.since = self.disruption.since.max(self.flight.sure_since.unwrap_or_default());
+            self.status.mishap.take_if(|mishap| mishap.reason == Reason::ProviderFailed);
+        }
     }
 
     fn note_mishap(&mut self, reason: Reason, message: &str) {

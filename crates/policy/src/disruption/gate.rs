@@ -69,7 +69,7 @@ pub fn next_gate_run(last: Option<&GateRun>, now: Timestamp) -> GateRun {
 pub fn gate_run_after(run: &GateRun, progress: Progress, timeout: Duration, now: Timestamp) -> GateRun {
     let failure = match progress {
         Progress::Done(at) => return GateRun { ended_at: Some(at.min(now)), failure: None, failures: 0, ..*run },
-        Progress::Failed(why) | Progress::Refused(why) => why,
+        Progress::Refused(why) | Progress::Denied(why) | Progress::Failed(why) => why,
         Progress::Idle(awaited) | Progress::Unknown(awaited) | Progress::Running(awaited) => {
             if now < timeout.after(run.started_at) {
                 return run.clone();

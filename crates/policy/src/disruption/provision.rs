@@ -48,13 +48,15 @@ pub enum Progress {
     Idle(String),
     /// It has not begun, and will not.
     Refused(String),
+    /// It has not begun, since the API server turned it away, as it would the next node's. It may be given again.
+    Denied(String),
     /// The provider could not be asked, so it may have begun.
     Unknown(String),
     /// It has begun.
     Running(String),
     /// The provider vouches for the outcome, as of this time.
     Done(Timestamp),
-    /// It has gone wrong, and would for the next node too.
+    /// It has begun and gone wrong, and would for the next node too.
     Failed(String),
 }
 

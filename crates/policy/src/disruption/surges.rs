@@ -47,9 +47,12 @@ impl Surges {
         let Ok(selector) = first.selector.parse::<Selector>() else { return };
         let ledger = policy.and_then(|policy| scene.policies.get(policy)).map(|policy| &policy.status.ledger);
         let spoken_for: BTreeSet<_> = ledger.into_iter().flat_map(|it| &it.replacements).map(String::as_str).collect();
+        // A policy that was made anew under another name has the same pool.
+        let selector_of = |name| Some(&scene.pools.policies.get(name?)?.as_ref().ok()?.selector);
+        let is_ours = |adopter| adopter == policy || ledger.is_none() && selector_of(adopter) == Some(&selector);
         let newcomers = scene.fleet.hosts().map(|host| host.node).filter(|node| {
             let is_free = !self.markings.contains_key(&node.name) && !spoken_for.contains(&*node.uid);
-            let is_taken = scene.record_of(node).is_some_and(|record| record.is_in_flight() || record.policy != policy);
+            let is_taken = scene.record_of(node).is_some_and(|record| record.is_in_flight() || !is_ours(record.policy));
             let is_of_pool = selector.matches(&node.labels) && foreign_label(node).is_none();
             node.created > first.newcomers_after && is_of_pool && is_free && !is_taken
         });

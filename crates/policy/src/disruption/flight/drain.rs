@@ -63,7 +63,7 @@ impl Leg<'_, '_> {
         let deadline = patience.after(settled_at);
         // Backing out after a surge costs a machine, and the planner would not see what would stop the next attempt.
         let give_up = if has_surged { Retreat::Failed } else { Retreat::Blocked };
-        let recheck = flight.recheck.filter(is_current).filter(|_| !flight.in_doubt);
+        let recheck = flight.recheck.filter(is_current).filter(|_| !flight.in_doubt());
         match recheck.map(|recheck| flight.objection.or(recheck.obstacles.first().map(|it| it.message.as_str()))) {
             None if deadline <= flight.clock.now => {
                 self.retreat(give_up(format!("the node could not be checked again within {patience}")))
@@ -122,7 +122,7 @@ impl Leg<'_, '_> {
             Some(wave(&live.pod)) == this_wave && !live.pod.terminating && !is_spared
         };
         let act = match leaving.iter().filter(|(_, live)| is_next(live)).map(|(place, _)| *place).collect::<Vec<_>>() {
-            next if next.is_empty() || !is_on_record || flight.in_doubt => Act::Wait,
+            next if next.is_empty() || !is_on_record || flight.in_doubt() => Act::Wait,
             next if is_forced => Act::Force(next),
             next => Act::Evict(next),
         };
@@ -153,7 +153,7 @@ impl Leg<'_, '_> {
         let unlisted_at = pool.drain.load_balancer_delay.after(self.disruption.since);
         let ready_at =
             unlisted_at.max(QUIET_TIME.after(*self.disruption.drained_at.get_or_insert(self.flight.clock.now)));
-        if ready_at > self.flight.clock.now || self.flight.in_doubt {
+        if ready_at > self.flight.clock.now || self.flight.in_doubt() {
             return self.wait_for("load balancers and the scheduler to let go of the node").until(ready_at);
         }
         // Whichever provider has added a machine also removes one.

@@ -44,7 +44,7 @@ impl Leg<'_, '_> {
 
     /// Why the policy no longer wants a machine ended. It has no say once that has begun, or is another tool's to do.
     fn withdrawal(&self, node: &Node) -> Option<String> {
-        let (flight, has_begun) = (self.flight, node.terminating || self.disruption.call != Call::default());
+        let (flight, has_begun) = (self.flight, node.terminating || self.disruption.call.begun);
         if has_begun || self.disruption.provider.kind == ProviderType::DrainOnly {
             return None;
         }
@@ -55,7 +55,7 @@ impl Leg<'_, '_> {
     }
 
     fn delete_node(self, node: &Node) -> Step {
-        let (act, awaited) = match (node.terminating, self.flight.in_doubt) {
+        let (act, awaited) = match (node.terminating, self.flight.in_doubt()) {
             (true, _) => (Act::Wait, "the Node's finalizers"),
             (_, true) => (Act::Wait, DOUBT),
             _ => (Act::DeleteNode, "the Node to be deleted"),
@@ -75,10 +75,10 @@ impl Leg<'_, '_> {
         let reprieve = flight.node.and_then(|node| self.reprieve(node));
         let is_for_good = self.disruption.reason == DueReason::Empty || self.disruption.surge.is_some();
         let Some(progress) = flight.progress.cloned() else {
-            let may_begin = flight.node.is_some() && reprieve.is_none() && !flight.in_doubt;
+            let may_begin = flight.node.is_some() && reprieve.is_none() && !flight.in_doubt();
             return self.order(if is_for_good { Operation::Remove } else { Operation::Replace }, None, may_begin);
         };
-        self.disruption.call.begun |= matches!(progress, Progress::Running(_));
+        self.note_progress(&progress);
         match (progress, flight.node, reprieve) {
             (Progress::Idle(_) | Progress::Refused(_), None, _) => self.outlive_node(),
             (Progress::Idle(_), _, Some(why)) => self.retreat(why),
@@ -86,7 +86,7 @@ impl Leg<'_, '_> {
             (Progress::Idle(awaited) | Progress::Unknown(awaited) | Progress::Running(awaited), ..) => {
                 self.await_removal(Act::Wait, awaited)
             }
-            (Progress::Failed(why), ..) => self.fail(&why),
+            (Progress::Denied(why) | Progress::Failed(why), ..) => self.fail(&why),
             (Progress::Done(_), None, _) => self.enter(NodePhase::Recovering, Act::Wait),
             (Progress::Done(_), Some(node), _) if self.has_rebooted(node) => self.renew(),
             // The Machine may only be missing, which says nothing of whether the node runs.

@@ -1,7 +1,6 @@
 //! Recovering: the node has gone, and its replacement and its workloads are awaited.
 
 use hashbrown::HashMap;
-use jiff::Timestamp;
 use nodekeep_api::{Disruption, Duration, EvictedWorkload, Probation, marks};
 use nodekeep_fleet::{Fleet, OwnerKind, Phase, Pod};
 
@@ -133,18 +132,5 @@ impl Leg<'_, '_> {
         }
         let why = Retreat::Blocked("its machine was replaced in place".into());
         Step::new(Act::Wait, backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now))
-    }
-
-    /// Notes when a wait that began at `from` is late. The planner then halts the pool.
-    pub(super) fn timed(mut self, act: Act, awaited: String, from: Timestamp) -> Step {
-        let (now, deadline) = (self.flight.clock.now, self.disruption.provider.timeout.after(from));
-        // A delete that is about to be sent gets its chance, or every long outage of ours would end in a halt.
-        let is_late = now >= deadline && (act == Act::Wait || self.disruption.waiting_for == awaited);
-        self.disruption.late_at = is_late.then(|| self.disruption.late_at.filter(|at| *at >= deadline).unwrap_or(now));
-        self.step(act, awaited).until(Some(deadline).filter(|at| *at > now))
-    }
-
-    pub(super) fn resumed_at(&self) -> Option<Timestamp> {
-        self.flight.policy?.status.ledger.resumed_at
     }
 }

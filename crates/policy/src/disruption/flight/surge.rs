@@ -40,12 +40,12 @@ impl Leg<'_, '_> {
             return self.enter(NodePhase::Surging, Act::Wait);
         }
         let Some(progress) = flight.progress.cloned() else {
-            return self.order(Operation::Add, None, !flight.in_doubt);
+            return self.order(Operation::Add, None, !flight.in_doubt());
         };
-        self.disruption.call.begun |= matches!(progress, Progress::Running(_));
+        self.note_progress(&progress);
         match progress {
             Progress::Done(_) => self.note_added(surge),
-            Progress::Refused(why) => self.give_up(Reason::ProviderFailed, &why),
+            Progress::Refused(why) | Progress::Denied(why) => self.give_up(Reason::ProviderFailed, &why),
             Progress::Failed(why) => {
                 self.give_up(Reason::ProviderFailed, &format!("{why}, and may have added a machine"))
             }
@@ -57,7 +57,7 @@ impl Leg<'_, '_> {
 
     fn await_machine(mut self, awaited: String) -> Step {
         let timeout = self.disruption.provider.timeout;
-        let deadline = timeout.after(self.disruption.since);
+        let deadline = self.deadline(self.disruption.since);
         if self.flight.clock.now < deadline {
             return self.wait_for(awaited).until(deadline);
         }
@@ -95,7 +95,7 @@ impl Leg<'_, '_> {
         if !surge.added {
             return match self.flight.progress.cloned() {
                 None => self.order(Operation::Add, None, false),
-                Some(Progress::Idle(_) | Progress::Refused(_)) => self.end_undo(),
+                Some(Progress::Idle(_) | Progress::Refused(_) | Progress::Denied(_)) => self.end_undo(),
                 Some(Progress::Done(_)) => self.note_added(surge),
                 Some(Progress::Failed(why)) => {
                     self.give_up(Reason::ProviderFailed, &format!("{why}, and may have added a machine"))
@@ -127,11 +127,11 @@ impl Leg<'_, '_> {
         });
         let is_closed = flight.newcomer.as_ref().is_some_and(|added| Marking::Disrupted.is_on(added.node));
         let quiet_at = undo.idle_since.map(|since| QUIET_TIME.after(since));
-        let may_begin = objection.is_none() && is_closed && quiet_at.is_some_and(|at| at <= now) && !flight.in_doubt;
+        let may_begin = objection.is_none() && is_closed && quiet_at.is_some_and(|at| at <= now) && !flight.in_doubt();
         let Some(progress) = flight.progress.cloned() else {
             return self.order(Operation::Remove, Some(machine), may_begin);
         };
-        self.disruption.call.begun |= matches!(progress, Progress::Running(_));
+        self.note_progress(&progress);
         match (progress, &flight.newcomer, objection) {
             (Progress::Done(_), None, _) => self.end_undo(),
             (Progress::Idle(_), None, _) => self.leave_over("it went by itself, and its group may have replaced it"),
@@ -139,12 +139,11 @@ impl Leg<'_, '_> {
                 self.leave_over("it has come back")
             }
             (Progress::Done(_), Some(added), _) => {
-                let act = if added.node.terminating || flight.in_doubt { Act::Wait } else { Act::DeleteNewcomer };
+                let act = if added.node.terminating || flight.in_doubt() { Act::Wait } else { Act::DeleteNewcomer };
                 Step { act, ..self.await_undo(format!("Node {} to be deleted", machine.node)) }
             }
-            (Progress::Idle(_), _, Some(why)) | (Progress::Refused(why) | Progress::Failed(why), ..) => {
-                self.leave_over(&why)
-            }
+            (Progress::Idle(_), _, Some(why))
+            | (Progress::Refused(why) | Progress::Denied(why) | Progress::Failed(why), ..) => self.leave_over(&why),
             (Progress::Idle(_), ..) => {
                 undo.idle_since.get_or_insert(now);
                 self.disruption.surge = Some(surge);
@@ -158,9 +157,8 @@ impl Leg<'_, '_> {
     fn await_undo(self, awaited: String) -> Step {
         let timeout = self.disruption.provider.timeout;
         let deadline =
-            timeout.after(self.disruption.since).max(QUIET_TIME.after(QUIET_TIME.after(self.disruption.since)));
-        // After an outage of ours, what we have only now begun to wait for gets its chance.
-        if self.flight.clock.now >= deadline && self.disruption.waiting_for == awaited {
+            self.deadline(self.disruption.since).max(QUIET_TIME.after(QUIET_TIME.after(self.disruption.since)));
+        if self.flight.clock.now >= deadline {
             return self.leave_over(&format!("we waited {timeout} for {awaited}"));
         }
         self.wait_for(awaited).until(deadline)

@@ -50,6 +50,24 @@ impl Stage {
         self.policy().status.conditions.get(ConditionType::Halted).map(|halt| (halt.reason, halt.message.clone()))
     }
 
+    fn resume(&mut self, token: &str) {
+        self.policy().annotations = [("nodekeep.dev/resume", token)].into_iter().collect();
+    }
+
+    /// The controller comes back after twice the provider's timeout.
+    fn sit_out_an_outage(&mut self) {
+        self.wait(3600);
+        self.sure_since = Some(self.now);
+    }
+
+    /// The policy is deleted, and another adopts the new node.
+    fn hand_over(&mut self, labels: &Value) {
+        self.policies.clear();
+        self.add_policy("b", json!({"mode": "Observe", "nodeSelector": {"matchLabels": labels}}));
+        self.status("new");
+        self.records.get_mut("new").unwrap().policy = "b".into();
+    }
+
     fn phase(&self) -> NodePhase {
         self.records["n0"].status.phase
     }
@@ -67,7 +85,7 @@ fn a_failed_job_halts_and_only_a_resume_runs_another() {
 
     // This reboot is not the second Job's work, so the Node is deleted.
     stage.patch("n0", &json!({"status": {"nodeInfo": {"bootID": "2"}}}));
-    stage.policy().annotations = [("nodekeep.dev/resume", "1")].into_iter().collect();
+    stage.resume("1");
     stage.step("n0");
     stage.answer(Operation::Replace, None);
     stage.run();
@@ -76,6 +94,81 @@ fn a_failed_job_halts_and_only_a_resume_runs_another() {
         ("Replace n0, Replace n0", None, NodePhase::Recovering)
     );
     assert!(!stage.objects.contains_key("n0"));
+}
+
+/// Halted, with `n0` drained and its Job turned away.
+fn over_quota() -> Stage {
+    let mut stage = stage(false);
+    stage.advance("n0", NodePhase::Removing);
+    stage.answers.push((Operation::Replace, Progress::Denied("over quota".into())));
+    stage.run();
+    assert_eq!((stage.given().as_str(), stage.halt().unwrap().0), ("", Reason::ProviderFailed));
+    stage
+}
+
+#[test]
+fn a_resume_after_a_refusal_does_not_forgive_the_job_that_fails_later() {
+    for is_seen_running in [true, false] {
+        let mut stage = over_quota();
+        stage.answers.clear();
+        is_seen_running.then(|| stage.step("n0"));
+        stage.resume("1");
+        assert_eq!(stage.halt(), None);
+        stage.wait(5);
+        stage.answer(Operation::Replace, Some("Job j failed"));
+        stage.run();
+        assert!(stage.halt().unwrap().1.contains("Job j failed"));
+        assert_eq!(stage.given(), "Replace n0");
+    }
+}
+
+#[test]
+fn a_node_whose_jobs_were_all_refused_can_still_be_spared() {
+    let mut stage = over_quota();
+    stage.resume("1");
+    stage.run();
+    stage.policy().spec["mode"] = "Observe".into();
+    stage.answers.clear();
+    stage.run();
+    assert_eq!((stage.given().as_str(), stage.phase()), ("", NodePhase::Active));
+}
+
+#[test]
+fn an_outage_of_ours_makes_no_wait_late_before_we_have_caught_up() {
+    let mut replacing = stage(false);
+    replacing.answer(Operation::Replace, None);
+    replacing.advance("n0", NodePhase::Recovering);
+    let mut surging = stage(true);
+    surging.advance("n0", NodePhase::Surging);
+    surging.step("n0");
+    for mut stage in [replacing, surging] {
+        stage.wait(3600);
+        stage.sure_since = None;
+        stage.run();
+        stage.sit_out_an_outage();
+        stage.run();
+        assert_eq!(stage.halt(), None);
+        stage.step("n0");
+        assert_eq!(stage.halt().unwrap().0, Reason::ReplacementLate);
+
+        stage.sit_out_an_outage();
+        let late_at = |stage: &Stage| stage.records["n0"].status.disruption.as_ref().unwrap().late_at;
+        let before = late_at(&stage);
+        stage.step("n0");
+        assert_eq!(late_at(&stage), before);
+    }
+}
+
+#[test]
+fn a_job_that_an_outage_of_ours_held_up_gets_its_whole_time() {
+    let mut stage = stage(false);
+    stage.advance("n0", NodePhase::Removing);
+    stage.sit_out_an_outage();
+    for (seconds, halt) in [(0, None), (1799, None), (1, Some(Reason::RemovalLate))] {
+        stage.wait(seconds);
+        stage.step("n0");
+        assert_eq!(stage.halt().map(|(reason, _)| reason), halt);
+    }
 }
 
 #[test]
@@ -151,6 +244,9 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
         stage.policies.clear();
     };
     let delete_policy: fn(&mut Stage) = |stage| stage.policies.clear();
+    let rename: fn(&mut Stage) = |stage| stage.hand_over(&json!({"pool": "a"}));
+    let supplant: fn(&mut Stage) = |stage| stage.hand_over(&json!({"pool": "a", "team": "b"}));
+    let of_team = json!({"metadata": {"labels": {"team": "b"}}});
     let observe: fn(&mut Stage) = |stage| stage.policy().spec["mode"] = "Observe".into();
     let time_out: fn(&mut Stage) = |stage| stage.wait(1800);
     let occupy: fn(&mut Stage) = |stage| {
@@ -159,6 +255,8 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
     };
     for (joins, way_out, given, mishap) in [
         (Some(json!({})), delete_policy, "Add n0, Remove new", None),
+        (Some(json!({})), rename, "Add n0, Remove new", None),
+        (Some(of_team), supplant, "Add n0", Some(Reason::SurgeLeftOver)),
         (Some(json!({})), observe, "Add n0, Remove new", None),
         (Some(unready), time_out, "Add n0, Remove new", Some(Reason::ReplacementLate)),
         (Some(json!({})), occupy, "Add n0", Some(Reason::SurgeLeftOver)),

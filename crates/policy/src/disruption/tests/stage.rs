@@ -20,7 +20,7 @@ pub(super) struct Policy {
 
 pub(super) struct Record {
     uid: String,
-    policy: String,
+    pub(super) policy: String,
     pub(super) status: ManagedNodeStatus,
 }
 
@@ -31,6 +31,8 @@ pub(super) struct Stage {
     pub(super) records: BTreeMap<String, Record>,
     pub(super) wanted: BTreeMap<EvictedWorkload, Wanted>,
     pub(super) now: Timestamp,
+    /// The end of the controller's latest outage.
+    pub(super) sure_since: Option<Timestamp>,
     /// What the provider answers to each operation that has begun.
     pub(super) answers: Vec<(Operation, Progress)>,
     /// The orders that it has begun.
@@ -65,7 +67,8 @@ impl Stage {
     pub(super) fn new(nodes: usize, spec: Value) -> Self {
         let (objects, policies, records, wanted, answers, orders, objection) = Default::default();
         let now = "2026-06-01T00:00:00Z".parse().unwrap();
-        let mut stage = Self { objects, policies, records, wanted, now, answers, orders, objection };
+        let sure_since = Some(now);
+        let mut stage = Self { objects, policies, records, wanted, now, sure_since, answers, orders, objection };
         stage.add((0..nodes).map(|number| testing::node(&format!("n{number}"), json!({}))));
         stage.add_policy("a", spec);
         stage
@@ -202,7 +205,7 @@ impl Stage {
                 objection: self.objection,
                 progress,
                 clock: Clock { now: self.now, skewed: false },
-                in_doubt: false,
+                sure_since: self.sure_since,
             };
             flight.next().unwrap()
         };
@@ -228,14 +231,15 @@ impl Stage {
 
     fn carry_out(&self, order: &Order, begun: &mut Vec<Order>) -> Progress {
         let identity = |order: &Order| (order.operation, order.machine.node.clone(), order.call.retries);
+        let answer = self.answers.iter().rfind(|(operation, _)| *operation == order.operation);
+        let answer = answer.map_or(Progress::Running("the Job".into()), |(_, progress)| progress.clone());
         if begun.iter().all(|other| identity(other) != identity(order)) {
             if !order.may_begin {
                 return Progress::Idle(String::new());
             }
-            begun.push(order.clone());
+            begun.extend((!matches!(answer, Progress::Denied(_))).then(|| order.clone()));
         }
-        let answer = self.answers.iter().rfind(|(operation, _)| *operation == order.operation);
-        answer.map_or(Progress::Running("the Job".into()), |(_, progress)| progress.clone())
+        answer
     }
 
     /// By name.

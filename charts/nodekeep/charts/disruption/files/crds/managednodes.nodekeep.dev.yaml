@@ -214,7 +214,7 @@ spec:
                         description: Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
                         type: boolean
                       clusterAPI:
-                        description: The settings of type ClusterAPI.
+                        description: The settings of type ClusterAPI. Other types leave them unused.
                         nullable: true
                         properties:
                           kubeconfigSecret:
@@ -225,7 +225,7 @@ spec:
                             type: string
                         type: object
                       job:
-                        description: The settings of type Job.
+                        description: The settings of type Job. Other types leave them unused.
                         nullable: true
                         properties:
                           cronJobName:
@@ -264,10 +264,8 @@ spec:
                       rule: self.timeout.matches('[1-9]')
                     - message: 'type Job needs a CronJob, such as job: {cronJobName: replace-node}'
                       rule: self.type != 'Job' || has(self.job)
-                    - message: 'job is only for type Job, which alone can surge: remove it, or change the type'
-                      rule: self.type == 'Job' || !has(self.job)
-                    - message: 'clusterAPI is only for type ClusterAPI: remove it, or change the type'
-                      rule: self.type == 'ClusterAPI' || !has(self.clusterAPI)
+                    - message: only type Job can surge
+                      rule: self.type == 'Job' || !has(self.job) || !self.job.surge
                   reason:
                     description: Why the node goes.
                     enum:

@@ -48,6 +48,7 @@ fn one_job_replaces_each_node_through_a_crash_after_every_write() -> Result<()> 
             )?;
 
             *cloud.mood.lock() = Mood::Reimaging;
+            rig.api.patch(&policy("p"), &json!({"spec": {"pace": {"gate": {"cronJobName": "cloud"}}}})).await?;
             rotate(&rig, "b").await?;
             let renewed = json!({"/status/phase": "Active", "/status/due": null, "/status/lastAttempt/failures": 0});
             crash_until(&rig, async || {
@@ -55,7 +56,7 @@ fn one_job_replaces_each_node_through_a_crash_after_every_write() -> Result<()> 
             })
             .await?;
             same(&expect_unmarked(&rig, "b").await?["metadata"]["annotations"]["nodekeep.dev/rotate"], &Value::Null)?;
-            same(cloud.log(), "replace a, replace b")
+            same(cloud.log(), "replace a, gate b, replace b")
         })
         .await
     })
@@ -211,7 +212,8 @@ fn a_refused_job_halts_at_the_first_node_and_a_running_one_outlasts_a_release() 
         let output = release.args(["release", "--all", "--kubeconfig"]).arg(rig.kubeconfig()).output()?;
         contains(&String::from_utf8(output.stdout)?, "has begun to end the machine, that goes on")?;
         cloud.step(&rig).await?;
-        rig.expect(&record("a"), json!({"/status/disruption/waitingFor": "a resume"})).await?;
+        rig.expect_gone(&record("a")).await?;
+        rig.expect(&policy("p"), json!({"/Halted/reason": "ProviderFailed", "/status/inFlight": 0})).await?;
         same(names(&rig, NODES).await?, ["a2", "b"])?;
         same(cloud.log(), "replace a")
     })
