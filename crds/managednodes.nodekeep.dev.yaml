@@ -150,7 +150,7 @@ spec:
                         type: boolean
                       retries:
                         default: 0
-                        description: How often it has failed and been resumed.
+                        description: How often it has begun, failed and been resumed.
                         format: int32
                         type: integer
                     type: object

@@ -36,7 +36,7 @@ pub struct Machine {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Call {
-    /// How often it has failed and been resumed.
+    /// How often it has begun, failed and been resumed.
     pub retries: i32,
     /// Whether it is known to have begun. It is then only followed.
     pub begun: bool,

@@ -47,9 +47,13 @@ impl Surges {
         let Ok(selector) = first.selector.parse::<Selector>() else { return };
         let ledger = policy.and_then(|policy| scene.policies.get(policy)).map(|policy| &policy.status.ledger);
         let spoken_for: BTreeSet<_> = ledger.into_iter().flat_map(|it| &it.replacements).map(String::as_str).collect();
-        // A policy that was made anew under another name has the same pool.
-        let selector_of = |name| Some(&scene.pools.policies.get(name?)?.as_ref().ok()?.selector);
-        let is_ours = |adopter| adopter == policy || ledger.is_none() && selector_of(adopter) == Some(&selector);
+        // A policy that was made anew under another name has the same pool, and no claim until it has started a node.
+        let has_same_pool = |name| {
+            scene.pools.policies.get(name).is_some_and(|pool| pool.as_ref().is_ok_and(|it| it.selector == selector))
+        };
+        let is_idle = |name| scene.policies.get(name).is_some_and(|it| it.status.ledger.newcomers_after.is_none());
+        let is_successor = |name| ledger.is_none() && has_same_pool(name) && is_idle(name);
+        let is_ours = |adopter: Option<_>| adopter == policy || adopter.is_some_and(is_successor);
         let newcomers = scene.fleet.hosts().map(|host| host.node).filter(|node| {
             let is_free = !self.markings.contains_key(&node.name) && !spoken_for.contains(&*node.uid);
             let is_taken = scene.record_of(node).is_some_and(|record| record.is_in_flight() || !is_ours(record.policy));

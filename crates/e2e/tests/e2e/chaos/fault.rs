@@ -9,10 +9,8 @@ use serde_json::{Value, json};
 use super::scene::Scene;
 use crate::support::{OURS, expect_metric, expect_unready, has, same};
 
-/// Longer than a leader's term, so that a storm also ends that.
-const STORM: Duration = Duration::from_secs(12);
-/// How long the other faults that make calls fail last, once every replica has felt them.
-const OUTAGE: Duration = Duration::from_secs(6);
+/// How long calls fail. It outlasts a leader's term, and the first quick retries of every feed.
+const OUTAGE: Duration = Duration::from_secs(12);
 /// For each replica, which has up to 15 feeds, a Lease and a queue to retry.
 const MAX_REQUESTS_A_SECOND: f64 = 12.0;
 
@@ -149,7 +147,7 @@ pub(super) async fn expect_calm(scene: &Scene, span: Duration) -> Result<f64> {
 async fn storm(scene: &Scene, status: u16) -> Result<()> {
     scene.proxy.always_all(Fault::Refuse(status));
     scene.proxy.cut_watches();
-    ensure!(expect_calm(scene, STORM).await? > 0.0, "a replica did not retry");
+    ensure!(expect_calm(scene, OUTAGE).await? > 0.0, "a replica did not retry");
     scene.proxy.heal();
     Ok(())
 }

@@ -11,8 +11,11 @@ const CATCHING_UP: Duration = Duration::from_secs(60);
 impl Leg<'_, '_> {
     /// Of a wait that began at `from`. It does not pass while we are in doubt.
     pub(super) fn deadline(&self, from: Timestamp) -> Timestamp {
-        let (timeout, sure_since) = (self.disruption.provider.timeout, self.flight.sure_since);
-        let sure_since = sure_since.unwrap_or(self.flight.clock.now);
+        self.deadline_within(self.disruption.provider.timeout, from)
+    }
+
+    pub(super) fn deadline_within(&self, timeout: Duration, from: Timestamp) -> Timestamp {
+        let sure_since = self.flight.sure_since.unwrap_or(self.flight.clock.now);
         timeout.after(from).max(timeout.after(sure_since).min(CATCHING_UP.after(sure_since)))
     }
 

@@ -60,7 +60,7 @@ impl Leg<'_, '_> {
         };
         let patience =
             if has_surged { pool.drain.timeout.min(self.disruption.provider.timeout) } else { pool.drain.timeout };
-        let deadline = patience.after(settled_at);
+        let deadline = if has_surged { self.deadline_within(patience, settled_at) } else { patience.after(settled_at) };
         // Backing out after a surge costs a machine, and the planner would not see what would stop the next attempt.
         let give_up = if has_surged { Retreat::Failed } else { Retreat::Blocked };
         let recheck = flight.recheck.filter(is_current).filter(|_| !flight.in_doubt());

@@ -44,7 +44,7 @@ impl Leg<'_, '_> {
 
     /// Why the policy no longer wants a machine ended. It has no say once that has begun, or is another tool's to do.
     fn withdrawal(&self, node: &Node) -> Option<String> {
-        let (flight, has_begun) = (self.flight, node.terminating || self.disruption.call.begun);
+        let (flight, has_begun) = (self.flight, node.terminating || self.disruption.call != Call::default());
         if has_begun || self.disruption.provider.kind == ProviderType::DrainOnly {
             return None;
         }
@@ -115,7 +115,8 @@ impl Leg<'_, '_> {
                 (self.status.mishap, self.disruption.late_at) = (None, None);
                 // A reboot before this try says nothing of what it does to the machine.
                 self.disruption.machine = self.flight.node.map(machine_of);
-                self.disruption.call = Call { retries: self.disruption.call.retries.saturating_add(1), begun: false };
+                let Call { retries, begun } = self.disruption.call;
+                self.disruption.call = Call { retries: retries.saturating_add(begun.into()), begun: false };
                 return self.wait_for("the provider to try again");
             }
             Some(_) => {}

@@ -134,6 +134,37 @@ fn a_node_whose_jobs_were_all_refused_can_still_be_spared() {
 }
 
 #[test]
+fn a_node_whose_job_ran_and_failed_is_not_spared_by_a_change_of_mind() {
+    let mut stage = stage(false);
+    stage.advance("n0", NodePhase::Removing);
+    stage.answer(Operation::Replace, Some("Job j failed"));
+    stage.run();
+    stage.policy().spec["mode"] = "Observe".into();
+    stage.resume("1");
+    stage.answers.clear();
+    stage.answer(Operation::Replace, Some("Job j failed"));
+    stage.run();
+    assert_eq!((stage.given().as_str(), stage.phase()), ("Replace n0, Replace n0", NodePhase::Removing));
+}
+
+#[test]
+fn an_outage_of_ours_does_not_undo_a_surge_whose_node_was_settling() {
+    let mut stage = stage(true);
+    stage.advance("n0", NodePhase::Surging);
+    stage.policy().spec["drain"]["settleTime"] = "5m".into();
+    stage.answer(Operation::Add, None);
+    stage.join(json!({}));
+    stage.run();
+    assert_eq!(stage.records["n0"].status.disruption.as_ref().unwrap().waiting_for, "the node to settle");
+    stage.wait(3600);
+    stage.sure_since = None;
+    stage.step("n0");
+    stage.sit_out_an_outage();
+    stage.step("n0");
+    assert_eq!(stage.phase(), NodePhase::Draining);
+}
+
+#[test]
 fn an_outage_of_ours_makes_no_wait_late_before_we_have_caught_up() {
     let mut replacing = stage(false);
     replacing.answer(Operation::Replace, None);
@@ -246,6 +277,10 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
     let delete_policy: fn(&mut Stage) = |stage| stage.policies.clear();
     let rename: fn(&mut Stage) = |stage| stage.hand_over(&json!({"pool": "a"}));
     let supplant: fn(&mut Stage) = |stage| stage.hand_over(&json!({"pool": "a", "team": "b"}));
+    let rename_and_start: fn(&mut Stage) = |stage| {
+        stage.hand_over(&json!({"pool": "a"}));
+        stage.policies.get_mut("b").unwrap().status.ledger.newcomers_after = Some(stage.now);
+    };
     let of_team = json!({"metadata": {"labels": {"team": "b"}}});
     let observe: fn(&mut Stage) = |stage| stage.policy().spec["mode"] = "Observe".into();
     let time_out: fn(&mut Stage) = |stage| stage.wait(1800);
@@ -256,6 +291,7 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
     for (joins, way_out, given, mishap) in [
         (Some(json!({})), delete_policy, "Add n0, Remove new", None),
         (Some(json!({})), rename, "Add n0, Remove new", None),
+        (Some(json!({})), rename_and_start, "Add n0", Some(Reason::SurgeLeftOver)),
         (Some(of_team), supplant, "Add n0", Some(Reason::SurgeLeftOver)),
         (Some(json!({})), observe, "Add n0, Remove new", None),
         (Some(unready), time_out, "Add n0, Remove new", Some(Reason::ReplacementLate)),
