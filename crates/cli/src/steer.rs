@@ -124,7 +124,10 @@ impl Steerer<'_> {
     }
 
     async fn why_it_stays(&self, node: &str) -> Result<Option<String>, Error> {
-        let record = self.cluster.header(&Kind::of::<ManagedNode>(), Key::cluster(node).borrowed()).await?;
+        let record = match self.cluster.header(&Kind::of::<ManagedNode>(), Key::cluster(node).borrowed()).await {
+            Err(error) if error.is_not_served() => None,
+            record => record?,
+        };
         let Some(name) = record.as_ref().and_then(|record| record.labels.value(marks::POLICY)) else {
             return Ok(Some("no DisruptionPolicy has adopted it".into()));
         };

@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Encoding, Error, Header, Health, Kind, Refusal, WireHeader, decode::MAX_OBJECT_BYTES, gathering::Awaiting,
-    metrics::Metrics,
+    Encoding, Error, Header, Health, Kind, Permission, Refusal, WireHeader, decode::MAX_OBJECT_BYTES,
+    gathering::Awaiting, metrics::Metrics,
 };
 
 /// The longest that a call other than a list or watch may take.
@@ -58,8 +58,10 @@ impl Verb {
 pub(crate) struct Call<'a> {
     pub(crate) verb: Verb,
     pub(crate) kind: &'a Kind,
+    /// Without a name, for a collection.
+    pub(crate) key: KeyRef<'a>,
     pub(crate) path: String,
-    /// The end of `path`, such as `/status`, if it leads to one.
+    /// The end of `path`, such as `status`, if it leads to one.
     pub(crate) subresource: &'static str,
     pub(crate) body: Vec<u8>,
     pub(crate) accept: Encoding,
@@ -67,12 +69,18 @@ pub(crate) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn new(verb: Verb, kind: &'a Kind, path: String) -> Self {
-        Self { verb, kind, path, subresource: "", body: Vec::new(), accept: Encoding::Json, deadline: CALL_DEADLINE }
+    pub(crate) fn to_collection(verb: Verb, kind: &'a Kind, namespace: &'a str) -> Self {
+        let (key, path) = (KeyRef { namespace, name: "" }, kind.collection_path(namespace));
+        let (accept, deadline) = (Encoding::Json, CALL_DEADLINE);
+        Self { verb, kind, key, path, subresource: "", body: Vec::new(), accept, deadline }
+    }
+
+    pub(crate) fn to_object(verb: Verb, kind: &'a Kind, key: KeyRef<'a>) -> Self {
+        Self { key, path: kind.object_path(key), ..Self::to_collection(verb, kind, key.namespace) }
     }
 
     pub(crate) fn on(self, subresource: &'static str) -> Self {
-        Self { path: self.path + subresource, subresource, ..self }
+        Self { path: format!("{}/{subresource}", self.path), subresource, ..self }
     }
 
     pub(crate) fn with_body(self, body: &impl serde::Serialize) -> Result<Self, Error> {
@@ -110,21 +118,21 @@ impl Cluster {
         &self.metrics.registry
     }
 
-    /// Reads one object as it is now, past every cache.
+    /// Reads one object as it is now, past every cache. A kind that is not served is an error, and not `None`.
     pub async fn get<T: DeserializeOwned>(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<T>, Error> {
-        self.read(Call::new(Verb::Get, kind, kind.object_path(key))).await
+        self.read(Call::to_object(Verb::Get, kind, key)).await
     }
 
     pub(crate) async fn read<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<Option<T>, Error> {
         match self.call(call).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
+            Err(error) if error.is_absence() => Ok(None),
             reply => serde_json::from_slice(&reply?).map(Some).map_err(Error::malformed),
         }
     }
 
     /// Puts a question such as a TokenReview. It changes nothing, so any replica may ask.
     pub async fn review<T: DeserializeOwned>(&self, kind: &Kind, review: &impl serde::Serialize) -> Result<T, Error> {
-        let reply = self.call(Call::new(Verb::Create, kind, kind.collection_path("")).with_body(review)?).await?;
+        let reply = self.call(Call::to_collection(Verb::Create, kind, "").with_body(review)?).await?;
         serde_json::from_slice(&reply).map_err(Error::malformed)
     }
 
@@ -147,11 +155,12 @@ impl Cluster {
     /// Makes a call and reads the whole reply, all within its deadline.
     pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, Error> {
         let (deadline, started, _awaiting) = (call.deadline, Instant::now(), Awaiting::begin());
-        let (verb, kind, subresource) = (call.verb.name_and_method().0, call.kind, call.subresource);
+        let Call { verb, kind, key, subresource, .. } = call;
         let response = self.open(call).await;
         if matches!(response, Ok(_) | Err(Error::Refused(_))) {
             let is_denied = response.as_ref().is_err_and(Error::is_denial);
-            self.health.observe_permission(|| format!("{verb} {}{subresource}", kind.plural), is_denied);
+            self.health
+                .observe_permission(|| Permission::new(verb.name_and_method().0, kind, subresource, key), is_denied);
         }
         collect(response?.into_body(), deadline.saturating_sub(started.elapsed())).await
     }
@@ -193,7 +202,11 @@ impl Cluster {
         let encoding = Encoding::of(&response);
         let body =
             collect(response.into_body(), call.deadline.saturating_sub(sent.elapsed())).await.unwrap_or_default();
-        Err(Refusal { code, retry_after, ..encoding.refusal(&body) }.into())
+        let mut refusal = Refusal { code, retry_after, ..encoding.refusal(&body) };
+        if code == StatusCode::NOT_FOUND && !refusal.names_an_object {
+            refusal.message = format!("the cluster does not serve {}", call.kind.resource());
+        }
+        Err(refusal.into())
     }
 }
 

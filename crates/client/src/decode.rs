@@ -48,8 +48,17 @@ impl fmt::Display for Version {
 struct Status {
     #[prost(string, tag = "3")]
     message: String,
+    #[prost(message, tag = "5")]
+    details: Option<StatusDetails>,
     #[prost(int32, tag = "6")]
     code: i32,
+}
+
+#[derive(Clone, PartialEq, prost::Message, Deserialize)]
+#[serde(default)]
+struct StatusDetails {
+    #[prost(string, tag = "1")]
+    name: String,
 }
 
 impl Encoding {
@@ -75,7 +84,8 @@ impl Encoding {
         let status: Status = self.decode(payload).unwrap_or_default();
         let code = status.code.try_into().ok().and_then(|code| StatusCode::from_u16(code).ok());
         let message = if status.message.is_empty() { "refused without a reason".into() } else { status.message };
-        Refusal { code: code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), message, retry_after: None }
+        let names_an_object = status.details.is_some_and(|details| !details.name.is_empty());
+        Refusal { code: code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), message, names_an_object, retry_after: None }
     }
 
     fn decode<'a, T: prost::Message + Default + Deserialize<'a>>(self, bytes: &'a [u8]) -> Result<T, Error> {

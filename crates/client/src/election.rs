@@ -146,8 +146,8 @@ impl Election {
     async fn write(&mut self, lease: &Lease) -> Result<bool, Error> {
         let kind = Kind::of::<Lease>();
         let call = match lease.metadata.resource_version {
-            Some(_) => Call::new(Verb::Update, &kind, kind.object_path(self.key.borrowed())),
-            None => Call::new(Verb::Create, &kind, kind.collection_path(&self.key.namespace)),
+            Some(_) => Call::to_object(Verb::Update, &kind, self.key.borrowed()),
+            None => Call::to_collection(Verb::Create, &kind, &self.key.namespace),
         };
         match self.cluster.call(call.with_body(lease)?).await {
             Err(error) if error.is(StatusCode::CONFLICT) => Ok(false),

@@ -35,6 +35,8 @@ pub struct Refusal {
     pub code: StatusCode,
     /// Its own words.
     pub message: String,
+    /// Whether it is about one object, and not about the path.
+    pub(crate) names_an_object: bool,
     /// How long it asks us to wait.
     pub(crate) retry_after: Option<Duration>,
 }
@@ -47,7 +49,17 @@ impl Error {
 
     /// Whether a write met a newer state than our cache holds. The feed will bring that state.
     pub fn is_stale(&self) -> bool {
-        matches!(self, Self::Outdated(_)) || self.is(StatusCode::CONFLICT) || self.is(StatusCode::NOT_FOUND)
+        matches!(self, Self::Outdated(_)) || self.is(StatusCode::CONFLICT) || self.is_absence()
+    }
+
+    /// Whether the kind is not served at all. That says nothing of its objects, which may well be back with it.
+    pub fn is_not_served(&self) -> bool {
+        self.is(StatusCode::NOT_FOUND) && !self.is_absence()
+    }
+
+    /// Whether the object does not exist.
+    pub(crate) fn is_absence(&self) -> bool {
+        matches!(self, Self::Refused(Refusal { code: StatusCode::NOT_FOUND, names_an_object: true, .. }))
     }
 
     /// Whether the API server turned down the request itself, so that someone has to change something.

@@ -212,7 +212,7 @@ impl<W: Wire> Feed<W> {
     }
 
     fn recover(&mut self, error: &Error, sink: &mut Sink<'_, W>) {
-        let (not_served, expired) = (error.is(StatusCode::NOT_FOUND), error.is(StatusCode::GONE));
+        let (not_served, expired) = (error.is_not_served(), error.is(StatusCode::GONE));
         self.position = match self.position {
             Position::Watch(version) | Position::Resume(version) if expired || not_served => {
                 Position::ListFrom(Some(version))
@@ -250,9 +250,11 @@ impl<W: Wire> Feed<W> {
     }
 
     async fn open(&self, verb: Verb, query: &str) -> Result<Response<Body>, Error> {
-        let call = Call::new(verb, &self.kind, format!("{}?{query}", self.kind.collection_path(&self.namespace)));
+        let call = Call::to_collection(verb, &self.kind, &self.namespace);
         // An API server that does not stream its lists encodes all of one before it answers.
         let deadline = if verb == Verb::List { 2 * self.patience } else { self.patience };
-        self.cluster.open(Call { accept: self.encoding, deadline, ..call }).await
+        self.cluster
+            .open(Call { path: format!("{}?{query}", call.path), accept: self.encoding, deadline, ..call })
+            .await
     }
 }

@@ -7,6 +7,8 @@ use std::{
 
 use tokio::{sync::watch, time::Instant};
 
+use crate::Permission;
+
 const MAX_SKEW: Duration = Duration::from_secs(30);
 /// Longer than any retry waits. A right that we have not missed for this long is no longer needed.
 const DENIAL_LAPSES: Duration = Duration::from_secs(600);
@@ -20,8 +22,8 @@ struct State {
     feeds: BTreeMap<String, FeedHealth>,
     server_time: Option<ServerTime>,
     was_skewed: bool,
-    /// When each call that RBAC denied was last tried, by verb and resource.
-    denied: BTreeMap<String, Instant>,
+    /// The latest call of each verb and resource that RBAC denied, and when.
+    denied: BTreeMap<String, (Permission, Instant)>,
 }
 
 struct FeedHealth {
@@ -86,10 +88,14 @@ impl Health {
     /// The [`Self::problems`], and each other permission that we were denied. With none, the process is ready.
     pub fn complaints(&self) -> Vec<String> {
         let mut complaints = self.problems();
-        let state = self.0.borrow();
-        let denied = state.denied.iter().filter(|(_, tried)| tried.elapsed() < DENIAL_LAPSES);
-        complaints.extend(denied.map(|(call, _)| format!("missing permission to {call}")));
+        complaints.extend(self.denials().iter().map(|permission| format!("missing permission to {permission}")));
         complaints
+    }
+
+    pub(crate) fn denials(&self) -> Vec<Permission> {
+        let state = self.0.borrow();
+        let recent = state.denied.values().filter(|(_, tried)| tried.elapsed() < DENIAL_LAPSES);
+        recent.map(|(permission, _)| permission.clone()).collect()
     }
 
     /// Whether every cache has been whole at some time, though it may be out of date now.
@@ -145,12 +151,16 @@ impl Health {
         is_new
     }
 
-    pub(crate) fn observe_permission(&self, call: impl Fn() -> String, is_denied: bool) {
+    pub(crate) fn observe_permission(&self, needed: impl FnOnce() -> Permission, is_denied: bool) {
         self.0.send_if_modified(|health| {
-            if is_denied && health.denied.insert(call(), Instant::now()).is_none() {
-                tracing::warn!("missing permission to {}", call());
-            } else if !is_denied && !health.denied.is_empty() {
-                health.denied.remove(&call());
+            if is_denied {
+                let permission = needed();
+                let call = permission.to_string();
+                if health.denied.insert(call.clone(), (permission, Instant::now())).is_none() {
+                    tracing::warn!("missing permission to {call}");
+                }
+            } else if !health.denied.is_empty() {
+                health.denied.remove(&needed().to_string());
             }
             // No decision hangs on it.
             false

@@ -265,7 +265,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_refusal_is_retried_no_sooner_than_it_asks() {
         let (code, retry_after) = (http::StatusCode::TOO_MANY_REQUESTS, Some(7000 * MS));
-        let refused = async |_| Err(crate::Refusal { code, message: String::new(), retry_after }.into());
+        let refused =
+            async |_| Err(crate::Refusal { code, message: String::new(), names_an_object: false, retry_after }.into());
         assert_eq!(starts(1, async |_| (), refused).await, [('a', 0), ('a', 7000)]);
     }
 

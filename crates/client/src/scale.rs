@@ -50,7 +50,11 @@ impl Cluster {
     pub async fn scalable_kind(&self, api_version: &str, name: &str) -> Result<Option<Kind>, Error> {
         let mut kind = Kind { api_version: api_version.into(), name: name.into(), plural: "discovery".into() };
         let Some(path) = kind.group_path() else { return Ok(None) };
-        let Some(Served { resources }) = self.read(Call::new(Verb::Get, &kind, path)).await? else { return Ok(None) };
+        let discovery = Call { path, ..Call::to_collection(Verb::Get, &kind, "") };
+        let resources = match self.read(discovery).await {
+            Err(error) if error.is_not_served() => Vec::new(),
+            served => served?.map_or_else(Vec::new, |Served { resources }| resources),
+        };
         let has_scale = |plural: &str| resources.iter().any(|other| other.name.strip_suffix("/scale") == Some(plural));
         Ok(resources.iter().find(|resource| resource.kind == name && has_scale(&resource.name)).map(|resource| {
             kind.plural.clone_from(&resource.name);
@@ -60,6 +64,6 @@ impl Cluster {
 
     /// Reads an object's `/scale`. `None` if the object does not exist.
     pub async fn scale(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<Scale>, Error> {
-        self.read(Call::new(Verb::Get, kind, kind.object_path(key)).on("/scale")).await
+        self.read(Call::to_object(Verb::Get, kind, key).on("scale")).await
     }
 }

@@ -1,7 +1,6 @@
 //! Guarded writes.
 
 use bytes::Bytes;
-use http::StatusCode;
 use k8s_openapi::api::core::v1::Pod;
 use nodekeep_fleet::KeyRef;
 use serde::{Serialize, de::DeserializeOwned};
@@ -48,17 +47,17 @@ impl Writer {
 
     /// Creates an object. `namespace` is empty for a cluster-scoped one.
     pub async fn create(&self, kind: &Kind, namespace: &str, object: &impl Serialize) -> Result<Written, Error> {
-        self.send(Call::new(Verb::Create, kind, kind.collection_path(namespace)).with_body(object)?).await
+        self.send(Call::to_collection(Verb::Create, kind, namespace).with_body(object)?).await
     }
 
     /// Applies a JSON merge patch.
     pub async fn patch(&self, kind: &Kind, seen: Seen<'_>, patch: Value) -> Result<Written, Error> {
-        self.send(Call::new(Verb::MergePatch, kind, kind.object_path(seen.key)).with_body(&pinned(patch, seen)?)?).await
+        self.send(Call::to_object(Verb::MergePatch, kind, seen.key).with_body(&pinned(patch, seen)?)?).await
     }
 
     /// Applies a strategic merge patch to the status of a built-in kind, which leaves the conditions of others alone.
     pub async fn patch_status(&self, kind: &Kind, seen: Seen<'_>, patch: Value) -> Result<(), Error> {
-        let call = Call::new(Verb::StrategicPatch, kind, kind.object_path(seen.key)).on("/status");
+        let call = Call::to_object(Verb::StrategicPatch, kind, seen.key).on("status");
         // We do not read the reply, so it may as well be the cheaper one to make.
         self.send(Call { accept: Encoding::Protobuf, ..call }.with_body(&pinned(patch, seen)?)?).await.map(drop)
     }
@@ -75,7 +74,7 @@ impl Writer {
             "metadata": {"name": seen.key.name},
             "status": status,
         });
-        let call = Call::new(Verb::Update, &kind, kind.object_path(seen.key)).on("/status");
+        let call = Call::to_object(Verb::Update, &kind, seen.key).on("status");
         self.send(call.with_body(&pinned(body, seen)?)?).await.map(drop)
     }
 
@@ -102,20 +101,18 @@ impl Writer {
                 "deleteOptions": {"preconditions": {"uid": seen.uid}},
             }),
         );
-        self.send(Call::new(Verb::Create, &kind, kind.object_path(seen.key)).on("/eviction").with_body(&eviction)?)
-            .await
-            .map(drop)
+        self.send(Call::to_object(Verb::Create, &kind, seen.key).on("eviction").with_body(&eviction)?).await.map(drop)
     }
 
     /// Sets how many pods an object wants.
     pub async fn scale(&self, kind: &Kind, key: KeyRef<'_>, replicas: u32) -> Result<(), Error> {
-        let call = Call::new(Verb::MergePatch, kind, kind.object_path(key)).on("/scale");
+        let call = Call::to_object(Verb::MergePatch, kind, key).on("scale");
         self.send(call.with_body(&json!({"spec": {"replicas": replicas}}))?).await.map(drop)
     }
 
     /// Sets how many replicas an object wants, if it is still as we saw it.
     pub async fn rescale(&self, kind: &Kind, seen: Seen<'_>, replicas: u32) -> Result<(), Error> {
-        let call = Call::new(Verb::MergePatch, kind, kind.object_path(seen.key)).on("/scale");
+        let call = Call::to_object(Verb::MergePatch, kind, seen.key).on("scale");
         self.send(call.with_body(&pinned(json!({"spec": {"replicas": replicas}}), seen)?)?).await.map(drop)
     }
 
@@ -131,8 +128,8 @@ impl Writer {
             "preconditions": {"uid": seen.uid, "resourceVersion": seen.version},
             "gracePeriodSeconds": grace_seconds,
         });
-        match self.send(Call::new(Verb::Delete, kind, kind.object_path(seen.key)).with_body(&options)?).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(()),
+        match self.send(Call::to_object(Verb::Delete, kind, seen.key).with_body(&options)?).await {
+            Err(error) if error.is_absence() => Ok(()),
             outcome => outcome.map(drop),
         }
     }

@@ -9,13 +9,11 @@ mod management;
 use std::{collections::BTreeMap, sync::Arc};
 
 use http::StatusCode;
-use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use nodekeep_api::{DueReason, Machine, Provider as Settings, ProviderType};
-use nodekeep_client::{Cluster, Error, Kind, Writer};
+use nodekeep_client::{Cluster, Error, Writer};
 use nodekeep_policy::disruption::{Operation, Order, Progress};
 use nodekeep_runtime::Shell;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 
 use self::{job::Jobs, management::Management};
 
@@ -116,15 +114,4 @@ async fn dispatch(provider: &impl Provider, order: &Order) -> Result<Progress, E
 
 fn is_forbidden(error: &Error) -> bool {
     error.is(StatusCode::FORBIDDEN)
-}
-
-/// Whether RBAC would let us do this. Asking changes nothing.
-async fn may(cluster: &Cluster, verb: &str, kind: &Kind, subresource: &str, namespace: &str) -> Result<bool, Error> {
-    let group = kind.api_version.split_once('/').map_or("", |(group, _)| group);
-    let attributes = json!({
-        "verb": verb, "group": group, "resource": kind.plural, "subresource": subresource, "namespace": namespace,
-    });
-    let question = json!({"spec": {"resourceAttributes": attributes}});
-    let answer: Value = cluster.review(&Kind::of::<SelfSubjectAccessReview>(), &question).await?;
-    Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
 }

@@ -77,7 +77,7 @@ pub async fn release(cluster: &Cluster, writer: &Writer, reach: Reach) -> Result
     let marked = nodes.into_iter().filter(|node| !Marking::None.is_on(node)).map(|node| (node.name, None));
     // A controller that is still running may be about to mark these.
     let policies = match Feed::<Policy>::new(cluster).list_live().await {
-        Err(error) if error.is(StatusCode::NOT_FOUND) => Vec::new(),
+        Err(error) if error.is_not_served() => Vec::new(),
         listed => listed.context("cannot list DisruptionPolicies")?.0,
     };
     let reserved = policies.iter().flat_map(|policy| &policy.status.ledger.reservations);
@@ -104,7 +104,10 @@ async fn release_node(
     reservation: Option<&Reservation>,
     reach: Reach,
 ) -> Result<Option<Fate>, Error> {
-    let record = live::get::<Record>(cluster, name).await?;
+    let record = match live::get::<Record>(cluster, name).await {
+        Err(error) if error.is_not_served() => None,
+        record => record?,
+    };
     let Some(live) = LiveNode::read(cluster, name).await? else { return Ok(None) };
     let record = record.filter(|record| is_about(record, &live.node));
     if reach == Reach::BeforeRemoval && record.as_ref().is_some_and(|record| record.status.phase == NodePhase::Removing)

@@ -161,6 +161,7 @@ async fn serve(
         outcome = controller(shell) => outcome,
         outcome = monitor => outcome.map_err(Into::into),
         () = campaign => Ok(()),
+        () = cluster.review_denials() => Ok(()),
     };
     // The controller has been dropped by now, so it writes nothing after the Lease is free.
     if let Some(election) = election {

@@ -93,7 +93,7 @@ impl Session {
         for (kind, section, outcome) in listings {
             match outcome {
                 Ok(()) => {}
-                Err(error) if error.is(StatusCode::NOT_FOUND) && section.is_some() => {}
+                Err(error) if error.is_not_served() && section.is_some() => {}
                 Err(error) if error.is(StatusCode::FORBIDDEN) => {
                     forbidden.push(kind.resource());
                     fatal |= section.is_none();

@@ -1,7 +1,6 @@
 //! The kinds that only questions about disruption need.
 
 use anyhow::{Result, bail};
-use http::StatusCode;
 use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline};
 use nodekeep_client::{Cluster, Custom, Feed, Wire};
 use nodekeep_disruption::World;
@@ -38,7 +37,7 @@ pub(crate) async fn list<W: Wire<Record: Keyed + PartialEq + Send + Sync>>(
                 warn(&format!("warning: {} {key} cannot be read, and is left out: {error}", W::kind().name));
             }
         }
-        Err(error) if error.is(StatusCode::NOT_FOUND) => {}
+        Err(error) if error.is_not_served() => {}
         Err(error) => bail!("cannot list {}: {error}", W::kind().resource()),
     }
     Ok(store)

@@ -152,7 +152,7 @@ fn an_absurd_length_is_an_error_at_once() {
 
 #[test]
 fn an_error_reply_is_read_in_either_encoding() {
-    let status = Status { message: "no".into(), code: 403 };
+    let status = Status { message: "no".into(), details: None, code: 403 };
     assert_eq!(Encoding::Protobuf.refusal(&wrap(&status.encode_to_vec())).message, "no");
     assert_eq!(Encoding::Json.refusal(br#"{"message":"no"}"#).message, "no");
     assert_eq!(Encoding::Json.refusal(b"<html>").message, "refused without a reason");

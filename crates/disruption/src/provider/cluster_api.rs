@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use nodekeep_api::{DueReason, Machine};
-use nodekeep_client::{Error, Feed, Kind, Seen, Wire};
+use nodekeep_client::{Error, Feed, Kind, Permission, Seen, Wire};
 use nodekeep_fleet::{Entry, KeyRef, Store, Update};
 use nodekeep_policy::disruption::{
     DOUBT, Order, Progress,
@@ -13,7 +13,6 @@ use serde_json::json;
 use super::{
     Provider, Unusable, is_forbidden,
     management::{CLUSTER, DEPLOYMENT, MACHINE, Management, OFF, Of, SET},
-    may,
 };
 
 fn seen(object: &Object) -> Seen<'_> {
@@ -30,8 +29,9 @@ impl Management {
         for (verb, kind, part) in
             [("delete", &machines, ""), ("patch", &machines, ""), ("patch", &deployments, "scale")]
         {
-            if !may(&self.cluster, verb, kind, part, namespace).await? {
-                return Err(Unusable::Fault(format!("{OFF}. We may not {verb} {}", kind.plural)));
+            let permission = Permission::new(verb, kind, part, KeyRef { namespace, name: "" });
+            if !self.cluster.may(&permission).await? {
+                return Err(Unusable::Fault(format!("{OFF}. We may not {permission}")));
             }
         }
         Ok(())

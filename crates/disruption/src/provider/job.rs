@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use nodekeep_api::{DueReason, Machine};
-use nodekeep_client::{Error, Kind};
-use nodekeep_fleet::{JobState, Key, wire};
+use nodekeep_client::{Error, Kind, Permission};
+use nodekeep_fleet::{JobState, Key, KeyRef, wire};
 use nodekeep_policy::disruption::{DOUBT, Operation, Order, Progress};
 use serde_json::Value;
 
-use super::{Provider, Providers, Unusable, is_forbidden, job_template, may};
+use super::{Provider, Providers, Unusable, is_forbidden, job_template};
 
 const OFF: &str = "Jobs are switched off: set the chart's providers.job.enabled";
 
@@ -42,8 +42,9 @@ impl<'a> Jobs<'a> {
     }
 
     pub(super) async fn check_rights(&self) -> Result<(), Unusable> {
+        let any = KeyRef { namespace: &self.cron_job.namespace, name: "" };
         for verb in ["get", "create"] {
-            if !may(&self.providers.cluster, verb, &Kind::of::<Job>(), "", &self.cron_job.namespace).await? {
+            if !self.providers.cluster.may(&Permission::new(verb, &Kind::of::<Job>(), "", any)).await? {
                 return Err(Unusable::Fault(OFF.into()));
             }
         }

@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use nodekeep_testkit::{Profile, Program, Signal, Tool, binaries, eventually, isolated};
 use serde_json::{Value, json};
 
-use crate::support::{Rig, contains, expect_metric, expect_unready, same};
+use crate::{
+    objects::custom,
+    support::{OURS, Rig, contains, expect_metric, expect_unready, same},
+};
 
 #[test]
 fn bad_input_is_one_line_and_status_2() -> Result<()> {
@@ -93,6 +96,39 @@ fn what_is_missing_is_named_and_retried() -> Result<()> {
         expect_unready(&controller, "missing permission to get leases").await?;
         rig.api.patch(binding, &json!({"subjects": subjects})).await?;
         expect_metric(&controller, "nodekeep_leader", &[], Some(1.0)).await?;
+        controller.ready().await.map(drop)
+    })
+}
+
+#[test]
+fn a_right_that_is_back_is_noticed_though_its_call_is_never_repeated() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Disruption).await?;
+        let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodekeep-disruption-nodekeep";
+        let rules: Vec<Value> = serde_json::from_value(rig.api.get(role).await?["rules"].take())?;
+        let others: Vec<_> = rules.iter().filter(|rule| rule["resources"] != json!(["events"])).collect();
+        rig.api.patch(role, &json!({"rules": others})).await?;
+        let asking = [
+            "auth",
+            "can-i",
+            "create",
+            "events.events.k8s.io",
+            "--as=system:serviceaccount:nodekeep:nodekeep-disruption",
+        ];
+        eventually("the right is gone", async || same(rig.kubectl(&asking).await.is_ok(), false)).await?;
+
+        let controller = rig.start().await?;
+        let spec = json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "due": {"expect": {"baseline": "absent"}}});
+        rig.api.create(&format!("{OURS}/disruptionpolicies"), &custom("DisruptionPolicy", "p", spec)).await?;
+        expect_unready(&controller, "missing permission to create events").await?;
+        let reviews = [("resource", "selfsubjectaccessreviews"), ("code", "201")];
+        eventually("it has asked", async || {
+            same(controller.metrics().await?.sum("nodekeep_api_requests_total", &reviews).is_some(), true)
+        })
+        .await?;
+        same(controller.page("/readyz").await?.0, 503)?;
+
+        rig.api.patch(role, &json!({"rules": rules})).await?;
         controller.ready().await.map(drop)
     })
 }

@@ -1,7 +1,7 @@
 //! Custom resource definitions on a control plane.
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::ControlPlane;
 use crate::eventually;
@@ -17,6 +17,12 @@ impl ControlPlane {
     pub async fn install_crd(&self, plural: &str) -> Result<()> {
         self.kubectl(&["apply", &format!("--filename=crds/{plural}.nodekeep.dev.yaml")]).await?;
         self.await_crds().await
+    }
+
+    /// Stops serving a CRD's kind, or starts again. Its objects stay.
+    pub async fn serve_crd(&self, name: &str, is_served: bool) -> Result<()> {
+        let patch = json!([{"op": "replace", "path": "/spec/versions/0/served", "value": is_served}]);
+        self.kubectl(&["patch", "crd", name, "--type=json", &format!("--patch={patch}")]).await.map(drop)
     }
 
     /// Waits until every CRD can be used.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{Fault, Program, Request, Signal, Tool, Verb, eventually};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::scene::Scene;
 use crate::support::{OURS, expect_metric, expect_unready, has, same};
@@ -190,12 +190,9 @@ async fn revoke(scene: &Scene) -> Result<()> {
 
 /// Unlike their removal, this leaves the users' resources for afterwards.
 async fn withdraw(scene: &Scene) -> Result<()> {
-    const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
     let serve = async |is_served: bool| {
-        for mut crd in scene.plane.api.list(CRDS).await? {
-            crd["spec"]["versions"][0]["served"] = Value::Bool(is_served);
-            let path = format!("{CRDS}/{}", crd["metadata"]["name"].as_str().unwrap_or_default());
-            scene.plane.api.patch(&path, &json!({"spec": crd["spec"]})).await?;
+        for crd in scene.plane.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await? {
+            scene.plane.serve_crd(crd["metadata"]["name"].as_str().unwrap_or_default(), is_served).await?;
         }
         anyhow::Ok(())
     };

@@ -11,7 +11,7 @@ use crate::{
     objects::{custom, merged, node, pod},
     plugin::plugin,
     referee,
-    support::{NODES, OURS, PODS, Rig, contains, expect_metric, expect_unready, same},
+    support::{NODES, OURS, PODS, Rig, contains, expect_metric, expect_unready, has, same},
 };
 
 const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
@@ -232,6 +232,27 @@ fn a_drain_whose_crds_are_deleted_is_undone_once_they_are_back() -> Result<()> {
             expect_unmarked(&rig, name).await?;
         }
         same(rig.api.list(PODS).await?.len(), 2)
+    })
+}
+
+#[test]
+fn a_kind_that_is_not_served_is_not_taken_for_a_deleted_policy() -> Result<()> {
+    isolated(async {
+        let rig = rig(json!({})).await?;
+        let controller = rig.start().await?;
+        let before = expect_refused(&rig, "a").await?;
+        // Our feeds hear nothing of it, so only the live reads can tell.
+        rig.proxy.stall_watches();
+        rig.serve_crd("disruptionpolicies.nodekeep.dev", false).await?;
+        let reads = [("verb", "get"), ("resource", "disruptionpolicies"), ("code", "404")];
+        eventually("it has missed the policy again", async || {
+            same(controller.metrics().await?.sum("nodekeep_api_requests_total", &reads) > Some(1.0), true)
+        })
+        .await?;
+        rig.serve_crd("disruptionpolicies.nodekeep.dev", true).await?;
+        let goes_on = json!({"/status/disruption/startedAt": before["status"]["disruption"]["startedAt"]});
+        has(&rig.api.get(&record("a")).await?, &goes_on)?;
+        has(&rig.api.get(&format!("{NODES}/a")).await?, &json!({"/spec/unschedulable": true}))
     })
 }
 
