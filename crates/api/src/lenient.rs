@@ -18,7 +18,11 @@ mod tests {
 
     #[test]
     fn an_unknown_condition_reason_or_code_loses_no_halt_ledger_or_phase() {
-        let condition = |kind: &str| json!({"type": kind, "status": "True", "reason": "Novel", "message": "why", "lastTransitionTime": AT});
+        let condition = |kind: &str| {
+            json!({
+                "type": kind, "status": "True", "reason": "Novel", "message": "why", "lastTransitionTime": AT,
+            })
+        };
         let status = json!({"conditions": [condition("Audited"), condition("Halted")], "ledger": {"starts": [AT]}});
         let policy: DisruptionPolicyStatus = serde_json::from_value(status).unwrap();
         assert!(policy.conditions.holds(ConditionType::Halted) && policy.ledger.starts.len() == 1);

@@ -48,10 +48,12 @@ impl Cluster {
 
     /// Notices when a denied permission is back, since the call itself may never be made again. Never returns.
     pub async fn review_denials(&self) {
+        // Or a denied review would itself be reviewed, and never lapse.
+        let reviewer = self.aside();
         loop {
             tokio::time::sleep(REVIEW_PERIOD).await;
             for permission in self.health().denials() {
-                if self.may(&permission).await.is_ok_and(|is_allowed| is_allowed) {
+                if reviewer.may(&permission).await.is_ok_and(|is_allowed| is_allowed) {
                     self.health().observe_permission(|| permission, false);
                 }
             }

@@ -158,6 +158,15 @@ fn an_error_reply_is_read_in_either_encoding() {
     assert_eq!(Encoding::Json.refusal(b"<html>").message, "refused without a reason");
 }
 
+#[test]
+fn only_a_refusal_with_a_name_is_about_an_object() {
+    assert!(Encoding::Protobuf.refusal(&wrap(&field(5, &field(1, b"a")))).names_an_object);
+    assert!(Encoding::Json.refusal(br#"{"details":{"name":"a","kind":"nodes"}}"#).names_an_object);
+    assert!(!Encoding::Protobuf.refusal(&wrap(&field(5, &field(1, b"")))).names_an_object);
+    assert!(!Encoding::Json.refusal(br#"{"details":{}}"#).names_an_object);
+    assert!(!Encoding::Json.refusal(b"404 page not found").names_an_object);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() })]
 

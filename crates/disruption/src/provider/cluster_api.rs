@@ -115,6 +115,7 @@ impl Provider for Management {
     async fn objection(&self, ours: &Machine, reason: DueReason) -> Result<Option<String>, Error> {
         match async { self.estate(self.machine(ours).await?).await }.await {
             Err(error) if is_forbidden(&error) => Ok(Some(OFF.into())),
+            Err(error) if error.is_not_served() => Ok(Some(error.to_string())),
             estate => Ok(estate?.report(ours).objection(reason).map(Into::into)),
         }
     }

@@ -121,12 +121,19 @@ fn a_right_that_is_back_is_noticed_though_its_call_is_never_repeated() -> Result
         let spec = json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "due": {"expect": {"baseline": "absent"}}});
         rig.api.create(&format!("{OURS}/disruptionpolicies"), &custom("DisruptionPolicy", "p", spec)).await?;
         expect_unready(&controller, "missing permission to create events").await?;
-        let reviews = [("resource", "selfsubjectaccessreviews"), ("code", "201")];
-        eventually("it has asked", async || {
+        let has_asked = async |code| {
+            let reviews = [("resource", "selfsubjectaccessreviews"), ("code", code)];
             same(controller.metrics().await?.sum("nodekeep_api_requests_total", &reviews).is_some(), true)
-        })
-        .await?;
+        };
+        eventually("it has asked", async || has_asked("201").await).await?;
         same(controller.page("/readyz").await?.0, 503)?;
+
+        let everyone = "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:basic-user";
+        let basic_rules = rig.api.get(everyone).await?["rules"].take();
+        rig.api.patch(everyone, &json!({"rules": []})).await?;
+        eventually("it may not ask", async || has_asked("403").await).await?;
+        same(controller.page("/readyz").await?.1.trim(), "missing permission to create events")?;
+        rig.api.patch(everyone, &json!({"rules": basic_rules})).await?;
 
         rig.api.patch(role, &json!({"rules": rules})).await?;
         controller.ready().await.map(drop)

@@ -70,7 +70,7 @@ fn a_policy_is_previewed_with_nothing_installed() -> Result<()> {
             ("plan -f dump", String::new(), "holds no DisruptionPolicy"),
             ("why x -f -", POLICY.into(), "there is no node x"),
             ("rotate a x", String::new(), "there is no Node named \"x\""),
-            ("pause p", String::new(), "there is no DisruptionPolicy named"),
+            ("pause p", String::new(), "does not serve disruptionpolicies.nodekeep.dev"),
             ("release --from dump", String::new(), "cannot take --from"),
         ] {
             let run = plugin(&plane, command, &input)?;
@@ -78,6 +78,7 @@ fn a_policy_is_previewed_with_nothing_installed() -> Result<()> {
         }
 
         plane.install_crds().await?;
+        contains(&plugin(&plane, "pause p", "")?.err, "there is no DisruptionPolicy named")?;
         plane.apply(POLICY).await?;
         contains(&plugin(&plane, "rotate c", "")?.err, "no DisruptionPolicy has adopted it")?;
         plugin(&plane, "pause p", "")?;

@@ -270,7 +270,10 @@ fn a_finished_pod_stays_until_its_ledger_lets_go_and_every_cache_is_current() ->
         rig.api.create_pod(&merged(batch("task"), json!({"status": {"phase": "Succeeded"}}))).await?;
         rig.proxy.always("leases", Fault::Refuse(403));
         let inventory = start(&rig, &[]).await?;
-        let expected = |guard: &str, general: &str| json!({"task": format!("terminalPod {guard}"), "dead": format!("deadNode Unreadable{general} ReportOnly")});
+        let expected = |guard: &str, general: &str| {
+            let dead = format!("deadNode Unreadable{general} ReportOnly");
+            json!({"task": format!("terminalPod {guard}"), "dead": dead})
+        };
         expect_garbage(&inventory, &expected("LedgerActive", "")).await?;
         *ledger.lock() = (StatusCode::INTERNAL_SERVER_ERROR, entry("Done").to_string());
         expect_garbage(&inventory, &expected("LedgerUnavailable", "")).await?;

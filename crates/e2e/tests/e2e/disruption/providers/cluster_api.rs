@@ -108,6 +108,24 @@ fn machines_elsewhere_are_reached_only_by_an_inert_kubeconfig_and_only_when_free
 }
 
 #[test]
+fn a_marked_node_backs_out_when_machines_are_no_longer_served() -> Result<()> {
+    isolated(async {
+        let rig = rig(Options::default(), json!({"clusterAPI": {"enabled": true}})).await?;
+        Management::install(&rig, &rig.api, 2).await?;
+        rotate(&rig, "m0").await?;
+        enforce(&rig, json!({"provider": {"type": "ClusterAPI"}, "drain": {"settleTime": "1h"}})).await?;
+        let _controller = start(&rig).await?;
+        rig.expect(&record("m0"), json!({"/status/phase": "Marked"})).await?;
+        rig.serve_crd("machines.cluster.x-k8s.io", false).await?;
+        eventually("they are not served", async || same(rig.api.get(&path("machines", "m0")).await.is_ok(), false))
+            .await?;
+        rig.api.patch(&policy("p"), &json!({"spec": {"drain": {"settleTime": "0s"}}})).await?;
+        expect_blocked(&rig, "m0", "does not serve machines.cluster.x-k8s.io").await?;
+        expect_unmarked(&rig, "m0").await.map(drop)
+    })
+}
+
+#[test]
 fn a_shrink_that_is_reverted_puts_the_node_back_in_service() -> Result<()> {
     isolated(async {
         let rig = rig(Options::default(), json!({"clusterAPI": {"enabled": true}})).await?;
