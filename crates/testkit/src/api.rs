@@ -44,7 +44,8 @@ impl Api {
 
     /// The items of a list.
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
-        Ok(serde_json::from_value(self.get(path).await?.get_mut("items").context("not a list")?.take())?)
+        let mut list = self.get(path).await?;
+        list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).context("not a list")
     }
 
     /// Creates an object in the collection at `path`.
@@ -113,5 +114,6 @@ impl Api {
 
 fn accepted(path: &str, (status, text): (StatusCode, String)) -> Result<Value> {
     ensure!(status.is_success(), "{path}: {status}: {text}");
-    Ok(serde_json::from_str(&text)?)
+    // Unlike `from_str`, this is compiled within serde_json, which is optimised even in a dev build.
+    Ok(text.parse()?)
 }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::{Tool, root};
+use crate::{Tool, isolation::go_settings, root};
 
 /// Runs tools from the root of the checkout, with a private folder as their home. A complaint becomes the error.
 pub struct Console {
@@ -49,7 +49,7 @@ impl Console {
     /// Runs a tool with this standard input.
     pub async fn run(&self, tool: Tool, arguments: &[&str], input: &str) -> Result<String> {
         let mut command = Command::new(tool.path()?);
-        command.args(arguments).current_dir(root()).env_clear();
+        command.args(arguments).current_dir(root()).env_clear().envs(go_settings().iter().copied());
         command.env("HOME", &self.dir).env("KUBECONFIG", self.kubeconfig());
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;

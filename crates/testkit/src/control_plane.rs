@@ -14,7 +14,12 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::{Api, Console, Daemon, Pki, Tool, api::local_client, free_address};
+use crate::{
+    Api, Console, Daemon, Pki, Tool,
+    api::local_client,
+    free_address,
+    isolation::{go_settings, is_isolated},
+};
 
 /// What to start beside the API server.
 #[derive(Clone, Debug, Default)]
@@ -114,9 +119,9 @@ impl ControlPlane {
             format!("--listen-peer-urls={peer}"),
             format!("--initial-advertise-peer-urls={peer}"),
             format!("--initial-cluster=default={peer}"),
-            // It has only itself to elect, and does so after this long.
-            "--election-timeout=100".into(),
-            "--heartbeat-interval=10".into(),
+            // It has only itself to elect, and does so after this long. Each heartbeat costs CPU time.
+            "--election-timeout=500".into(),
+            "--heartbeat-interval=100".into(),
         ];
         let etcd = self.spawn(Tool::Etcd, &flags)?;
         self.add_when_ready(Tool::Etcd, etcd, &format!("{client}/health")).await
@@ -159,6 +164,13 @@ impl ControlPlane {
         flags.extend(
             (!self.options.controller_manager).then(|| "--disable-admission-plugins=TaintNodesByCondition".into()),
         );
+        if is_isolated() {
+            // A test gets its 429s from the proxy, and API Priority and Fairness is costly to start.
+            flags.extend([
+                "--enable-priority-and-fairness=false".into(),
+                "--runtime-config=flowcontrol.apiserver.k8s.io/v1=false".into(),
+            ]);
+        }
         let server = self.spawn(Tool::ApiServer, &flags)?;
         self.add_when_ready(Tool::ApiServer, server, &format!("{}/readyz", self.api.url)).await
     }
@@ -207,13 +219,19 @@ impl ControlPlane {
     }
 
     fn spawn(&self, tool: Tool, flags: &[String]) -> Result<Daemon> {
+        let mut variables = go_settings().to_vec();
         // etcd before 3.5 refuses to run on Arm unless told to.
-        let variables: &[_] = if cfg!(target_arch = "aarch64") { &[("ETCD_UNSUPPORTED_ARCH", "arm64")] } else { &[] };
-        Daemon::start(&tool.path()?, flags, variables, self.dir().join(format!("{}.log", tool.name())))
+        variables.extend(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
+        Daemon::start(&tool.path()?, flags, &variables, self.dir().join(format!("{}.log", tool.name())))
     }
 
     async fn add_when_ready(&mut self, tool: Tool, mut daemon: Daemon, url: &str) -> Result<()> {
-        daemon.until(&format!("{} is ready", tool.name()), async || self.page(url).await.map(drop)).await?;
+        let is_ready = async || {
+            // A server that is starting runs and logs all of its checks for each request, so they are spaced out.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            self.page(url).await.map(drop)
+        };
+        daemon.until(&format!("{} is ready", tool.name()), is_ready).await?;
         self.daemons.push((tool, daemon));
         Ok(())
     }

@@ -21,9 +21,22 @@ const SCRATCH: &str = "/dev/shm";
 /// Printed when the test has run, so that a name that matches no test cannot pass.
 const PASSED: &str = "passed in isolation";
 
+/// Whether this process is a test that [`isolated`] has started.
+pub(crate) fn is_isolated() -> bool {
+    env::var_os(INSIDE).is_some()
+}
+
+/// The environment for a Go program, such as kube-apiserver or Helm. In a test, it trades memory for CPU time.
+///
+/// Tests run side by side, so one thread for each program keeps every core busy. Benchmarks, the demo and the checks on
+/// a real node are not isolated tests, and keep Go's defaults.
+pub(crate) fn go_settings() -> &'static [(&'static str, &'static str)] {
+    if is_isolated() { &[("GOMAXPROCS", "1"), ("GOGC", "600"), ("GOMEMLIMIT", "640MiB")] } else { &[] }
+}
+
 /// Runs the calling test where 10.77.0.0/16, fd77::1 and fd77::2 are local, and nothing else but loopback is reachable.
 pub fn isolated(test: impl Future<Output = Result<()>>) -> Result<()> {
-    if env::var_os(INSIDE).is_none() {
+    if !is_isolated() {
         return start_inside();
     }
     // Process 1 ignores Ctrl-C. It learns of its parent's end from the pipe instead.
