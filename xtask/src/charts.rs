@@ -1,5 +1,6 @@
 //! Fills the subcharts with real copies of what they share, so that each installs alone from a checkout.
 
+mod kubernetes;
 mod values;
 
 use std::{
@@ -30,6 +31,7 @@ pub(crate) fn all() -> impl Iterator<Item = PathBuf> {
 }
 
 pub(crate) fn run(mode: Mode) -> Result<()> {
+    kubernetes::refresh(mode)?;
     let crds = crds::all()?;
     let mut generated = Generated::default();
     let mut umbrella = Values::read(&["global", "nodekeep"])?;

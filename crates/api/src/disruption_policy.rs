@@ -8,13 +8,12 @@ mod status;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{drain::*, pace::*, provider::*, status::*};
-use crate::{Duration, LabelRequirement, LabelSelector, Period};
+use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
 
 /// Which nodes to look after, and when they should go.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -11,6 +11,7 @@ mod duration;
 mod lenient;
 mod managed_node;
 pub mod marks;
+mod schema;
 mod selector;
 mod simulated_node_group;
 mod third_party_service;

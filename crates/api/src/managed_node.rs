@@ -4,14 +4,13 @@ mod disruption;
 mod provision;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 pub use self::{disruption::*, provision::*};
-use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::known_entries};
+use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::known_entries, schema::Time};
 
 /// Which node this is about. The controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

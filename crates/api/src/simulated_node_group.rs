@@ -75,6 +75,7 @@ pub struct NodeTemplate {
     pub taints: Vec<Taint>,
     /// Its capacity, all of which is allocatable. Unless given, cpu is 16, memory 64Gi and pods 110.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, crate::schema::IntOrString>")]
     pub capacity: BTreeMap<String, IntOrString>,
     /// What it claims to run.
     pub node_info: NodeInfo,

@@ -7,11 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::{core::v1 as core, networking::v1 as networking};
 use nodekeep_testkit::root;
-use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::json;
 use serde_yaml::{Mapping, Value};
+
+use super::kubernetes;
 
 const SOURCES: &str = "charts/common/values";
 
@@ -101,7 +101,7 @@ fn close(schema: &mut serde_json::Value) -> Result<()> {
         } else {
             &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
         };
-        *schema = kubernetes_schema(name)?;
+        *schema = kubernetes::schema(name)?;
         add_choices(schema, operators);
     }
     let Some(schema) = schema.as_object_mut() else { return Ok(()) };
@@ -154,23 +154,4 @@ fn add_choices(schema: &mut serde_json::Value, operators: &[&str]) {
         };
         *nested = json!({"enum": choices});
     }
-}
-
-fn kubernetes_schema(name: &str) -> Result<serde_json::Value> {
-    fn of<T: JsonSchema>() -> serde_json::Value {
-        let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-        settings.into_generator().subschema_for::<T>().to_value()
-    }
-    Ok(match name {
-        "Affinity" => of::<core::Affinity>(),
-        "EnvVar" => of::<core::EnvVar>(),
-        "LocalObjectReference" => of::<core::LocalObjectReference>(),
-        "NetworkPolicyEgressRule" => of::<networking::NetworkPolicyEgressRule>(),
-        "NetworkPolicyPeer" => of::<networking::NetworkPolicyPeer>(),
-        "PodSecurityContext" => of::<core::PodSecurityContext>(),
-        "Toleration" => of::<core::Toleration>(),
-        "TopologySpreadConstraint" => of::<core::TopologySpreadConstraint>(),
-        "VolumeMount" => of::<core::VolumeMount>(),
-        other => bail!("add the Kubernetes type {other} to this function"),
-    })
 }

@@ -3,11 +3,10 @@
 use std::{borrow::Cow, fmt};
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{DueReason, Duration, Gate};
+use crate::{DueReason, Duration, Gate, schema::Time};
 
 /// How fast nodes may go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,11 +1,10 @@
 //! How far a node's retirement has come.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, DueReason, Machine, Provider, Surge};
+use crate::{Call, DueReason, Machine, Provider, Surge, schema::Time};
 
 /// Where a node is on its way out. All but Active hold a budget slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

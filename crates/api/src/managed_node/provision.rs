@@ -1,11 +1,10 @@
 //! What has been asked of a provider or a gate on a node's behalf.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Reason;
+use crate::{Reason, schema::Time};
 
 /// A node as a provider is told of it. It is kept, since the Node may go before the provider is done.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,12 +1,11 @@
 //! What the endpoints controller reports.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Port;
-use crate::Conditions;
+use crate::{Conditions, schema::Time};
 
 /// What the endpoints controller last saw.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
