@@ -5,6 +5,8 @@ mod logging;
 mod metrics;
 mod monitor;
 mod process;
+#[cfg(target_os = "linux")]
+mod usage;
 
 pub use flags::namespace;
 pub use metrics::{Exporters, Exposition};

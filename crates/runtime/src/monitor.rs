@@ -16,13 +16,13 @@ use prometheus::TextEncoder;
 
 use crate::{Exposition, Program, Shell};
 
-pub(crate) fn router(program: Program, shell: &Shell) -> anyhow::Result<Router> {
+pub(crate) fn router(program: Program, shell: &Shell) -> Router {
     #[cfg(target_os = "linux")]
-    shell.cluster.registry().register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+    shell.exporters.add(crate::usage::exporter());
     let ours = shell.clone();
     shell.exporters.add(move || [common_gauges(program, &ours)]);
     let router = Router::new().route("/metrics", get(metrics)).route("/readyz", get(ready));
-    Ok(router.route("/healthz", get(async || "ok\n")).with_state(shell.clone()))
+    router.route("/healthz", get(async || "ok\n")).with_state(shell.clone())
 }
 
 async fn ready(State(shell): State<Shell>) -> (StatusCode, String) {

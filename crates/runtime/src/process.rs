@@ -140,7 +140,7 @@ async fn serve(
         };
     }
     let listener = bind("--listen", flags.listen).await?;
-    let (address, router) = (listener.local_addr()?, monitor::router(program, &shell)?);
+    let (address, router) = (listener.local_addr()?, monitor::router(program, &shell));
 
     let monitor = async {
         tracing::info!(version = program.version, %address, "serving metrics and health");
