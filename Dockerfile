@@ -7,10 +7,10 @@ WORKDIR /source
 COPY . .
 # With --target, the flag does not reach build scripts and macros, which cannot be static.
 RUN target="$(uname -m)-unknown-linux-gnu" \
- && RUSTFLAGS=-Ctarget-feature=+crt-static cargo build --locked --release --target "$target" \
+ && RUSTFLAGS=-Ctarget-feature=+crt-static cargo build --locked --profile dist --target "$target" \
       --package nodekeep-inventory --package nodekeep-disruption --package nodekeep-endpoints \
       --package nodekeep-simulator --package nodekeep-cli \
- && mv "target/$target/release" /built
+ && mv "target/$target/dist" /built
 RUN mkdir -p /base/etc \
  && echo 'nonroot:x:65532:65532::/:/sbin/nologin' >/base/etc/passwd \
  && echo 'nonroot:x:65532:' >/base/etc/group \

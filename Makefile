@@ -1,6 +1,8 @@
 .PHONY: test lint demo generate page-test operations-test fuzz e2e-node install-check
 
 TEST_THREADS ?= 4
+# How e2e-node and install-check build static binaries: dist as they ship, or dev to reuse the build of the tests.
+STATIC_PROFILE ?= dist
 
 # Needs no root. CI runs this, page-test, operations-test, e2e-node and install-check.
 # Cluster tests mostly wait, so more run at once than a small machine has cores.
@@ -34,11 +36,11 @@ fuzz:
 
 # The images and charts on a real kubelet. Needs root and cgroup v1, or NODE_ARGS that name a kind cluster.
 e2e-node:
-	cargo xtask e2e-node $(NODE_ARGS)
+	cargo xtask e2e-node --profile $(STATIC_PROFILE) $(NODE_ARGS)
 
 # cargo install --git, a release archive and packaged charts, each away from the checkout.
 install-check:
-	cargo xtask install-check
+	cargo xtask install-check --profile $(STATIC_PROFILE)
 
 demo:
 	cargo xtask demo $(DEMO_ARGS)

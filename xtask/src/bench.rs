@@ -81,7 +81,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
     if wanted(Suite::InMemory) {
         let mut cargo = Command::from(cargo());
-        cargo.args(["run", "--quiet", "--release", "--bin=nodekeep-bench"]).kill_on_drop(true);
+        cargo.args(["run", "--quiet", "--profile=dist", "--bin=nodekeep-bench"]).kill_on_drop(true);
         ensure!(cargo.status().await?.success(), "the in-memory benchmarks failed");
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The binaries as they ship: optimised, static, and the same bytes wherever the checkout is.
+//! Static binaries. Those that ship are optimised, and the same bytes wherever the checkout is.
 
 use std::{
     env, fs,
@@ -8,6 +8,9 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nodekeep_testkit::{PACKAGES, build, cargo};
+
+/// With this feature, one package's dependencies are built as they are for the whole workspace.
+const TOOLS_FEATURE: &str = "nodekeep-features/tools";
 
 /// A processor architecture, as images and Go name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,32 @@ impl Arch {
     }
 }
 
+/// The Cargo profile of static binaries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Profile {
+    /// Optimised and reproducible, as they ship
+    Dist,
+    /// The build that the tests use, linked again. It is quick to make, and too large and slow to ship
+    Dev,
+}
+
+/// How a check builds the binaries that it tries.
+#[derive(clap::Args)]
+pub(crate) struct Trial {
+    /// How to build the static binaries
+    #[arg(long, value_enum, default_value_t = Profile::Dist)]
+    profile: Profile,
+}
+
+impl Trial {
+    pub(crate) fn build(&self) -> Result<Binaries> {
+        match self.profile {
+            Profile::Dist => Target::default().build(),
+            Profile::Dev => link_dev_build(),
+        }
+    }
+}
+
 /// What to build for.
 #[derive(clap::Args, Default)]
 pub(crate) struct Target {
@@ -40,6 +69,7 @@ pub(crate) struct Target {
 pub(crate) struct Binaries {
     folder: PathBuf,
     pub(crate) arch: Arch,
+    pub(crate) profile: Profile,
 }
 
 impl Binaries {
@@ -58,16 +88,33 @@ impl Target {
             _ => bail!("cannot build for {triple}: name a target such as aarch64-unknown-linux-gnu"),
         };
         if *triple == host && cfg!(target_os = "linux") {
-            let version = Command::new("getconf").arg("GNU_LIBC_VERSION").output().context("cannot run getconf")?;
-            check_glibc(&String::from_utf8_lossy(&version.stdout))?;
+            check_own_glibc()?;
         }
         let home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
         let mut cargo = cargo();
-        cargo.args(["build", "--locked", "--release", "--target", triple]);
+        cargo.args(["build", "--locked", "--profile=dist", "--target", triple]);
         cargo.args(PACKAGES.map(|(package, _)| format!("--package={package}")));
         cargo.envs(reproducible(&home.context("set HOME or CARGO_HOME")?));
-        Ok(Binaries { folder: build(cargo)?, arch })
+        Ok(Binaries { folder: build(cargo)?, arch, profile: Profile::Dist })
     }
+}
+
+/// Only the last step of each binary is told to link statically, so every library of the dev build is used as it is.
+fn link_dev_build() -> Result<Binaries> {
+    check_own_glibc()?;
+    let mut folder = PathBuf::new();
+    for (package, binary) in PACKAGES {
+        let mut cargo = cargo();
+        cargo.args(["rustc", "--locked", "--package", package, "--bin", binary, "--features", TOOLS_FEATURE]);
+        cargo.args([
+            "--message-format=json-render-diagnostics",
+            "--",
+            "-Ctarget-feature=+crt-static",
+            "-Cstrip=symbols",
+        ]);
+        folder = build(cargo)?;
+    }
+    Ok(Binaries { folder, arch: Arch::HOST, profile: Profile::Dev })
 }
 
 /// Paths into the checkout are relative already. Those into Cargo's home are not, and mimalloc notes its build's date.
@@ -78,6 +125,11 @@ fn reproducible(cargo_home: &Path) -> [(&'static str, String); 3] {
         ("CFLAGS", format!("-ffile-prefix-map={mapping}")),
         ("SOURCE_DATE_EPOCH", "0".into()),
     ]
+}
+
+fn check_own_glibc() -> Result<()> {
+    let version = Command::new("getconf").arg("GNU_LIBC_VERSION").output().context("cannot run getconf")?;
+    check_glibc(&String::from_utf8_lossy(&version.stdout))
 }
 
 /// Before 2.34, a static program resolves names by loading libraries that our images do not hold.
@@ -93,7 +145,34 @@ fn check_glibc(version: &str) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
+    use crate::command::output;
+
+    /// Each library that these arguments select, with its features. Macros are left out.
+    fn libraries(selection: &[&str]) -> BTreeSet<String> {
+        let tree = ["tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none", "--format={p} [{f}]"];
+        let tree = output(cargo().args(tree).args(selection)).unwrap();
+        tree.lines().map(|line| line.trim_end_matches(" (*)").to_owned()).collect()
+    }
+
+    #[test]
+    fn no_binary_needs_a_build_of_its_own_of_a_shared_library() {
+        let shipped = libraries(&PACKAGES.map(|(package, _)| ["--package", package]).concat());
+        let workspace = libraries(&["--workspace"]);
+        for (package, _) in PACKAGES {
+            for (features, together) in [("", &shipped), (TOOLS_FEATURE, &workspace)] {
+                let alone = libraries(&["--package", package, "--features", features]);
+                let fewer: Vec<_> = alone.difference(together).collect();
+                assert!(
+                    fewer.is_empty(),
+                    "other packages ask for more features than {package} does of {fewer:?}: \
+                     add those to crates/features/Cargo.toml"
+                );
+            }
+        }
+    }
 
     #[test]
     fn only_a_glibc_that_resolves_names_statically_will_do() {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     VERSION,
     archive::{Archive, gzip, sha256},
-    build::{Arch, Target},
+    build::{Arch, Binaries, Target},
 };
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub(crate) struct Flags {
 pub(crate) fn run(flags: Flags) -> Result<()> {
     let folder = std::path::absolute(flags.out.unwrap_or_else(|| root().join("target/dist")))?;
     if !flags.describe_only {
-        write_archives(&flags.target, &folder)?;
+        write_archives(&flags.target.build()?, &folder)?;
     }
     describe(&folder, flags.repository.as_deref())
 }
@@ -44,9 +44,8 @@ pub(crate) fn archive_name(product: &str, arch: Arch) -> String {
 }
 
 /// One archive of every binary, and one of the plugin alone.
-pub(crate) fn write_archives(target: &Target, folder: &Path) -> Result<()> {
+pub(crate) fn write_archives(binaries: &Binaries, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
-    let binaries = target.build()?;
     for (product, names) in [("nodekeep", PACKAGES.map(|(_, binary)| binary).as_slice()), (PLUGIN, &[PLUGIN])] {
         let mut archive = Archive::default();
         archive.file("LICENSE", fs::read(root().join("LICENSE"))?);

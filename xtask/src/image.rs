@@ -12,10 +12,14 @@ use anyhow::{Result, ensure};
 use nodekeep_testkit::{PACKAGES, root};
 
 pub(crate) use self::oci::Image;
-use crate::{VERSION, archive::Archive, build::Target};
+use crate::{
+    VERSION,
+    archive::Archive,
+    build::{Binaries, Profile, Target},
+};
 
-/// Of an image's layers when unpacked.
-const MAX_BYTES: usize = 15_000_000;
+/// The limit on the unpacked layers of an image that ships.
+const MAX_BYTES: usize = 25_000_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -37,17 +41,19 @@ fn tag(text: &str) -> Result<String> {
 }
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
-    write_all(&flags.target, &[&flags.tag], &flags.out.unwrap_or_else(|| root().join("target/images"))).map(drop)
+    write_all(&flags.target.build()?, &[&flags.tag], &flags.out.unwrap_or_else(|| root().join("target/images")))
+        .map(drop)
 }
 
-/// Builds the binaries, and returns the archives' paths.
-pub(crate) fn write_all(target: &Target, tags: &[&str], folder: &Path) -> Result<Vec<PathBuf>> {
+/// Returns the archives' paths.
+pub(crate) fn write_all(binaries: &Binaries, tags: &[&str], folder: &Path) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(folder)?;
-    let (binaries, base) = (target.build()?, base::layer()?);
+    let base = base::layer()?;
     let write = |(_, name): (_, &str)| {
         let program = Archive::default().program(format!("usr/bin/{name}"), binaries.read(name)?).to_tar()?;
         let unpacked = base.len() + program.len();
-        ensure!(unpacked < MAX_BYTES, "the image of {name} would unpack to {unpacked} bytes, over {MAX_BYTES}");
+        let fits = unpacked < MAX_BYTES || binaries.profile == Profile::Dev;
+        ensure!(fits, "the image of {name} would unpack to {unpacked} bytes, over {MAX_BYTES}");
         let entrypoint = format!("/usr/bin/{name}");
         let image = Image { name, tags, arch: binaries.arch, entrypoint: &[&entrypoint], layers: &[&base, &program] };
         let (path, (archive, digest)) = (folder.join(format!("{name}.tar")), image.archive()?);

@@ -14,18 +14,19 @@ use serde_json::json;
 
 use crate::{
     VERSION,
-    build::{Arch, Target},
+    build::{Arch, Trial},
     charts,
     command::output,
     dist, tools,
 };
 
-pub(crate) async fn run() -> Result<()> {
+pub(crate) async fn run(trial: Trial) -> Result<()> {
     tools::ensure(&Tool::FOR_TESTS).await?;
     let away = tempfile::tempdir()?;
     let (installed, unpacked) = (away.path().join("cargo"), away.path().join("unpacked"));
+    dist::write_archives(&trial.build()?, away.path())?;
+    // This comes second, because it removes the workspace's own crates from the dev build.
     install_from_git(&installed)?;
-    dist::write_archives(&Target::default(), away.path())?;
     let archive = File::open(away.path().join(dist::archive_name("nodekeep", Arch::HOST)))?;
     tar::Archive::new(GzDecoder::new(archive)).unpack(&unpacked)?;
     // So that a binary that reads a file of the checkout by a relative path fails.
@@ -58,7 +59,7 @@ fn install_from_git(into: &Path) -> Result<()> {
     // Cargo takes a git source for unchanging, and would reuse the crates of an earlier snapshot.
     output(cargo().args(["clean", "--workspace"]))?;
     let mut install = cargo();
-    // `dist` covers the optimised build. This one is about what the repository holds, so it may be quick.
+    // This check is about what the repository holds and each package's own features, so the build may be quick.
     install.args(["install", "--quiet", "--locked", "--debug", "--target-dir=target", "--root"]).arg(into);
     install.arg(format!("--git=file://{}", repository.display())).args(PACKAGES.map(|(package, _)| package));
     eprintln!("installing from {}", repository.display());

@@ -54,7 +54,7 @@ enum Task {
     /// Write release archives, their checksums and the krew manifest
     Dist(dist::Flags),
     /// Try cargo install, a release archive and packaged charts, away from the checkout
-    InstallCheck,
+    InstallCheck(build::Trial),
     /// Try the images and charts on a real kubelet
     E2eNode(node::Flags),
 }
@@ -87,7 +87,7 @@ async fn run(task: Task) -> Result<()> {
         Task::Workflows => workflows::lint(),
         Task::Image(flags) => image::run(flags),
         Task::Dist(flags) => dist::run(flags),
-        Task::InstallCheck => until_interrupted(installs::run()).await,
+        Task::InstallCheck(trial) => until_interrupted(installs::run(trial)).await,
         Task::E2eNode(flags) => until_interrupted(node::run(flags)).await,
     }
 }

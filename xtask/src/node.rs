@@ -19,10 +19,12 @@ use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{Console, Tool};
 
 use self::{checks::NEXT_TAG, cluster::Cluster, host::Host};
-use crate::{VERSION, build::Target, command::output, image, tools};
+use crate::{VERSION, build::Trial, command::output, image, tools};
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
+    #[command(flatten)]
+    trial: Trial,
     /// Check this kind cluster instead of starting a node. It must not hold nodekeep's CRDs
     #[arg(long, value_name = "NAME", requires = "host_address")]
     kind: Option<String>,
@@ -44,16 +46,16 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let scratch = tempfile::Builder::new().prefix("nodekeep-node-").tempdir()?;
     let scratch = scratch.path();
     match flags.kind.zip(flags.host_address) {
-        Some((name, address)) => on_kind(&name, address, scratch, &prepare(scratch).await?).await,
-        None => sandbox::run(&Host::inspect()?, scratch, &prepare(scratch).await?, &flags.command).await,
+        Some((name, address)) => on_kind(&name, address, scratch, &prepare(&flags.trial, scratch).await?).await,
+        None => sandbox::run(&Host::inspect()?, scratch, &prepare(&flags.trial, scratch).await?, &flags.command).await,
     }
 }
 
 /// Gets the tools, and returns the folder of image archives.
-async fn prepare(scratch: &Path) -> Result<PathBuf> {
+async fn prepare(trial: &Trial, scratch: &Path) -> Result<PathBuf> {
     let (images, busybox) = (scratch.join("images"), traffic::busybox_image()?);
     tools::ensure(&[Tool::FOR_TESTS.as_slice(), &Tool::FOR_NODE].concat()).await?;
-    image::write_all(&Target::default(), &[VERSION, NEXT_TAG], &images)?;
+    image::write_all(&trial.build()?, &[VERSION, NEXT_TAG], &images)?;
     fs::write(images.join("busybox.tar"), busybox)?;
     Ok(images)
 }

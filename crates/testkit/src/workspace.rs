@@ -39,7 +39,7 @@ pub fn cache_dir() -> Result<PathBuf> {
 pub enum Profile {
     /// Quick to build.
     Debug,
-    /// As they ship.
+    /// As they ship, which is Cargo's profile `dist`.
     Release,
 }
 
@@ -49,16 +49,22 @@ pub fn binaries(profile: Profile) -> Result<PathBuf> {
         return Ok(root().join(dir));
     }
     let mut cargo = cargo();
-    cargo.args(["build", "--bins"]);
-    if profile == Profile::Release {
-        cargo.arg("--release").args(PACKAGES.map(|(package, _)| format!("--package={package}")));
-    }
+    cargo.arg("build");
+    match profile {
+        Profile::Debug => cargo.args(PACKAGES.map(|(_, binary)| format!("--bin={binary}"))),
+        Profile::Release => {
+            cargo.arg("--profile=dist").args(PACKAGES.map(|(package, _)| format!("--package={package}")))
+        }
+    };
     build(cargo)
 }
 
-/// Runs a `cargo build`, and returns the folder of its binaries.
+/// Runs a `cargo build` or `cargo rustc`, and returns the folder of its binaries.
 pub fn build(mut cargo: Command) -> Result<PathBuf> {
-    cargo.arg("--message-format=json-render-diagnostics");
+    // What follows `--` is for rustc, so a command that has it must ask for the messages itself.
+    if !cargo.get_args().any(|argument| argument == "--") {
+        cargo.arg("--message-format=json-render-diagnostics");
+    }
     let built = cargo.stderr(std::process::Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(built.status.success(), "cannot build the binaries");
     let mut messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>().flatten();
