@@ -98,6 +98,11 @@ impl Cluster {
         Self { health: Health::default(), ..self.clone() }
     }
 
+    /// The same cluster, with the same health and metrics, reached through another client.
+    pub(crate) fn through(&self, client: kube::Client) -> Self {
+        Self { client, ..self.clone() }
+    }
+
     /// Another cluster, whose calls are counted with this one's.
     pub(crate) fn beside(&self, client: kube::Client) -> Self {
         Self { client, ..self.aside() }

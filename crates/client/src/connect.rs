@@ -29,6 +29,11 @@ impl Connection {
         Cluster::new(client(self.config().await?, user_agent)?).map_err(|error| fault("cannot set up metrics", &error))
     }
 
+    /// Opens `cluster` again, for a task on another thread. A client works only while the thread that made it runs.
+    pub async fn reopen(&self, cluster: &Cluster, user_agent: &str) -> Result<Cluster, ConnectError> {
+        Ok(cluster.through(client(self.config().await?, user_agent)?))
+    }
+
     async fn config(&self) -> Result<Config, ConnectError> {
         let (source, kubeconfig) = match &self.kubeconfig {
             Some(path) => (format!("kubeconfig {}", path.display()), Kubeconfig::read_from(path)),

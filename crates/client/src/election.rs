@@ -44,6 +44,11 @@ impl Election {
         Self { cluster, key, identity, leadership: Leadership::new(Term::None), seen: None }
     }
 
+    /// The same candidacy, with its calls made through `cluster`.
+    pub fn through(self, cluster: Cluster) -> Self {
+        Self { cluster, ..self }
+    }
+
     /// The outcome, as it changes.
     pub fn leadership(&self) -> Leadership {
         self.leadership.clone()

@@ -1,6 +1,7 @@
 //! The process shell of a controller: common flags, logs, metrics, health and shutdown.
 
 mod flags;
+mod liveness;
 mod logging;
 mod metrics;
 mod monitor;

@@ -1,6 +1,10 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::convert::Infallible;
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Router,
@@ -10,33 +14,79 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use nodekeep_client::FeedState;
+use parking_lot::Mutex;
 use prometheus::TextEncoder;
+use tokio::{runtime::Handle, sync::mpsc};
 
 use crate::{Exposition, Program, Shell};
 
+/// No step of a controller takes this long, so a main thread that runs no task for this long has hung.
+const HUNG_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+struct Monitor {
+    shell: Shell,
+    main_thread: Handle,
+    /// When the main thread was given the test task that it has not run yet.
+    unanswered_since: Arc<Mutex<Option<Instant>>>,
+}
+
+/// This must be called on the main thread. The routes are served on another.
 pub(crate) fn router(program: Program, shell: &Shell) -> Router {
     #[cfg(target_os = "linux")]
     shell.exporters.add(crate::usage::exporter());
     let ours = shell.clone();
     shell.exporters.add(move || [common_gauges(program, &ours)]);
+    let monitor = Monitor { shell: shell.clone(), main_thread: Handle::current(), unanswered_since: Arc::default() };
     let router = Router::new().route("/metrics", get(metrics)).route("/readyz", get(ready));
-    router.route("/healthz", get(async || "ok\n")).with_state(shell.clone())
+    router.route("/healthz", get(alive)).with_state(monitor)
 }
 
-async fn ready(State(shell): State<Shell>) -> (StatusCode, String) {
+async fn alive(State(monitor): State<Monitor>) -> (StatusCode, &'static str) {
+    let mut unanswered_since = monitor.unanswered_since.lock();
+    match *unanswered_since {
+        Some(since) if since.elapsed() > HUNG_AFTER => {
+            return (StatusCode::SERVICE_UNAVAILABLE, "the main thread has run no task for 10 minutes\n");
+        }
+        Some(_) => {}
+        None => {
+            *unanswered_since = Some(Instant::now());
+            let answer = Arc::clone(&monitor.unanswered_since);
+            monitor.main_thread.spawn(async move { *answer.lock() = None });
+        }
+    }
+    (StatusCode::OK, "ok\n")
+}
+
+async fn ready(State(Monitor { shell, .. }): State<Monitor>) -> (StatusCode, String) {
     match shell.cluster.health().complaints().as_slice() {
         [] => (StatusCode::OK, "ok\n".into()),
         problems => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),
     }
 }
 
-async fn metrics(State(shell): State<Shell>) -> Result<impl IntoResponse, (StatusCode, String)> {
-    let registered = TextEncoder::new().encode_to_string(&shell.cluster.registry().gather());
-    let registered = registered.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    let parts = std::iter::once(registered).chain(shell.exporters.scrape()).map(Ok::<_, Infallible>);
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Body::from_stream(stream::iter(parts))))
+async fn metrics(State(monitor): State<Monitor>) -> Result<impl IntoResponse, (StatusCode, String)> {
+    let Monitor { shell, main_thread, .. } = monitor;
+    let (sender, mut receiver) = mpsc::channel(1);
+    // Exporters take the controller's locks, which only the main thread may wait for.
+    main_thread.spawn(async move {
+        let registered = TextEncoder::new().encode_to_string(&shell.cluster.registry().gather());
+        if sender.send(registered).await.is_err() {
+            return;
+        }
+        for part in shell.exporters.scrape() {
+            if sender.send(Ok(part)).await.is_err() {
+                return;
+            }
+        }
+    });
+    let first = receiver.recv().await.transpose();
+    let first = first.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let rest = stream::poll_fn(move |context| receiver.poll_recv(context).map(|part| part?.ok()));
+    let parts = stream::iter(first).chain(rest).map(Ok::<_, Infallible>);
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Body::from_stream(parts)))
 }
 
 fn common_gauges(program: Program, shell: &Shell) -> Exposition {

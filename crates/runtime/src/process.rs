@@ -18,6 +18,7 @@ use tokio::{
 use crate::{
     Exporters,
     flags::{self, Common, Role},
+    liveness::{Duties, LivenessThread},
     logging, monitor,
 };
 
@@ -116,10 +117,11 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let connection = Connection { kubeconfig: flags.kubeconfig, context: flags.context };
-    let cluster = connection.open(&format!("{}/{}", program.name, program.version)).await?;
+    let user_agent = format!("{}/{}", program.name, program.version);
+    let cluster = connection.open(&user_agent).await?;
 
     let namespace = flags.namespace.as_deref().unwrap_or(cluster.default_namespace());
-    let mut election = (flags.leader_elect && role == Role::Controller)
+    let election = (flags.leader_elect && role == Role::Controller)
         .then(|| Election::new(cluster.clone(), Key::new(namespace, program.name)));
     let leadership = election.as_ref().map_or_else(Leadership::uncontested, Election::leadership);
     let writer = Writer::new(cluster.clone(), leadership.clone());
@@ -139,33 +141,28 @@ async fn serve(
             outcome = controller(shell) => outcome,
         };
     }
-    let listener = bind("--listen", flags.listen).await?;
-    let (address, router) = (listener.local_addr()?, monitor::router(program, &shell));
+    let listener = bind("--listen", flags.listen).await?.into_std()?;
+    let address = listener.local_addr()?;
+    let router = monitor::router(program, &shell);
+    let duties = Duties { listener, router, election, cluster: cluster.clone(), connection, user_agent };
 
-    let monitor = async {
+    let mut liveness = None;
+    // This is first polled after the controller has started its feeds. Before that, the process would look ready.
+    let stay_alive = async {
         tracing::info!(version = program.version, %address, "serving metrics and health");
-        axum::serve(listener, router).await
-    };
-    let campaign = async {
-        // A replica that cannot see the cluster must not keep the Lease from one that can.
-        cluster.health().first_sync().await;
-        match &mut election {
-            Some(election) => election.campaign().await,
-            None => std::future::pending().await,
-        }
+        liveness.insert(LivenessThread::spawn(duties)?).failure().await
     };
     let outcome = tokio::select! {
         biased;
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
         outcome = controller(shell) => outcome,
-        outcome = monitor => outcome.map_err(Into::into),
-        () = campaign => Ok(()),
+        outcome = stay_alive => outcome,
         () = cluster.review_denials() => Ok(()),
     };
     // The controller has been dropped by now, so it writes nothing after the Lease is free.
-    if let Some(election) = election {
-        election.resign().await;
+    if let Some(liveness) = liveness {
+        liveness.resign().await;
     }
     outcome
 }

@@ -1,8 +1,14 @@
 //! Leader election between real processes.
 
+use std::{collections::BTreeSet, process::Command};
+
 use anyhow::{Result, ensure};
-use nodekeep_testkit::{Controller, Fault, Program, Proxy, Request, Signal, eventually, isolated};
+use nodekeep_testkit::{
+    Controller, Daemon, Fault, Profile, Program, Proxy, Request, Signal, binaries, eventually, free_address,
+    http_client, isolated,
+};
 use serde_json::json;
+use tokio::net::unix::pipe;
 
 use crate::{
     objects::{custom, node},
@@ -60,5 +66,51 @@ fn only_one_replica_acts_whether_the_leader_leaves_freezes_or_is_cut_off() -> Re
         ensure!(!leads(&third).await?);
         adopt(&rig, "d").await?;
         same(third_proxy.requests().into_iter().find(Request::is_write), None)
+    })
+}
+
+/// A log that nobody reads stands in for a slow plan: both keep the main thread from running any other task.
+#[test]
+fn the_lease_and_healthz_do_not_wait_for_the_main_thread() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Disruption).await?;
+        let spec = json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "due": {"expireAfter": "0s"}});
+        rig.api.create(&format!("{OURS}/disruptionpolicies"), &custom("DisruptionPolicy", "p", spec)).await?;
+        let log_path = rig.dir().join("log.fifo");
+        ensure!(Command::new("mkfifo").arg(&log_path).status()?.success());
+        let log = pipe::OpenOptions::new().read_write(true).open_sender(&log_path)?;
+        let address = free_address()?;
+        let flags = [
+            format!("--kubeconfig={}", rig.kubeconfig_via(rig.url())?.display()),
+            format!("--listen={address}"),
+            "--leader-elect".into(),
+            "--namespace=nodekeep".into(),
+        ];
+        let binary = binaries(Profile::Debug)?.join(Program::Disruption.binary());
+        let _daemon = Daemon::start(&binary, &flags, &[], log_path)?;
+        rig.expect(&format!("{OURS}/disruptionpolicies/p"), json!({"/Ready/status": "True"})).await?;
+
+        log.writable().await?;
+        while log.try_write(b".").is_ok() {}
+        // The controller logs that this node is due.
+        rig.api.create(NODES, &node("a", json!({}))).await?;
+        rig.expect(&format!("{OURS}/managednodes/a"), json!({"/status/due": "Expired"})).await?;
+
+        let client = http_client().build()?;
+        let mut renewals = BTreeSet::new();
+        let is_alive = eventually("the Lease has been renewed three more times", async || {
+            renewals.insert(rig.api.get(LEASE).await?["spec"]["renewTime"].to_string());
+            same(client.get(format!("http://{address}/healthz")).send().await?.status(), 200)?;
+            same(renewals.len() > 3, true)
+        });
+        is_alive.await?;
+        rig.api.create(NODES, &node("b", json!({}))).await?;
+        let renewed = rig.api.get(LEASE).await?["spec"]["renewTime"].take();
+        eventually("the Lease has been renewed again", async || {
+            same(rig.api.get(LEASE).await?["spec"]["renewTime"] != renewed, true)
+        })
+        .await?;
+        // This shows that the main thread was blocked.
+        same(rig.api.find(&format!("{OURS}/managednodes/b")).await?, None)
     })
 }
