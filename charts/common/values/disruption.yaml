@@ -27,3 +27,11 @@ providers:
           uniqueItems: true
           items: {type: string, pattern: '^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$'}
           default: []
+schedulerNames:
+  description: |-
+    The names of further scheduler profiles that run the default filters. The pods of any other scheduler are not
+    known to fit anywhere. default-scheduler and GKE's optimize-utilization scheduler need not be listed.
+  type: array
+  uniqueItems: true
+  items: {type: string, pattern: '^[^,\s]{1,253}$'}
+  default: []

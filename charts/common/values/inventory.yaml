@@ -75,3 +75,11 @@ gc:
       properties:
         nodes: {description: Of nodes., type: integer, minimum: 0, maximum: 1000000, default: 10}
         pods: {description: Of pods., type: integer, minimum: 0, maximum: 1000000, default: 1000}
+schedulerNames:
+  description: |-
+    The names of further scheduler profiles that run the default filters. The pods of any other scheduler are not
+    known to fit anywhere. default-scheduler and GKE's optimize-utilization scheduler need not be listed.
+  type: array
+  uniqueItems: true
+  items: {type: string, pattern: '^[^,\s]{1,253}$'}
+  default: []

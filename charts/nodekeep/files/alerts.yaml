@@ -9,17 +9,19 @@ groups:
         annotations:
           summary: DisruptionPolicy {{ $labels.policy }} has halted, and retires no node until it is resumed.
       - alert: NodekeepNodeBlocked
-        # The codes left out mean that a node waits its turn, or that someone has asked for the wait.
-        expr: |
-          max by (policy, code) (
-            nodekeep_disruption_longest_blocked_seconds{
-              code!~"Budget|Rate|OtherDomain|OutsideWindow|Freeze|MinNodes|ObserveMode|Paused|Halted"
-            }
-          ) > 6 * 3600
+        # A halt has an alert of its own.
+        expr: max by (policy, code) (nodekeep_disruption_longest_stuck_seconds{code!="Halted"}) > 6 * 3600
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: A due node of DisruptionPolicy {{ $labels.policy }} has been blocked by {{ $labels.code }} for over 6 hours.
+      - alert: NodekeepDrainKeepsFailing
+        # The wait after a failed drain is an hour and doubles, so it is over 6 hours from the fourth failure on.
+        expr: max by (policy) (nodekeep_disruption_longest_blocked_seconds{code="Backoff"}) > 6 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The drain of a node of DisruptionPolicy {{ $labels.policy }} has failed at least four times.
       - alert: NodekeepBudgetStuck
         # Three days outlast a budget that is 0 at weekends.
         expr: |

@@ -53,6 +53,10 @@ pub enum ConditionType {
     Unlimited,
     /// The object is not Ready, and will not be until someone acts. Flux then fails at once.
     Stalled,
+    /// The policy starts no node, because it has the annotation `nodekeep.dev/paused`.
+    Paused,
+    /// No node of the policy has the label that `oneDomainAtATime` names, so that setting limits nothing.
+    NoDomains,
 }
 
 /// Whether a condition holds.
@@ -107,6 +111,14 @@ pub enum Reason {
     ProviderFailed,
     /// A machine that a surge added could not be removed again.
     SurgeLeftOver,
+    /// A new node is Ready, but cannot do the work of the node that it replaces.
+    ReplacementUnusable,
+    /// A stored status holds a value that this version does not know.
+    UnreadableStatus,
+    /// Someone has paused the policy.
+    Paused,
+    /// No node has the label that `oneDomainAtATime` names.
+    DomainLabelMissing,
     /// No budget applies, at some hours or always.
     NoBudget,
     /// The source lists no address.
@@ -163,6 +175,8 @@ impl Reason {
                 | BornDrifted
                 | ProviderFailed
                 | SurgeLeftOver
+                | ReplacementUnusable
+                | UnreadableStatus
         )
     }
 

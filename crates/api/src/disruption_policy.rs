@@ -36,6 +36,7 @@ use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
     printcolumn(name = "Allowed", type_ = "string", json_path = ".status.allowance"),
     printcolumn(name = "Next-Window", type_ = "string", json_path = ".status.nextWindow"),
     printcolumn(name = "Halted", type_ = "string", json_path = ".status.conditions[?(@.type==\"Halted\")].reason"),
+    printcolumn(name = "Paused", type_ = "string", json_path = ".status.conditions[?(@.type==\"Paused\")].status"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(

@@ -1,15 +1,16 @@
 //! ManagedNode: our record of one adopted node.
 
+mod blocker;
 mod disruption;
 mod provision;
+mod replacement;
 
 use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use strum::VariantArray;
 
-pub use self::{disruption::*, provision::*};
+pub use self::{blocker::*, disruption::*, provision::*, replacement::*};
 use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::known_entries, schema::Time};
 
 /// Which node this is about. The controller writes it.
@@ -136,67 +137,4 @@ pub enum DueReason {
 impl DueReason {
     /// Every reason.
     pub const ALL: [Self; 3] = [Self::Expired, Self::Drifted, Self::Empty];
-}
-
-/// One thing that stands in the way of retiring a node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Blocker {
-    /// What, as a stable code.
-    #[schemars(with = "String")]
-    pub code: BlockerCode,
-    /// What, in words.
-    pub message: String,
-    /// Since when.
-    #[schemars(with = "Time")]
-    pub since: Timestamp,
-}
-
-/// The stable code of a [`Blocker`]. Those that are least likely to pass by themselves come first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
-pub enum BlockerCode {
-    /// Two policies select the node.
-    Overlap,
-    /// Our clock is too far from the API server's.
-    ClockSkew,
-    /// The policy has halted.
-    Halted,
-    /// The policy is paused.
-    Paused,
-    /// The provider cannot be used, or would not take the node.
-    Provider,
-    /// The node is unready or new, or another tool has it.
-    NodeBusy,
-    /// The node or one of its pods has opted out.
-    DoNotDisrupt,
-    /// No controller would recreate one of its pods.
-    UnmanagedPod,
-    /// Data would be lost with it.
-    LocalData,
-    /// One of its pods may not be evicted now.
-    PodDisruptionBudget,
-    /// One of its pods is not known to fit elsewhere.
-    NoRoom,
-    /// Its last attempt backed out.
-    Backoff,
-    /// Too few nodes would be left.
-    MinNodes,
-    /// A freeze is on.
-    Freeze,
-    /// No window is open.
-    OutsideWindow,
-    /// Too many nodes have started lately.
-    Rate,
-    /// Another domain has a node that is going or unready.
-    OtherDomain,
-    /// Too many nodes are going or unavailable.
-    Budget,
-    /// The policy's gate has not passed for it.
-    Gate,
-    /// The policy only observes.
-    ObserveMode,
-}
-
-impl BlockerCode {
-    /// Every code.
-    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 }

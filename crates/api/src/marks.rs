@@ -33,6 +33,9 @@ pub const MARKS: &str = "nodekeep.dev/marks";
 /// The NoSchedule taint of a node that is going. The prefix keeps cluster-autoscaler from copying it to new nodes.
 pub const DISRUPTED_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodekeep-disrupted";
 
+/// The NoSchedule taint that stands for a cordon.
+pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+
 /// The PreferNoSchedule taint of a node that waits its turn.
 pub const DUE_TAINT: &str = "nodekeep.dev/due";
 

@@ -39,7 +39,8 @@ pub(crate) fn print(fleet: &Fleet) -> Result<()> {
             Question { manifests: Vec::new(), replicas: None, without: Some(&without) }.pose(fleet, &[])?;
         ensure!(view.place_all(&pods, Detail::OnFailure).filter(Outcome::is_complete).count() > 20, "too few pods fit");
         Ok(())
-    })
+    })?;
+    Ok(())
 }
 
 fn judge(fleet: &Fleet, mut pod: wire::Pod) -> Result<()> {

@@ -26,5 +26,5 @@ fn main() -> Result<()> {
     let (fleet, _) = scale::load(5000)?;
     println!("\n| At 5000 nodes | median ms | slowest ms | target ms |\n|---|--:|--:|--:|");
     fit::print(&fleet)?;
-    plan::print(&fleet)
+    plan::print(fleet)
 }

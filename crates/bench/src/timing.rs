@@ -6,7 +6,8 @@ use anyhow::Result;
 
 const ROUNDS: usize = 21;
 
-pub(crate) fn row(what: &str, target_millis: u32, mut round: impl FnMut(usize) -> Result<()>) -> Result<()> {
+/// Prints one row, and returns its median in milliseconds.
+pub(crate) fn row(what: &str, target_millis: u32, mut round: impl FnMut(usize) -> Result<()>) -> Result<f64> {
     let timed = |number| {
         let started = Instant::now();
         round(number).map(|()| started.elapsed().as_secs_f64() * 1000.0)
@@ -15,5 +16,5 @@ pub(crate) fn row(what: &str, target_millis: u32, mut round: impl FnMut(usize) -
     millis.sort_by(f64::total_cmp);
     let [median, slowest] = [ROUNDS / 2, ROUNDS - 1].map(|place| millis.get(place).copied().unwrap_or_default());
     println!("| {what} | {median:.1} | {slowest:.1} | {target_millis} |");
-    Ok(())
+    Ok(median)
 }

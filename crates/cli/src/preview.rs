@@ -61,6 +61,7 @@ fn apply<K: CustomKind<Status: Clone>>(store: &mut Store<Custom<K>>, mut given: 
     given.header.key.namespace = "".into();
     if let Some(known) = store.get(&given.header.key) {
         given.status = known.status.clone();
+        given.status_error = known.status_error.clone();
         given.header.annotations = known.header.annotations.clone();
     }
     store.update(Update::Put(given), |_, _| ());
@@ -100,8 +101,8 @@ impl Flags {
         let mut plan = disruption::plan(&world.scene(&pools, &unreadable, clock), intent, focus);
         plan.pools.retain(|name, _| asked.is_empty() || asked.contains(name));
         for (name, pool) in &plan.pools {
-            for condition in
-                [ConditionType::Ready, ConditionType::Unlimited].map(|kind| pool.status.conditions.get(kind))
+            for condition in [ConditionType::Ready, ConditionType::Unlimited, ConditionType::NoDomains]
+                .map(|kind| pool.status.conditions.get(kind))
             {
                 match condition.map(|condition| (condition.reason, &condition.message)) {
                     None | Some((Reason::Reconciled, _)) => {}

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nodekeep_client::{Connection, Kind};
 use nodekeep_disruption::World;
-use nodekeep_fleet::Section;
+use nodekeep_fleet::{Section, Text};
 use serde_json::Value;
 
 use self::liveness::Liveness;
@@ -32,6 +32,9 @@ pub(crate) struct Flags {
     /// Read the output of `kubectl get nodes,pods,... -A -o json|yaml` instead of a cluster; - is standard input
     #[arg(long, global = true, value_name = "DUMP", conflicts_with_all = ["kubeconfig", "context"])]
     from: Vec<PathBuf>,
+    /// A scheduler profile that runs the default filters, so that its pods can be known to fit. May be repeated
+    #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
+    scheduler_name: Vec<Text>,
 }
 
 /// Which kinds a command needs.
@@ -54,17 +57,21 @@ pub(crate) struct Snapshot {
 }
 
 /// A cluster that has been found, or dumps; nothing has been read yet.
-pub(crate) enum Source<'a> {
+pub(crate) struct Source<'a> {
+    origin: Origin<'a>,
+    scheduler_names: &'a [Text],
+}
+
+enum Origin<'a> {
     Live(Box<live::Session>),
     Dumps(&'a [PathBuf]),
 }
 
 impl Flags {
     pub(crate) fn open(&self) -> Result<Source<'_>> {
-        if !self.from.is_empty() {
-            return Ok(Source::Dumps(&self.from));
-        }
-        Ok(Source::Live(Box::new(self.connect()?)))
+        let origin =
+            if self.from.is_empty() { Origin::Live(Box::new(self.connect()?)) } else { Origin::Dumps(&self.from) };
+        Ok(Source { origin, scheduler_names: &self.scheduler_name })
     }
 
     pub(crate) fn connect(&self) -> Result<live::Session> {
@@ -84,17 +91,19 @@ impl Flags {
 
 impl Source<'_> {
     pub(crate) fn default_namespace(&self) -> &str {
-        match self {
-            Self::Live(session) => session.default_namespace(),
-            Self::Dumps(_) => "default",
+        match &self.origin {
+            Origin::Live(session) => session.default_namespace(),
+            Origin::Dumps(_) => "default",
         }
     }
 
     pub(crate) fn load(&self, scope: Scope) -> Result<Snapshot> {
-        match self {
-            Self::Live(session) => session.load(scope),
-            Self::Dumps(paths) => dump::load(paths, scope),
-        }
+        let mut snapshot = match &self.origin {
+            Origin::Live(session) => session.load(scope)?,
+            Origin::Dumps(paths) => dump::load(paths, scope)?,
+        };
+        snapshot.world.fleet.catalog.scheduler_names = self.scheduler_names.to_vec();
+        Ok(snapshot)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
-use nodekeep_api::{ConditionType, ManagedNodeStatus, NodePhase, marks};
+use nodekeep_api::{BlockerState, ConditionType, ManagedNodeStatus, NodePhase, marks};
 use nodekeep_disruption::World;
 use nodekeep_fleet::Key;
 use nodekeep_policy::disruption::{Focus, Intent, Obstacle, foreign_label};
@@ -36,6 +36,8 @@ struct Item<'a> {
     reason: Option<nodekeep_api::DueReason>,
     message: String,
     waiting_for: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<BlockerState>,
     blocked_by: &'a [Obstacle],
     pods: Vec<Destination<'a>>,
 }
@@ -116,6 +118,7 @@ fn item<'a>(name: &'a str, Focus { policy, status, blocked_by, moves }: &'a Focu
         reason: status.due,
         message: cause(status),
         waiting_for,
+        state: Obstacle::state_of(blocked_by),
         blocked_by,
         pods: pods.collect(),
     }
@@ -135,7 +138,13 @@ fn describe(item: &Item<'_>) -> Vec<String> {
     ];
     lines.extend(item.waiting_for.filter(|what| !what.is_empty()).map(|what| format!("Waiting for:  {what}")));
     let label = if item.reason.is_some() { "Blocked by: " } else { "If it were: " };
-    lines.extend(item.blocked_by.iter().map(|Obstacle { code, message }| format!("{label}  {code:?}: {message}")));
+    for Obstacle { code, state, message, .. } in item.blocked_by {
+        let state = match state {
+            BlockerState::Waiting => "waiting",
+            BlockerState::Stuck => "stuck",
+        };
+        lines.push(format!("{label}  {code:?}: {message} ({state})"));
+    }
     lines.extend((item.blocked_by.is_empty() && item.phase == NodePhase::Active).then(|| format!("{label}  nothing")));
     lines.extend((!item.pods.is_empty()).then(String::new));
     lines

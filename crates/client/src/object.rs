@@ -126,8 +126,10 @@ pub struct Custom<K: CustomKind> {
     pub header: Header,
     /// Its spec, or the field at fault.
     pub spec: Result<K::Spec, String>,
-    /// Its status. One that cannot be decoded reads as blank, and is written anew.
+    /// Its status, which is blank if there is a `status_error`.
     pub status: K::Status,
+    /// Why its stored status cannot be decoded, as after a rollback. Such a status is never overwritten.
+    pub status_error: Option<Box<str>>,
 }
 
 #[derive(Deserialize)]
@@ -137,20 +139,26 @@ struct WireCustom {
     status: Option<Box<RawValue>>,
 }
 
+/// Decodes the spec or the status. An error begins with the path of the field at fault.
+fn decode_part<T: DeserializeOwned>(name: &str, json: &str) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+        let fault = error.inner().to_string();
+        // A place in the JSON that we received means nothing to whoever wrote the YAML.
+        let fault = fault.rsplit_once(" at line ").map_or(fault.as_str(), |(fault, _)| fault);
+        let path = format!("{name}.{}", error.path());
+        format!("{}: {fault}", path.trim_end_matches('.'))
+    })
+}
+
 impl<K: CustomKind> From<WireCustom> for Custom<K> {
     fn from(WireCustom { metadata, spec, status }: WireCustom) -> Self {
-        let mut spec = serde_json::Deserializer::from_str(spec.as_deref().map_or("{}", RawValue::get));
-        Self {
-            header: metadata.into(),
-            spec: serde_path_to_error::deserialize(&mut spec).map_err(|error| {
-                let fault = error.inner().to_string();
-                // A place in the JSON that we received means nothing to whoever wrote the YAML.
-                let fault = fault.rsplit_once(" at line ").map_or(fault.as_str(), |(fault, _)| fault);
-                let path = format!("spec.{}", error.path());
-                format!("{}: {fault}", path.trim_end_matches('.'))
-            }),
-            status: status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default(),
-        }
+        let spec = decode_part("spec", spec.as_deref().map_or("{}", RawValue::get));
+        let (status, status_error) = match status.map(|status| decode_part("status", status.get())) {
+            None => (K::Status::default(), None),
+            Some(Ok(status)) => (status, None),
+            Some(Err(error)) => (K::Status::default(), Some(error.into())),
+        };
+        Self { header: metadata.into(), spec, status, status_error }
     }
 }
 

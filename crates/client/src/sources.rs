@@ -1,8 +1,8 @@
 //! The kinds that make up a Fleet, for programs that treat them all alike.
 
 use k8s_openapi::api::{
-    batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, node::v1 as node, policy::v1 as policy,
-    storage::v1 as storage,
+    apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, node::v1 as node,
+    policy::v1 as policy, storage::v1 as storage,
 };
 use nodekeep_fleet::{self as fleet, Entry, Fleet, Section, Update, wire};
 
@@ -53,6 +53,7 @@ macro_rules! entry_kind {
 }
 
 entry_kind!(wire::DisruptionBudget, fleet::DisruptionBudget, json_kind!(Kind::of::<policy::PodDisruptionBudget>()););
+entry_kind!(wire::DaemonSet, fleet::DaemonSet, json_kind!(Kind::of::<apps::DaemonSet>()););
 entry_kind!(wire::Lease, fleet::Heartbeat, protobuf_kind!(coordination::Lease););
 entry_kind!(wire::Job, fleet::JobState, protobuf_kind!(batch::Job););
 

@@ -62,12 +62,16 @@ impl Writer {
         self.send(Call { accept: Encoding::Protobuf, ..call }.with_body(&pinned(patch, seen)?)?).await.map(drop)
     }
 
-    /// Replaces the status of a custom resource, if that changes it.
+    /// Replaces the status of a custom resource, if that changes it. A status that we cannot decode is left as it is.
     pub async fn set_status<K: CustomKind>(&self, object: &Custom<K>, status: &K::Status) -> Result<(), Error> {
+        let (kind, seen) = (Kind::of::<K>(), object.header.seen());
+        if let Some(error) = &object.status_error {
+            let name = &kind.name;
+            return Err(Error::Withheld(format!("the status of {name} {} cannot be read: {error}", seen.key)));
+        }
         if object.status == *status {
             return Ok(());
         }
-        let (kind, seen) = (Kind::of::<K>(), object.header.seen());
         let body = json!({
             "apiVersion": kind.api_version,
             "kind": kind.name,

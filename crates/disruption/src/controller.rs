@@ -1,6 +1,6 @@
 //! Connects the feeds to the work queue, and the queue to the reconcilers.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, NodeBaseline, NodePhase};
@@ -47,6 +47,8 @@ pub(crate) struct State {
     pub(crate) outlook: Option<Outlook>,
     /// The first step of a node in this term, or after the latest doubt.
     pub(crate) sure_since: Option<Timestamp>,
+    /// The UIDs and versions of the policies whose unreadable status has been told in an Event.
+    pub(crate) told_unreadable: HashSet<(Box<str>, Box<str>)>,
 }
 
 pub(crate) struct Controller {
@@ -79,7 +81,7 @@ impl EachSource for CatalogFeeds<'_> {
 }
 
 impl Controller {
-    pub(crate) fn start(shell: Shell) -> prometheus::Result<Arc<Self>> {
+    pub(crate) fn start(shell: Shell, scheduler_names: Vec<Text>) -> prometheus::Result<Arc<Self>> {
         let cluster = &shell.cluster.clone();
         let [nodes, plans] = [(); 2].map(|()| Queue::new("disruption", cluster));
         let this = Arc::new(Self {
@@ -91,6 +93,7 @@ impl Controller {
             nodes,
             plans,
         });
+        this.state.lock().world.fleet.catalog.scheduler_names = scheduler_names;
         Feed::<wire::Node>::new(cluster).spawn_for(&this, |this, update| {
             let state = &mut *this.state.lock();
             let delay = state.plan_delay();
@@ -101,6 +104,15 @@ impl Controller {
         });
         Feed::<wire::Pod>::new(cluster).spawn_for(&this, Self::pod_changed);
         Feed::<wire::DisruptionBudget>::new(cluster).spawn_for(&this, Self::budget_changed);
+        // Without the right to read DaemonSets, a replacement is judged by the DaemonSet pods that it has.
+        Feed::<wire::DaemonSet>::new(cluster).optional().spawn_for(&this, |this, update| {
+            let state = &mut *this.state.lock();
+            let mut has_changed = false;
+            state.world.daemon_sets.update(update, |_, _| has_changed = true);
+            if has_changed {
+                this.replan_if_busy(state);
+            }
+        });
         each_source(&mut CatalogFeeds(cluster, &this));
         Feed::<Record>::new(cluster).spawn_for(&this, |this, update| {
             let state = &mut *this.state.lock();
@@ -181,8 +193,9 @@ impl Controller {
             has_eased |= new.is_none_or(|new| old.is_some_and(|old| old.facts.allowed < new.facts.allowed));
         });
         let is_refused = |record: &&Arc<Record>| {
-            record.status.phase == NodePhase::Draining
-                && record.status.blocked_by.iter().any(|blocker| blocker.code == BlockerCode::PodDisruptionBudget)
+            let codes = [BlockerCode::PodDisruptionBudget, BlockerCode::ToleratesDrain];
+            record.status.phase >= NodePhase::Draining
+                && record.status.blocked_by.iter().any(|blocker| codes.contains(&blocker.code))
         };
         for record in state.world.records.iter().take_while(|_| has_eased).filter(is_refused) {
             self.nodes.add_within(Task::Node(Text::from(&*record.header.key.name)), GATHERING);
@@ -195,7 +208,7 @@ impl Controller {
         let records = &state.world.records;
         state.world.policies.update(update, |old, new| {
             spec_changed |= old.map(|old| &old.spec) != new.map(|new| &new.spec);
-            let Some(Policy { header, status, .. }) = new else { return };
+            let Some(Policy { header, status, status_error, .. }) = new else { return };
             let before = old.map(|old| &old.status.ledger);
             let fresh = status
                 .ledger
@@ -203,7 +216,8 @@ impl Controller {
                 .iter()
                 .filter(|held| before.is_none_or(|before| !before.reservations.contains(held)));
             fresh.for_each(|held| self.revisit(&Text::from(&held.node)));
-            if before.is_some_and(|before| before.resumed_at != status.ledger.resumed_at) {
+            let has_turned_readable = old.is_some_and(|old| old.status_error.is_some() && status_error.is_none());
+            if has_turned_readable || before.is_some_and(|before| before.resumed_at != status.ledger.resumed_at) {
                 let own = records.iter().filter(|record| policy_of(record) == Some(&header.key.name));
                 own.for_each(|record| self.revisit(&Text::from(&*record.header.key.name)));
             }

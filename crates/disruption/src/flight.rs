@@ -1,6 +1,7 @@
 //! Takes a node that is going one step further: reads live, decides, acts, and writes the status.
 
 mod eviction;
+mod job_loss;
 mod reading;
 
 use std::time::Duration;
@@ -67,12 +68,13 @@ impl Controller {
                 }
                 return outcome.map(|()| Some(Next::After(SOONEST_LOOK)));
             }
-            (Act::Evict(places), Some(_)) => {
-                let refusal = self.evict(places.iter().filter_map(|place| reading.own.pods.get(*place))).await?;
-                status.blocked_by = Obstacle::dated(refusal.as_slice(), &record.status.blocked_by, self.clock().now);
+            (Act::Evict(places), Some(live)) => {
+                let pods = places.iter().filter_map(|place| reading.own.pods.get(*place));
+                let refusals = self.evict(&live.node, pods).await?;
+                status.blocked_by = Obstacle::dated(&refusals, &record.status.blocked_by, self.clock().now);
             }
-            (Act::Force(places), Some(_)) => {
-                self.force(places.iter().filter_map(|place| reading.own.pods.get(*place))).await?
+            (Act::Force(places), Some(live)) => {
+                self.force(&live.node, places.iter().filter_map(|place| reading.own.pods.get(*place))).await?
             }
         }
         let after = (act != Act::Finish).then_some(&status);
@@ -80,6 +82,9 @@ impl Controller {
             writer.set_status(record, status).await?;
         }
         self.chronicle(record, &reading.node_uid, reading.policy.as_ref(), after);
+        if let (Some(status), Some(live)) = (after, &reading.own.node) {
+            self.announce_stuck(&live.node, &record.status.blocked_by, &status.blocked_by).await;
+        }
         Ok(Some(Next::at(changes_at.into_iter().chain(after.and_then(|status| poll(status, self.clock().now))).min())))
     }
 
@@ -94,7 +99,10 @@ impl Controller {
             pools.add_policy(policy_name, live.spec.as_ref());
             pools
         });
+        let in_flight = state.world.record_states().filter(|(_, record)| record.is_in_flight());
+        let others: Vec<_> = in_flight.filter(|(other, _)| *other != name.as_str()).collect();
         Flight {
+            node_name: name,
             node_uid: &reading.node_uid,
             node: reading.own.node.as_ref().map(|live| &live.node),
             pods: &reading.own.pods,
@@ -105,6 +113,9 @@ impl Controller {
             policy: reading.policy.as_ref().map(state_of),
             pools: pools.as_ref().unwrap_or(&state.pools),
             fleet: &state.world.fleet,
+            budgets: &state.world.budgets,
+            daemon_sets: &state.world.daemon_sets,
+            others: &others,
             recheck: state.outlook.as_ref().and_then(|outlook| outlook.rechecks.get(name)),
             wanted: &reading.wanted,
             newcomer: reading.newcomer.node.as_ref().map(|live| Newcomer {

@@ -1,5 +1,6 @@
 //! The disruption controller: adopts nodes by selector, and retires those that have expired, drifted or emptied.
 
+mod blocked;
 mod chronicle;
 mod controller;
 mod flight;
@@ -13,7 +14,7 @@ mod provider;
 mod release;
 mod world;
 
-use nodekeep_fleet::Key;
+use nodekeep_fleet::{Key, Text};
 use nodekeep_runtime::Shell;
 
 use crate::controller::Controller;
@@ -22,9 +23,12 @@ pub use crate::{
     world::World,
 };
 
-/// The disruption controller has only the common flags.
+/// The disruption controller's own flags.
 #[derive(clap::Args, Debug)]
 pub struct Flags {
+    /// A scheduler profile that runs the default filters, so that its pods can be known to fit. May be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    scheduler_name: Vec<Text>,
     #[command(subcommand)]
     errand: Option<Errand>,
 }
@@ -50,7 +54,7 @@ fn namespaced(text: &str) -> Result<Key, &'static str> {
 /// Runs the controller, which returns only if it cannot start, or a subcommand.
 pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
     let Some(Errand::Release { stop, all }) = flags.errand else {
-        Controller::start(shell)?.run().await;
+        Controller::start(shell, flags.scheduler_name)?.run().await;
         return Ok(());
     };
     if let Some(deployment) = stop {

@@ -1,9 +1,9 @@
 //! The controller's own metrics.
 
 use jiff::Timestamp;
-use nodekeep_api::{Blocker, BlockerCode, ConditionType, DueReason, NodePhase};
+use nodekeep_api::{Blocker, BlockerCode, BlockerState, ConditionType, DueReason, NodePhase};
 use nodekeep_client::Cluster;
-use nodekeep_policy::disruption::PoolPlan;
+use nodekeep_policy::disruption::{PoolPlan, Verdict};
 use nodekeep_runtime::Exposition;
 use prometheus::{HistogramVec, IntCounterVec, histogram_opts, opts};
 
@@ -57,8 +57,13 @@ fn of_plans(family: &mut Family<'_>) {
         samples(&DueReason::ALL, |reason| pool.verdicts.iter().filter(|each| each.reason == reason).count() as f64)
     });
     family("nodekeep_disruption_blocked_nodes", "code", "The due nodes that have a blocker.", &|_, pool| {
-        let obstacles = || pool.verdicts.iter().flat_map(|verdict| &verdict.blocked_by);
-        samples(BlockerCode::ALL, |code| obstacles().filter(|obstacle| obstacle.code == code).count() as f64)
+        let has_code = |verdict: &Verdict, code| verdict.blocked_by.iter().any(|obstacle| obstacle.code == code);
+        samples(BlockerCode::ALL, |code| pool.verdicts.iter().filter(|it| has_code(it, code)).count() as f64)
+    });
+    let help = "The due nodes that only wait, and those that are stuck until someone acts.";
+    family("nodekeep_disruption_nodes_by_state", "state", help, &|_, pool| {
+        let count = |state| pool.verdicts.iter().filter(|verdict| verdict.state == Some(state)).count();
+        samples(&[BlockerState::Waiting, BlockerState::Stuck], |state| count(state) as f64)
     });
     family("nodekeep_disruption_allowed_nodes", "reason", "How many more the budgets let start.", &|_, pool| {
         samples(&DueReason::ALL, |reason| {
@@ -67,17 +72,21 @@ fn of_plans(family: &mut Family<'_>) {
     });
 }
 
-/// The blockers that only say that it is not a node's turn.
-const OF_TURN: [BlockerCode; 9] = {
-    use BlockerCode::*;
-    [Budget, Rate, OtherDomain, OutsideWindow, Freeze, MinNodes, ObserveMode, Paused, Halted]
-};
+fn is_stuck(blocker: &Blocker) -> bool {
+    blocker.state == Some(BlockerState::Stuck)
+}
 
-/// While it is not a node's turn, its other blockers may only be the doing of the node whose turn it is.
-fn decisive(blockers: &[Blocker]) -> impl Iterator<Item = &Blocker> {
-    let is_of_turn = |blocker: &Blocker| OF_TURN.contains(&blocker.code);
-    let awaits_turn = blockers.iter().any(is_of_turn);
-    blockers.iter().filter(move |blocker| is_of_turn(blocker) == awaits_turn)
+/// The blockers of one node whose age the gauges report.
+fn timed(blockers: &[Blocker]) -> impl Iterator<Item = &Blocker> {
+    let is_policy_held = blockers.iter().any(|blocker| blocker.code.holds_policy());
+    blockers.iter().filter(move |blocker| {
+        if is_stuck(blocker) {
+            // Nobody has to act for a node that its policy would not start anyway.
+            return !is_policy_held || blocker.code == BlockerCode::Halted;
+        }
+        // In a long rotation some node is always using these, and the wait for them says nothing.
+        ![BlockerCode::PodDisruptionBudget, BlockerCode::NoRoom, BlockerCode::ToleratesDrain].contains(&blocker.code)
+    })
 }
 
 impl Controller {
@@ -106,10 +115,17 @@ impl Controller {
         });
         let now = self.clock().now;
         let age = |since: Option<Timestamp>| since.map_or(0, |since| now.duration_since(since).as_secs().max(0)) as f64;
-        let help = "The longest wait of a due node for a blocker. One that awaits its turn counts only for that.";
+        let help =
+            "The longest that a due node has had a blocker. Room and PDBs that nodes in flight use do not count.";
         family("nodekeep_disruption_longest_blocked_seconds", "code", help, &|policy, _| {
             let due = statuses(policy).into_iter().filter(|status| status.due.is_some());
-            let blockers: Vec<_> = due.flat_map(|status| decisive(&status.blocked_by)).collect();
+            let blockers: Vec<_> = due.flat_map(|status| timed(&status.blocked_by)).collect();
+            samples(BlockerCode::ALL, |code| age(blockers.iter().filter(|it| it.code == code).map(|it| it.since).min()))
+        });
+        let help = "The longest that a due node has been stuck on a blocker. A paused or observing policy has none.";
+        family("nodekeep_disruption_longest_stuck_seconds", "code", help, &|policy, _| {
+            let due = statuses(policy).into_iter().filter(|status| status.due.is_some());
+            let blockers: Vec<_> = due.flat_map(|status| timed(&status.blocked_by)).filter(|it| is_stuck(it)).collect();
             samples(BlockerCode::ALL, |code| age(blockers.iter().filter(|it| it.code == code).map(|it| it.since).min()))
         });
         let mut each = |name: &str, help: &str, value: &dyn Fn(&str, &PoolPlan) -> f64| {
@@ -118,6 +134,9 @@ impl Controller {
         };
         each("nodekeep_disruption_halted", "Whether a policy has halted.", &|_, pool| {
             pool.status.conditions.holds(ConditionType::Halted).into()
+        });
+        each("nodekeep_disruption_paused", "Whether a policy is paused.", &|_, pool| {
+            pool.status.conditions.holds(ConditionType::Paused).into()
         });
         each(
             "nodekeep_disruption_overdue_seconds",
@@ -133,19 +152,23 @@ impl Controller {
 
 #[cfg(test)]
 mod tests {
-    use super::{BlockerCode::*, *};
+    use super::{BlockerCode::*, BlockerState::*, *};
 
     #[test]
-    fn the_alert_on_blocked_nodes_spares_those_that_await_their_turn() {
-        let spared = format!("code!~\"{}\"", OF_TURN.map(|code| format!("{code:?}")).join("|"));
-        assert!(include_str!("../../../charts/nodekeep/files/alerts.yaml").contains(&spared), "{spared}");
-    }
-
-    #[test]
-    fn a_node_that_awaits_its_turn_counts_as_blocked_by_nothing_else() {
-        let blocker = |code| Blocker { code, message: String::new(), since: Timestamp::UNIX_EPOCH };
-        for (codes, counted) in [([NoRoom, Budget], vec![Budget]), ([LocalData, NoRoom], vec![LocalData, NoRoom])] {
-            assert_eq!(decisive(&codes.map(blocker)).map(|it| it.code).collect::<Vec<_>>(), counted);
+    fn a_stuck_blocker_is_timed_unless_the_policy_is_held() {
+        let blocker = |(code, state)| Blocker {
+            code,
+            message: String::new(),
+            state: Some(state),
+            object: None,
+            since: Timestamp::UNIX_EPOCH,
+        };
+        for (blockers, counted) in [
+            ([(NoRoom, Waiting), (Budget, Waiting)], vec![Budget]),
+            ([(NoRoom, Stuck), (Budget, Waiting)], vec![NoRoom, Budget]),
+            ([(LocalData, Stuck), (ObserveMode, Waiting)], vec![ObserveMode]),
+        ] {
+            assert_eq!(timed(&blockers.map(blocker)).map(|it| it.code).collect::<Vec<_>>(), counted, "{blockers:?}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, ManagedNode, ManagedNodeSpec, ManagedNodeStatus, marks};
+use nodekeep_api::{ManagedNode, ManagedNodeSpec, ManagedNodeStatus, marks};
 use nodekeep_client::{Error, Event, Next, Severity, Wire};
 use nodekeep_fleet::{Host, Key, Node, Text, wire};
 use nodekeep_policy::disruption::{Adoption, Claim, Clock, Marking, Obstacle, Pools, Situation};
@@ -79,7 +79,14 @@ impl State {
 
 impl Controller {
     pub(crate) async fn reconcile_node(&self, name: &Text) -> Result<Next, Error> {
-        let may_be_going = self.state.lock().may_be_going(name);
+        let may_be_going = {
+            let state = self.state.lock();
+            // We cannot know what has been done to such a node, so we leave it and its ManagedNode as they are.
+            if state.world.records.get(&Key::cluster(name)).is_some_and(|record| record.status_error.is_some()) {
+                return Ok(Next::OnChange);
+            }
+            state.may_be_going(name)
+        };
         if may_be_going && let Some(next) = self.fly(name).await? {
             return Ok(next);
         }
@@ -118,6 +125,7 @@ impl Controller {
                 (status.gate, looks_again_at) = self.gate_run(&record, &node).await;
                 writer.set_status(&record, &status).await?;
                 self.announce(&node, &record.status, &status);
+                self.announce_stuck(&node, &record.status.blocked_by, &status.blocked_by).await;
                 return Ok(Next::at(changes_at.into_iter().chain(looks_again_at).min()));
             }
             // Our caches are behind, and their feeds will bring us back here.
@@ -146,14 +154,6 @@ impl Controller {
         if let Some(cause) = new.cause().filter(|cause| old.cause().is_none_or(|before| before.reason != cause.reason))
         {
             tell(cause.reason.to_string(), format!("Due to be retired: {}", cause.message));
-        }
-        // The others concern the whole pool, or pass by themselves.
-        let lasting =
-            [BlockerCode::DoNotDisrupt, BlockerCode::UnmanagedPod, BlockerCode::LocalData, BlockerCode::NoRoom];
-        for blocker in new.blocked_by.iter().filter(|blocker| lasting.contains(&blocker.code)) {
-            if old.blocked_by.iter().all(|before| before.code != blocker.code) {
-                tell("Blocked".into(), format!("{:?}: {}", blocker.code, blocker.message));
-            }
         }
     }
 

@@ -69,6 +69,12 @@ impl Controller {
                 baselines.map(|each| (Arc::clone(each), baseline_status(&state.pools, each, clock))).collect(),
             )
         };
+        // A policy whose status cannot be read starts no node, and an Event is all that can say so on the policy.
+        let (policies, unreadable): (Vec<_>, Vec<_>) =
+            policies.into_iter().partition(|(it, _)| it.status_error.is_none());
+        for (policy, status) in unreadable {
+            self.report_unreadable(&policy, &status);
+        }
         if policies.iter().any(|(policy, status)| beyond(status, &policy.status).next().is_some()) {
             self.confirm_policies(&known).await?;
         }
@@ -91,11 +97,20 @@ impl Controller {
         changed.map_or(Ok(()), |policy| Err(Error::Outdated(format!("DisruptionPolicy {}", policy.header.key))))
     }
 
+    fn report_unreadable(&self, policy: &Policy, status: &DisruptionPolicyStatus) {
+        let is_news =
+            self.state.lock().told_unreadable.insert((policy.header.uid.clone(), policy.header.version.clone()));
+        if is_news && let Some(ready) = status.conditions.get(ConditionType::Ready) {
+            self.shell.events.publish(Event::about(policy, Severity::Warning, ready.reason, ready.message.clone()));
+        }
+    }
+
     async fn report_policy(&self, policy: &Policy, status: &DisruptionPolicyStatus) -> Result<(), Error> {
         for freed in beyond(&policy.status, status) {
             let record = live::get::<Record>(&self.shell.cluster, &freed.node).await?;
             let is_its = |record: &Record| record.spec.as_ref().is_ok_and(|spec| spec.node_uid == freed.node_uid);
-            if record.is_some_and(|record| is_its(&record) && record.status.phase != NodePhase::Active) {
+            let is_in_flight = |it: &Record| it.status.phase != NodePhase::Active || it.status_error.is_some();
+            if record.is_some_and(|record| is_its(&record) && is_in_flight(&record)) {
                 return Err(Error::Outdated(format!("ManagedNode {}", freed.node)));
             }
         }
@@ -103,7 +118,9 @@ impl Controller {
 
         let tell =
             |severity, reason: &str, note| self.shell.events.publish(Event::about(policy, severity, reason, note));
-        for Reservation { node, reason, .. } in beyond(status, &policy.status) {
+        // A reservation that was restored for a policy that was created again is no start.
+        let starts = beyond(status, &policy.status).filter(|held| status.ledger.starts.contains(&held.started_at));
+        for Reservation { node, reason, .. } in starts {
             tell(Severity::Normal, "Started", format!("Node {node} starts, as {reason:?}"));
         }
         let condition = |status: &DisruptionPolicyStatus, kind| status.conditions.get(kind).cloned();
@@ -111,7 +128,15 @@ impl Controller {
         if policy.status.conditions.holds(ConditionType::Halted) && !is_halted {
             tell(Severity::Normal, "Resumed", "Nodes may start again".into());
         }
-        for (kind, bad) in [(ConditionType::Ready, Truth::False), (ConditionType::Unlimited, Truth::True)] {
+        for spare in status.spares.iter().filter(|spare| !policy.status.spares.contains(spare)) {
+            tell(
+                Severity::Normal,
+                "SpareKept",
+                format!("Node {spare} is kept as a spare, for the next surge in its zone"),
+            );
+        }
+        let warnings = [ConditionType::Unlimited, ConditionType::NoDomains].map(|kind| (kind, Truth::True));
+        for (kind, bad) in [(ConditionType::Ready, Truth::False)].into_iter().chain(warnings) {
             let before = condition(&policy.status, kind).map(|before| before.reason);
             if let Some(now) = condition(status, kind).filter(|now| now.status == bad && before != Some(now.reason)) {
                 tell(Severity::Warning, &now.reason.to_string(), now.message);

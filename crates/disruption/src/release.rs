@@ -37,6 +37,8 @@ enum Fate {
     /// The controller follows what the provider has begun, if it runs.
     Ordered,
     Kept,
+    /// The node may be in any phase, and its machine may be going.
+    Unreadable,
     Failed(Error),
 }
 
@@ -57,6 +59,10 @@ impl Released {
             Fate::Kept => {
                 format!("node/{node} stays cordoned: it is drained and waits to be removed. --all releases it too")
             }
+            Fate::Unreadable => format!(
+                "node/{node} is left alone: the status of its ManagedNode cannot be read. Use the version of nodekeep \
+                 that wrote it"
+            ),
             Fate::Failed(error) => format!("node/{node} could not be released: {error}"),
         };
         self.0.iter().map(line).chain(self.0.is_empty().then(|| "no node has our marks".into()))
@@ -110,6 +116,9 @@ async fn release_node(
     };
     let Some(live) = LiveNode::read(cluster, name).await? else { return Ok(None) };
     let record = record.filter(|record| is_about(record, &live.node));
+    if record.as_ref().is_some_and(|record| record.status_error.is_some()) {
+        return Ok(Some(Fate::Unreadable));
+    }
     if reach == Reach::BeforeRemoval && record.as_ref().is_some_and(|record| record.status.phase == NodePhase::Removing)
     {
         return Ok(Some(Fate::Kept));

@@ -1,11 +1,11 @@
 //! All that the controller knows of the cluster.
 
-use std::sync::Arc;
-
 use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline, NodePhase, marks};
 use nodekeep_client::Custom;
 use nodekeep_fleet::{Fleet, Key, Node, Section, Store};
-use nodekeep_policy::disruption::{Clock, DisruptionBudgets, PolicyState, Pools, RecordState, Scene, Standings};
+use nodekeep_policy::disruption::{
+    Clock, DaemonSets, DisruptionBudgets, PolicyState, Pools, RecordState, Scene, Standings,
+};
 
 pub(crate) type Record = Custom<ManagedNode>;
 pub(crate) type Policy = Custom<DisruptionPolicy>;
@@ -17,6 +17,8 @@ pub struct World {
     pub fleet: Fleet,
     /// PodDisruptionBudgets.
     pub budgets: DisruptionBudgets,
+    /// DaemonSets. Only the controller reads them, to judge replacements.
+    pub daemon_sets: DaemonSets,
     /// DisruptionPolicies.
     pub policies: Store<Policy>,
     /// NodeBaselines.
@@ -43,20 +45,30 @@ impl World {
 
     /// What the planner takes. `unreadable` names the kinds that the Fleet's catalog lacks.
     pub fn scene<'a>(&'a self, pools: &'a Pools, unreadable: &'a [Section], clock: Clock) -> Scene<'a> {
-        let record = |record: &'a Arc<Record>| {
-            let (node_uid, generation) = (&record.spec.as_ref().ok()?.node_uid, record.header.generation);
-            let state = RecordState { node_uid, policy: policy_of(record), generation, status: &record.status };
-            Some((&*record.header.key.name, state))
-        };
         Scene {
             fleet: &self.fleet,
             unreadable,
             budgets: &self.budgets,
+            daemon_sets: &self.daemon_sets,
             pools,
             policies: self.policies.iter().map(|policy| (&*policy.header.key.name, state_of(policy))).collect(),
-            records: self.records.iter().filter_map(record).collect(),
+            records: self.record_states().collect(),
             clock,
         }
+    }
+
+    /// Every ManagedNode, with its name.
+    pub(crate) fn record_states(&self) -> impl Iterator<Item = (&str, RecordState<'_>)> {
+        self.records.iter().filter_map(|record| {
+            let state = RecordState {
+                node_uid: &record.spec.as_ref().ok()?.node_uid,
+                policy: policy_of(record),
+                generation: record.header.generation,
+                status: &record.status,
+                status_error: record.status_error.as_deref(),
+            };
+            Some((&*record.header.key.name, state))
+        })
     }
 
     /// Whether the node of this name holds a slot, or is about to.
@@ -74,6 +86,7 @@ pub(crate) fn state_of(policy: &Policy) -> PolicyState<'_> {
         generation: policy.header.generation,
         annotations: &policy.header.annotations,
         status: &policy.status,
+        status_error: policy.status_error.as_deref(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Records of the other kinds that bear on where a pod fits.
 
-use crate::{Key, Keyed, Labels, NodeSelector, Store, Text, wire};
+use crate::{Key, Keyed, Labels, NodeSelector, Operator, Requirement, Selector, Store, Text, wire};
 
 /// Everything beside nodes and pods that the scheduler's filters read.
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Catalog {
     pub device_claims: Store<Entry<DeviceClaim>>,
     /// RuntimeClasses.
     pub runtime_classes: Store<Entry<RuntimeClass>>,
+    /// The names of further scheduler profiles that, as the user has told us, run the default filters.
+    pub scheduler_names: Vec<Text>,
 }
 
 /// One of the kinds in a [`Catalog`].
@@ -70,6 +72,8 @@ pub struct VolumeClaim {
     pub is_unusable: bool,
     /// Whether only one pod may use it.
     pub is_exclusive: bool,
+    /// Whether a pod controls it, so that it is deleted with that pod.
+    pub is_ephemeral: bool,
     /// Its StorageClass.
     pub class: Text,
 }
@@ -79,6 +83,8 @@ pub struct VolumeClaim {
 pub struct Volume {
     /// Whether a claim has it.
     pub is_bound: bool,
+    /// The claim that it is bound to.
+    pub claim: Option<Key>,
     /// Its CSI driver and handle.
     pub csi: Option<(Text, Box<str>)>,
     /// The nodes that can reach it.
@@ -102,6 +108,15 @@ pub struct StorageClass {
     pub provisioner: Text,
     /// Whether its claims are bound only once a pod needs them.
     pub waits_for_pod: bool,
+    /// Its volumes can be made for the nodes that match one of these selectors. With none, they can be made anywhere.
+    pub allowed_topologies: Box<[Selector]>,
+}
+
+impl StorageClass {
+    /// Whether a driver makes a volume for each new claim. Otherwise an administrator has made them in advance.
+    pub fn provisions_on_demand(&self) -> bool {
+        *self.provisioner != *"kubernetes.io/no-provisioner"
+    }
 }
 
 /// A VolumeAttachment.
@@ -165,6 +180,7 @@ impl From<wire::VolumeClaim> for Entry<VolumeClaim> {
             is_bound: completed && !spec.volume_name.is_empty(),
             is_unusable: status.phase == "Lost" || metadata.deletion_timestamp.timestamp().is_some(),
             is_exclusive: spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
+            is_ephemeral: metadata.owner_references.iter().any(|owner| owner.controller && owner.kind == "Pod"),
             class: metadata
                 .annotation("volume.beta.kubernetes.io/storage-class")
                 .unwrap_or(&spec.storage_class_name)
@@ -179,6 +195,7 @@ impl From<wire::PersistentVolume> for Entry<Volume> {
         let topology = metadata.labels.iter().filter(|label| TOPOLOGY_LABELS.iter().any(|(key, _)| *key == label.key));
         let volume = Volume {
             is_bound: status.phase == "Bound",
+            claim: spec.claim_ref.map(|claim| Key::new(&claim.namespace, &claim.name)),
             csi: spec.csi.map(|csi| (Text::from(&csi.driver), csi.volume_handle.into())),
             nodes: spec.node_affinity.required.as_ref().map(NodeSelector::by_labels_alone),
             topology: topology.map(|label| (&label.key, &label.value)).collect(),
@@ -190,7 +207,18 @@ impl From<wire::PersistentVolume> for Entry<Volume> {
 impl From<wire::StorageClass> for Entry<StorageClass> {
     fn from(class: wire::StorageClass) -> Self {
         let waits_for_pod = class.volume_binding_mode == "WaitForFirstConsumer";
-        entry(&class.metadata, StorageClass { provisioner: Text::from(&class.provisioner), waits_for_pod })
+        let requirement = |label: &wire::TopologyLabel| Requirement {
+            key: Text::from(&label.key),
+            operator: Operator::In(label.values.iter().map(Text::from).collect()),
+        };
+        let terms = class.allowed_topologies.iter().flatten();
+        let allowed_topologies = terms.map(|term| term.match_label_expressions.iter().map(requirement).collect());
+        let facts = StorageClass {
+            provisioner: Text::from(&class.provisioner),
+            waits_for_pod,
+            allowed_topologies: allowed_topologies.collect(),
+        };
+        entry(&class.metadata, facts)
     }
 }
 

@@ -9,6 +9,12 @@ pub struct DisruptionBudget {
     selector: Option<Selector>,
     /// How many pods may be evicted now. None while its status is behind its spec.
     pub allowed: i64,
+    /// Its UID, by which an Event is tied to it.
+    pub uid: Box<str>,
+    /// How many healthy pods it requires.
+    pub required_pods: i64,
+    /// How many pods its workloads should have.
+    pub expected_pods: i64,
     lets_unready_go: bool,
 }
 
@@ -33,6 +39,9 @@ impl From<wire::DisruptionBudget> for Entry<DisruptionBudget> {
     fn from(wire::DisruptionBudget { metadata, spec, status }: wire::DisruptionBudget) -> Self {
         let is_healthy = status.current_healthy >= status.desired_healthy && status.desired_healthy > 0;
         let facts = DisruptionBudget {
+            uid: metadata.uid.as_str().into(),
+            required_pods: status.desired_healthy,
+            expected_pods: status.expected_pods,
             selector: spec.selector.map(|given| selector(&given, &[], &Labels::default())),
             allowed: if status.observed_generation < metadata.generation { 0 } else { status.disruptions_allowed },
             lets_unready_go: spec.unhealthy_pod_eviction_policy == "AlwaysAllow" || is_healthy,

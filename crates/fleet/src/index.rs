@@ -12,7 +12,7 @@ use hashbrown::HashTable;
 
 use self::host::{NodeState, Slot};
 pub use self::{
-    census::{Census, Cohort, Whereabouts},
+    census::{Census, Cohort, Repeller, Whereabouts},
     host::Host,
 };
 use crate::{Catalog, Key, KeyRef, Node, Pod, Text, Unreadable, Update};

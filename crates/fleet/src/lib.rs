@@ -4,6 +4,7 @@
 //! This crate does no I/O and reads no clock.
 
 mod catalog;
+mod daemon_set;
 mod demand;
 mod disruption_budget;
 mod index;
@@ -25,15 +26,16 @@ pub mod wire;
 pub use catalog::{
     Attachment, Catalog, DeviceClaim, Entry, RuntimeClass, Section, StorageClass, TOPOLOGY_LABELS, Volume, VolumeClaim,
 };
+pub use daemon_set::DaemonSet;
 pub use demand::Demand;
 pub use disruption_budget::DisruptionBudget;
-pub use index::{Census, Cohort, Fleet, Host, Whereabouts};
+pub use index::{Census, Cohort, Fleet, Host, Repeller, Whereabouts};
 pub use labels::Labels;
 pub use liveness::{Heartbeat, JobState};
 pub use node::{Node, System, Taint, TaintEffect};
 pub use node_selector::NodeSelector;
 pub use placement::{AffinityTerm, Claim, Claims, HostPort, Placement, Spread};
-pub use pod::{Ending, Owner, OwnerKind, Phase, Pod, Scratch, Wishes};
+pub use pod::{Ending, Owner, OwnerKind, Phase, Pod, Role, Scratch, Wishes};
 pub use quantity::{Quantity, QuantityError};
 pub use resources::{ResourceName, Resources, Unit};
 pub use selector::{Operator, Requirement, Selector, SelectorError, check_label_key, check_label_value};

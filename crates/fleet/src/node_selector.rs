@@ -26,6 +26,12 @@ impl NodeSelector {
         self.0.iter().map(|term| &term.labels)
     }
 
+    /// Whether it has one term, which names one node by its name or its host name.
+    pub(crate) fn names_one_node(&self) -> bool {
+        let [term] = &*self.0 else { return false };
+        term.name.iter().any(is_one_value) || names_one_host(&term.labels)
+    }
+
     /// As the scheduler reads a volume's affinity.
     pub(crate) fn by_labels_alone(selector: &wire::NodeSelector) -> Self {
         Self(Self::from(selector).0.into_iter().map(|term| Term { name: [].into(), ..term }).collect())
@@ -45,6 +51,15 @@ impl From<&wire::NodeSelector> for NodeSelector {
         });
         Self(terms.collect())
     }
+}
+
+fn is_one_value(operator: &Operator) -> bool {
+    matches!(operator, Operator::In(values) if values.len() == 1)
+}
+
+pub(crate) fn names_one_host(selector: &Selector) -> bool {
+    let mut requirements = selector.requirements().iter();
+    requirements.any(|requirement| *requirement.key == *"kubernetes.io/hostname" && is_one_value(&requirement.operator))
 }
 
 /// A label selector, and the labels of `own` that `keys` name.

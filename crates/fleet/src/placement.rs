@@ -4,9 +4,12 @@ use std::fmt;
 
 use crate::{
     Labels, Node, NodeSelector, Selector, Text, Tolerations,
-    node_selector::{equalities, selector},
+    node_selector::{equalities, names_one_host, selector},
     pooled, wire,
 };
+
+/// The schedulers that are known to run the default filters. GKE gives every pod the second under some profiles.
+const DEFAULT_SCHEDULERS: [&str; 3] = ["", "default-scheduler", "gke.io/optimize-utilization-scheduler"];
 
 /// The rules of a pod that the scheduler's filters read. Preferences are left out.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -111,9 +114,8 @@ impl Placement {
                 .collect(),
             spread: required.map(|spread| Spread::new(spread, labels)).collect(),
             priority: spec.priority,
-            other_scheduler: (spec.scheduler_name != "default-scheduler")
-                .then(|| Text::non_empty(&spec.scheduler_name))
-                .flatten(),
+            other_scheduler: (!DEFAULT_SCHEDULERS.contains(&spec.scheduler_name.as_str()))
+                .then(|| Text::from(&spec.scheduler_name)),
             gate: spec.scheduling_gates.first().map(|gate| Text::from(&gate.name)),
         }
     }
@@ -122,6 +124,11 @@ impl Placement {
     pub fn selects(&self, node: &Node) -> bool {
         self.node_selector.matches(&node.labels)
             && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
+    }
+
+    /// Whether its node selector or node affinity names one host, so that it can run on no other node.
+    pub(crate) fn is_pinned(&self) -> bool {
+        names_one_host(&self.node_selector) || self.node_affinity.as_ref().is_some_and(NodeSelector::names_one_node)
     }
 
     /// Whether both select and tolerate the same nodes, and spread over the same labels in the same way.

@@ -2,6 +2,7 @@
 
 mod ending;
 mod eviction;
+mod role;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -10,6 +11,7 @@ use serde::Serialize;
 pub use self::{
     ending::Ending,
     eviction::{Scratch, Wishes},
+    role::Role,
 };
 use crate::{Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, Shared, Text, pooled, wire};
 
@@ -32,6 +34,8 @@ pub struct Pod {
     pub mirror: bool,
     /// Whether its `Ready` condition is true.
     pub ready: bool,
+    /// Whether it is an ordinary workload or belongs to its node.
+    pub role: Role,
     /// In seconds, which take half the room of a `Timestamp`.
     created: i64,
     /// When it finished, or was deleted.
@@ -81,6 +85,13 @@ pub struct Owner {
 }
 
 pooled!(Owner);
+
+impl Owner {
+    /// Whether it is a custom resource. The groups of Kubernetes' own workloads have no dot in their names.
+    pub fn is_custom_resource(&self) -> bool {
+        self.api_version.split_once('/').is_some_and(|(group, _)| group.contains('.'))
+    }
+}
 
 /// The kinds of owner whose pods we treat apart.
 #[derive(Debug, PartialEq, Eq, Hash, Serialize)]
@@ -157,7 +168,12 @@ impl Pod {
 
     /// Whether it is a workload that would need another node if its own went.
     pub fn needs_a_node(&self) -> bool {
-        !(self.phase.is_finished() || self.mirror || self.is_owned_by(&OwnerKind::DaemonSet) || self.has_left())
+        !(self.phase.is_finished() || self.mirror || self.role == Role::Daemon || self.has_left())
+    }
+
+    /// Whether its owner would start a pod on some other node in its place.
+    pub fn would_move(&self) -> bool {
+        self.needs_a_node() && self.role == Role::Workload
     }
 
     /// Whether an owner of this kind controls it.
@@ -182,7 +198,10 @@ impl TryFrom<wire::Pod> for Pod {
 
     fn try_from(wire::Pod { metadata, spec, status }: wire::Pod) -> Result<Self, QuantityError> {
         let (node, labels) = (Text::non_empty(&spec.node_name), Labels::from(metadata.labels.as_slice()));
+        let placement = Placement::new(&spec, &labels);
+        let owner = metadata.owner_references.iter().find(|owner| owner.controller).cloned().map(Owner::from);
         Ok(Self {
+            role: Role::of(&metadata, &spec, owner.as_ref(), &placement),
             namespace: Text::from(&metadata.namespace),
             nominated_node: Text::non_empty(&status.nominated_node_name).filter(|_| node.is_none()),
             node,
@@ -192,17 +211,12 @@ impl TryFrom<wire::Pod> for Pod {
             ready: wire::Condition::ready(&status.conditions).is_some(),
             created: metadata.creation_timestamp.seconds,
             ending: Ending::new(&metadata, &status),
-            scratch: Scratch::new(&spec),
+            scratch: Scratch::new(&metadata, &spec),
             wishes: Wishes::new(&metadata, &status),
-            placement: Shared::new(Placement::new(&spec, &labels)),
+            placement: Shared::new(placement),
             claims: Claims::new(&metadata.name, &spec),
             labels: Shared::new(labels),
-            owner: metadata
-                .owner_references
-                .into_iter()
-                .find(|owner| owner.controller)
-                .map(Owner::from)
-                .map(Shared::new),
+            owner: owner.map(Shared::new),
             demand: Shared::new(Demand::of(&spec, &status)?),
             name: metadata.name.into(),
         })

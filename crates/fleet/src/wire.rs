@@ -11,6 +11,7 @@ mod meta;
 mod node;
 mod placement;
 mod pod;
+mod present;
 mod value;
 
 pub use catalog::*;
@@ -19,6 +20,7 @@ pub use meta::*;
 pub use node::*;
 pub use placement::*;
 pub use pod::*;
+pub use present::*;
 pub use value::*;
 
 /// A string that needs no allocation up to 24 bytes.

@@ -12,7 +12,8 @@ const part = (title, rows) => rows.length > 0 && [element("h3", {}, title), elem
 const row = (head, ...cells) =>
   element("tr", {}, element("th", { scope: "row" }, head), cells.map((cell) => element("td", {}, cell)));
 const pairs = (map) => Object.entries(map).map(([key, value]) => row(key, value));
-const reasons = (list) => list.map(({ code, message }) => row(code, message ?? ""));
+const reasons = (list) =>
+  list.map(({ code, state, message }) => row(state ? `${code} (${state.toLowerCase()})` : code, message ?? ""));
 const chip = (state) => state && element("span", { className: `chip ${state}` }, STATES[state]);
 
 function rotation({ phase, due, waitingFor, blockedBy }) {

@@ -50,7 +50,7 @@ export const STATES = {
   cordoned: "cordoned",
   unready: "not ready",
   due: "due",
-  blocked: "due, blocked",
+  blocked: "due, stuck",
   draining: "draining",
 };
 
@@ -60,7 +60,6 @@ export function rotationOf({ disruption }) {
   if (!disruption) return "";
   if (disruption.phase !== "Active") return "draining";
   if (!disruption.due) return "";
-  // A node that only waits its turn has nothing wrong with it.
-  const waiting = ["Budget", "Rate", "OtherDomain", "ObserveMode"];
-  return disruption.blockedBy.every(({ code }) => waiting.includes(code)) ? "due" : "blocked";
+  // A node that only waits has nothing wrong with it.
+  return disruption.blockedBy.every(({ state }) => state === "Waiting") ? "due" : "blocked";
 }

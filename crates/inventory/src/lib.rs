@@ -13,6 +13,7 @@ mod watch;
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::ensure;
+use nodekeep_fleet::Text;
 use nodekeep_runtime::Shell;
 
 use crate::{
@@ -36,6 +37,9 @@ pub struct Flags {
     /// A YAML file with `offers` and `gc` [default: offer every open node, and only report garbage]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// A scheduler profile that runs the default filters, so that its pods can be known to fit. May be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    scheduler_name: Vec<Text>,
 }
 
 /// Runs the inventory. Returns only if it cannot start.
@@ -47,6 +51,7 @@ pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
         "--api-listen is not a loopback address, so it needs --api-tls-cert and --api-tls-key"
     );
     let inventory = Inventory::new(offers, shell.cluster.health().clone());
+    inventory.world.write().fleet.catalog.scheduler_names = flags.scheduler_name;
     feeds::start(&shell.cluster, &inventory, &gc);
     metrics::export(&shell, &inventory);
     let collector = Collector::new(&shell, &inventory, gc)?;

@@ -1,5 +1,6 @@
 //! What the disruption controller says of a node, where it is installed.
 
+use nodekeep_api::{BlockerCode, BlockerState, BlockingObject};
 use nodekeep_client::{Kind, Wire, json_kind};
 use nodekeep_fleet::{Entry, Text, wire::Identity};
 use schemars::JsonSchema;
@@ -48,16 +49,25 @@ pub(crate) struct Retirement {
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Blocker {
     code: Text,
+    /// `Waiting` if the blocker passes by itself, or `Stuck` if someone must act.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<Text>,
     /// Only where one node was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<Text>,
+    /// The object at fault, if there is one. Only where one node was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object: Option<Box<BlockingObject>>,
 }
 
 impl Retirement {
-    /// Without the words, which may name pods.
+    /// Without the messages and objects, which may name pods. Blockers that are then alike are given once.
     pub(crate) fn in_codes(&self) -> Self {
-        let blocked_by = self.blocked_by.iter().map(|blocker| Blocker { message: None, ..blocker.clone() }).collect();
-        Self { blocked_by, waiting_for: None, ..self.clone() }
+        let in_codes =
+            |it: &Blocker| Blocker { code: it.code.clone(), state: it.state.clone(), message: None, object: None };
+        let mut blocked_by: Vec<_> = self.blocked_by.iter().map(in_codes).collect();
+        blocked_by.dedup();
+        Self { blocked_by: blocked_by.into(), waiting_for: None, ..self.clone() }
     }
 }
 
@@ -66,7 +76,13 @@ impl Wire for ManagedNode {
     json_kind!(Kind::of::<nodekeep_api::ManagedNode>());
 
     fn into_record(self) -> Result<Self::Record, String> {
-        let Status { phase, due, blocked_by, disruption } = self.status;
+        let Status { phase, due, mut blocked_by, disruption } = self.status;
+        // An earlier version of the controller writes no state.
+        for blocker in blocked_by.iter_mut().filter(|blocker| blocker.state.is_none()) {
+            let code = serde_json::from_value::<BlockerCode>(blocker.code.as_str().into());
+            let state = code.map_or(BlockerState::Stuck, BlockerCode::usual_state);
+            blocker.state = Some(Text::from(&format!("{state:?}")));
+        }
         let facts = Retirement {
             node_uid: self.spec.node_uid.into(),
             phase: phase.unwrap_or_else(|| "Active".into()),

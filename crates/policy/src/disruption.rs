@@ -25,22 +25,29 @@ mod plan;
 mod pool;
 mod protection;
 mod provision;
+mod replacement;
+mod room;
 mod roster;
 mod scene;
 mod schedule;
+mod spares;
 mod summary;
 mod surges;
 #[cfg(test)]
 mod tests;
 
 pub use adoption::{Adoption, Claim, Pools, Standings, foreign_label};
-pub use allowance::{DisruptionBudgets, refusal_of};
+pub use allowance::{DisruptionBudgets, refusal_of, refused_eviction};
 pub use assessment::{Assessment, Clock, Situation};
-pub use flight::{Act, Flight, LivePod, Newcomer, Step, Wanted, refused, released, short_of_pods};
+pub use flight::{
+    Act, Flight, LivePod, Newcomer, Step, Wanted, owners_behind_closed_budgets, refused, released, short_of_pods,
+};
 pub use gate::{gate_run_after, next_gate_run};
 pub use marking::Marking;
 pub use obstacle::Obstacle;
 pub use plan::{Focus, GateTurn, Intent, Plan, PoolPlan, Recheck, Verdict, plan};
+pub(crate) use protection::tolerates_drain;
 pub use provision::{DOUBT, Operation, Order, Progress, Standing, machine_of, takes_orders};
+pub use replacement::DaemonSets;
 pub use scene::{PolicyState, RecordState, Scene};
 pub use surges::Surges;

@@ -5,6 +5,7 @@ mod claims;
 mod defaults;
 mod evacuation;
 mod filters;
+mod pod_index;
 mod question;
 mod reason;
 mod report;
@@ -15,8 +16,8 @@ mod what_if;
 mod workload;
 
 pub use defaults::default_resources;
-pub(crate) use evacuation::Effort;
 pub use evacuation::Move;
+pub(crate) use evacuation::{Effort, Evacuation};
 pub use question::{Question, QuestionError};
 pub use reason::{Reason, Verdict};
 pub use report::{Detail, NodeFit, Outcome};

@@ -14,7 +14,7 @@ use crate::{Conditions, DueReason, schema::Time};
 pub struct DisruptionPolicyStatus {
     /// The generation that this status describes.
     pub observed_generation: i64,
-    /// `Ready`. `Halted` and the warning `Unlimited` are true or absent.
+    /// `Ready` is always present. `Halted`, `Paused`, and the warnings `Unlimited` and `NoDomains` are true or absent.
     pub conditions: Conditions,
     /// How many nodes it has adopted.
     pub nodes: i32,
@@ -36,6 +36,10 @@ pub struct DisruptionPolicyStatus {
     /// `open`, or when windows and freezes next let a node start. Absent without either.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<String>,
+    /// The nodes that a surge added and that were kept when it backed out.
+    /// The next node of the same zone uses one of them instead of adding a machine.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spares: Vec<String>,
     /// The controller's own record. A node starts only once it is written here.
     pub ledger: Ledger,
 }
@@ -61,6 +65,9 @@ pub struct Ledger {
     /// The UIDs of new nodes that have replaced one, for as long as they could be taken for another's replacement.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replacements: Vec<String>,
+    /// The UIDs of the nodes in `status.spares`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spares: Vec<String>,
     /// The value of the resume annotation when last seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume: Option<String>,
@@ -93,4 +100,10 @@ pub struct Reservation {
     /// The name of the Ready node that has replaced it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replacement: Option<String>,
+    /// The UID of the replacement, if that is a spare and no machine is added for this node.
+    #[serde(default, rename = "spareUID", skip_serializing_if = "Option::is_none")]
+    pub spare_uid: Option<String>,
+    /// While the node has no replacement, this says why a new node that is Ready cannot be one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unusable_replacement: Option<String>,
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, DueReason, Machine, Provider, Surge, schema::Time};
+use crate::{Call, DueReason, Machine, Provider, ReplacementNeeds, Surge, schema::Time};
 
 /// Where a node is on its way out. All but Active hold a budget slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +58,21 @@ pub struct Disruption {
     /// Whether the machine came back under the same Node, and so is its own replacement.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_place: bool,
-    /// When the newest of the node's pods was created, as the drain began.
+    /// What a new node must have to count as the replacement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacement_needs: Option<ReplacementNeeds>,
+    /// The wait for the node's Jobs under `drain.waitForJobs`. It is absent if no Job was running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_wait: Option<JobWait>,
+    /// When `drain.loadBalancerDelay` had passed and evictions could begin. The drain's timeouts start then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub evicting_since: Option<Timestamp>,
+    /// Since when the node has waited for kured before it backs out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub awaiting_kured_since: Option<Timestamp>,
+    /// When the newest of the node's pods was created, as the evictions began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub newest_pod: Option<Timestamp>,
@@ -80,6 +94,16 @@ pub struct Disruption {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub late_at: Option<Timestamp>,
+}
+
+/// A cordoned node's wait for its Jobs to finish.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobWait {
+    /// When the wait ended. It ends only inside a window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub ended_at: Option<Timestamp>,
 }
 
 fn is_blank(call: &Call) -> bool {
@@ -117,4 +141,7 @@ pub struct Attempt {
     /// How many of the node's drains have failed.
     #[serde(default)]
     pub failures: i32,
+    /// The UID of the node that the attempt's surge added, if that node was kept as a spare.
+    #[serde(default, rename = "spareUID", skip_serializing_if = "Option::is_none")]
+    pub spare_uid: Option<String>,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nodekeep_api::{EvictedWorkload, NodePhase};
 use nodekeep_client::{Cluster, Error};
 use nodekeep_fleet::{Text, Unreadable};
-use nodekeep_policy::disruption::{LivePod, Wanted, machine_of, short_of_pods};
+use nodekeep_policy::disruption::{LivePod, Wanted, machine_of, owners_behind_closed_budgets, short_of_pods};
 
 use crate::{
     controller::Controller,
@@ -48,6 +48,9 @@ impl Controller {
     pub(super) async fn read(&self, name: &Text) -> Result<Option<Reading>, Error> {
         let cluster = &self.shell.cluster;
         let Some(record) = live::get::<Record>(cluster, name).await? else { return Ok(None) };
+        if record.status_error.is_some() {
+            return Err(Error::Outdated(format!("ManagedNode {name}")));
+        }
         let Ok(node_uid) = record.spec.as_ref().map(|spec| spec.node_uid.clone()) else { return Ok(None) };
         let policy = match policy_of(&record) {
             Some(policy) => live::get::<Policy>(cluster, policy).await?,
@@ -60,10 +63,15 @@ impl Controller {
             None => Premises::default(),
         };
         let objection = self.objection(&record, policy.as_ref(), own.node.as_ref()).await?;
-        let recovering = record.status.disruption.as_ref().filter(|_| record.status.phase == NodePhase::Recovering);
-        let short = recovering.map(|disruption| short_of_pods(&self.state.lock().world.fleet, name, disruption));
+        let owners = match (record.status.phase, &record.status.disruption) {
+            (NodePhase::Active, _) => owners_behind_closed_budgets(&self.state.lock().world.budgets, &own.pods),
+            (NodePhase::Recovering, Some(disruption)) => {
+                short_of_pods(&self.state.lock().world.fleet, name, disruption)
+            }
+            _ => Vec::new(),
+        };
         let mut wanted = BTreeMap::new();
-        for workload in short.unwrap_or_default() {
+        for workload in owners {
             // An owner that cannot be read is awaited, until that is late.
             match live::wanted_by(cluster, &workload).await {
                 Ok(pods) => drop(wanted.insert(workload, pods)),

@@ -1,9 +1,14 @@
 //! The disruption controller.
 
+mod blockers;
 mod draining;
+mod job_pods;
 mod previews;
 mod providers;
+mod replacements;
+mod rollback;
 mod rotation;
+mod two_nodes;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};

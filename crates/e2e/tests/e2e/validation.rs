@@ -98,6 +98,7 @@ fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
             (json!({"pace": {"rate": {"nodes": 1, "per": "0s"}}}), "above zero"),
             (json!({"drain": {"timeout": "9999999h"}}), "up to 100 years"),
             (json!({"drain": {"forceAfter": "0s"}}), "leave it out"),
+            (json!({"drain": {"waitForJobs": "0s"}}), "leave it out"),
             (json!({"mode": "Enforce"}), "needs a provider"),
             (json!({"provider": {"type": "DeleteNode", "job": {"cronJobName": "c", "surge": true}}}), "can surge"),
         ] {

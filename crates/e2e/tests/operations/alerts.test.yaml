@@ -6,7 +6,10 @@ tests:
     input_series:
       - {series: 'nodekeep_disruption_halted{policy="a"}', values: 1x20}
       - {series: 'nodekeep_disruption_halted{policy="b"}', values: 0x20}
-      - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="a", code="NoRoom"}', values: 21600+60x20}
+      - {series: 'nodekeep_disruption_longest_stuck_seconds{policy="a", code="NoRoom"}', values: 21600+60x20}
+      - {series: 'nodekeep_disruption_longest_stuck_seconds{policy="a", code="Halted"}', values: 99999x20}
+      - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="a", code="Backoff"}', values: 21600+60x20}
+      - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="b", code="Backoff"}', values: 3000+60x20}
       - {series: 'nodekeep_disruption_longest_blocked_seconds{policy="a", code="Budget"}', values: 99999x20}
       - {series: 'nodekeep_disruption_overdue_seconds{policy="a"}', values: 259200+60x20}
       - {series: 'nodekeep_disruption_overdue_seconds{policy="b"}', values: 3600+60x20}
@@ -38,6 +41,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="NodekeepPoolHalted", policy="a"}', value: 1}
           - {labels: '{alertname="NodekeepNodeBlocked", policy="a", code="NoRoom"}', value: 1}
+          - {labels: '{alertname="NodekeepDrainKeepsFailing", policy="a"}', value: 1}
           - {labels: '{alertname="NodekeepBudgetStuck", policy="stuck"}', value: 1}
           - {labels: '{alertname="NodekeepNodeOverdue", policy="a"}', value: 1}
           - {labels: '{alertname="NodekeepNoReadyEndpoint", namespace="x", exported_namespace="n", name="a"}', value: 1}

@@ -10,7 +10,7 @@ use crate::{Labels, Placement, Pod, Shared, Text};
 pub type Whereabouts = HashMap<Text, u32>;
 
 /// Pods that no selector can tell apart.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Cohort {
     /// Their namespace.
     pub namespace: Text,
@@ -20,12 +20,22 @@ pub struct Cohort {
     pub terminating: bool,
 }
 
+impl Cohort {
+    /// The cohort that `pod` belongs to.
+    pub fn of(pod: &Pod) -> Self {
+        Self { namespace: pod.namespace.clone(), labels: pod.labels.clone(), terminating: pod.terminating }
+    }
+}
+
+/// The namespace and the rules of some pods that have anti-affinity.
+pub type Repeller = (Text, Shared<Placement>);
+
 /// Counts of the pods that hold room.
 #[derive(Default)]
 pub struct Census {
     cohorts: HashMap<Cohort, Whereabouts>,
     /// By namespace and rules, the pods that have anti-affinity.
-    repellers: HashMap<(Text, Shared<Placement>), Whereabouts>,
+    repellers: HashMap<Repeller, Whereabouts>,
     /// By namespace and name, the users of each PersistentVolumeClaim.
     claim_users: HashMap<(Text, Text), Whereabouts>,
 }
@@ -41,6 +51,21 @@ impl Census {
         self.repellers.iter().map(|((namespace, placement), nodes)| (namespace, &**placement, nodes))
     }
 
+    /// The same as [`Self::repellers`], as keys for [`Self::nodes_of_repeller`].
+    pub fn repeller_keys(&self) -> impl Iterator<Item = &Repeller> {
+        self.repellers.keys()
+    }
+
+    /// Where the pods of one cohort run.
+    pub fn nodes_of_cohort(&self, cohort: &Cohort) -> Option<&Whereabouts> {
+        self.cohorts.get(cohort)
+    }
+
+    /// Where the pods with this namespace and these rules run.
+    pub fn nodes_of_repeller(&self, repeller: &Repeller) -> Option<&Whereabouts> {
+        self.repellers.get(repeller)
+    }
+
     /// The pods that use a PersistentVolumeClaim.
     pub fn users_of(&self, namespace: &Text, claim: &Text) -> Option<&Whereabouts> {
         self.claim_users.get(&(namespace.clone(), claim.clone()))
@@ -49,8 +74,7 @@ impl Census {
     /// Counts `pod` as being on `node`, or with a `change` of -1, no longer.
     pub fn count(&mut self, pod: &Pod, node: &Text, change: i32) {
         let namespace = || pod.namespace.clone();
-        let cohort = Cohort { namespace: namespace(), labels: pod.labels.clone(), terminating: pod.terminating };
-        count(&mut self.cohorts, cohort, node, change);
+        count(&mut self.cohorts, Cohort::of(pod), node, change);
         if !pod.placement.anti_affinity.is_empty() {
             count(&mut self.repellers, (namespace(), pod.placement.clone()), node, change);
         }

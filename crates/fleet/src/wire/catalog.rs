@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Amount, LabelSelector, Meta, NodeSelector, Pair, Toleration, amounts, pairs};
+use super::{Amount, LabelSelector, Meta, NodeSelector, Pair, PodSpec, Toleration, amounts, pairs};
 
 /// Declares structs that read camel-case JSON in which every field is optional.
 macro_rules! json_structs {
@@ -24,11 +24,16 @@ json_structs! {
 
     PersistentVolume { metadata: Meta, spec: PersistentVolumeSpec, status: PersistentVolumeStatus }
     PersistentVolumeStatus { phase: String }
-    PersistentVolumeSpec { csi: Option<CsiSource>, node_affinity: VolumeAffinity }
+    PersistentVolumeSpec { csi: Option<CsiSource>, node_affinity: VolumeAffinity, claim_ref: Option<ClaimRef> }
+    ClaimRef { namespace: String, name: String }
     CsiSource { driver: String, volume_handle: String }
     VolumeAffinity { required: Option<NodeSelector> }
 
-    StorageClass { metadata: Meta, provisioner: String, volume_binding_mode: String }
+    StorageClass {
+        metadata: Meta, provisioner: String, volume_binding_mode: String, allowed_topologies: Option<Vec<TopologyTerm>>
+    }
+    TopologyTerm { match_label_expressions: Vec<TopologyLabel> }
+    TopologyLabel { key: String, values: Vec<String> }
 
     CsiNode { metadata: Meta, spec: CsiNodeSpec }
     CsiNodeSpec { drivers: Option<Vec<CsiDriver>> }
@@ -46,8 +51,13 @@ json_structs! {
     DisruptionBudget { metadata: Meta, spec: DisruptionBudgetSpec, status: DisruptionBudgetStatus }
     DisruptionBudgetSpec { selector: Option<LabelSelector>, unhealthy_pod_eviction_policy: String }
     DisruptionBudgetStatus {
-        observed_generation: i64, disruptions_allowed: i64, current_healthy: i64, desired_healthy: i64
+        observed_generation: i64, disruptions_allowed: i64, current_healthy: i64, desired_healthy: i64,
+        expected_pods: i64
     }
+
+    DaemonSet { metadata: Meta, spec: DaemonSetSpec }
+    DaemonSetSpec { template: PodTemplate }
+    PodTemplate { spec: PodSpec }
 
     RuntimeClass { metadata: Meta, overhead: Overhead, scheduling: Scheduling }
     Overhead { #[serde(deserialize_with = "amounts")] pod_fixed: Vec<Amount> }

@@ -4,7 +4,8 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Affinity, Amount, Condition, Meta, Pair, Spread, Time, Toleration, Word, amounts, amounts_as_map, inline, pairs,
+    Affinity, Amount, Condition, Meta, Pair, Present, Spread, Time, Toleration, Word, amounts, amounts_as_map, inline,
+    pairs,
 };
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -96,10 +97,6 @@ pub struct ClaimSource {
     #[prost(string, tag = "1")]
     pub claim_name: String,
 }
-
-/// Something of which we need to know only that it is there.
-#[derive(Clone, PartialEq, Message, Deserialize)]
-pub struct Present {}
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

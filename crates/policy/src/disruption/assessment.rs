@@ -76,9 +76,9 @@ impl Situation<'_> {
         let (drifted, drift_fault) = self.drift();
         let may_be_empty = due.empty_after != Period::Never && initialized_at.is_some();
         let empty = if may_be_empty { emptiness::check(self.host) } else { Ok(None) };
-        let fault = drift_fault.or(empty.clone().err());
+        let fault = drift_fault.clone().or(empty.clone().err());
 
-        let probation = self.probation(drifted.as_ref());
+        let probation = self.probation(drifted.as_ref(), drift_fault.is_some());
         let mut conditions = self.previous.conditions.clone();
         conditions.set_or_clear(ConditionType::Expired, expired, observed);
         conditions.set_or_clear(ConditionType::Drifted, drifted, observed);
@@ -110,7 +110,7 @@ impl Situation<'_> {
         }
     }
 
-    fn probation(&self, drift: Option<&Finding>) -> Option<Probation> {
+    fn probation(&self, drift: Option<&Finding>, is_unchecked: bool) -> Option<Probation> {
         let (node, now) = (self.host.node, self.clock.now);
         let is_unseen = self.previous.conditions.get(ConditionType::Ready).is_none();
         let is_new =
@@ -118,7 +118,8 @@ impl Situation<'_> {
         let probation = self.previous.probation.or((is_unseen && is_new).then_some(Probation::Pending))?;
         match drift.filter(|drift| drift.reason != Reason::RotationRequested) {
             Some(_) if node.ready && self.probation_end() <= now => Some(Probation::BornDrifted),
-            None if emptiness::is_initialized(node) => None,
+            // A new node that cannot be checked for drift is not known to be a good replacement.
+            None if emptiness::is_initialized(node) && !is_unchecked => None,
             _ => Some(probation),
         }
     }

@@ -14,8 +14,13 @@ pub(super) fn is_doomed(node: &Node) -> bool {
     node.terminating || DOOMING_TAINTS.iter().any(|(key, _)| node.has_taint(key))
 }
 
-pub(super) fn is_rebooting(node: &Node) -> bool {
+/// kured annotates every node that wants a reboot, long before it takes its lock and cordons one of them.
+pub(super) fn awaits_kured(node: &Node) -> bool {
     node.annotations.value("weave.works/kured-reboot-in-progress").is_some()
+}
+
+fn is_rebooting(node: &Node) -> bool {
+    awaits_kured(node) && node.unschedulable && !node.has_taint(marks::DISRUPTED_TAINT)
 }
 
 /// Why the node is out of service, a cordon aside.

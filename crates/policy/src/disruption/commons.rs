@@ -3,58 +3,71 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, Drain, DueReason, LocalData};
+use nodekeep_api::{Blocker, BlockerCode, BlockerState, Drain, DueReason, LocalData};
 use nodekeep_fleet::{Host, Node, Pod, Section};
 
 use super::{
     Obstacle, Scene,
-    allowance::Allowances,
+    allowance::{Allowances, ClosedBudgets},
     availability,
     local_volumes::LocalVolumes,
-    protection::{Contents, may_force},
+    protection::{Contents, is_running_job, may_force, pod_obstacles},
+    room::{FitRule, Room},
     roster::earliest,
 };
-use crate::fit::{Effort, Move, WhatIf};
+use crate::fit::Move;
 
-/// Saying why a pod has no room costs as much as placing hundreds, so only this many nodes are told.
-const MAX_EXPLAINED: usize = 10;
-/// For a node that something else blocks, fit is only a courtesy, which only this many get.
-const MAX_COURTESIES: usize = 100;
+/// At most this many of the nodes that something else blocks are also checked for room.
+const MAX_ADVISORY_FIT_CHECKS: usize = 100;
 
 pub(super) struct Commons<'a, 's> {
     scene: &'s Scene<'a>,
-    view: WhatIf<'a>,
+    room: Room<'a, 's>,
     allowances: Allowances<'a>,
     local_volumes: LocalVolumes<'a>,
-    explained: usize,
-    courtesies: usize,
+    advisory_fit_checks: usize,
     /// When an opt-out that we met lapses.
     pub(super) changes_at: Option<Timestamp>,
 }
 
 /// A node that would go, under these rules.
 #[derive(Clone, Copy)]
-pub(super) struct Departure<'a> {
+pub(super) struct Departure<'a, 'm> {
     pub(super) host: Host<'a>,
     pub(super) drain: &'a Drain,
     pub(super) reason: DueReason,
-    /// Whether its pods must fit. Before a surge has added their room, they need not.
-    pub(super) requires_fit: bool,
+    pub(super) fit: FitRule,
+    /// Whether the node will wait for its Jobs. Their pods are then expected to finish, and block nothing.
+    pub(super) awaits_jobs: bool,
+    /// The node's blockers of the last plan.
+    pub(super) previous: &'m [Blocker],
+}
+
+impl<'a> Departure<'a, '_> {
+    fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone + use<'a> {
+        let awaits_jobs = self.awaits_jobs;
+        self.host.pods().filter(move |pod| !(awaits_jobs && is_running_job(pod)))
+    }
+
+    fn closed_budgets(self) -> ClosedBudgets {
+        if self.drain.check_pdbs_first && !may_force(self.drain, self.reason) {
+            ClosedBudgets::Block
+        } else {
+            ClosedBudgets::Try
+        }
+    }
 }
 
 impl<'a, 's> Commons<'a, 's> {
-    /// Pods that wait already, and those of nodes that others are removing, have first call on the room.
+    /// The pods of the nodes that other tools are removing have first call on the room.
     pub(super) fn new(scene: &'s Scene<'a>, is_going: impl Fn(&Node) -> bool) -> Self {
-        let mut view = WhatIf::new(scene.fleet, scene.unreadable, |_| false);
-        view.close(|node| is_going(node) || availability::busy(node).is_some());
-        view.admit_waiting(scene.fleet.waiting_pods().filter(|pod| pod.needs_a_node()).cloned().collect());
+        let disruptions = scene.records.values().filter_map(|record| record.status.disruption.as_deref());
         let mut commons = Self {
             scene,
-            view,
-            allowances: Allowances::new(scene.budgets),
+            room: Room::new(scene, &is_going),
+            allowances: Allowances::new(scene.budgets, disruptions.flat_map(|disruption| &disruption.workloads)),
             local_volumes: LocalVolumes::find(scene.fleet),
-            explained: 0,
-            courtesies: 0,
+            advisory_fit_checks: 0,
             changes_at: None,
         };
         for host in scene.fleet.hosts().filter(|host| availability::is_doomed(host.node) && !is_going(host.node)) {
@@ -67,65 +80,94 @@ impl<'a, 's> Commons<'a, 's> {
     pub(super) fn commit(&mut self, host: Host<'a>) {
         let charges = self.allowances.charges(host.pods().map(Arc::as_ref));
         self.allowances.reserve(&charges);
-        self.view.evacuate(&host.node.name, self.movers(host), Effort::Regardless);
+        self.room.take(host, self.movers(host, host.pods()));
     }
 
     /// Adds what forbids a departure to `obstacles`. If there are still none, sets aside what it needs.
-    pub(super) fn request(&mut self, departure: Departure<'a>, obstacles: &mut Vec<Obstacle>) {
-        let Departure { host, drain, reason, requires_fit } = departure;
-        let pods = host.pods().map(Arc::as_ref);
+    pub(super) fn request(&mut self, departure: Departure<'a, '_>, obstacles: &mut Vec<Obstacle>) {
+        let Departure { host, drain, reason, fit, previous, .. } = departure;
+        let now = self.scene.clock.now;
+        let pods = departure.pods().map(Arc::as_ref);
         let contents = Contents { node: host.node, pods: pods.clone(), unreadable: host.unreadable_pods().next() };
-        obstacles.extend(contents.obstacles(drain, reason, self.scene.clock.now));
-        self.changes_at = earliest([self.changes_at, contents.changes_at(self.scene.clock.now)]);
-        obstacles.extend(self.stranded_volume(departure));
+        obstacles.extend(contents.obstacles(drain, reason, now));
+        self.changes_at = earliest([self.changes_at, contents.changes_at(now)]);
+        if !drain.allow_local_data.contains(&LocalData::LocalVolume) {
+            obstacles.extend(self.local_volumes.obstacles(host.node));
+            obstacles.extend(self.volumes_that_may_be_local(host));
+        }
         let charges = self.allowances.charges(pods);
-        obstacles.extend(self.allowances.obstacle(&charges, drain.check_pdbs_first && !may_force(drain, reason)));
+        obstacles.extend(self.allowances.obstacles(&charges, departure.closed_budgets()));
+        if !may_force(drain, reason) {
+            obstacles.extend(self.allowances.returning_obstacles(&charges));
+        }
 
-        let is_courtesy = !obstacles.is_empty();
-        self.courtesies += usize::from(is_courtesy && requires_fit);
-        if is_courtesy && (!requires_fit || self.courtesies > MAX_COURTESIES) {
-            return;
+        if !obstacles.is_empty() {
+            if fit == FitRule::NotRequired || self.advisory_fit_checks >= MAX_ADVISORY_FIT_CHECKS {
+                return;
+            }
+            self.advisory_fit_checks += 1;
         }
-        let effort = match (requires_fit, self.explained < MAX_EXPLAINED) {
-            (false, _) => Effort::Regardless,
-            (true, true) => Effort::Explained,
-            (true, false) => Effort::Quick,
-        };
-        let Some(evacuation) = self.view.evacuate(&host.node.name, self.movers(host), effort) else { return };
-        if let Some(Move { pod, to: Err(why) }) = evacuation.misfit().filter(|_| requires_fit) {
-            self.explained += 1;
-            let colon = if why.is_empty() { "" } else { ": " };
-            obstacles
-                .push(Obstacle::new(BlockerCode::NoRoom, format!("pod {} has nowhere to go{colon}{why}", pod.key())));
+        let movers = self.movers(host, departure.pods());
+        let Some(mut attempt) = self.room.attempt(host, &movers, fit, &mut self.allowances, previous) else { return };
+        obstacles.append(&mut attempt.obstacles);
+        if obstacles.is_empty() {
+            self.room.keep();
+            self.allowances.reserve(&charges);
+        } else {
+            self.room.give_back(&attempt);
         }
-        if obstacles.is_empty() { self.allowances.reserve(&charges) } else { self.view.restore(&evacuation) }
     }
 
-    /// Where each pod of a node would go. It sets nothing aside.
-    pub(super) fn rehearse(&mut self, host: Host<'a>) -> Vec<Move> {
+    /// Where each pod of a node would go, or why it would not. It sets nothing aside.
+    pub(super) fn rehearse(&mut self, departure: Departure<'a, '_>) -> Vec<Move> {
         // Whoever asks about one node is owed the whole answer.
-        (self.explained, self.courtesies) = (0, 0);
-        let Some(evacuation) = self.view.evacuate(&host.node.name, self.movers(host), Effort::Complete) else {
-            return Vec::new();
-        };
-        self.view.restore(&evacuation);
-        evacuation.moves
+        self.advisory_fit_checks = 0;
+        let host = departure.host;
+        let mut moves = self.room.simulate(host, self.movers(host, departure.pods()));
+        for next in &mut moves {
+            let own = host.pods().find(|pod| Arc::ptr_eq(pod, &next.pod));
+            if let Some(obstacle) = own.and_then(|pod| self.forbids_eviction(departure, pod)) {
+                next.to = Err(obstacle.message);
+            }
+        }
+        if departure.awaits_jobs {
+            let mut jobs: Vec<_> = host.pods().filter(|pod| is_running_job(pod)).collect();
+            jobs.sort_by_key(|pod| pod.key());
+            let why = "the node waits for this pod to finish, under drain.waitForJobs";
+            moves.extend(jobs.into_iter().map(|pod| Move { pod: Arc::clone(pod), to: Err(why.into()) }));
+        }
+        moves
+    }
+
+    /// Why one pod cannot be evicted. A budget that other nodes are only using for now does not count.
+    fn forbids_eviction(&mut self, departure: Departure<'a, '_>, pod: &'a Pod) -> Option<Obstacle> {
+        let Departure { drain, reason, .. } = departure;
+        if let Some(obstacle) = pod_obstacles(pod, drain, reason, self.scene.clock.now).into_iter().next() {
+            return Some(obstacle);
+        }
+        let charges = self.allowances.charges([pod].into_iter());
+        let mut obstacles = self.allowances.obstacles(&charges, departure.closed_budgets());
+        if !may_force(drain, reason) {
+            obstacles.extend(self.allowances.returning_obstacles(&charges));
+        }
+        obstacles.into_iter().find(|obstacle| obstacle.state == BlockerState::Stuck)
     }
 
     /// A pod that is bound to a local volume can go nowhere, so that is a matter of data and not of room.
-    fn movers(&self, host: Host<'a>) -> Vec<Arc<Pod>> {
-        host.pods().filter(|pod| pod.needs_a_node() && !self.local_volumes.hold(pod, host.node)).cloned().collect()
+    fn movers(&self, host: Host<'a>, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<Arc<Pod>> {
+        pods.filter(|pod| pod.would_move() && !self.local_volumes.hold(pod, host.node)).cloned().collect()
     }
 
-    fn stranded_volume(&self, Departure { host, drain, .. }: Departure<'a>) -> Option<Obstacle> {
-        let unknown = || {
-            let pod =
-                host.pods().filter(|pod| pod.needs_a_node() && !pod.volume_claims().is_empty()).map(|pod| pod.key());
-            let pod = pod.min().filter(|_| self.scene.unreadable.contains(&Section::PersistentVolume))?;
-            Some(format!("pod {pod} has a volume that may be local: no PersistentVolume could be read"))
+    fn volumes_that_may_be_local(&self, host: Host<'a>) -> Vec<Obstacle> {
+        if !self.scene.unreadable.contains(&Section::PersistentVolume) {
+            return Vec::new();
+        }
+        let has_volume = |pod: &&Arc<Pod>| pod.volume_claims().iter().any(|claim| !claim.is_generated);
+        let obstacle = |pod: &Arc<Pod>| {
+            let message =
+                format!("pod {} has a volume that may be local: no PersistentVolume could be read", pod.key());
+            Obstacle::new(BlockerCode::LocalData, message).about_pod(pod)
         };
-        let known = self.local_volumes.objection(host.node);
-        let message = known.or_else(unknown).filter(|_| !drain.allow_local_data.contains(&LocalData::LocalVolume))?;
-        Some(Obstacle::new(BlockerCode::LocalData, message))
+        host.pods().filter(|pod| pod.needs_a_node()).filter(has_volume).map(obstacle).collect()
     }
 }

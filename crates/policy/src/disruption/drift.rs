@@ -30,6 +30,10 @@ impl Expectation {
         })
     }
 
+    pub(super) fn has_taint(&self, taint: &Taint) -> bool {
+        self.taints.contains(taint)
+    }
+
     /// The first way in which `node` differs.
     pub(super) fn drift(&self, node: &Node) -> Option<Finding> {
         let metadata = (first_difference("label", &self.labels, &node.labels))

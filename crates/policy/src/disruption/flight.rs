@@ -6,28 +6,37 @@
 mod deadline;
 mod drain;
 mod handover;
+mod jobs;
+mod operators;
 mod recovery;
+mod settle;
+mod staying;
 mod surge;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    Attempt, Call, Disruption, Duration, EvictedWorkload, Machine, ManagedNodeStatus, Mishap, Mode, NodePhase, Reason,
-    Reservation,
+    Attempt, BlockerCode, Call, Disruption, DueReason, Duration, EvictedWorkload, Machine, ManagedNodeStatus, Mishap,
+    Mode, NodePhase, Provider, Reason, Reservation,
 };
 use nodekeep_fleet::{Fleet, Node, Pod, Text, Unreadable};
 
-pub use self::recovery::{Wanted, short_of_pods};
+pub(super) use self::jobs::awaits_jobs;
+pub use self::{
+    operators::owners_behind_closed_budgets,
+    recovery::{Wanted, short_of_pods},
+};
 use super::{
-    Adoption, Clock, Marking, Operation, Order, PolicyState, Pools, Progress, Recheck, Situation, availability,
-    pool::Pool,
+    Adoption, Clock, DaemonSets, DisruptionBudgets, Marking, Obstacle, Operation, Order, PolicyState, Pools, Progress,
+    Recheck, RecordState, Situation, availability, pool::Pool, replacement::needs_of, scene::unreadable_status,
 };
 
 /// So that a cache which is behind cannot start the node again at once.
 const BREATHER: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF_SECONDS: u64 = 3600;
 const POLICY_DELETED: &str = "the policy was deleted";
+const POLICY_FAULTY: &str = "the policy's spec is faulty";
 
 /// A pod as it is now.
 pub struct LivePod {
@@ -57,6 +66,8 @@ pub struct Newcomer<'a> {
 
 /// All that a step is decided by.
 pub struct Flight<'a> {
+    /// The name of the node.
+    pub node_name: &'a str,
     /// The UID that the ManagedNode is about.
     pub node_uid: &'a str,
     /// That Node, live, if it still exists.
@@ -77,9 +88,15 @@ pub struct Flight<'a> {
     pub pools: &'a Pools,
     /// The rest of the cluster, from the cache.
     pub fleet: &'a Fleet,
+    /// The PodDisruptionBudgets, from the cache.
+    pub budgets: &'a DisruptionBudgets,
+    /// The DaemonSets, from the cache.
+    pub daemon_sets: &'a DaemonSets,
+    /// The names and ManagedNodes of the other nodes in flight, from the cache.
+    pub others: &'a [(&'a str, RecordState<'a>)],
     /// The planner's latest look at the node.
     pub recheck: Option<&'a Recheck>,
-    /// What the owners that are short of pods want now, live.
+    /// How many pods the owners from [`short_of_pods`] or [`owners_behind_closed_budgets`] want, live.
     pub wanted: &'a BTreeMap<EvictedWorkload, Wanted>,
     /// The node that its surge has added, live, while it is Surging.
     pub newcomer: Option<Newcomer<'a>>,
@@ -154,7 +171,7 @@ fn backed_out(status: ManagedNodeStatus, started_at: Timestamp, why: Retreat, no
             (message, Duration::from_secs(FIRST_BACKOFF_SECONDS << failures.min(7)), failures.saturating_add(1))
         }
     };
-    let attempt = Attempt { started_at, message, retry_at: wait.after(now), failures };
+    let attempt = Attempt { started_at, message, retry_at: wait.after(now), failures, spare_uid: None };
     ManagedNodeStatus { phase: NodePhase::Active, disruption: None, last_attempt: Some(attempt.into()), ..status }
 }
 
@@ -173,6 +190,8 @@ struct Leg<'a, 'f> {
     flight: &'f Flight<'a>,
     status: ManagedNodeStatus,
     disruption: Disruption,
+    /// Since when the node has waited for kured. The status keeps it only if this step waits for kured too.
+    awaiting_kured_since: Option<Timestamp>,
 }
 
 impl<'a> Flight<'a> {
@@ -184,11 +203,17 @@ impl<'a> Flight<'a> {
     /// `None` if no disruption is under way or reserved.
     pub fn next(&self) -> Option<Step> {
         let status = self.assessed();
-        let Some(disruption) = status.disruption.as_deref().filter(|_| status.phase != NodePhase::Active).cloned()
+        let Some(mut disruption) = status.disruption.as_deref().filter(|_| status.phase != NodePhase::Active).cloned()
         else {
             return Some(self.begin(status, self.reservation()?));
         };
-        let leg = Leg { flight: self, status, disruption };
+        let awaiting_kured_since = disruption.awaiting_kured_since.take();
+        let leg = Leg { flight: self, status, disruption, awaiting_kured_since };
+        // Without the ledger we know neither of the node's slot nor of a halt, so the node stays as it is.
+        if let Some(error) = self.policy.and_then(|policy| policy.status_error) {
+            let obstacle = unreadable_status("DisruptionPolicy", self.policy_name, error);
+            return Some(leg.wait_on(&[obstacle], "the policy's status to be readable"));
+        }
         let surge = leg.disruption.surge.clone();
         let node = match (leg.status.phase, self.node, surge.clone()) {
             (NodePhase::Removing, ..) => return Some(leg.remove()),
@@ -220,42 +245,70 @@ impl<'a> Flight<'a> {
     /// The reservation covers the marking, so the phase is written after it. Marks that are missing later were lifted.
     fn begin(&self, status: ManagedNodeStatus, reservation: &Reservation) -> Step {
         let Some(node) = self.node else { return Step::new(Act::Finish, status) };
-        let (now, Reservation { reason, started_at, .. }) = (self.clock.now, reservation.clone());
-        let provider = self.mandate(node, &status).and_then(|pool| {
-            let busy =
-                if Marking::Disrupted.is_on(node) { availability::trouble(node) } else { availability::busy(node) };
-            let paused = self.policy.is_some_and(|policy| policy.is_paused()).then(|| "the policy is paused".into());
-            let obstacle = || self.obstacle(node, pool, reason);
-            busy.or(paused)
-                .or(self.objection.map(Into::into))
-                .or_else(obstacle)
-                .map_or(pool.provider.clone().ok_or("the policy has no provider".into()), Err)
-        });
-        match provider {
-            Err(why) => Step::new(Act::Mark(Marking::None), backed_out(status, started_at, Retreat::Blocked(why), now)),
-            Ok(_) if self.in_doubt() => Step::new(Act::Wait, status),
-            Ok(provider) => {
-                let disruption = Disruption {
-                    reason,
-                    started_at,
-                    since: now,
-                    waiting_for: String::new(),
-                    provider,
-                    machine: None,
-                    call: Call::default(),
-                    surge: None,
-                    in_place: false,
-                    newest_pod: None,
-                    workloads: Vec::new(),
-                    drained_at: None,
-                    forced: false,
-                    replaced_at: None,
-                    late_at: None,
-                };
-                let status = ManagedNodeStatus { mishap: None, gate: None, ..status };
-                Leg { flight: self, status, disruption }.enter(NodePhase::Marked, Act::Mark(Marking::Disrupted))
+        let now = self.clock.now;
+        let (pool, provider) = match self.check_start(node, &status, reservation.reason) {
+            Ok(checked) => checked,
+            Err(why) => {
+                return Step::new(Act::Mark(Marking::None), backed_out(status, reservation.started_at, why, now));
             }
+        };
+        if self.in_doubt() {
+            return Step::new(Act::Wait, status);
         }
+        let pods = self.pods.iter().map(|live| &live.pod);
+        let disruption = Disruption {
+            reason: reservation.reason,
+            started_at: reservation.started_at,
+            since: now,
+            waiting_for: String::new(),
+            provider: provider.clone(),
+            machine: None,
+            call: Call::default(),
+            surge: None,
+            in_place: false,
+            replacement_needs: Some(needs_of(node, pods, pool, reservation.newcomers_after)),
+            job_wait: None,
+            evicting_since: None,
+            awaiting_kured_since: None,
+            newest_pod: None,
+            workloads: Vec::new(),
+            drained_at: None,
+            forced: false,
+            replaced_at: None,
+            late_at: None,
+        };
+        let status = ManagedNodeStatus { mishap: None, gate: None, ..status };
+        let leg = Leg { flight: self, status, disruption, awaiting_kured_since: None };
+        leg.enter(NodePhase::Marked, Act::Mark(Marking::Disrupted))
+    }
+
+    /// The last checks before the cordon, on live reads.
+    fn check_start(
+        &self,
+        node: &Node,
+        status: &ManagedNodeStatus,
+        reason: DueReason,
+    ) -> Result<(&'a Pool, &'a Provider), Retreat> {
+        let blocked = |why: &str| Retreat::Blocked(why.into());
+        let pool = self.mandate(node, status).map_err(Retreat::Blocked)?;
+        let busy = if Marking::Disrupted.is_on(node) { availability::trouble(node) } else { availability::busy(node) };
+        if let Some(why) = busy {
+            return Err(blocked(&why));
+        }
+        if self.policy.is_some_and(|policy| policy.is_paused()) {
+            return Err(blocked("the policy is paused"));
+        }
+        if let Some(why) = self.objection {
+            return Err(blocked(why));
+        }
+        if let Some(why) = self.obstacle(node, pool, reason) {
+            return Err(blocked(&why));
+        }
+        if let Some(why) = self.single_instance(pool, reason) {
+            return Err(Retreat::Failed(why));
+        }
+        let provider = pool.provider.as_ref().ok_or_else(|| blocked("the policy has no provider"))?;
+        Ok((pool, provider))
     }
 
     fn assessed(&self) -> ManagedNodeStatus {
@@ -275,10 +328,9 @@ impl<'a> Flight<'a> {
         self.policy.ok_or(POLICY_DELETED)?;
         let claim = match self.pools.adopt(node, Some(self.policy_name)) {
             Adoption::By(claim) if claim.policy == self.policy_name => claim,
-            Adoption::Undecided => return Err("the policy's spec is faulty".into()),
+            Adoption::Undecided => return Err(POLICY_FAULTY.into()),
             Adoption::By(_) | Adoption::None => return Err("the policy no longer selects the node".into()),
         };
-        claim.pool.pace.as_ref().map_err(|fault| fault.message.clone())?;
         let objections = [
             self.standstill(claim.pool),
             self.reservation().is_none().then(|| "the policy holds no slot for the node".into()),
@@ -288,10 +340,27 @@ impl<'a> Flight<'a> {
         objections.into_iter().flatten().next().map_or(Ok(claim.pool), Err)
     }
 
-    /// Why no node of the pool may go on now.
+    /// Why the policy's mode or pace forbids the node to go on now.
     fn standstill(&self, pool: &Pool) -> Option<String> {
-        let closure = || Some(pool.pace.as_ref().ok()?.closures(self.clock.now).into_iter().next()?.message);
-        (pool.mode != Mode::Enforce).then(|| "the policy only observes".into()).or_else(closure)
+        if pool.mode != Mode::Enforce {
+            return Some("the policy only observes".into());
+        }
+        // A pace with a fault may hold a freeze that we cannot read.
+        let pace = match &pool.pace {
+            Ok(pace) => pace,
+            Err(fault) => return Some(fault.message.clone()),
+        };
+        let mut closures = pace.closures(self.clock.now);
+        if self.is_waiting_for_jobs() {
+            closures.retain(|closure| closure.code != BlockerCode::OutsideWindow);
+        }
+        closures.into_iter().next().map(|closure| closure.message)
+    }
+
+    /// The node's policy, unless it has been deleted or its spec is faulty.
+    fn pool(&self) -> Option<&'a Pool> {
+        self.policy?;
+        self.pools.policies.get(self.policy_name)?.as_ref().ok()
     }
 
     fn pace_changes_at(&self, pool: &Pool) -> Option<Timestamp> {
@@ -307,6 +376,14 @@ impl Leg<'_, '_> {
 
     fn wait_for(self, what: impl Into<String>) -> Step {
         self.step(Act::Wait, what.into())
+    }
+
+    /// Waits, and shows `obstacles` as the node's blockers.
+    fn wait_on(self, obstacles: &[Obstacle], what: impl Into<String>) -> Step {
+        let blocked_by = Obstacle::dated(obstacles, &self.status.blocked_by, self.flight.clock.now);
+        let mut step = self.wait_for(what);
+        step.status.blocked_by = blocked_by;
+        step
     }
 
     fn step(self, act: Act, waiting_for: String) -> Step {
@@ -334,10 +411,15 @@ impl Leg<'_, '_> {
         self.status.mishap = Some(Mishap { at: self.flight.clock.now, reason, message: message.into() }.into());
     }
 
-    fn retreat(self, why: Retreat) -> Step {
-        // kured took our cordon for its own, and would be left with a node that takes pods as it goes down.
-        if self.flight.node.is_some_and(|node| availability::is_rebooting(node) && Marking::Disrupted.is_on(node)) {
-            return self.wait_for("kured to finish its reboot");
+    fn retreat(mut self, why: Retreat) -> Step {
+        // kured may have taken our cordon for its own. If we lifted it, the node would take pods as it goes down.
+        if self.flight.node.is_some_and(|node| availability::awaits_kured(node) && Marking::Disrupted.is_on(node)) {
+            let since = self.awaiting_kured_since.unwrap_or(self.flight.clock.now);
+            let deadline = self.disruption.provider.timeout.after(since);
+            if self.flight.clock.now < deadline {
+                self.disruption.awaiting_kured_since = Some(since);
+                return self.wait_for("kured to finish its reboot").until(deadline);
+            }
         }
         if let Some(surge) = self.disruption.surge.clone() {
             return self.begin_undo(surge, why);

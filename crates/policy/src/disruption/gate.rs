@@ -3,7 +3,7 @@
 //! One Job runs at a time, for a node that nothing else blocks. Its pass is spent by the policy's next start.
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, Duration, GateRun};
+use nodekeep_api::{BlockerCode, BlockerState, Duration, GateRun};
 
 use super::{Obstacle, Progress, roster::Member};
 
@@ -12,11 +12,14 @@ const PASS_HOLDS_FOR: Duration = Duration::from_secs(60);
 const FIRST_PAUSE_SECONDS: u64 = 5;
 /// That makes the longest pause about five minutes.
 const MAX_DOUBLINGS: i32 = 6;
+/// After this many failures since the last start, the gate is not expected to pass without help.
+const STUCK_AFTER_FAILURES: i32 = 3;
 
 #[derive(Clone)]
 pub(super) struct Turnstile {
     /// Why no Job may begin now.
     closed: Option<String>,
+    state: BlockerState,
     pub(super) opens_at: Option<Timestamp>,
 }
 
@@ -39,7 +42,8 @@ impl Turnstile {
         let pausing = latest.filter(|(until, _)| *until > now);
         let closed =
             running.map(|_| ASKING.into()).or(pausing.map(|(_, failure)| format!("{failure}; it is tried again")));
-        Self { closed, opens_at: pausing.map(|(until, _)| until) }
+        let state = if failures < STUCK_AFTER_FAILURES { BlockerState::Waiting } else { BlockerState::Stuck };
+        Self { closed, state, opens_at: pausing.map(|(until, _)| until) }
     }
 
     pub(super) fn admit(&self, run: Option<&GateRun>, last_start: Option<Timestamp>, now: Timestamp) -> Admission {
@@ -48,13 +52,13 @@ impl Turnstile {
         match &self.closed {
             _ if passed_at.is_some_and(|at| now < PASS_HOLDS_FOR.after(at)) => Admission::Passed,
             None => Admission::MayAsk,
-            Some(why) => Admission::Held(Obstacle::new(BlockerCode::Gate, why)),
+            Some(why) => Admission::Held(Obstacle::new(BlockerCode::Gate, why).in_state(self.state)),
         }
     }
 
     /// Gives the turn away.
     pub(super) fn ask(&mut self) -> Obstacle {
-        Obstacle::new(BlockerCode::Gate, &*self.closed.insert(ASKING.into()))
+        Obstacle::new(BlockerCode::Gate, &*self.closed.insert(ASKING.into())).in_state(self.state)
     }
 }
 

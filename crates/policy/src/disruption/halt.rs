@@ -1,7 +1,7 @@
 //! Why a policy must halt.
 
 use jiff::Timestamp;
-use nodekeep_api::{ConditionType, Finding, NodePhase, Reason};
+use nodekeep_api::{ConditionType, Finding, Ledger, NodePhase, Reason};
 
 use super::ledger::{Books, awaits_replacement};
 
@@ -20,7 +20,8 @@ impl Books<'_, '_> {
     }
 
     /// The first thing that has gone wrong since the policy was last resumed.
-    pub(super) fn fault(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
+    pub(super) fn fault(&self, ledger: &Ledger) -> Option<Finding> {
+        let resumed_at = ledger.resumed_at;
         let advice = self.advice();
         let born_drifted = self.members.iter().find_map(|member| {
             let is_new = member.status.born_drifted_at > resumed_at;
@@ -37,6 +38,14 @@ impl Books<'_, '_> {
         });
         born_drifted.or_else(|| {
             let (node, phase, disruption) = late.min_by_key(|(node, ..)| *node)?;
+            let reservation = ledger.reservations.iter().find(|held| held.node == node);
+            if let Some(why) = reservation.and_then(|held| held.unusable_replacement.as_ref()) {
+                return Some(Reason::ReplacementUnusable.because(format!(
+                    "node {node} has waited over {} for a replacement that can do its work, and {why}; mend that, or \
+                     accept the new node as it is, and then run `kubectl nodekeep resume {}`",
+                    disruption.provider.timeout, self.name
+                )));
+            }
             let reason = match phase {
                 NodePhase::Removing => Reason::RemovalLate,
                 _ if awaits_replacement(disruption) && disruption.replaced_at.is_none() => Reason::ReplacementLate,

@@ -5,9 +5,11 @@ use nodekeep_api::{
     ConditionType, Disruption, DueReason, Duration, Finding, Ledger, NodePhase, Probation, ProviderType, Rate,
     Reservation, marks,
 };
-use nodekeep_fleet::Node;
+use nodekeep_fleet::{Labels, Node};
 
-use super::{PolicyState, RecordState, Scene, emptiness::is_initialized, roster::Member};
+use super::{
+    PolicyState, RecordState, Scene, emptiness::is_initialized, pool::Pool, replacement::Requirements, roster::Member,
+};
 
 /// So that a rate which is set later counts the starts before it.
 const LEAST_HISTORY: Duration = Duration::from_secs(86_400);
@@ -26,10 +28,11 @@ pub(super) struct Books<'a, 'm> {
     pub(super) scene: &'m Scene<'a>,
     pub(super) name: &'a str,
     pub(super) policy: PolicyState<'a>,
+    pub(super) pool: &'a Pool,
     pub(super) members: &'m [Member<'a>],
 }
 
-impl<'a> Books<'a, '_> {
+impl<'a, 'm> Books<'a, 'm> {
     /// The ledger before any new start, and why the policy is halted.
     pub(super) fn balance(&self) -> (Ledger, Option<Finding>) {
         let mut ledger = self.policy.status.ledger.clone();
@@ -42,9 +45,11 @@ impl<'a> Books<'a, '_> {
         {
             ledger.resumed_at = Some(self.scene.clock.now);
         }
-        ledger.reservations.retain(|reservation| self.is_held(reservation));
+        let freed: Vec<_> = ledger.reservations.extract_if(.., |reservation| !self.is_held(reservation)).collect();
+        self.restore_reservations(&mut ledger);
+        self.update_spares(&mut ledger, &freed);
         self.match_replacements(&mut ledger);
-        let halt = self.mishap(ledger.resumed_at).or(halt).or_else(|| self.fault(ledger.resumed_at));
+        let halt = self.mishap(ledger.resumed_at).or(halt).or_else(|| self.fault(&ledger));
         (ledger, halt)
     }
 
@@ -54,7 +59,53 @@ impl<'a> Books<'a, '_> {
         ours.map(|(name, record)| (*name, *record))
     }
 
-    fn record(&self, reservation: &Reservation) -> Option<RecordState<'a>> {
+    /// The nodes in flight whose policy has been deleted, and which this policy would have selected.
+    pub(super) fn orphans(&self) -> impl Iterator<Item = (&'a str, RecordState<'a>)> {
+        let is_orphan = |record: &RecordState<'_>| {
+            let Some(needs) = record.status.disruption.as_ref().and_then(|it| it.replacement_needs.as_ref()) else {
+                return false;
+            };
+            let has_policy = record.policy.is_some_and(|policy| self.scene.policies.contains_key(policy));
+            !has_policy && self.pool.selector.matches(&needs.labels.iter().collect::<Labels>())
+        };
+        self.scene.records.iter().filter(move |(_, record)| is_orphan(record)).map(|(name, record)| (*name, *record))
+    }
+
+    /// A policy that was deleted and created again has an empty ledger. The nodes that can no longer back out get their
+    /// slots again, from what their ManagedNodes hold.
+    fn restore_reservations(&self, ledger: &mut Ledger) {
+        let mut records: Vec<_> = self.records_in_flight().collect();
+        records.sort_by_key(|(name, _)| *name);
+        for (name, record) in records {
+            let Some(disruption) = &record.status.disruption else { continue };
+            let is_held = ledger.reservations.iter().any(|held| held.node_uid == record.node_uid);
+            if is_held || record.status.phase < NodePhase::Removing {
+                continue;
+            }
+            let needs = disruption.replacement_needs.as_ref();
+            let newcomers_after = needs.map_or(disruption.started_at, |needs| needs.newcomers_after);
+            ledger.newcomers_after.get_or_insert(newcomers_after);
+            ledger.reservations.push(Reservation {
+                node: name.into(),
+                node_uid: record.node_uid.into(),
+                reason: disruption.reason,
+                started_at: disruption.started_at,
+                newcomers_after,
+                domain: self.domain_of_departed(disruption),
+                replacement: None,
+                spare_uid: None,
+                unusable_replacement: None,
+            });
+        }
+    }
+
+    /// The `oneDomainAtATime` domain of a node whose Node may be gone.
+    pub(super) fn domain_of_departed(&self, disruption: &Disruption) -> Option<String> {
+        let label = self.pool.pace.as_ref().ok()?.domain_label.as_ref()?;
+        Some(disruption.replacement_needs.as_ref()?.labels.get(label).cloned().unwrap_or_default())
+    }
+
+    pub(super) fn record(&self, reservation: &Reservation) -> Option<RecordState<'a>> {
         self.scene.records.get(&*reservation.node).copied().filter(|record| record.node_uid == reservation.node_uid)
     }
 
@@ -63,46 +114,82 @@ impl<'a> Books<'a, '_> {
         match self.record(reservation) {
             Some(record) if record.is_in_flight() => true,
             Some(record) => record.policy == Some(self.name) && !record.status.has_given_up(reservation),
-            None => self.members.iter().any(|member| *member.host.node.uid == *reservation.node_uid),
+            None => self.member(&reservation.node_uid).is_some(),
         }
     }
 
+    /// Gives each slot that awaits a replacement a new node, or notes why the new node that is there will not do.
     fn match_replacements(&self, ledger: &mut Ledger) {
-        let Ledger { reservations, replacements, resumed_at, .. } = ledger;
-        let fit: Vec<&Node> = match reservations.iter().map(|reservation| reservation.newcomers_after).min() {
-            Some(earliest) => {
-                let newcomers: Vec<_> =
-                    self.members.iter().filter(|member| member.host.node.created > earliest).collect();
-                replacements.retain(|uid| newcomers.iter().any(|member| *member.host.node.uid == **uid));
-                let fit = newcomers.into_iter().filter(|member| can_replace(member, *resumed_at));
-                fit.map(|member| &**member.host.node).collect()
-            }
-            None => return replacements.clear(),
+        let Ledger { reservations, replacements, spares, resumed_at, .. } = ledger;
+        let Some(earliest) = reservations.iter().map(|reservation| reservation.newcomers_after).min() else {
+            return replacements.clear();
         };
+        let mut newcomers: Vec<_> = self.members.iter().filter(|member| member.host.node.created > earliest).collect();
+        replacements.retain(|uid| newcomers.iter().any(|member| *member.host.node.uid == **uid));
+        newcomers.retain(|member| member.host.node.ready && !spares.iter().any(|uid| **uid == *member.host.node.uid));
         // A node that is back under its old name is that node's replacement, and no other's.
         let names: Vec<_> = reservations.iter().map(|held| (held.node.clone(), held.node_uid.clone())).collect();
         let heir_of = |node: &Node| names.iter().find(|(name, uid)| **name == *node.name && **uid != *node.uid);
-        let is_waiting = |reservation: &&mut Reservation| {
-            let status = self.record(reservation).map(|record| record.status);
-            let is_open = |(phase, disruption): (_, &Disruption)| match (phase, &disruption.surge) {
-                (NodePhase::Surging, Some(surge)) => surge.added && surge.undo.is_none(),
-                (phase, _) => phase == NodePhase::Recovering && awaits_replacement(disruption),
+        newcomers.sort_by_key(|member| (heir_of(member.host.node).is_none(), member.host.node.created));
+
+        let mut unmatched = Vec::new();
+        for reservation in reservations.iter_mut() {
+            reservation.unusable_replacement = None;
+            let Some(status) = self.record(reservation).map(|record| record.status) else { continue };
+            let Some(disruption) = status.disruption.as_deref() else { continue };
+            let requirements = Requirements {
+                needs: disruption.replacement_needs.as_ref(),
+                pool: Some(self.pool),
+                daemon_sets: self.scene.daemon_sets,
             };
-            reservation.replacement.is_none()
-                && status.and_then(|it| Some((it.phase, it.disruption.as_deref()?))).is_some_and(is_open)
-        };
-        for reservation in reservations.iter_mut().filter(is_waiting) {
-            let is_free = |node: &&&Node| {
+            if disruption.in_place && disruption.replaced_at.is_none() {
+                let renewed = self.member(&reservation.node_uid).filter(|member| member.host.node.ready);
+                reservation.unusable_replacement = renewed.and_then(|member| requirements.unmet_by(member.host));
+            }
+            if reservation.replacement.is_some() || !needs_new_node(status.phase, disruption) {
+                continue;
+            }
+            let mut candidates = newcomers.clone();
+            candidates.retain(|member| {
+                let node = member.host.node;
                 node.created > reservation.newcomers_after
-                    && !replacements.iter().any(|uid| **uid == *node.uid)
                     && heir_of(node).is_none_or(|(name, _)| *name == reservation.node)
+            });
+            // A resume after the halt says that the user accepts the node as it is.
+            let is_accepted = disruption.late_at.is_some_and(|late_at| Some(late_at) <= *resumed_at);
+            let will_do = |member: &&&Member<'_>| match requirements.unmet_by(member.host) {
+                None => can_replace(member, *resumed_at),
+                Some(_) => is_accepted,
             };
-            if let Some(node) = fit.iter().filter(is_free).min_by_key(|node| (heir_of(node).is_none(), node.created)) {
-                reservation.replacement = Some(node.name.to_string());
-                replacements.push(node.uid.to_string());
+            match candidates.iter().filter(|member| is_free(member, replacements)).find(will_do) {
+                Some(member) => {
+                    reservation.replacement = Some(member.host.node.name.to_string());
+                    replacements.push(member.host.node.uid.to_string());
+                }
+                None => unmatched.push((reservation, requirements, candidates)),
             }
         }
+        for (reservation, requirements, candidates) in unmatched {
+            let mut free = candidates.iter().filter(|member| is_free(member, replacements));
+            reservation.unusable_replacement = free.find_map(|member| requirements.unmet_by(member.host));
+        }
     }
+
+    pub(super) fn member(&self, node_uid: &str) -> Option<&'m Member<'a>> {
+        self.members.iter().find(|member| *member.host.node.uid == *node_uid)
+    }
+}
+
+/// Whether a node in this phase waits for the ledger to name a new node for it.
+fn needs_new_node(phase: NodePhase, disruption: &Disruption) -> bool {
+    match (phase, &disruption.surge) {
+        (NodePhase::Surging, Some(surge)) => surge.added && surge.undo.is_none(),
+        _ => phase == NodePhase::Recovering && awaits_replacement(disruption),
+    }
+}
+
+fn is_free(member: &Member<'_>, replacements: &[String]) -> bool {
+    !replacements.iter().any(|uid| **uid == *member.host.node.uid)
 }
 
 /// One that was born drifted will do once someone has resumed the policy. It is then due like any other.

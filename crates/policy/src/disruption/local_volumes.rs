@@ -1,12 +1,15 @@
 //! The PersistentVolumes that go with a node.
 
 use hashbrown::HashMap;
-use nodekeep_fleet::{Fleet, Node, NodeSelector, Operator, Pod, Requirement, Text};
+use nodekeep_api::BlockerCode;
+use nodekeep_fleet::{Entry, Fleet, Node, NodeSelector, Operator, Pod, Requirement, Text, Volume};
 
-/// The bound volumes that only one node can use.
+use super::Obstacle;
+
+/// The bound volumes that only one node can use. Generic ephemeral volumes are left out, since they go with their pod.
 pub(super) struct LocalVolumes<'a> {
     fleet: &'a Fleet,
-    by_node: HashMap<&'a Text, Vec<&'a str>>,
+    by_node: HashMap<&'a Text, Vec<&'a Entry<Volume>>>,
 }
 
 /// By label and value. A label is indexed when a volume first names it.
@@ -16,26 +19,56 @@ impl<'a> LocalVolumes<'a> {
     pub(super) fn find(fleet: &'a Fleet) -> Self {
         let (mut index, mut by_node) = (NodesByLabel::new(), HashMap::<_, Vec<_>>::new());
         for volume in fleet.catalog.volumes.iter().filter(|volume| volume.facts.is_bound) {
-            if let Some(node) = volume.facts.nodes.as_ref().and_then(|nodes| only_node(fleet, &mut index, nodes)) {
-                by_node.entry(&node.name).or_default().push(&*volume.key.name);
+            if let Some(node) = volume.facts.nodes.as_ref().and_then(|nodes| only_node(fleet, &mut index, nodes))
+                && !is_ephemeral(fleet, volume, node)
+            {
+                by_node.entry(&node.name).or_default().push(&**volume);
             }
         }
         Self { fleet, by_node }
     }
 
-    /// Why the node may not go, unless the policy allows local volumes.
-    pub(super) fn objection(&self, node: &Node) -> Option<String> {
-        let volume = self.on(node).first()?;
-        Some(format!("only this node can use PersistentVolume {volume}, and drain.allowLocalData lacks LocalVolume"))
+    /// Leaves out the volumes whose claim has been deleted. An evicted pod's ephemeral volume is Bound a little longer.
+    pub(super) fn still_claimed(mut self) -> Self {
+        let claims = &self.fleet.catalog.volume_claims;
+        for volumes in self.by_node.values_mut() {
+            volumes.retain(|volume| volume.facts.claim.as_ref().is_none_or(|claim| claims.get(claim).is_some()));
+        }
+        self
     }
 
-    fn on(&self, node: &Node) -> &[&'a str] {
+    /// One obstacle for each local volume of the node. They apply unless the policy allows local volumes.
+    pub(super) fn obstacles(&self, node: &Node) -> impl Iterator<Item = Obstacle> {
+        self.on(node).iter().map(|volume| {
+            let name = &volume.key.name;
+            let message =
+                format!("only this node can use PersistentVolume {name}, and drain.allowLocalData lacks LocalVolume");
+            Obstacle::new(BlockerCode::LocalData, message).about_named("PersistentVolume", name)
+        })
+    }
+
+    fn on(&self, node: &Node) -> &[&'a Entry<Volume>] {
         self.by_node.get(&node.name).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn hold(&self, pod: &Pod, node: &Node) -> bool {
-        !self.on(node).is_empty() && volumes_of(self.fleet, pod).any(|volume| self.on(node).contains(&volume.as_str()))
+        let is_local = |name: &Text| self.on(node).iter().any(|volume| *volume.key.name == **name);
+        !self.on(node).is_empty() && volumes_of(self.fleet, pod).any(is_local)
     }
+}
+
+fn is_ephemeral(fleet: &Fleet, volume: &Entry<Volume>, node: &Node) -> bool {
+    let claims = &fleet.catalog.volume_claims;
+    if let Some(claim) = volume.facts.claim.as_ref().and_then(|claim| claims.get(claim))
+        && claim.facts.is_ephemeral
+    {
+        return true;
+    }
+    fleet.pods_on(&node.name).iter().any(|pod| {
+        let generated = pod.volume_claims().iter().filter(|claim| claim.is_generated);
+        let mut volumes = generated.filter_map(|claim| claims.facts(&pod.namespace, &claim.name)?.volume.as_ref());
+        volumes.any(|name| **name == *volume.key.name)
+    })
 }
 
 pub(super) fn volumes_of<'a>(fleet: &'a Fleet, pod: &'a Pod) -> impl Iterator<Item = &'a Text> {

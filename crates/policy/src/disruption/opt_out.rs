@@ -1,13 +1,16 @@
 //! How nodes and pods ask to be left alone, in our words, Karpenter's and cluster-autoscaler's.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use nodekeep_api::{
     Duration,
     marks::{DO_NOT_DISRUPT, NO_SCALE_DOWN, SAFE_TO_EVICT},
 };
-use nodekeep_fleet::{Labels, Node, Pod};
+use nodekeep_fleet::{Labels, Node, Pod, Role};
 
 const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
+const EVICT_DAEMON: &str = "cluster-autoscaler.kubernetes.io/enable-ds-eviction";
 
 pub(crate) struct OptOut {
     /// Names the object and its mark.
@@ -39,7 +42,8 @@ pub(crate) fn of_pod(pod: &Pod, now: Timestamp) -> Option<OptOut> {
     let theirs = theirs.map(|(key, value)| (key.as_str(), value.as_str())).filter(|(key, value)| match *key {
         KARPENTER => *value == "true" || length(value).is_some(),
         "karpenter.sh/do-not-evict" => *value == "true",
-        SAFE_TO_EVICT => ["false", "on-completion"].contains(value),
+        // cluster-autoscaler ignores this annotation on the pods that belong to their node.
+        SAFE_TO_EVICT => ["false", "on-completion"].contains(value) && pod.role != Role::Daemon && !pod.mirror,
         _ => false,
     });
     let holding = |(key, value): (&str, &str)| {
@@ -49,10 +53,16 @@ pub(crate) fn of_pod(pod: &Pod, now: Timestamp) -> Option<OptOut> {
         until.is_none_or(|until| until > now).then_some(OptOut { message, until })
     };
     let ours: Option<(&str, &str)> = ours(wishes.map(|wishes| &wishes.annotations), &pod.labels);
-    ours.into_iter().chain(theirs).find_map(holding)
+    // Of several opt-outs, the one that lasts longest counts.
+    ours.into_iter().chain(theirs).filter_map(holding).min_by_key(|it| Reverse(it.until.unwrap_or(Timestamp::MAX)))
 }
 
 /// Whether the pod says that nothing is lost with it.
 pub(super) fn is_expendable(pod: &Pod) -> bool {
     pod.wishes.as_ref().is_some_and(|wishes| wishes.annotations.value(SAFE_TO_EVICT) == Some("true"))
+}
+
+/// Whether a DaemonSet's pod asks to run until its node is gone.
+pub(super) fn declines_eviction(pod: &Pod) -> bool {
+    pod.wishes.as_ref().is_some_and(|wishes| wishes.annotations.value(EVICT_DAEMON) == Some("false"))
 }

@@ -4,17 +4,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, DisruptionPolicyStatus, DueReason, GateRun, NodePhase, Probation};
-use nodekeep_fleet::{Pod, Text};
+use nodekeep_api::{BlockerCode, BlockerState, DisruptionPolicyStatus, DueReason, GateRun, NodePhase, Probation};
+use nodekeep_fleet::{Node, Pod, Text};
 use serde::Serialize;
 
 use super::{
     Obstacle, Scene, Surges, availability,
     commons::{Commons, Departure},
     course::Course,
+    flight::awaits_jobs,
     gate::Admission,
     ledger::Books,
     opt_out,
+    room::FitRule,
     roster::{self, Member, Roster, earliest},
     summary,
 };
@@ -71,9 +73,12 @@ pub struct Verdict {
     pub reason: DueReason,
     /// Whether nothing blocks it.
     pub starts: bool,
-    /// All that does, with one entry for each code.
+    /// Whether it waits or is stuck. It is absent for a node that starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<BlockerState>,
+    /// All that blocks it, with one entry for each code and object.
     pub blocked_by: Vec<Obstacle>,
-    /// Whether it only waits its turn, so that new pods had better go elsewhere.
+    /// Whether it should have the taint that makes new pods prefer other nodes. A stuck node has that taint too.
     #[serde(skip)]
     pub is_waiting: bool,
     /// Set if it is its turn at the gate.
@@ -97,6 +102,8 @@ pub struct Recheck {
     pub pods: Vec<Arc<Pod>>,
     /// Whether it took for granted that a surge will make room.
     pub(super) awaits_room: bool,
+    /// Whether it left out the pods of running Jobs.
+    pub(super) awaits_jobs: bool,
     /// What would block the node now.
     pub obstacles: Vec<Obstacle>,
 }
@@ -127,6 +134,7 @@ struct Entrant<'a, 'r> {
 struct Planner<'a, 's> {
     scene: &'s Scene<'a>,
     intent: Intent,
+    books: BTreeMap<&'a str, Books<'a, 's>>,
     courses: BTreeMap<&'a str, Course<'a>>,
     plan: Plan,
 }
@@ -137,14 +145,16 @@ pub fn plan(scene: &Scene<'_>, intent: Intent, focus: Option<&str>) -> Plan {
     for name in scene.policies.keys() {
         rosters.entry(*name).or_default();
     }
-    let courses = scene.policies.iter().filter_map(|(name, policy)| {
-        let books = Books { scene, name, policy: *policy, members: &rosters.get(name)?.members };
-        Some((*name, Course::new(scene.pools.policies.get(*name)?.as_ref().ok()?, &books)))
+    let books = scene.policies.iter().filter_map(|(name, policy)| {
+        let pool = scene.pools.policies.get(*name)?.as_ref().ok()?;
+        Some((*name, Books { scene, name, policy: *policy, pool, members: &rosters.get(name)?.members }))
     });
-    let before: BTreeMap<_, _> = courses.collect();
+    let books: BTreeMap<_, _> = books.collect();
+    let before: BTreeMap<_, _> = books.iter().map(|(name, books)| (*name, Course::new(books))).collect();
     let mut planner = Planner {
         scene,
         intent,
+        books,
         courses: before.clone(),
         plan: Plan { surges: Surges::find(scene), ..Plan::default() },
     };
@@ -170,25 +180,26 @@ impl<'a> Planner<'a, '_> {
         if entrants.is_empty() {
             return;
         }
-        let is_going =
-            |node: &nodekeep_fleet::Node| self.courses.values().any(|course| course.going.contains_key(&*node.uid));
+        let is_going = |node: &Node| self.courses.values().any(|course| course.going.contains_key(&*node.uid));
         let mut commons = Commons::new(self.scene, is_going);
         for entrant in entrants {
             let Entrant { policy, member, phase, .. } = entrant;
-            let moves = (Some(member.host.node.name.as_str()) == focus).then(|| commons.rehearse(member.host));
+            let Some(departure) = self.departure(&entrant) else { continue };
+            let moves = (Some(member.host.node.name.as_str()) == focus).then(|| commons.rehearse(departure));
+            let job_wait = member.status.disruption.as_ref().and_then(|disruption| disruption.job_wait);
+            let is_waiting_for_jobs = job_wait.is_some_and(|wait| wait.ended_at.is_none());
             let blocked_by = match phase {
-                None => self.consider(&entrant, &mut commons),
-                Some(NodePhase::Active | NodePhase::Marked | NodePhase::Surging) => {
-                    self.recheck(&entrant, &mut commons)
+                None => self.consider(&entrant, departure, &mut commons),
+                Some(NodePhase::Active | NodePhase::Marked | NodePhase::Surging) if !is_waiting_for_jobs => {
+                    self.recheck(&entrant, departure, &mut commons)
                 }
                 Some(_) => {
                     commons.commit(member.host);
-                    member
-                        .status
-                        .blocked_by
-                        .iter()
-                        .map(|blocker| Obstacle::new(blocker.code, &blocker.message))
-                        .collect()
+                    let unreadable = self.courses.get(policy).and_then(Course::unreadable_status).cloned();
+                    let mut stored: Vec<_> = unreadable.into_iter().collect();
+                    stored.extend(member.status.blocked_by.iter().map(Obstacle::from));
+                    Obstacle::arrange(&mut stored);
+                    stored
                 }
             };
             if let Some(moves) = moves {
@@ -227,20 +238,62 @@ impl<'a> Planner<'a, '_> {
         self.intent == Intent::Preview || course.enforces()
     }
 
-    fn consider(&mut self, entrant: &Entrant<'a, '_>, commons: &mut Commons<'a, '_>) -> Vec<Obstacle> {
+    /// The rules under which a node is checked. No room is asked for while a surge has yet to add it.
+    fn departure<'r>(&self, entrant: &Entrant<'a, 'r>) -> Option<Departure<'a, 'r>> {
         let Entrant { policy, member, reason, .. } = *entrant;
-        let (node, mut obstacles) = (member.host.node, self.own_obstacles(member));
+        let pool = self.courses.get(policy)?.pool;
+        let surge = member.status.disruption.as_ref().and_then(|disruption| disruption.surge.as_ref());
+        let fit = match surge {
+            _ if !pool.drain.require_fit => FitRule::NotRequired,
+            Some(surge) if surge.machine.is_some() => FitRule::RequiredAfterSurge,
+            Some(_) => FitRule::NotRequired,
+            None if pool.surges(reason) => FitRule::NotRequired,
+            None => FitRule::Required,
+        };
+        Some(Departure {
+            host: member.host,
+            drain: &pool.drain,
+            reason,
+            fit,
+            awaits_jobs: awaits_jobs(&pool.drain, &member.status),
+            previous: &member.status.blocked_by,
+        })
+    }
+
+    /// The spare that a node would use instead of adding a machine.
+    fn spare_for(&self, entrant: &Entrant<'a, '_>) -> Option<&'a Node> {
+        let books = self.books.get(entrant.policy)?;
+        let course = self.courses.get(entrant.policy)?;
+        if !course.pool.surges(entrant.reason) {
+            return None;
+        }
+        let mut unused = books.spares(&course.ledger).into_iter().filter(|spare| course.is_unused(spare.host.node));
+        Some(unused.find(|spare| books.can_stand_in(spare, entrant.member))?.host.node)
+    }
+
+    /// Starts a node that is not in flight, or returns what blocks it.
+    fn consider(
+        &mut self,
+        entrant: &Entrant<'a, '_>,
+        mut departure: Departure<'a, '_>,
+        commons: &mut Commons<'a, '_>,
+    ) -> Vec<Obstacle> {
+        let Entrant { policy, member, reason, .. } = *entrant;
+        let node = member.host.node;
+        let mut obstacles = self.own_obstacles(member);
+        let spare = self.spare_for(entrant);
+        if spare.is_some() && departure.drain.require_fit {
+            departure.fit = FitRule::RequiredAfterSurge;
+        }
         let is_observed = self.courses.get(policy).is_some_and(|course| !self.acts_for(course));
         let Some(course) = self.courses.get_mut(policy) else { return obstacles };
-        obstacles.extend(course.obstacles(node, reason));
+        obstacles.extend(course.obstacles(member, reason));
         let is_gated = !is_observed && self.intent != Intent::Preview && obstacles.is_empty();
         let admission = if is_gated { course.admission(member.status.gate.as_deref()) } else { Admission::Passed };
         if let Admission::Held(obstacle) = &admission {
             obstacles.push(obstacle.clone());
         }
-        let drain = &course.pool.drain;
-        let requires_fit = drain.require_fit && !course.pool.surges(reason);
-        commons.request(Departure { host: member.host, drain, reason, requires_fit }, &mut obstacles);
+        commons.request(departure, &mut obstacles);
         let mut gate_turn = None;
         match (admission, &mut course.turnstile) {
             _ if !obstacles.is_empty() || member.status.due.is_none() => {}
@@ -248,23 +301,18 @@ impl<'a> Planner<'a, '_> {
                 obstacles.push(turnstile.ask());
                 gate_turn = (self.intent == Intent::Act).then(|| GateTurn { after: member.status.gate.clone() });
             }
-            _ => course.start(node, reason),
+            _ => course.start(node, reason, spare),
         }
         obstacles.extend(is_observed.then(|| Obstacle::new(BlockerCode::ObserveMode, "spec.mode is Observe")));
-        obstacles.sort_by_key(|obstacle| obstacle.code);
-        obstacles.dedup_by_key(|obstacle| obstacle.code);
+        Obstacle::arrange(&mut obstacles);
         if member.status.due.is_some() {
-            use BlockerCode::{MinNodes, NodeBusy, ObserveMode, Overlap, Paused, Provider};
-            let stays = |obstacle: &Obstacle| {
-                matches!(obstacle.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes | Provider)
-            };
-            let is_waiting = !obstacles.iter().any(stays) && opt_out::of_node(node).is_none();
             let verdict = Verdict {
                 name: node.name.clone(),
                 reason,
                 starts: obstacles.is_empty(),
+                state: Obstacle::state_of(&obstacles),
                 blocked_by: obstacles.clone(),
-                is_waiting,
+                is_waiting: gets_due_taint(node, &obstacles),
                 gate_turn,
             };
             self.plan.pools.entry(policy.into()).or_default().verdicts.push(verdict);
@@ -273,53 +321,72 @@ impl<'a> Planner<'a, '_> {
     }
 
     fn own_obstacles(&mut self, member: &Member<'a>) -> Vec<Obstacle> {
-        let (node, status, now) = (member.host.node, &member.status, self.scene.clock.now);
-        let on_probation =
-            (status.probation == Some(Probation::Pending)).then_some("the node is new, and may yet settle");
-        let has_predecessor = self.scene.records.get(node.name.as_str()).is_some_and(|record| record.is_in_flight());
-        let excuse = on_probation.or(has_predecessor.then_some("the node replaces one whose disruption is not over"));
-        let busy =
-            availability::busy(node).or(excuse.map(Into::into)).map(|why| Obstacle::new(BlockerCode::NodeBusy, why));
-        let resting = status.last_attempt.as_ref().filter(|attempt| attempt.retry_at > now);
-        self.plan.changes_at = earliest([self.plan.changes_at, resting.map(|attempt| attempt.retry_at)]);
-        let backoff = resting.map(|attempt| {
-            Obstacle::new(BlockerCode::Backoff, format!("until {:.0}, because {}", attempt.retry_at, attempt.message))
-        });
+        let (node, status) = (member.host.node, &member.status);
+        let mut obstacles = member.obstacles.clone();
+        let node_busy = |why: &str| Obstacle::new(BlockerCode::NodeBusy, why);
+        if let Some(why) = availability::busy(node) {
+            obstacles.push(node_busy(&why));
+        } else if status.probation == Some(Probation::Pending) {
+            obstacles.push(node_busy("the node is new, and may yet settle").in_state(BlockerState::Waiting));
+        } else if self.scene.records.get(node.name.as_str()).is_some_and(|record| record.is_in_flight()) {
+            let why = "the node replaces one whose disruption is not over";
+            obstacles.push(node_busy(why).in_state(BlockerState::Waiting));
+        }
+        if let Some(attempt) = status.last_attempt.as_ref().filter(|attempt| attempt.retry_at > self.scene.clock.now) {
+            self.plan.changes_at = earliest([self.plan.changes_at, Some(attempt.retry_at)]);
+            let message = format!("until {:.0}, because {}", attempt.retry_at, attempt.message);
+            obstacles.push(Obstacle::new(BlockerCode::Backoff, message));
+        }
         // Where nobody asks the providers, what the controller last heard from them stands.
-        let heard = status
-            .blocked_by
-            .iter()
-            .filter(|it| it.code == BlockerCode::Provider && self.scene.pools.standings.is_none());
-        let heard = heard.map(|blocker| Obstacle::new(blocker.code, &blocker.message));
-        member.obstacles.iter().cloned().chain(busy).chain(backoff).chain(heard).collect()
+        if self.scene.pools.standings.is_none() {
+            let heard = status.blocked_by.iter().filter(|blocker| blocker.code == BlockerCode::Provider);
+            obstacles.extend(heard.map(Obstacle::from));
+        }
+        obstacles
     }
 
-    fn recheck(&mut self, entrant: &Entrant<'a, '_>, commons: &mut Commons<'a, '_>) -> Vec<Obstacle> {
-        let (Entrant { policy, member, reason, .. }, mut obstacles) = (*entrant, Vec::new());
+    /// Checks a cordoned node again, before its first eviction.
+    fn recheck(
+        &mut self,
+        entrant: &Entrant<'a, '_>,
+        departure: Departure<'a, '_>,
+        commons: &mut Commons<'a, '_>,
+    ) -> Vec<Obstacle> {
+        let Entrant { policy, member, reason, .. } = *entrant;
+        let mut obstacles = Vec::new();
         let Some(pool) = self.courses.get(policy).map(|course| course.pool) else { return obstacles };
         let surge = member.status.disruption.as_ref().and_then(|disruption| disruption.surge.as_ref());
         if surge.is_some_and(|surge| surge.undo.is_some()) {
             return obstacles;
         }
-        let (drain, awaits_room) = (&pool.drain, surge.map_or(pool.surges(reason), |surge| surge.machine.is_none()));
-        let requires_fit = drain.require_fit && !awaits_room;
-        commons.request(Departure { host: member.host, drain, reason, requires_fit }, &mut obstacles);
+        commons.request(departure, &mut obstacles);
+        Obstacle::arrange(&mut obstacles);
         if !obstacles.is_empty() {
-            // Until it has backed out.
+            // The node keeps its room and allowances until it has backed out.
             commons.commit(member.host);
         }
         let now = self.scene.clock.now;
-        let settled_at = member.status.disruption.as_ref().map(|disruption| drain.settle_time.after(disruption.since));
+        let settled_at = member.status.disruption.as_ref().map(|it| pool.drain.settle_time.after(it.since));
         self.plan.changes_at = earliest([self.plan.changes_at, settled_at.filter(|at| *at > now)]);
         if self.intent == Intent::Act && settled_at.is_some_and(|at| at <= now) {
             let recheck = Recheck {
                 at: now,
                 pods: member.host.pods().cloned().collect(),
-                awaits_room,
+                awaits_room: surge.map_or(pool.surges(reason), |surge| surge.machine.is_none()),
+                awaits_jobs: departure.awaits_jobs,
                 obstacles: obstacles.clone(),
             };
             self.plan.rechecks.insert(member.host.node.name.clone(), recheck);
         }
         obstacles
     }
+}
+
+/// New pods are kept off a due node, unless someone wants it to stay or it is not ours to mark now.
+fn gets_due_taint(node: &Node, obstacles: &[Obstacle]) -> bool {
+    use BlockerCode::{MinNodes, NodeBusy, ObserveMode, Overlap, Paused, Provider, UnreadableStatus};
+    let is_left_alone = |obstacle: &Obstacle| {
+        matches!(obstacle.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes | Provider | UnreadableStatus)
+    };
+    !obstacles.iter().any(is_left_alone) && opt_out::of_node(node).is_none()
 }

@@ -1,6 +1,8 @@
 //! A DisruptionPolicy, checked and ready to apply to nodes.
 
-use nodekeep_api::{DisruptionPolicySpec, Drain, Due, DueReason, Finding, Gate, Mode, Provider, ProviderType};
+use nodekeep_api::{
+    BlockerState, DisruptionPolicySpec, Drain, Due, DueReason, Finding, Gate, Mode, Provider, ProviderType,
+};
 use nodekeep_fleet::Selector;
 
 use super::{Obstacle, drift::Expectation, pace::Pace};
@@ -28,6 +30,7 @@ impl Pool {
         let lengths = [
             ("drain.timeout", Some(drain.timeout)),
             ("drain.forceAfter", drain.force_after),
+            ("drain.waitForJobs", drain.wait_for_jobs),
             ("provider.timeout", provider.map(|it| it.timeout)),
         ];
         if let Some((field, _)) =
@@ -47,7 +50,7 @@ impl Pool {
             due: spec.due.clone(),
             expectation,
             mode: spec.mode,
-            pace: Pace::new(&spec.pace),
+            pace: Pace::new(&spec.pace).map_err(|fault| fault.in_state(BlockerState::Stuck)),
             drain: spec.drain.clone(),
             provider: spec.provider.clone(),
             gate: spec.pace.gate.clone(),
@@ -57,6 +60,12 @@ impl Pool {
     /// Whether a node that goes for this reason gets its replacement first.
     pub(super) fn surges(&self, reason: DueReason) -> bool {
         reason != DueReason::Empty && self.provider.as_ref().and_then(Provider::jobs).is_some_and(|job| job.surge)
+    }
+
+    /// The selector as `kubectl -l` takes it, which is how a status stores it.
+    pub(super) fn selector_text(&self) -> String {
+        let requirements: Vec<_> = self.selector.requirements().iter().map(ToString::to_string).collect();
+        requirements.join(",")
     }
 
     pub(super) fn baseline(&self) -> Option<&str> {

@@ -3,24 +3,43 @@
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, Drain, DueReason, LocalData, marks, marks::SAFE_TO_EVICT};
-use nodekeep_fleet::{Node, OwnerKind, Pod, Taint, TaintEffect, Unreadable};
+use nodekeep_api::{
+    BlockerCode, BlockerState, Drain, DueReason, LocalData,
+    marks::{CORDON_TAINT, DISRUPTED_TAINT, SAFE_TO_EVICT},
+};
+use nodekeep_fleet::{Node, Pod, Role, Taint, TaintEffect, Unreadable};
 
 use super::{Obstacle, opt_out};
 
-/// Whether the pod could be scheduled on a node that we have marked.
-pub(super) fn tolerates_us(pod: &Pod) -> bool {
-    static OURS: LazyLock<Taint> = LazyLock::new(|| Taint {
-        key: marks::DISRUPTED_TAINT.into(),
-        value: "".into(),
-        effect: TaintEffect::NoSchedule,
-    });
-    pod.placement.tolerations.cover(&OURS)
+static OUR_TAINT: LazyLock<Taint> = LazyLock::new(|| no_schedule(DISRUPTED_TAINT));
+static CORDON: LazyLock<Taint> = LazyLock::new(|| no_schedule(CORDON_TAINT));
+
+fn no_schedule(key: &str) -> Taint {
+    Taint { key: key.into(), value: "".into(), effect: TaintEffect::NoSchedule }
 }
 
-/// Whether a drain sees this pod off. The others would only come back, or cannot be evicted.
+/// Whether the scheduler could put the pod on a node that we have cordoned and tainted.
+pub(crate) fn tolerates_drain(pod: &Pod) -> bool {
+    pod.placement.tolerations.cover(&OUR_TAINT) && pod.placement.tolerations.cover(&CORDON)
+}
+
+/// Whether the pod is a workload whose successor could be scheduled on the node that is being drained.
+pub(super) fn can_return(pod: &Pod) -> bool {
+    pod.role == Role::Workload && pod.owner.is_some() && !pod.mirror && tolerates_drain(pod)
+}
+
+/// Whether a drain evicts this pod. The others have finished, cannot be evicted, or would only come back.
 pub(super) fn must_leave(pod: &Pod) -> bool {
-    !(pod.phase.is_finished() || pod.mirror || pod.is_owned_by(&OwnerKind::DaemonSet) && tolerates_us(pod))
+    if pod.phase.is_finished() || pod.mirror {
+        return false;
+    }
+    let stays_to_the_end = pod.placement.tolerations.cover(&OUR_TAINT) || opt_out::declines_eviction(pod);
+    !(pod.role == Role::Daemon && stays_to_the_end)
+}
+
+/// Whether the pod is a Job's, and has neither finished nor been deleted.
+pub(super) fn is_running_job(pod: &Pod) -> bool {
+    pod.job().is_some() && pod.needs_a_node()
 }
 
 /// A node that is only empty is never worth force.
@@ -36,40 +55,84 @@ pub(super) struct Contents<'a, P> {
 }
 
 impl<'a, P: Iterator<Item = &'a Pod> + Clone> Contents<'a, P> {
-    /// At most one of each code. Each names the first pod at fault, by name.
+    /// One obstacle for each pod at fault and each of its faults, and for the node's own opt-out.
     pub(super) fn obstacles(&self, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<Obstacle> {
-        let pod_opt_out = || self.pods.clone().filter_map(|pod| Some(opt_out::of_pod(pod, now)?.message)).min();
-        let opt_out = opt_out::of_node(self.node)
-            .or_else(|| {
-                let pod = self.unreadable?;
-                Some(format!("pod {} cannot be read, and may have opted out: {}", pod.key, pod.error))
-            })
-            .or_else(|| pod_opt_out().filter(|_| !may_force(drain, reason)));
-
-        let first = |is_at_fault: &dyn Fn(&Pod) -> bool| {
-            let at_stake = |pod: &&Pod| is_at_fault(pod) && pod.needs_a_node() && !opt_out::is_expendable(pod);
-            self.pods.clone().filter(|pod| !pod.terminating).filter(at_stake).map(Pod::key).min()
-        };
-        let unmanaged = first(&|pod| pod.owner.is_none()).map(|pod| {
-            format!("no controller would recreate pod {pod}: delete it, or annotate it {SAFE_TO_EVICT}=true")
-        });
-        let keeps = |kind: LocalData, has: fn(&Pod) -> bool| {
-            let pod = (!drain.allow_local_data.contains(&kind)).then(|| first(&has))??;
-            Some(format!("pod {pod} can write to the node, and drain.allowLocalData lacks {kind:?}"))
-        };
-        let data = keeps(LocalData::HostPath, |pod| pod.scratch.host_path)
-            .or_else(|| keeps(LocalData::EmptyDir, |pod| pod.scratch.empty_dir));
-
-        let found = [
-            (BlockerCode::DoNotDisrupt, opt_out),
-            (BlockerCode::UnmanagedPod, unmanaged),
-            (BlockerCode::LocalData, data),
-        ];
-        found.into_iter().filter_map(|(code, message)| Some(Obstacle::new(code, message?))).collect()
+        let mut obstacles = Vec::new();
+        if let Some(message) = opt_out::of_node(self.node) {
+            obstacles.push(Obstacle::new(BlockerCode::DoNotDisrupt, message).about_named("Node", &self.node.name));
+        }
+        if let Some(pod) = self.unreadable {
+            let message = format!("pod {} cannot be read, and may have opted out: {}", pod.key, pod.error);
+            obstacles.push(Obstacle::new(BlockerCode::DoNotDisrupt, message).about("Pod", pod.key.borrowed()));
+        }
+        obstacles.extend(self.pods.clone().flat_map(|pod| pod_obstacles(pod, drain, reason, now)));
+        Obstacle::arrange(&mut obstacles);
+        obstacles
     }
 
     /// When the first opt-out with a time limit lapses.
     pub(super) fn changes_at(&self, now: Timestamp) -> Option<Timestamp> {
         self.pods.clone().filter_map(|pod| opt_out::of_pod(pod, now)?.until).min()
     }
+}
+
+/// Why this pod may not be evicted, apart from its PodDisruptionBudgets.
+pub(super) fn pod_obstacles(pod: &Pod, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<Obstacle> {
+    let mut obstacles = Vec::new();
+    if !may_force(drain, reason) {
+        obstacles.extend(opted_out(pod, now));
+        obstacles.extend(returns_with_volume(pod));
+    }
+    if pod.needs_a_node() && !pod.terminating && !opt_out::is_expendable(pod) {
+        obstacles.extend(unmanaged(pod));
+        obstacles.extend(local_data(pod, drain));
+    }
+    obstacles
+}
+
+pub(super) fn opted_out(pod: &Pod, now: Timestamp) -> Option<Obstacle> {
+    let opt_out = opt_out::of_pod(pod, now)?;
+    let (state, more) = match opt_out.until {
+        Some(until) => (BlockerState::Waiting, format!(", which holds until {until:.0}")),
+        None if pod.job().is_some() => {
+            (BlockerState::Stuck, "; drain.waitForJobs lets a cordoned node wait for such a Job to finish".into())
+        }
+        None => (BlockerState::Stuck, String::new()),
+    };
+    Some(Obstacle::new(BlockerCode::DoNotDisrupt, opt_out.message + &more).in_state(state).about_pod(pod))
+}
+
+/// A volume that is attached when its machine goes stays unusable for minutes, and may be left half written.
+pub(super) fn returns_with_volume(pod: &Pod) -> Option<Obstacle> {
+    let claim = pod.volume_claims().iter().find(|claim| !claim.is_generated)?;
+    if !can_return(pod) || pod.phase.is_finished() || pod.terminating {
+        return None;
+    }
+    let message = format!(
+        "pod {} tolerates the cordon and our taint, so it could return and go down with the node while it uses \
+         PersistentVolumeClaim {}: narrow its tolerations",
+        pod.key(),
+        claim.name
+    );
+    Some(Obstacle::new(BlockerCode::ToleratesDrain, message).about_pod(pod))
+}
+
+fn unmanaged(pod: &Pod) -> Option<Obstacle> {
+    if pod.owner.is_some() {
+        return None;
+    }
+    let message =
+        format!("no controller would recreate pod {}: delete it, or annotate it {SAFE_TO_EVICT}=true", pod.key());
+    Some(Obstacle::new(BlockerCode::UnmanagedPod, message).about_pod(pod))
+}
+
+fn local_data(pod: &Pod, drain: &Drain) -> Option<Obstacle> {
+    // An operator that controls its per-node pod directly guards that pod's data itself, with a PodDisruptionBudget.
+    if pod.role == Role::OperatorPerNode && pod.owner.as_ref().is_some_and(|owner| owner.is_custom_resource()) {
+        return None;
+    }
+    let kinds = [(LocalData::HostPath, pod.scratch.host_path), (LocalData::EmptyDir, pod.scratch.empty_dir)];
+    let (kind, _) = kinds.into_iter().find(|(kind, is_used)| *is_used && !drain.allow_local_data.contains(kind))?;
+    let message = format!("pod {} can write to the node, and drain.allowLocalData lacks {kind:?}", pod.key());
+    Some(Obstacle::new(BlockerCode::LocalData, message).about_pod(pod))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, Call, DueReason, Gate, Machine, Provider, ProviderType};
+use nodekeep_api::{BlockerCode, BlockerState, Call, DueReason, Gate, Machine, Provider, ProviderType};
 use nodekeep_fleet::{Node, Text};
 use serde::Serialize;
 
@@ -92,16 +92,15 @@ impl<'a> Inspection<'a> {
 
     /// Why the provider would not take this node.
     pub(super) fn obstacle(self, node: &Node, reason: DueReason) -> Option<Obstacle> {
-        let message = match (self, self.report(node)) {
-            (Self::Waived, _) => None,
-            (Self::Pending, _) => Some("the provider has not been checked yet"),
-            (Self::Made(Standing { fault: Some(fault), .. }), _) => Some(fault.as_str()),
-            (Self::Made(_), Some(report)) => report.objection(reason),
-            (Self::Made(standing), None) => {
-                standing.machines.as_ref().map(|_| "its Machine has not been looked up yet")
-            }
+        let (state, message) = match (self, self.report(node)) {
+            (Self::Waived, _) => return None,
+            (Self::Pending, _) => (BlockerState::Waiting, "the provider has not been checked yet"),
+            (Self::Made(Standing { fault: Some(fault), .. }), _) => (BlockerState::Stuck, fault.as_str()),
+            (Self::Made(_), Some(report)) => (BlockerState::Stuck, report.objection(reason)?),
+            (Self::Made(Standing { machines: None, .. }), None) => return None,
+            (Self::Made(_), None) => (BlockerState::Stuck, "its Machine has not been looked up yet"),
         };
-        message.map(|message| Obstacle::new(BlockerCode::Provider, message))
+        Some(Obstacle::new(BlockerCode::Provider, message).in_state(state))
     }
 }
 

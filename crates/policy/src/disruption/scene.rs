@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use nodekeep_api::{DisruptionPolicyStatus, ManagedNodeStatus, NodePhase, marks};
+use nodekeep_api::{BlockerCode, DisruptionPolicyStatus, ManagedNodeStatus, NodePhase, marks};
 use nodekeep_fleet::{Fleet, Labels, Node, Section};
 
-use super::{Clock, DisruptionBudgets, Pools};
+use super::{Clock, DaemonSets, DisruptionBudgets, Obstacle, Pools};
 
 /// A snapshot of the cluster.
 pub struct Scene<'a> {
@@ -16,6 +16,8 @@ pub struct Scene<'a> {
     pub unreadable: &'a [Section],
     /// Its PodDisruptionBudgets.
     pub budgets: &'a DisruptionBudgets,
+    /// Its DaemonSets.
+    pub daemon_sets: &'a DaemonSets,
     /// The specs of its policies and baselines.
     pub pools: &'a Pools,
     /// The rest of each policy, by name.
@@ -35,6 +37,8 @@ pub struct PolicyState<'a> {
     pub annotations: &'a Labels,
     /// Its status.
     pub status: &'a DisruptionPolicyStatus,
+    /// Why its stored status cannot be read. `status` is then blank.
+    pub status_error: Option<&'a str>,
 }
 
 /// A ManagedNode.
@@ -48,6 +52,8 @@ pub struct RecordState<'a> {
     pub generation: i64,
     /// Its status.
     pub status: &'a ManagedNodeStatus,
+    /// Why its stored status cannot be read. `status` is then blank.
+    pub status_error: Option<&'a str>,
 }
 
 impl PolicyState<'_> {
@@ -58,9 +64,19 @@ impl PolicyState<'_> {
 }
 
 impl RecordState<'_> {
-    pub(super) fn is_in_flight(&self) -> bool {
-        self.status.phase != NodePhase::Active
+    /// A node whose status cannot be read may be in any phase, so it counts as in flight.
+    pub fn is_in_flight(&self) -> bool {
+        self.status.phase != NodePhase::Active || self.status_error.is_some()
     }
+}
+
+/// The obstacle for an object of this kind and name whose status cannot be read.
+pub(super) fn unreadable_status(kind: &str, name: &str, error: &str) -> Obstacle {
+    let message = format!(
+        "the status of {kind} {name} cannot be read ({error:.200}): run the version of nodekeep that wrote it, or \
+         correct that field with `kubectl edit --subresource=status`"
+    );
+    Obstacle::new(BlockerCode::UnreadableStatus, message).about_named(kind, name)
 }
 
 impl<'a> Scene<'a> {

@@ -1,8 +1,13 @@
 //! The status of a policy.
 
-use nodekeep_api::{ConditionType, DueReason, Observed, Readiness, Reason};
+use nodekeep_api::{ConditionType, DueReason, Finding, Observed, Readiness, Reason};
 
-use super::{PolicyState, PoolPlan, Scene, course::Course, roster::Roster};
+use super::{
+    PolicyState, PoolPlan, Scene,
+    course::{Course, paused_message},
+    pace::Pace,
+    roster::Roster,
+};
 
 /// `course` is `None` for a policy whose selector is faulty. Its ledger and any halt then stand.
 pub(super) fn fill(
@@ -33,12 +38,21 @@ pub(super) fn fill(
     status.next_window =
         pace.and_then(|pace| pace.opens_at(now)).map(|at| if at == now { "open".into() } else { at.to_string() });
     status.conditions.set_or_clear(ConditionType::Unlimited, pace.and_then(|pace| pace.unlimited.clone()), observed);
+    let no_domains = pace.and_then(|pace| missing_domain_label(pace, roster));
+    status.conditions.set_or_clear(ConditionType::NoDomains, no_domains, observed);
+    let paused = policy.is_paused().then(|| Reason::Paused.because(paused_message(name)));
+    status.conditions.set_or_clear(ConditionType::Paused, paused, observed);
     if let Some(course) = course {
+        let nodes = roster.members.iter().map(|member| member.host.node);
+        let spares = nodes.filter(|node| course.ledger.spares.iter().any(|uid| **uid == *node.uid));
+        status.spares = spares.map(|node| node.name.to_string()).collect();
         status.conditions.set_or_clear(ConditionType::Halted, course.halt.clone(), observed);
         status.ledger.clone_from(&course.ledger);
         status.in_flight = number(course.going.len());
     }
-    let halt = course.and_then(|course| course.halt.clone());
+    let unreadable = course.and_then(Course::unreadable_status);
+    let unreadable = unreadable.map(|obstacle| Reason::UnreadableStatus.because(&obstacle.message));
+    let halt = unreadable.or_else(|| course?.halt.clone());
     // A halt needs a person, which a fault that may pass must not hide.
     let readiness = match readiness(scene, name, roster) {
         Err(fault) if fault.reason == Reason::InvalidSpec => Err(fault),
@@ -46,6 +60,16 @@ pub(super) fn fill(
     };
     status.conditions.set_ready(readiness, observed);
     (plan.status, plan.checked) = (status, with(ConditionType::Ready));
+}
+
+fn missing_domain_label(pace: &Pace, roster: &Roster<'_>) -> Option<Finding> {
+    let label = pace.domain_label.as_ref()?;
+    if roster.members.is_empty() || roster.members.iter().any(|member| member.host.node.labels.value(label).is_some()) {
+        return None;
+    }
+    Some(Reason::DomainLabelMissing.because(format!(
+        "no node of the policy has the label {label}, so spec.pace.oneDomainAtATime limits nothing: check its spelling"
+    )))
 }
 
 fn readiness(scene: &Scene<'_>, policy: &str, roster: &Roster<'_>) -> Readiness {

@@ -46,7 +46,8 @@ impl Surges {
         };
         let Ok(selector) = first.selector.parse::<Selector>() else { return };
         let ledger = policy.and_then(|policy| scene.policies.get(policy)).map(|policy| &policy.status.ledger);
-        let spoken_for: BTreeSet<_> = ledger.into_iter().flat_map(|it| &it.replacements).map(String::as_str).collect();
+        let spoken_for: BTreeSet<_> =
+            ledger.into_iter().flat_map(|it| it.replacements.iter().chain(&it.spares)).map(String::as_str).collect();
         // A policy that was made anew under another name has the same pool, and no claim until it has started a node.
         let has_same_pool = |name| {
             scene.pools.policies.get(name).is_some_and(|pool| pool.as_ref().is_ok_and(|it| it.selector == selector))

@@ -1,8 +1,13 @@
+mod add_ons;
+mod blockers;
 mod choosing;
 mod flying;
+mod jobs;
 mod pacing;
 mod properties;
 mod providers;
+mod replacements;
+mod spares;
 mod stage;
 
 use jiff::{SignedDuration, Timestamp};

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use hashbrown::HashSet;
-use nodekeep_fleet::{AffinityTerm, Labels, Node, Pod, Section, Selector, Text, Whereabouts};
+use nodekeep_fleet::{AffinityTerm, Cohort, Labels, Node, Pod, Section, Selector, Text};
 
 use super::{Reason, WhatIf};
 
@@ -20,7 +20,7 @@ pub(super) struct Affinity<'a> {
     /// For each anti-affinity term, the domains that hold a pod which matches it.
     avoided: Vec<Domains<'a>>,
     /// The terms of others that match this pod: their key, their namespace, and the domains that they guard.
-    guarded: Vec<(&'a Text, &'a Text, Domains<'a>)>,
+    guarded: Vec<(Text, Text, Domains<'a>)>,
 }
 
 struct Matcher<'a> {
@@ -59,17 +59,17 @@ impl Matcher<'_> {
 impl<'a> Affinity<'a> {
     pub(super) fn new(view: &'a WhatIf<'a>, pod: &'a Pod) -> Self {
         let (matcher, rules) = (Matcher { view, has_guessed: Cell::new(false) }, &pod.placement);
-        let domains =
-            |nodes: &'a Whereabouts, key: &'a Text| view.remaining(nodes).filter_map(|(node, _)| node.labels.get(key));
-        let matching = |terms: &[AffinityTerm]| -> Vec<&'a Whereabouts> {
-            let cohorts = view.censuses().flat_map(|census| census.cohorts()).take_while(|_| !terms.is_empty());
-            let cohorts = cohorts.filter(|(cohort, _)| {
+        let matching = |terms: &[AffinityTerm]| -> Vec<Cohort> {
+            let Some(selector) = terms.first().and_then(|term| term.selector.as_ref()) else { return Vec::new() };
+            let mut cohorts = view.cohorts_matching(selector);
+            cohorts.retain(|cohort| {
                 terms.iter().all(|term| matcher.matches(term, &pod.namespace, &cohort.namespace, &cohort.labels))
             });
-            cohorts.map(|(_, nodes)| nodes).collect()
+            cohorts
         };
-        let holding = |cohorts: &[&'a Whereabouts], key: &'a Text| -> Domains<'a> {
-            cohorts.iter().flat_map(|nodes| domains(nodes, key)).collect()
+        let holding = |cohorts: &[Cohort], key: &Text| -> Domains<'a> {
+            let nodes = cohorts.iter().flat_map(|cohort| view.nodes_of_cohort(cohort));
+            nodes.filter_map(|(node, _)| node.labels.get(key)).collect()
         };
         let company = matching(&rules.affinity);
         let attracting: Vec<_> = rules.affinity.iter().map(|term| holding(&company, &term.topology_key)).collect();
@@ -79,25 +79,27 @@ impl<'a> Affinity<'a> {
         let avoid = |term: &'a AffinityTerm| holding(&matching(std::slice::from_ref(term)), &term.topology_key);
         let avoided = rules.anti_affinity.iter().map(avoid).collect();
 
-        let mut guarded: Vec<(_, _, Domains<'a>)> = Vec::new();
-        for (home, theirs, nodes) in view.censuses().flat_map(|census| census.repellers()) {
-            for term in
-                theirs.anti_affinity.iter().filter(|term| matcher.matches(term, home, &pod.namespace, &pod.labels))
-            {
-                let key = &term.topology_key;
-                match guarded.iter_mut().find(|(other_key, other_home, _)| (*other_key, *other_home) == (key, home)) {
-                    Some((.., known)) => known.extend(domains(nodes, key)),
-                    None => guarded.push((key, home, domains(nodes, key).collect())),
-                }
+        let mut guarded: Vec<(Text, Text, Domains<'a>)> = Vec::new();
+        for theirs in view.terms_near(&pod.labels) {
+            let (home, _) = &theirs.repeller;
+            let Some(term) = theirs.term() else { continue };
+            if !matcher.matches(term, home, &pod.namespace, &pod.labels) {
+                continue;
+            }
+            let key = &term.topology_key;
+            let domains = view.nodes_of_repeller(&theirs.repeller).filter_map(|(node, _)| node.labels.get(key));
+            match guarded.iter_mut().find(|(other_key, other_home, _)| (other_key, other_home) == (key, home)) {
+                Some((.., known)) => known.extend(domains),
+                None => guarded.push((key.clone(), home.clone(), domains.collect())),
             }
         }
-        guarded.sort_by_key(|(key, home, _)| (*key, *home));
+        guarded.sort_by_key(|(key, home, _)| (key.clone(), home.clone()));
         Self { matcher, pod, attracting, is_first, avoided, guarded }
     }
 
     pub(super) fn check(&self, node: &Node, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
         let (pod, matcher) = (self.pod, &self.matcher);
-        let is_among = |key, domains: &Domains<'_>| node.labels.get(key).map(|domain| domains.contains(domain));
+        let is_among = |key: &Text, domains: &Domains<'_>| node.labels.get(key).map(|domain| domains.contains(domain));
         let mut terms = pod.placement.affinity.iter().map(|term| &term.topology_key).zip(&self.attracting);
         let unmet = terms.find(|(key, domains)| is_among(key, domains).is_none_or(|found| !found && !self.is_first));
         reasons.extend(
@@ -120,7 +122,7 @@ impl<'a> Affinity<'a> {
             node.labels.get(&term.topology_key).is_some() && matcher.matches(term, home, &pod.namespace, &pod.labels)
         });
         for (key, namespace) in
-            running.map(|(key, home, _)| (*key, *home)).chain(coming.map(|(term, home)| (&term.topology_key, home)))
+            running.map(|(key, home, _)| (key, home)).chain(coming.map(|(term, home)| (&term.topology_key, home)))
         {
             reasons.push(Reason::ExistingAntiAffinity { key: key.clone(), namespace: namespace.clone() });
         }

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
-use nodekeep_fleet::{Catalog, Claim, DeviceClaim, Node, NodeSelector, Pod, Section, TOPOLOGY_LABELS, Text, Volume};
+use nodekeep_fleet::{
+    Catalog, Claim, DeviceClaim, Node, NodeSelector, Pod, Section, StorageClass, TOPOLOGY_LABELS, Text, Volume,
+};
 
-use super::{Reason, WhatIf, what_if::Berth};
+use super::{Reason, WhatIf, Workload, what_if::Berth};
 
 /// What counts once toward a driver's limit on a node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +24,8 @@ pub(super) struct ClaimRules<'a> {
     /// What holds on every node.
     everywhere: Vec<Reason>,
     bound: Vec<(&'a Text, &'a Volume)>,
+    /// The ephemeral claims whose volumes will be made anew, each with its class.
+    to_provision: Vec<(&'a Text, &'a StorageClass)>,
     to_attach: Attachables<'a>,
     /// By node, if the pod has anything to attach.
     attached: HashMap<&'a Text, Attachables<'a>>,
@@ -30,17 +34,23 @@ pub(super) struct ClaimRules<'a> {
 }
 
 impl<'a> ClaimRules<'a> {
-    pub(super) fn new(view: &'a WhatIf<'a>, pod: &'a Pod) -> Self {
+    pub(super) fn new(view: &'a WhatIf<'a>, workload: &'a Workload) -> Self {
+        let pod = &*workload.pod;
         let catalog = view.catalog();
         let mut rules = Self {
             catalog,
             everywhere: Vec::new(),
             bound: Vec::new(),
+            to_provision: Vec::new(),
             to_attach: BTreeSet::new(),
             attached: HashMap::new(),
             devices: Vec::new(),
         };
         for claim in pod.volume_claims() {
+            if claim.is_generated && workload.is_successor {
+                rules.add_ephemeral(pod, claim);
+                continue;
+            }
             match bound_volume(view, pod, claim) {
                 Ok(volume) => rules.bound.push((&claim.name, volume)),
                 Err(reason) => rules.everywhere.push(reason),
@@ -75,6 +85,20 @@ impl<'a> ClaimRules<'a> {
         }
         rules.everywhere.dedup();
         rules
+    }
+
+    /// The successor of a pod with a generic ephemeral volume gets a new volume, of the class that the old one has.
+    fn add_ephemeral(&mut self, pod: &'a Pod, claim: &'a Claim) {
+        let old_claim = self.catalog.volume_claims.facts(&pod.namespace, &claim.name);
+        let class = old_claim.and_then(|old_claim| self.catalog.storage_classes.facts("", &old_claim.class));
+        // Without the class we know of no limit, and the old pod did get its volume.
+        let Some(class) = class else { return };
+        if class.provisions_on_demand() {
+            self.to_provision.push((&claim.name, class));
+            self.to_attach.extend(attachable(self.catalog, pod, claim));
+        } else {
+            self.everywhere.push(Reason::VolumeNotProvisioned { claim: claim.name.clone() });
+        }
     }
 
     fn count_attachments(&mut self, view: &WhatIf<'_>) {
@@ -115,6 +139,12 @@ impl<'a> ClaimRules<'a> {
         }
         let unreachable = self.bound.iter().filter(|(_, volume)| !reaches(node, volume));
         reasons.extend(unreachable.map(|(claim, _)| Reason::VolumeAffinity { claim: (*claim).clone() }));
+        for (claim, class) in &self.to_provision {
+            let topologies = &class.allowed_topologies;
+            if !topologies.is_empty() && !topologies.iter().any(|topology| topology.matches(&node.labels)) {
+                reasons.push(Reason::VolumeAffinity { claim: (*claim).clone() });
+            }
+        }
     }
 
     pub(super) fn check_devices(&self, node: &Node, reasons: &mut Vec<Reason>) {

@@ -6,9 +6,10 @@ use hashbrown::HashSet;
 use nodekeep_fleet::{Node, Pod, Text};
 
 use super::{
-    WhatIf, Workload,
+    Reason, WhatIf, Workload,
     filters::Filters,
     report::summarize,
+    spread::DrainStage,
     what_if::{Standing, by_weight},
 };
 
@@ -31,15 +32,15 @@ pub(crate) enum Effort {
     Regardless,
     /// Only which pod is the first without room.
     Quick,
-    /// Also why, which takes a verdict from every node.
-    Explained,
-    /// That for each of its pods.
+    /// Every pod without room, and why, which takes a verdict from every node.
     Complete,
 }
 
 /// A node that has been taken out, and can be put back.
 pub(crate) struct Evacuation {
     pub(crate) moves: Vec<Move>,
+    /// The pods that stay Pending until the node is deleted, because until then it counts as a spread domain.
+    pub(crate) delayed: Vec<Arc<Pod>>,
     position: usize,
     standing: Standing,
     /// Pods that earlier evacuations had put on it.
@@ -48,8 +49,9 @@ pub(crate) struct Evacuation {
 }
 
 impl Evacuation {
-    pub(crate) fn misfit(&self) -> Option<&Move> {
-        self.moves.iter().find(|next| next.to.is_err())
+    /// The pods without room, each with the reason if the effort was enough to find that.
+    pub(crate) fn misfits(&self) -> impl Iterator<Item = (&Arc<Pod>, &str)> {
+        self.moves.iter().filter_map(|next| Some((&next.pod, next.to.as_ref().err()?.as_str())))
     }
 }
 
@@ -58,6 +60,13 @@ impl WhatIf<'_> {
     pub(crate) fn close(&mut self, is_closed: impl Fn(&Node) -> bool) {
         for berth in self.berths.iter_mut().filter(|berth| is_closed(berth.host.node)) {
             berth.standing = Standing::Closed;
+        }
+    }
+
+    /// These nodes take pods again despite our cordon, as their replacements will.
+    pub(crate) fn reopen(&mut self, is_reopened: impl Fn(&Node) -> bool) {
+        for berth in self.berths.iter_mut().filter(|berth| is_reopened(berth.host.node)) {
+            berth.standing = Standing::Reopened;
         }
     }
 
@@ -73,40 +82,68 @@ impl WhatIf<'_> {
         }
     }
 
-    /// Takes a node out, and places `pods` on the others, along with those that we had placed on it.
-    pub(crate) fn evacuate(&mut self, node: &Text, mut pods: Vec<Arc<Pod>>, effort: Effort) -> Option<Evacuation> {
+    /// Drains a node, and places `pods` on the others, along with those that we had placed on it.
+    pub(crate) fn evacuate(&mut self, node: &Text, pods: Vec<Arc<Pod>>, effort: Effort) -> Option<Evacuation> {
+        let (mut evacuation, pods) = self.take_out(node, pods)?;
+        self.place_evacuated(&mut evacuation, pods, effort);
+        Some(evacuation)
+    }
+
+    /// The same as [`Self::evacuate`], but pods may also wait for a place until the node has been deleted.
+    ///
+    /// Evictions go on while some pods wait, and a pod that is still on the node counts for its domain. The hardest
+    /// moment is when one pod is left, so the pods that find no place at that moment are the delayed ones.
+    pub(crate) fn evacuate_with_delay(&mut self, node: &Text, pods: Vec<Arc<Pod>>) -> Option<Evacuation> {
+        let (mut evacuation, pods) = self.take_out(node, pods)?;
+        self.drain_stage = DrainStage::LastPodRemains(evacuation.position);
+        self.place_evacuated(&mut evacuation, pods, Effort::Regardless);
+        evacuation.delayed = evacuation.moves.extract_if(.., |next| next.to.is_err()).map(|next| next.pod).collect();
+
+        self.drain_stage = DrainStage::NodesDeleted;
+        let delayed = evacuation.delayed.clone();
+        self.place_evacuated(&mut evacuation, delayed, Effort::Quick);
+        self.drain_stage = DrainStage::AllPodsLeft;
+        Some(evacuation)
+    }
+
+    /// Marks a node as drained. Also returns all the pods to place, the most important first.
+    fn take_out(&mut self, node: &Text, mut pods: Vec<Arc<Pod>>) -> Option<(Evacuation, Vec<Arc<Pod>>)> {
         let position = self.position(node)?;
-        let standing = std::mem::replace(&mut self.berths.get_mut(position)?.standing, Standing::Gone);
+        let standing = std::mem::replace(&mut self.berths.get_mut(position)?.standing, Standing::Drained);
         let guests: Vec<_> = std::iter::from_fn(|| self.take_last(position)).collect();
         pods.extend(guests.iter().cloned());
         by_weight(&mut pods);
+        let evacuation =
+            Evacuation { moves: Vec::new(), delayed: Vec::new(), position, standing, guests, destinations: Vec::new() };
+        Some((evacuation, pods))
+    }
 
-        let (mut moves, mut destinations) = (Vec::new(), Vec::new());
+    fn place_evacuated(&mut self, evacuation: &mut Evacuation, mut pods: Vec<Arc<Pod>>, effort: Effort) {
         // As with the scheduler, a pod that depends on where others are gets another try after them.
         while !pods.is_empty() {
-            let (before, mut deferred) = (pods.len(), Vec::new());
+            let before = pods.len();
+            let mut deferred = Vec::new();
             for pod in pods {
                 match self.settle(&pod) {
                     Some((destination, name)) => {
-                        destinations.push(destination);
-                        moves.push(Move { pod, to: Ok(name) });
+                        evacuation.destinations.push(destination);
+                        evacuation.moves.push(Move { pod, to: Ok(name) });
                     }
                     None if pod.placement.affinity.is_empty() && pod.placement.spread.is_empty() => {
-                        moves.push(self.failure(pod, effort));
-                        if matches!(effort, Effort::Quick | Effort::Explained) {
-                            return Some(Evacuation { moves, position, standing, guests, destinations });
+                        evacuation.moves.push(self.failure(pod, effort));
+                        if effort == Effort::Quick {
+                            return;
                         }
                     }
                     None => deferred.push(pod),
                 }
             }
             if deferred.len() == before {
-                let wanted = if effort == Effort::Complete { before } else { 1 };
-                moves.extend(deferred.drain(..).take(wanted).map(|pod| self.failure(pod, effort)));
+                let wanted = if effort == Effort::Quick { 1 } else { before };
+                evacuation.moves.extend(deferred.drain(..).take(wanted).map(|pod| self.failure(pod, effort)));
             }
             pods = deferred;
         }
-        Some(Evacuation { moves, position, standing, guests, destinations })
     }
 
     /// Undoes the latest evacuation.
@@ -122,10 +159,29 @@ impl WhatIf<'_> {
         }
     }
 
-    fn failure(&self, pod: Arc<Pod>, effort: Effort) -> Move {
-        let summary = matches!(effort, Effort::Explained | Effort::Complete)
-            .then(|| summarize(&self.judge(&Workload::successor_of(&pod))));
-        Move { to: Err(summary.unwrap_or_default()), pod }
+    fn failure(&mut self, pod: Arc<Pod>, effort: Effort) -> Move {
+        if effort != Effort::Complete {
+            return Move { pod, to: Err(String::new()) };
+        }
+        let workload = Workload::successor_of(&pod);
+        let verdicts = self.judge(&workload);
+        let mut why = summarize(&verdicts);
+        let breaks_spread =
+            verdicts.iter().flat_map(|node| &node.reasons).any(|it| matches!(it, Reason::Spread { .. }));
+        if breaks_spread && self.fits_once_nodes_are_deleted(&workload) {
+            why.push_str(
+                "; the scheduler still counts a cordoned node as a domain, so set nodeTaintsPolicy: Honor on the pod's \
+                 topology spread constraint, raise its maxSkew, or add a node first, as surge does",
+            );
+        }
+        Move { pod, to: Err(why) }
+    }
+
+    fn fits_once_nodes_are_deleted(&mut self, workload: &Workload) -> bool {
+        let stage = std::mem::replace(&mut self.drain_stage, DrainStage::NodesDeleted);
+        let fits = self.best_position(workload).is_some();
+        self.drain_stage = stage;
+        fits
     }
 
     /// Puts a pod on the roomiest node that admits it, of a sample that begins where the last one ended.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use nodekeep_fleet::{Node, Pod, ResourceName, Taint, TaintEffect};
+use nodekeep_api::marks::{CORDON_TAINT, DISRUPTED_TAINT};
+use nodekeep_fleet::{Node, Pod, ResourceName, Taint, TaintEffect, Text};
 
 use super::{
     Reason, WhatIf, Workload,
@@ -15,6 +16,8 @@ use super::{
 pub(super) struct Filters<'a> {
     workload: &'a Workload,
     ignores_cordon: bool,
+    /// The pod's scheduler, unless that is known to run the default filters.
+    unknown_scheduler: Option<&'a Text>,
     /// The cpu and memory that it asks for.
     size: [i64; 2],
     claims: ClaimRules<'a>,
@@ -25,13 +28,14 @@ pub(super) struct Filters<'a> {
 impl<'a> Filters<'a> {
     pub(super) fn new(view: &'a WhatIf<'a>, workload: &'a Workload) -> Self {
         let pod = &workload.pod;
-        let cordon =
-            Taint { key: "node.kubernetes.io/unschedulable".into(), value: "".into(), effect: TaintEffect::NoSchedule };
+        let cordon = Taint { key: CORDON_TAINT.into(), value: "".into(), effect: TaintEffect::NoSchedule };
+        let known_schedulers = &view.catalog().scheduler_names;
         Self {
             workload,
+            unknown_scheduler: pod.placement.other_scheduler.as_ref().filter(|name| !known_schedulers.contains(name)),
             ignores_cordon: pod.placement.tolerations.cover(&cordon),
             size: [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)),
-            claims: ClaimRules::new(view, pod),
+            claims: ClaimRules::new(view, workload),
             spreading: Spreading::new(view, pod),
             affinity: Affinity::new(view, pod),
         }
@@ -41,7 +45,7 @@ impl<'a> Filters<'a> {
     pub(super) fn admits(&self, berth: &Berth<'_>) -> bool {
         let has_room =
             || self.size.into_iter().zip(berth.room().free).all(|(wanted, free)| wanted == 0 || wanted <= free);
-        berth.standing == Standing::Open
+        berth.standing.takes_pods()
             && has_room()
             && self.workload.pod.placement.selects(berth.host.node)
             && self.reasons(berth).is_empty()
@@ -56,6 +60,9 @@ impl<'a> Filters<'a> {
         let nominated: Vec<_> = berth.host.nominated_pods().map(Arc::as_ref).filter(holds_room).collect();
 
         let mut reasons = self.unwelcome(node);
+        if berth.standing == Standing::Reopened {
+            reasons.retain(|reason| !is_of_our_cordon(reason));
+        }
         for port in &pod.placement.host_ports {
             let mut taken = berth.pods().chain(nominated.iter().copied()).flat_map(|other| &other.placement.host_ports);
             reasons.extend(taken.any(|other| port.conflicts_with(other)).then(|| Reason::HostPort(port.clone())));
@@ -75,7 +82,7 @@ impl<'a> Filters<'a> {
         self.claims.check_devices(node, &mut reasons);
 
         reasons.extend(self.workload.everywhere.iter().cloned());
-        reasons.extend(pod.placement.other_scheduler.clone().map(Reason::OtherScheduler));
+        reasons.extend(self.unknown_scheduler.cloned().map(Reason::OtherScheduler));
         reasons.extend(pod.placement.gate.clone().map(Reason::Gated));
         reasons.extend(berth.host.unreadable_pods().map(|pod| Reason::UnreadablePod(pod.key.to_string())));
         reasons
@@ -86,12 +93,18 @@ impl<'a> Filters<'a> {
         let (placement, mut reasons) = (&self.workload.pod.placement, Vec::new());
         reasons.extend((node.unschedulable && !self.ignores_cordon).then_some(Reason::Cordoned));
         // A cordon brings this taint with it, which would say the same again.
-        let says_more = |taint: &&Taint| {
-            !(node.unschedulable && !self.ignores_cordon && *taint.key == *"node.kubernetes.io/unschedulable")
-        };
+        let says_more = |taint: &&Taint| !(node.unschedulable && !self.ignores_cordon && *taint.key == *CORDON_TAINT);
         reasons.extend(placement.tolerations.uncovered(node).filter(says_more).cloned().map(Reason::Taint));
         let is_named = self.workload.node_name.as_ref().is_none_or(|name| *name == node.name);
         reasons.extend((!(is_named && placement.selects(node))).then_some(Reason::NodeAffinity));
         reasons
+    }
+}
+
+fn is_of_our_cordon(reason: &Reason) -> bool {
+    match reason {
+        Reason::Cordoned => true,
+        Reason::Taint(taint) => [CORDON_TAINT, DISRUPTED_TAINT].contains(&taint.key.as_str()),
+        _ => false,
     }
 }

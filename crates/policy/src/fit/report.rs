@@ -6,7 +6,7 @@ use nodekeep_fleet::Text;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters, what_if::Standing};
+use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters};
 
 /// Which workloads get a verdict for each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +65,7 @@ impl WhatIf<'_> {
     /// The verdict of every node for one more pod of `workload`.
     pub fn judge(&self, workload: &Workload) -> Vec<NodeFit> {
         let filters = Filters::new(self, workload);
-        let verdicts = self.berths.iter().filter(|berth| berth.standing == Standing::Open);
+        let verdicts = self.berths.iter().filter(|berth| berth.standing.takes_pods());
         let verdicts = verdicts.map(|berth| (berth.host.node.name.clone(), filters.reasons(berth)));
         verdicts.map(|(name, reasons)| NodeFit { name, verdict: Verdict::of(&reasons), reasons }).collect()
     }

@@ -4,9 +4,21 @@ use hashbrown::HashMap;
 use nodekeep_fleet::{Labels, Node, Placement, Pod, Selector, Shared, Spread, Text};
 
 use super::{Reason, WhatIf, what_if::Standing};
+use crate::disruption::tolerates_drain;
 
 /// One may hold an entry for every node.
 const MAX_LAYOUTS: usize = 16;
+
+/// The moment of a drain at which pods are placed. It decides how the drained nodes count as domains.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DrainStage {
+    /// The drained nodes exist, and hold no pod.
+    AllPodsLeft,
+    /// The same, but the node at this position of the view still holds one replica of the pod that is placed.
+    LastPodRemains(usize),
+    /// The drained nodes have been deleted.
+    NodesDeleted,
+}
 
 pub(super) struct Spreading<'a> {
     pod: &'a Pod,
@@ -41,8 +53,11 @@ impl Layout {
         Self { placement: pod.placement.clone(), constraints: pod.placement.spread.iter().map(lay_out).collect() }
     }
 
-    /// The domains of a pod's constraint that still have a node.
-    fn domains<'a>(view: &'a WhatIf<'_>, pod: &Pod, index: usize, key: &Text) -> Vec<&'a Text> {
+    /// The domains of a pod's constraint that still have a node that counts.
+    fn domains<'a>(view: &'a WhatIf<'_>, pod: &Pod, index: usize, rule: &Spread) -> Vec<&'a Text> {
+        // The scheduler counts a cordoned node, unless the constraint has `nodeTaintsPolicy: Honor`.
+        let counts_drained_nodes =
+            view.drain_stage != DrainStage::NodesDeleted && (!rule.honors_taints || tolerates_drain(pod));
         let mut layouts = view.layouts.borrow_mut();
         let known = layouts.iter().position(|layout| layout.placement.has_same_domains(&pod.placement));
         let place = known.unwrap_or_else(|| {
@@ -53,7 +68,8 @@ impl Layout {
         let domains = layouts.get(place).and_then(|layout| layout.constraints.get(index));
         let present = |positions: &Vec<usize>| {
             let mut berths = positions.iter().filter_map(|position| view.berths.get(*position));
-            berths.find(|berth| berth.standing != Standing::Gone)?.host.node.labels.get(key)
+            let counted = berths.find(|berth| counts_drained_nodes || berth.standing != Standing::Drained)?;
+            counted.host.node.labels.get(&rule.topology_key)
         };
         domains.into_iter().flat_map(HashMap::values).filter_map(present).collect()
     }
@@ -62,19 +78,17 @@ impl Layout {
 impl<'a> Spreading<'a> {
     pub(super) fn new(view: &'a WhatIf<'a>, pod: &'a Pod) -> Self {
         let count = |(index, rule): (usize, &'a Spread)| {
-            let domains = Layout::domains(view, pod, index, &rule.topology_key);
+            let domains = Layout::domains(view, pod, index, rule);
             let mut counts: HashMap<_, _> = domains.into_iter().map(|domain| (domain, 0)).collect();
             // To the scheduler an empty selector counts no pod, though it matches the pod itself.
             let counted = rule.selector.as_ref().filter(|selector| **selector != Selector::default());
-            let cohorts = view.censuses().filter(|_| counted.is_some()).flat_map(|census| census.cohorts());
-            let cohorts = cohorts.filter(|(cohort, _)| {
-                cohort.namespace == pod.namespace && !cohort.terminating && matches(rule, &cohort.labels)
-            });
-            for (node, pods) in cohorts.flat_map(|(_, nodes)| view.remaining(nodes)) {
-                domain(pod, rule, node)
-                    .and_then(|domain| counts.get_mut(domain))
-                    .into_iter()
-                    .for_each(|count| *count += i64::from(pods));
+            let mut cohorts = counted.map(|selector| view.cohorts_matching(selector)).unwrap_or_default();
+            cohorts.retain(|cohort| cohort.namespace == pod.namespace && !cohort.terminating);
+            let holders = cohorts.iter().flat_map(|cohort| view.nodes_of_cohort(cohort));
+            for (node, pods) in holders.chain(last_replica(view, pod, rule)) {
+                if let Some(count) = domain(pod, rule, node).and_then(|domain| counts.get_mut(domain)) {
+                    *count += i64::from(pods);
+                }
             }
             let lowest = counts
                 .values()
@@ -105,6 +119,15 @@ impl<'a> Spreading<'a> {
             }));
         }
     }
+}
+
+/// The node that still holds one replica of `pod` at the view's stage, if the constraint counts that replica.
+fn last_replica<'a>(view: &WhatIf<'a>, pod: &Pod, rule: &Spread) -> Option<(&'a Node, u32)> {
+    let DrainStage::LastPodRemains(position) = view.drain_stage else { return None };
+    if rule.honors_taints || !matches(rule, &pod.labels) {
+        return None;
+    }
+    Some((view.berths.get(position)?.host.node, 1))
 }
 
 fn matches(rule: &Spread, labels: &Labels) -> bool {

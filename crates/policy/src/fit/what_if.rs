@@ -6,9 +6,17 @@ use std::{
 };
 
 use hashbrown::HashMap;
-use nodekeep_fleet::{Catalog, Census, Fleet, Host, Node, Pod, ResourceName, Resources, Section, Text, Whereabouts};
+use nodekeep_fleet::{
+    Catalog, Census, Cohort, Fleet, Host, Labels, Node, Pod, Repeller, ResourceName, Resources, Section, Selector,
+    Text, Whereabouts,
+};
 
-use super::{Workload, filters::Filters, spread::Layout};
+use super::{
+    Workload,
+    filters::Filters,
+    pod_index::{CohortIndex, RepellingTerm, TermIndex},
+    spread::{DrainStage, Layout},
+};
 
 /// A view to place pods on, one after another. Each counts for the next.
 pub struct WhatIf<'a> {
@@ -20,6 +28,10 @@ pub struct WhatIf<'a> {
     positions: OnceCell<HashMap<Text, usize>>,
     left_out: Vec<Host<'a>>,
     placed: Census,
+    cohort_index: RefCell<CohortIndex>,
+    term_index: RefCell<TermIndex>,
+    /// How the drained nodes count for topology spread.
+    pub(super) drain_stage: DrainStage,
     /// Where the next sample of nodes begins.
     pub(super) cursor: usize,
     /// Those of the spread constraints met so far.
@@ -32,9 +44,18 @@ pub struct WhatIf<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
     Open,
-    /// Its pods count, and it takes no more.
+    /// The node is being retired, and stands in for its replacement. It takes pods despite our cordon.
+    Reopened,
+    /// The node's pods count, and it takes no more.
     Closed,
-    Gone,
+    /// The node is cordoned and its pods have left. The scheduler still counts it as a spread domain.
+    Drained,
+}
+
+impl Standing {
+    pub(super) fn takes_pods(self) -> bool {
+        matches!(self, Self::Open | Self::Reopened)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -73,6 +94,9 @@ impl<'a> WhatIf<'a> {
             positions: OnceCell::new(),
             left_out,
             placed: Census::default(),
+            cohort_index: RefCell::default(),
+            term_index: RefCell::default(),
+            drain_stage: DrainStage::AllPodsLeft,
             cursor: 0,
             layouts: RefCell::default(),
             retries_left: usize::MAX,
@@ -87,7 +111,7 @@ impl<'a> WhatIf<'a> {
     /// The pods on the nodes left out that would need another node: the most important first, then the largest.
     pub(crate) fn displaced(&self) -> Vec<Workload> {
         let pods = self.left_out.iter().flat_map(|host| host.pods());
-        let mut pods: Vec<_> = pods.filter(|pod| pod.needs_a_node()).cloned().collect();
+        let mut pods: Vec<_> = pods.filter(|pod| pod.would_move()).cloned().collect();
         by_weight(&mut pods);
         pods.iter().map(Workload::successor_of).collect()
     }
@@ -115,6 +139,8 @@ impl<'a> WhatIf<'a> {
         berth.placed.push(Arc::clone(pod));
         berth.count(pod, 1);
         self.placed.count(pod, &berth.host.node.name, 1);
+        self.cohort_index.get_mut().add_placed(self.fleet.census(), pod);
+        self.term_index.get_mut().add_placed(self.fleet.census(), pod);
         Some(berth.host.node.name.clone())
     }
 
@@ -145,10 +171,30 @@ impl<'a> WhatIf<'a> {
         [self.fleet.census(), &self.placed].into_iter()
     }
 
+    /// The cohorts of running or placed pods whose labels `selector` matches, in any namespace.
+    pub(super) fn cohorts_matching(&self, selector: &Selector) -> Vec<Cohort> {
+        self.cohort_index.borrow_mut().matching(self.fleet.census(), selector)
+    }
+
+    /// The anti-affinity terms of running or placed pods that may match a pod with these labels.
+    pub(super) fn terms_near(&self, labels: &Labels) -> Vec<RepellingTerm> {
+        self.term_index.borrow_mut().candidates(self.fleet.census(), labels)
+    }
+
+    /// The nodes that hold pods of a cohort, each with how many. A node may come twice.
+    pub(super) fn nodes_of_cohort(&self, cohort: &Cohort) -> impl Iterator<Item = (&'a Node, u32)> {
+        self.censuses().filter_map(|census| census.nodes_of_cohort(cohort)).flat_map(|nodes| self.remaining(nodes))
+    }
+
+    /// The nodes that hold pods with this namespace and these rules, each with how many. A node may come twice.
+    pub(super) fn nodes_of_repeller(&self, repeller: &Repeller) -> impl Iterator<Item = (&'a Node, u32)> {
+        self.censuses().filter_map(|census| census.nodes_of_repeller(repeller)).flat_map(|nodes| self.remaining(nodes))
+    }
+
     /// Those of some counts that are on nodes that remain.
     pub(super) fn remaining(&self, counts: &Whereabouts) -> impl Iterator<Item = (&'a Node, u32)> {
         counts.iter().filter_map(|(name, count)| {
-            let berth = self.berths.get(self.position(name)?).filter(|berth| berth.standing != Standing::Gone)?;
+            let berth = self.berths.get(self.position(name)?).filter(|berth| berth.standing != Standing::Drained)?;
             Some((&**berth.host.node, *count))
         })
     }

@@ -51,6 +51,8 @@ pub struct Workload {
     pub(super) kind: Text,
     pub(super) pod: Arc<Pod>,
     pub(super) replicas: Replicas,
+    /// Whether the pod exists already, and its owner would make another like it.
+    pub(super) is_successor: bool,
     /// The only node that it may go to.
     pub(super) node_name: Option<Text>,
     /// What holds on every node.
@@ -64,6 +66,7 @@ impl Workload {
             kind: "Pod".into(),
             pod: Arc::clone(pod),
             replicas: Replicas::Count(1),
+            is_successor: true,
             node_name: None,
             everywhere: Vec::new(),
         }
@@ -124,7 +127,7 @@ impl Workload {
                 .volumes
                 .push(Claim { name: Text::from(&format!("{name}-{}", pod.name)), is_generated: true });
         }
-        Ok(Self { kind: Text::from(&kind), pod: Arc::new(pod), replicas, node_name, everywhere })
+        Ok(Self { kind: Text::from(&kind), pod: Arc::new(pod), replicas, is_successor: false, node_name, everywhere })
     }
 
     /// How many of its needs could each give a node a reason to refuse it.

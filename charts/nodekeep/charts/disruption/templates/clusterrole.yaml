@@ -13,6 +13,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # To tell which DaemonSets must be Ready on a replacement.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
   # To tell whether pods fit elsewhere, and which volumes a node holds.
   - apiGroups: [""]
     resources: [namespaces, persistentvolumeclaims, persistentvolumes]
@@ -49,7 +53,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  # How many pods an evicted workload wants. A scale holds nothing but counts.
+  # How many pods an evicted workload wants, and whether an eviction ends a Job. A scale holds nothing but counts.
   - apiGroups: ["*"]
     resources: ["*/scale"]
     verbs: [get]

@@ -3,6 +3,9 @@ annotations:
   nodekeep.dev/config-checksum: {{ include "inventory.config" . | sha256sum | quote }}
 args:
   - --config=/etc/nodekeep/config/config.json
+  {{- range .Values.schedulerNames }}
+  - {{ print "--scheduler-name=" . | quote }}
+  {{- end }}
   {{- if .Values.api.tlsSecret }}
   - --api-listen=[::]:8081
   - --api-tls-cert=/etc/nodekeep/tls/tls.crt

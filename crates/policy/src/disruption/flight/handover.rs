@@ -1,10 +1,13 @@
 //! Removing: the drained node is in the provider's hands.
 
-use nodekeep_api::{Call, DueReason, ManagedNodeStatus, NodePhase, Probation, ProviderType, Reason};
+use nodekeep_api::{Call, DueReason, Duration, ManagedNodeStatus, NodePhase, Probation, ProviderType, Reason};
 use nodekeep_fleet::Node;
 
-use super::{Act, Leg, POLICY_DELETED, Retreat, Step};
-use crate::disruption::{DOUBT, Marking, Operation, Progress, machine_of, opt_out, takes_orders};
+use super::{Act, Leg, POLICY_DELETED, POLICY_FAULTY, Retreat, Step};
+use crate::disruption::{DOUBT, Marking, Obstacle, Operation, Progress, machine_of, opt_out, takes_orders};
+
+/// A PodDisruptionBudget's status lags behind its pods, so a pod that stays gets this long to become dispensable.
+const PATIENCE_WITH_STAYING_PODS: Duration = Duration::from_secs(60);
 
 impl Leg<'_, '_> {
     pub(super) fn remove(self) -> Step {
@@ -14,6 +17,10 @@ impl Leg<'_, '_> {
         let Some(node) = self.flight.node else { return self.enter(NodePhase::Recovering, Act::Wait) };
         if let Some(why) = self.reprieve(node) {
             return self.retreat(why);
+        }
+        let staying_obstacles = self.last_staying_obstacles(node);
+        if !staying_obstacles.is_empty() {
+            return self.await_staying_pods(&staying_obstacles);
         }
         let pods = self.flight.pods.iter().map(|live| &live.pod);
         let stateful = pods.into_iter().find(|pod| !pod.phase.is_finished() && pod.holds_state());
@@ -33,7 +40,7 @@ impl Leg<'_, '_> {
 
     /// The last chance to spare what has come to the node, or has changed its mind, since the drain.
     fn reprieve(&self, node: &Node) -> Option<Retreat> {
-        let pods = self.flight.pods.iter().map(|live| &live.pod);
+        let pods = self.flight.pods.iter().filter(|live| !self.stays(live)).map(|live| &live.pod);
         let newcomer = pods.into_iter().find(|pod| pod.needs_a_node() && !pod.terminating).map(|pod| pod.key());
         let newcomer =
             newcomer.or(self.flight.unreadable.map(|pod| pod.key.borrowed())).filter(|_| !self.disruption.forced);
@@ -44,14 +51,33 @@ impl Leg<'_, '_> {
 
     /// Why the policy no longer wants a machine ended. It has no say once that has begun, or is another tool's to do.
     fn withdrawal(&self, node: &Node) -> Option<String> {
-        let (flight, has_begun) = (self.flight, node.terminating || self.disruption.call != Call::default());
+        let has_begun = node.terminating || self.disruption.call != Call::default();
         if has_begun || self.disruption.provider.kind == ProviderType::DrainOnly {
             return None;
         }
-        match flight.policy {
-            None => Some(POLICY_DELETED.into()),
-            Some(_) => flight.standstill(flight.pools.policies.get(flight.policy_name)?.as_ref().ok()?),
+        match self.flight.pool() {
+            Some(pool) => self.flight.standstill(pool),
+            None if self.flight.policy.is_none() => Some(POLICY_DELETED.into()),
+            None => Some(POLICY_FAULTY.into()),
         }
+    }
+
+    /// Why the pods that stay on the node forbid the provider to begin.
+    fn last_staying_obstacles(&self, node: &Node) -> Vec<Obstacle> {
+        // The tool that removes the node under DrainOnly evicts such pods itself.
+        if node.terminating || self.disruption.provider.kind == ProviderType::DrainOnly {
+            return Vec::new();
+        }
+        self.staying_obstacles()
+    }
+
+    fn await_staying_pods(self, obstacles: &[Obstacle]) -> Step {
+        let why = obstacles.first().map(|obstacle| obstacle.message.clone()).unwrap_or_default();
+        let deadline = PATIENCE_WITH_STAYING_PODS.after(self.disruption.since);
+        if self.flight.clock.now >= deadline {
+            return self.retreat(Retreat::Failed(why));
+        }
+        self.wait_on(obstacles, format!("this to pass: {why}")).until(deadline)
     }
 
     fn delete_node(self, node: &Node) -> Step {
@@ -73,15 +99,18 @@ impl Leg<'_, '_> {
     fn follow_order(mut self) -> Step {
         let flight = self.flight;
         let reprieve = flight.node.and_then(|node| self.reprieve(node));
+        let staying_obstacles = flight.node.map(|node| self.last_staying_obstacles(node)).unwrap_or_default();
         let is_for_good = self.disruption.reason == DueReason::Empty || self.disruption.surge.is_some();
         let Some(progress) = flight.progress.cloned() else {
-            let may_begin = flight.node.is_some() && reprieve.is_none() && !flight.in_doubt();
+            let may_begin =
+                flight.node.is_some() && reprieve.is_none() && staying_obstacles.is_empty() && !flight.in_doubt();
             return self.order(if is_for_good { Operation::Remove } else { Operation::Replace }, None, may_begin);
         };
         self.note_progress(&progress);
         match (progress, flight.node, reprieve) {
             (Progress::Idle(_) | Progress::Refused(_), None, _) => self.outlive_node(),
             (Progress::Idle(_), _, Some(why)) => self.retreat(why),
+            (Progress::Idle(_), ..) if !staying_obstacles.is_empty() => self.await_staying_pods(&staying_obstacles),
             (Progress::Refused(why), ..) => self.retreat(Retreat::Failed(why)),
             (Progress::Idle(awaited) | Progress::Unknown(awaited) | Progress::Running(awaited), ..) => {
                 self.await_removal(Act::Wait, awaited)

@@ -3,16 +3,18 @@
 use nodekeep_api::{Call, NodePhase, Reason, Surge, Undo};
 use nodekeep_fleet::{Node, Text};
 
-use super::{Act, Leg, Retreat, Step, backed_out, drain::QUIET_TIME};
+use super::{Act, Leg, Newcomer, Retreat, Step, backed_out, drain::QUIET_TIME, recovery::usable_replacement};
 use crate::disruption::{Marking, Operation, Progress, availability, foreign_label, machine_of, opt_out, pool::Pool};
 
 impl Leg<'_, '_> {
     /// The phase is written before the order is given, so every machine that is added is on record.
     pub(super) fn begin_surge(mut self, node: &Node, pool: &Pool) -> Step {
         let newest = self.flight.fleet.hosts().map(|host| host.node.created).max().unwrap_or_default();
-        let selector: Vec<_> = pool.selector.requirements().iter().map(ToString::to_string).collect();
-        let surge =
-            Surge { selector: selector.join(","), newcomers_after: newest, added: false, machine: None, undo: None };
+        // A spare is a machine that has been added already.
+        let spare_uid = self.flight.reservation().and_then(|held| held.spare_uid.as_deref());
+        let spare = self.matched(None).filter(|spare| Some(&*spare.uid) == spare_uid).map(machine_of);
+        let selector = pool.selector_text();
+        let surge = Surge { selector, newcomers_after: newest, added: spare.is_some(), machine: spare, undo: None };
         (self.disruption.surge, self.disruption.machine) = (Some(surge), Some(machine_of(node)));
         self.disruption.provider = pool.provider.clone().unwrap_or(self.disruption.provider);
         self.enter(NodePhase::Surging, Act::Wait)
@@ -31,9 +33,7 @@ impl Leg<'_, '_> {
             return self.retreat(Retreat::Blocked(why));
         }
         if surge.added {
-            let Some(added) = self.matched(None) else {
-                return self.await_machine("a new node to be Ready and as expected".into());
-            };
+            let Some(added) = self.matched(None) else { return self.await_new_node() };
             surge.machine = Some(machine_of(added));
             self.disruption.surge = Some(surge);
             // From here it settles again, and the new node's DaemonSets take their room.
@@ -53,6 +53,15 @@ impl Leg<'_, '_> {
                 self.await_machine(awaited)
             }
         }
+    }
+
+    fn await_new_node(self) -> Step {
+        let Some(why) = self.flight.reservation().and_then(|held| held.unusable_replacement.as_ref()) else {
+            return self.await_machine("a new node to be Ready and as expected".into());
+        };
+        // Once this is late the policy halts. The node stays, so that it can be mended or accepted by a resume.
+        let from = self.disruption.since;
+        self.timed(Act::Wait, usable_replacement(why), from)
     }
 
     fn await_machine(mut self, awaited: String) -> Step {
@@ -142,6 +151,7 @@ impl Leg<'_, '_> {
                 let act = if added.node.terminating || flight.in_doubt() { Act::Wait } else { Act::DeleteNewcomer };
                 Step { act, ..self.await_undo(format!("Node {} to be deleted", machine.node)) }
             }
+            (Progress::Idle(_), Some(added), Some(_)) if self.can_be_spare(added) => self.keep_as_spare(added.node),
             (Progress::Idle(_), _, Some(why))
             | (Progress::Refused(why) | Progress::Denied(why) | Progress::Failed(why), ..) => self.leave_over(&why),
             (Progress::Idle(_), ..) => {
@@ -152,6 +162,22 @@ impl Leg<'_, '_> {
             }
             (Progress::Unknown(awaited) | Progress::Running(awaited), ..) => self.await_undo(awaited),
         }
+    }
+
+    /// Whether the added node runs workloads, and its policy is there to keep track of it.
+    fn can_be_spare(&self, added: &Newcomer<'_>) -> bool {
+        let flight = self.flight;
+        let is_of_pool = flight.pools.selects(flight.policy_name, added.node) && foreign_label(added.node).is_none();
+        is_of_pool && flight.reservation().is_some() && added.pods.iter().any(|live| live.pod.needs_a_node())
+    }
+
+    /// The planner moves the spare from the attempt to the ledger, in the write that frees the slot.
+    fn keep_as_spare(self, added: &Node) -> Step {
+        let mut step = self.end_undo();
+        if let Some(attempt) = &mut step.status.last_attempt {
+            attempt.spare_uid = Some(added.uid.to_string());
+        }
+        step
     }
 
     fn await_undo(self, awaited: String) -> Step {

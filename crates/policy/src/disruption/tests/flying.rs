@@ -3,7 +3,7 @@
 use nodekeep_api::{BlockerCode, ConditionType, NodePhase::*, Reason, marks};
 use serde_json::{Value, json};
 
-use super::stage::{Stage, replica};
+use super::stage::{Stage, owned_by, replica};
 use crate::{
     disruption::{Act, Intent, Marking, Wanted},
     testing::{merged, node},
@@ -47,7 +47,9 @@ fn the_slot_is_held_until_the_node_is_replaced_and_its_workloads_are_whole() {
     let mut stage = stage(json!({"drain": {"loadBalancerDelay": "1m"}}));
     assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Mark(Marking::Disrupted), Act::Wait]);
     stage.wait(15);
-    assert_eq!([(); 3].map(|()| stage.step("n0")), [Act::Mark(Marking::Unlisted), Act::Wait, Act::Evict(vec![0])]);
+    assert_eq!([(); 3].map(|()| stage.step("n0")), [Act::Mark(Marking::Unlisted), Act::Wait, Act::Wait]);
+    stage.wait(60);
+    assert_eq!(stage.evictions("n0"), ["p"]);
     stage.objects.remove("p");
     stage.add([json!({
         "kind": "Attachment",
@@ -62,7 +64,7 @@ fn the_slot_is_held_until_the_node_is_replaced_and_its_workloads_are_whole() {
     waits_for(&mut stage, "PersistentVolume pv");
     stage.objects.remove("va");
     waits_for(&mut stage, "load balancers");
-    stage.wait(60);
+    stage.wait(5);
     assert_eq!([(); 3].map(|()| stage.step("n0")), [Act::Wait, Act::DeleteNode, Act::Wait]);
 
     join(&mut stage, "n0", json!({"status": {"conditions": []}}));
@@ -92,15 +94,14 @@ fn pods_leave_in_waves_and_those_that_would_come_back_stay() {
     ];
     stage.add(pods.into_iter().enumerate().map(|(place, pod)| replica(&place.to_string(), "n0", pod)));
     stage.advance("n0", Draining);
-    assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Wait, Act::Evict(vec![5, 6])]);
-    stage.objects.remove("5");
+    assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Wait, Act::Evict(vec![6])]);
     stage.patch("p", &json!({"metadata": {"deletionTimestamp": "2026-05-01T00:00:00Z"}}));
     assert_eq!(stage.step("n0"), Act::Wait);
-    for (gone, next) in [("p", 4), ("4", 3), ("3", 2)] {
+    for (gone, next) in [("p", 4), ("4", 3), ("3", 2), ("2", 2)] {
         stage.objects.remove(gone);
         assert_eq!(stage.step("n0"), Act::Evict(vec![next]));
     }
-    stage.objects.remove("2");
+    stage.objects.remove("5");
     stage.advance("n0", Removing);
 }
 
@@ -170,11 +171,8 @@ fn a_failed_drain_waits_an_hour_and_then_twice_as_long() {
         |stage| stage.wait(3600),
         |stage| stage.patch("n0", &json!({"spec": {"unschedulable": null}})),
         |stage| {
-            let back = json!({
-                "metadata": {"creationTimestamp": stage.now},
-                "spec": {"tolerations": [{"operator": "Exists"}]},
-            });
-            stage.add([replica("back", "n0", back)]);
+            stage.step("n0");
+            stage.add([replica("back", "n0", json!({"metadata": {"creationTimestamp": stage.now}}))]);
         },
     ];
     for (fail, minutes) in failures.into_iter().zip([60, 120, 240]) {
@@ -319,15 +317,57 @@ fn a_pod_that_its_owner_binds_again_fails_the_drain_however_late_it_comes() {
     }
 }
 
+fn wants_reboot(value: Value) -> Value {
+    json!({"metadata": {"annotations": Value::from_iter([("weave.works/kured-reboot-in-progress", value)])}})
+}
+
 #[test]
-fn a_node_stays_cordoned_while_kured_reboots_it() {
+fn a_node_that_only_waits_for_kured_is_drained() {
     let mut stage = stage(json!({}));
-    stage.advance("n0", Marked);
-    let rebooting =
-        |value: Value| json!({"metadata": {"annotations": {"weave.works/kured-reboot-in-progress": value}}});
-    stage.patch("n0", &rebooting("x".into()));
-    stage.wait(60);
-    assert_eq!(stage.step("n0"), Act::Wait);
-    stage.patch("n0", &rebooting(Value::Null));
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::Unlisted));
+    stage.patch("n0", &wants_reboot("x".into()));
+    stage.advance("n0", Recovering);
+}
+
+#[test]
+fn backing_out_waits_for_kured_until_the_providers_timeout() {
+    type Ending = fn(&mut Stage);
+    let endings: [Ending; 2] = [|stage| stage.patch("n0", &wants_reboot(Value::Null)), |stage| stage.wait(1)];
+    for end_the_wait in endings {
+        let mut stage = stage(json!({}));
+        stage.advance("n0", Marked);
+        stage.patch("n0", &wants_reboot("x".into()));
+        stage.policy().spec["mode"] = "Observe".into();
+        assert_eq!(stage.step("n0"), Act::Wait);
+        stage.wait(1799);
+        assert_eq!(stage.step("n0"), Act::Wait);
+        end_the_wait(&mut stage);
+        assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    }
+}
+
+#[test]
+fn no_pod_is_evicted_and_no_timeout_runs_until_load_balancers_have_let_go() {
+    let mut stage = stage(json!({"drain": {"loadBalancerDelay": "20m", "timeout": "10m"}}));
+    stage.objects.remove("p");
+    stage.add([replica("ingress", "n0", owned_by("apps/v1", "DaemonSet", "ingress"))]);
+    stage.advance("n0", Draining);
+    stage.step("n0");
+    stage.wait(1199);
+    assert_eq!(stage.evictions("n0"), [""; 0]);
+    stage.wait(600);
+    assert_eq!(stage.evictions("n0"), ["ingress"]);
+    stage.wait(1);
+    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+}
+
+#[test]
+fn a_drain_that_an_earlier_version_began_keeps_its_deadline() {
+    let mut stage = stage(json!({"drain": {"loadBalancerDelay": "20m"}}));
+    stage.advance("n0", Draining);
+    let disruption = stage.status("n0").disruption.as_mut().unwrap();
+    disruption.drained_at = Some(disruption.since);
+    disruption.replacement_needs = None;
+    assert_eq!(stage.evictions("n0"), ["p"]);
+    stage.wait(3600);
+    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
 }

@@ -52,7 +52,10 @@ fn nodes_that_are_unavailable_use_up_budget_and_are_left_alone() {
     let taint = |key: &str, effect: &str| json!({"spec": {"taints": [{"key": key, "effect": effect}]}});
     let unready = json!({"status": {"conditions": []}});
     let deleting = json!({"metadata": {"deletionTimestamp": "2026-05-01T00:00:00Z"}});
-    let rebooting = json!({"metadata": {"annotations": {"weave.works/kured-reboot-in-progress": "x"}}});
+    let rebooting = json!({
+        "metadata": {"annotations": {"weave.works/kured-reboot-in-progress": "x"}},
+        "spec": {"unschedulable": true},
+    });
     for (budget, nodes, changes, expected) in [
         ("100%", 11, vec![taint("node.cloudprovider.kubernetes.io/uninitialized", "NoSchedule")], 10),
         ("100%", 10, vec![unready.clone(), unready], 8),
@@ -186,4 +189,18 @@ fn budgets_that_leave_a_gap_give_a_warning() {
     assert_eq!(warning(json!({})), "");
     assert_eq!(warning(json!({"budgets": [day, during("2", "0 17 * * *", "16h")]})), "");
     assert_eq!(warning(json!({"budgets": [day], "windows": [{"schedule": "0 10 * * *", "duration": "1h"}]})), "");
+}
+
+#[test]
+fn a_pause_and_a_missing_domain_label_show_as_conditions() {
+    let mut stage = Stage::new(2, json!({"pace": {"oneDomainAtATime": "zone"}}));
+    let conditions = |stage: &mut Stage| {
+        stage.reserve();
+        [ConditionType::Paused, ConditionType::NoDomains].map(|kind| stage.policy().status.conditions.holds(kind))
+    };
+    stage.policy().annotations = [("nodekeep.dev/paused", "true")].into_iter().collect();
+    assert_eq!(conditions(&mut stage), [true, true]);
+    stage.resume("1");
+    stage.patch("n1", &json!({"metadata": {"labels": {"zone": "x"}}}));
+    assert_eq!(conditions(&mut stage), [false, false]);
 }

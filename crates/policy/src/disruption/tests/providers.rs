@@ -1,13 +1,10 @@
 //! Orders, surges and gates.
 
-use nodekeep_api::{BlockerCode, ConditionType, Duration, NodePhase, Reason};
+use nodekeep_api::{BlockerCode, Duration, NodePhase, Reason};
 use serde_json::{Value, json};
 
 use super::stage::{Stage, replica};
-use crate::{
-    disruption::*,
-    testing::{merged, node},
-};
+use crate::disruption::*;
 
 /// Two nodes that are both full.
 fn stage(surge: bool) -> Stage {
@@ -19,7 +16,7 @@ fn stage(surge: bool) -> Stage {
 
 impl Stage {
     /// Steps `n0` for a minute, or until its disruption is over.
-    fn run(&mut self) {
+    pub(super) fn run(&mut self) {
         for _ in 0..12 {
             if self.records.get("n0").is_none_or(|record| record.status.phase == NodePhase::Active) {
                 return;
@@ -29,29 +26,20 @@ impl Stage {
         }
     }
 
-    fn answer(&mut self, operation: Operation, failure: Option<&str>) {
+    pub(super) fn answer(&mut self, operation: Operation, failure: Option<&str>) {
         self.answers.push((operation, failure.map_or(Progress::Done(self.now), |why| Progress::Failed(why.into()))));
     }
 
     fn join(&mut self, changes: Value) {
-        self.add([node("new", merged(json!({"metadata": {"creationTimestamp": self.now}}), changes))]);
+        self.join_as("new", changes);
     }
 
-    fn given(&self) -> String {
+    pub(super) fn given(&self) -> String {
         self.orders
             .iter()
             .map(|order| format!("{:?} {}", order.operation, order.machine.node))
             .collect::<Vec<_>>()
             .join(", ")
-    }
-
-    fn halt(&mut self) -> Option<(Reason, String)> {
-        self.reserve();
-        self.policy().status.conditions.get(ConditionType::Halted).map(|halt| (halt.reason, halt.message.clone()))
-    }
-
-    fn resume(&mut self, token: &str) {
-        self.policy().annotations = [("nodekeep.dev/resume", token)].into_iter().collect();
     }
 
     /// The controller comes back after twice the provider's timeout.
@@ -68,7 +56,7 @@ impl Stage {
         self.records.get_mut("new").unwrap().policy = "b".into();
     }
 
-    fn phase(&self) -> NodePhase {
+    pub(super) fn phase(&self) -> NodePhase {
         self.records["n0"].status.phase
     }
 }
@@ -204,7 +192,13 @@ fn a_job_that_an_outage_of_ours_held_up_gets_its_whole_time() {
 
 #[test]
 fn a_node_is_spared_only_until_its_job_has_begun() {
-    let changes_of_mind: [fn(&mut Stage); 4] = [
+    let changes_of_mind: [fn(&mut Stage); 6] = [
+        |stage| {
+            let window = json!({"schedule": "@daily", "duration": "24h", "timeZone": "Europe/Berlim"});
+            let freeze = json!({"from": stage.now, "until": "2027-01-01T00:00:00Z"});
+            stage.policy().spec["pace"] = json!({"freezes": [freeze], "windows": [window]});
+        },
+        |stage| stage.policy().spec["nodeSelector"] = json!({"matchLabels": {"no spaces": "a"}}),
         |stage| stage.patch("n0", &json!({"spec": {"unschedulable": null}})),
         |stage| stage.policies.clear(),
         |stage| stage.policy().spec["mode"] = "Observe".into(),
@@ -295,7 +289,7 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
         (Some(of_team), supplant, "Add n0", Some(Reason::SurgeLeftOver)),
         (Some(json!({})), observe, "Add n0, Remove new", None),
         (Some(unready), time_out, "Add n0, Remove new", Some(Reason::ReplacementLate)),
-        (Some(json!({})), occupy, "Add n0", Some(Reason::SurgeLeftOver)),
+        (Some(json!({})), occupy, "Add n0", None),
         (Some(json!({})), promote, "Add n0", Some(Reason::SurgeLeftOver)),
         (Some(of_control_plane), time_out, "Add n0", Some(Reason::SurgeLeftOver)),
         (None, time_out, "Add n0", Some(Reason::SurgeLeftOver)),

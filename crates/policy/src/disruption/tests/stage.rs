@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use nodekeep_api::{BlockerCode, DisruptionPolicyStatus, EvictedWorkload, ManagedNodeStatus, NodePhase};
+use nodekeep_api::{
+    BlockerCode, ConditionType, DisruptionPolicyStatus, EvictedWorkload, ManagedNodeStatus, NodePhase, Reason,
+};
 use nodekeep_fleet::{Fleet, Labels, Update, wire};
 use serde_json::{Value, json};
 
@@ -16,12 +18,14 @@ pub(super) struct Policy {
     pub(super) spec: Value,
     pub(super) annotations: Labels,
     pub(super) status: DisruptionPolicyStatus,
+    pub(super) status_error: Option<&'static str>,
 }
 
 pub(super) struct Record {
     uid: String,
     pub(super) policy: String,
     pub(super) status: ManagedNodeStatus,
+    pub(super) status_error: Option<&'static str>,
 }
 
 pub(super) struct Stage {
@@ -49,6 +53,17 @@ pub(super) fn replica(name: &str, node: &str, changes: Value) -> Value {
         "status": {"conditions": [{"type": "Ready", "status": "True"}]},
     });
     testing::pod(name, node, merged(replica, changes))
+}
+
+/// The changes that give a pod this controller.
+pub(super) fn owned_by(api_version: &str, kind: &str, name: &str) -> Value {
+    let owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+/// A node that no policy selects.
+pub(super) fn outsider(name: &str) -> Value {
+    testing::node(name, json!({"metadata": {"labels": {"pool": null}}}))
 }
 
 /// A PodDisruptionBudget over the pods of `web`.
@@ -82,7 +97,12 @@ impl Stage {
             "due": {"expireAfter": "30d"},
             "provider": {"type": "DeleteNode"},
         });
-        let policy = Policy { spec: merged(spec, changes), annotations: Labels::default(), status: Default::default() };
+        let policy = Policy {
+            spec: merged(spec, changes),
+            annotations: Labels::default(),
+            status: Default::default(),
+            status_error: None,
+        };
         self.policies.insert(name.into(), policy);
     }
 
@@ -103,7 +123,7 @@ impl Stage {
         self.now += SignedDuration::from_secs(seconds);
     }
 
-    fn snapshot(&self) -> (Fleet, DisruptionBudgets, Pools) {
+    fn snapshot(&self) -> (Fleet, DisruptionBudgets, DaemonSets, Pools) {
         fn read<W: serde::de::DeserializeOwned + Into<R>, R>(object: &Value) -> Update<'static, R> {
             Update::Put(W::deserialize(object).unwrap().into())
         }
@@ -115,11 +135,15 @@ impl Stage {
         of("Volume").for_each(|each| catalog.volumes.update(read::<wire::PersistentVolume, _>(each), |_, _| ()));
         of("Claim").for_each(|each| catalog.volume_claims.update(read::<wire::VolumeClaim, _>(each), |_, _| ()));
         of("Attachment").for_each(|each| catalog.attachments.update(read::<wire::Attachment, _>(each), |_, _| ()));
+        of("StorageClass").for_each(|it| catalog.storage_classes.update(read::<wire::StorageClass, _>(it), |_, _| ()));
+        catalog.scheduler_names = vec!["listed".into()];
+        let mut daemon_sets = DaemonSets::default();
+        of("DaemonSet").for_each(|each| daemon_sets.update(read::<wire::DaemonSet, _>(each), |_, _| ()));
         let mut pools = Pools::default();
         for (name, policy) in &self.policies {
             pools.add_policy(name, Ok(&serde_json::from_value(policy.spec.clone()).unwrap()));
         }
-        (fleet, budgets, pools)
+        (fleet, budgets, daemon_sets, pools)
     }
 
     fn state(&self, policy: &str) -> Option<PolicyState<'_>> {
@@ -127,24 +151,34 @@ impl Stage {
             generation: 1,
             annotations: &policy.annotations,
             status: &policy.status,
+            status_error: policy.status_error,
+        })
+    }
+
+    fn record_states(&self) -> impl Iterator<Item = (&str, RecordState<'_>)> {
+        self.records.iter().map(|(name, Record { uid, policy, status, status_error })| {
+            let status_error = *status_error;
+            (name.as_str(), RecordState { node_uid: uid, policy: Some(policy), generation: 1, status, status_error })
         })
     }
 
     pub(super) fn plan(&self, intent: Intent) -> Plan {
-        let (fleet, budgets, pools) = self.snapshot();
-        let records = self.records.iter().map(|(name, Record { uid, policy, status })| {
-            (name.as_str(), RecordState { node_uid: uid, policy: Some(policy), generation: 1, status })
-        });
+        self.plan_for(intent, None)
+    }
+
+    pub(super) fn plan_for(&self, intent: Intent, focus: Option<&str>) -> Plan {
+        let (fleet, budgets, daemon_sets, pools) = self.snapshot();
         let scene = Scene {
             fleet: &fleet,
             unreadable: &[],
             budgets: &budgets,
+            daemon_sets: &daemon_sets,
             pools: &pools,
             policies: self.policies.keys().map(|name| (name.as_str(), self.state(name).unwrap())).collect(),
-            records: records.collect(),
+            records: self.record_states().collect(),
             clock: Clock { now: self.now, skewed: false },
         };
-        plan(&scene, intent, None)
+        plan(&scene, intent, focus)
     }
 
     /// Plans, and writes the policies' statuses.
@@ -163,8 +197,12 @@ impl Stage {
     }
 
     pub(super) fn blockers(&self, node: &str) -> Vec<BlockerCode> {
+        self.obstacles(node).iter().map(|obstacle| obstacle.code).collect()
+    }
+
+    pub(super) fn obstacles(&self, node: &str) -> Vec<Obstacle> {
         let mut verdicts = self.plan(Intent::Act).pools.into_values().flat_map(|pool| pool.verdicts);
-        verdicts.find(|verdict| *verdict.name == *node).unwrap().blocked_by.iter().map(|each| each.code).collect()
+        verdicts.find(|verdict| *verdict.name == *node).unwrap().blocked_by
     }
 
     /// The status of a node's ManagedNode under policy `a`, which is made if need be.
@@ -173,7 +211,7 @@ impl Stage {
         &mut self
             .records
             .entry(name.into())
-            .or_insert(Record { uid, policy: "a".into(), status: Default::default() })
+            .or_insert(Record { uid, policy: "a".into(), status: Default::default(), status_error: None })
             .status
     }
 
@@ -181,13 +219,18 @@ impl Stage {
     pub(super) fn step(&mut self, name: &str) -> Act {
         let plan = self.reserve();
         self.status(name);
-        let ((fleet, _, pools), record) = (self.snapshot(), &self.records[name]);
+        let ((fleet, budgets, daemon_sets, pools), record) = (self.snapshot(), &self.records[name]);
         let added = record.status.disruption.as_ref().and_then(|it| it.surge.as_ref()?.machine.as_ref());
         let added =
             added.and_then(|machine| Some((fleet.host(&(&machine.node).into())?, self.live_pods(&machine.node))));
         let (pods, key) = (self.live_pods(name), nodekeep_fleet::Text::from(name));
+        let others: Vec<_> = self.record_states().filter(|(other, it)| *other != name && it.is_in_flight()).collect();
         let decide = |progress| {
             let flight = Flight {
+                node_name: name,
+                budgets: &budgets,
+                daemon_sets: &daemon_sets,
+                others: &others,
                 node_uid: &record.uid,
                 node: fleet.host(&key).map(|host| &**host.node).filter(|node| *node.uid == record.uid),
                 pods: &pods,
@@ -263,6 +306,36 @@ impl Stage {
             .filter(|object| object["kind"] == "Pod" && object["spec"]["nodeName"] == node)
             .map(live)
             .collect()
+    }
+
+    pub(super) fn halt(&mut self) -> Option<(Reason, String)> {
+        self.reserve();
+        self.policy().status.conditions.get(ConditionType::Halted).map(|halt| (halt.reason, halt.message.clone()))
+    }
+
+    pub(super) fn resume(&mut self, token: &str) {
+        self.policy().annotations = [("nodekeep.dev/resume", token)].into_iter().collect();
+    }
+
+    /// Adds a node that was created just now.
+    pub(super) fn join_as(&mut self, name: &str, changes: Value) {
+        let new = json!({"metadata": {"creationTimestamp": self.now}});
+        self.add([testing::node(name, merged(new, changes))]);
+    }
+
+    pub(super) fn waiting_for(&self, node: &str) -> &str {
+        &self.records[node].status.disruption.as_ref().unwrap().waiting_for
+    }
+
+    /// The names of the pods that the node's next few steps try to evict. They stay on the node.
+    pub(super) fn evictions(&mut self, node: &str) -> Vec<String> {
+        for _ in 0..4 {
+            if let Act::Evict(places) = self.step(node) {
+                let pods = self.live_pods(node);
+                return places.iter().map(|place| pods[*place].pod.name.to_string()).collect();
+            }
+        }
+        Vec::new()
     }
 
     /// Steps a node until it has this phase, as its pods leave and time passes.

@@ -17,6 +17,8 @@ use crate::{
     support::{NODES, OURS, PODS, Rig, contains, has, same},
 };
 
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+
 fn provider(surge: bool) -> Value {
     json!({"provider": {"type": "Job", "job": {"cronJobName": "cloud", "surge": surge}}})
 }
@@ -97,36 +99,56 @@ fn a_surge_ends_at_the_original_size_through_a_crash_after_every_write() -> Resu
     })
 }
 
+/// A pool under the real scheduler and controller manager, whose Deployment `web` has these changes to its spec.
+async fn scheduled_pool(nodes: &[&str], changes: Value) -> Result<(Rig, Cloud, Controller)> {
+    let options = Options { scheduler: true, controller_manager: true, ..Options::default() };
+    let (rig, cloud) = pool(options, nodes).await?;
+    *cloud.mood.lock() = Mood::Unattended;
+    // Its pods would take the room that the surge makes.
+    let ours = "deployment/nodekeep-disruption";
+    rig.kubectl(&["delete", ours, "--namespace=nodekeep", "--cascade=foreground", "--wait=false"]).await?;
+    rig.install_crd("simulatednodegroups").await?;
+    let simulator =
+        Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
+    let labels = json!({"app": "web"});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": "web"}]}});
+    let spec = merged(json!({"selector": {"matchLabels": labels}, "template": template}), changes);
+    rig.api.create(DEPLOYMENTS, &json!({"metadata": {"name": "web"}, "spec": spec})).await?;
+    rig.expect(&format!("{DEPLOYMENTS}/web"), json!({"/status/readyReplicas": spec["replicas"]})).await?;
+    Ok((rig, cloud, simulator))
+}
+
+#[test]
+fn a_hard_spread_over_hosts_has_no_room_until_a_surge_makes_some() -> Result<()> {
+    isolated(async {
+        let spread = json!({
+            "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"app": "web"}},
+        });
+        let web = json!({"replicas": 6, "template": {"spec": {"topologySpreadConstraints": [spread]}}});
+        let (rig, cloud, _simulator) = scheduled_pool(&["a", "b", "c"], web).await?;
+        let _controller = start(&rig).await?;
+        rotate(&rig, "a").await?;
+        enforce(&rig, provider(false)).await?;
+        let blocked = rig.expect(&record("a"), json!({"/status/blockedBy/0/code": "NoRoom"})).await?;
+        contains(&blocked["status"]["blockedBy"].to_string(), "nodeTaintsPolicy")?;
+        same(&rig.api.get(&format!("{NODES}/a")).await?["spec"]["unschedulable"], &Value::Null)?;
+
+        rig.api.patch(&policy("p"), &json!({"spec": provider(true)})).await?;
+        let rotated = eventually_within(PATIENCE, "a is replaced", async || has_settled(&rig, &["a2", "b", "c"]).await);
+        beside(async || cloud.step(&rig).await, rotated).await?;
+        same(cloud.log(), "add a, remove a")?;
+        rig.expect(&format!("{DEPLOYMENTS}/web"), json!({"/status/readyReplicas": 6})).await?;
+        has(&rig.api.get(&policy("p")).await?, &json!({"/Halted": null}))
+    })
+}
+
 #[test]
 fn a_full_cluster_rotates_with_no_pod_left_pending() -> Result<()> {
     isolated(async {
-        let options = Options { scheduler: true, controller_manager: true, ..Options::default() };
-        let (rig, cloud) = pool(options, &["a", "b"]).await?;
-        *cloud.mood.lock() = Mood::Unattended;
-        // Its pods would take the room that the surge makes.
-        rig.kubectl(&[
-            "delete",
-            "deployment/nodekeep-disruption",
-            "--namespace=nodekeep",
-            "--cascade=foreground",
-            "--wait=false",
-        ])
-        .await?;
-        rig.install_crd("simulatednodegroups").await?;
-        let _simulator =
-            Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
-        let (labels, resources) = (json!({"app": "web"}), json!({"requests": {"cpu": "4"}}));
-        let template = json!({
-            "metadata": {"labels": labels},
-            "spec": {"containers": [{"name": "web", "image": "web", "resources": resources}]},
-        });
-        let web = json!({
-            "metadata": {"name": "web"},
-            "spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": template},
-        });
-        let deployments = "/apis/apps/v1/namespaces/default/deployments";
-        rig.api.create(deployments, &web).await?;
-        rig.expect(&format!("{deployments}/web"), json!({"/status/readyReplicas": 2})).await?;
+        let container = json!({"name": "web", "image": "web", "resources": {"requests": {"cpu": "4"}}});
+        let web = json!({"replicas": 2, "template": {"spec": {"containers": [container]}}});
+        let (rig, cloud, _simulator) = scheduled_pool(&["a", "b"], web).await?;
         rig.kubectl(&["delete", "events", "--all"]).await?;
         let _controller = start(&rig).await?;
         for name in ["a", "b"] {

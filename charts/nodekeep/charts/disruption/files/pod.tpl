@@ -1,0 +1,4 @@
+args:
+{{- range .Values.schedulerNames }}
+- {{ print "--scheduler-name=" . | quote }}
+{{- end }}

@@ -1,0 +1,211 @@
+//! The pods that add-ons and operators put on real nodes.
+
+use nodekeep_api::{BlockerCode::*, EvictedWorkload, NodePhase};
+use serde_json::{Value, json};
+
+use super::stage::{Stage, budget, outsider, owned_by, replica};
+use crate::{
+    disruption::{Act, Marking, Operation, Wanted},
+    testing::merged,
+};
+
+const AUTOSCALER: &str = "cluster-autoscaler.kubernetes.io";
+
+fn annotated(name: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {format!("{AUTOSCALER}/{name}"): value}}})
+}
+
+/// The changes that make a pod too large for any other node, and give it a writable hostPath.
+fn immovable() -> Value {
+    json!({"spec": {
+        "containers": [{"resources": {"requests": {"cpu": "5"}}}],
+        "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
+    }})
+}
+
+fn tolerant() -> Value {
+    json!({"spec": {"tolerations": [{"operator": "Exists"}]}})
+}
+
+fn instance_manager() -> Value {
+    merged(immovable(), owned_by("longhorn.io/v1beta2", "InstanceManager", "im"))
+}
+
+/// `n0` is due and runs the pod `p`, and another node has room.
+fn stage(spec: Value, pod: Value) -> Stage {
+    let mut stage = Stage::new(1, spec);
+    stage.add([outsider("other"), replica("p", "n0", pod)]);
+    stage
+}
+
+#[test]
+fn pods_that_belong_to_their_node_or_hold_no_data_block_nothing() {
+    let pinned = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "n0"}}});
+    let of_operator = merged(immovable(), owned_by("example.com/v1", "Agent", "a"));
+    let of_rook = merged(merged(immovable(), &pinned), json!({"metadata": {"labels": {"rook_cluster": "ceph"}}}));
+    let volumes = |volumes: Value| json!({"spec": {"volumes": volumes}});
+    let two_disks = volumes(json!([{"name": "a", "emptyDir": {}}, {"name": "b", "hostPath": {}}]));
+    let scheduler = |name: &str| json!({"spec": {"schedulerName": name}});
+    for (pod, expected) in [
+        (scheduler("gke.io/optimize-utilization-scheduler"), vec![]),
+        (scheduler("listed"), vec![]),
+        (scheduler("unlisted"), vec![NoRoom]),
+        (merged(immovable(), annotated("daemonset-pod", "true")), vec![]),
+        (instance_manager(), vec![]),
+        (merged(of_operator.clone(), &pinned), vec![]),
+        (merged(of_operator.clone(), json!({"metadata": {"labels": {"example.com/node": "n0"}}})), vec![]),
+        (of_operator, vec![LocalData, NoRoom]),
+        (merged(immovable(), &pinned), vec![LocalData, NoRoom]),
+        (of_rook, vec![LocalData]),
+        (volumes(json!([{"name": "a", "emptyDir": {"medium": "Memory"}}])), vec![]),
+        (merged(two_disks.clone(), annotated("safe-to-evict-local-volumes", "a, b")), vec![]),
+        (merged(two_disks, annotated("safe-to-evict-local-volumes", "b")), vec![LocalData]),
+    ] {
+        let stage = stage(json!({"drain": {"allowLocalData": []}}), pod.clone());
+        assert_eq!(stage.blockers("n0"), expected, "{pod}");
+    }
+}
+
+#[test]
+fn a_generic_ephemeral_volume_is_made_anew_wherever_its_class_allows() {
+    let zone_b = json!([{"matchLabelExpressions": [{"key": "zone", "values": ["b"]}]}]);
+    for (class, expected) in [
+        (json!({"provisioner": "lvm"}), vec![]),
+        (json!({"provisioner": "lvm", "allowedTopologies": zone_b}), vec![NoRoom]),
+        (json!({"provisioner": "kubernetes.io/no-provisioner"}), vec![NoRoom]),
+    ] {
+        let mut stage = stage(json!({}), json!({"spec": {"volumes": [{"name": "tmp", "ephemeral": {}}]}}));
+        let only_n0 = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["a"]}]});
+        stage.add([
+            merged(json!({"kind": "StorageClass", "metadata": {"name": "local"}}), &class),
+            json!({
+                "kind": "Claim",
+                "metadata": {"namespace": "ns", "name": "p-tmp"},
+                "spec": {"volumeName": "pv", "storageClassName": "local"},
+                "status": {"phase": "Bound"},
+            }),
+            json!({
+                "kind": "Volume",
+                "metadata": {"name": "pv"},
+                "spec": {
+                    "claimRef": {"namespace": "ns", "name": "p-tmp"},
+                    "nodeAffinity": {"required": {"nodeSelectorTerms": [only_n0]}},
+                },
+                "status": {"phase": "Bound"},
+            }),
+        ]);
+        assert_eq!(stage.blockers("n0"), expected, "{class}");
+        if expected.is_empty() {
+            // The volume outlasts its pod and its claim by a moment.
+            stage.advance("n0", NodePhase::Draining);
+            stage.objects.retain(|name, _| !["p", "p-tmp"].contains(&name.as_str()));
+            stage.advance("n0", NodePhase::Removing);
+        }
+    }
+}
+
+#[test]
+fn an_operators_per_node_pod_goes_first_and_an_agent_may_ask_to_stay() {
+    let critical = json!({"spec": {"priority": 2_000_001_000}});
+    let mut stage = stage(json!({}), json!({}));
+    let daemon = owned_by("apps/v1", "DaemonSet", "logs");
+    stage.add([
+        replica("im", "n0", merged(instance_manager(), critical)),
+        replica("agent", "n0", annotated("daemonset-pod", "true")),
+        replica("logs", "n0", merged(daemon, annotated("enable-ds-eviction", "false"))),
+    ]);
+    stage.advance("n0", NodePhase::Draining);
+    assert_eq!(stage.evictions("n0"), ["im", "p"]);
+    stage.objects.retain(|name, _| !["im", "p"].contains(&name.as_str()));
+    assert_eq!(stage.evictions("n0"), ["agent"]);
+
+    // Their owners bind both to the node again.
+    let is_new = json!({"metadata": {"creationTimestamp": stage.now}});
+    stage.patch("agent", &is_new);
+    stage.add([replica("im", "n0", merged(instance_manager(), is_new))]);
+    assert_eq!(stage.evictions("n0"), [""; 0]);
+    stage.advance("n0", NodePhase::Recovering);
+    let awaited = &stage.records["n0"].status.disruption.as_ref().unwrap().workloads;
+    assert_eq!(awaited.iter().map(|workload| &workload.kind).collect::<Vec<_>>(), ["ReplicaSet"]);
+}
+
+#[test]
+fn a_closed_budget_of_an_operator_is_tried_only_when_asked_and_not_for_a_single_instance() {
+    let primary = owned_by("postgresql.cnpg.io/v1", "Cluster", "db");
+    let mut strict = stage(json!({}), primary.clone());
+    strict.add([budget("b", 0, json!({}))]);
+    assert!(strict.obstacles("n0")[0].message.contains("drain.checkPDBsFirst: false"));
+
+    for (instances, act) in [(3, Act::Mark(Marking::Disrupted)), (1, Act::Mark(Marking::None))] {
+        let mut stage = stage(json!({"drain": {"checkPDBsFirst": false}}), primary.clone());
+        stage.add([budget("b", 0, json!({}))]);
+        let [namespace, name, kind, api_version] = ["ns", "db", "Cluster", "postgresql.cnpg.io/v1"].map(String::from);
+        stage.wanted.insert(EvictedWorkload { namespace, name, kind, api_version, ready: 0 }, Wanted::Pods(instances));
+        assert_eq!(stage.step("n0"), act, "{instances} instances");
+    }
+}
+
+#[test]
+fn a_pod_that_tolerates_the_drain_blocks_it_only_if_it_may_not_go_down_with_the_node() {
+    let with_claim = merged(tolerant(), json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]}}));
+    for (pod, replicas, allowed, expected) in [
+        (tolerant(), 1, 1, vec![]),
+        (tolerant(), 1, 0, vec![ToleratesDrain]),
+        (tolerant(), 2, 1, vec![ToleratesDrain]),
+        (with_claim, 1, 1, vec![ToleratesDrain]),
+    ] {
+        let mut stage = stage(json!({"drain": {"checkPDBsFirst": false, "requireFit": false}}), pod.clone());
+        stage.add((1..replicas).map(|number| replica(&format!("p{number}"), "n0", pod.clone())));
+        stage.add([budget("b", allowed, json!({}))]);
+        assert_eq!(stage.blockers("n0"), expected, "{replicas} of {pod} with {allowed} allowed");
+    }
+}
+
+/// `n0` is Draining, and its tolerant pod has been evicted and has come back.
+fn after_return(provider: &Value) -> Stage {
+    let mut stage = stage(json!({"provider": provider}), tolerant());
+    stage.add([replica("plain", "n0", owned_by("apps/v1", "ReplicaSet", "other")), budget("b", 1, json!({}))]);
+    stage.advance("n0", NodePhase::Draining);
+    assert_eq!(stage.evictions("n0"), ["plain"]);
+    stage.objects.remove("plain");
+    assert_eq!(stage.evictions("n0"), ["p"]);
+    stage.patch("p", &json!({"metadata": {"creationTimestamp": stage.now}}));
+    assert_eq!(stage.evictions("n0"), [""; 0]);
+    stage
+}
+
+#[test]
+fn a_pod_that_returns_goes_down_with_the_node_while_its_budget_can_spare_it() {
+    for provider in [json!({"type": "DeleteNode"}), json!({"type": "Job", "job": {"cronJobName": "c"}})] {
+        let mut stage = after_return(&provider);
+        stage.add([budget("b", 0, json!({}))]);
+        stage.run();
+        assert_eq!(
+            (stage.phase(), stage.records["n0"].status.blocked_by[0].code),
+            (NodePhase::Draining, ToleratesDrain)
+        );
+        stage.add([budget("b", 1, json!({}))]);
+        stage.answer(Operation::Replace, None);
+        stage.advance("n0", NodePhase::Recovering);
+
+        // The budget closes between the end of the drain and the provider's start.
+        let mut stage = after_return(&provider);
+        stage.advance("n0", NodePhase::Removing);
+        stage.add([budget("b", 0, json!({}))]);
+        stage.run();
+        stage.run();
+        assert_eq!((stage.phase(), stage.given().as_str()), (NodePhase::Active, ""), "{provider}");
+        assert!(stage.objects.contains_key("n0"));
+    }
+}
+
+#[test]
+fn two_nodes_do_not_take_down_more_returned_pods_than_their_budget_allows() {
+    let mut stage = after_return(&json!({"type": "Job", "job": {"cronJobName": "c"}}));
+    stage.add([replica("left-behind", "other", tolerant())]);
+    stage.status("other").phase = NodePhase::Removing;
+    stage.run();
+    assert_eq!(stage.phase(), NodePhase::Draining);
+    stage.objects.remove("left-behind");
+    stage.advance("n0", NodePhase::Removing);
+}
