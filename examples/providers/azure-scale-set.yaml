@@ -1,6 +1,8 @@
 # Rotates the nodes of an Azure scale set with Uniform orchestration. Checked against the Azure CLI's documentation, NOT
 # run against a cloud.
 #
+# Do not use it on AKS. AKS does not support changing its scale sets directly, and node resource group lockdown denies it.
+#
 # Identity: Microsoft Entra Workload ID, with a federated credential on the managed identity annotated below for
 # system:serviceaccount:nodekeep:azure-scale-set. Permissions: read, write and delete/action under
 # Microsoft.Compute/virtualMachineScaleSets. Azure may also ask for rights to what the scale set refers to, such as
