@@ -82,9 +82,33 @@ spec:
                     message:
                       description: What, in words.
                       type: string
+                    object:
+                      description: The object that blocks the node, if one does.
+                      nullable: true
+                      properties:
+                        kind:
+                          description: The object's kind, such as `Pod` or `PodDisruptionBudget`.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The object's namespace. It is absent for a cluster-scoped object.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
                     since:
-                      description: Since when.
+                      description: Since when the node has had a blocker with this code and state.
                       format: date-time
+                      type: string
+                    state:
+                      description: Whether a blocker passes by itself.
+                      enum:
+                      - Stuck
+                      - Waiting
+                      nullable: true
                       type: string
                   required:
                   - code
@@ -141,6 +165,11 @@ spec:
                 description: The disruption that is under way.
                 nullable: true
                 properties:
+                  awaitingKuredSince:
+                    description: Since when the node has waited for kured before it backs out.
+                    format: date-time
+                    nullable: true
+                    type: string
                   call:
                     description: What the provider has in hand.
                     properties:
@@ -159,12 +188,27 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  evictingSince:
+                    description: When `drain.loadBalancerDelay` had passed and evictions could begin. The drain's timeouts start then.
+                    format: date-time
+                    nullable: true
+                    type: string
                   forced:
                     description: Whether the drain outlasted `forceAfter`, so that pods may have been left on the node.
                     type: boolean
                   inPlace:
                     description: Whether the machine came back under the same Node, and so is its own replacement.
                     type: boolean
+                  jobWait:
+                    description: The wait for the node's Jobs under `drain.waitForJobs`. It is absent if no Job was running.
+                    nullable: true
+                    properties:
+                      endedAt:
+                        description: When the wait ended. It ends only inside a window.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
                   lateAt:
                     description: When the wait was found to have outlasted the provider's timeout.
                     format: date-time
@@ -202,7 +246,7 @@ spec:
                         type: string
                     type: object
                   newestPod:
-                    description: When the newest of the node's pods was created, as the drain began.
+                    description: When the newest of the node's pods was created, as the evictions began.
                     format: date-time
                     nullable: true
                     type: string
@@ -278,6 +322,42 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  replacementNeeds:
+                    description: What a new node must have to count as the replacement.
+                    nullable: true
+                    properties:
+                      daemonSets:
+                        description: The DaemonSets that had a Ready pod on the node, each as `namespace/name`.
+                        items:
+                          type: string
+                        type: array
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: The node's labels. If the policy is deleted, a policy that selects these labels counts the node as in flight.
+                        type: object
+                      newcomersAfter:
+                        description: Only a node created after this time can be the replacement.
+                        format: date-time
+                        type: string
+                      resources:
+                        additionalProperties:
+                          format: int64
+                          type: integer
+                        description: The extended resources that the node's workloads requested, in total.
+                        type: object
+                      selector:
+                        description: The policy's node selector. The replacement is found by it even if the policy is deleted.
+                        type: string
+                      taints:
+                        description: The node's taints, each as `key:effect`. The replacement may have these, and those that the policy expects.
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - newcomersAfter
+                    - selector
+                    type: object
                   since:
                     description: When the present phase began.
                     format: date-time
@@ -452,6 +532,10 @@ spec:
                   retryAt:
                     description: The node does not start again before this.
                     format: date-time
+                    type: string
+                  spareUID:
+                    description: The UID of the node that the attempt's surge added, if that node was kept as a spare.
+                    nullable: true
                     type: string
                   startedAt:
                     description: The `startedAt` of its reservation.

@@ -133,3 +133,7 @@ providers:
     enabled: false
     # The Secrets of its own namespace that it may read, to reach Machines in another cluster.
     kubeconfigSecrets: []
+
+# The names of further scheduler profiles that run the default filters. The pods of any other scheduler are not
+# known to fit anywhere. default-scheduler and GKE's optimize-utilization scheduler need not be listed.
+schedulerNames: []

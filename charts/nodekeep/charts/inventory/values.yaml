@@ -184,3 +184,7 @@ gc:
     nodes: 10
     # Of pods.
     pods: 1000
+
+# The names of further scheduler profiles that run the default filters. The pods of any other scheduler are not
+# known to fit anywhere. default-scheduler and GKE's optimize-utilization scheduler need not be listed.
+schedulerNames: []

@@ -108,6 +108,8 @@ fn every_metric_is_clean_and_counted_once_and_every_panel_has_data() -> Result<(
             ("sum(nodekeep_endpoints_discovery_workers)", "1"),
             ("count(nodekeep_garbage{rule='deadNode'})", "1"),
             ("count(nodekeep_disruption_longest_blocked_seconds > 0)", "1"),
+            ("count(nodekeep_disruption_longest_stuck_seconds > 0)", "1"),
+            ("sum(nodekeep_disruption_nodes_by_state{state='Stuck'})", "1"),
             ("count(ALERTS) or vector(0)", "0"),
         ] {
             expect(&plane, prometheus, query, Some(value)).await?;

@@ -98,6 +98,9 @@ fn every_knob() -> Value {
             "serviceMonitor": {"enabled": true, "labels": {"release": "stack"}, "interval": "1m"},
         });
     }
+    for chart in ["inventory", "disruption"] {
+        values[chart]["schedulerNames"] = json!(["example.com/packer"]);
+    }
     values
 }
 
@@ -175,6 +178,8 @@ fn every_knob_reaches_its_object_and_renders_the_same_each_time() -> Result<()> 
             let monitor = json!({"/metadata/labels/release": "stack", "/spec/endpoints/0/interval": "1m"});
             has(&get("monitoring.coreos.com", "servicemonitors").await?, &monitor)?;
             expect_monitoring(&plane).await?;
+            let deployments = plane.kubectl(&["get", "deployments", "--output=json"]).await?;
+            same(deployments.matches("--scheduler-name=example.com/packer").count(), 2)?;
 
             let less = "--set=endpoints.replicas=1,endpoints.networkPolicy.enabled=false";
             plane.run(helm, &["upgrade", "1.x", UMBRELLA, &values, less], "").await?;

@@ -52,7 +52,7 @@ fn each_object_that_has_a_node_stuck_is_named_and_gets_an_event() -> Result<()> 
         });
         eventually("every object is named", async || has(&rig.api.get(&record("b")).await?["status"], &blockers))
             .await?;
-        has(&plugin(&rig, "why b -o json", "")?.json()?, &blockers)?;
+        has(&plugin(&rig, "why b -o json", "")?.json()?["items"][0], &blockers)?;
         for name in ["bare1", "bare2", "web"] {
             contains(&rig.expect_event(name, "BlocksNode").await?, "is due to be retired, and is stuck")?;
         }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     objects::node,
     referee,
-    support::{NODES, PODS, Rig, contains, expect_metric, expect_unready, has, same},
+    support::{NODES, PODS, contains, expect_metric, expect_unready, has, same},
 };
 
 #[test]

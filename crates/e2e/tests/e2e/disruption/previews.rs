@@ -60,6 +60,13 @@ fn a_policy_is_previewed_with_nothing_installed() -> Result<()> {
             &json!({"/reason": "Expired", "/blockedBy/0/code": "ObserveMode", "/pods/0/goesTo": "a"}),
         )?;
 
+        let of_profile = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"schedulerName": "packer"}});
+        plane.api.create_pod(&pod("packed", "b", "0", of_profile)).await?;
+        for (flag, code) in [("", "NoRoom"), (" --scheduler-name packer", "ObserveMode")] {
+            let why = plugin(&plane, &format!("why b -f - {OPEN} -o json{flag}"), POLICY)?.json()?;
+            has(&why["items"][0], &json!({"/blockedBy/0/code": code}))?;
+        }
+
         for (command, input, cause) in [
             ("plan", String::new(), "there is no DisruptionPolicy"),
             ("plan -f -", POLICY.replace("windows", "window"), "spec.pace.window: unknown field"),

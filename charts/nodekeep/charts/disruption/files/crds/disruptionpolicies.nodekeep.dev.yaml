@@ -47,6 +47,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Halted")].reason
       name: Halted
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -94,7 +97,7 @@ spec:
                     description: A node starts only if its pods' PodDisruptionBudgets allow a disruption. Evictions honour them either way.
                     type: boolean
                   forceAfter:
-                    description: If set, a drain never times out. After this long, its pods are deleted despite their budgets and opt-outs.
+                    description: If set, a drain never times out. After this long, its pods are deleted despite their budgets and opt-outs. The time starts after `waitForJobs` and `loadBalancerDelay`.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -103,7 +106,7 @@ spec:
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   loadBalancerDelay:
                     default: 0s
-                    description: The least time between a node's leaving load balancers and its removal.
+                    description: How long to wait between taking a node out of load balancers and evicting its first pod.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -123,8 +126,16 @@ spec:
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   timeout:
                     default: 1h
-                    description: A drain that takes longer backs out. That node then waits an hour, and twice as long each further time.
+                    description: A drain that takes longer backs out. That node then waits an hour, and twice as long each further time. The time starts after `waitForJobs` and `loadBalancerDelay`.
                     maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                      rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                  waitForJobs:
+                    description: If set, a cordoned node waits up to this long for the running pods of Jobs to finish, even those that opted out. After that, such pods are evicted, and one that opted out makes the node back out.
+                    maxLength: 32
+                    nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
@@ -135,6 +146,8 @@ spec:
                   rule: self.timeout.matches('[1-9]')
                 - message: 'forceAfter must be above zero: leave it out to force nothing'
                   rule: '!has(self.forceAfter) || self.forceAfter.matches(''[1-9]'')'
+                - message: 'waitForJobs must be above zero: leave it out to evict the pods of Jobs without waiting'
+                  rule: '!has(self.waitForJobs) || self.waitForJobs.matches(''[1-9]'')'
               due:
                 default:
                   emptyAfter: Never
@@ -579,7 +592,7 @@ spec:
                 description: How many more nodes the budgets would let start now, by reason. A reason that is absent has no limit.
                 type: object
               conditions:
-                description: '`Ready`. `Halted` and the warning `Unlimited` are true or absent.'
+                description: '`Ready` is always present. `Halted`, `Paused`, and the warnings `Unlimited` and `NoDomains` are true or absent.'
                 items:
                   description: One observation.
                   properties:
@@ -685,9 +698,17 @@ spec:
                           description: The name of the Ready node that has replaced it.
                           nullable: true
                           type: string
+                        spareUID:
+                          description: The UID of the replacement, if that is a spare and no machine is added for this node.
+                          nullable: true
+                          type: string
                         startedAt:
                           description: When it started. This tells one attempt from the next.
                           format: date-time
+                          type: string
+                        unusableReplacement:
+                          description: While the node has no replacement, this says why a new node that is Ready cannot be one.
+                          nullable: true
                           type: string
                       required:
                       - newcomersAfter
@@ -706,6 +727,11 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  spares:
+                    description: The UIDs of the nodes in `status.spares`.
+                    items:
+                      type: string
+                    type: array
                   starts:
                     description: When the latest nodes started, oldest first.
                     items:
@@ -726,6 +752,11 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              spares:
+                description: The nodes that a surge added and that were kept when it backed out. The next node of the same zone uses one of them instead of adding a machine.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec
