@@ -456,6 +456,11 @@ spec:
                         namespace:
                           description: Its namespace.
                           type: string
+                        newestEvictedPod:
+                          description: If its pods tolerate the drain, when the newest was created as their eviction began. A newer one stays on the node.
+                          format: date-time
+                          nullable: true
+                          type: string
                         ready:
                           description: How many of its pods were Ready before.
                           format: int32

@@ -77,7 +77,7 @@ fn is_stuck(blocker: &Blocker) -> bool {
 }
 
 /// The blockers of one node whose age the gauges report.
-fn timed(blockers: &[Blocker]) -> impl Iterator<Item = &Blocker> {
+fn reported(blockers: &[Blocker]) -> impl Iterator<Item = &Blocker> {
     let is_policy_held = blockers.iter().any(|blocker| blocker.code.holds_policy());
     blockers.iter().filter(move |blocker| {
         if is_stuck(blocker) {
@@ -119,13 +119,14 @@ impl Controller {
             "The longest that a due node has had a blocker. Room and PDBs that nodes in flight use do not count.";
         family("nodekeep_disruption_longest_blocked_seconds", "code", help, &|policy, _| {
             let due = statuses(policy).into_iter().filter(|status| status.due.is_some());
-            let blockers: Vec<_> = due.flat_map(|status| timed(&status.blocked_by)).collect();
+            let blockers: Vec<_> = due.flat_map(|status| reported(&status.blocked_by)).collect();
             samples(BlockerCode::ALL, |code| age(blockers.iter().filter(|it| it.code == code).map(|it| it.since).min()))
         });
         let help = "The longest that a due node has been stuck on a blocker. A paused or observing policy has none.";
         family("nodekeep_disruption_longest_stuck_seconds", "code", help, &|policy, _| {
             let due = statuses(policy).into_iter().filter(|status| status.due.is_some());
-            let blockers: Vec<_> = due.flat_map(|status| timed(&status.blocked_by)).filter(|it| is_stuck(it)).collect();
+            let blockers: Vec<_> =
+                due.flat_map(|status| reported(&status.blocked_by)).filter(|it| is_stuck(it)).collect();
             samples(BlockerCode::ALL, |code| age(blockers.iter().filter(|it| it.code == code).map(|it| it.since).min()))
         });
         let mut each = |name: &str, help: &str, value: &dyn Fn(&str, &PoolPlan) -> f64| {
@@ -168,7 +169,7 @@ mod tests {
             ([(NoRoom, Stuck), (Budget, Waiting)], vec![NoRoom, Budget]),
             ([(LocalData, Stuck), (ObserveMode, Waiting)], vec![ObserveMode]),
         ] {
-            assert_eq!(timed(&blockers.map(blocker)).map(|it| it.code).collect::<Vec<_>>(), counted, "{blockers:?}");
+            assert_eq!(reported(&blockers.map(blocker)).map(|it| it.code).collect::<Vec<_>>(), counted, "{blockers:?}");
         }
     }
 }

@@ -53,6 +53,11 @@ impl Controller {
         let (fault, troubles) = (report.fault.clone(), news::troubles(&report.entries));
         let told = self.world.lock().workers.told(&resource.header.key);
         let news = news::since(&told.unwrap_or_else(|| news::troubles(&resource.status.endpoints)), &report.entries);
+        if let Some(error) = &resource.status_error {
+            // A later version may have written the status, so it is kept. The slices are published all the same.
+            tracing::warn!(%error, "the status of ThirdPartyService {} cannot be read, and is not updated", resource.header.key);
+            return applied.map(|()| Next::at(changes_at));
+        }
         let status = status::status(resource, report);
         self.shell.writer.set_status(resource, &status).await?;
         self.world.lock().workers.tell(&resource.header.key, troubles);

@@ -127,7 +127,7 @@ impl Placement {
     }
 
     /// Whether its node selector or node affinity names one host, so that it can run on no other node.
-    pub(crate) fn is_pinned(&self) -> bool {
+    pub fn is_pinned(&self) -> bool {
         names_one_host(&self.node_selector) || self.node_affinity.as_ref().is_some_and(NodeSelector::names_one_node)
     }
 

@@ -11,7 +11,7 @@ use nodekeep_client::{Cluster, Connection, Election};
 use tokio::{runtime::Builder, sync::oneshot};
 
 /// What the thread is given.
-pub(crate) struct Duties {
+pub(crate) struct LivenessWork {
     pub(crate) listener: TcpListener,
     pub(crate) router: Router,
     /// `None` without `--leader-elect`.
@@ -29,13 +29,13 @@ pub(crate) struct LivenessThread {
 }
 
 impl LivenessThread {
-    pub(crate) fn spawn(duties: Duties) -> Result<Self> {
+    pub(crate) fn spawn(work: LivenessWork) -> Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let (end, ended) = oneshot::channel();
         let work = move || {
             let runtime = Builder::new_current_thread().enable_all().build().context("cannot start a runtime");
             let outcome = runtime.and_then(|runtime| {
-                let outcome = runtime.block_on(duties.run(stopped));
+                let outcome = runtime.block_on(work.run(stopped));
                 // A name lookup that hangs must not hold up the exit.
                 runtime.shutdown_background();
                 outcome
@@ -64,7 +64,7 @@ impl LivenessThread {
     }
 }
 
-impl Duties {
+impl LivenessWork {
     async fn run(self, stopped: oneshot::Receiver<()>) -> Result<()> {
         let listener = tokio::net::TcpListener::from_std(self.listener)?;
         let mut election = match self.election {

@@ -18,7 +18,7 @@ use tokio::{
 use crate::{
     Exporters,
     flags::{self, Common, Role},
-    liveness::{Duties, LivenessThread},
+    liveness::{LivenessThread, LivenessWork},
     logging, monitor,
 };
 
@@ -144,13 +144,13 @@ async fn serve(
     let listener = bind("--listen", flags.listen).await?.into_std()?;
     let address = listener.local_addr()?;
     let router = monitor::router(program, &shell);
-    let duties = Duties { listener, router, election, cluster: cluster.clone(), connection, user_agent };
+    let work = LivenessWork { listener, router, election, cluster: cluster.clone(), connection, user_agent };
 
     let mut liveness = None;
     // This is first polled after the controller has started its feeds. Before that, the process would look ready.
     let stay_alive = async {
         tracing::info!(version = program.version, %address, "serving metrics and health");
-        liveness.insert(LivenessThread::spawn(duties)?).failure().await
+        liveness.insert(LivenessThread::spawn(work)?).failure().await
     };
     let outcome = tokio::select! {
         biased;

@@ -124,6 +124,10 @@ pub struct EvictedWorkload {
     pub api_version: String,
     /// How many of its pods were Ready before.
     pub ready: i32,
+    /// If its pods tolerate the drain, when the newest was created as their eviction began. A newer one stays on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub newest_evicted_pod: Option<Timestamp>,
 }
 
 /// A disruption that backed out.

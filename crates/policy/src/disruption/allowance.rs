@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use nodekeep_api::{BlockerCode, BlockerState, EvictedWorkload};
-use nodekeep_fleet::{DisruptionBudget, Entry, Key, Labels, Pod, Shared, Store, Text};
+use nodekeep_fleet::{DisruptionBudget, Entry, Key, Labels, Pod, Role, Shared, Store, Text};
 
 use super::{
     Obstacle,
@@ -23,6 +23,8 @@ pub(super) struct Allowances<'a> {
     covering: HashMap<(Text, Shared<Labels>), Vec<&'a Budget>>,
     /// How many nodes in flight count on each budget.
     reserved: BTreeMap<&'a Key, i64>,
+    /// The first budget that a node in flight counts on although it allows no disruption.
+    closed_in_use: Option<&'a Key>,
     /// By namespace, kind and name, the workloads that nodes in flight evict, with how many Ready pods each had before.
     evicted: HashMap<(&'a str, &'a str, &'a str), i32>,
 }
@@ -33,6 +35,13 @@ pub(super) struct Charges<'a> {
     pub(super) budgets: BTreeMap<&'a Key, Charge<'a>>,
     /// The pods that have several budgets, each with the first two. The Eviction API refuses such a pod.
     ambiguous: Vec<(&'a Pod, [&'a Key; 2])>,
+}
+
+impl<'a> Charges<'a> {
+    /// The charges to the budgets that allow no disruption.
+    fn closed(&self) -> impl Iterator<Item = &Charge<'a>> {
+        self.budgets.values().filter(|charge| charge.budget.facts.allowed <= 0)
+    }
 }
 
 /// What evicting some pods asks of one budget.
@@ -58,8 +67,13 @@ pub(super) enum ClosedBudgets {
 impl<'a> Allowances<'a> {
     /// `evicted` holds the workloads that the nodes in flight evict.
     pub(super) fn new(budgets: &'a DisruptionBudgets, evicted: impl Iterator<Item = &'a EvictedWorkload>) -> Self {
-        let mut allowances =
-            Self { budgets, covering: HashMap::new(), reserved: BTreeMap::new(), evicted: HashMap::new() };
+        let mut allowances = Self {
+            budgets,
+            covering: HashMap::new(),
+            reserved: BTreeMap::new(),
+            closed_in_use: None,
+            evicted: HashMap::new(),
+        };
         for workload in evicted {
             let ready = allowances.evicted.entry((&workload.namespace, &workload.kind, &workload.name)).or_default();
             *ready = workload.ready.max(*ready);
@@ -96,7 +110,7 @@ impl<'a> Allowances<'a> {
         charges
     }
 
-    /// One obstacle for each budget that has no disruption to spare, and for each pod that has two budgets.
+    /// One obstacle for each budget that has no disruption left, and for each pod that has two budgets.
     pub(super) fn obstacles(&self, charges: &Charges<'a>, closed: ClosedBudgets) -> Vec<Obstacle> {
         let mut obstacles = Vec::new();
         if closed == ClosedBudgets::Block {
@@ -118,7 +132,23 @@ impl<'a> Allowances<'a> {
         obstacles
     }
 
-    /// A pod that returns after its eviction goes down with the node, so its budget must be able to spare it then.
+    /// An operator may have a budget for each node, so only one node at a time is cordoned despite any closed budget.
+    pub(super) fn obstacles_to_trying(&self, charges: &Charges<'a>) -> Vec<Obstacle> {
+        let Some(in_use) = self.closed_in_use else { return Vec::new() };
+        let obstacle = |charge: &Charge<'_>| {
+            let key = &charge.budget.key;
+            let message = format!(
+                "PodDisruptionBudget {key} allows no disruption, and is tried once no node in flight waits for another, \
+                 such as {in_use}"
+            );
+            Obstacle::new(BlockerCode::PodDisruptionBudget, message)
+                .in_state(BlockerState::Waiting)
+                .about(KIND, key.borrowed())
+        };
+        charges.closed().filter(|charge| !self.reserved.contains_key(&charge.budget.key)).map(obstacle).collect()
+    }
+
+    /// A pod that returns after its eviction goes down with the node, so its budget must allow that disruption too.
     pub(super) fn returning_obstacles(&self, charges: &Charges<'a>) -> Vec<Obstacle> {
         let mut obstacles = Vec::new();
         for charge in charges.budgets.values() {
@@ -130,7 +160,7 @@ impl<'a> Allowances<'a> {
             }
             let passes = self.will_reopen(charge) && returning <= (expected_pods - required_pods).max(1);
             let state = if passes { BlockerState::Waiting } else { BlockerState::Stuck };
-            obstacles.push(cannot_spare(pod, charge.budget, returning).in_state(state));
+            obstacles.push(forbids_going_down(pod, charge.budget, returning).in_state(state));
         }
         obstacles
     }
@@ -148,7 +178,7 @@ impl<'a> Allowances<'a> {
     }
 
     /// Whether the budgets let every one of `pods` be unavailable at the same time.
-    pub(super) fn can_spare_all(&mut self, pods: impl Iterator<Item = &'a Pod>) -> bool {
+    pub(super) fn allow_losing_all(&mut self, pods: impl Iterator<Item = &'a Pod>) -> bool {
         self.charges(pods).budgets.iter().all(|(key, charge)| {
             charge.pods + self.reserved.get(key).copied().unwrap_or_default() <= charge.budget.facts.allowed
         })
@@ -157,6 +187,7 @@ impl<'a> Allowances<'a> {
     /// A node takes one disruption of each budget, however many of its pods it holds: they leave one by one.
     pub(super) fn reserve(&mut self, charges: &Charges<'a>) {
         charges.budgets.keys().for_each(|budget| *self.reserved.entry(budget).or_default() += 1);
+        self.closed_in_use = self.closed_in_use.or(charges.closed().next().map(|charge| &charge.budget.key));
     }
 
     /// Why the Eviction API would refuse this pod now, as far as the budgets show.
@@ -195,15 +226,18 @@ fn closed_budget(charge: &Charge<'_>, closed: ClosedBudgets) -> Obstacle {
     Obstacle::new(BlockerCode::PodDisruptionBudget, message).about(KIND, budget.key.borrowed())
 }
 
-/// `budget` cannot spare so many pods, of which `pod` is one, that would go down with their node.
-pub(super) fn cannot_spare(pod: &Pod, budget: &Budget, pods: i64) -> Obstacle {
+/// `budget` does not allow the loss of so many pods, of which `pod` is one, that would go down with their node.
+pub(super) fn forbids_going_down(pod: &Pod, budget: &Budget, pods: i64) -> Obstacle {
     let limit = match budget.facts.allowed {
         ..=0 => "allows no disruption".into(),
         allowed => format!("allows only {allowed} of {pods} such pods to be disrupted"),
     };
+    let (cause, advice) = match pod.role {
+        Role::Workload => ("tolerates the cordon and our taint", "narrow the pod's tolerations, or loosen the budget"),
+        Role::Daemon | Role::OperatorPerNode => ("is bound to the node by its owner", "loosen the budget"),
+    };
     let message = format!(
-        "pod {} tolerates the cordon and our taint, so it could return and go down with the node, and \
-         PodDisruptionBudget {} {limit}: narrow the pod's tolerations, or loosen the budget",
+        "pod {} {cause}, so it could return and go down with the node, and PodDisruptionBudget {} {limit}: {advice}",
         pod.key(),
         budget.key
     );
@@ -224,14 +258,14 @@ pub fn refused_eviction<'a>(
     pod: &'a Pod,
     message: &str,
 ) -> Obstacle {
-    let in_its_words = format!("the eviction of pod {} was refused: {message:.500}", pod.key());
+    let quoted_refusal = format!("the eviction of pod {} was refused: {message:.500}", pod.key());
     if !is_refusal_by_budget(message) {
-        return Obstacle::new(BlockerCode::EvictionRefused, in_its_words).about_pod(pod);
+        return Obstacle::new(BlockerCode::EvictionRefused, quoted_refusal).about_pod(pod);
     }
     let mut allowances = Allowances::new(budgets, evicted);
     let charges = allowances.charges([pod].into_iter());
     let Some(charge) = charges.budgets.values().next() else {
-        return Obstacle::new(BlockerCode::PodDisruptionBudget, in_its_words).about_pod(pod);
+        return Obstacle::new(BlockerCode::PodDisruptionBudget, quoted_refusal).about_pod(pod);
     };
     if !charges.ambiguous.is_empty() {
         return refusal_of(budgets, pod).unwrap_or_else(|| in_use(charge));

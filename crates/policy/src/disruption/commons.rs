@@ -38,15 +38,15 @@ pub(super) struct Departure<'a, 'm> {
     pub(super) reason: DueReason,
     pub(super) fit: FitRule,
     /// Whether the node will wait for its Jobs. Their pods are then expected to finish, and block nothing.
-    pub(super) awaits_jobs: bool,
+    pub(super) ignores_job_pods: bool,
     /// The node's blockers of the last plan.
     pub(super) previous: &'m [Blocker],
 }
 
 impl<'a> Departure<'a, '_> {
     fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone + use<'a> {
-        let awaits_jobs = self.awaits_jobs;
-        self.host.pods().filter(move |pod| !(awaits_jobs && is_running_job(pod)))
+        let ignores_job_pods = self.ignores_job_pods;
+        self.host.pods().filter(move |pod| !(ignores_job_pods && is_running_job(pod)))
     }
 
     fn closed_budgets(self) -> ClosedBudgets {
@@ -100,6 +100,9 @@ impl<'a, 's> Commons<'a, 's> {
         if !may_force(drain, reason) {
             obstacles.extend(self.allowances.returning_obstacles(&charges));
         }
+        if !drain.check_pdbs_first && !host.node.unschedulable {
+            obstacles.extend(self.allowances.obstacles_to_trying(&charges));
+        }
 
         if !obstacles.is_empty() {
             if fit == FitRule::NotRequired || self.advisory_fit_checks >= MAX_ADVISORY_FIT_CHECKS {
@@ -118,6 +121,27 @@ impl<'a, 's> Commons<'a, 's> {
         }
     }
 
+    /// As [`Self::request`], for a node that would surge. Returns `spare` if the node's pods fit with no further machine.
+    pub(super) fn request_with_spare(
+        &mut self,
+        departure: Departure<'a, '_>,
+        spare: Option<&'a Node>,
+        obstacles: &mut Vec<Obstacle>,
+    ) -> Option<&'a Node> {
+        if spare.is_none() || !departure.drain.require_fit {
+            self.request(departure, obstacles);
+            return spare;
+        }
+        let known = obstacles.len();
+        self.request(Departure { fit: FitRule::RequiredAfterSurge, ..departure }, obstacles);
+        if obstacles.iter().all(|obstacle| obstacle.code != BlockerCode::NoRoom) {
+            return spare;
+        }
+        obstacles.truncate(known);
+        self.request(departure, obstacles);
+        None
+    }
+
     /// Where each pod of a node would go, or why it would not. It sets nothing aside.
     pub(super) fn rehearse(&mut self, departure: Departure<'a, '_>) -> Vec<Move> {
         // Whoever asks about one node is owed the whole answer.
@@ -130,7 +154,7 @@ impl<'a, 's> Commons<'a, 's> {
                 next.to = Err(obstacle.message);
             }
         }
-        if departure.awaits_jobs {
+        if departure.ignores_job_pods {
             let mut jobs: Vec<_> = host.pods().filter(|pod| is_running_job(pod)).collect();
             jobs.sort_by_key(|pod| pod.key());
             let why = "the node waits for this pod to finish, under drain.waitForJobs";

@@ -22,7 +22,7 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::{Fleet, Node, Pod, Text, Unreadable};
 
-pub(super) use self::jobs::awaits_jobs;
+pub(super) use self::jobs::ignores_job_pods;
 pub use self::{
     operators::owners_behind_closed_budgets,
     recovery::{Wanted, short_of_pods},

@@ -157,7 +157,7 @@ impl<'a, 'm> Books<'a, 'm> {
             });
             // A resume after the halt says that the user accepts the node as it is.
             let is_accepted = disruption.late_at.is_some_and(|late_at| Some(late_at) <= *resumed_at);
-            let will_do = |member: &&&Member<'_>| match requirements.unmet_by(member.host) {
+            let will_do = |member: &&&Member<'_>| match why_unusable(member, requirements) {
                 None => can_replace(member, *resumed_at),
                 Some(_) => is_accepted,
             };
@@ -171,7 +171,7 @@ impl<'a, 'm> Books<'a, 'm> {
         }
         for (reservation, requirements, candidates) in unmatched {
             let mut free = candidates.iter().filter(|member| is_free(member, replacements));
-            reservation.unusable_replacement = free.find_map(|member| requirements.unmet_by(member.host));
+            reservation.unusable_replacement = free.find_map(|member| why_unusable(member, requirements));
         }
     }
 
@@ -186,6 +186,10 @@ fn needs_new_node(phase: NodePhase, disruption: &Disruption) -> bool {
         (NodePhase::Surging, Some(surge)) => surge.added && surge.undo.is_none(),
         _ => phase == NodePhase::Recovering && awaits_replacement(disruption),
     }
+}
+
+fn why_unusable(member: &Member<'_>, requirements: Requirements<'_>) -> Option<String> {
+    requirements.unmet_by(member.host).or_else(|| member.unchecked_probation())
 }
 
 fn is_free(member: &Member<'_>, replacements: &[String]) -> bool {

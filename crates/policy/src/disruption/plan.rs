@@ -12,7 +12,7 @@ use super::{
     Obstacle, Scene, Surges, availability,
     commons::{Commons, Departure},
     course::Course,
-    flight::awaits_jobs,
+    flight::ignores_job_pods,
     gate::Admission,
     ledger::Books,
     opt_out,
@@ -78,7 +78,7 @@ pub struct Verdict {
     pub state: Option<BlockerState>,
     /// All that blocks it, with one entry for each code and object.
     pub blocked_by: Vec<Obstacle>,
-    /// Whether it should have the taint that makes new pods prefer other nodes. A stuck node has that taint too.
+    /// Whether it should have the taint that makes new pods prefer other nodes. This is unrelated to `state`.
     #[serde(skip)]
     pub is_waiting: bool,
     /// Set if it is its turn at the gate.
@@ -103,7 +103,7 @@ pub struct Recheck {
     /// Whether it took for granted that a surge will make room.
     pub(super) awaits_room: bool,
     /// Whether it left out the pods of running Jobs.
-    pub(super) awaits_jobs: bool,
+    pub(super) ignores_job_pods: bool,
     /// What would block the node now.
     pub obstacles: Vec<Obstacle>,
 }
@@ -136,6 +136,8 @@ struct Planner<'a, 's> {
     intent: Intent,
     books: BTreeMap<&'a str, Books<'a, 's>>,
     courses: BTreeMap<&'a str, Course<'a>>,
+    /// The spares of each policy that are in service.
+    spares: BTreeMap<&'a str, Vec<&'s Member<'a>>>,
     plan: Plan,
 }
 
@@ -151,9 +153,11 @@ pub fn plan(scene: &Scene<'_>, intent: Intent, focus: Option<&str>) -> Plan {
     });
     let books: BTreeMap<_, _> = books.collect();
     let before: BTreeMap<_, _> = books.iter().map(|(name, books)| (*name, Course::new(books))).collect();
+    let spares = before.iter().filter_map(|(name, course)| Some((*name, books.get(name)?.spares(&course.ledger))));
     let mut planner = Planner {
         scene,
         intent,
+        spares: spares.collect(),
         books,
         courses: before.clone(),
         plan: Plan { surges: Surges::find(scene), ..Plan::default() },
@@ -255,7 +259,7 @@ impl<'a> Planner<'a, '_> {
             drain: &pool.drain,
             reason,
             fit,
-            awaits_jobs: awaits_jobs(&pool.drain, &member.status),
+            ignores_job_pods: ignores_job_pods(&pool.drain, &member.status),
             previous: &member.status.blocked_by,
         })
     }
@@ -267,7 +271,7 @@ impl<'a> Planner<'a, '_> {
         if !course.pool.surges(entrant.reason) {
             return None;
         }
-        let mut unused = books.spares(&course.ledger).into_iter().filter(|spare| course.is_unused(spare.host.node));
+        let mut unused = self.spares.get(entrant.policy)?.iter().filter(|spare| course.is_unused(spare.host.node));
         Some(unused.find(|spare| books.can_stand_in(spare, entrant.member))?.host.node)
     }
 
@@ -275,16 +279,13 @@ impl<'a> Planner<'a, '_> {
     fn consider(
         &mut self,
         entrant: &Entrant<'a, '_>,
-        mut departure: Departure<'a, '_>,
+        departure: Departure<'a, '_>,
         commons: &mut Commons<'a, '_>,
     ) -> Vec<Obstacle> {
         let Entrant { policy, member, reason, .. } = *entrant;
         let node = member.host.node;
         let mut obstacles = self.own_obstacles(member);
         let spare = self.spare_for(entrant);
-        if spare.is_some() && departure.drain.require_fit {
-            departure.fit = FitRule::RequiredAfterSurge;
-        }
         let is_observed = self.courses.get(policy).is_some_and(|course| !self.acts_for(course));
         let Some(course) = self.courses.get_mut(policy) else { return obstacles };
         obstacles.extend(course.obstacles(member, reason));
@@ -293,7 +294,7 @@ impl<'a> Planner<'a, '_> {
         if let Admission::Held(obstacle) = &admission {
             obstacles.push(obstacle.clone());
         }
-        commons.request(departure, &mut obstacles);
+        let spare = commons.request_with_spare(departure, spare, &mut obstacles);
         let mut gate_turn = None;
         match (admission, &mut course.turnstile) {
             _ if !obstacles.is_empty() || member.status.due.is_none() => {}
@@ -325,6 +326,8 @@ impl<'a> Planner<'a, '_> {
         let mut obstacles = member.obstacles.clone();
         let node_busy = |why: &str| Obstacle::new(BlockerCode::NodeBusy, why);
         if let Some(why) = availability::busy(node) {
+            obstacles.push(node_busy(&why));
+        } else if let Some(why) = member.unchecked_probation() {
             obstacles.push(node_busy(&why));
         } else if status.probation == Some(Probation::Pending) {
             obstacles.push(node_busy("the node is new, and may yet settle").in_state(BlockerState::Waiting));
@@ -373,7 +376,7 @@ impl<'a> Planner<'a, '_> {
                 at: now,
                 pods: member.host.pods().cloned().collect(),
                 awaits_room: surge.map_or(pool.surges(reason), |surge| surge.machine.is_none()),
-                awaits_jobs: departure.awaits_jobs,
+                ignores_job_pods: departure.ignores_job_pods,
                 obstacles: obstacles.clone(),
             };
             self.plan.rechecks.insert(member.host.node.name.clone(), recheck);

@@ -127,8 +127,8 @@ fn unmanaged(pod: &Pod) -> Option<Obstacle> {
 }
 
 fn local_data(pod: &Pod, drain: &Drain) -> Option<Obstacle> {
-    // An operator that controls its per-node pod directly guards that pod's data itself, with a PodDisruptionBudget.
-    if pod.role == Role::OperatorPerNode && pod.owner.as_ref().is_some_and(|owner| owner.is_custom_resource()) {
+    // The host paths of an operator's agent are its tools. A pod that is pinned to its host may be there for its data.
+    if pod.role == Role::OperatorPerNode && !pod.placement.is_pinned() {
         return None;
     }
     let kinds = [(LocalData::HostPath, pod.scratch.host_path), (LocalData::EmptyDir, pod.scratch.empty_dir)];

@@ -98,7 +98,7 @@ impl<'a> Inspection<'a> {
             (Self::Made(Standing { fault: Some(fault), .. }), _) => (BlockerState::Stuck, fault.as_str()),
             (Self::Made(_), Some(report)) => (BlockerState::Stuck, report.objection(reason)?),
             (Self::Made(Standing { machines: None, .. }), None) => return None,
-            (Self::Made(_), None) => (BlockerState::Stuck, "its Machine has not been looked up yet"),
+            (Self::Made(_), None) => (BlockerState::Waiting, "its Machine has not been looked up yet"),
         };
         Some(Obstacle::new(BlockerCode::Provider, message).in_state(state))
     }

@@ -19,7 +19,7 @@ pub(super) enum FitRule {
     NotRequired,
     /// They must fit while the node is cordoned.
     Required,
-    /// The same, but as many as their PodDisruptionBudgets can spare may wait until the node has been deleted.
+    /// The same, but as many as their PodDisruptionBudgets allow may wait until the node has been deleted.
     RequiredAfterSurge,
 }
 
@@ -98,7 +98,7 @@ impl<'a, 's> Room<'a, 's> {
         self.view.restore(&evacuation);
         let evacuation = self.view.evacuate_with_delay(&host.node.name, pods.to_vec())?;
         let delayed = evacuation.delayed.iter().filter_map(|pod| self.scene.fleet.pod(pod.key()));
-        let fits = evacuation.misfits().next().is_none() && allowances.can_spare_all(delayed);
+        let fits = evacuation.misfits().next().is_none() && allowances.allow_losing_all(delayed);
         Some(Attempt { evacuation, obstacles: if fits { Vec::new() } else { obstacles } })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodekeep_api::{ConditionType, DueReason, ManagedNodeStatus};
+use nodekeep_api::{ConditionType, DueReason, ManagedNodeStatus, Probation};
 use nodekeep_fleet::Host;
 
 use super::{Adoption, Claim, Clock, Intent, Obstacle, Scene, Situation};
@@ -26,6 +26,14 @@ pub(super) struct Roster<'a> {
 }
 
 impl Member<'_> {
+    /// Why a new node cannot be checked for drift, and so stays on probation.
+    pub(super) fn unchecked_probation(&self) -> Option<String> {
+        let conditions = &self.status.conditions;
+        let is_unchecked = self.status.probation == Some(Probation::Pending) && !conditions.holds(ConditionType::Ready);
+        let fault = &conditions.get(ConditionType::Ready).filter(|_| is_unchecked)?.message;
+        Some(format!("node {} is new, and cannot be checked for drift: {fault}", self.host.node.name))
+    }
+
     /// Since when it has had this reason to go.
     pub(super) fn due_since(&self, reason: DueReason) -> Option<Timestamp> {
         let since = |kind| self.status.conditions.get(kind).map(|condition| condition.last_transition_time);

@@ -80,7 +80,7 @@ impl<'a> Affinity<'a> {
         let avoided = rules.anti_affinity.iter().map(avoid).collect();
 
         let mut guarded: Vec<(Text, Text, Domains<'a>)> = Vec::new();
-        for theirs in view.terms_near(&pod.labels) {
+        for theirs in view.anti_affinity_candidates(&pod.labels) {
             let (home, _) = &theirs.repeller;
             let Some(term) = theirs.term() else { continue };
             if !matcher.matches(term, home, &pod.namespace, &pod.labels) {

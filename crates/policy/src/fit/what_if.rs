@@ -177,7 +177,7 @@ impl<'a> WhatIf<'a> {
     }
 
     /// The anti-affinity terms of running or placed pods that may match a pod with these labels.
-    pub(super) fn terms_near(&self, labels: &Labels) -> Vec<RepellingTerm> {
+    pub(super) fn anti_affinity_candidates(&self, labels: &Labels) -> Vec<RepellingTerm> {
         self.term_index.borrow_mut().candidates(self.fleet.census(), labels)
     }
 

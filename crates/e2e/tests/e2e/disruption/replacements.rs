@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     policy, record,
-    two_nodes::{allow, edit, rig, steer},
+    two_nodes::{allow, rig, steer},
 };
 use crate::{
     objects::{custom, node, pod},
@@ -52,9 +52,9 @@ fn a_new_node_without_its_agent_frees_no_slot_even_under_a_new_policy() -> Resul
         rig.api.create(NODES, &node("c", json!({}))).await?;
         let unusable = "node c has no Ready pod of DaemonSet default/cni";
         rig.expect(&policy("p"), json!({"/status/ledger/reservations/0/unusableReplacement": unusable})).await?;
-        edit(&rig, json!({"provider": {"timeout": "1s"}})).await?;
-        let long_ago = json!({"status": {"disruption": {"since": "2020-01-01T00:00:00Z"}}});
-        rig.api.patch(&format!("{}/status", record("a")), &long_ago).await?;
+        // The node keeps the provider's settings with which it was handed over.
+        let short_timeout = json!({"status": {"disruption": {"provider": {"timeout": "1s"}}}});
+        rig.api.patch(&format!("{}/status", record("a")), &short_timeout).await?;
         let halted = rig.expect(&policy("p"), json!({"/Halted/reason": "ReplacementUnusable"})).await?;
         contains(&halted["status"]["conditions"].to_string(), unusable)?;
         same(&rig.api.get(&format!("{NODES}/b")).await?["spec"]["unschedulable"], &Value::Null)?;

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use nodekeep_api::{Call, Duration, NodePhase};
 use nodekeep_fleet::{Node, Pod, Role};
 
-use super::{Act, Leg, LivePod, Retreat, Step, recovery::owners_of};
+use super::{
+    Act, Leg, LivePod, Retreat, Step,
+    recovery::{controls, owners_of},
+};
 use crate::disruption::{
     local_volumes::volumes_of,
     machine_of, opt_out,
@@ -17,6 +20,8 @@ use crate::disruption::{
 
 /// The scheduler may bind a pod just after the node is marked, and an evicted pod may come back.
 pub(super) const QUIET_TIME: Duration = Duration::from_secs(5);
+/// The label that takes a node out of load balancers is written within this time of the drain's start.
+const UNLISTING_TAKES_AT_MOST: Duration = Duration::from_secs(30);
 /// A forced drain gives up on a pod that is this far past its grace.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 /// Only `system-cluster-critical` and `system-node-critical` reach this.
@@ -72,7 +77,7 @@ impl<'a> Leg<'a, '_> {
             let has_opted_out = opt_out::of_pod(pod, now).is_some();
             format!("pod {}{} to leave", pod.key(), if has_opted_out { ", which has opted out," } else { "" })
         } else if let Some(obstacle) = staying_obstacles.first() {
-            format!("this to pass: {}", obstacle.message)
+            format!("a blocker to clear: {}", obstacle.message)
         } else {
             match self.attached_volume(node) {
                 Some(awaited) if !is_forced => awaited,
@@ -97,7 +102,9 @@ impl<'a> Leg<'a, '_> {
     fn evicting_since(&mut self, pool: &Pool) -> Timestamp {
         // A drain that an earlier version began has no such time, and may have evicted pods already.
         let has_evicted = !self.disruption.workloads.is_empty() || self.disruption.drained_at.is_some();
-        let after_delay = pool.drain.load_balancer_delay.after(self.flight.clock.now);
+        // The bound keeps the time from moving on for ever if an outdated CRD drops it from the status.
+        let unlisted_at = self.flight.clock.now.min(UNLISTING_TAKES_AT_MOST.after(self.disruption.since));
+        let after_delay = pool.drain.load_balancer_delay.after(unlisted_at);
         let first = if has_evicted { self.disruption.since } else { after_delay };
         *self.disruption.evicting_since.get_or_insert(first)
     }
@@ -118,14 +125,24 @@ impl<'a> Leg<'a, '_> {
         let flight = self.flight;
         // An owner is on record before it loses a pod.
         let owners = owners_of(flight.fleet, leaving.iter().map(|(_, live)| &live.pod), &self.disruption.workloads);
-        if !owners.is_empty() || flight.in_doubt() {
-            self.disruption.workloads.extend(owners);
+        let has_new_owners = !owners.is_empty();
+        self.disruption.workloads.extend(owners);
+        let this_wave = leaving.first().map(|(_, live)| wave(&live.pod));
+        let begins_last_wave =
+            this_wave == Some(Wave::MayReturn) && self.note_only_eviction(leaving.iter().map(|(_, live)| *live));
+        if has_new_owners || begins_last_wave || flight.in_doubt() {
             return Act::Wait;
         }
-        let this_wave = leaving.first().map(|(_, live)| wave(&live.pod));
+        // A storage operator keeps its per-node pod for as long as any pod on the node uses one of its volumes.
+        let mut pods_of_wave = leaving.iter().map(|(_, live)| &live.pod).filter(|pod| Some(wave(pod)) == this_wave);
+        let awaits_only_operators = pods_of_wave.all(|pod| pod.role == Role::OperatorPerNode);
+        let has_turn = |pod: &Pod| {
+            let uses_volume = !pod.volume_claims().is_empty() && wave(pod) != Wave::MayReturn;
+            Some(wave(pod)) == this_wave || (awaits_only_operators && uses_volume)
+        };
         let is_next = |live: &LivePod| {
             let is_protected = self.is_bound_again(live) || opt_out::of_pod(&live.pod, flight.clock.now).is_some();
-            Some(wave(&live.pod)) == this_wave && !live.pod.terminating && (self.disruption.forced || !is_protected)
+            has_turn(&live.pod) && !live.pod.terminating && (self.disruption.forced || !is_protected)
         };
         let next: Vec<_> = leaving.iter().filter(|(_, live)| is_next(live)).map(|(place, _)| *place).collect();
         match next {
@@ -138,11 +155,10 @@ impl<'a> Leg<'a, '_> {
     /// Whether the pod's owner has bound it to the node in place of an evicted one, with no regard for taints.
     fn is_bound_again(&self, live: &LivePod) -> bool {
         let pod = &live.pod;
-        if !self.is_new(live) || !pod.needs_a_node() || pod.terminating || self.stays(live) {
+        if !self.is_new(live) || !pod.needs_a_node() || pod.terminating || self.stays(live) || can_return(pod) {
             return false;
         }
-        let Some(owner) = &pod.owner else { return false };
-        self.disruption.workloads.iter().any(|known| *known.name == *owner.name && *known.namespace == *pod.namespace)
+        self.disruption.workloads.iter().any(|workload| controls(workload, pod))
     }
 
     /// A machine that goes with a volume attached keeps it from its new node for minutes.

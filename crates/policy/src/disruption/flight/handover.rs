@@ -4,9 +4,11 @@ use nodekeep_api::{Call, DueReason, Duration, ManagedNodeStatus, NodePhase, Prob
 use nodekeep_fleet::Node;
 
 use super::{Act, Leg, POLICY_DELETED, POLICY_FAULTY, Retreat, Step};
-use crate::disruption::{DOUBT, Marking, Obstacle, Operation, Progress, machine_of, opt_out, takes_orders};
+use crate::disruption::{
+    DOUBT, Marking, Obstacle, Operation, Progress, machine_of, opt_out, protection::can_return, takes_orders,
+};
 
-/// A PodDisruptionBudget's status lags behind its pods, so a pod that stays gets this long to become dispensable.
+/// A PodDisruptionBudget's status lags behind its pods, so it gets this long to allow the loss of a pod that stays.
 const PATIENCE_WITH_STAYING_PODS: Duration = Duration::from_secs(60);
 
 impl Leg<'_, '_> {
@@ -40,7 +42,10 @@ impl Leg<'_, '_> {
 
     /// The last chance to spare what has come to the node, or has changed its mind, since the drain.
     fn reprieve(&self, node: &Node) -> Option<Retreat> {
-        let pods = self.flight.pods.iter().filter(|live| !self.stays(live)).map(|live| &live.pod);
+        // The tool that removes the node under DrainOnly evicts the pods that tolerate the cordon itself.
+        let is_left_to_other_tool = |pod| self.disruption.provider.kind == ProviderType::DrainOnly && can_return(pod);
+        let pods = self.flight.pods.iter().filter(|live| !self.stays(live) && !is_left_to_other_tool(&live.pod));
+        let pods = pods.map(|live| &live.pod);
         let newcomer = pods.into_iter().find(|pod| pod.needs_a_node() && !pod.terminating).map(|pod| pod.key());
         let newcomer =
             newcomer.or(self.flight.unreadable.map(|pod| pod.key.borrowed())).filter(|_| !self.disruption.forced);
@@ -77,7 +82,7 @@ impl Leg<'_, '_> {
         if self.flight.clock.now >= deadline {
             return self.retreat(Retreat::Failed(why));
         }
-        self.wait_on(obstacles, format!("this to pass: {why}")).until(deadline)
+        self.wait_on(obstacles, format!("a blocker to clear: {why}")).until(deadline)
     }
 
     fn delete_node(self, node: &Node) -> Step {

@@ -1,6 +1,6 @@
 //! The wait of a cordoned node for its Jobs to finish, under `drain.waitForJobs`.
 
-use nodekeep_api::{BlockerCode, Drain, JobWait, ManagedNodeStatus, NodePhase};
+use nodekeep_api::{BlockerCode, ConditionType, Drain, JobWait, ManagedNodeStatus, NodePhase};
 use nodekeep_fleet::Pod;
 
 use super::{Flight, Leg, Retreat, Step};
@@ -10,8 +10,8 @@ use crate::disruption::{
     protection::{is_running_job, may_force},
 };
 
-/// Whether the node's wait for its Jobs is yet to come or under way. Until it has ended, their pods block nothing.
-pub(crate) fn awaits_jobs(drain: &Drain, status: &ManagedNodeStatus) -> bool {
+/// Whether the pods of running Jobs block nothing, because the node's wait for them is yet to come or under way.
+pub(crate) fn ignores_job_pods(drain: &Drain, status: &ManagedNodeStatus) -> bool {
     match status.disruption.as_ref().and_then(|disruption| disruption.job_wait) {
         Some(wait) => wait.ended_at.is_none(),
         None => drain.wait_for_jobs.is_some() && status.phase <= NodePhase::Marked,
@@ -30,8 +30,9 @@ impl<'a> Flight<'a> {
     }
 
     /// Whether the next step of a Marked node is [`Leg::wait_for_jobs`].
-    pub(super) fn must_wait_for_jobs(&self, pool: &Pool) -> bool {
-        self.is_waiting_for_jobs() || (awaits_jobs(&pool.drain, self.status) && self.running_jobs().next().is_some())
+    pub(super) fn next_step_is_job_wait(&self, pool: &Pool) -> bool {
+        self.is_waiting_for_jobs()
+            || (ignores_job_pods(&pool.drain, self.status) && self.running_jobs().next().is_some())
     }
 }
 
@@ -39,6 +40,13 @@ impl Leg<'_, '_> {
     pub(super) fn wait_for_jobs(mut self, pool: &Pool) -> Step {
         let flight = self.flight;
         let now = flight.clock.now;
+        // Hours can pass before the first eviction, so whatever stops new starts stops this node too.
+        if flight.policy.is_some_and(|policy| policy.is_paused()) {
+            return self.retreat(Retreat::Blocked("the policy was paused while the node waited for its Jobs".into()));
+        }
+        if flight.policy.is_some_and(|policy| policy.status.conditions.holds(ConditionType::Halted)) {
+            return self.retreat(Retreat::Blocked("the policy halted while the node waited for its Jobs".into()));
+        }
         self.disruption.job_wait = Some(JobWait::default());
         // If the field has been removed meanwhile, the time is up.
         let limit = pool.drain.wait_for_jobs.unwrap_or_default();

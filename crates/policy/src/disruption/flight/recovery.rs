@@ -36,6 +36,11 @@ fn identity(workload: &EvictedWorkload) -> Identity<'_> {
     (&workload.namespace, &workload.kind, &workload.name)
 }
 
+pub(super) fn controls(workload: &EvictedWorkload, pod: &Pod) -> bool {
+    let owner = pod.owner.as_ref();
+    owner.is_some_and(|owner| identity(workload) == (pod.namespace.as_str(), owner.kind.name(), &*owner.name))
+}
+
 /// In one pass over all pods, but for those on the node `without`.
 fn headcounts(fleet: &Fleet, workloads: &[EvictedWorkload], without: Option<&str>) -> Vec<Headcount> {
     let mut counts: HashMap<_, _> =
@@ -64,6 +69,7 @@ pub(super) fn owner_of(pod: &Pod) -> Option<EvictedWorkload> {
         kind: owner.kind.name().into(),
         api_version: owner.api_version.to_string(),
         ready: 0,
+        newest_evicted_pod: None,
     })
 }
 

@@ -3,10 +3,10 @@
 use nodekeep_api::{DueReason, NodePhase};
 use nodekeep_fleet::{OwnerKind, Pod, Role};
 
-use super::{Leg, LivePod};
+use super::{Leg, LivePod, recovery::controls};
 use crate::disruption::{
     Obstacle,
-    allowance::{Allowances, cannot_spare},
+    allowance::{Allowances, forbids_going_down},
     protection::{can_return, opted_out, returns_with_volume},
 };
 
@@ -24,11 +24,30 @@ impl<'a> Leg<'a, '_> {
         }
         match pod.role {
             // A node that goes for being empty is no longer empty with such a pod.
-            Role::Workload => can_return(pod) && self.disruption.reason != DueReason::Empty,
+            Role::Workload => {
+                can_return(pod) && self.disruption.reason != DueReason::Empty && self.follows_eviction(live)
+            }
             // An agent's owner may bind it to the node directly. The DaemonSet controller never does.
             Role::Daemon => !pod.is_owned_by(&OwnerKind::DaemonSet),
             Role::OperatorPerNode => true,
         }
+    }
+
+    /// Whether the pod was created after another pod of its owner had its turn to be evicted from this node.
+    fn follows_eviction(&self, live: &LivePod) -> bool {
+        let mut owners = self.disruption.workloads.iter().filter(|workload| controls(workload, &live.pod));
+        owners.any(|workload| workload.newest_evicted_pod.is_some_and(|newest| live.created > newest))
+    }
+
+    /// Records that the owners of `pods` now have their one eviction. Returns whether any was not on record yet.
+    pub(super) fn note_only_eviction<'p>(&mut self, pods: impl Iterator<Item = &'p LivePod> + Clone) -> bool {
+        let mut has_changed = false;
+        for workload in self.disruption.workloads.iter_mut().filter(|it| it.newest_evicted_pod.is_none()) {
+            let newest = pods.clone().filter(|live| controls(workload, &live.pod)).map(|live| live.created).max();
+            workload.newest_evicted_pod = newest;
+            has_changed |= newest.is_some();
+        }
+        has_changed
     }
 
     /// Why the pods that stay may not go down with the node now.
@@ -47,7 +66,7 @@ impl<'a> Leg<'a, '_> {
         for (key, charge) in allowances.charges(staying.into_iter()).budgets {
             let pods = charge.pods + elsewhere.budgets.get(key).map_or(0, |other| other.pods);
             if pods > charge.budget.facts.allowed {
-                obstacles.push(cannot_spare(charge.first_pod, charge.budget, pods));
+                obstacles.push(forbids_going_down(charge.first_pod, charge.budget, pods));
             }
         }
         Obstacle::arrange(&mut obstacles);

@@ -6,6 +6,9 @@ use nodekeep_fleet::{Node, Text};
 use super::{Act, Leg, Newcomer, Retreat, Step, backed_out, drain::QUIET_TIME, recovery::usable_replacement};
 use crate::disruption::{Marking, Operation, Progress, availability, foreign_label, machine_of, opt_out, pool::Pool};
 
+/// A pool may keep this many spares however small it is.
+const SPARES_IN_ANY_POOL: usize = 3;
+
 impl Leg<'_, '_> {
     /// The phase is written before the order is given, so every machine that is added is on record.
     pub(super) fn begin_surge(mut self, node: &Node, pool: &Pool) -> Step {
@@ -59,7 +62,7 @@ impl Leg<'_, '_> {
         let Some(why) = self.flight.reservation().and_then(|held| held.unusable_replacement.as_ref()) else {
             return self.await_machine("a new node to be Ready and as expected".into());
         };
-        // Once this is late the policy halts. The node stays, so that it can be mended or accepted by a resume.
+        // Once this is late the policy halts. The node stays, so that it can be fixed or accepted by a resume.
         let from = self.disruption.since;
         self.timed(Act::Wait, usable_replacement(why), from)
     }
@@ -127,6 +130,11 @@ impl Leg<'_, '_> {
     fn remove_surplus(mut self, mut surge: Surge) -> Step {
         let (flight, now) = (self.flight, self.flight.clock.now);
         let (Some(machine), Some(undo)) = (surge.machine.clone(), &mut surge.undo) else { return self.end_undo() };
+        // A spare has been in service, and may hold data that none of its pods shows.
+        let spare_uid = flight.reservation().and_then(|held| held.spare_uid.as_deref());
+        if let Some(added) = flight.newcomer.as_ref().filter(|added| Some(&*added.node.uid) == spare_uid) {
+            return self.keep_as_spare(added.node);
+        }
         let objection = flight.newcomer.as_ref().and_then(|added| {
             let occupant = added.pods.iter().map(|live| &live.pod).find(|pod| pod.needs_a_node()).map(|pod| pod.key());
             let occupant = occupant.or(added.unreadable.map(|pod| pod.key.borrowed()));
@@ -151,7 +159,12 @@ impl Leg<'_, '_> {
                 let act = if added.node.terminating || flight.in_doubt() { Act::Wait } else { Act::DeleteNewcomer };
                 Step { act, ..self.await_undo(format!("Node {} to be deleted", machine.node)) }
             }
-            (Progress::Idle(_), Some(added), Some(_)) if self.can_be_spare(added) => self.keep_as_spare(added.node),
+            (Progress::Idle(_), Some(added), Some(why)) if self.can_be_spare(added) => {
+                if self.has_enough_spares() {
+                    return self.leave_over(&format!("{why}, and a quarter of the pool are spares already"));
+                }
+                self.keep_as_spare(added.node)
+            }
             (Progress::Idle(_), _, Some(why))
             | (Progress::Refused(why) | Progress::Denied(why) | Progress::Failed(why), ..) => self.leave_over(&why),
             (Progress::Idle(_), ..) => {
@@ -169,6 +182,13 @@ impl Leg<'_, '_> {
         let flight = self.flight;
         let is_of_pool = flight.pools.selects(flight.policy_name, added.node) && foreign_label(added.node).is_none();
         is_of_pool && flight.reservation().is_some() && added.pods.iter().any(|live| live.pod.needs_a_node())
+    }
+
+    /// Without a limit, a pool whose drains keep failing would grow for ever.
+    fn has_enough_spares(&self) -> bool {
+        let Some(status) = self.flight.policy.map(|policy| policy.status) else { return false };
+        let quarter = usize::try_from(status.nodes).unwrap_or_default() / 4;
+        status.ledger.spares.len() >= quarter.max(SPARES_IN_ANY_POOL)
     }
 
     /// The planner moves the spare from the attempt to the ledger, in the write that frees the slot.

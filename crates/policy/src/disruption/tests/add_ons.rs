@@ -52,7 +52,7 @@ fn pods_that_belong_to_their_node_or_hold_no_data_block_nothing() {
         (scheduler("unlisted"), vec![NoRoom]),
         (merged(immovable(), annotated("daemonset-pod", "true")), vec![]),
         (instance_manager(), vec![]),
-        (merged(of_operator.clone(), &pinned), vec![]),
+        (merged(of_operator.clone(), &pinned), vec![LocalData]),
         (merged(of_operator.clone(), json!({"metadata": {"labels": {"example.com/node": "n0"}}})), vec![]),
         (of_operator, vec![LocalData, NoRoom]),
         (merged(immovable(), &pinned), vec![LocalData, NoRoom]),
@@ -140,7 +140,8 @@ fn a_closed_budget_of_an_operator_is_tried_only_when_asked_and_not_for_a_single_
         let mut stage = stage(json!({"drain": {"checkPDBsFirst": false}}), primary.clone());
         stage.add([budget("b", 0, json!({}))]);
         let [namespace, name, kind, api_version] = ["ns", "db", "Cluster", "postgresql.cnpg.io/v1"].map(String::from);
-        stage.wanted.insert(EvictedWorkload { namespace, name, kind, api_version, ready: 0 }, Wanted::Pods(instances));
+        let owner = EvictedWorkload { namespace, name, kind, api_version, ready: 0, newest_evicted_pod: None };
+        stage.wanted.insert(owner, Wanted::Pods(instances));
         assert_eq!(stage.step("n0"), act, "{instances} instances");
     }
 }
@@ -175,7 +176,7 @@ fn after_return(provider: &Value) -> Stage {
 }
 
 #[test]
-fn a_pod_that_returns_goes_down_with_the_node_while_its_budget_can_spare_it() {
+fn a_pod_that_returns_goes_down_with_the_node_while_its_budget_allows_that() {
     for provider in [json!({"type": "DeleteNode"}), json!({"type": "Job", "job": {"cronJobName": "c"}})] {
         let mut stage = after_return(&provider);
         stage.add([budget("b", 0, json!({}))]);
@@ -208,4 +209,56 @@ fn two_nodes_do_not_take_down_more_returned_pods_than_their_budget_allows() {
     assert_eq!(stage.phase(), NodePhase::Draining);
     stage.objects.remove("left-behind");
     stage.advance("n0", NodePhase::Removing);
+}
+
+#[test]
+fn a_tolerant_pod_that_lands_during_the_drain_is_evicted_once_too() {
+    let arrival = |stage: &Stage| {
+        let is_new = json!({"metadata": {"creationTimestamp": stage.now, "labels": null}});
+        replica("late", "n0", merged(merged(tolerant(), owned_by("batch/v1", "Job", "late")), is_new))
+    };
+    let mut stage = after_return(&json!({"type": "DeleteNode"}));
+    stage.add([arrival(&stage)]);
+    assert_eq!(stage.evictions("n0"), ["late"]);
+    stage.wait(1);
+    stage.add([arrival(&stage)]);
+    assert_eq!(stage.evictions("n0"), [""; 0]);
+
+    for (provider, phase) in [("DeleteNode", NodePhase::Active), ("DrainOnly", NodePhase::Removing)] {
+        let mut stage = after_return(&json!({"type": provider}));
+        stage.advance("n0", NodePhase::Removing);
+        stage.add([arrival(&stage)]);
+        stage.step("n0");
+        assert_eq!(stage.phase(), phase, "{provider}");
+    }
+}
+
+#[test]
+fn the_users_of_volumes_do_not_wait_for_a_storage_operators_pod() {
+    let mut stage = stage(json!({"drain": {"requireFit": false}}), json!({}));
+    let claim = json!({"volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]});
+    stage.add([
+        replica("im", "n0", instance_manager()),
+        replica("critical", "n0", json!({"spec": merged(claim, json!({"priority": 2_000_001_000}))})),
+        replica("manager", "n0", owned_by("apps/v1", "DaemonSet", "manager")),
+    ]);
+    stage.advance("n0", NodePhase::Draining);
+    assert_eq!(stage.evictions("n0"), ["im", "p"]);
+    stage.objects.remove("p");
+    assert_eq!(stage.evictions("n0"), ["im", "critical"]);
+}
+
+#[test]
+fn one_node_at_a_time_tries_a_closed_budget_even_if_each_has_its_own() {
+    let mut stage = Stage::new(3, json!({"drain": {"checkPDBsFirst": false}, "pace": {"budgets": []}}));
+    for node in ["n0", "n1"] {
+        let (labels, name) = (json!({"im": node}), format!("im-{node}"));
+        stage.add([
+            replica(&name, node, merged(instance_manager(), json!({"metadata": {"labels": labels}}))),
+            budget(&format!("of-{node}"), 0, json!({"spec": {"selector": {"matchLabels": labels}}})),
+        ]);
+    }
+    assert_eq!(stage.starts(), ["n2", "n0"]);
+    stage.advance("n0", NodePhase::Draining);
+    assert_eq!(stage.blockers("n1"), [PodDisruptionBudget]);
 }

@@ -97,10 +97,12 @@ fn pods_leave_in_waves_and_those_that_would_come_back_stay() {
     assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Wait, Act::Evict(vec![6])]);
     stage.patch("p", &json!({"metadata": {"deletionTimestamp": "2026-05-01T00:00:00Z"}}));
     assert_eq!(stage.step("n0"), Act::Wait);
-    for (gone, next) in [("p", 4), ("4", 3), ("3", 2), ("2", 2)] {
+    for (gone, next) in [("p", 4), ("4", 3), ("3", 2)] {
         stage.objects.remove(gone);
         assert_eq!(stage.step("n0"), Act::Evict(vec![next]));
     }
+    stage.objects.remove("2");
+    assert_eq!(stage.evictions("n0"), ["5"]);
     stage.objects.remove("5");
     stage.advance("n0", Removing);
 }

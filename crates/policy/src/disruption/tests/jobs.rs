@@ -1,6 +1,6 @@
 //! The wait for running Jobs.
 
-use nodekeep_api::{BlockerCode, NodePhase};
+use nodekeep_api::{BlockerCode, ConditionType, NodePhase, Observed, Reason};
 use serde_json::{Value, json};
 
 use super::stage::{Stage, outsider, owned_by, replica};
@@ -91,4 +91,25 @@ fn room_is_checked_again_after_the_wait() {
     assert!(stage.waiting_for("n0").contains("nowhere to go"));
     stage.wait(HOUR);
     assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+}
+
+#[test]
+fn a_pause_or_a_halt_ends_the_wait() {
+    let mut stage = waiting(json!({}), json!({}));
+    stage.policy().annotations = [("nodekeep.dev/paused", "true")].into_iter().collect();
+    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+
+    let mut stage = waiting(json!({}), json!({}));
+    let halt = Some(Reason::ReplacementUnusable.because("another node has no usable replacement"));
+    let observed = Observed { generation: 1, at: stage.now };
+    stage.policy().status.conditions.set_or_clear(ConditionType::Halted, halt, observed);
+    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+}
+
+#[test]
+fn a_job_with_local_data_that_outlasts_the_wait_fails_the_drain() {
+    let mut stage = waiting(json!({}), json!({"spec": {"volumes": [{"name": "host", "hostPath": {"path": "/"}}]}}));
+    stage.wait(4 * HOUR);
+    assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Wait, Act::Mark(Marking::None)]);
+    assert_eq!(stage.records["n0"].status.last_attempt.as_ref().unwrap().failures, 1);
 }

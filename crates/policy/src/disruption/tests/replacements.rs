@@ -167,3 +167,13 @@ fn a_status_that_cannot_be_read_blocks_its_pool_and_holds_a_slot() {
     stage.policy().status_error = Some("status.ledger: unknown variant `Unhealthy`");
     assert_eq!((stage.step("n0"), stage.blockers("n1")[0]), (Act::Wait, BlockerCode::UnreadableStatus));
 }
+
+#[test]
+fn a_new_node_that_cannot_be_checked_for_drift_is_named_as_unusable() {
+    let mut stage = recovering(json!({}));
+    stage.policy().spec["due"]["expect"] = json!({"baseline": "missing"});
+    stage.join_as("new", gpus("2"));
+    stage.add([agent("cni-new", "new")]);
+    stage.step("n0");
+    assert!(stage.waiting_for("n0").contains("node new is new, and cannot be checked"), "{}", stage.waiting_for("n0"));
+}

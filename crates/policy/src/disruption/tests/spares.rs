@@ -1,6 +1,6 @@
 //! What a surge does to a pool's size, and what it makes possible.
 
-use nodekeep_api::{BlockerCode, NodePhase};
+use nodekeep_api::{BlockerCode, NodePhase, Reason};
 use serde_json::{Value, json};
 
 use super::stage::{Stage, budget, replica};
@@ -26,6 +26,11 @@ fn surge_nodes_do_not_raise_a_percentage() {
 
 /// The drain of `n0` has timed out after one pod had moved to the node `new`.
 fn with_spare() -> Stage {
+    with_spare_and(|_| ())
+}
+
+/// The same, with a change that is made just before the timeout.
+fn with_spare_and(change: impl FnOnce(&mut Stage)) -> Stage {
     let mut stage = Stage::new(2, surging(json!({"pace": {"budgets": [{"nodes": "50%"}]}})));
     stage.add(["moves", "held"].map(|name| replica(name, "n0", json!({}))));
     stage.add([replica("p1", "n1", json!({}))]);
@@ -35,6 +40,7 @@ fn with_spare() -> Stage {
     stage.join_as("new", json!({}));
     stage.advance("n0", NodePhase::Draining);
     stage.patch("moves", &json!({"spec": {"nodeName": "new"}}));
+    change(&mut stage);
     stage.wait(3600);
     stage.run();
     stage
@@ -73,6 +79,40 @@ fn a_machine_is_added_after_all_if_the_spare_is_gone_or_in_another_zone() {
     }
 }
 
+#[test]
+fn a_machine_is_added_after_all_if_the_spare_is_full() {
+    let mut stage = with_spare_and(|stage| {
+        let large = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "4"}}}]}});
+        stage.patch("p1", &large);
+    });
+    stage.advance("n1", NodePhase::Surging);
+    stage.step("n1");
+    assert_eq!(stage.given(), "Add n0, Add n1");
+}
+
+#[test]
+fn a_node_that_backs_out_leaves_its_spare_in_service() {
+    let mut stage = with_spare();
+    stage.advance("n1", NodePhase::Draining);
+    stage.objects.remove("moves");
+    stage.policy().spec["mode"] = "Observe".into();
+    stage.advance("n1", NodePhase::Active);
+    stage.reserve();
+    assert_eq!((stage.given().as_str(), stage.policy().status.spares.clone()), ("Add n0", vec!["new".to_owned()]));
+}
+
+#[test]
+fn a_pool_halts_rather_than_keep_ever_more_spares() {
+    let mut stage = with_spare_and(|stage| {
+        for name in ["s0", "s1", "s2"] {
+            stage.join_as(name, json!({}));
+            let uid = stage.objects[name]["metadata"]["uid"].as_str().unwrap().to_owned();
+            stage.policy().status.ledger.spares.push(uid);
+        }
+    });
+    assert_eq!(stage.halt().map(|(reason, _)| reason), Some(Reason::SurgeLeftOver));
+}
+
 /// Three nodes hold the same number of replicas each, with a hard spread over hosts and a budget of one.
 fn spread_over_hosts(spec: Value, replicas_per_node: usize, taints_policy: &str) -> Stage {
     let mut stage = Stage::new(3, spec);
@@ -100,7 +140,7 @@ fn a_cordoned_node_still_counts_as_a_spread_domain() {
 }
 
 #[test]
-fn after_a_surge_as_many_pods_may_wait_for_the_nodes_deletion_as_their_budget_can_spare() {
+fn after_a_surge_as_many_pods_may_wait_for_the_nodes_deletion_as_their_budget_allows() {
     for (replicas_per_node, phase) in [(2, NodePhase::Draining), (3, NodePhase::Draining), (4, NodePhase::Surging)] {
         let mut stage = spread_over_hosts(surging(json!({})), replicas_per_node, "Ignore");
         stage.advance("n0", NodePhase::Surging);
