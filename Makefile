@@ -42,8 +42,9 @@ e2e-node:
 install-check:
 	cargo xtask install-check --profile $(STATIC_PROFILE)
 
+# A first build is faster when it is not incremental.
 demo:
-	cargo xtask demo $(DEMO_ARGS)
+	CARGO_INCREMENTAL=0 cargo xtask demo $(DEMO_ARGS)
 
 # Rewrites the generated files.
 generate:
