@@ -46,7 +46,7 @@ pub use gate::{gate_run_after, next_gate_run};
 pub use marking::Marking;
 pub use obstacle::Obstacle;
 pub use plan::{Focus, GateTurn, Intent, Plan, PoolPlan, Recheck, Verdict, plan};
-pub(crate) use protection::tolerates_drain;
+pub(crate) use protection::{must_leave, tolerates_drain};
 pub use provision::{DOUBT, Operation, Order, Progress, Standing, machine_of, takes_orders};
 pub use replacement::DaemonSets;
 pub use scene::{PolicyState, RecordState, Scene};

@@ -29,7 +29,7 @@ pub(super) fn can_return(pod: &Pod) -> bool {
 }
 
 /// Whether a drain evicts this pod. The others have finished, cannot be evicted, or would only come back.
-pub(super) fn must_leave(pod: &Pod) -> bool {
+pub(crate) fn must_leave(pod: &Pod) -> bool {
     if pod.phase.is_finished() || pod.mirror {
         return false;
     }

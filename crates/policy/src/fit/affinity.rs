@@ -76,7 +76,11 @@ impl<'a> Affinity<'a> {
         let matches_itself =
             || rules.affinity.iter().all(|term| matcher.matches(term, &pod.namespace, &pod.namespace, &pod.labels));
         let is_first = attracting.iter().all(HashSet::is_empty) && matches_itself();
-        let avoid = |term: &'a AffinityTerm| holding(&matching(std::slice::from_ref(term)), &term.topology_key);
+        let avoid = |term: &'a AffinityTerm| -> Domains<'a> {
+            let cohorts = matching(std::slice::from_ref(term));
+            let nodes = cohorts.iter().flat_map(|cohort| view.nodes_to_avoid(cohort));
+            nodes.filter_map(|node| node.labels.get(&term.topology_key)).collect()
+        };
         let avoided = rules.anti_affinity.iter().map(avoid).collect();
 
         let mut guarded: Vec<(Text, Text, Domains<'a>)> = Vec::new();
@@ -87,7 +91,7 @@ impl<'a> Affinity<'a> {
                 continue;
             }
             let key = &term.topology_key;
-            let domains = view.nodes_of_repeller(&theirs.repeller).filter_map(|(node, _)| node.labels.get(key));
+            let domains = view.nodes_of_repeller(&theirs.repeller).filter_map(|node| node.labels.get(key));
             match guarded.iter_mut().find(|(other_key, other_home, _)| (other_key, other_home) == (key, home)) {
                 Some((.., known)) => known.extend(domains),
                 None => guarded.push((key.clone(), home.clone(), domains.collect())),

@@ -17,6 +17,7 @@ use super::{
     pod_index::{CohortIndex, RepellingTerm, TermIndex},
     spread::{DrainStage, Layout},
 };
+use crate::disruption::must_leave;
 
 /// A view to place pods on, one after another. Each counts for the next.
 pub struct WhatIf<'a> {
@@ -186,9 +187,34 @@ impl<'a> WhatIf<'a> {
         self.censuses().filter_map(|census| census.nodes_of_cohort(cohort)).flat_map(|nodes| self.remaining(nodes))
     }
 
-    /// The nodes that hold pods with this namespace and these rules, each with how many. A node may come twice.
-    pub(super) fn nodes_of_repeller(&self, repeller: &Repeller) -> impl Iterator<Item = (&'a Node, u32)> {
-        self.censuses().filter_map(|census| census.nodes_of_repeller(repeller)).flat_map(|nodes| self.remaining(nodes))
+    /// The nodes that count for anti-affinity to the pods of a cohort. A node may come twice.
+    pub(super) fn nodes_to_avoid(&self, cohort: &Cohort) -> impl Iterator<Item = &'a Node> {
+        let counts = self.censuses().filter_map(|census| census.nodes_of_cohort(cohort));
+        counts.flat_map(|nodes| self.still_holding(nodes, |pod| Cohort::of(pod) == *cohort))
+    }
+
+    /// The nodes that hold pods with this namespace and these rules. A node may come twice.
+    pub(super) fn nodes_of_repeller(&self, repeller: &Repeller) -> impl Iterator<Item = &'a Node> {
+        let counts = self.censuses().filter_map(|census| census.nodes_of_repeller(repeller));
+        counts.flat_map(|nodes| {
+            self.still_holding(nodes, |pod| pod.namespace == repeller.0 && pod.placement == repeller.1)
+        })
+    }
+
+    /// The nodes of some counts that still hold a counted pod. A drained node keeps its mirror pods and some of its
+    /// DaemonSets' until it is deleted, and their anti-affinity can close its whole zone to the evicted pods.
+    fn still_holding(&self, counts: &Whereabouts, is_counted: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &'a Node> {
+        counts.iter().filter_map(move |(name, _)| {
+            let berth = self.berths.get(self.position(name)?)?;
+            if berth.standing != Standing::Drained {
+                return Some(&**berth.host.node);
+            }
+            if self.drain_stage == DrainStage::NodesDeleted {
+                return None;
+            }
+            let keeps_one = berth.pods().any(|pod| !must_leave(pod) && is_counted(pod));
+            keeps_one.then_some(&**berth.host.node)
+        })
     }
 
     /// Those of some counts that are on nodes that remain.
