@@ -1,4 +1,4 @@
-//! The differential test of fit, at length.
+//! The differential tests of fit and of drains, at length.
 
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{Tool, cargo};
@@ -10,6 +10,9 @@ pub(crate) struct Flags {
     /// The least number of pairs of pod and node to compare
     #[arg(long, default_value_t = 10_000)]
     pairs: usize,
+    /// The least number of drains to judge
+    #[arg(long, default_value_t = 1_000)]
+    drains: usize,
     /// Picks the random clusters
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -20,6 +23,7 @@ pub(crate) async fn run(flags: &Flags) -> Result<()> {
     let mut test = cargo();
     test.args(["test", "--quiet", "--test=e2e", "conformance::", "--", "--nocapture"]);
     test.env("NODEKEEP_CONFORMANCE_PAIRS", flags.pairs.to_string())
+        .env("NODEKEEP_CONFORMANCE_DRAINS", flags.drains.to_string())
         .env("NODEKEEP_CONFORMANCE_SEED", flags.seed.to_string());
     ensure!(test.status()?.success(), "fit and the scheduler disagree");
     Ok(())

@@ -4,19 +4,21 @@
 //! answers for every node at once, and no pod is ever bound.
 
 mod cluster;
+mod drains;
+mod extender;
 mod pods;
 
-use std::{collections::BTreeMap, env, fs, sync::Arc};
+use std::{collections::BTreeMap, env};
 
 use anyhow::{Context, Result, ensure};
-use axum::{Json, Router, routing::post};
 use fastrand::Rng;
-use nodekeep_testkit::{ControlPlane, Options, eventually, free_address, isolated};
-use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use nodekeep_testkit::{ControlPlane, Options, eventually, isolated};
+use serde_json::Value;
 
-use self::cluster::{NODES_PER_ROUND, Round};
+use self::{
+    cluster::{NODES_PER_ROUND, Round},
+    extender::Extender,
+};
 use crate::{plugin::plugin, support::same};
 
 const PODS_PER_ROUND: usize = 40;
@@ -40,15 +42,17 @@ const WORDING: [(&str, &str); 15] = [
     ("DeviceUnavailable", "resourceclaim not available"),
 ];
 
-type Passed = Arc<Mutex<BTreeMap<String, Vec<String>>>>;
+/// `cargo xtask conformance` sets these variables.
+fn setting(name: &str, default: usize) -> Result<usize> {
+    Ok(env::var(name).map_or(Ok(default), |text| text.parse())?)
+}
 
 #[test]
 fn fit_agrees_with_the_scheduler() -> Result<()> {
     isolated(async {
-        let setting = |name, default| env::var(name).map_or(Ok(default), |text| text.parse::<usize>());
         let (pairs, seed) = (setting("NODEKEEP_CONFORMANCE_PAIRS", 1900)?, setting("NODEKEEP_CONFORMANCE_SEED", 1)?);
         let plane = ControlPlane::start(Options::default()).await?;
-        let (flag, passed) = configure_scheduler(&plane).await?;
+        let extender = Extender::start(&plane).await?;
         cluster::create_constants(&plane.api).await?;
 
         let (mut rng, mut tally) = (Rng::with_seed(seed as u64), BTreeMap::<String, usize>::new());
@@ -61,11 +65,10 @@ fn fit_agrees_with_the_scheduler() -> Result<()> {
                 plane.api.create_pod(&probe).await?;
                 probes.push(probe);
             }
-            let scheduler = plane.spawn_scheduler(free_address()?, std::slice::from_ref(&flag))?;
+            let scheduler = extender.spawn_scheduler(&plane)?;
             for probe in &probes {
                 let message = refusal(&plane, probe).await.with_context(|| scheduler.last_words())?;
-                let theirs =
-                    passed.lock().remove(probe["metadata"]["name"].as_str().unwrap_or_default()).unwrap_or_default();
+                let theirs = extender.take_passed(probe).unwrap_or_default();
                 let ours = plugin(&plane, "fit -f - -o json", &probe.to_string())?.json()?["items"][0]["nodes"].take();
                 compare(&ours, &theirs, &message, &mut tally)
                     .with_context(|| format!("seed {seed}\n{probe}\n{message}\n{ours}"))?;
@@ -85,31 +88,6 @@ fn fit_agrees_with_the_scheduler() -> Result<()> {
         }
         Ok(())
     })
-}
-
-async fn configure_scheduler(plane: &ControlPlane) -> Result<(String, Passed)> {
-    let (address, passed) = (free_address()?, Passed::default());
-    let heard = Arc::clone(&passed);
-    let filter = async move |Json(mut arguments): Json<Value>| {
-        let nodes: Vec<String> = serde_json::from_value(arguments["NodeNames"].take()).unwrap_or_default();
-        let failed: Value = nodes.iter().map(|node| (node.as_str(), "passed")).collect();
-        heard.lock().insert(arguments["Pod"]["metadata"]["name"].as_str().unwrap_or_default().into(), nodes);
-        Json(json!({"NodeNames": [], "FailedNodes": failed}))
-    };
-    tokio::spawn(
-        axum::serve(TcpListener::bind(address).await?, Router::new().route("/filter", post(filter))).into_future(),
-    );
-    let config = json!({
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": plane.kubeconfig(), "qps": 500, "burst": 1000},
-        "percentageOfNodesToScore": 100,
-        "profiles": [{"schedulerName": "default-scheduler", "plugins": {"postFilter": {"disabled": [{"name": "*"}]}}}],
-        "extenders": [{"urlPrefix": format!("http://{address}"), "filterVerb": "filter", "nodeCacheCapable": true}],
-    });
-    let path = plane.dir().join("scheduler.json");
-    fs::write(&path, config.to_string())?;
-    Ok((format!("--config={}", path.display()), passed))
 }
 
 /// What the scheduler says once it has tried the pod.
