@@ -8,7 +8,7 @@ spec:
   zones: [zone-a, zone-b, zone-c]
   template:
     labels: {pool: workers}
-    capacity: {cpu: "4", memory: 16Gi}
+    capacity: {cpu: "8", memory: 16Gi}
     nodeInfo: {kubeletVersion: v1.34.3, osImage: Ubuntu 24.04.3 LTS}
 ---
 apiVersion: nodekeep.dev/v1alpha1

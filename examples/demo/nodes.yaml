@@ -7,5 +7,5 @@ spec:
   zones: [zone-a, zone-b, zone-c]
   template:
     labels: {pool: workers}
-    capacity: {cpu: "4", memory: 16Gi}
+    capacity: {cpu: "8", memory: 16Gi}
     nodeInfo: {kubeletVersion: v1.33.7, osImage: Ubuntu 24.04.3 LTS}

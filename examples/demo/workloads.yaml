@@ -43,11 +43,13 @@ spec:
     metadata:
       labels: {app: render}
     spec:
+      # GKE gives every pod this scheduler under its optimize-utilization profile. The demo's scheduler answers to it too.
+      schedulerName: gke.io/optimize-utilization-scheduler
       containers:
         - name: render
           image: registry.example.com/render:1
           resources:
-            requests: {cpu: 2500m, memory: 4Gi}
+            requests: {cpu: 4500m, memory: 4Gi}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -99,3 +101,20 @@ spec:
           image: registry.example.com/logs:1
           resources:
             requests: {cpu: 100m, memory: 128Mi}
+---
+# An eviction would fail this Job for good, so the policy's waitForJobs lets it finish.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: report
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels: {app: report}
+      annotations: {nodekeep.dev/run-time: 90s}
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: report
+          image: registry.example.com/report:1

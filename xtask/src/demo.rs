@@ -1,12 +1,14 @@
 //! The controllers on a local control plane, with something to look at.
 
 mod registry;
+mod rotation;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{
-    ControlPlane, Controller, Options, Profile, Program, Tool, binaries, eventually, eventually_within,
+    ControlPlane, Controller, Longhorn, Options, Profile, Program, Tool, binaries, eventually_within,
+    workloads_are_whole,
 };
 use serde_json::{Value, json};
 
@@ -14,6 +16,9 @@ use self::registry::Registry;
 use crate::tools;
 
 const OURS: &str = "/apis/nodekeep.dev/v1alpha1";
+/// Some 300 pods start. These limits leave room for a small machine that is busy.
+const START_LIMIT: Duration = Duration::from_secs(180);
+const ROTATION_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -23,13 +28,14 @@ pub(crate) struct Flags {
 }
 
 pub(crate) async fn run(flags: Flags) -> Result<()> {
-    tools::ensure(&Tool::FOR_TESTS).await?;
+    tools::ensure(&[Tool::Etcd, Tool::ApiServer, Tool::ControllerManager, Tool::Scheduler, Tool::Kubectl]).await?;
     let binaries = binaries(Profile::Debug)?;
     eprintln!("starting a control plane on loopback");
-    let plane =
-        ControlPlane::start(Options { scheduler: true, controller_manager: true, ..Options::default() }).await?;
+    let options = Options { scheduler: true, gke_profile: true, controller_manager: true, ..Options::default() };
+    let plane = ControlPlane::start(options).await?;
     plane.install_crds().await?;
-    plane.kubectl(&["apply", "--filename=examples/demo"]).await?;
+    plane.kubectl(&["apply", "--recursive", "--filename=examples/demo"]).await?;
+    let _longhorn = Longhorn::start(&plane).await?;
 
     let start = async |program, flags: &[&str]| {
         Controller::start(&binaries, program, &plane.kubeconfig(), flags)?.ready().await
@@ -38,8 +44,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let inventory = start(Program::Inventory, &[]).await?;
     let (disruption, registry) = (start(Program::Disruption, &[]).await?, Registry::start(&plane).await?);
     let endpoints = start(Program::Endpoints, &[&registry.flag()]).await?;
-    eprintln!("booting 30 simulated nodes");
-    eventually("the controllers have done their work", async || verify(&plane, &inventory).await).await?;
+    eprintln!("booting 30 simulated nodes, with the add-ons of a real cluster");
+    eventually_within(START_LIMIT, "the controllers have done their work", async || verify(&plane, &inventory).await)
+        .await?;
 
     let kubectl = Tool::Kubectl.path()?;
     println!(
@@ -82,39 +89,11 @@ Try, in another terminal:
     println!("Applying examples/upgrade.yaml, which asks for a newer kubelet.");
     plane.kubectl(&["apply", "--filename=examples/upgrade.yaml"]).await?;
     if flags.check {
-        return follow_rotation(&plane, Duration::from_secs(400)).await.map(|()| println!("The demo works."));
+        return rotation::follow(&plane, ROTATION_LIMIT).await.map(|()| println!("The demo works."));
     }
     // Whoever tries things may well break the rotation, and is owed a demo that goes on.
-    follow_rotation(&plane, Duration::MAX).await.unwrap_or_else(|error| println!("{error:#}"));
+    rotation::follow(&plane, Duration::MAX).await.unwrap_or_else(|error| println!("{error:#}"));
     std::future::pending().await
-}
-
-/// Prints its progress until every node is new. It is an error if a workload ever has fewer pods than it must.
-async fn follow_rotation(plane: &ControlPlane, limit: Duration) -> Result<()> {
-    let (mut last_said, mut breach) = (String::new(), None);
-    eventually_within(limit, "every node is new", async || {
-        let count = |object: &Value, pointer| object.pointer(pointer).and_then(Value::as_u64).unwrap_or_default();
-        for budget in plane.api.list("/apis/policy/v1/poddisruptionbudgets").await? {
-            if count(&budget, "/status/currentHealthy") < count(&budget, "/status/desiredHealthy") {
-                breach = budget.pointer("/metadata/name").cloned();
-            }
-        }
-        let is_new =
-            |node: &&Value| node.pointer("/status/nodeInfo/kubeletVersion").is_some_and(|version| version == "v1.34.3");
-        let nodes = plane.api.list("/api/v1/nodes").await?;
-        let (new, policy) =
-            (nodes.iter().filter(is_new).count(), plane.api.get(&format!("{OURS}/disruptionpolicies/workers")).await?);
-        let progress = format!("  {new:>2} nodes are new");
-        if std::mem::replace(&mut last_said, progress) != last_said {
-            println!("{last_said}");
-        }
-        ensure!(new == nodes.len() && count(&policy, "/status/inFlight") == 0, "{policy}");
-        Ok(())
-    })
-    .await?;
-    ensure!(breach.is_none(), "PodDisruptionBudget {} was short of pods", breach.unwrap_or_default());
-    println!("The fleet is rotated, and no workload fell below its PodDisruptionBudget.");
-    Ok(())
 }
 
 async fn verify(plane: &ControlPlane, inventory: &Controller) -> Result<()> {
@@ -124,12 +103,8 @@ async fn verify(plane: &ControlPlane, inventory: &Controller) -> Result<()> {
     };
     let summary = inventory.get("/api/v1/summary").await?;
     expect(&summary, "/items/0/readyNodes", json!(30))?;
-    expect(&summary, "/items/0/resources/cpu/requested", json!(30_000))?;
-    for (budget, healthy) in [("web", 18), ("queue", 3)] {
-        let budget =
-            plane.api.get(&format!("/apis/policy/v1/namespaces/default/poddisruptionbudgets/{budget}")).await?;
-        expect(&budget, "/status/currentHealthy", json!(healthy))?;
-    }
+    expect(&summary, "/items/0/resources/cpu/requested", json!(70_400))?;
+    workloads_are_whole(&plane.api).await?;
     expect(&plane.api.get(&format!("{OURS}/disruptionpolicies/workers")).await?, "/status/nodes", json!(30))?;
     let database = plane.api.get(&format!("{OURS}/namespaces/default/thirdpartyservices/database")).await?;
     expect(&database, "/status/readyEndpoints", json!(3))

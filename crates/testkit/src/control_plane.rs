@@ -2,6 +2,7 @@
 
 mod access;
 mod crds;
+mod gke_profile;
 
 use std::{
     fs::{self, Permissions},
@@ -26,6 +27,8 @@ use crate::{
 pub struct Options {
     /// kube-scheduler.
     pub scheduler: bool,
+    /// Whether that scheduler also places the pods that name GKE's scheduler.
+    pub gke_profile: bool,
     /// kube-controller-manager. Without it, nodes get no `not-ready` taint, since nothing would lift it.
     pub controller_manager: bool,
     /// How long the controller manager bears a node's silence, in place of 50 s.
@@ -82,7 +85,8 @@ impl ControlPlane {
             plane.start_controller_manager()?;
         }
         if plane.options.scheduler {
-            let scheduler = plane.spawn_scheduler(plane.scheduler_address, &[])?;
+            let flags = if plane.options.gke_profile { vec![plane.gke_profile_flag()?] } else { Vec::new() };
+            let scheduler = plane.spawn_scheduler(plane.scheduler_address, &flags)?;
             let ready = format!("https://{}/readyz", plane.scheduler_address);
             plane.add_when_ready(Tool::Scheduler, scheduler, &ready).await?;
         }

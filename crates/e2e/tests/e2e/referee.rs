@@ -20,31 +20,61 @@ impl Verdict {
     }
 }
 
+/// The objects of a list, and then each change to one of them.
+pub(crate) struct Changes {
+    pub(crate) listed: Vec<Value>,
+    path: String,
+    stream: reqwest::Response,
+    unread: Vec<u8>,
+}
+
+pub(crate) struct Change {
+    pub(crate) object: Value,
+    pub(crate) is_deletion: bool,
+}
+
+impl Changes {
+    pub(crate) async fn open(api: &Api, path: &str) -> Result<Self> {
+        let mut list = api.get(path).await?;
+        let listed = serde_json::from_value(list["items"].take())?;
+        let version = list["metadata"]["resourceVersion"].as_str().context("no version")?;
+        let stream = api.stream(&format!("{path}?watch=true&resourceVersion={version}")).await?;
+        Ok(Self { listed, path: path.into(), stream, unread: Vec::new() })
+    }
+
+    /// No change is lost if this is cancelled.
+    pub(crate) async fn next(&mut self) -> Result<Change> {
+        let Self { path, stream, unread, .. } = self;
+        while !unread.contains(&b'\n') {
+            unread.extend(stream.chunk().await?.with_context(|| format!("the watch of {path} ended"))?);
+        }
+        let end = unread.iter().position(|byte| *byte == b'\n').unwrap_or_default();
+        let mut event: Value = serde_json::from_slice(&unread.drain(..=end).collect::<Vec<_>>())?;
+        let object = event["object"].take();
+        match event["type"].as_str() {
+            Some("DELETED") => Ok(Change { object, is_deletion: true }),
+            Some("ADDED" | "MODIFIED") => Ok(Change { object, is_deletion: false }),
+            _ => bail!("the watch of {path} broke: {object}"),
+        }
+    }
+}
+
 /// Checks `rule` on the objects at `path`, as a watch of its own delivers them.
 pub(crate) async fn watch(api: &Api, path: &str, rule: impl Fn(Vec<&Value>) -> Result<()>) -> Verdict {
     let name = |object: &Value| object["metadata"]["name"].to_string();
     let find_breach = async {
-        let list = api.get(path).await?;
-        let items = list["items"].as_array().context("not a list")?;
-        let mut objects: BTreeMap<_, _> = items.iter().map(|item| (name(item), item.clone())).collect();
-        let version = list["metadata"]["resourceVersion"].as_str().context("no version")?;
-        let (mut stream, mut bytes) =
-            (api.stream(&format!("{path}?watch=true&resourceVersion={version}")).await?, Vec::new());
+        let mut changes = Changes::open(api, path).await?;
+        let mut objects: BTreeMap<_, _> = changes.listed.drain(..).map(|item| (name(&item), item)).collect();
         loop {
             if let Err(breach) = rule(objects.values().collect()) {
                 return Ok(breach);
             }
-            while !bytes.contains(&b'\n') {
-                bytes.extend(stream.chunk().await?.with_context(|| format!("the watch of {path} ended"))?);
+            let Change { object, is_deletion } = changes.next().await?;
+            if is_deletion {
+                objects.remove(&name(&object));
+            } else {
+                objects.insert(name(&object), object);
             }
-            let end = bytes.iter().position(|byte| *byte == b'\n').unwrap_or_default();
-            let mut event: Value = serde_json::from_slice(&bytes.drain(..=end).collect::<Vec<_>>())?;
-            let object = event["object"].take();
-            match event["type"].as_str() {
-                Some("DELETED") => objects.remove(&name(&object)),
-                Some("ADDED" | "MODIFIED") => objects.insert(name(&object), object),
-                _ => bail!("the watch of {path} broke: {object}"),
-            };
         }
     };
     find_breach.await.map_or_else(Verdict::Interrupted, Verdict::Breach)

@@ -1,29 +1,77 @@
-//! A whole fleet is rotated under the real scheduler and controller manager, by a controller that keeps being killed.
+//! The demo's fleet, with its add-ons, its Job and its operator, is rotated under the real scheduler and controller
+//! manager, by a controller that keeps being killed.
+
+mod history;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{
-    Api, Controller, Fault, Options, Profile, Program, Verb, binaries, eventually, eventually_within, isolated,
+    Api, Controller, Fault, Longhorn, Options, Profile, Program, Verb, binaries, eventually_within, isolated,
+    workloads_are_whole,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{expect_unmarked, policy};
+use self::history::History;
+use super::{expect_unmarked, policy, record};
 use crate::{
-    referee::{at_least_serving, is_serving, pods_serving, watch, within_budget},
-    support::{NODES, OURS, PODS, Rig, has, same},
+    referee::{at_least_serving, watch, within_budget},
+    support::{NODES, OURS, PODS, Rig, contains, has, same},
 };
 
 /// The examples' 30 nodes, and their budget of 20%.
 const FLEET: usize = 30;
 const BUDGET: usize = 6;
+/// Some 300 pods start and stop while other tests run, so a step may take longer than the usual minute.
+const LIMIT: Duration = Duration::from_secs(180);
+const ROTATION_LIMIT: Duration = Duration::from_secs(600);
 
+fn no_drain_has_failed(records: &[&Value]) -> Result<()> {
+    for record in records {
+        let attempt = &record["status"]["lastAttempt"];
+        let name = &record["metadata"]["name"];
+        ensure!(attempt["failures"].as_u64().unwrap_or_default() == 0, "the drain of node {name} failed: {attempt}");
+    }
+    Ok(())
+}
+
+/// Returns only a breach.
 async fn referee(api: &Api) -> Result<()> {
     let records = format!("{OURS}/managednodes");
+    let policies = format!("{OURS}/disruptionpolicies");
     let nodes = watch(api, NODES, |nodes| at_least_serving(FLEET - BUDGET, "nodes", nodes));
-    let slots = watch(api, &records, |records| within_budget(BUDGET, records));
-    let pods = watch(api, PODS, |pods| pods_serving(16, "web", &pods).and(pods_serving(2, "queue", &pods)));
-    tokio::select! { verdict = nodes => verdict, verdict = slots => verdict, verdict = pods => verdict }.into_error()
+    let slots = watch(api, &records, |records| no_drain_has_failed(&records).and(within_budget(BUDGET, records)));
+    let halts = watch(api, &policies, |policies| has(policies[0], &json!({"/Halted": null})));
+    tokio::select! { verdict = nodes => verdict, verdict = slots => verdict, verdict = halts => verdict }.into_error()
+}
+
+/// Sets how long the Job's pod runs, counted from its start.
+async fn set_job_run_time(api: &Api, run_time: &str) -> Result<()> {
+    let name = eventually_within(LIMIT, "the Job has a pod", async || {
+        let pods = api.list(&format!("{PODS}?labelSelector=app=report")).await?;
+        Ok(pods.first().and_then(|pod| pod["metadata"]["name"].as_str()).context("it has none")?.to_owned())
+    })
+    .await?;
+    let patch = json!({"metadata": {"annotations": {"nodekeep.dev/run-time": run_time}}});
+    api.patch(&format!("{PODS}/{name}"), &patch).await.map(drop)
+}
+
+/// The Job runs until a drain waits for it, however late its node's turn comes.
+async fn finish_job_once_awaited(api: &Api) -> Result<()> {
+    let pods = api.list(&format!("{PODS}?labelSelector=app=report")).await?;
+    let node = pods[0]["spec"]["nodeName"].as_str().context("the Job's pod has no node")?;
+    eventually_within(ROTATION_LIMIT, "a drain waits for the Job", async || {
+        let managed = api.get(&record(node)).await?;
+        contains(managed["status"]["disruption"]["waitingFor"].as_str().unwrap_or_default(), "report")
+    })
+    .await?;
+    set_job_run_time(api, "1s").await
+}
+
+async fn fleet_is_whole(api: &Api) -> Result<()> {
+    at_least_serving(FLEET, "nodes", &api.list(NODES).await?)?;
+    same(api.list("/apis/policy/v1/namespaces/demo-longhorn/poddisruptionbudgets").await?.len(), FLEET)?;
+    workloads_are_whole(api).await
 }
 
 async fn rotate(rig: &Rig) -> Result<Controller> {
@@ -37,7 +85,7 @@ async fn rotate(rig: &Rig) -> Result<Controller> {
             "Draining" => rig.proxy.once(Verb::Create, "pods", Fault::LoseReply),
             _ => rig.proxy.once(Verb::Update, "managednodes", Fault::LoseReply),
         }
-        eventually(&format!("a node is {phase}"), async || {
+        eventually_within(LIMIT, &format!("a node is {phase}"), async || {
             let records = rig.api.list(&format!("{OURS}/managednodes")).await?;
             same(records.iter().any(|record| record["status"]["phase"] == phase), true)
         })
@@ -47,7 +95,7 @@ async fn rotate(rig: &Rig) -> Result<Controller> {
         controller = rig.start().await?;
     }
     let done = json!({"/status/nodes": FLEET, "/status/due": 0, "/status/inFlight": 0, "/Ready/status": "True"});
-    eventually_within(Duration::from_secs(400), "every node is new", async || {
+    eventually_within(ROTATION_LIMIT, "every node is new", async || {
         has(&rig.api.get(&policy("workers")).await?, &done)
     })
     .await?;
@@ -55,30 +103,34 @@ async fn rotate(rig: &Rig) -> Result<Controller> {
 }
 
 #[test]
-fn a_loaded_fleet_is_rotated_within_its_budgets_through_crashes() -> Result<()> {
+fn an_untidy_fleet_is_rotated_within_its_budgets_through_crashes() -> Result<()> {
     isolated(async {
-        let options = Options { scheduler: true, controller_manager: true, ..Options::default() };
+        let options = Options { scheduler: true, gke_profile: true, controller_manager: true, ..Options::default() };
         let rig = Rig::with(Program::Disruption, options).await?;
         rig.install_crd("simulatednodegroups").await?;
+        for example in ["nodes.yaml", "workloads.yaml", "add-ons", "disruption.yaml"] {
+            rig.kubectl(&["apply", &format!("--filename=examples/demo/{example}")]).await?;
+        }
+        set_job_run_time(&rig.api, "1h").await?;
+        let _longhorn = Longhorn::start(&rig).await?;
         let _simulator =
             Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
-        for example in ["nodes", "workloads", "disruption"] {
-            rig.kubectl(&["apply", &format!("--filename=examples/demo/{example}.yaml")]).await?;
-        }
-        let all_serve = async || {
-            let serving =
-                async |path| Ok::<_, anyhow::Error>(rig.api.list(path).await?.into_iter().filter(is_serving).count());
-            // Beside the workloads' pods, one of the DaemonSet on each node.
-            same([serving(NODES).await?, serving(PODS).await?], [FLEET, 27 + FLEET])
-        };
-        eventually("the fleet is up", all_serve).await?;
+        eventually_within(LIMIT, "the fleet is up", async || fleet_is_whole(&rig.api).await).await?;
 
+        let mut history = History::begin(&rig.api).await?;
+        let rotation = async {
+            let (controller, ()) = tokio::try_join!(rotate(&rig), finish_job_once_awaited(&rig.api))?;
+            eventually_within(LIMIT, "the fleet is whole", async || fleet_is_whole(&rig.api).await).await?;
+            anyhow::Ok(controller)
+        };
         let controller = tokio::select! {
             biased;
             breach = referee(&rig.api) => return breach,
-            controller = rotate(&rig) => controller?,
+            broken = history.record() => return broken,
+            controller = rotation => controller?,
         };
-        eventually("the fleet is whole", all_serve).await?;
+        history.replay(FLEET).await?;
+        rig.expect("/apis/batch/v1/namespaces/default/jobs/report", json!({"/Complete/status": "True"})).await?;
         for node in rig.api.list(NODES).await? {
             same(&node["status"]["nodeInfo"]["kubeletVersion"], "v1.34.3")?;
             expect_unmarked(&rig, node["metadata"]["name"].as_str().context("no name")?).await?;

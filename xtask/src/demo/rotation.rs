@@ -1,0 +1,52 @@
+//! Follows the demo's rotation, and checks that it harms no workload.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use nodekeep_testkit::{Api, ControlPlane, eventually_within, workload_budgets};
+use serde_json::Value;
+
+use super::OURS;
+
+/// What `examples/upgrade.yaml` asks for.
+const NEW_KUBELET: &str = "v1.34.3";
+
+/// Prints the progress until every node is new. It is an error if a workload ever has fewer pods than it must.
+pub(super) async fn follow(plane: &ControlPlane, limit: Duration) -> Result<()> {
+    let mut last_count = None;
+    let mut breach = None;
+    eventually_within(limit, "every node is new", async || {
+        if breach.is_none() {
+            breach = breached_budget(&plane.api).await?;
+        }
+        let nodes = plane.api.list("/api/v1/nodes").await?;
+        let new = nodes.iter().filter(|node| is_new(node)).count();
+        if last_count.replace(new) != Some(new) {
+            println!("  {new:>2} nodes are new");
+        }
+        let policy = plane.api.get(&format!("{OURS}/disruptionpolicies/workers")).await?;
+        ensure!(new == nodes.len() && count(&policy, "/status/inFlight") == 0, "{policy}");
+        Ok(())
+    })
+    .await?;
+    if let Some(budget) = breach {
+        bail!("PodDisruptionBudget {budget} was short of pods");
+    }
+    let job = plane.api.get("/apis/batch/v1/namespaces/default/jobs/report").await?;
+    ensure!(count(&job, "/status/succeeded") == 1, "Job report did not finish: {job}");
+    println!("The fleet is rotated. The Job finished, and no workload fell below its PodDisruptionBudget.");
+    Ok(())
+}
+
+async fn breached_budget(api: &Api) -> Result<Option<Value>> {
+    let is_short = |budget: &&Value| count(budget, "/status/currentHealthy") < count(budget, "/status/desiredHealthy");
+    Ok(workload_budgets(api).await?.iter().find(is_short).and_then(|budget| budget.pointer("/metadata/name")).cloned())
+}
+
+fn is_new(node: &Value) -> bool {
+    node.pointer("/status/nodeInfo/kubeletVersion").is_some_and(|version| version == NEW_KUBELET)
+}
+
+fn count(object: &Value, pointer: &str) -> u64 {
+    object.pointer(pointer).and_then(Value::as_u64).unwrap_or_default()
+}
