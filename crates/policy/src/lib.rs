@@ -6,6 +6,7 @@ pub mod disruption;
 pub mod fit;
 pub mod garbage;
 pub mod offers;
+mod protection;
 pub mod room;
 pub mod selector;
 #[cfg(test)]

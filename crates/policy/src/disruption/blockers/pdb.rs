@@ -1,0 +1,288 @@
+//! What PodDisruptionBudgets allow, less what the nodes in flight count on.
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+use nodekeep_api::{BlockerCode, BlockerState, EvictedWorkload};
+use nodekeep_fleet::{DisruptionBudget, Entry, Key, Labels, Pod, Role, Shared, Store, Text};
+
+use crate::disruption::{
+    Obstacle,
+    blockers::pods::{can_return, must_leave},
+};
+
+/// Every PodDisruptionBudget.
+pub type DisruptionBudgets = Store<Entry<DisruptionBudget>>;
+type Budget = Entry<DisruptionBudget>;
+
+const KIND: &str = "PodDisruptionBudget";
+
+pub(crate) struct Allowances<'a> {
+    budgets: &'a DisruptionBudgets,
+    /// Replicas have the same budgets.
+    covering: HashMap<(Text, Shared<Labels>), Vec<&'a Budget>>,
+    /// How many nodes in flight count on each budget.
+    reserved: BTreeMap<&'a Key, i64>,
+    /// The first budget that a node in flight counts on although it allows no disruption.
+    closed_in_use: Option<&'a Key>,
+    /// By namespace, kind and name, the workloads that nodes in flight evict, with how many Ready pods each had before.
+    evicted: HashMap<(&'a str, &'a str, &'a str), i32>,
+}
+
+/// What evicting some pods asks of the budgets.
+#[derive(Default)]
+pub(crate) struct Charges<'a> {
+    pub(crate) budgets: BTreeMap<&'a Key, Charge<'a>>,
+    /// The pods that have several budgets, each with the first two. The Eviction API refuses such a pod.
+    ambiguous: Vec<(&'a Pod, [&'a Key; 2])>,
+}
+
+impl<'a> Charges<'a> {
+    /// The charges to the budgets that allow no disruption.
+    fn closed(&self) -> impl Iterator<Item = &Charge<'a>> {
+        self.budgets.values().filter(|charge| charge.budget.facts.allowed <= 0)
+    }
+}
+
+/// What evicting some pods asks of one budget.
+pub(crate) struct Charge<'a> {
+    pub(crate) budget: &'a Budget,
+    /// The first of the pods that it covers, by name.
+    pub(crate) first_pod: &'a Pod,
+    /// How many of the pods it covers.
+    pub(crate) pods: i64,
+    /// Those of them that could return to the node after their eviction.
+    returning: Vec<&'a Pod>,
+}
+
+/// What to do about a budget that allows no disruption.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ClosedBudgets {
+    /// The budget blocks the node.
+    Block,
+    /// One node at a time may try the budget, since its operator may lift it after the cordon.
+    Try,
+}
+
+impl<'a> Allowances<'a> {
+    /// `evicted` holds the workloads that the nodes in flight evict.
+    pub(crate) fn new(budgets: &'a DisruptionBudgets, evicted: impl Iterator<Item = &'a EvictedWorkload>) -> Self {
+        let mut allowances = Self {
+            budgets,
+            covering: HashMap::new(),
+            reserved: BTreeMap::new(),
+            closed_in_use: None,
+            evicted: HashMap::new(),
+        };
+        for workload in evicted {
+            let ready = allowances.evicted.entry((&workload.namespace, &workload.kind, &workload.name)).or_default();
+            *ready = workload.ready.max(*ready);
+        }
+        allowances
+    }
+
+    fn covering(&mut self, pod: &Pod) -> &[&'a Budget] {
+        self.covering.entry((pod.namespace.clone(), pod.labels.clone())).or_insert_with(|| {
+            let nearby = self.budgets.in_namespace(&pod.namespace);
+            nearby.filter(|budget| budget.facts.selects(pod)).map(AsRef::as_ref).collect()
+        })
+    }
+
+    pub(crate) fn charges(&mut self, pods: impl Iterator<Item = &'a Pod>) -> Charges<'a> {
+        let mut charges = Charges::default();
+        for pod in pods.filter(|pod| DisruptionBudget::applies_to(pod) && must_leave(pod)) {
+            let covering = self.covering(pod);
+            if let [first, second, ..] = covering {
+                charges.ambiguous.push((pod, [&first.key, &second.key]));
+            }
+            for budget in covering.iter().filter(|budget| budget.facts.charges_for(pod)) {
+                let new = Charge { budget, first_pod: pod, pods: 0, returning: Vec::new() };
+                let charge = charges.budgets.entry(&budget.key).or_insert(new);
+                charge.pods += 1;
+                if pod.key() < charge.first_pod.key() {
+                    charge.first_pod = pod;
+                }
+                if can_return(pod) {
+                    charge.returning.push(pod);
+                }
+            }
+        }
+        charges
+    }
+
+    /// One obstacle for each budget that has no disruption left, and for each pod that has two budgets.
+    pub(crate) fn obstacles(&self, charges: &Charges<'a>, closed: ClosedBudgets) -> Vec<Obstacle> {
+        let mut obstacles = Vec::new();
+        if closed == ClosedBudgets::Block {
+            for (pod, [first, second]) in &charges.ambiguous {
+                let names = format!("{} and {}", first.name, second.name);
+                let message = format!("pod {} has two PodDisruptionBudgets, {names}: keep one", pod.key());
+                obstacles.push(Obstacle::new(BlockerCode::PodDisruptionBudget, message).about_pod(pod));
+            }
+        }
+        for (key, charge) in &charges.budgets {
+            let allowed = charge.budget.facts.allowed;
+            let reserved = self.reserved.get(key).copied().unwrap_or_default();
+            if reserved < allowed || (reserved == 0 && closed == ClosedBudgets::Try) {
+                continue;
+            }
+            let is_waiting = allowed > 0 || closed == ClosedBudgets::Try || self.will_reopen(charge);
+            obstacles.push(if is_waiting { in_use(charge) } else { closed_budget(charge, closed) });
+        }
+        obstacles
+    }
+
+    /// An operator may have a budget for each node, so only one node at a time is cordoned despite any closed budget.
+    pub(crate) fn obstacles_to_trying(&self, charges: &Charges<'a>) -> Vec<Obstacle> {
+        let Some(in_use) = self.closed_in_use else { return Vec::new() };
+        let obstacle = |charge: &Charge<'_>| {
+            let key = &charge.budget.key;
+            let message = format!(
+                "PodDisruptionBudget {key} allows no disruption, and is tried once no node in flight waits for another, \
+                 such as {in_use}"
+            );
+            Obstacle::new(BlockerCode::PodDisruptionBudget, message)
+                .in_state(BlockerState::Waiting)
+                .about(KIND, key.borrowed())
+        };
+        charges.closed().filter(|charge| !self.reserved.contains_key(&charge.budget.key)).map(obstacle).collect()
+    }
+
+    /// A pod that returns after its eviction goes down with the node, so its budget must allow that disruption too.
+    pub(crate) fn returning_obstacles(&self, charges: &Charges<'a>) -> Vec<Obstacle> {
+        let mut obstacles = Vec::new();
+        for charge in charges.budgets.values() {
+            let Some(pod) = charge.returning.iter().min_by_key(|pod| pod.key()) else { continue };
+            let returning = charge.returning.len() as i64;
+            let DisruptionBudget { allowed, required_pods, expected_pods, .. } = charge.budget.facts;
+            if returning <= allowed {
+                continue;
+            }
+            let passes = self.will_reopen(charge) && returning <= (expected_pods - required_pods).max(1);
+            let state = if passes { BlockerState::Waiting } else { BlockerState::Stuck };
+            obstacles.push(forbids_going_down(pod, charge.budget, returning).in_state(state));
+        }
+        obstacles
+    }
+
+    /// Whether nodes in flight are using the budget, and it allows a disruption once their pods are Ready again.
+    fn will_reopen(&self, charge: &Charge<'a>) -> bool {
+        let (facts, pod) = (&charge.budget.facts, charge.first_pod);
+        let owner = pod.owner.as_ref().map(|owner| (pod.namespace.as_str(), owner.kind.name(), &*owner.name));
+        let ready_before = owner.and_then(|owner| self.evicted.get(&owner).copied());
+        if ready_before.is_none() && !self.reserved.contains_key(&charge.budget.key) {
+            return false;
+        }
+        // While a StatefulSet's pod does not exist, its budget expects one pod fewer.
+        facts.expected_pods.max(ready_before.unwrap_or_default().into()) > facts.required_pods
+    }
+
+    /// Whether the budgets let every one of `pods` be unavailable at the same time.
+    pub(crate) fn allow_losing_all(&mut self, pods: impl Iterator<Item = &'a Pod>) -> bool {
+        self.charges(pods).budgets.iter().all(|(key, charge)| {
+            charge.pods + self.reserved.get(key).copied().unwrap_or_default() <= charge.budget.facts.allowed
+        })
+    }
+
+    /// A node takes one disruption of each budget, however many of its pods it holds: they leave one by one.
+    pub(crate) fn reserve(&mut self, charges: &Charges<'a>) {
+        charges.budgets.keys().for_each(|budget| *self.reserved.entry(budget).or_default() += 1);
+        self.closed_in_use = self.closed_in_use.or(charges.closed().next().map(|charge| &charge.budget.key));
+    }
+
+    /// Why the Eviction API would refuse this pod now, as far as the budgets show.
+    pub(crate) fn refusal(&mut self, pod: &'a Pod, closed: ClosedBudgets) -> Option<Obstacle> {
+        let charges = self.charges([pod].into_iter());
+        let mut obstacles = self.obstacles(&charges, closed);
+        obstacles.truncate(1);
+        obstacles.pop()
+    }
+}
+
+fn in_use(charge: &Charge<'_>) -> Obstacle {
+    let (budget, pod) = (&charge.budget.key, charge.first_pod.key());
+    let message =
+        format!("nodes in flight are using all that PodDisruptionBudget {budget} allows; it covers pod {pod}");
+    Obstacle::new(BlockerCode::PodDisruptionBudget, message)
+        .in_state(BlockerState::Waiting)
+        .about(KIND, budget.borrowed())
+}
+
+fn closed_budget(charge: &Charge<'_>, closed: ClosedBudgets) -> Obstacle {
+    let (budget, pod) = (charge.budget, charge.first_pod);
+    let operator = pod.owner.as_ref().filter(|owner| owner.is_custom_resource());
+    let advice = match operator {
+        Some(owner) if closed == ClosedBudgets::Block => format!(
+            "the operator of its {} may lift the budget once the node is cordoned, which drain.checkPDBsFirst: false \
+             lets it do",
+            owner.kind.name()
+        ),
+        _ if budget.facts.required_pods >= budget.facts.expected_pods => {
+            "it requires every pod to be healthy, so add a replica or loosen the budget".into()
+        }
+        _ => "too few of its pods are healthy, so find out why the others are not Ready".into(),
+    };
+    let message = format!("PodDisruptionBudget {} allows no disruption of pod {}; {advice}", budget.key, pod.key());
+    Obstacle::new(BlockerCode::PodDisruptionBudget, message).about(KIND, budget.key.borrowed())
+}
+
+/// `budget` does not allow the loss of so many pods, of which `pod` is one, that would go down with their node.
+pub(crate) fn forbids_going_down(pod: &Pod, budget: &Budget, pods: i64) -> Obstacle {
+    let limit = match budget.facts.allowed {
+        ..=0 => "allows no disruption".into(),
+        allowed => format!("allows only {allowed} of {pods} such pods to be disrupted"),
+    };
+    let (cause, advice) = match pod.role {
+        Role::Workload => ("tolerates the cordon and our taint", "narrow the pod's tolerations, or loosen the budget"),
+        Role::Daemon | Role::OperatorPerNode => ("is bound to the node by its owner", "loosen the budget"),
+    };
+    let message = format!(
+        "pod {} {cause}, so it could return and go down with the node, and PodDisruptionBudget {} {limit}: {advice}",
+        pod.key(),
+        budget.key
+    );
+    Obstacle::new(BlockerCode::ToleratesDrain, message).about_pod(pod)
+}
+
+/// Why the Eviction API would refuse a pod, as far as the budgets show.
+pub fn refusal_of<'a>(budgets: &'a DisruptionBudgets, pod: &'a Pod) -> Option<Obstacle> {
+    Allowances::new(budgets, std::iter::empty()).refusal(pod, ClosedBudgets::Block)
+}
+
+/// The obstacle for an eviction that the API server has refused with `message`.
+///
+/// `evicted` holds the workloads that the nodes in flight evict, the pod's own node among them.
+pub fn refused_eviction<'a>(
+    budgets: &'a DisruptionBudgets,
+    evicted: impl Iterator<Item = &'a EvictedWorkload>,
+    pod: &'a Pod,
+    message: &str,
+) -> Obstacle {
+    let quoted_refusal = format!("the eviction of pod {} was refused: {message:.500}", pod.key());
+    if !is_refusal_by_budget(message) {
+        return Obstacle::new(BlockerCode::EvictionRefused, quoted_refusal).about_pod(pod);
+    }
+    let mut allowances = Allowances::new(budgets, evicted);
+    let charges = allowances.charges([pod].into_iter());
+    let Some(charge) = charges.budgets.values().next() else {
+        return Obstacle::new(BlockerCode::PodDisruptionBudget, quoted_refusal).about_pod(pod);
+    };
+    if !charges.ambiguous.is_empty() {
+        return refusal_of(budgets, pod).unwrap_or_else(|| in_use(charge));
+    }
+    // If our cache shows an allowance, an eviction has only just used it.
+    if charge.budget.facts.allowed > 0 || allowances.will_reopen(charge) {
+        return in_use(charge);
+    }
+    closed_budget(charge, ClosedBudgets::Try)
+}
+
+/// A webhook can answer with any status code, but the API server puts its own words before the webhook's.
+fn is_refusal_by_budget(message: &str) -> bool {
+    const BEGINNINGS: [&str; 3] = [
+        "Cannot evict pod as it would violate the pod's disruption budget",
+        "This pod has more than one PodDisruptionBudget",
+        "poddisruptionbudget",
+    ];
+    BEGINNINGS.iter().any(|beginning| message.starts_with(beginning))
+}
