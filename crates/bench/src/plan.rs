@@ -5,7 +5,9 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 use anyhow::{Result, ensure};
 use nodekeep_api::DisruptionPolicyStatus;
 use nodekeep_fleet::{Fleet, Labels, Update, wire};
-use nodekeep_policy::disruption::{Clock, DaemonSets, DisruptionBudgets, Intent, PolicyState, Pools, Scene, plan};
+use nodekeep_policy::disruption::{
+    Clock, ClusterSnapshot, DaemonSets, DisruptionBudgets, PlanMode, PolicySet, PolicyView, plan,
+};
 use nodekeep_testkit::reference::PODS_PER_NODE;
 use serde_json::{Value, json};
 
@@ -59,11 +61,11 @@ fn time(fleet: &Fleet, what: &str, target_millis: u32, allowance: u32, starts: R
         "due": {"expireAfter": "21d"},
         "provider": {"type": "DrainOnly"},
     });
-    let mut pools = Pools::default();
+    let mut pools = PolicySet::default();
     pools.add_policy("all", Ok(&serde_json::from_value(spec)?));
     let status = DisruptionPolicyStatus::default();
-    let policy = PolicyState { generation: 1, annotations: &Labels::default(), status: &status, status_error: None };
-    let scene = Scene {
+    let policy = PolicyView { generation: 1, annotations: &Labels::default(), status: &status, status_error: None };
+    let scene = ClusterSnapshot {
         fleet,
         unreadable: &[],
         budgets: &budgets,
@@ -75,7 +77,7 @@ fn time(fleet: &Fleet, what: &str, target_millis: u32, allowance: u32, starts: R
     };
     row(what, target_millis, |_| {
         let verdicts: Vec<_> =
-            plan(&scene, Intent::Act, None).pools.into_values().flat_map(|pool| pool.verdicts).collect();
+            plan(&scene, PlanMode::Act, None).pools.into_values().flat_map(|pool| pool.verdicts).collect();
         let started = verdicts.iter().filter(|verdict| verdict.starts).count();
         ensure!(verdicts.len() == fleet.hosts().count() && starts.contains(&started), "{started} start");
         Ok(())

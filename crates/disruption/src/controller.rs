@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, NodeBaseline, NodePhase};
 use nodekeep_client::{Cluster, Custom, EachSource, Feed, Queue, Source, each_source};
 use nodekeep_fleet::{DisruptionBudget, Entry, Pod, Section, Text, Update, wire};
-use nodekeep_policy::disruption::{Clock, Pools};
+use nodekeep_policy::disruption::{Clock, PolicySet};
 use nodekeep_runtime::Shell;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::{
     metrics::Counters,
-    outlook::Outlook,
+    outlook::PlanIndex,
     provider::Providers,
     world::{Policy, Record, World, policy_of},
 };
@@ -42,9 +42,9 @@ impl fmt::Display for Task {
 pub(crate) struct State {
     pub(crate) world: World,
     /// Made from the world's policies and baselines.
-    pub(crate) pools: Pools,
+    pub(crate) pools: PolicySet,
     /// From the latest plan of this term.
-    pub(crate) outlook: Option<Outlook>,
+    pub(crate) outlook: Option<PlanIndex>,
     /// The first step of a node in this term, or after the latest doubt.
     pub(crate) sure_since: Option<Timestamp>,
     /// The UIDs and versions of the policies whose unreadable status has been told in an Event.
@@ -238,7 +238,7 @@ impl Controller {
 
     /// While no node is due or going, only nodes and policies can change the plan.
     fn replan_if_busy(&self, state: &State) {
-        if state.outlook.as_ref().is_some_and(Outlook::is_busy) {
+        if state.outlook.as_ref().is_some_and(PlanIndex::is_busy) {
             self.plans.add_within(Task::Plan, state.plan_delay());
         }
     }

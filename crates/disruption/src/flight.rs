@@ -10,7 +10,9 @@ use jiff::Timestamp;
 use nodekeep_api::{ManagedNodeStatus, NodePhase};
 use nodekeep_client::{Error, Next, Wire};
 use nodekeep_fleet::{Key, Text, wire};
-use nodekeep_policy::disruption::{Act, Flight, Marking, Newcomer, Obstacle, Progress, Step, refused, takes_orders};
+use nodekeep_policy::disruption::{
+    Action, CurrentBlocker, Marking, OperationStatus, Step, StepInput, SurgeNode, refused, takes_orders,
+};
 
 use self::reading::Reading;
 use crate::{
@@ -40,16 +42,16 @@ impl Controller {
     pub(crate) async fn fly(&self, name: &Text) -> Result<Option<Next>, Error> {
         let Some(reading) = self.read(name).await? else { return Ok(None) };
         let (writer, record, mut step) = (&self.shell.writer, &reading.record, self.decide(name, &reading, None));
-        if let (Some(Step { act: Act::Order(order), .. }), Some(disruption)) = (&step, &record.status.disruption) {
+        if let (Some(Step { act: Action::Order(order), .. }), Some(disruption)) = (&step, &record.status.disruption) {
             let policy = policy_of(record).unwrap_or_default();
             step =
                 self.decide(name, &reading, Some(&self.providers.carry_out(&disruption.provider, policy, order).await));
         }
         let Some(Step { act, mut status, changes_at }) = step else { return Ok(None) };
-        match (&act, if act == Act::DeleteNewcomer { &reading.newcomer.node } else { &reading.own.node }) {
-            (Act::Finish, _) => writer.delete(&Record::kind(), record.header.seen()).await?,
-            (Act::Wait | Act::Order(_), _) | (_, None) => {}
-            (Act::Mark(marking), Some(node)) => match node.mark(writer, *marking).await {
+        match (&act, if act == Action::DeleteNewcomer { &reading.newcomer.node } else { &reading.own.node }) {
+            (Action::Finish, _) => writer.delete(&Record::kind(), record.header.seen()).await?,
+            (Action::Wait | Action::Order(_), _) | (_, None) => {}
+            (Action::Mark(marking), Some(node)) => match node.mark(writer, *marking).await {
                 Err(error)
                     if error.is_rejection()
                         && *marking >= Marking::Disrupted
@@ -59,7 +61,7 @@ impl Controller {
                 }
                 outcome => outcome?,
             },
-            (Act::DeleteNode | Act::DeleteNewcomer, Some(node)) => {
+            (Action::DeleteNode | Action::DeleteNewcomer, Some(node)) => {
                 let outcome = writer.delete(&wire::Node::kind(), node.seen()).await;
                 // Only a delete that fails can be late.
                 if outcome.is_err() {
@@ -68,16 +70,16 @@ impl Controller {
                 }
                 return outcome.map(|()| Some(Next::After(SOONEST_LOOK)));
             }
-            (Act::Evict(places), Some(live)) => {
+            (Action::Evict(places), Some(live)) => {
                 let pods = places.iter().filter_map(|place| reading.own.pods.get(*place));
                 let refusals = self.evict(&live.node, pods).await?;
-                status.blocked_by = Obstacle::dated(&refusals, &record.status.blocked_by, self.clock().now);
+                status.blocked_by = CurrentBlocker::dated(&refusals, &record.status.blocked_by, self.clock().now);
             }
-            (Act::Force(places), Some(live)) => {
+            (Action::Force(places), Some(live)) => {
                 self.force(&live.node, places.iter().filter_map(|place| reading.own.pods.get(*place))).await?
             }
         }
-        let after = (act != Act::Finish).then_some(&status);
+        let after = (act != Action::Finish).then_some(&status);
         if let Some(status) = after {
             writer.set_status(record, status).await?;
         }
@@ -88,7 +90,7 @@ impl Controller {
         Ok(Some(Next::at(changes_at.into_iter().chain(after.and_then(|status| poll(status, self.clock().now))).min())))
     }
 
-    fn decide(&self, name: &Text, reading: &Reading, progress: Option<&Progress>) -> Option<Step> {
+    fn decide(&self, name: &Text, reading: &Reading, progress: Option<&OperationStatus>) -> Option<Step> {
         let (mut state, policy_name) = (self.state.lock(), policy_of(&reading.record).unwrap_or_default());
         let (clock, is_sure) = (self.clock(), self.shell.cluster.health().doubt().is_none());
         state.sure_since = is_sure.then(|| state.sure_since.unwrap_or(clock.now));
@@ -101,7 +103,7 @@ impl Controller {
         });
         let in_flight = state.world.record_states().filter(|(_, record)| record.is_in_flight());
         let others: Vec<_> = in_flight.filter(|(other, _)| *other != name.as_str()).collect();
-        Flight {
+        StepInput {
             node_name: name,
             node_uid: &reading.node_uid,
             node: reading.own.node.as_ref().map(|live| &live.node),
@@ -118,7 +120,7 @@ impl Controller {
             others: &others,
             recheck: state.outlook.as_ref().and_then(|outlook| outlook.rechecks.get(name)),
             wanted: &reading.wanted,
-            newcomer: reading.newcomer.node.as_ref().map(|live| Newcomer {
+            newcomer: reading.newcomer.node.as_ref().map(|live| SurgeNode {
                 node: &live.node,
                 pods: &reading.newcomer.pods,
                 unreadable: reading.newcomer.unreadable.first(),

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use nodekeep_api::{Call, GateRun, ManagedNodeStatus};
 use nodekeep_fleet::{Key, Node};
-use nodekeep_policy::disruption::{Operation, Order, gate_run_after, machine_of, next_gate_run};
+use nodekeep_policy::disruption::{Operation, ProviderRequest, gate_run_after, machine_of, next_gate_run};
 
 use crate::{
     controller::Controller,
@@ -27,7 +27,7 @@ impl Controller {
             return (may_ask.then(|| next_gate_run(last.as_deref(), now).into()).or(last.clone()), None);
         };
         let (operation, machine, started_at) = (Operation::Gate, machine_of(node), run.started_at);
-        let order = Order { operation, machine, started_at, call: Call::default(), may_begin: true };
+        let order = ProviderRequest { operation, machine, started_at, call: Call::default(), may_begin: true };
         let progress = self.providers.run_gate(&gate.cron_job_name, policy, &order, timeout.get().as_secs()).await;
         (Some(gate_run_after(run, progress, timeout, self.clock().now).into()), next_look(started_at, now))
     }

@@ -4,7 +4,7 @@ use k8s_openapi::api::{batch::v1::Job, core::v1 as core};
 use nodekeep_api::EvictedWorkload;
 use nodekeep_client::{Cluster, Error, Feed, Kind, Seen, Wire, Writer};
 use nodekeep_fleet::{KeyRef, Node, Pod, Unreadable, wire};
-use nodekeep_policy::disruption::{LivePod, Marking, Wanted};
+use nodekeep_policy::disruption::{LivePod, Marking, WantedPods};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -77,14 +77,14 @@ pub(crate) async fn pods_on(cluster: &Cluster, node: &str) -> Result<(Vec<LivePo
 }
 
 /// How many pods a Job wants, or any kind that has a `/scale`.
-pub(crate) async fn wanted_by(cluster: &Cluster, workload: &EvictedWorkload) -> Result<Wanted, Error> {
+pub(crate) async fn wanted_by(cluster: &Cluster, workload: &EvictedWorkload) -> Result<WantedPods, Error> {
     let (key, job) = (KeyRef { namespace: &workload.namespace, name: &workload.name }, Kind::of::<Job>());
     if job.is(&workload.api_version, &workload.kind) {
-        return Ok(Wanted::Pods(cluster.get(&job, key).await?.map_or(0, wanted_by_job)));
+        return Ok(WantedPods::Pods(cluster.get(&job, key).await?.map_or(0, wanted_by_job)));
     }
     Ok(match cluster.scalable_kind(&workload.api_version, &workload.kind).await? {
-        Some(kind) => Wanted::Pods(cluster.scale(&kind, key).await?.map_or(0, |scale| scale.spec.replicas)),
-        None => Wanted::Unknown,
+        Some(kind) => WantedPods::Pods(cluster.scale(&kind, key).await?.map_or(0, |scale| scale.spec.replicas)),
+        None => WantedPods::Unknown,
     })
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodekeep_api::{ManagedNode, ManagedNodeSpec, ManagedNodeStatus, marks};
 use nodekeep_client::{Error, Event, Next, Severity, Wire};
 use nodekeep_fleet::{Host, Key, Node, Text, wire};
-use nodekeep_policy::disruption::{Adoption, Claim, Clock, Marking, Obstacle, Pools, Situation};
+use nodekeep_policy::disruption::{Adoption, Clock, CurrentBlocker, Marking, NodeContext, PolicyMatch, PolicySet};
 use serde_json::json;
 
 use crate::{
@@ -43,18 +43,18 @@ impl State {
         }
     }
 
-    fn report(&self, host: Host<'_>, claim: &Claim<'_>, record: Arc<Record>, clock: Clock) -> Step {
+    fn report(&self, host: Host<'_>, claim: &PolicyMatch<'_>, record: Arc<Record>, clock: Clock) -> Step {
         let policy = self.world.policies.get(&Key::cluster(claim.policy));
         let newcomers_after = policy.and_then(|policy| policy.status.ledger.newcomers_after);
         let (previous, generation) = (&record.status, record.header.generation);
-        let assessment = Situation { host, claim, previous, generation, newcomers_after, clock }.assess();
+        let assessment = NodeContext { host, claim, previous, generation, newcomers_after, clock }.assess();
         let mut status = assessment.status;
         let verdict = self.outlook.as_ref().and_then(|outlook| outlook.verdict(&host.node.name));
         // For a node that is due and not yet in the plan, the next plan brings us back here.
         if let Some(obstacles) =
             status.due.map_or(Some(&assessment.obstacles), |_| verdict.map(|verdict| &verdict.blocked_by))
         {
-            status.blocked_by = Obstacle::dated(obstacles, &previous.blocked_by, clock.now);
+            status.blocked_by = CurrentBlocker::dated(obstacles, &previous.blocked_by, clock.now);
         }
         Step::Report { node: Arc::clone(host.node), status, changes_at: assessment.changes_at, record }
     }
@@ -144,7 +144,7 @@ impl Controller {
         let Some(LiveNode { node, .. }) = LiveNode::read(cluster, &record.header.key.name).await? else {
             return Ok(false);
         };
-        let mut pools = Pools::default();
+        let mut pools = PolicySet::default();
         live::get::<Policy>(cluster, name).await?.inspect(|policy| pools.add_policy(name, policy.spec.as_ref()));
         Ok(is_about(record, &node) && !matches!(pools.adopt(&node, Some(name)), Adoption::None))
     }

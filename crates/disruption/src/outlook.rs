@@ -6,12 +6,12 @@ use std::{
 };
 
 use nodekeep_fleet::Text;
-use nodekeep_policy::disruption::{Plan, PoolPlan, Recheck, Surges, Verdict};
+use nodekeep_policy::disruption::{Plan, PoolPlan, Recheck, SurgeNodes, Verdict};
 
-pub(crate) struct Outlook {
+pub(crate) struct PlanIndex {
     pub(crate) pools: BTreeMap<String, PoolPlan>,
     pub(crate) rechecks: HashMap<Text, Recheck>,
-    pub(crate) surges: Surges,
+    pub(crate) surges: SurgeNodes,
     /// How long it took to make.
     pub(crate) took: Duration,
     /// Each verdict's policy and place.
@@ -19,7 +19,7 @@ pub(crate) struct Outlook {
     going: HashSet<Text>,
 }
 
-impl Outlook {
+impl PlanIndex {
     pub(crate) fn new(Plan { pools, rechecks, surges, .. }: Plan, took: Duration) -> Self {
         let (mut places, mut going) = (HashMap::new(), HashSet::new());
         for (policy, pool) in &pools {

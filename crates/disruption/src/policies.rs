@@ -7,16 +7,16 @@ use nodekeep_api::{
     Truth,
 };
 use nodekeep_client::{Custom, Error, Event, Feed, Next, Severity, unreadable_sections};
-use nodekeep_policy::disruption::{self, Clock, Intent, Pools};
+use nodekeep_policy::disruption::{self, Clock, PlanMode, PolicySet};
 
 use crate::{
     controller::Controller,
     live,
-    outlook::Outlook,
+    outlook::PlanIndex,
     world::{Policy, Record},
 };
 
-fn baseline_status(pools: &Pools, baseline: &Custom<NodeBaseline>, clock: Clock) -> NodeBaselineStatus {
+fn baseline_status(pools: &PolicySet, baseline: &Custom<NodeBaseline>, clock: Clock) -> NodeBaselineStatus {
     let generation = baseline.header.generation;
     let readiness = match &baseline.spec {
         Ok(_) => Ok(Reason::Reconciled.because("the policies that name it check their nodes against it")),
@@ -46,9 +46,9 @@ impl Controller {
         let (changes_at, policies, baselines): (_, Vec<_>, Vec<_>) = {
             let (state, clock, health) = (&mut *self.state.lock(), self.clock(), self.shell.cluster.health());
             let (started, unreadable) = (Instant::now(), unreadable_sections(health));
-            let intent = if health.doubt().is_some() { Intent::Hold } else { Intent::Act };
+            let intent = if health.doubt().is_some() { PlanMode::Hold } else { PlanMode::Act };
             let plan = disruption::plan(&state.world.scene(&state.pools, &unreadable, clock), intent, None);
-            let (changes_at, outlook) = (plan.changes_at, Outlook::new(plan, started.elapsed()));
+            let (changes_at, outlook) = (plan.changes_at, PlanIndex::new(plan, started.elapsed()));
             match &state.outlook {
                 Some(old) => outlook.news(old).for_each(|node| self.revisit(node)),
                 None => state.world.fleet.hosts().for_each(|host| self.revisit(&host.node.name)),

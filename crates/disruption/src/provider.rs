@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::StatusCode;
 use nodekeep_api::{DueReason, Machine, Provider as Settings, ProviderType};
 use nodekeep_client::{Cluster, Error, Writer};
-use nodekeep_policy::disruption::{Operation, Order, Progress};
+use nodekeep_policy::disruption::{Operation, OperationStatus, ProviderRequest};
 use nodekeep_runtime::Shell;
 use parking_lot::Mutex;
 
@@ -23,13 +23,13 @@ trait Provider {
     async fn objection(&self, machine: &Machine, reason: DueReason) -> Result<Option<String>, Error>;
 
     /// Ends the machine, so that another takes its place.
-    async fn replace(&self, order: &Order) -> Result<Progress, Error>;
+    async fn replace(&self, order: &ProviderRequest) -> Result<OperationStatus, Error>;
 
     /// Ends the machine for good.
-    async fn remove(&self, order: &Order) -> Result<Progress, Error>;
+    async fn remove(&self, order: &ProviderRequest) -> Result<OperationStatus, Error>;
 
     /// Adds a machine like this one, ahead of its going.
-    async fn add(&self, order: &Order) -> Result<Progress, Error>;
+    async fn add(&self, order: &ProviderRequest) -> Result<OperationStatus, Error>;
 }
 
 /// The ways to the providers. A right that one of them lacks turns that one off, and leaves the process ready.
@@ -79,13 +79,19 @@ impl Providers {
         }
     }
 
-    pub(crate) async fn carry_out(&self, settings: &Settings, policy: &str, order: &Order) -> Progress {
-        let order = &Order { may_begin: order.may_begin && self.shell.writer.check_doubt().is_ok(), ..order.clone() };
+    pub(crate) async fn carry_out(
+        &self,
+        settings: &Settings,
+        policy: &str,
+        order: &ProviderRequest,
+    ) -> OperationStatus {
+        let order =
+            &ProviderRequest { may_begin: order.may_begin && self.shell.writer.check_doubt().is_ok(), ..order.clone() };
         let progress = match settings.jobs() {
             Some(job) => dispatch(&Jobs::new(self, &job.cron_job_name, policy), order).await,
             None => match self.management(settings).await {
                 Ok(management) => dispatch(&*management, order).await,
-                Err(Unusable::Fault(fault)) => Ok(Progress::Unknown(format!("this to be mended: {fault}"))),
+                Err(Unusable::Fault(fault)) => Ok(OperationStatus::Unknown(format!("this to be mended: {fault}"))),
                 Err(Unusable::Error(error)) => Err(error),
             },
         };
@@ -93,22 +99,28 @@ impl Providers {
     }
 
     /// A Job that takes longer than `timeout_seconds` is ended.
-    pub(crate) async fn run_gate(&self, cron_job: &str, policy: &str, order: &Order, timeout_seconds: u64) -> Progress {
+    pub(crate) async fn run_gate(
+        &self,
+        cron_job: &str,
+        policy: &str,
+        order: &ProviderRequest,
+        timeout_seconds: u64,
+    ) -> OperationStatus {
         let jobs = Jobs::new(self, cron_job, policy).within(timeout_seconds);
         jobs.run(order).await.unwrap_or_else(|error| unknown(&error))
     }
 }
 
-fn unknown(error: &Error) -> Progress {
-    Progress::Unknown(format!("the provider, which could not be asked: {error}"))
+fn unknown(error: &Error) -> OperationStatus {
+    OperationStatus::Unknown(format!("the provider, which could not be asked: {error}"))
 }
 
-async fn dispatch(provider: &impl Provider, order: &Order) -> Result<Progress, Error> {
+async fn dispatch(provider: &impl Provider, order: &ProviderRequest) -> Result<OperationStatus, Error> {
     match order.operation {
         Operation::Replace => provider.replace(order).await,
         Operation::Remove => provider.remove(order).await,
         Operation::Add => provider.add(order).await,
-        Operation::Gate => Ok(Progress::Refused("a gate is no provider".into())),
+        Operation::Gate => Ok(OperationStatus::Refused("a gate is no provider".into())),
     }
 }
 

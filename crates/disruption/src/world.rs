@@ -4,7 +4,7 @@ use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline, NodePhase, marks
 use nodekeep_client::Custom;
 use nodekeep_fleet::{Fleet, Key, Node, Section, Store};
 use nodekeep_policy::disruption::{
-    Clock, DaemonSets, DisruptionBudgets, PolicyState, Pools, RecordState, Scene, Standings,
+    Clock, ClusterSnapshot, DaemonSets, DisruptionBudgets, ManagedNodeView, PolicySet, PolicyView, ProviderStatuses,
 };
 
 pub(crate) type Record = Custom<ManagedNode>;
@@ -26,13 +26,13 @@ pub struct World {
     /// ManagedNodes.
     pub records: Store<Record>,
     /// What is known of the providers. `None` where nobody asks them.
-    pub standings: Option<Standings>,
+    pub standings: Option<ProviderStatuses>,
 }
 
 impl World {
     /// Checks the specs of the policies and baselines.
-    pub fn compile_pools(&self) -> Pools {
-        let mut pools = Pools::default();
+    pub fn compile_pools(&self) -> PolicySet {
+        let mut pools = PolicySet::default();
         pools.standings.clone_from(&self.standings);
         for policy in self.policies.iter() {
             pools.add_policy(&policy.header.key.name, policy.spec.as_ref());
@@ -44,8 +44,8 @@ impl World {
     }
 
     /// What the planner takes. `unreadable` names the kinds that the Fleet's catalog lacks.
-    pub fn scene<'a>(&'a self, pools: &'a Pools, unreadable: &'a [Section], clock: Clock) -> Scene<'a> {
-        Scene {
+    pub fn scene<'a>(&'a self, pools: &'a PolicySet, unreadable: &'a [Section], clock: Clock) -> ClusterSnapshot<'a> {
+        ClusterSnapshot {
             fleet: &self.fleet,
             unreadable,
             budgets: &self.budgets,
@@ -58,9 +58,9 @@ impl World {
     }
 
     /// Every ManagedNode, with its name.
-    pub(crate) fn record_states(&self) -> impl Iterator<Item = (&str, RecordState<'_>)> {
+    pub(crate) fn record_states(&self) -> impl Iterator<Item = (&str, ManagedNodeView<'_>)> {
         self.records.iter().filter_map(|record| {
-            let state = RecordState {
+            let state = ManagedNodeView {
                 node_uid: &record.spec.as_ref().ok()?.node_uid,
                 policy: policy_of(record),
                 generation: record.header.generation,
@@ -81,8 +81,8 @@ impl World {
     }
 }
 
-pub(crate) fn state_of(policy: &Policy) -> PolicyState<'_> {
-    PolicyState {
+pub(crate) fn state_of(policy: &Policy) -> PolicyView<'_> {
+    PolicyView {
         generation: policy.header.generation,
         annotations: &policy.header.annotations,
         status: &policy.status,

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use nodekeep_client::{Error, Event, Seen, Severity, Wire};
 use nodekeep_fleet::{Node, wire};
-use nodekeep_policy::disruption::{LivePod, Obstacle, refused_eviction};
+use nodekeep_policy::disruption::{CurrentBlocker, LivePod, refused_eviction};
 
 use super::job_loss::JobLosses;
 use crate::controller::Controller;
@@ -14,7 +14,7 @@ impl Controller {
         &self,
         node: &Node,
         pods: impl Iterator<Item = &LivePod>,
-    ) -> Result<Vec<Obstacle>, Error> {
+    ) -> Result<Vec<CurrentBlocker>, Error> {
         let mut refusals = Vec::new();
         let mut jobs = JobLosses::default();
         for live in pods {
@@ -40,7 +40,7 @@ impl Controller {
                 }
             }
         }
-        Obstacle::arrange(&mut refusals);
+        CurrentBlocker::arrange(&mut refusals);
         Ok(refusals)
     }
 

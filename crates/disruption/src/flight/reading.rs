@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nodekeep_api::{EvictedWorkload, NodePhase};
 use nodekeep_client::{Cluster, Error};
 use nodekeep_fleet::{Text, Unreadable};
-use nodekeep_policy::disruption::{LivePod, Wanted, machine_of, owners_behind_closed_budgets, short_of_pods};
+use nodekeep_policy::disruption::{LivePod, WantedPods, machine_of, owners_behind_closed_budgets, short_of_pods};
 
 use crate::{
     controller::Controller,
@@ -22,7 +22,7 @@ pub(super) struct Reading {
     /// The node that its surge has added.
     pub(super) newcomer: Premises,
     pub(super) objection: Option<String>,
-    pub(super) wanted: BTreeMap<EvictedWorkload, Wanted>,
+    pub(super) wanted: BTreeMap<EvictedWorkload, WantedPods>,
 }
 
 /// A node and its pods, as they are now.

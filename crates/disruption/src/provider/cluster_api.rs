@@ -5,8 +5,8 @@ use nodekeep_api::{DueReason, Machine};
 use nodekeep_client::{Error, Feed, Kind, Permission, Seen, Wire};
 use nodekeep_fleet::{Entry, KeyRef, Store, Update};
 use nodekeep_policy::disruption::{
-    DOUBT, Order, Progress,
-    cluster_api::{DELETE_FIRST, Estate, Lineage, OURS, Object, Shrinking, points_back},
+    OperationStatus, ProviderRequest, UNRELIABLE_STATE,
+    cluster_api::{CapiObjects, DELETE_FIRST, OURS, Object, OwnerChain, Shrinking, points_back},
 };
 use serde_json::json;
 
@@ -19,7 +19,7 @@ fn seen(object: &Object) -> Seen<'_> {
     Seen { key: object.metadata.key(), uid: &object.metadata.uid, version: &object.metadata.resource_version }
 }
 
-fn scaled_kind(lineage: &Lineage<'_>) -> Kind {
+fn scaled_kind(lineage: &OwnerChain<'_>) -> Kind {
     if lineage.deployment.is_some() { Of::<DEPLOYMENT>::kind() } else { Of::<SET>::kind() }
 }
 
@@ -57,10 +57,10 @@ impl Management {
     }
 
     /// The owners in the Machine's namespace, live, with just this Machine.
-    async fn estate(&self, machine: Option<Object>) -> Result<Estate, Error> {
-        let Some(facts) = machine else { return Ok(Estate::default()) };
+    async fn estate(&self, machine: Option<Object>) -> Result<CapiObjects, Error> {
+        let Some(facts) = machine else { return Ok(CapiObjects::default()) };
         let namespace = &facts.metadata.namespace;
-        let mut estate = Estate {
+        let mut estate = CapiObjects {
             machines: Store::default(),
             sets: self.list::<SET>(namespace).await?,
             deployments: self.list::<DEPLOYMENT>(namespace).await?,
@@ -71,16 +71,16 @@ impl Management {
     }
 
     /// The Machine, if it is yet to be told to go. Otherwise how far it has come.
-    async fn untouched(&self, order: &Order) -> Result<Result<Object, Progress>, Error> {
+    async fn untouched(&self, order: &ProviderRequest) -> Result<Result<Object, OperationStatus>, Error> {
         Ok(match self.machine(&order.machine).await?.filter(|machine| points_back(machine, &order.machine)) {
-            None => Err(Progress::Done(Timestamp::now())),
+            None => Err(OperationStatus::Done(Timestamp::now())),
             Some(machine) if machine.is_terminating() => Err(going(&machine)),
             Some(machine) => Ok(machine),
         })
     }
 
     /// Marks the Machine, and then lowers the replicas, unless they have changed since we read them.
-    async fn shrink(&self, lineage: &Lineage<'_>, replicas: u32) -> Result<Progress, Error> {
+    async fn shrink(&self, lineage: &OwnerChain<'_>, replicas: u32) -> Result<OperationStatus, Error> {
         let mut machine = lineage.machine.clone();
         if machine.metadata.annotation(DELETE_FIRST).is_none() {
             let mark = json!({"metadata": {"annotations": {DELETE_FIRST: OURS}}});
@@ -88,13 +88,13 @@ impl Management {
         }
         match self.writer.rescale(&scaled_kind(lineage), seen(lineage.scaled()), replicas).await {
             Err(error) if error.is_rejection() => {
-                self.unmark(&machine, Progress::Refused(format!("its group could not be shrunk: {error}"))).await
+                self.unmark(&machine, OperationStatus::Refused(format!("its group could not be shrunk: {error}"))).await
             }
             outcome => outcome.map(|()| going(&machine)),
         }
     }
 
-    async fn unmark(&self, machine: &Object, progress: Progress) -> Result<Progress, Error> {
+    async fn unmark(&self, machine: &Object, progress: OperationStatus) -> Result<OperationStatus, Error> {
         if machine.metadata.annotation(DELETE_FIRST) == Some(OURS) {
             let lift = json!({"metadata": {"annotations": {DELETE_FIRST: null}}});
             self.writer.patch(&Of::<MACHINE>::kind(), seen(machine), lift).await?;
@@ -103,12 +103,12 @@ impl Management {
     }
 }
 
-fn going(machine: &Object) -> Progress {
-    Progress::Running(format!("Cluster API to delete Machine {}", machine.metadata.key()))
+fn going(machine: &Object) -> OperationStatus {
+    OperationStatus::Running(format!("Cluster API to delete Machine {}", machine.metadata.key()))
 }
 
-fn held_back() -> Progress {
-    Progress::Idle(DOUBT.into())
+fn held_back() -> OperationStatus {
+    OperationStatus::Idle(UNRELIABLE_STATE.into())
 }
 
 impl Provider for Management {
@@ -120,7 +120,7 @@ impl Provider for Management {
         }
     }
 
-    async fn replace(&self, order: &Order) -> Result<Progress, Error> {
+    async fn replace(&self, order: &ProviderRequest) -> Result<OperationStatus, Error> {
         let machine = match self.untouched(order).await? {
             Ok(machine) if order.call.begun => return Ok(going(&machine)),
             Ok(_) if !order.may_begin => return Ok(held_back()),
@@ -130,17 +130,17 @@ impl Provider for Management {
         if let Some(why) =
             self.estate(Some(machine.clone())).await?.report(&order.machine).objection(DueReason::Expired)
         {
-            return Ok(Progress::Refused(why.into()));
+            return Ok(OperationStatus::Refused(why.into()));
         }
         match self.writer.delete(&Of::<MACHINE>::kind(), seen(&machine)).await {
             Err(error) if error.is_rejection() => {
-                Ok(Progress::Denied(format!("its Machine could not be deleted: {error}")))
+                Ok(OperationStatus::Denied(format!("its Machine could not be deleted: {error}")))
             }
             outcome => outcome.map(|()| going(&machine)),
         }
     }
 
-    async fn remove(&self, order: &Order) -> Result<Progress, Error> {
+    async fn remove(&self, order: &ProviderRequest) -> Result<OperationStatus, Error> {
         let machine = match self.untouched(order).await? {
             Ok(machine) => machine,
             Err(progress) => return Ok(progress),
@@ -148,7 +148,7 @@ impl Provider for Management {
         let _alone = self.shrinking.lock().await;
         // The Machines last: one that has gone by then cannot be counted against replicas from before.
         let owners = self.estate(Some(machine.clone())).await?;
-        let estate = Estate { machines: self.list::<MACHINE>(&machine.metadata.namespace).await?, ..owners };
+        let estate = CapiObjects { machines: self.list::<MACHINE>(&machine.metadata.namespace).await?, ..owners };
         let lineage = estate.lineage(&order.machine);
         let Some(lineage) = lineage.ok().filter(|lineage| !lineage.machine.is_terminating()) else {
             return Err(Error::Outdated(format!("Machine {}", machine.metadata.key())));
@@ -156,17 +156,19 @@ impl Provider for Management {
         let report = estate.report(&order.machine);
         let progress = match (lineage.shrinking(), report.objection(DueReason::Empty)) {
             (Shrinking::UnderWay, _) => return Ok(going(&machine)),
-            _ if order.call.begun => Progress::Refused("its group has its size, and has kept this Machine".into()),
+            _ if order.call.begun => {
+                OperationStatus::Refused("its group has its size, and has kept this Machine".into())
+            }
             _ if !order.may_begin => held_back(),
-            (_, Some(why)) => Progress::Refused(why.into()),
-            (Shrinking::After(awaited), None) => Progress::Idle(awaited),
+            (_, Some(why)) => OperationStatus::Refused(why.into()),
+            (Shrinking::After(awaited), None) => OperationStatus::Idle(awaited),
             (Shrinking::To(replicas), None) => return self.shrink(&lineage, replicas).await,
         };
         self.unmark(lineage.machine, progress).await
     }
 
-    async fn add(&self, _: &Order) -> Result<Progress, Error> {
-        Ok(Progress::Refused(
+    async fn add(&self, _: &ProviderRequest) -> Result<OperationStatus, Error> {
+        Ok(OperationStatus::Refused(
             "Cluster API does not surge: a MachineSet adds a Machine only for one that has gone".into(),
         ))
     }

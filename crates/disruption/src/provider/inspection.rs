@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use nodekeep_api::{DisruptionPolicySpec, Machine, Mode, Provider as Settings, ProviderType};
 use nodekeep_fleet::Text;
-use nodekeep_policy::disruption::{Standing, Standings, cluster_api::Report, machine_of, takes_orders};
+use nodekeep_policy::disruption::{
+    ProviderStatus, ProviderStatuses, cluster_api::NodeReport, machine_of, takes_orders,
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Providers, Unusable, job::Jobs, management::Watch};
@@ -21,7 +23,7 @@ struct Subject {
     name: String,
     spec: DisruptionPolicySpec,
     machines: Vec<Machine>,
-    before: Option<Arc<Standing>>,
+    before: Option<Arc<ProviderStatus>>,
     /// Asking for rights is a POST, so at rest it is done only once.
     checks_rights: bool,
 }
@@ -43,7 +45,7 @@ impl Controller {
             .lock()
             .retain(|_, management| management.prune() || Arc::strong_count(management) > 1);
         drop(watches);
-        let standings: Standings = subjects.into_iter().map(|subject| subject.name).zip(standings).collect();
+        let standings: ProviderStatuses = subjects.into_iter().map(|subject| subject.name).zip(standings).collect();
         let state = &mut *self.state.lock();
         if state.world.standings.as_ref() != Some(&standings) {
             state.world.standings = Some(standings);
@@ -76,9 +78,9 @@ impl Controller {
 
 impl Providers {
     /// Also gives the watches that it read, which stop once nobody holds them.
-    async fn inspect(&self, subject: &Subject) -> (Arc<Standing>, Vec<Arc<Watch>>) {
+    async fn inspect(&self, subject: &Subject) -> (Arc<ProviderStatus>, Vec<Arc<Watch>>) {
         let (provider, gate, mut watches) = (&subject.spec.provider, &subject.spec.pace.gate, Vec::new());
-        let mut standing = Standing { subject: (provider.clone(), gate.clone()), ..Standing::default() };
+        let mut standing = ProviderStatus { subject: (provider.clone(), gate.clone()), ..ProviderStatus::default() };
         let inspecting = async {
             if let Some(settings) = provider.as_ref().filter(|it| it.kind == ProviderType::ClusterApi) {
                 self.inspect_machines(settings, subject, &mut watches, &mut standing.machines).await?;
@@ -108,7 +110,7 @@ impl Providers {
         settings: &Settings,
         subject: &Subject,
         watches: &mut Vec<Arc<Watch>>,
-        reports: &mut Option<BTreeMap<Text, Report>>,
+        reports: &mut Option<BTreeMap<Text, NodeReport>>,
     ) -> Result<(), Unusable> {
         let (management, mut by_namespace) = (self.management(settings).await?, BTreeMap::<_, Vec<_>>::new());
         subject.machines.iter().for_each(|it| by_namespace.entry(&*it.machine_namespace).or_default().push(it));
@@ -136,15 +138,15 @@ impl Providers {
         if let Some(fault) = faults.first().filter(|_| faults.len() == watches.len()) {
             return Err(Unusable::Fault(fault.clone()));
         }
-        Report::share_rollouts(found.values_mut());
+        NodeReport::share_rollouts(found.values_mut());
         *reports = Some(found);
         Ok(())
     }
 }
 
 fn report(
-    estate: &nodekeep_policy::disruption::cluster_api::Estate,
+    estate: &nodekeep_policy::disruption::cluster_api::CapiObjects,
     machines: Vec<&Machine>,
-) -> impl Iterator<Item = (Text, Report)> {
+) -> impl Iterator<Item = (Text, NodeReport)> {
     machines.into_iter().map(|machine| (Text::from(&machine.node), estate.report(machine)))
 }

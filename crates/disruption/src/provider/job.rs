@@ -5,7 +5,7 @@ use k8s_openapi::api::batch::v1::{CronJob, Job};
 use nodekeep_api::{DueReason, Machine};
 use nodekeep_client::{Error, Kind, Permission};
 use nodekeep_fleet::{JobState, Key, KeyRef, wire};
-use nodekeep_policy::disruption::{DOUBT, Operation, Order, Progress};
+use nodekeep_policy::disruption::{Operation, OperationStatus, ProviderRequest, UNRELIABLE_STATE};
 use serde_json::Value;
 
 use super::{Provider, Providers, Unusable, is_forbidden, job_template};
@@ -51,20 +51,20 @@ impl<'a> Jobs<'a> {
         Ok(())
     }
 
-    pub(super) async fn run(&self, order: &Order) -> Result<Progress, Error> {
+    pub(super) async fn run(&self, order: &ProviderRequest) -> Result<OperationStatus, Error> {
         let (kind, key) = (Kind::of::<Job>(), Key::new(&self.cron_job.namespace, &job_template::name(order)));
-        let running = Progress::Running(format!("Job {key} to succeed"));
+        let running = OperationStatus::Running(format!("Job {key} to succeed"));
         if let Some(wire::Job { status, .. }) = self.providers.cluster.get(&kind, key.borrowed()).await? {
             let ending = |kind| status.conditions.iter().find(|condition| condition.kind == kind);
             return Ok(match JobState::from(&status) {
                 JobState::Unfinished => running,
                 JobState::Complete => {
                     let at = ending("Complete").and_then(|condition| condition.last_transition_time.timestamp());
-                    Progress::Done(at.unwrap_or_else(Timestamp::now))
+                    OperationStatus::Done(at.unwrap_or_else(Timestamp::now))
                 }
                 JobState::Failed => {
                     let reason = ending("Failed").map(|condition| condition.reason.as_str()).unwrap_or_default();
-                    Progress::Failed(format!(
+                    OperationStatus::Failed(format!(
                         "Job {key} failed{}{reason:.80}",
                         if reason.is_empty() { "" } else { ": " }
                     ))
@@ -72,14 +72,14 @@ impl<'a> Jobs<'a> {
             });
         }
         if order.call.begun {
-            return Ok(Progress::Failed(format!("Job {key} was deleted before we saw how it ended")));
+            return Ok(OperationStatus::Failed(format!("Job {key} was deleted before we saw how it ended")));
         }
         if !order.may_begin {
-            return Ok(Progress::Idle(DOUBT.into()));
+            return Ok(OperationStatus::Idle(UNRELIABLE_STATE.into()));
         }
         let template = match self.template().await {
             Ok(template) => template,
-            Err(Unusable::Fault(fault)) => return Ok(Progress::Refused(fault)),
+            Err(Unusable::Fault(fault)) => return Ok(OperationStatus::Refused(fault)),
             Err(Unusable::Error(error)) => return Err(error),
         };
         let job = job_template::fill(template, order, self.policy, self.deadline_seconds);
@@ -87,7 +87,7 @@ impl<'a> Jobs<'a> {
             Err(error) if error.is_rejection() => {
                 // Backing out would only have the next node drained for the same refusal.
                 let is_drained = matches!(order.operation, Operation::Replace | Operation::Remove);
-                let progress = if is_drained { Progress::Denied } else { Progress::Refused };
+                let progress = if is_drained { OperationStatus::Denied } else { OperationStatus::Refused };
                 Ok(progress(format!("Job {key} was refused: {error}")))
             }
             created => created.map(|_| running),
@@ -104,15 +104,15 @@ impl Provider for Jobs<'_> {
         }
     }
 
-    async fn replace(&self, order: &Order) -> Result<Progress, Error> {
+    async fn replace(&self, order: &ProviderRequest) -> Result<OperationStatus, Error> {
         self.run(order).await
     }
 
-    async fn remove(&self, order: &Order) -> Result<Progress, Error> {
+    async fn remove(&self, order: &ProviderRequest) -> Result<OperationStatus, Error> {
         self.run(order).await
     }
 
-    async fn add(&self, order: &Order) -> Result<Progress, Error> {
+    async fn add(&self, order: &ProviderRequest) -> Result<OperationStatus, Error> {
         self.run(order).await
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use nodekeep_api::marks;
-use nodekeep_policy::disruption::{Operation, Order};
+use nodekeep_policy::disruption::{Operation, ProviderRequest};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -11,12 +11,12 @@ use sha2::{Digest, Sha256};
 const KEPT_SECONDS: u64 = 86_400;
 const GATE_KEPT_SECONDS: u64 = 600;
 
-fn action(order: &Order) -> String {
+fn action(order: &ProviderRequest) -> String {
     json!(order.operation).as_str().unwrap_or_default().into()
 }
 
 /// It is how a Job is found again after an upgrade, so it never changes.
-pub(super) fn name(order: &Order) -> String {
+pub(super) fn name(order: &ProviderRequest) -> String {
     let identity = format!("{} {} {}", order.machine.node_uid, order.started_at.as_millisecond(), order.call.retries);
     let mut name = format!("{}-{:.40}-", action(order), order.machine.node.replace('.', "-"));
     for byte in Sha256::digest(identity).iter().take(6) {
@@ -37,7 +37,7 @@ fn list<'a>(map: &'a mut Map<String, Value>, key: &str) -> Option<&'a mut Vec<Va
 }
 
 /// A template of the wrong shape gives `null`, which the API server refuses.
-pub(super) fn fill(mut job: Value, order: &Order, policy: &str, deadline_seconds: Option<u64>) -> Value {
+pub(super) fn fill(mut job: Value, order: &ProviderRequest, policy: &str, deadline_seconds: Option<u64>) -> Value {
     let mut edit = || {
         map(&mut job, &["metadata"])?.retain(|key, _| key == "labels" || key == "annotations");
         map(&mut job, &["metadata"])?.insert("name".into(), name(order).into());
@@ -65,7 +65,7 @@ pub(super) fn fill(mut job: Value, order: &Order, policy: &str, deadline_seconds
 }
 
 /// Ours come first, so that the template's own variables can refer to them.
-fn set_environment(pod: &mut Map<String, Value>, order: &Order, policy: &str) -> Option<()> {
+fn set_environment(pod: &mut Map<String, Value>, order: &ProviderRequest, policy: &str) -> Option<()> {
     let (action, machine) = (action(order), &order.machine);
     let ours = [
         ("NODEKEEP_ACTION", &*action),
@@ -109,17 +109,17 @@ mod tests {
 
     use super::*;
 
-    fn order(node: &str) -> Order {
+    fn order(node: &str) -> ProviderRequest {
         let machine = Machine { node: node.into(), provider_id: "x://$(TOKEN)$$".into(), ..Machine::default() };
         let (operation, started_at) = (Operation::Replace, Timestamp::UNIX_EPOCH);
-        Order { operation, machine, started_at, call: Call::default(), may_begin: true }
+        ProviderRequest { operation, machine, started_at, call: Call::default(), may_begin: true }
     }
 
     #[test]
     fn the_name_is_fixed_by_the_order_and_fits_a_label() {
         assert_eq!(name(&order("ip-1.internal")), "replace-ip-1-internal-14f8fcc6cb6c");
         assert!(name(&order(&"n".repeat(253))).len() <= 63);
-        assert_ne!(name(&order("n")), name(&Order { call: Call { retries: 1, begun: false }, ..order("n") }));
+        assert_ne!(name(&order("n")), name(&ProviderRequest { call: Call { retries: 1, begun: false }, ..order("n") }));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use nodekeep_api::Provider as Settings;
 use nodekeep_client::{Cluster, Feed, FeedState, Kind, Wire, Writer};
 use nodekeep_fleet::{Entry, Key, KeyRef, Store};
-use nodekeep_policy::disruption::cluster_api::{Estate, Object};
+use nodekeep_policy::disruption::cluster_api::{CapiObjects, Object};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
@@ -52,7 +52,7 @@ pub(super) struct Management {
 }
 
 pub(super) struct Watch {
-    pub(super) estate: Arc<Mutex<Estate>>,
+    pub(super) estate: Arc<Mutex<CapiObjects>>,
     pub(super) cluster: Cluster,
     _feeds: [AbortOnDropHandle<()>; 4],
 }
@@ -118,8 +118,11 @@ impl Management {
 
 impl Watch {
     fn start(cluster: Cluster, namespace: &str) -> Self {
-        type Field = fn(&mut Estate) -> &mut Store<Entry<Object>>;
-        fn follow<const KIND: usize>(at: (&Cluster, &str, &Arc<Mutex<Estate>>), store: Field) -> AbortOnDropHandle<()> {
+        type Field = fn(&mut CapiObjects) -> &mut Store<Entry<Object>>;
+        fn follow<const KIND: usize>(
+            at: (&Cluster, &str, &Arc<Mutex<CapiObjects>>),
+            store: Field,
+        ) -> AbortOnDropHandle<()> {
             let (feed, estate) = (Feed::<Of<KIND>>::new(at.0).in_namespace(at.1), Arc::clone(at.2));
             AbortOnDropHandle::new(feed.spawn(move |update| store(&mut estate.lock()).update(update, |_, _| ())))
         }

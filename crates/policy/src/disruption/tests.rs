@@ -28,13 +28,13 @@ fn at(seconds: i64) -> Clock {
     Clock { now, skewed: false }
 }
 
-fn add_policy(pools: &mut Pools, name: &str, due: &Value) {
+fn add_policy(pools: &mut PolicySet, name: &str, due: &Value) {
     let spec = json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "due": due});
     pools.add_policy(name, Ok(&serde_json::from_value(spec).unwrap()));
 }
 
-fn pools(due: &Value) -> Pools {
-    let mut pools = Pools::default();
+fn pools(due: &Value) -> PolicySet {
+    let mut pools = PolicySet::default();
     add_policy(&mut pools, "p", due);
     for (name, kubelet) in [("current", "v1.34.*"), ("next", "v1.35.?")] {
         let spec = json!({"kubeletVersion": kubelet, "osImage": "Ubuntu 24.04*", "kernelVersion": "unreported"});
@@ -43,10 +43,10 @@ fn pools(due: &Value) -> Pools {
     pools
 }
 
-fn assess_after(previous: &ManagedNodeStatus, fleet: &Fleet, pools: &Pools, clock: Clock) -> Assessment {
+fn assess_after(previous: &ManagedNodeStatus, fleet: &Fleet, pools: &PolicySet, clock: Clock) -> Assessment {
     let host = fleet.hosts().next().unwrap();
     let Adoption::By(claim) = pools.adopt(host.node, None) else { panic!("not adopted") };
-    Situation { host, claim: &claim, previous, generation: 1, newcomers_after: None, clock }.assess()
+    NodeContext { host, claim: &claim, previous, generation: 1, newcomers_after: None, clock }.assess()
 }
 
 fn assess(fleet: &Fleet, due: &Value, clock: Clock) -> Assessment {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 /// A [`Blocker`] without its history.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Obstacle {
+pub struct CurrentBlocker {
     /// What, as a stable code.
     pub code: BlockerCode,
     /// Whether it passes by itself.
@@ -19,7 +19,7 @@ pub struct Obstacle {
     pub object: Option<Box<BlockingObject>>,
 }
 
-impl Obstacle {
+impl CurrentBlocker {
     /// An obstacle in the usual state of its code, with no object.
     pub fn new(code: BlockerCode, message: impl Into<String>) -> Self {
         Self { code, state: code.usual_state(), message: message.into(), object: None }
@@ -66,7 +66,7 @@ impl Obstacle {
     }
 }
 
-impl From<&Blocker> for Obstacle {
+impl From<&Blocker> for CurrentBlocker {
     fn from(blocker: &Blocker) -> Self {
         Self {
             code: blocker.code,

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use nodekeep_api::BlockerCode;
 use nodekeep_fleet::{Entry, Fleet, Node, NodeSelector, Operator, Pod, Requirement, Text, Volume};
 
-use crate::disruption::Obstacle;
+use crate::disruption::CurrentBlocker;
 
 /// The bound volumes that only one node can use. Generic ephemeral volumes are left out, since they go with their pod.
 pub(crate) struct LocalVolumes<'a> {
@@ -38,12 +38,12 @@ impl<'a> LocalVolumes<'a> {
     }
 
     /// One obstacle for each local volume of the node. They apply unless the policy allows local volumes.
-    pub(crate) fn obstacles(&self, node: &Node) -> impl Iterator<Item = Obstacle> {
+    pub(crate) fn obstacles(&self, node: &Node) -> impl Iterator<Item = CurrentBlocker> {
         self.on(node).iter().map(|volume| {
             let name = &volume.key.name;
             let message =
                 format!("only this node can use PersistentVolume {name}, and drain.allowLocalData lacks LocalVolume");
-            Obstacle::new(BlockerCode::LocalData, message).about_named("PersistentVolume", name)
+            CurrentBlocker::new(BlockerCode::LocalData, message).about_named("PersistentVolume", name)
         })
     }
 

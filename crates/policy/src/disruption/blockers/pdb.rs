@@ -7,7 +7,7 @@ use nodekeep_api::{BlockerCode, BlockerState, EvictedWorkload};
 use nodekeep_fleet::{DisruptionBudget, Entry, Key, Labels, Pod, Role, Shared, Store, Text};
 
 use crate::disruption::{
-    Obstacle,
+    CurrentBlocker,
     blockers::pods::{can_return, must_leave},
 };
 
@@ -111,13 +111,13 @@ impl<'a> Allowances<'a> {
     }
 
     /// One obstacle for each budget that has no disruption left, and for each pod that has two budgets.
-    pub(crate) fn obstacles(&self, charges: &Charges<'a>, closed: ClosedBudgets) -> Vec<Obstacle> {
+    pub(crate) fn obstacles(&self, charges: &Charges<'a>, closed: ClosedBudgets) -> Vec<CurrentBlocker> {
         let mut obstacles = Vec::new();
         if closed == ClosedBudgets::Block {
             for (pod, [first, second]) in &charges.ambiguous {
                 let names = format!("{} and {}", first.name, second.name);
                 let message = format!("pod {} has two PodDisruptionBudgets, {names}: keep one", pod.key());
-                obstacles.push(Obstacle::new(BlockerCode::PodDisruptionBudget, message).about_pod(pod));
+                obstacles.push(CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message).about_pod(pod));
             }
         }
         for (key, charge) in &charges.budgets {
@@ -133,7 +133,7 @@ impl<'a> Allowances<'a> {
     }
 
     /// An operator may have a budget for each node, so only one node at a time is cordoned despite any closed budget.
-    pub(crate) fn obstacles_to_trying(&self, charges: &Charges<'a>) -> Vec<Obstacle> {
+    pub(crate) fn obstacles_to_trying(&self, charges: &Charges<'a>) -> Vec<CurrentBlocker> {
         let Some(in_use) = self.closed_in_use else { return Vec::new() };
         let obstacle = |charge: &Charge<'_>| {
             let key = &charge.budget.key;
@@ -141,7 +141,7 @@ impl<'a> Allowances<'a> {
                 "PodDisruptionBudget {key} allows no disruption, and is tried once no node in flight waits for another, \
                  such as {in_use}"
             );
-            Obstacle::new(BlockerCode::PodDisruptionBudget, message)
+            CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message)
                 .in_state(BlockerState::Waiting)
                 .about(KIND, key.borrowed())
         };
@@ -149,7 +149,7 @@ impl<'a> Allowances<'a> {
     }
 
     /// A pod that returns after its eviction goes down with the node, so its budget must allow that disruption too.
-    pub(crate) fn returning_obstacles(&self, charges: &Charges<'a>) -> Vec<Obstacle> {
+    pub(crate) fn returning_obstacles(&self, charges: &Charges<'a>) -> Vec<CurrentBlocker> {
         let mut obstacles = Vec::new();
         for charge in charges.budgets.values() {
             let Some(pod) = charge.returning.iter().min_by_key(|pod| pod.key()) else { continue };
@@ -191,7 +191,7 @@ impl<'a> Allowances<'a> {
     }
 
     /// Why the Eviction API would refuse this pod now, as far as the budgets show.
-    pub(crate) fn refusal(&mut self, pod: &'a Pod, closed: ClosedBudgets) -> Option<Obstacle> {
+    pub(crate) fn refusal(&mut self, pod: &'a Pod, closed: ClosedBudgets) -> Option<CurrentBlocker> {
         let charges = self.charges([pod].into_iter());
         let mut obstacles = self.obstacles(&charges, closed);
         obstacles.truncate(1);
@@ -199,16 +199,16 @@ impl<'a> Allowances<'a> {
     }
 }
 
-fn in_use(charge: &Charge<'_>) -> Obstacle {
+fn in_use(charge: &Charge<'_>) -> CurrentBlocker {
     let (budget, pod) = (&charge.budget.key, charge.first_pod.key());
     let message =
         format!("nodes in flight are using all that PodDisruptionBudget {budget} allows; it covers pod {pod}");
-    Obstacle::new(BlockerCode::PodDisruptionBudget, message)
+    CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message)
         .in_state(BlockerState::Waiting)
         .about(KIND, budget.borrowed())
 }
 
-fn closed_budget(charge: &Charge<'_>, closed: ClosedBudgets) -> Obstacle {
+fn closed_budget(charge: &Charge<'_>, closed: ClosedBudgets) -> CurrentBlocker {
     let (budget, pod) = (charge.budget, charge.first_pod);
     let operator = pod.owner.as_ref().filter(|owner| owner.is_custom_resource());
     let advice = match operator {
@@ -223,11 +223,11 @@ fn closed_budget(charge: &Charge<'_>, closed: ClosedBudgets) -> Obstacle {
         _ => "too few of its pods are healthy, so find out why the others are not Ready".into(),
     };
     let message = format!("PodDisruptionBudget {} allows no disruption of pod {}; {advice}", budget.key, pod.key());
-    Obstacle::new(BlockerCode::PodDisruptionBudget, message).about(KIND, budget.key.borrowed())
+    CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message).about(KIND, budget.key.borrowed())
 }
 
 /// `budget` does not allow the loss of so many pods, of which `pod` is one, that would go down with their node.
-pub(crate) fn forbids_going_down(pod: &Pod, budget: &Budget, pods: i64) -> Obstacle {
+pub(crate) fn forbids_going_down(pod: &Pod, budget: &Budget, pods: i64) -> CurrentBlocker {
     let limit = match budget.facts.allowed {
         ..=0 => "allows no disruption".into(),
         allowed => format!("allows only {allowed} of {pods} such pods to be disrupted"),
@@ -241,11 +241,11 @@ pub(crate) fn forbids_going_down(pod: &Pod, budget: &Budget, pods: i64) -> Obsta
         pod.key(),
         budget.key
     );
-    Obstacle::new(BlockerCode::ToleratesDrain, message).about_pod(pod)
+    CurrentBlocker::new(BlockerCode::ToleratesDrain, message).about_pod(pod)
 }
 
 /// Why the Eviction API would refuse a pod, as far as the budgets show.
-pub fn refusal_of<'a>(budgets: &'a DisruptionBudgets, pod: &'a Pod) -> Option<Obstacle> {
+pub fn refusal_of<'a>(budgets: &'a DisruptionBudgets, pod: &'a Pod) -> Option<CurrentBlocker> {
     Allowances::new(budgets, std::iter::empty()).refusal(pod, ClosedBudgets::Block)
 }
 
@@ -257,15 +257,15 @@ pub fn refused_eviction<'a>(
     evicted: impl Iterator<Item = &'a EvictedWorkload>,
     pod: &'a Pod,
     message: &str,
-) -> Obstacle {
+) -> CurrentBlocker {
     let quoted_refusal = format!("the eviction of pod {} was refused: {message:.500}", pod.key());
     if !is_refusal_by_budget(message) {
-        return Obstacle::new(BlockerCode::EvictionRefused, quoted_refusal).about_pod(pod);
+        return CurrentBlocker::new(BlockerCode::EvictionRefused, quoted_refusal).about_pod(pod);
     }
     let mut allowances = Allowances::new(budgets, evicted);
     let charges = allowances.charges([pod].into_iter());
     let Some(charge) = charges.budgets.values().next() else {
-        return Obstacle::new(BlockerCode::PodDisruptionBudget, quoted_refusal).about_pod(pod);
+        return CurrentBlocker::new(BlockerCode::PodDisruptionBudget, quoted_refusal).about_pod(pod);
     };
     if !charges.ambiguous.is_empty() {
         return refusal_of(budgets, pod).unwrap_or_else(|| in_use(charge));

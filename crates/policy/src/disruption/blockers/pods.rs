@@ -9,7 +9,7 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::{Node, Pod, Role, Taint, TaintEffect, Unreadable};
 
-use crate::disruption::{Obstacle, opt_out};
+use crate::disruption::{CurrentBlocker, opt_out};
 
 static OUR_TAINT: LazyLock<Taint> = LazyLock::new(|| no_schedule(DISRUPTED_TAINT));
 static CORDON: LazyLock<Taint> = LazyLock::new(|| no_schedule(CORDON_TAINT));
@@ -56,17 +56,18 @@ pub(crate) struct Contents<'a, P> {
 
 impl<'a, P: Iterator<Item = &'a Pod> + Clone> Contents<'a, P> {
     /// One obstacle for each pod at fault and each of its faults, and for the node's own opt-out.
-    pub(crate) fn obstacles(&self, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<Obstacle> {
+    pub(crate) fn obstacles(&self, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<CurrentBlocker> {
         let mut obstacles = Vec::new();
         if let Some(message) = opt_out::of_node(self.node) {
-            obstacles.push(Obstacle::new(BlockerCode::DoNotDisrupt, message).about_named("Node", &self.node.name));
+            obstacles
+                .push(CurrentBlocker::new(BlockerCode::DoNotDisrupt, message).about_named("Node", &self.node.name));
         }
         if let Some(pod) = self.unreadable {
             let message = format!("pod {} cannot be read, and may have opted out: {}", pod.key, pod.error);
-            obstacles.push(Obstacle::new(BlockerCode::DoNotDisrupt, message).about("Pod", pod.key.borrowed()));
+            obstacles.push(CurrentBlocker::new(BlockerCode::DoNotDisrupt, message).about("Pod", pod.key.borrowed()));
         }
         obstacles.extend(self.pods.clone().flat_map(|pod| pod_obstacles(pod, drain, reason, now)));
-        Obstacle::arrange(&mut obstacles);
+        CurrentBlocker::arrange(&mut obstacles);
         obstacles
     }
 
@@ -77,7 +78,7 @@ impl<'a, P: Iterator<Item = &'a Pod> + Clone> Contents<'a, P> {
 }
 
 /// Why this pod may not be evicted, apart from its PodDisruptionBudgets.
-pub(crate) fn pod_obstacles(pod: &Pod, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<Obstacle> {
+pub(crate) fn pod_obstacles(pod: &Pod, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<CurrentBlocker> {
     let mut obstacles = Vec::new();
     if !may_force(drain, reason) {
         obstacles.extend(opted_out(pod, now));
@@ -90,7 +91,7 @@ pub(crate) fn pod_obstacles(pod: &Pod, drain: &Drain, reason: DueReason, now: Ti
     obstacles
 }
 
-pub(crate) fn opted_out(pod: &Pod, now: Timestamp) -> Option<Obstacle> {
+pub(crate) fn opted_out(pod: &Pod, now: Timestamp) -> Option<CurrentBlocker> {
     let opt_out = opt_out::of_pod(pod, now)?;
     let (state, more) = match opt_out.until {
         Some(until) => (BlockerState::Waiting, format!(", which holds until {until:.0}")),
@@ -99,11 +100,11 @@ pub(crate) fn opted_out(pod: &Pod, now: Timestamp) -> Option<Obstacle> {
         }
         None => (BlockerState::Stuck, String::new()),
     };
-    Some(Obstacle::new(BlockerCode::DoNotDisrupt, opt_out.message + &more).in_state(state).about_pod(pod))
+    Some(CurrentBlocker::new(BlockerCode::DoNotDisrupt, opt_out.message + &more).in_state(state).about_pod(pod))
 }
 
 /// A volume that is attached when its machine goes stays unusable for minutes, and may be left half written.
-pub(crate) fn returns_with_volume(pod: &Pod) -> Option<Obstacle> {
+pub(crate) fn returns_with_volume(pod: &Pod) -> Option<CurrentBlocker> {
     let claim = pod.volume_claims().iter().find(|claim| !claim.is_generated)?;
     if !can_return(pod) || pod.phase.is_finished() || pod.terminating {
         return None;
@@ -114,19 +115,19 @@ pub(crate) fn returns_with_volume(pod: &Pod) -> Option<Obstacle> {
         pod.key(),
         claim.name
     );
-    Some(Obstacle::new(BlockerCode::ToleratesDrain, message).about_pod(pod))
+    Some(CurrentBlocker::new(BlockerCode::ToleratesDrain, message).about_pod(pod))
 }
 
-fn unmanaged(pod: &Pod) -> Option<Obstacle> {
+fn unmanaged(pod: &Pod) -> Option<CurrentBlocker> {
     if pod.owner.is_some() {
         return None;
     }
     let message =
         format!("no controller would recreate pod {}: delete it, or annotate it {SAFE_TO_EVICT}=true", pod.key());
-    Some(Obstacle::new(BlockerCode::UnmanagedPod, message).about_pod(pod))
+    Some(CurrentBlocker::new(BlockerCode::UnmanagedPod, message).about_pod(pod))
 }
 
-fn local_data(pod: &Pod, drain: &Drain) -> Option<Obstacle> {
+fn local_data(pod: &Pod, drain: &Drain) -> Option<CurrentBlocker> {
     // The host paths of an operator's agent are its tools. A pod that is pinned to its host may be there for its data.
     if pod.role == Role::OperatorPerNode && !pod.placement.is_pinned() {
         return None;
@@ -134,5 +135,5 @@ fn local_data(pod: &Pod, drain: &Drain) -> Option<Obstacle> {
     let kinds = [(LocalData::HostPath, pod.scratch.host_path), (LocalData::EmptyDir, pod.scratch.empty_dir)];
     let (kind, _) = kinds.into_iter().find(|(kind, is_used)| *is_used && !drain.allow_local_data.contains(kind))?;
     let message = format!("pod {} can write to the node, and drain.allowLocalData lacks {kind:?}", pod.key());
-    Some(Obstacle::new(BlockerCode::LocalData, message).about_pod(pod))
+    Some(CurrentBlocker::new(BlockerCode::LocalData, message).about_pod(pod))
 }

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use nodekeep_api::Duration;
 
-use super::{Act, Leg, Step};
+use super::{Action, Step, Transition};
 
 /// What we get after an outage of ours, to find out what went well meanwhile.
 const CATCHING_UP: Duration = Duration::from_secs(60);
 
-impl Leg<'_, '_> {
+impl Transition<'_, '_> {
     /// Of a wait that began at `from`. It does not pass while we are in doubt.
     pub(super) fn deadline(&self, from: Timestamp) -> Timestamp {
         self.deadline_within(self.disruption.provider.timeout, from)
@@ -20,7 +20,7 @@ impl Leg<'_, '_> {
     }
 
     /// Notes when a wait that began at `from` is late. The planner then halts the pool.
-    pub(super) fn timed(mut self, act: Act, awaited: String, from: Timestamp) -> Step {
+    pub(super) fn timed(mut self, act: Action, awaited: String, from: Timestamp) -> Step {
         let (now, deadline) = (self.flight.clock.now, self.deadline(from));
         let noted = self.disruption.late_at.filter(|at| *at >= self.disruption.provider.timeout.after(from));
         self.disruption.late_at = noted.or((now >= deadline).then_some(now));

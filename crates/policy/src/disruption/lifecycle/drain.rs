@@ -7,14 +7,14 @@ use nodekeep_api::{Call, Duration, NodePhase};
 use nodekeep_fleet::{Node, Pod, Role};
 
 use super::{
-    Act, Leg, LivePod, Retreat, Step,
+    AbortReason, Action, LivePod, Step, Transition,
     recovery::{controls, owners_of},
 };
 use crate::disruption::{
     blockers::local_volumes::volumes_of,
     blockers::pods::{can_return, may_force, must_leave},
     machine_of, opt_out,
-    spec::compiled::Pool,
+    spec::compiled::CompiledPolicy,
     takes_orders,
 };
 
@@ -51,11 +51,11 @@ fn wave(pod: &Pod) -> Wave {
     }
 }
 
-impl<'a> Leg<'a, '_> {
-    pub(super) fn drain(mut self, node: &Node, pool: &Pool) -> Step {
+impl<'a> Transition<'a, '_> {
+    pub(super) fn drain(mut self, node: &Node, pool: &CompiledPolicy) -> Step {
         let (flight, drain, now) = (self.flight, &pool.drain, self.flight.clock.now);
         if let Some(why) = flight.obstacle(node, pool, self.disruption.reason) {
-            return self.retreat(Retreat::Blocked(why));
+            return self.retreat(AbortReason::Blocked(why));
         }
         let evicting_since = self.evicting_since(pool);
         if now < evicting_since {
@@ -68,7 +68,8 @@ impl<'a> Leg<'a, '_> {
         if let Some(live) = flight.pods.iter().find(|live| self.is_bound_again(live))
             && force_after.is_none()
         {
-            return self.retreat(Retreat::Failed(format!("pod {} came to the node despite our taint", live.pod.key())));
+            return self
+                .retreat(AbortReason::Failed(format!("pod {} came to the node despite our taint", live.pod.key())));
         }
 
         let leaving = self.leaving_pods(is_forced);
@@ -85,7 +86,7 @@ impl<'a> Leg<'a, '_> {
             }
         };
         if force_after.is_none() && now >= deadline {
-            return self.retreat(Retreat::Failed(format!("the drain waited {} for {awaited}", drain.timeout)));
+            return self.retreat(AbortReason::Failed(format!("the drain waited {} for {awaited}", drain.timeout)));
         }
 
         self.disruption.drained_at = None;
@@ -99,7 +100,7 @@ impl<'a> Leg<'a, '_> {
     }
 
     /// When evictions may begin. It is noted at the first step after the node has left load balancers.
-    fn evicting_since(&mut self, pool: &Pool) -> Timestamp {
+    fn evicting_since(&mut self, pool: &CompiledPolicy) -> Timestamp {
         // A drain that an earlier version began has no such time, and may have evicted pods already.
         let has_evicted = !self.disruption.workloads.is_empty() || self.disruption.drained_at.is_some();
         // The bound keeps the time from moving on for ever if an outdated CRD drops it from the status.
@@ -121,7 +122,7 @@ impl<'a> Leg<'a, '_> {
     }
 
     /// Records the owners of the pods that must leave, and then picks the pods of the first wave that has any.
-    fn evict_next_wave(&mut self, leaving: &[(usize, &LivePod)]) -> Act {
+    fn evict_next_wave(&mut self, leaving: &[(usize, &LivePod)]) -> Action {
         let flight = self.flight;
         // An owner is on record before it loses a pod.
         let owners = owners_of(flight.fleet, leaving.iter().map(|(_, live)| &live.pod), &self.disruption.workloads);
@@ -131,7 +132,7 @@ impl<'a> Leg<'a, '_> {
         let begins_last_wave =
             this_wave == Some(Wave::MayReturn) && self.note_only_eviction(leaving.iter().map(|(_, live)| *live));
         if has_new_owners || begins_last_wave || flight.in_doubt() {
-            return Act::Wait;
+            return Action::Wait;
         }
         // A storage operator keeps its per-node pod for as long as any pod on the node uses one of its volumes.
         let mut pods_of_wave = leaving.iter().map(|(_, live)| &live.pod).filter(|pod| Some(wave(pod)) == this_wave);
@@ -146,9 +147,9 @@ impl<'a> Leg<'a, '_> {
         };
         let next: Vec<_> = leaving.iter().filter(|(_, live)| is_next(live)).map(|(place, _)| *place).collect();
         match next {
-            _ if next.is_empty() => Act::Wait,
-            _ if self.disruption.forced => Act::Force(next),
-            _ => Act::Evict(next),
+            _ if next.is_empty() => Action::Wait,
+            _ if self.disruption.forced => Action::Force(next),
+            _ => Action::Evict(next),
         }
     }
 
@@ -172,7 +173,7 @@ impl<'a> Leg<'a, '_> {
         Some(format!("PersistentVolume {} to detach", attachment.volume))
     }
 
-    fn hand_over(mut self, node: &Node, pool: &Pool) -> Step {
+    fn hand_over(mut self, node: &Node, pool: &CompiledPolicy) -> Step {
         let unlisted_at = pool.drain.load_balancer_delay.after(self.disruption.since);
         let ready_at =
             unlisted_at.max(QUIET_TIME.after(*self.disruption.drained_at.get_or_insert(self.flight.clock.now)));
@@ -185,6 +186,6 @@ impl<'a> Leg<'a, '_> {
         }
         self.disruption.machine = takes_orders(&self.disruption.provider).then(|| machine_of(node));
         self.disruption.call = Call::default();
-        self.enter(NodePhase::Removing, Act::Wait)
+        self.enter(NodePhase::Removing, Action::Wait)
     }
 }

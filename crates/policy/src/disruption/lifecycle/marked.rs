@@ -3,18 +3,18 @@
 use nodekeep_api::{DueReason, LocalData, NodePhase};
 use nodekeep_fleet::Node;
 
-use super::{Act, Flight, Leg, Retreat, Step, ignores_job_pods};
+use super::{AbortReason, Action, Step, StepInput, Transition, ignores_job_pods};
 use crate::disruption::{
     Marking, Recheck,
     blockers::availability,
     blockers::local_volumes::LocalVolumes,
     blockers::pods::{Contents, is_running_job, must_leave},
-    spec::compiled::Pool,
+    spec::compiled::CompiledPolicy,
 };
 
-impl Flight<'_> {
+impl StepInput<'_> {
     /// What the node and its live pods say against going on.
-    pub(super) fn obstacle(&self, node: &Node, pool: &Pool, reason: DueReason) -> Option<String> {
+    pub(super) fn obstacle(&self, node: &Node, pool: &CompiledPolicy, reason: DueReason) -> Option<String> {
         let pods = self.pods.iter().map(|live| &live.pod);
         if reason == DueReason::Empty
             && let Some(pod) = pods.clone().find(|pod| pod.needs_a_node())
@@ -38,19 +38,23 @@ impl Flight<'_> {
     }
 }
 
-impl Leg<'_, '_> {
-    pub(super) fn settle(self, node: &Node, pool: &Pool) -> Step {
+impl Transition<'_, '_> {
+    pub(super) fn settle(self, node: &Node, pool: &CompiledPolicy) -> Step {
         let flight = self.flight;
         let jobs_ended_at = self.disruption.job_wait.and_then(|wait| wait.ended_at);
         if let Some(why) = availability::trouble(node).or_else(|| flight.obstacle(node, pool, self.disruption.reason)) {
             // The planner does not see what is wrong with a Job's pod, and would start the whole wait again at once.
-            return self.retreat(if jobs_ended_at.is_some() { Retreat::Failed(why) } else { Retreat::Blocked(why) });
+            return self.retreat(if jobs_ended_at.is_some() {
+                AbortReason::Failed(why)
+            } else {
+                AbortReason::Blocked(why)
+            });
         }
         let has_surged = self.disruption.surge.is_some();
         if let Some(why) = flight.objection
             && !has_surged
         {
-            return self.retreat(Retreat::Blocked(why.into()));
+            return self.retreat(AbortReason::Blocked(why.into()));
         }
         if flight.next_step_is_job_wait(pool) {
             return self.wait_for_jobs(pool);
@@ -72,7 +76,7 @@ impl Leg<'_, '_> {
         let has_time = flight.clock.now < deadline;
         // Backing out now would waste a machine or a long wait, and the planner would start the node again at once.
         let is_costly_to_undo = has_surged || jobs_ended_at.is_some();
-        let give_up = if is_costly_to_undo { Retreat::Failed } else { Retreat::Blocked };
+        let give_up = if is_costly_to_undo { AbortReason::Failed } else { AbortReason::Blocked };
 
         let Some(recheck) = flight.recheck.filter(is_current) else {
             if has_time {
@@ -90,12 +94,12 @@ impl Leg<'_, '_> {
         }
     }
 
-    fn begin_drain(mut self, pool: &Pool) -> Step {
+    fn begin_drain(mut self, pool: &CompiledPolicy) -> Step {
         self.disruption.newest_pod = self.flight.pods.iter().map(|live| live.created).max();
         // A delay starts at the next step, when the node is known to have left load balancers.
         if pool.drain.load_balancer_delay.get().is_zero() {
             self.disruption.evicting_since = Some(self.flight.clock.now);
         }
-        self.enter(NodePhase::Draining, Act::Mark(Marking::Unlisted))
+        self.enter(NodePhase::Draining, Action::Mark(Marking::Unlisted))
     }
 }

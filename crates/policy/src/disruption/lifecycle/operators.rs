@@ -6,8 +6,8 @@
 use nodekeep_api::{DueReason, EvictedWorkload};
 use nodekeep_fleet::{Pod, Role};
 
-use super::{Flight, LivePod, Wanted, recovery::owner_of};
-use crate::disruption::{DisruptionBudgets, blockers::pods::may_force, refusal_of, spec::compiled::Pool};
+use super::{LivePod, StepInput, WantedPods, recovery::owner_of};
+use crate::disruption::{DisruptionBudgets, blockers::pods::may_force, refusal_of, spec::compiled::CompiledPolicy};
 
 fn is_behind_closed_budget(budgets: &DisruptionBudgets, pod: &Pod) -> bool {
     let is_of_operator = pod.owner.as_ref().is_some_and(|owner| owner.is_custom_resource());
@@ -20,15 +20,15 @@ pub fn owners_behind_closed_budgets(budgets: &DisruptionBudgets, pods: &[LivePod
     guarded.filter_map(owner_of).collect()
 }
 
-impl Flight<'_> {
+impl StepInput<'_> {
     /// Why the drain would fail, if one of the node's pods is an operator's only instance behind a closed budget.
-    pub(super) fn single_instance(&self, pool: &Pool, reason: DueReason) -> Option<String> {
+    pub(super) fn single_instance(&self, pool: &CompiledPolicy, reason: DueReason) -> Option<String> {
         if may_force(&pool.drain, reason) {
             return None;
         }
         let mut owners = owners_behind_closed_budgets(self.budgets, self.pods).into_iter();
         let EvictedWorkload { kind, namespace, name, .. } =
-            owners.find(|owner| self.wanted.get(owner) == Some(&Wanted::Pods(1)))?;
+            owners.find(|owner| self.wanted.get(owner) == Some(&WantedPods::Pods(1)))?;
         Some(format!(
             "{kind} {namespace}/{name} has a single instance, and its PodDisruptionBudget allows no disruption: \
              add an instance, or lift the budget"

@@ -4,9 +4,9 @@ use hashbrown::HashMap;
 use nodekeep_api::{Disruption, Duration, EvictedWorkload, NodePhase, Probation, marks};
 use nodekeep_fleet::{Fleet, Phase, Pod, Role, Selector};
 
-use super::{Act, Leg, Retreat, Step, backed_out};
+use super::{AbortReason, Action, Step, Transition, backed_out};
 use crate::disruption::{
-    RecordState,
+    ManagedNodeView,
     lifecycle::replacement::{Requirements, is_newcomer},
     planner::reservations::awaits_replacement,
     reasons::empty::is_initialized,
@@ -17,7 +17,7 @@ const OWNER_REACTS_WITHIN: Duration = Duration::from_secs(60);
 
 /// What the owner of an evicted pod asks for now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
+pub enum WantedPods {
     /// So many pods: none if it is finished or gone.
     Pods(i32),
     /// Its kind does not say.
@@ -104,7 +104,7 @@ pub(super) fn usable_replacement(why: &str) -> String {
     format!("a replacement that can do its work, since {why}")
 }
 
-impl Leg<'_, '_> {
+impl Transition<'_, '_> {
     /// The slot is held even without a reservation, so that a policy which is created again finds it taken.
     pub(super) fn recover(mut self) -> Step {
         let (flight, now) = (self.flight, self.flight.clock.now);
@@ -119,7 +119,7 @@ impl Leg<'_, '_> {
         if (self.disruption.in_place || awaits_replacement(&self.disruption)) && self.disruption.replaced_at.is_none() {
             if let Some(awaited) = self.missing_replacement() {
                 let from = self.disruption.since;
-                return self.timed(Act::Wait, awaited, from);
+                return self.timed(Action::Wait, awaited, from);
             }
             (self.disruption.replaced_at, self.disruption.late_at) = (Some(now), None);
         }
@@ -127,16 +127,16 @@ impl Leg<'_, '_> {
         let awaited =
             shortfalls(flight.fleet, flight.node_name, &self.disruption).into_iter().find_map(|(workload, count)| {
                 let needed = match flight.wanted.get(workload) {
-                    Some(Wanted::Pods(wanted)) => workload.ready.min(*wanted),
-                    Some(Wanted::Unknown) if has_reacted && count.unready == 0 => 0,
-                    Some(Wanted::Unknown) | None => workload.ready,
+                    Some(WantedPods::Pods(wanted)) => workload.ready.min(*wanted),
+                    Some(WantedPods::Unknown) if has_reacted && count.unready == 0 => 0,
+                    Some(WantedPods::Unknown) | None => workload.ready,
                 };
                 let EvictedWorkload { kind, namespace, name, .. } = workload;
                 (count.ready < needed).then(|| format!("{kind} {namespace}/{name} to have {needed} pods Ready"))
             });
         let from = self.disruption.replaced_at.unwrap_or(self.disruption.since);
         match awaited {
-            Some(awaited) => self.timed(Act::Wait, awaited, from),
+            Some(awaited) => self.timed(Action::Wait, awaited, from),
             None => self.finish(),
         }
     }
@@ -172,7 +172,7 @@ impl Leg<'_, '_> {
         let flight = self.flight;
         let Some(needs) = &self.disruption.replacement_needs else { return false };
         let Ok(selector) = needs.selector.parse::<Selector>() else { return false };
-        let is_waiting_too = |record: &RecordState<'_>| {
+        let is_waiting_too = |record: &ManagedNodeView<'_>| {
             let disruption = record.status.disruption.as_deref();
             record.policy == Some(flight.policy_name)
                 && record.status.phase >= NodePhase::Removing
@@ -188,9 +188,9 @@ impl Leg<'_, '_> {
     /// A node that was replaced in place keeps its ManagedNode, which holds its age.
     fn finish(self) -> Step {
         if !self.disruption.in_place || self.flight.node.is_none() {
-            return Step::new(Act::Finish, self.status);
+            return Step::new(Action::Finish, self.status);
         }
-        let why = Retreat::Blocked("its machine was replaced in place".into());
-        Step::new(Act::Wait, backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now))
+        let why = AbortReason::Blocked("its machine was replaced in place".into());
+        Step::new(Action::Wait, backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now))
     }
 }

@@ -3,20 +3,21 @@
 use nodekeep_api::{Call, DueReason, Duration, ManagedNodeStatus, NodePhase, Probation, ProviderType, Reason};
 use nodekeep_fleet::Node;
 
-use super::{Act, Leg, POLICY_DELETED, POLICY_FAULTY, Retreat, Step};
+use super::{AbortReason, Action, POLICY_DELETED, POLICY_FAULTY, Step, Transition};
 use crate::disruption::{
-    DOUBT, Marking, Obstacle, Operation, Progress, blockers::pods::can_return, machine_of, opt_out, takes_orders,
+    CurrentBlocker, Marking, Operation, OperationStatus, UNRELIABLE_STATE, blockers::pods::can_return, machine_of,
+    opt_out, takes_orders,
 };
 
 /// A PodDisruptionBudget's status lags behind its pods, so it gets this long to allow the loss of a pod that stays.
 const PATIENCE_WITH_STAYING_PODS: Duration = Duration::from_secs(60);
 
-impl Leg<'_, '_> {
+impl Transition<'_, '_> {
     pub(super) fn remove(self) -> Step {
         if takes_orders(&self.disruption.provider) {
             return self.follow_order();
         }
-        let Some(node) = self.flight.node else { return self.enter(NodePhase::Recovering, Act::Wait) };
+        let Some(node) = self.flight.node else { return self.enter(NodePhase::Recovering, Action::Wait) };
         if let Some(why) = self.reprieve(node) {
             return self.retreat(why);
         }
@@ -28,20 +29,20 @@ impl Leg<'_, '_> {
         let stateful = pods.into_iter().find(|pod| !pod.phase.is_finished() && pod.holds_state());
         match stateful.filter(|_| !node.ready && !node.is_out_of_service() && !node.terminating) {
             _ if self.disruption.provider.kind == ProviderType::DrainOnly => {
-                self.await_removal(Act::Wait, "another tool to remove the node".into())
+                self.await_removal(Action::Wait, "another tool to remove the node".into())
             }
             // Kubernetes would force-delete the pod, and a second copy could start while this one still writes.
             Some(pod) => {
                 let awaited =
                     format!("the node to be Ready or tainted out-of-service, since pod {} may still run", pod.key());
-                self.await_removal(Act::Wait, awaited)
+                self.await_removal(Action::Wait, awaited)
             }
             None => self.delete_node(node),
         }
     }
 
     /// The last chance to spare what has come to the node, or has changed its mind, since the drain.
-    fn reprieve(&self, node: &Node) -> Option<Retreat> {
+    fn reprieve(&self, node: &Node) -> Option<AbortReason> {
         // The tool that removes the node under DrainOnly evicts the pods that tolerate the cordon itself.
         let is_left_to_other_tool = |pod| self.disruption.provider.kind == ProviderType::DrainOnly && can_return(pod);
         let pods = self.flight.pods.iter().filter(|live| !self.stays(live) && !is_left_to_other_tool(&live.pod));
@@ -50,8 +51,8 @@ impl Leg<'_, '_> {
         let newcomer =
             newcomer.or(self.flight.unreadable.map(|pod| pod.key.borrowed())).filter(|_| !self.disruption.forced);
         let newcomer = newcomer.map(|pod| format!("pod {pod} came to the node after its drain"));
-        let failure = newcomer.or_else(|| opt_out::of_node(node)).map(Retreat::Failed);
-        self.flight.lifted(node).or(failure).or_else(|| self.withdrawal(node).map(Retreat::Blocked))
+        let failure = newcomer.or_else(|| opt_out::of_node(node)).map(AbortReason::Failed);
+        self.flight.lifted(node).or(failure).or_else(|| self.withdrawal(node).map(AbortReason::Blocked))
     }
 
     /// Why the policy no longer wants a machine ended. It has no say once that has begun, or is another tool's to do.
@@ -68,7 +69,7 @@ impl Leg<'_, '_> {
     }
 
     /// Why the pods that stay on the node forbid the provider to begin.
-    fn last_staying_obstacles(&self, node: &Node) -> Vec<Obstacle> {
+    fn last_staying_obstacles(&self, node: &Node) -> Vec<CurrentBlocker> {
         // The tool that removes the node under DrainOnly evicts such pods itself.
         if node.terminating || self.disruption.provider.kind == ProviderType::DrainOnly {
             return Vec::new();
@@ -76,25 +77,25 @@ impl Leg<'_, '_> {
         self.staying_obstacles()
     }
 
-    fn await_staying_pods(self, obstacles: &[Obstacle]) -> Step {
+    fn await_staying_pods(self, obstacles: &[CurrentBlocker]) -> Step {
         let why = obstacles.first().map(|obstacle| obstacle.message.clone()).unwrap_or_default();
         let deadline = PATIENCE_WITH_STAYING_PODS.after(self.disruption.since);
         if self.flight.clock.now >= deadline {
-            return self.retreat(Retreat::Failed(why));
+            return self.retreat(AbortReason::Failed(why));
         }
         self.wait_on(obstacles, format!("a blocker to clear: {why}")).until(deadline)
     }
 
     fn delete_node(self, node: &Node) -> Step {
         let (act, awaited) = match (node.terminating, self.flight.in_doubt()) {
-            (true, _) => (Act::Wait, "the Node's finalizers"),
-            (_, true) => (Act::Wait, DOUBT),
-            _ => (Act::DeleteNode, "the Node to be deleted"),
+            (true, _) => (Action::Wait, "the Node's finalizers"),
+            (_, true) => (Action::Wait, UNRELIABLE_STATE),
+            _ => (Action::DeleteNode, "the Node to be deleted"),
         };
         self.await_removal(act, awaited.into())
     }
 
-    fn await_removal(self, act: Act, awaited: String) -> Step {
+    fn await_removal(self, act: Action, awaited: String) -> Step {
         // The node is drained already, so a resume can only give it more time.
         let from = self.resumed_at().map_or(self.disruption.since, |resumed| resumed.max(self.disruption.since));
         self.timed(act, awaited, from)
@@ -113,21 +114,24 @@ impl Leg<'_, '_> {
         };
         self.note_progress(&progress);
         match (progress, flight.node, reprieve) {
-            (Progress::Idle(_) | Progress::Refused(_), None, _) => self.outlive_node(),
-            (Progress::Idle(_), _, Some(why)) => self.retreat(why),
-            (Progress::Idle(_), ..) if !staying_obstacles.is_empty() => self.await_staying_pods(&staying_obstacles),
-            (Progress::Refused(why), ..) => self.retreat(Retreat::Failed(why)),
-            (Progress::Idle(awaited) | Progress::Unknown(awaited) | Progress::Running(awaited), ..) => {
-                self.await_removal(Act::Wait, awaited)
+            (OperationStatus::Idle(_) | OperationStatus::Refused(_), None, _) => self.outlive_node(),
+            (OperationStatus::Idle(_), _, Some(why)) => self.retreat(why),
+            (OperationStatus::Idle(_), ..) if !staying_obstacles.is_empty() => {
+                self.await_staying_pods(&staying_obstacles)
             }
-            (Progress::Denied(why) | Progress::Failed(why), ..) => self.fail(&why),
-            (Progress::Done(_), None, _) => self.enter(NodePhase::Recovering, Act::Wait),
-            (Progress::Done(_), Some(node), _) if self.has_rebooted(node) => self.renew(),
+            (OperationStatus::Refused(why), ..) => self.retreat(AbortReason::Failed(why)),
+            (
+                OperationStatus::Idle(awaited) | OperationStatus::Unknown(awaited) | OperationStatus::Running(awaited),
+                ..,
+            ) => self.await_removal(Action::Wait, awaited),
+            (OperationStatus::Denied(why) | OperationStatus::Failed(why), ..) => self.fail(&why),
+            (OperationStatus::Done(_), None, _) => self.enter(NodePhase::Recovering, Action::Wait),
+            (OperationStatus::Done(_), Some(node), _) if self.has_rebooted(node) => self.renew(),
             // The Machine may only be missing, which says nothing of whether the node runs.
-            (Progress::Done(_), Some(_), _) if self.disruption.provider.kind == ProviderType::ClusterApi => {
-                self.await_removal(Act::Wait, "Cluster API to delete the Node".into())
+            (OperationStatus::Done(_), Some(_), _) if self.disruption.provider.kind == ProviderType::ClusterApi => {
+                self.await_removal(Action::Wait, "Cluster API to delete the Node".into())
             }
-            (Progress::Done(_), Some(node), _) => self.delete_node(node),
+            (OperationStatus::Done(_), Some(node), _) => self.delete_node(node),
         }
     }
 
@@ -141,10 +145,10 @@ impl Leg<'_, '_> {
             None => self.note_mishap(Reason::ProviderFailed, why),
             Some(mishap) if Some(mishap.at) <= self.resumed_at() || self.flight.policy.is_none() => {
                 if self.flight.node.is_none() {
-                    return Step::new(Act::Finish, self.status);
+                    return Step::new(Action::Finish, self.status);
                 }
                 if self.flight.policy.is_none() {
-                    return self.retreat(Retreat::Failed(why.into()));
+                    return self.retreat(AbortReason::Failed(why.into()));
                 }
                 (self.status.mishap, self.disruption.late_at) = (None, None);
                 // A reboot before this try says nothing of what it does to the machine.
@@ -174,6 +178,6 @@ impl Leg<'_, '_> {
             phase: self.status.phase,
             ..ManagedNodeStatus::default()
         };
-        self.enter(NodePhase::Recovering, Act::Mark(Marking::Renewed))
+        self.enter(NodePhase::Recovering, Action::Mark(Marking::Renewed))
     }
 }

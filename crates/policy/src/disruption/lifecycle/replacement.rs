@@ -9,7 +9,7 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::{DaemonSet, Entry, Host, Node, OwnerKind, Pod, ResourceName, Selector, Store, Taint, TaintEffect};
 
-use crate::disruption::{foreign_label, spec::compiled::Pool};
+use crate::disruption::{foreign_label, spec::compiled::CompiledPolicy};
 
 /// Every DaemonSet. It is empty if we may not read them.
 pub type DaemonSets = Store<Entry<DaemonSet>>;
@@ -35,7 +35,7 @@ fn daemon_set_of(pod: &Pod) -> Option<String> {
 pub(crate) fn needs_of<'p>(
     node: &Node,
     pods: impl Iterator<Item = &'p Pod> + Clone,
-    pool: &Pool,
+    pool: &CompiledPolicy,
     newcomers_after: Timestamp,
 ) -> ReplacementNeeds {
     let daemon_sets: BTreeSet<_> = pods.clone().filter(|pod| pod.ready).filter_map(daemon_set_of).collect();
@@ -62,7 +62,7 @@ pub(crate) struct Requirements<'a> {
     /// `None` for a disruption that an earlier version began. The node then only has to be schedulable.
     pub(crate) needs: Option<&'a ReplacementNeeds>,
     /// `None` if the policy has been deleted.
-    pub(crate) pool: Option<&'a Pool>,
+    pub(crate) pool: Option<&'a CompiledPolicy>,
     pub(crate) daemon_sets: &'a DaemonSets,
 }
 

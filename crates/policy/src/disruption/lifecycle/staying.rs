@@ -3,14 +3,14 @@
 use nodekeep_api::{DueReason, NodePhase};
 use nodekeep_fleet::{OwnerKind, Pod, Role};
 
-use super::{Leg, LivePod, recovery::controls};
+use super::{LivePod, Transition, recovery::controls};
 use crate::disruption::{
-    Obstacle,
+    CurrentBlocker,
     blockers::pdb::{Allowances, forbids_going_down},
     blockers::pods::{can_return, opted_out, returns_with_volume},
 };
 
-impl<'a> Leg<'a, '_> {
+impl<'a> Transition<'a, '_> {
     /// Whether the pod was created after the drain began.
     pub(super) fn is_new(&self, live: &LivePod) -> bool {
         Some(live.created) > self.disruption.newest_pod
@@ -51,7 +51,7 @@ impl<'a> Leg<'a, '_> {
     }
 
     /// Why the pods that stay may not go down with the node now.
-    pub(super) fn staying_obstacles(&self) -> Vec<Obstacle> {
+    pub(super) fn staying_obstacles(&self) -> Vec<CurrentBlocker> {
         let flight = self.flight;
         let staying: Vec<&Pod> = flight.pods.iter().filter(|live| self.stays(live)).map(|live| &live.pod).collect();
         let mut obstacles = Vec::new();
@@ -69,7 +69,7 @@ impl<'a> Leg<'a, '_> {
                 obstacles.push(forbids_going_down(charge.first_pod, charge.budget, pods));
             }
         }
-        Obstacle::arrange(&mut obstacles);
+        CurrentBlocker::arrange(&mut obstacles);
         obstacles
     }
 

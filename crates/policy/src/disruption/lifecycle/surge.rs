@@ -3,17 +3,20 @@
 use nodekeep_api::{Call, NodePhase, Reason, Surge, Undo};
 use nodekeep_fleet::{Node, Text};
 
-use super::{Act, Leg, Newcomer, Retreat, Step, backed_out, drain::QUIET_TIME, recovery::usable_replacement};
+use super::{
+    AbortReason, Action, Step, SurgeNode, Transition, backed_out, drain::QUIET_TIME, recovery::usable_replacement,
+};
 use crate::disruption::{
-    Marking, Operation, Progress, blockers::availability, foreign_label, machine_of, opt_out, spec::compiled::Pool,
+    Marking, Operation, OperationStatus, blockers::availability, foreign_label, machine_of, opt_out,
+    spec::compiled::CompiledPolicy,
 };
 
 /// A pool may keep this many spares however small it is.
 const SPARES_IN_ANY_POOL: usize = 3;
 
-impl Leg<'_, '_> {
+impl Transition<'_, '_> {
     /// The phase is written before the order is given, so every machine that is added is on record.
-    pub(super) fn begin_surge(mut self, node: &Node, pool: &Pool) -> Step {
+    pub(super) fn begin_surge(mut self, node: &Node, pool: &CompiledPolicy) -> Step {
         let newest = self.flight.fleet.hosts().map(|host| host.node.created).max().unwrap_or_default();
         // A spare is a machine that has been added already.
         let spare_uid = self.flight.reservation().and_then(|held| held.spare_uid.as_deref());
@@ -22,39 +25,39 @@ impl Leg<'_, '_> {
         let surge = Surge { selector, newcomers_after: newest, added: spare.is_some(), machine: spare, undo: None };
         (self.disruption.surge, self.disruption.machine) = (Some(surge), Some(machine_of(node)));
         self.disruption.provider = pool.provider.clone().unwrap_or(self.disruption.provider);
-        self.enter(NodePhase::Surging, Act::Wait)
+        self.enter(NodePhase::Surging, Action::Wait)
     }
 
-    pub(super) fn surge(mut self, node: &Node, pool: &Pool, mut surge: Surge) -> Step {
+    pub(super) fn surge(mut self, node: &Node, pool: &CompiledPolicy, mut surge: Surge) -> Step {
         let flight = self.flight;
         if surge.machine.is_some() {
             return match flight.newcomer.as_ref().map(|newcomer| newcomer.node) {
-                None => self.retreat(Retreat::Failed("the node that was added for it has gone".into())),
+                None => self.retreat(AbortReason::Failed("the node that was added for it has gone".into())),
                 Some(added) if Marking::Shielded.is_on(added) && added.ready => self.settle(node, pool),
                 Some(added) => self.await_machine(format!("node {} to be Ready and shielded", added.name)),
             };
         }
         if let Some(why) = availability::trouble(node).or_else(|| flight.obstacle(node, pool, self.disruption.reason)) {
-            return self.retreat(Retreat::Blocked(why));
+            return self.retreat(AbortReason::Blocked(why));
         }
         if surge.added {
             let Some(added) = self.matched(None) else { return self.await_new_node() };
             surge.machine = Some(machine_of(added));
             self.disruption.surge = Some(surge);
             // From here it settles again, and the new node's DaemonSets take their room.
-            return self.enter(NodePhase::Surging, Act::Wait);
+            return self.enter(NodePhase::Surging, Action::Wait);
         }
         let Some(progress) = flight.progress.cloned() else {
             return self.order(Operation::Add, None, !flight.in_doubt());
         };
         self.note_progress(&progress);
         match progress {
-            Progress::Done(_) => self.note_added(surge),
-            Progress::Refused(why) | Progress::Denied(why) => self.give_up(Reason::ProviderFailed, &why),
-            Progress::Failed(why) => {
+            OperationStatus::Done(_) => self.note_added(surge),
+            OperationStatus::Refused(why) | OperationStatus::Denied(why) => self.give_up(Reason::ProviderFailed, &why),
+            OperationStatus::Failed(why) => {
                 self.give_up(Reason::ProviderFailed, &format!("{why}, and may have added a machine"))
             }
-            Progress::Idle(awaited) | Progress::Unknown(awaited) | Progress::Running(awaited) => {
+            OperationStatus::Idle(awaited) | OperationStatus::Unknown(awaited) | OperationStatus::Running(awaited) => {
                 self.await_machine(awaited)
             }
         }
@@ -66,7 +69,7 @@ impl Leg<'_, '_> {
         };
         // Once this is late the policy halts. The node stays, so that it can be fixed or accepted by a resume.
         let from = self.disruption.since;
-        self.timed(Act::Wait, usable_replacement(why), from)
+        self.timed(Action::Wait, usable_replacement(why), from)
     }
 
     fn await_machine(mut self, awaited: String) -> Step {
@@ -80,7 +83,7 @@ impl Leg<'_, '_> {
             Reason::ReplacementLate,
             &format!("{why}. Its machine is removed once it joins, or else is left over"),
         );
-        self.retreat(Retreat::Failed(why))
+        self.retreat(AbortReason::Failed(why))
     }
 
     fn note_added(mut self, surge: Surge) -> Step {
@@ -95,26 +98,28 @@ impl Leg<'_, '_> {
     }
 
     /// The old node is back in service at once. Its slot is held until the pool has its size again.
-    pub(super) fn begin_undo(mut self, surge: Surge, why: Retreat) -> Step {
-        let failed = matches!(why, Retreat::Failed(_));
-        let (Retreat::Blocked(message) | Retreat::Failed(message)) = why;
+    pub(super) fn begin_undo(mut self, surge: Surge, why: AbortReason) -> Step {
+        let failed = matches!(why, AbortReason::Failed(_));
+        let (AbortReason::Blocked(message) | AbortReason::Failed(message)) = why;
         if surge.added {
             self.disruption.call = Call::default();
         }
         self.disruption.surge = Some(Surge { undo: Some(Undo { message, failed, idle_since: None }), ..surge });
-        self.enter(NodePhase::Surging, Act::Mark(Marking::None))
+        self.enter(NodePhase::Surging, Action::Mark(Marking::None))
     }
 
     pub(super) fn undo(mut self, mut surge: Surge) -> Step {
         if !surge.added {
             return match self.flight.progress.cloned() {
                 None => self.order(Operation::Add, None, false),
-                Some(Progress::Idle(_) | Progress::Refused(_) | Progress::Denied(_)) => self.end_undo(),
-                Some(Progress::Done(_)) => self.note_added(surge),
-                Some(Progress::Failed(why)) => {
+                Some(OperationStatus::Idle(_) | OperationStatus::Refused(_) | OperationStatus::Denied(_)) => {
+                    self.end_undo()
+                }
+                Some(OperationStatus::Done(_)) => self.note_added(surge),
+                Some(OperationStatus::Failed(why)) => {
                     self.give_up(Reason::ProviderFailed, &format!("{why}, and may have added a machine"))
                 }
-                Some(Progress::Unknown(awaited) | Progress::Running(awaited)) => self.await_undo(awaited),
+                Some(OperationStatus::Unknown(awaited) | OperationStatus::Running(awaited)) => self.await_undo(awaited),
             };
         }
         if surge.machine.is_some() {
@@ -125,7 +130,7 @@ impl Leg<'_, '_> {
         };
         surge.machine = Some(machine_of(added));
         self.disruption.surge = Some(surge);
-        self.enter(NodePhase::Surging, Act::Wait)
+        self.enter(NodePhase::Surging, Action::Wait)
     }
 
     /// Nothing is evicted for this: whatever ended the disruption may well forbid that.
@@ -152,35 +157,40 @@ impl Leg<'_, '_> {
         };
         self.note_progress(&progress);
         match (progress, &flight.newcomer, objection) {
-            (Progress::Done(_), None, _) => self.end_undo(),
-            (Progress::Idle(_), None, _) => self.leave_over("it went by itself, and its group may have replaced it"),
-            (Progress::Done(_), Some(added), _) if *added.node.boot_id != machine.boot_id => {
+            (OperationStatus::Done(_), None, _) => self.end_undo(),
+            (OperationStatus::Idle(_), None, _) => {
+                self.leave_over("it went by itself, and its group may have replaced it")
+            }
+            (OperationStatus::Done(_), Some(added), _) if *added.node.boot_id != machine.boot_id => {
                 self.leave_over("it has come back")
             }
-            (Progress::Done(_), Some(added), _) => {
-                let act = if added.node.terminating || flight.in_doubt() { Act::Wait } else { Act::DeleteNewcomer };
+            (OperationStatus::Done(_), Some(added), _) => {
+                let act =
+                    if added.node.terminating || flight.in_doubt() { Action::Wait } else { Action::DeleteNewcomer };
                 Step { act, ..self.await_undo(format!("Node {} to be deleted", machine.node)) }
             }
-            (Progress::Idle(_), Some(added), Some(why)) if self.can_be_spare(added) => {
+            (OperationStatus::Idle(_), Some(added), Some(why)) if self.can_be_spare(added) => {
                 if self.has_enough_spares() {
                     return self.leave_over(&format!("{why}, and a quarter of the pool are spares already"));
                 }
                 self.keep_as_spare(added.node)
             }
-            (Progress::Idle(_), _, Some(why))
-            | (Progress::Refused(why) | Progress::Denied(why) | Progress::Failed(why), ..) => self.leave_over(&why),
-            (Progress::Idle(_), ..) => {
+            (OperationStatus::Idle(_), _, Some(why))
+            | (OperationStatus::Refused(why) | OperationStatus::Denied(why) | OperationStatus::Failed(why), ..) => {
+                self.leave_over(&why)
+            }
+            (OperationStatus::Idle(_), ..) => {
                 undo.idle_since.get_or_insert(now);
                 self.disruption.surge = Some(surge);
                 self.await_undo(format!("the scheduler to let go of node {}", machine.node))
                     .until(quiet_at.filter(|at| *at > now))
             }
-            (Progress::Unknown(awaited) | Progress::Running(awaited), ..) => self.await_undo(awaited),
+            (OperationStatus::Unknown(awaited) | OperationStatus::Running(awaited), ..) => self.await_undo(awaited),
         }
     }
 
     /// Whether the added node runs workloads, and its policy is there to keep track of it.
-    fn can_be_spare(&self, added: &Newcomer<'_>) -> bool {
+    fn can_be_spare(&self, added: &SurgeNode<'_>) -> bool {
         let flight = self.flight;
         let is_of_pool = flight.pools.selects(flight.policy_name, added.node) && foreign_label(added.node).is_none();
         is_of_pool && flight.reservation().is_some() && added.pods.iter().any(|live| live.pod.needs_a_node())
@@ -225,12 +235,12 @@ impl Leg<'_, '_> {
 
     fn end_undo(self) -> Step {
         let why = match self.disruption.surge.and_then(|surge| surge.undo) {
-            Some(Undo { message, failed: false, .. }) => Retreat::Blocked(message),
-            Some(Undo { message, failed: true, .. }) => Retreat::Failed(message),
-            None => Retreat::Failed("no machine could be added".into()),
+            Some(Undo { message, failed: false, .. }) => AbortReason::Blocked(message),
+            Some(Undo { message, failed: true, .. }) => AbortReason::Failed(message),
+            None => AbortReason::Failed("no machine could be added".into()),
         };
         Step::new(
-            Act::Mark(Marking::None),
+            Action::Mark(Marking::None),
             backed_out(self.status, self.disruption.started_at, why, self.flight.clock.now),
         )
     }
@@ -243,6 +253,6 @@ impl Leg<'_, '_> {
                 "it went by itself in a surge, so its group may have one machine too many",
             );
         }
-        self.enter(NodePhase::Recovering, Act::Wait)
+        self.enter(NodePhase::Recovering, Action::Wait)
     }
 }

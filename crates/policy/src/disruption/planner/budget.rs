@@ -8,14 +8,14 @@ use nodekeep_api::{BlockerCode, BlockerState, DueReason, Finding, GateRun, Ledge
 use nodekeep_fleet::Node;
 
 use crate::disruption::{
-    Clock, Obstacle,
+    Clock, CurrentBlocker,
     blockers::availability,
-    planner::gate::{Admission, Turnstile},
-    planner::pool_nodes::Member,
-    planner::reservations::{self as ledger, Books},
+    planner::gate::{GateDecision, GateState},
+    planner::pool_nodes::AssessedNode,
+    planner::reservations::{self as ledger, Reservations},
     provider::request::Inspection,
     snapshot::unreadable_status,
-    spec::compiled::Pool,
+    spec::compiled::CompiledPolicy,
     spec::pace::Pace,
 };
 
@@ -23,15 +23,15 @@ use crate::disruption::{
 const MAX_IN_FLIGHT: usize = 1000;
 
 #[derive(Clone)]
-pub(crate) struct Course<'a> {
-    pub(crate) pool: &'a Pool,
+pub(crate) struct PoolBudget<'a> {
+    pub(crate) pool: &'a CompiledPolicy,
     pub(crate) ledger: Ledger,
     pub(crate) halt: Option<Finding>,
     /// The nodes that hold a slot, by UID.
     pub(crate) going: HashMap<String, NodePhase>,
     clock: Clock,
     /// What holds for every node.
-    standing: Vec<Obstacle>,
+    standing: Vec<CurrentBlocker>,
     /// For each limited reason, how many may be busy, and which budget says so.
     limits: BTreeMap<DueReason, (usize, usize)>,
     busy: usize,
@@ -42,11 +42,11 @@ pub(crate) struct Course<'a> {
     inspection: Inspection<'a>,
     /// The groups of machines that an empty node is leaving.
     shrinking: BTreeSet<&'a str>,
-    pub(crate) turnstile: Option<Turnstile>,
+    pub(crate) turnstile: Option<GateState>,
 }
 
 /// The nodes that hold a slot of the pool, by UID.
-fn nodes_in_flight(books: &Books<'_, '_>, ledger: &Ledger) -> HashMap<String, NodePhase> {
+fn nodes_in_flight(books: &Reservations<'_, '_>, ledger: &Ledger) -> HashMap<String, NodePhase> {
     let mut going: HashMap<_, _> =
         ledger.reservations.iter().map(|held| (held.node_uid.clone(), NodePhase::Active)).collect();
     for (_, record) in books.records_in_flight().chain(books.orphans()) {
@@ -58,7 +58,7 @@ fn nodes_in_flight(books: &Books<'_, '_>, ledger: &Ledger) -> HashMap<String, No
 }
 
 /// The statuses of the policy and of its ManagedNodes that cannot be read.
-fn unreadable_statuses(books: &Books<'_, '_>) -> Vec<Obstacle> {
+fn unreadable_statuses(books: &Reservations<'_, '_>) -> Vec<CurrentBlocker> {
     let mut obstacles = Vec::new();
     if let Some(error) = books.policy.status_error {
         obstacles.push(unreadable_status("DisruptionPolicy", books.name, error));
@@ -73,16 +73,16 @@ fn unreadable_statuses(books: &Books<'_, '_>) -> Vec<Obstacle> {
 }
 
 /// The obstacles that every node of the pool has.
-fn pool_obstacles(books: &Books<'_, '_>, halt: Option<&Finding>) -> Vec<Obstacle> {
+fn pool_obstacles(books: &Reservations<'_, '_>, halt: Option<&Finding>) -> Vec<CurrentBlocker> {
     let mut obstacles = unreadable_statuses(books);
     match &books.pool.pace {
         Ok(pace) => obstacles.extend(pace.closures(books.scene.clock.now)),
         Err(fault) => obstacles.push(fault.clone()),
     }
     if books.policy.is_paused() {
-        obstacles.push(Obstacle::new(BlockerCode::Paused, paused_message(books.name)));
+        obstacles.push(CurrentBlocker::new(BlockerCode::Paused, paused_message(books.name)));
     }
-    obstacles.extend(halt.map(|halt| Obstacle::new(BlockerCode::Halted, &halt.message)));
+    obstacles.extend(halt.map(|halt| CurrentBlocker::new(BlockerCode::Halted, &halt.message)));
     obstacles
 }
 
@@ -90,8 +90,8 @@ pub(crate) fn paused_message(policy: &str) -> String {
     format!("the policy is paused: run `kubectl nodekeep resume {policy}` to go on")
 }
 
-impl<'a> Course<'a> {
-    pub(crate) fn new(books: &Books<'a, '_>) -> Self {
+impl<'a> PoolBudget<'a> {
+    pub(crate) fn new(books: &Reservations<'a, '_>) -> Self {
         let (ledger, halt) = books.balance();
         let (pool, clock) = (books.pool, books.scene.clock);
         let going = nodes_in_flight(books, &ledger);
@@ -111,7 +111,7 @@ impl<'a> Course<'a> {
             turnstile: pool
                 .gate
                 .as_ref()
-                .map(|_| Turnstile::new(books.members, ledger.starts.last().copied(), clock.now)),
+                .map(|_| GateState::new(books.members, ledger.starts.last().copied(), clock.now)),
             newest: nodes().map(|node| node.created).max().unwrap_or_default(),
             standing: pool_obstacles(books, halt.as_ref()),
             pool,
@@ -129,7 +129,7 @@ impl<'a> Course<'a> {
         course
     }
 
-    fn degraded_domains(&self, books: &Books<'a, '_>) -> BTreeMap<String, BTreeSet<String>> {
+    fn degraded_domains(&self, books: &Reservations<'a, '_>) -> BTreeMap<String, BTreeSet<String>> {
         let mut degraded = BTreeMap::<_, BTreeSet<_>>::new();
         let mut add = |domain: Option<String>, node: &str| {
             if let Some(domain) = domain {
@@ -151,7 +151,7 @@ impl<'a> Course<'a> {
     }
 
     /// The first status of the pool that cannot be read.
-    pub(crate) fn unreadable_status(&self) -> Option<&Obstacle> {
+    pub(crate) fn unreadable_status(&self) -> Option<&CurrentBlocker> {
         self.standing.iter().find(|obstacle| obstacle.code == BlockerCode::UnreadableStatus)
     }
 
@@ -171,14 +171,14 @@ impl<'a> Course<'a> {
     }
 
     /// Why the pool's pace lets this node not start now.
-    pub(crate) fn obstacles(&self, member: &Member<'_>, reason: DueReason) -> Vec<Obstacle> {
+    pub(crate) fn obstacles(&self, member: &AssessedNode<'_>, reason: DueReason) -> Vec<CurrentBlocker> {
         let node = member.host.node;
         let mut obstacles = self.standing.clone();
         obstacles.extend(self.inspection.obstacle(node, reason));
         let Ok(pace) = &self.pool.pace else { return obstacles };
         obstacles.extend(self.other_domain(member));
         let mut wait =
-            |code, message: String| obstacles.push(Obstacle::new(code, message).in_state(BlockerState::Waiting));
+            |code, message: String| obstacles.push(CurrentBlocker::new(code, message).in_state(BlockerState::Waiting));
 
         // A group shrinks by one node at a time, or it could fall below its minimum.
         if let Some(group) = self.group(node)
@@ -216,7 +216,7 @@ impl<'a> Course<'a> {
         }
     }
 
-    fn other_domain(&self, member: &Member<'_>) -> Option<Obstacle> {
+    fn other_domain(&self, member: &AssessedNode<'_>) -> Option<CurrentBlocker> {
         let own = self.domain(member.host.node)?;
         let (domain, nodes) = self.degraded.iter().find(|(domain, _)| *domain != own)?;
         // The node that was named last is named again while it is awaited, so that fewer statuses are rewritten.
@@ -225,12 +225,12 @@ impl<'a> Course<'a> {
         let node = last_named.or(nodes.last())?;
         let message =
             format!("one domain goes at a time, and node {node} of domain {domain:?} is in flight or not Ready");
-        Some(Obstacle::new(BlockerCode::OtherDomain, message).about_named("Node", node))
+        Some(CurrentBlocker::new(BlockerCode::OtherDomain, message).about_named("Node", node))
     }
 
-    pub(crate) fn admission(&self, run: Option<&GateRun>) -> Admission {
-        let admit = |turnstile: &Turnstile| turnstile.admit(run, self.ledger.starts.last().copied(), self.clock.now);
-        self.turnstile.as_ref().map_or(Admission::Passed, admit)
+    pub(crate) fn admission(&self, run: Option<&GateRun>) -> GateDecision {
+        let admit = |turnstile: &GateState| turnstile.admit(run, self.ledger.starts.last().copied(), self.clock.now);
+        self.turnstile.as_ref().map_or(GateDecision::Passed, admit)
     }
 
     fn group(&self, node: &Node) -> Option<&'a str> {

@@ -7,7 +7,7 @@ use nodekeep_api::{Blocker, BlockerCode, BlockerState, Drain, DueReason, LocalDa
 use nodekeep_fleet::{Host, Node, Pod, Section};
 
 use crate::disruption::{
-    Obstacle, Scene,
+    ClusterSnapshot, CurrentBlocker,
     blockers::availability,
     blockers::local_volumes::LocalVolumes,
     blockers::pdb::{Allowances, ClosedBudgets},
@@ -20,8 +20,8 @@ use crate::fit::Move;
 /// At most this many of the nodes that something else blocks are also checked for room.
 const MAX_ADVISORY_FIT_CHECKS: usize = 100;
 
-pub(crate) struct Commons<'a, 's> {
-    scene: &'s Scene<'a>,
+pub(crate) struct SharedCapacity<'a, 's> {
+    scene: &'s ClusterSnapshot<'a>,
     room: Room<'a, 's>,
     allowances: Allowances<'a>,
     local_volumes: LocalVolumes<'a>,
@@ -32,7 +32,7 @@ pub(crate) struct Commons<'a, 's> {
 
 /// A node that would go, under these rules.
 #[derive(Clone, Copy)]
-pub(crate) struct Departure<'a, 'm> {
+pub(crate) struct DrainRequest<'a, 'm> {
     pub(crate) host: Host<'a>,
     pub(crate) drain: &'a Drain,
     pub(crate) reason: DueReason,
@@ -43,7 +43,7 @@ pub(crate) struct Departure<'a, 'm> {
     pub(crate) previous: &'m [Blocker],
 }
 
-impl<'a> Departure<'a, '_> {
+impl<'a> DrainRequest<'a, '_> {
     fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone + use<'a> {
         let ignores_job_pods = self.ignores_job_pods;
         self.host.pods().filter(move |pod| !(ignores_job_pods && is_running_job(pod)))
@@ -58,9 +58,9 @@ impl<'a> Departure<'a, '_> {
     }
 }
 
-impl<'a, 's> Commons<'a, 's> {
+impl<'a, 's> SharedCapacity<'a, 's> {
     /// The pods of the nodes that other tools are removing have first call on the room.
-    pub(crate) fn new(scene: &'s Scene<'a>, is_going: impl Fn(&Node) -> bool) -> Self {
+    pub(crate) fn new(scene: &'s ClusterSnapshot<'a>, is_going: impl Fn(&Node) -> bool) -> Self {
         let disruptions = scene.records.values().filter_map(|record| record.status.disruption.as_deref());
         let mut commons = Self {
             scene,
@@ -84,8 +84,8 @@ impl<'a, 's> Commons<'a, 's> {
     }
 
     /// Adds what forbids a departure to `obstacles`. If there are still none, sets aside what it needs.
-    pub(crate) fn request(&mut self, departure: Departure<'a, '_>, obstacles: &mut Vec<Obstacle>) {
-        let Departure { host, drain, reason, fit, previous, .. } = departure;
+    pub(crate) fn request(&mut self, departure: DrainRequest<'a, '_>, obstacles: &mut Vec<CurrentBlocker>) {
+        let DrainRequest { host, drain, reason, fit, previous, .. } = departure;
         let now = self.scene.clock.now;
         let pods = departure.pods().map(Arc::as_ref);
         let contents = Contents { node: host.node, pods: pods.clone(), unreadable: host.unreadable_pods().next() };
@@ -124,16 +124,16 @@ impl<'a, 's> Commons<'a, 's> {
     /// As [`Self::request`], for a node that would surge. Returns `spare` if the node's pods fit with no further machine.
     pub(crate) fn request_with_spare(
         &mut self,
-        departure: Departure<'a, '_>,
+        departure: DrainRequest<'a, '_>,
         spare: Option<&'a Node>,
-        obstacles: &mut Vec<Obstacle>,
+        obstacles: &mut Vec<CurrentBlocker>,
     ) -> Option<&'a Node> {
         if spare.is_none() || !departure.drain.require_fit {
             self.request(departure, obstacles);
             return spare;
         }
         let known = obstacles.len();
-        self.request(Departure { fit: FitRule::RequiredAfterSurge, ..departure }, obstacles);
+        self.request(DrainRequest { fit: FitRule::RequiredAfterSurge, ..departure }, obstacles);
         if obstacles.iter().all(|obstacle| obstacle.code != BlockerCode::NoRoom) {
             return spare;
         }
@@ -143,7 +143,7 @@ impl<'a, 's> Commons<'a, 's> {
     }
 
     /// Where each pod of a node would go, or why it would not. It sets nothing aside.
-    pub(crate) fn rehearse(&mut self, departure: Departure<'a, '_>) -> Vec<Move> {
+    pub(crate) fn rehearse(&mut self, departure: DrainRequest<'a, '_>) -> Vec<Move> {
         // Whoever asks about one node is owed the whole answer.
         self.advisory_fit_checks = 0;
         let host = departure.host;
@@ -164,8 +164,8 @@ impl<'a, 's> Commons<'a, 's> {
     }
 
     /// Why one pod cannot be evicted. A budget that other nodes are only using for now does not count.
-    fn forbids_eviction(&mut self, departure: Departure<'a, '_>, pod: &'a Pod) -> Option<Obstacle> {
-        let Departure { drain, reason, .. } = departure;
+    fn forbids_eviction(&mut self, departure: DrainRequest<'a, '_>, pod: &'a Pod) -> Option<CurrentBlocker> {
+        let DrainRequest { drain, reason, .. } = departure;
         if let Some(obstacle) = pod_obstacles(pod, drain, reason, self.scene.clock.now).into_iter().next() {
             return Some(obstacle);
         }
@@ -182,7 +182,7 @@ impl<'a, 's> Commons<'a, 's> {
         pods.filter(|pod| pod.would_move() && !self.local_volumes.hold(pod, host.node)).cloned().collect()
     }
 
-    fn volumes_that_may_be_local(&self, host: Host<'a>) -> Vec<Obstacle> {
+    fn volumes_that_may_be_local(&self, host: Host<'a>) -> Vec<CurrentBlocker> {
         if !self.scene.unreadable.contains(&Section::PersistentVolume) {
             return Vec::new();
         }
@@ -190,7 +190,7 @@ impl<'a, 's> Commons<'a, 's> {
         let obstacle = |pod: &Arc<Pod>| {
             let message =
                 format!("pod {} has a volume that may be local: no PersistentVolume could be read", pod.key());
-            Obstacle::new(BlockerCode::LocalData, message).about_pod(pod)
+            CurrentBlocker::new(BlockerCode::LocalData, message).about_pod(pod)
         };
         host.pods().filter(|pod| pod.needs_a_node()).filter(has_volume).map(obstacle).collect()
     }

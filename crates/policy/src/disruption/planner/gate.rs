@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, BlockerState, Duration, GateRun};
 
-use crate::disruption::{Obstacle, Progress, planner::pool_nodes::Member};
+use crate::disruption::{CurrentBlocker, OperationStatus, planner::pool_nodes::AssessedNode};
 
 /// A pass says how things were then.
 const PASS_HOLDS_FOR: Duration = Duration::from_secs(60);
@@ -16,7 +16,7 @@ const MAX_DOUBLINGS: i32 = 6;
 const STUCK_AFTER_FAILURES: i32 = 3;
 
 #[derive(Clone)]
-pub(crate) struct Turnstile {
+pub(crate) struct GateState {
     /// Why no Job may begin now.
     closed: Option<String>,
     state: BlockerState,
@@ -24,15 +24,15 @@ pub(crate) struct Turnstile {
 }
 
 /// What the gate says to one node.
-pub(crate) enum Admission {
+pub(crate) enum GateDecision {
     Passed,
     /// It may have a Job run, if nothing else blocks it.
     MayAsk,
-    Held(Obstacle),
+    Held(CurrentBlocker),
 }
 
-impl Turnstile {
-    pub(crate) fn new(members: &[Member<'_>], last_start: Option<Timestamp>, now: Timestamp) -> Self {
+impl GateState {
+    pub(crate) fn new(members: &[AssessedNode<'_>], last_start: Option<Timestamp>, now: Timestamp) -> Self {
         let runs = members.iter().filter_map(|member| Some((&member.host.node.name, member.status.gate.as_deref()?)));
         let running = runs.clone().find(|(_, run)| run.ended_at.is_none());
         let failed = runs.filter(|(_, run)| run.failure.is_some() && run.ended_at > last_start);
@@ -46,19 +46,19 @@ impl Turnstile {
         Self { closed, state, opens_at: pausing.map(|(until, _)| until) }
     }
 
-    pub(crate) fn admit(&self, run: Option<&GateRun>, last_start: Option<Timestamp>, now: Timestamp) -> Admission {
+    pub(crate) fn admit(&self, run: Option<&GateRun>, last_start: Option<Timestamp>, now: Timestamp) -> GateDecision {
         let passed_at =
             run.filter(|run| run.failure.is_none() && Some(run.started_at) > last_start).and_then(|run| run.ended_at);
         match &self.closed {
-            _ if passed_at.is_some_and(|at| now < PASS_HOLDS_FOR.after(at)) => Admission::Passed,
-            None => Admission::MayAsk,
-            Some(why) => Admission::Held(Obstacle::new(BlockerCode::Gate, why).in_state(self.state)),
+            _ if passed_at.is_some_and(|at| now < PASS_HOLDS_FOR.after(at)) => GateDecision::Passed,
+            None => GateDecision::MayAsk,
+            Some(why) => GateDecision::Held(CurrentBlocker::new(BlockerCode::Gate, why).in_state(self.state)),
         }
     }
 
     /// Gives the turn away.
-    pub(crate) fn ask(&mut self) -> Obstacle {
-        Obstacle::new(BlockerCode::Gate, &*self.closed.insert(ASKING.into())).in_state(self.state)
+    pub(crate) fn ask(&mut self) -> CurrentBlocker {
+        CurrentBlocker::new(BlockerCode::Gate, &*self.closed.insert(ASKING.into())).in_state(self.state)
     }
 }
 
@@ -70,11 +70,13 @@ pub fn next_gate_run(last: Option<&GateRun>, now: Timestamp) -> GateRun {
 }
 
 /// The run, once its Job has come this far.
-pub fn gate_run_after(run: &GateRun, progress: Progress, timeout: Duration, now: Timestamp) -> GateRun {
+pub fn gate_run_after(run: &GateRun, progress: OperationStatus, timeout: Duration, now: Timestamp) -> GateRun {
     let failure = match progress {
-        Progress::Done(at) => return GateRun { ended_at: Some(at.min(now)), failure: None, failures: 0, ..*run },
-        Progress::Refused(why) | Progress::Denied(why) | Progress::Failed(why) => why,
-        Progress::Idle(awaited) | Progress::Unknown(awaited) | Progress::Running(awaited) => {
+        OperationStatus::Done(at) => {
+            return GateRun { ended_at: Some(at.min(now)), failure: None, failures: 0, ..*run };
+        }
+        OperationStatus::Refused(why) | OperationStatus::Denied(why) | OperationStatus::Failed(why) => why,
+        OperationStatus::Idle(awaited) | OperationStatus::Unknown(awaited) | OperationStatus::Running(awaited) => {
             if now < timeout.after(run.started_at) {
                 return run.clone();
             }

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use nodekeep_api::{ConditionType, Finding, Ledger, NodePhase, Reason};
 
-use crate::disruption::planner::reservations::{Books, awaits_replacement};
+use crate::disruption::planner::reservations::{Reservations, awaits_replacement};
 
-impl Books<'_, '_> {
+impl Reservations<'_, '_> {
     fn advice(&self) -> String {
         format!("mend that, then run `kubectl nodekeep resume {}`", self.name)
     }

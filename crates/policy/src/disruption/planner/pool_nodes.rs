@@ -6,26 +6,26 @@ use jiff::Timestamp;
 use nodekeep_api::{ConditionType, DueReason, ManagedNodeStatus, Probation};
 use nodekeep_fleet::Host;
 
-use crate::disruption::{Adoption, Claim, Clock, Intent, Obstacle, Scene, Situation};
+use crate::disruption::{Adoption, Clock, ClusterSnapshot, CurrentBlocker, NodeContext, PlanMode, PolicyMatch};
 
 /// An adopted node.
-pub(crate) struct Member<'a> {
+pub(crate) struct AssessedNode<'a> {
     pub(crate) host: Host<'a>,
     /// As assessed now.
     pub(crate) status: ManagedNodeStatus,
     /// Those that hold whether or not it is due.
-    pub(crate) obstacles: Vec<Obstacle>,
+    pub(crate) obstacles: Vec<CurrentBlocker>,
 }
 
 #[derive(Default)]
-pub(crate) struct Roster<'a> {
-    pub(crate) members: Vec<Member<'a>>,
+pub(crate) struct PoolNodes<'a> {
+    pub(crate) members: Vec<AssessedNode<'a>>,
     /// The first node that another policy selects too.
     pub(crate) overlap: Option<String>,
     pub(crate) changes_at: Option<Timestamp>,
 }
 
-impl Member<'_> {
+impl AssessedNode<'_> {
     /// Why a new node cannot be checked for drift, and so stays on probation.
     pub(crate) fn unchecked_probation(&self) -> Option<String> {
         let conditions = &self.status.conditions;
@@ -50,8 +50,8 @@ pub(crate) fn earliest(times: impl IntoIterator<Item = Option<Timestamp>>) -> Op
 }
 
 /// By the name of the policy.
-pub(crate) fn call<'a>(scene: &Scene<'a>, intent: Intent) -> BTreeMap<&'a str, Roster<'a>> {
-    let mut rosters = BTreeMap::<_, Roster<'a>>::new();
+pub(crate) fn call<'a>(scene: &ClusterSnapshot<'a>, intent: PlanMode) -> BTreeMap<&'a str, PoolNodes<'a>> {
+    let mut rosters = BTreeMap::<_, PoolNodes<'a>>::new();
     for host in scene.fleet.hosts() {
         let record = scene.record_of(host.node);
         match (scene.pools.adopt(host.node, record.and_then(|record| record.policy)), record) {
@@ -67,7 +67,7 @@ pub(crate) fn call<'a>(scene: &Scene<'a>, intent: Intent) -> BTreeMap<&'a str, R
                 roster.changes_at = earliest([roster.changes_at, changes_at]);
             }
             (Adoption::Undecided, Some(record)) => {
-                let member = Member { host, status: record.status.clone(), obstacles: Vec::new() };
+                let member = AssessedNode { host, status: record.status.clone(), obstacles: Vec::new() };
                 rosters.entry(record.policy.unwrap_or_default()).or_default().members.push(member);
             }
             (Adoption::Undecided | Adoption::None, _) => {}
@@ -76,9 +76,14 @@ pub(crate) fn call<'a>(scene: &Scene<'a>, intent: Intent) -> BTreeMap<&'a str, R
     rosters
 }
 
-fn assess<'a>(scene: &Scene<'a>, host: Host<'a>, claim: &Claim<'a>, intent: Intent) -> (Member<'a>, Option<Timestamp>) {
+fn assess<'a>(
+    scene: &ClusterSnapshot<'a>,
+    host: Host<'a>,
+    claim: &PolicyMatch<'a>,
+    intent: PlanMode,
+) -> (AssessedNode<'a>, Option<Timestamp>) {
     let (record, blank) = (scene.record_of(host.node), ManagedNodeStatus::default());
-    let situation = Situation {
+    let situation = NodeContext {
         host,
         claim,
         previous: record.map_or(&blank, |record| record.status),
@@ -87,12 +92,12 @@ fn assess<'a>(scene: &Scene<'a>, host: Host<'a>, claim: &Claim<'a>, intent: Inte
         clock: scene.clock,
     };
     let has_history = record.is_some_and(|record| record.status.conditions.holds(ConditionType::Empty));
-    let assessment = if matches!(intent, Intent::Preview | Intent::Explain) && !has_history {
+    let assessment = if matches!(intent, PlanMode::Preview | PlanMode::Explain) && !has_history {
         // Nobody has watched the node, so it is taken to have always been as it is.
-        let at_birth = Situation { clock: Clock { now: host.node.created, ..scene.clock }, ..situation }.assess();
-        Situation { previous: &at_birth.status, ..situation }.assess()
+        let at_birth = NodeContext { clock: Clock { now: host.node.created, ..scene.clock }, ..situation }.assess();
+        NodeContext { previous: &at_birth.status, ..situation }.assess()
     } else {
         situation.assess()
     };
-    (Member { host, status: assessment.status, obstacles: assessment.obstacles }, assessment.changes_at)
+    (AssessedNode { host, status: assessment.status, obstacles: assessment.obstacles }, assessment.changes_at)
 }

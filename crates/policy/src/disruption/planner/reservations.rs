@@ -8,8 +8,8 @@ use nodekeep_api::{
 use nodekeep_fleet::{Labels, Node};
 
 use crate::disruption::{
-    PolicyState, RecordState, Scene, lifecycle::replacement::Requirements, planner::pool_nodes::Member,
-    reasons::empty::is_initialized, spec::compiled::Pool,
+    ClusterSnapshot, ManagedNodeView, PolicyView, lifecycle::replacement::Requirements,
+    planner::pool_nodes::AssessedNode, reasons::empty::is_initialized, spec::compiled::CompiledPolicy,
 };
 
 /// So that a rate which is set later counts the starts before it.
@@ -25,15 +25,15 @@ pub(crate) fn awaits_replacement(disruption: &Disruption) -> bool {
 }
 
 /// One policy's ledger, and all that it is kept by.
-pub(crate) struct Books<'a, 'm> {
-    pub(crate) scene: &'m Scene<'a>,
+pub(crate) struct Reservations<'a, 'm> {
+    pub(crate) scene: &'m ClusterSnapshot<'a>,
     pub(crate) name: &'a str,
-    pub(crate) policy: PolicyState<'a>,
-    pub(crate) pool: &'a Pool,
-    pub(crate) members: &'m [Member<'a>],
+    pub(crate) policy: PolicyView<'a>,
+    pub(crate) pool: &'a CompiledPolicy,
+    pub(crate) members: &'m [AssessedNode<'a>],
 }
 
-impl<'a, 'm> Books<'a, 'm> {
+impl<'a, 'm> Reservations<'a, 'm> {
     /// The ledger before any new start, and why the policy is halted.
     pub(crate) fn balance(&self) -> (Ledger, Option<Finding>) {
         let mut ledger = self.policy.status.ledger.clone();
@@ -54,15 +54,15 @@ impl<'a, 'm> Books<'a, 'm> {
         (ledger, halt)
     }
 
-    pub(crate) fn records_in_flight(&self) -> impl Iterator<Item = (&'a str, RecordState<'a>)> {
+    pub(crate) fn records_in_flight(&self) -> impl Iterator<Item = (&'a str, ManagedNodeView<'a>)> {
         let ours =
             self.scene.records.iter().filter(|(_, record)| record.is_in_flight() && record.policy == Some(self.name));
         ours.map(|(name, record)| (*name, *record))
     }
 
     /// The nodes in flight whose policy has been deleted, and which this policy would have selected.
-    pub(crate) fn orphans(&self) -> impl Iterator<Item = (&'a str, RecordState<'a>)> {
-        let is_orphan = |record: &RecordState<'_>| {
+    pub(crate) fn orphans(&self) -> impl Iterator<Item = (&'a str, ManagedNodeView<'a>)> {
+        let is_orphan = |record: &ManagedNodeView<'_>| {
             let Some(needs) = record.status.disruption.as_ref().and_then(|it| it.replacement_needs.as_ref()) else {
                 return false;
             };
@@ -106,7 +106,7 @@ impl<'a, 'm> Books<'a, 'm> {
         Some(disruption.replacement_needs.as_ref()?.labels.get(label).cloned().unwrap_or_default())
     }
 
-    pub(crate) fn record(&self, reservation: &Reservation) -> Option<RecordState<'a>> {
+    pub(crate) fn record(&self, reservation: &Reservation) -> Option<ManagedNodeView<'a>> {
         self.scene.records.get(&*reservation.node).copied().filter(|record| record.node_uid == reservation.node_uid)
     }
 
@@ -158,7 +158,7 @@ impl<'a, 'm> Books<'a, 'm> {
             });
             // A resume after the halt says that the user accepts the node as it is.
             let is_accepted = disruption.late_at.is_some_and(|late_at| Some(late_at) <= *resumed_at);
-            let will_do = |member: &&&Member<'_>| match why_unusable(member, requirements) {
+            let will_do = |member: &&&AssessedNode<'_>| match why_unusable(member, requirements) {
                 None => can_replace(member, *resumed_at),
                 Some(_) => is_accepted,
             };
@@ -176,7 +176,7 @@ impl<'a, 'm> Books<'a, 'm> {
         }
     }
 
-    pub(crate) fn member(&self, node_uid: &str) -> Option<&'m Member<'a>> {
+    pub(crate) fn member(&self, node_uid: &str) -> Option<&'m AssessedNode<'a>> {
         self.members.iter().find(|member| *member.host.node.uid == *node_uid)
     }
 }
@@ -189,16 +189,16 @@ fn needs_new_node(phase: NodePhase, disruption: &Disruption) -> bool {
     }
 }
 
-fn why_unusable(member: &Member<'_>, requirements: Requirements<'_>) -> Option<String> {
+fn why_unusable(member: &AssessedNode<'_>, requirements: Requirements<'_>) -> Option<String> {
     requirements.unmet_by(member.host).or_else(|| member.unchecked_probation())
 }
 
-fn is_free(member: &Member<'_>, replacements: &[String]) -> bool {
+fn is_free(member: &AssessedNode<'_>, replacements: &[String]) -> bool {
     !replacements.iter().any(|uid| **uid == *member.host.node.uid)
 }
 
 /// One that was born drifted will do once someone has resumed the policy. It is then due like any other.
-fn can_replace(member: &Member<'_>, resumed_at: Option<Timestamp>) -> bool {
+fn can_replace(member: &AssessedNode<'_>, resumed_at: Option<Timestamp>) -> bool {
     is_initialized(member.host.node)
         && match member.status.probation {
             None => true,

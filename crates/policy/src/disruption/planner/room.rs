@@ -7,7 +7,7 @@ use nodekeep_api::{Blocker, BlockerCode, BlockerState, NodePhase};
 use nodekeep_fleet::{Host, Node, Pod};
 
 use crate::disruption::{
-    Obstacle, RecordState, Scene, blockers::availability, blockers::pdb::Allowances,
+    ClusterSnapshot, CurrentBlocker, ManagedNodeView, blockers::availability, blockers::pdb::Allowances,
     planner::reservations::awaits_replacement,
 };
 use crate::fit::{Effort, Evacuation, Move, WhatIf};
@@ -27,7 +27,7 @@ pub(crate) enum FitRule {
 }
 
 pub(crate) struct Room<'a, 's> {
-    scene: &'s Scene<'a>,
+    scene: &'s ClusterSnapshot<'a>,
     view: WhatIf<'a>,
     /// The UIDs of the nodes that were in flight before this plan.
     in_flight: HashSet<&'a str>,
@@ -43,11 +43,11 @@ pub(crate) struct Room<'a, 's> {
 /// The room that one node has taken, or the reasons why its pods do not fit.
 pub(crate) struct Attempt {
     evacuation: Evacuation,
-    pub(crate) obstacles: Vec<Obstacle>,
+    pub(crate) obstacles: Vec<CurrentBlocker>,
 }
 
 impl<'a, 's> Room<'a, 's> {
-    pub(crate) fn new(scene: &'s Scene<'a>, is_in_flight: impl Fn(&Node) -> bool) -> Self {
+    pub(crate) fn new(scene: &'s ClusterSnapshot<'a>, is_in_flight: impl Fn(&Node) -> bool) -> Self {
         let nodes = scene.fleet.hosts().map(|host| &**host.node);
         let in_flight: HashSet<_> = nodes.filter(|node| is_in_flight(node)).map(|node| &*node.uid).collect();
         let mut view = WhatIf::new(scene.fleet, scene.unreadable, |_| false);
@@ -150,17 +150,17 @@ impl<'a, 's> Room<'a, 's> {
 }
 
 /// The pods that are Pending already have first call on the room.
-fn pending_pods(scene: &Scene<'_>) -> Vec<Arc<Pod>> {
+fn pending_pods(scene: &ClusterSnapshot<'_>) -> Vec<Arc<Pod>> {
     scene.fleet.waiting_pods().filter(|pod| pod.needs_a_node()).cloned().collect()
 }
 
 /// Whether the node has been removed, and its replacement is still awaited.
-fn is_without_machine(record: &RecordState<'_>) -> bool {
+fn is_without_machine(record: &ManagedNodeView<'_>) -> bool {
     let Some(disruption) = &record.status.disruption else { return false };
     record.status.phase == NodePhase::Recovering && awaits_replacement(disruption) && disruption.replaced_at.is_none()
 }
 
-fn no_room(pod: &Pod, why: &str) -> Obstacle {
+fn no_room(pod: &Pod, why: &str) -> CurrentBlocker {
     let colon = if why.is_empty() { "" } else { ": " };
-    Obstacle::new(BlockerCode::NoRoom, format!("pod {} has nowhere to go{colon}{why}", pod.key())).about_pod(pod)
+    CurrentBlocker::new(BlockerCode::NoRoom, format!("pod {} has nowhere to go{colon}{why}", pod.key())).about_pod(pod)
 }

@@ -8,11 +8,11 @@ use nodekeep_api::{Ledger, Reservation};
 use crate::disruption::{
     blockers::availability,
     lifecycle::replacement::{Requirements, needs_of},
-    planner::pool_nodes::Member,
-    planner::reservations::Books,
+    planner::pool_nodes::AssessedNode,
+    planner::reservations::Reservations,
 };
 
-impl<'a, 'm> Books<'a, 'm> {
+impl<'a, 'm> Reservations<'a, 'm> {
     /// Brings the ledger's spares up to date. `freed` holds the reservations that have just ended.
     pub(crate) fn update_spares(&self, ledger: &mut Ledger, freed: &[Reservation]) {
         for reservation in freed {
@@ -42,19 +42,19 @@ impl<'a, 'm> Books<'a, 'm> {
         // If a spare is itself replaced, the pool still has one node too many.
         if ledger.spares.contains(&reservation.node_uid) {
             let is_replacement =
-                |it: &&Member<'_>| Some(it.host.node.name.as_str()) == reservation.replacement.as_deref();
+                |it: &&AssessedNode<'_>| Some(it.host.node.name.as_str()) == reservation.replacement.as_deref();
             ledger.spares.extend(self.members.iter().find(is_replacement).map(|it| it.host.node.uid.to_string()));
         }
     }
 
     /// The spares that are in service, whether or not a node in flight uses them.
-    pub(crate) fn spares(&self, ledger: &Ledger) -> Vec<&'m Member<'a>> {
+    pub(crate) fn spares(&self, ledger: &Ledger) -> Vec<&'m AssessedNode<'a>> {
         let spares = ledger.spares.iter().filter_map(|uid| self.member(uid));
         spares.filter(|spare| availability::busy(spare.host.node).is_none()).collect()
     }
 
     /// Whether `spare` can stand in for the machine that a surge would add for `member`.
-    pub(crate) fn can_stand_in(&self, spare: &Member<'_>, member: &Member<'_>) -> bool {
+    pub(crate) fn can_stand_in(&self, spare: &AssessedNode<'_>, member: &AssessedNode<'_>) -> bool {
         let (spare_node, node) = (spare.host.node, member.host.node);
         // Many clouds have a group for each zone, and a machine of one must not be traded for a machine of another.
         if spare_node.uid == node.uid || spare_node.zone() != node.zone() {

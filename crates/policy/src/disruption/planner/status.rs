@@ -3,19 +3,19 @@
 use nodekeep_api::{ConditionType, DueReason, Finding, Observed, Readiness, Reason};
 
 use crate::disruption::{
-    PolicyState, PoolPlan, Scene,
-    planner::budget::{Course, paused_message},
-    planner::pool_nodes::Roster,
+    ClusterSnapshot, PolicyView, PoolPlan,
+    planner::budget::{PoolBudget, paused_message},
+    planner::pool_nodes::PoolNodes,
     spec::pace::Pace,
 };
 
 /// `course` is `None` for a policy whose selector is faulty. Its ledger and any halt then stand.
 pub(crate) fn fill(
     plan: &mut PoolPlan,
-    scene: &Scene<'_>,
-    (name, policy): (&str, PolicyState<'_>),
-    roster: &Roster<'_>,
-    course: Option<&Course<'_>>,
+    scene: &ClusterSnapshot<'_>,
+    (name, policy): (&str, PolicyView<'_>),
+    roster: &PoolNodes<'_>,
+    course: Option<&PoolBudget<'_>>,
 ) {
     let (now, mut status) = (scene.clock.now, policy.status.clone());
     let observed = Observed { at: now, generation: policy.generation };
@@ -50,7 +50,7 @@ pub(crate) fn fill(
         status.ledger.clone_from(&course.ledger);
         status.in_flight = number(course.going.len());
     }
-    let unreadable = course.and_then(Course::unreadable_status);
+    let unreadable = course.and_then(PoolBudget::unreadable_status);
     let unreadable = unreadable.map(|obstacle| Reason::UnreadableStatus.because(&obstacle.message));
     let halt = unreadable.or_else(|| course?.halt.clone());
     // A halt needs a person, which a fault that may pass must not hide.
@@ -62,7 +62,7 @@ pub(crate) fn fill(
     (plan.status, plan.checked) = (status, with(ConditionType::Ready));
 }
 
-fn missing_domain_label(pace: &Pace, roster: &Roster<'_>) -> Option<Finding> {
+fn missing_domain_label(pace: &Pace, roster: &PoolNodes<'_>) -> Option<Finding> {
     let label = pace.domain_label.as_ref()?;
     if roster.members.is_empty() || roster.members.iter().any(|member| member.host.node.labels.value(label).is_some()) {
         return None;
@@ -72,7 +72,7 @@ fn missing_domain_label(pace: &Pace, roster: &Roster<'_>) -> Option<Finding> {
     )))
 }
 
-fn readiness(scene: &Scene<'_>, policy: &str, roster: &Roster<'_>) -> Readiness {
+fn readiness(scene: &ClusterSnapshot<'_>, policy: &str, roster: &PoolNodes<'_>) -> Readiness {
     if let Some(pool) = scene.pools.policies.get(policy) {
         let pool = pool.as_ref().map_err(Clone::clone)?;
         pool.pace.as_ref().map_err(|fault| Reason::InvalidSpec.because(&fault.message))?;

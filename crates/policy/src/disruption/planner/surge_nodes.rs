@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use nodekeep_api::Surge;
 use nodekeep_fleet::{Selector, Text};
 
-use crate::disruption::{Marking, Scene, foreign_label};
+use crate::disruption::{ClusterSnapshot, Marking, foreign_label};
 
 /// What the planner knows of the nodes that surges have added.
 #[derive(Debug, Default, PartialEq)]
-pub struct Surges {
+pub struct SurgeNodes {
     /// How each is to be marked.
     pub markings: BTreeMap<Text, Marking>,
     /// For a node whose surge backs out before its new node was fit to replace it, that new node.
     pub strays: BTreeMap<Text, Text>,
 }
 
-impl Surges {
-    pub(crate) fn find(scene: &Scene<'_>) -> Self {
+impl SurgeNodes {
+    pub(crate) fn find(scene: &ClusterSnapshot<'_>) -> Self {
         let (mut surges, mut unmatched) = (Self::default(), BTreeMap::<_, BTreeMap<&str, &Surge>>::new());
         for (name, record) in scene.records.iter().filter(|(_, record)| record.is_in_flight()) {
             let Some(surge) = record.status.disruption.as_ref().and_then(|it| it.surge.as_ref()) else { continue };
@@ -39,7 +39,7 @@ impl Surges {
     }
 
     /// Nothing says which new node was added for which old one, so this holds only if their numbers agree.
-    fn pair(&mut self, scene: &Scene<'_>, policy: Option<&str>, waiting: &BTreeMap<&str, &Surge>) {
+    fn pair(&mut self, scene: &ClusterSnapshot<'_>, policy: Option<&str>, waiting: &BTreeMap<&str, &Surge>) {
         let are_undoing = waiting.values().all(|surge| surge.added && surge.undo.is_some());
         let Some(first) = waiting.values().min_by_key(|surge| surge.newcomers_after).filter(|_| are_undoing) else {
             return;

@@ -8,6 +8,8 @@ use nodekeep_api::{DueReason, Machine};
 use nodekeep_fleet::{Entry, Store};
 
 pub use self::object::Object;
+#[doc(hidden)]
+pub use self::{CapiObjects as Estate, NodeReport as Report, OwnerChain as Lineage};
 
 /// The annotation that puts a Machine first when its MachineSet shrinks.
 pub const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
@@ -18,7 +20,7 @@ const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-s
 
 /// Cluster API's objects.
 #[derive(Default)]
-pub struct Estate {
+pub struct CapiObjects {
     /// Machines.
     pub machines: Store<Entry<Object>>,
     /// MachineSets.
@@ -31,7 +33,7 @@ pub struct Estate {
 
 /// What Cluster API says of one node.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
+pub struct NodeReport {
     /// How its Machine differs from a template that Cluster API leaves us to roll out.
     pub(crate) drift: Option<String>,
     /// The kind and name of what holds its replicas.
@@ -42,8 +44,8 @@ pub struct Report {
 }
 
 /// A Machine that points back to its node, with its owners.
-pub struct Lineage<'a> {
-    estate: &'a Estate,
+pub struct OwnerChain<'a> {
+    estate: &'a CapiObjects,
     /// The Machine.
     pub machine: &'a Object,
     /// Its MachineSet.
@@ -63,7 +65,7 @@ pub enum Shrinking {
     After(String),
 }
 
-impl Report {
+impl NodeReport {
     /// Why the node may not go for this reason.
     pub fn objection(&self, reason: DueReason) -> Option<&str> {
         let to_shrinking = self.objection_to_shrinking.as_ref().filter(|_| reason == DueReason::Empty);
@@ -85,12 +87,12 @@ pub fn points_back(machine: &Object, ours: &Machine) -> bool {
         && !ours.provider_id.is_empty()
 }
 
-impl Estate {
+impl CapiObjects {
     /// What it says of one node.
-    pub fn report(&self, ours: &Machine) -> Report {
+    pub fn report(&self, ours: &Machine) -> NodeReport {
         let lineage = match self.lineage(ours) {
             Ok(lineage) => lineage,
-            Err(objection) => return Report { objection: Some(objection), ..Report::default() },
+            Err(objection) => return NodeReport { objection: Some(objection), ..NodeReport::default() },
         };
         let outdated = lineage.machine.condition("UpToDate", "False");
         let drift = outdated.filter(|_| lineage.deployment.is_some_and(Object::rolls_on_delete)).map(|how| {
@@ -101,7 +103,7 @@ impl Estate {
                 if how.is_empty() { "" } else { ": " }
             )
         });
-        Report {
+        NodeReport {
             drift,
             group: Some(lineage.group()),
             rolling: lineage.rolling(),
@@ -111,7 +113,7 @@ impl Estate {
     }
 
     /// An error says why the node's machine is not one that we can retire.
-    pub fn lineage(&self, ours: &Machine) -> Result<Lineage<'_>, String> {
+    pub fn lineage(&self, ours: &Machine) -> Result<OwnerChain<'_>, String> {
         let (namespace, name) = (&*ours.machine_namespace, &*ours.machine_name);
         if namespace.is_empty() || name.is_empty() {
             return Err("the node lacks the annotations cluster.x-k8s.io/machine and cluster-namespace".into());
@@ -133,11 +135,11 @@ impl Estate {
             let found = self.deployments.facts(namespace, name).filter(|_| kind == "MachineDeployment");
             found.ok_or_else(|| missing("MachineDeployment", name))
         });
-        Ok(Lineage { estate: self, machine, set, deployment: deployment.transpose()? })
+        Ok(OwnerChain { estate: self, machine, set, deployment: deployment.transpose()? })
     }
 }
 
-impl<'a> Lineage<'a> {
+impl<'a> OwnerChain<'a> {
     /// What holds the replicas.
     pub fn scaled(&self) -> &'a Object {
         self.deployment.unwrap_or(self.set)

@@ -7,10 +7,10 @@ use nodekeep_api::{BlockerCode, BlockerState, Call, DueReason, Gate, Machine, Pr
 use nodekeep_fleet::{Node, Text};
 use serde::Serialize;
 
-use crate::disruption::{Obstacle, cluster_api};
+use crate::disruption::{CurrentBlocker, cluster_api};
 
 /// What an order or a delete waits for while something casts doubt on what we know.
-pub const DOUBT: &str = "the controller's caches or clock";
+pub const UNRELIABLE_STATE: &str = "the controller's caches or clock";
 
 /// What a provider or a gate is asked to do. A Job is told it in this spelling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -28,7 +28,7 @@ pub enum Operation {
 
 /// One operation on one machine. However often it is given, it is carried out once.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Order {
+pub struct ProviderRequest {
     /// What to do.
     pub operation: Operation,
     /// To which machine.
@@ -41,9 +41,9 @@ pub struct Order {
     pub may_begin: bool,
 }
 
-/// How far an [`Order`] has come. Each text is what is awaited, or what went wrong.
+/// How far an [`ProviderRequest`] has come. Each text is what is awaited, or what went wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum OperationStatus {
     /// It has not begun.
     Idle(String),
     /// It has not begun, and will not.
@@ -62,13 +62,13 @@ pub enum Progress {
 
 /// What was last found out about one policy's provider and gate.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct ProviderStatus {
     /// The provider and the gate that were looked at.
     pub subject: (Option<Provider>, Option<Gate>),
     /// Why they cannot be used.
     pub fault: Option<String>,
     /// Under Cluster API, what it says of each node. `None` while it cannot be read.
-    pub machines: Option<BTreeMap<Text, cluster_api::Report>>,
+    pub machines: Option<BTreeMap<Text, cluster_api::NodeReport>>,
 }
 
 /// What we know of a policy's provider.
@@ -77,11 +77,11 @@ pub(crate) enum Inspection<'a> {
     /// It needs none, or nobody inspects providers, as in a preview.
     Waived,
     Pending,
-    Made(&'a Standing),
+    Made(&'a ProviderStatus),
 }
 
 impl<'a> Inspection<'a> {
-    pub(crate) fn report(self, node: &Node) -> Option<&'a cluster_api::Report> {
+    pub(crate) fn report(self, node: &Node) -> Option<&'a cluster_api::NodeReport> {
         let Self::Made(standing) = self else { return None };
         standing.machines.as_ref()?.get(&node.name)
     }
@@ -91,16 +91,16 @@ impl<'a> Inspection<'a> {
     }
 
     /// Why the provider would not take this node.
-    pub(crate) fn obstacle(self, node: &Node, reason: DueReason) -> Option<Obstacle> {
+    pub(crate) fn obstacle(self, node: &Node, reason: DueReason) -> Option<CurrentBlocker> {
         let (state, message) = match (self, self.report(node)) {
             (Self::Waived, _) => return None,
             (Self::Pending, _) => (BlockerState::Waiting, "the provider has not been checked yet"),
-            (Self::Made(Standing { fault: Some(fault), .. }), _) => (BlockerState::Stuck, fault.as_str()),
+            (Self::Made(ProviderStatus { fault: Some(fault), .. }), _) => (BlockerState::Stuck, fault.as_str()),
             (Self::Made(_), Some(report)) => (BlockerState::Stuck, report.objection(reason)?),
-            (Self::Made(Standing { machines: None, .. }), None) => return None,
+            (Self::Made(ProviderStatus { machines: None, .. }), None) => return None,
             (Self::Made(_), None) => (BlockerState::Waiting, "its Machine has not been looked up yet"),
         };
-        Some(Obstacle::new(BlockerCode::Provider, message).in_state(state))
+        Some(CurrentBlocker::new(BlockerCode::Provider, message).in_state(state))
     }
 }
 

@@ -9,7 +9,7 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::{Host, Node};
 
-use crate::disruption::{Claim, Obstacle, reasons::empty as emptiness};
+use crate::disruption::{CurrentBlocker, PolicyMatch, reasons::empty as emptiness};
 
 /// How long a new node has, once Ready, to become as its policy expects.
 const TIME_TO_SETTLE: nodekeep_api::Duration = nodekeep_api::Duration::from_secs(300);
@@ -34,11 +34,11 @@ impl Clock {
 
 /// All that a node is judged by.
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
+pub struct NodeContext<'a> {
     /// The node and its pods.
     pub host: Host<'a>,
     /// Its policy.
-    pub claim: &'a Claim<'a>,
+    pub claim: &'a PolicyMatch<'a>,
     /// The status that its ManagedNode has.
     pub previous: &'a ManagedNodeStatus,
     /// The generation of its ManagedNode.
@@ -55,12 +55,12 @@ pub struct Assessment {
     /// That status, with the blockers and the phase that it had.
     pub status: ManagedNodeStatus,
     /// What blocks the node whether or not it is due.
-    pub obstacles: Vec<Obstacle>,
+    pub obstacles: Vec<CurrentBlocker>,
     /// When time alone will change it.
     pub changes_at: Option<Timestamp>,
 }
 
-impl Situation<'_> {
+impl NodeContext<'_> {
     /// Runs the three checks. One that cannot be made is reported in `Ready`, and does not stop the others.
     pub fn assess(&self) -> Assessment {
         let (now, due) = (self.clock.now, &self.claim.pool.due);
@@ -181,11 +181,12 @@ impl Situation<'_> {
         }
     }
 
-    fn obstacles(&self) -> Vec<Obstacle> {
-        let overlap = self.claim.overlap(self.host.node).map(|overlap| Obstacle::new(BlockerCode::Overlap, overlap));
+    fn obstacles(&self) -> Vec<CurrentBlocker> {
+        let overlap =
+            self.claim.overlap(self.host.node).map(|overlap| CurrentBlocker::new(BlockerCode::Overlap, overlap));
         overlap
             .into_iter()
-            .chain(self.clock.fault().map(|skew| Obstacle::new(BlockerCode::ClockSkew, skew.message)))
+            .chain(self.clock.fault().map(|skew| CurrentBlocker::new(BlockerCode::ClockSkew, skew.message)))
             .collect()
     }
 }

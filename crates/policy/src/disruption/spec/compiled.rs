@@ -5,24 +5,24 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::Selector;
 
-use crate::disruption::{Obstacle, spec::expectation::Expectation, spec::pace::Pace};
+use crate::disruption::{CurrentBlocker, spec::expectation::Expectation, spec::pace::Pace};
 use crate::selector::{self, invalid};
 
 /// A policy whose selector is sound.
-pub(crate) struct Pool {
+pub(crate) struct CompiledPolicy {
     pub(crate) selector: Selector,
     pub(crate) due: Due,
     /// A fault here stops only the drift check.
     pub(crate) expectation: Result<Expectation, Finding>,
     pub(crate) mode: Mode,
     /// A fault here stops every start.
-    pub(crate) pace: Result<Pace, Obstacle>,
+    pub(crate) pace: Result<Pace, CurrentBlocker>,
     pub(crate) drain: Drain,
     pub(crate) provider: Option<Provider>,
     pub(crate) gate: Option<Gate>,
 }
 
-impl Pool {
+impl CompiledPolicy {
     pub(crate) fn new(spec: &DisruptionPolicySpec) -> Result<Self, Finding> {
         let selector = selector::compile("spec.nodeSelector", &spec.node_selector)?;
         // The API server refuses these, but has not seen a file that is only previewed.

@@ -5,7 +5,7 @@ use nodekeep_api::{self as api, BlockerCode, DueReason, Finding, Freeze, NodeCou
 use nodekeep_fleet::check_label_key;
 
 use crate::disruption::{
-    Obstacle,
+    CurrentBlocker,
     spec::schedule::{SOME_YEAR, Schedule},
 };
 
@@ -46,24 +46,24 @@ impl Budget {
 
 impl Pace {
     /// A fault is the obstacle that every node of the pool then has.
-    pub(crate) fn new(pace: &api::Pace) -> Result<Self, Obstacle> {
+    pub(crate) fn new(pace: &api::Pace) -> Result<Self, CurrentBlocker> {
         fn each<T, U>(
             field: &str,
             code: BlockerCode,
             entries: &[T],
             check: impl Fn(&T) -> Result<U, String>,
-        ) -> Result<Vec<U>, Obstacle> {
+        ) -> Result<Vec<U>, CurrentBlocker> {
             let named = |(index, entry)| {
-                check(entry).map_err(|fault| Obstacle::new(code, format!("spec.pace.{field}[{index}].{fault}")))
+                check(entry).map_err(|fault| CurrentBlocker::new(code, format!("spec.pace.{field}[{index}].{fault}")))
             };
             entries.iter().enumerate().map(named).collect()
         }
         if let Some(Err(fault)) = pace.one_domain_at_a_time.as_deref().map(check_label_key) {
-            return Err(Obstacle::new(BlockerCode::OtherDomain, format!("spec.pace.oneDomainAtATime: {fault}")));
+            return Err(CurrentBlocker::new(BlockerCode::OtherDomain, format!("spec.pace.oneDomainAtATime: {fault}")));
         }
         if pace.rate.is_some_and(|rate| !(1..=Rate::MAX_NODES).contains(&rate.nodes) || rate.per.get().is_zero()) {
             let fault = format!("spec.pace.rate: write 1 to {} nodes, per a duration above zero", Rate::MAX_NODES);
-            return Err(Obstacle::new(BlockerCode::Rate, fault));
+            return Err(CurrentBlocker::new(BlockerCode::Rate, fault));
         }
         let mut pace = Self {
             budgets: each("budgets", BlockerCode::Budget, &pace.budgets, Budget::new)?,
@@ -92,11 +92,11 @@ impl Pace {
     }
 
     /// Why nothing may start or be evicted at `now`.
-    pub(crate) fn closures(&self, now: Timestamp) -> Vec<Obstacle> {
+    pub(crate) fn closures(&self, now: Timestamp) -> Vec<CurrentBlocker> {
         let frozen = self.frozen_until(now).map(|until| (BlockerCode::Freeze, format!("a freeze lasts until {until}")));
         let shut =
             self.shut_until(now).map(|next| (BlockerCode::OutsideWindow, format!("the next window opens at {next}")));
-        frozen.into_iter().chain(shut).map(|(code, message)| Obstacle::new(code, message)).collect()
+        frozen.into_iter().chain(shut).map(|(code, message)| CurrentBlocker::new(code, message)).collect()
     }
 
     /// The first time from `now` on that is in a window and in no freeze. `None` if there are neither.

@@ -6,19 +6,20 @@ use nodekeep_api::{DisruptionPolicySpec, Finding, NodeBaselineSpec, Reason, mark
 use nodekeep_fleet::Node;
 
 use crate::disruption::{
-    Standing, provider::request::Inspection, spec::compiled::Pool, spec::expectation::Baseline, takes_orders,
+    ProviderStatus, provider::request::Inspection, spec::compiled::CompiledPolicy, spec::expectation::Baseline,
+    takes_orders,
 };
 
 /// By the name of the policy.
-pub type Standings = BTreeMap<String, Arc<Standing>>;
+pub type ProviderStatuses = BTreeMap<String, Arc<ProviderStatus>>;
 
 /// Every DisruptionPolicy and NodeBaseline, by name. One that is faulty is held with its fault.
 #[derive(Default)]
-pub struct Pools {
-    pub(crate) policies: BTreeMap<String, Result<Pool, Finding>>,
+pub struct PolicySet {
+    pub(crate) policies: BTreeMap<String, Result<CompiledPolicy, Finding>>,
     baselines: BTreeMap<String, Result<Baseline, Finding>>,
     /// What is known of the providers. `None` where nobody asks them.
-    pub standings: Option<Standings>,
+    pub standings: Option<ProviderStatuses>,
 }
 
 /// Whether a node is looked after.
@@ -28,14 +29,14 @@ pub enum Adoption<'a> {
     /// Its policy cannot be read, so whatever was known of the node stands.
     Undecided,
     /// A policy has it.
-    By(Claim<'a>),
+    By(PolicyMatch<'a>),
 }
 
 /// A policy's hold on a node.
-pub struct Claim<'a> {
+pub struct PolicyMatch<'a> {
     /// The name of the policy.
     pub policy: &'a str,
-    pub(crate) pool: &'a Pool,
+    pub(crate) pool: &'a CompiledPolicy,
     pub(crate) baseline: Result<Option<&'a Baseline>, Finding>,
     pub(crate) inspection: Inspection<'a>,
     /// Every policy that selects the node, by name.
@@ -47,10 +48,13 @@ pub fn foreign_label(node: &Node) -> Option<&'static str> {
     marks::NEVER_ADOPTED.into_iter().find(|label| node.labels.value(label).is_some())
 }
 
-impl Pools {
+impl PolicySet {
     /// Adds a policy, or the reason why its spec could not be decoded.
     pub fn add_policy(&mut self, name: &str, spec: Result<&DisruptionPolicySpec, &String>) {
-        self.policies.insert(name.into(), spec.map_err(|error| Reason::InvalidSpec.because(error)).and_then(Pool::new));
+        self.policies.insert(
+            name.into(),
+            spec.map_err(|error| Reason::InvalidSpec.because(error)).and_then(CompiledPolicy::new),
+        );
     }
 
     /// Adds a baseline, or the reason why its spec could not be decoded.
@@ -73,7 +77,7 @@ impl Pools {
             return Adoption::None;
         };
         let contenders = selecting.iter().map(|(name, _)| *name).collect();
-        Adoption::By(Claim {
+        Adoption::By(PolicyMatch {
             policy,
             pool,
             baseline: self.baseline_of(pool),
@@ -99,7 +103,7 @@ impl Pools {
         let pool = pool.filter(|pool| pool.gate.is_some() || pool.provider.as_ref().is_some_and(takes_orders));
         let Some((pool, standings)) = pool.zip(self.standings.as_ref()) else { return Inspection::Waived };
         let is_current =
-            |standing: &&Arc<Standing>| standing.subject.0 == pool.provider && standing.subject.1 == pool.gate;
+            |standing: &&Arc<ProviderStatus>| standing.subject.0 == pool.provider && standing.subject.1 == pool.gate;
         standings.get(policy).filter(is_current).map_or(Inspection::Pending, |standing| Inspection::Made(standing))
     }
 
@@ -108,19 +112,19 @@ impl Pools {
         self.sound().filter(|(_, pool)| pool.baseline() == Some(baseline)).map(|(name, _)| name.into()).collect()
     }
 
-    pub(crate) fn baseline_of(&self, pool: &Pool) -> Result<Option<&Baseline>, Finding> {
+    pub(crate) fn baseline_of(&self, pool: &CompiledPolicy) -> Result<Option<&Baseline>, Finding> {
         let Some(name) = pool.baseline() else { return Ok(None) };
         let missing = || format!("NodeBaseline {name} does not exist: create it, or remove spec.due.expect.baseline");
         let baseline = self.baselines.get(name).ok_or_else(|| Reason::BaselineNotFound.because(missing()))?;
         baseline.as_ref().map(Some).map_err(Finding::clone)
     }
 
-    fn sound(&self) -> impl Iterator<Item = (&str, &Pool)> {
+    fn sound(&self) -> impl Iterator<Item = (&str, &CompiledPolicy)> {
         self.policies.iter().filter_map(|(name, pool)| Some((name.as_str(), pool.as_ref().ok()?)))
     }
 }
 
-impl Claim<'_> {
+impl PolicyMatch<'_> {
     /// What to tell users if several policies select the node.
     pub(crate) fn overlap(&self, node: &Node) -> Option<String> {
         (self.contenders.len() > 1).then(|| {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::stage::{Stage, budget, outsider, owned_by, replica};
 use crate::{
-    disruption::{Act, Marking, Operation, Wanted},
+    disruption::{Action, Marking, Operation, WantedPods},
     testing::merged,
 };
 
@@ -136,12 +136,12 @@ fn a_closed_budget_of_an_operator_is_tried_only_when_asked_and_not_for_a_single_
     strict.add([budget("b", 0, json!({}))]);
     assert!(strict.obstacles("n0")[0].message.contains("drain.checkPDBsFirst: false"));
 
-    for (instances, act) in [(3, Act::Mark(Marking::Disrupted)), (1, Act::Mark(Marking::None))] {
+    for (instances, act) in [(3, Action::Mark(Marking::Disrupted)), (1, Action::Mark(Marking::None))] {
         let mut stage = stage(json!({"drain": {"checkPDBsFirst": false}}), primary.clone());
         stage.add([budget("b", 0, json!({}))]);
         let [namespace, name, kind, api_version] = ["ns", "db", "Cluster", "postgresql.cnpg.io/v1"].map(String::from);
         let owner = EvictedWorkload { namespace, name, kind, api_version, ready: 0, newest_evicted_pod: None };
-        stage.wanted.insert(owner, Wanted::Pods(instances));
+        stage.wanted.insert(owner, WantedPods::Pods(instances));
         assert_eq!(stage.step("n0"), act, "{instances} instances");
     }
 }

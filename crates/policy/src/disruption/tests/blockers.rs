@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::stage::{Stage, budget, outsider, owned_by, replica};
 use crate::{
-    disruption::{DisruptionBudgets, Intent, Obstacle, refused_eviction},
+    disruption::{CurrentBlocker, DisruptionBudgets, PlanMode, refused_eviction},
     testing::merged,
 };
 
-fn told(obstacle: &Obstacle) -> String {
+fn told(obstacle: &CurrentBlocker) -> String {
     let object = obstacle.object.as_ref().map(|object| format!(" {object}")).unwrap_or_default();
     format!("{:?} {:?}{object}", obstacle.state, obstacle.code)
 }
@@ -67,7 +67,7 @@ fn every_object_that_blocks_is_named_and_a_busy_budget_hides_no_closed_one() {
     ];
     assert_eq!(blockers(&stage, "n1"), expected);
 
-    let moves = stage.plan_for(Intent::Explain, Some("n1")).focus.unwrap().moves;
+    let moves = stage.plan_for(PlanMode::Explain, Some("n1")).focus.unwrap().moves;
     let moving: Vec<_> = moves.iter().filter(|next| next.to.is_ok()).map(|next| &*next.pod.name).collect();
     assert_eq!((moves.len(), moving), (4, vec!["web1"]));
 }
@@ -97,7 +97,7 @@ fn a_lack_of_room_is_a_wait_only_if_nodes_in_flight_have_taken_that_room() {
         assert_eq!(blockers_but_budget(&stage, "n1"), expected, "as n0 drains");
 
         let now = stage.now;
-        stage.status("n1").blocked_by = Obstacle::dated(&stage.obstacles("n1"), &[], now);
+        stage.status("n1").blocked_by = CurrentBlocker::dated(&stage.obstacles("n1"), &[], now);
         stage.advance("n0", NodePhase::Recovering);
         stage.add([replica("p0", "other", cores("3"))]);
         assert_eq!(blockers_but_budget(&stage, "n1"), expected, "until n0 is replaced");

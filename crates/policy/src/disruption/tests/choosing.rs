@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::stage::{Stage, budget, replica};
 use crate::{
-    disruption::Intent,
+    disruption::PlanMode,
     testing::{merged, node},
 };
 
@@ -35,7 +35,7 @@ fn expired_nodes_go_first_then_drifted_then_empty() {
     stage.patch("n3", &json!({"metadata": {"creationTimestamp": "2025-01-01T00:00:00Z"}}));
     stage.add([spare(), replica("p2", "n2", json!({})), replica("p3", "n3", json!({}))]);
     assert_eq!(stage.starts(), ["n4", "n3", "n2", "n1", "n0"]);
-    assert_eq!(stage.plan(Intent::Preview).pools["a"].verdicts[4].reason, DueReason::Empty);
+    assert_eq!(stage.plan(PlanMode::Preview).pools["a"].verdicts[4].reason, DueReason::Empty);
 }
 
 #[test]
@@ -198,7 +198,7 @@ fn an_observing_pool_has_the_same_blockers_and_takes_nothing() {
     let mut stage = Stage::new(2, json!({"mode": "Observe"}));
     assert_eq!([stage.blockers("n0"), stage.blockers("n1")], [vec![ObserveMode], vec![Budget, ObserveMode]]);
     assert_eq!(stage.reserve().pools["a"].status.ledger, Default::default());
-    assert_eq!(Stage::new(2, json!({})).plan(Intent::Hold).pools["a"].status.ledger, Default::default());
+    assert_eq!(Stage::new(2, json!({})).plan(PlanMode::Hold).pools["a"].status.ledger, Default::default());
 }
 
 #[test]
@@ -225,7 +225,7 @@ fn emptiness_alone_stops_at_min_nodes() {
     let mut stage = Stage::new(5, unlimited(json!({"due": due, "pace": {"minNodes": 2}})));
     stage.patch("n4", &json!({"spec": {"unschedulable": true}}));
     assert_eq!(stage.starts(), ["n0", "n1"]);
-    assert_eq!(stage.plan(Intent::Preview).pools["a"].verdicts[2].blocked_by[0].code, MinNodes);
+    assert_eq!(stage.plan(PlanMode::Preview).pools["a"].verdicts[2].blocked_by[0].code, MinNodes);
     stage.policy().spec["due"]["expireAfter"] = "1d".into();
     assert_eq!(stage.starts().len(), 4);
 }

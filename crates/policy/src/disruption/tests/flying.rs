@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::stage::{Stage, owned_by, replica};
 use crate::{
-    disruption::{Act, Intent, Marking, Wanted},
+    disruption::{Action, Marking, PlanMode, WantedPods},
     testing::{merged, node},
 };
 
@@ -45,9 +45,9 @@ fn retry_in_minutes(stage: &Stage) -> i64 {
 #[test]
 fn the_slot_is_held_until_the_node_is_replaced_and_its_workloads_are_whole() {
     let mut stage = stage(json!({"drain": {"loadBalancerDelay": "1m"}}));
-    assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Mark(Marking::Disrupted), Act::Wait]);
+    assert_eq!([stage.step("n0"), stage.step("n0")], [Action::Mark(Marking::Disrupted), Action::Wait]);
     stage.wait(15);
-    assert_eq!([(); 3].map(|()| stage.step("n0")), [Act::Mark(Marking::Unlisted), Act::Wait, Act::Wait]);
+    assert_eq!([(); 3].map(|()| stage.step("n0")), [Action::Mark(Marking::Unlisted), Action::Wait, Action::Wait]);
     stage.wait(60);
     assert_eq!(stage.evictions("n0"), ["p"]);
     stage.objects.remove("p");
@@ -57,7 +57,7 @@ fn the_slot_is_held_until_the_node_is_replaced_and_its_workloads_are_whole() {
         "spec": {"nodeName": "n0", "source": {"persistentVolumeName": "pv"}},
     })]);
     let waits_for = |stage: &mut Stage, what: &str| {
-        assert_eq!(stage.step("n0"), Act::Wait);
+        assert_eq!(stage.step("n0"), Action::Wait);
         let awaited = &stage.records["n0"].status.disruption.as_ref().unwrap().waiting_for;
         assert!(awaited.contains(what), "{awaited}");
     };
@@ -65,7 +65,7 @@ fn the_slot_is_held_until_the_node_is_replaced_and_its_workloads_are_whole() {
     stage.objects.remove("va");
     waits_for(&mut stage, "load balancers");
     stage.wait(5);
-    assert_eq!([(); 3].map(|()| stage.step("n0")), [Act::Wait, Act::DeleteNode, Act::Wait]);
+    assert_eq!([(); 3].map(|()| stage.step("n0")), [Action::Wait, Action::DeleteNode, Action::Wait]);
 
     join(&mut stage, "n0", json!({"status": {"conditions": []}}));
     waits_for(&mut stage, "a new node");
@@ -73,7 +73,7 @@ fn the_slot_is_held_until_the_node_is_replaced_and_its_workloads_are_whole() {
     waits_for(&mut stage, "ReplicaSet ns/web");
     assert_eq!(stage.policy().status.allowed.values().sum::<i32>(), 0);
     stage.add([replica("q", "n0", json!({}))]);
-    assert_eq!(stage.step("n0"), Act::Finish);
+    assert_eq!(stage.step("n0"), Action::Finish);
     assert_eq!(stage.reserve().pools["a"].status.in_flight, 0);
 }
 
@@ -94,12 +94,12 @@ fn pods_leave_in_waves_and_those_that_would_come_back_stay() {
     ];
     stage.add(pods.into_iter().enumerate().map(|(place, pod)| replica(&place.to_string(), "n0", pod)));
     stage.advance("n0", Draining);
-    assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Wait, Act::Evict(vec![6])]);
+    assert_eq!([stage.step("n0"), stage.step("n0")], [Action::Wait, Action::Evict(vec![6])]);
     stage.patch("p", &json!({"metadata": {"deletionTimestamp": "2026-05-01T00:00:00Z"}}));
-    assert_eq!(stage.step("n0"), Act::Wait);
+    assert_eq!(stage.step("n0"), Action::Wait);
     for (gone, next) in [("p", 4), ("4", 3), ("3", 2)] {
         stage.objects.remove(gone);
-        assert_eq!(stage.step("n0"), Act::Evict(vec![next]));
+        assert_eq!(stage.step("n0"), Action::Evict(vec![next]));
     }
     stage.objects.remove("2");
     assert_eq!(stage.evictions("n0"), ["5"]);
@@ -135,7 +135,7 @@ fn backing_out_leaves_the_node_as_it_was() {
         let before = stage.objects["n0"].clone();
         stage.advance("n0", phase);
         change(&mut stage);
-        assert_eq!(stage.step("n0"), Act::Mark(Marking::None), "{why}");
+        assert_eq!(stage.step("n0"), Action::Mark(Marking::None), "{why}");
         assert!(stage.records["n0"].status.last_attempt.as_ref().unwrap().message.contains(why), "{why}");
         assert_eq!(stage.objects["n0"], before);
         assert!(stage.reserve().pools.values().all(|pool| pool.status.in_flight == 0));
@@ -161,7 +161,7 @@ fn room_that_is_gone_after_settling_backs_out() {
     stage.advance("n0", Marked);
     stage.patch("spare", &json!({"spec": {"unschedulable": true}}));
     stage.wait(15);
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
     assert_eq!(stage.blockers("n0"), [BlockerCode::NoRoom, BlockerCode::Backoff]);
 }
 
@@ -180,7 +180,7 @@ fn a_failed_drain_waits_an_hour_and_then_twice_as_long() {
     for (fail, minutes) in failures.into_iter().zip([60, 120, 240]) {
         stage.advance("n0", Draining);
         fail(&mut stage);
-        assert_eq!((stage.step("n0"), retry_in_minutes(&stage)), (Act::Mark(Marking::None), minutes));
+        assert_eq!((stage.step("n0"), retry_in_minutes(&stage)), (Action::Mark(Marking::None), minutes));
         stage.wait(minutes * 60 - 1);
         assert_eq!(stage.blockers("n0"), [BlockerCode::Backoff]);
         stage.wait(1);
@@ -193,20 +193,20 @@ fn only_force_overrides_an_opt_out_and_only_when_its_time_has_come() {
     stage.patch("p", &json!({"metadata": {"annotations": {marks::DO_NOT_DISRUPT: "true"}}}));
     stage.advance("n0", Draining);
     stage.wait(7199);
-    assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Wait, Act::Wait]);
+    assert_eq!([stage.step("n0"), stage.step("n0")], [Action::Wait, Action::Wait]);
     stage.wait(1);
-    assert_eq!(stage.step("n0"), Act::Force(vec![0]));
+    assert_eq!(stage.step("n0"), Action::Force(vec![0]));
 
     // The node dies with a StatefulSet's pod on it.
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "controller": true});
     stage.patch("p", &json!({"metadata": {"deletionTimestamp": stage.now, "ownerReferences": [owner]}}));
     stage.patch("n0", &json!({"status": {"conditions": []}}));
     stage.advance("n0", Removing);
-    assert_eq!(stage.step("n0"), Act::Wait);
+    assert_eq!(stage.step("n0"), Action::Wait);
     let mut taints = stage.objects["n0"]["spec"]["taints"].as_array().unwrap().clone();
     taints.push(json!({"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}));
     stage.patch("n0", &json!({"spec": {"taints": taints}}));
-    assert_eq!(stage.step("n0"), Act::DeleteNode);
+    assert_eq!(stage.step("n0"), Action::DeleteNode);
 }
 
 #[test]
@@ -221,7 +221,7 @@ fn whatever_is_late_halts_the_pool_until_it_is_resumed() {
         stage.advance("n0", phase);
         for (seconds, expected) in [(1799, None), (1, Some(reason))] {
             stage.wait(seconds);
-            assert_eq!((stage.step("n0"), halt(&mut stage)), (Act::Wait, expected));
+            assert_eq!((stage.step("n0"), halt(&mut stage)), (Action::Wait, expected));
         }
         stage.policy().spec["pace"] = json!({"budgets": []});
         stage.add([node("n1", json!({}))]);
@@ -230,7 +230,7 @@ fn whatever_is_late_halts_the_pool_until_it_is_resumed() {
             assert_eq!((halt(&mut stage), stage.blockers("n1")), (Some(reason), vec![BlockerCode::Halted]));
         }
         annotate(&mut stage, marks::RESUME, "new");
-        assert_eq!(stage.step("n0"), if phase == Removing { Act::Wait } else { Act::Finish });
+        assert_eq!(stage.step("n0"), if phase == Removing { Action::Wait } else { Action::Finish });
         assert_eq!(halt(&mut stage), None);
     }
 }
@@ -260,12 +260,12 @@ fn a_node_born_drifted_is_no_replacement_and_halts_the_pool() {
     stage.wait(299);
     assert_eq!(
         (stage.step("n0"), halt(&mut stage), stage.blockers("new")),
-        (Act::Wait, None, vec![BlockerCode::NodeBusy])
+        (Action::Wait, None, vec![BlockerCode::NodeBusy])
     );
     stage.wait(1);
-    assert_eq!((stage.step("n0"), halt(&mut stage)), (Act::Wait, Some(Reason::BornDrifted)));
+    assert_eq!((stage.step("n0"), halt(&mut stage)), (Action::Wait, Some(Reason::BornDrifted)));
     annotate(&mut stage, marks::RESUME, "1");
-    assert_eq!((stage.step("n0"), halt(&mut stage)), (Act::Finish, None));
+    assert_eq!((stage.step("n0"), halt(&mut stage)), (Action::Finish, None));
 }
 
 #[test]
@@ -273,18 +273,18 @@ fn a_new_node_replaces_only_one() {
     let mut stage = Stage::new(2, json!({"pace": {"budgets": []}}));
     ["n0", "n1"].into_iter().for_each(|name| stage.advance(name, Recovering));
     join(&mut stage, "new", json!({}));
-    assert_eq!([stage.step("n0"), stage.step("n1"), stage.step("n1")], [Act::Finish, Act::Wait, Act::Wait]);
+    assert_eq!([stage.step("n0"), stage.step("n1"), stage.step("n1")], [Action::Finish, Action::Wait, Action::Wait]);
     join(&mut stage, "newer", json!({}));
-    assert_eq!(stage.step("n1"), Act::Finish);
+    assert_eq!(stage.step("n1"), Action::Finish);
 }
 
 #[test]
 fn a_workload_is_whole_with_all_that_it_now_wants() {
     for (wanted, seconds, act) in [
-        (Wanted::Pods(1), 600, Act::Wait),
-        (Wanted::Pods(0), 0, Act::Finish),
-        (Wanted::Unknown, 59, Act::Wait),
-        (Wanted::Unknown, 60, Act::Finish),
+        (WantedPods::Pods(1), 600, Action::Wait),
+        (WantedPods::Pods(0), 0, Action::Finish),
+        (WantedPods::Unknown, 59, Action::Wait),
+        (WantedPods::Unknown, 60, Action::Finish),
     ] {
         let mut stage = stage(json!({"provider": {"awaitReplacement": false}}));
         stage.advance("n0", Recovering);
@@ -299,9 +299,9 @@ fn a_pause_stops_starts_and_soft_taints_but_no_drain() {
     let mut stage = stage(json!({}));
     stage.add([node("n1", json!({})), replica("q", "n1", json!({}))]);
     stage.advance("n0", Marked);
-    assert!(stage.plan(Intent::Act).pools["a"].verdicts[0].is_waiting);
+    assert!(stage.plan(PlanMode::Act).pools["a"].verdicts[0].is_waiting);
     annotate(&mut stage, marks::PAUSED, "true");
-    assert!(!stage.plan(Intent::Act).pools["a"].verdicts[0].is_waiting);
+    assert!(!stage.plan(PlanMode::Act).pools["a"].verdicts[0].is_waiting);
     stage.advance("n0", Recovering);
     assert_eq!(stage.blockers("n1")[0], BlockerCode::Paused);
 }
@@ -315,7 +315,7 @@ fn a_pod_that_its_owner_binds_again_fails_the_drain_however_late_it_comes() {
             stage.step("n0");
         }
         stage.add([replica("p", "n0", json!({"metadata": {"creationTimestamp": stage.now}}))]);
-        assert_eq!((stage.step("n0"), retry_in_minutes(&stage)), (Act::Mark(Marking::None), 60));
+        assert_eq!((stage.step("n0"), retry_in_minutes(&stage)), (Action::Mark(Marking::None), 60));
     }
 }
 
@@ -339,11 +339,11 @@ fn backing_out_waits_for_kured_until_the_providers_timeout() {
         stage.advance("n0", Marked);
         stage.patch("n0", &wants_reboot("x".into()));
         stage.policy().spec["mode"] = "Observe".into();
-        assert_eq!(stage.step("n0"), Act::Wait);
+        assert_eq!(stage.step("n0"), Action::Wait);
         stage.wait(1799);
-        assert_eq!(stage.step("n0"), Act::Wait);
+        assert_eq!(stage.step("n0"), Action::Wait);
         end_the_wait(&mut stage);
-        assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+        assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
     }
 }
 
@@ -359,7 +359,7 @@ fn no_pod_is_evicted_and_no_timeout_runs_until_load_balancers_have_let_go() {
     stage.wait(600);
     assert_eq!(stage.evictions("n0"), ["ingress"]);
     stage.wait(1);
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
 }
 
 #[test]
@@ -371,5 +371,5 @@ fn a_drain_that_an_earlier_version_began_keeps_its_deadline() {
     disruption.replacement_needs = None;
     assert_eq!(stage.evictions("n0"), ["p"]);
     stage.wait(3600);
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
 }

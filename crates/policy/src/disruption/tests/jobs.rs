@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::stage::{Stage, outsider, owned_by, replica};
 use crate::{
-    disruption::{Act, Marking},
+    disruption::{Action, Marking},
     testing::merged,
 };
 
@@ -48,7 +48,7 @@ fn when_the_time_is_up_a_job_is_evicted_unless_it_opted_out() {
 
     let mut stage = waiting(json!({}), opted_out());
     stage.wait(4 * HOUR);
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
     assert_eq!(stage.blockers("n0"), [BlockerCode::Backoff]);
     assert_eq!(stage.records["n0"].status.last_attempt.as_ref().unwrap().failures, 1);
 }
@@ -60,9 +60,9 @@ fn force_starts_counting_after_the_wait() {
     assert_eq!(stage.evictions("n0"), ["web"]);
     stage.objects.remove("web");
     stage.wait(HOUR - 1);
-    assert_eq!(stage.step("n0"), Act::Wait);
+    assert_eq!(stage.step("n0"), Action::Wait);
     stage.wait(1);
-    assert_eq!(stage.step("n0"), Act::Force(vec![0]));
+    assert_eq!(stage.step("n0"), Action::Force(vec![0]));
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_freeze_ends_the_wait_and_the_end_of_a_window_only_defers_the_evictions() {
     let freeze = json!({"from": "2026-06-01T01:00:00Z", "until": "2026-06-02T00:00:00Z"});
     let mut stage = waiting(json!({"pace": {"freezes": [freeze]}}), json!({}));
     stage.wait(HOUR);
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
 
     let mut stage = waiting(json!({"pace": {"windows": [{"schedule": "@daily", "duration": "1h"}]}}), json!({}));
     stage.wait(2 * HOUR);
@@ -90,26 +90,26 @@ fn room_is_checked_again_after_the_wait() {
     assert_eq!(stage.evictions("n0"), [""; 0]);
     assert!(stage.waiting_for("n0").contains("nowhere to go"));
     stage.wait(HOUR);
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
 }
 
 #[test]
 fn a_pause_or_a_halt_ends_the_wait() {
     let mut stage = waiting(json!({}), json!({}));
     stage.policy().annotations = [("nodekeep.dev/paused", "true")].into_iter().collect();
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
 
     let mut stage = waiting(json!({}), json!({}));
     let halt = Some(Reason::ReplacementUnusable.because("another node has no usable replacement"));
     let observed = Observed { generation: 1, at: stage.now };
     stage.policy().status.conditions.set_or_clear(ConditionType::Halted, halt, observed);
-    assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+    assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
 }
 
 #[test]
 fn a_job_with_local_data_that_outlasts_the_wait_fails_the_drain() {
     let mut stage = waiting(json!({}), json!({"spec": {"volumes": [{"name": "host", "hostPath": {"path": "/"}}]}}));
     stage.wait(4 * HOUR);
-    assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Wait, Act::Mark(Marking::None)]);
+    assert_eq!([stage.step("n0"), stage.step("n0")], [Action::Wait, Action::Mark(Marking::None)]);
     assert_eq!(stage.records["n0"].status.last_attempt.as_ref().unwrap().failures, 1);
 }

@@ -8,11 +8,11 @@ use nodekeep_api::{
 use serde_json::{Value, json};
 
 use super::stage::Stage;
-use crate::disruption::{Intent, PoolPlan};
+use crate::disruption::{PlanMode, PoolPlan};
 
 fn pool_at(stage: &mut Stage, time: &str) -> PoolPlan {
     stage.now = time.parse().unwrap();
-    stage.plan(Intent::Preview).pools.remove("a").unwrap()
+    stage.plan(PlanMode::Preview).pools.remove("a").unwrap()
 }
 
 fn allowed(budgets: &Value, nodes: usize, time: &str, reason: DueReason) -> Option<usize> {
@@ -65,7 +65,7 @@ fn nodes_that_are_unavailable_use_up_budget_and_are_left_alone() {
     ] {
         let mut stage = Stage::new(nodes, json!({"pace": {"budgets": [{"nodes": budget}]}}));
         changes.iter().enumerate().for_each(|(number, change)| stage.patch(&format!("n{number}"), change));
-        assert_eq!(stage.plan(Intent::Preview).pools["a"].allowed[&Drifted], Some(expected), "{changes:?}");
+        assert_eq!(stage.plan(PlanMode::Preview).pools["a"].allowed[&Drifted], Some(expected), "{changes:?}");
         assert_eq!((stage.starts().len(), stage.blockers("n0")[0]), (expected, BlockerCode::NodeBusy));
     }
     let mut hinted = Stage::new(1, json!({}));
@@ -119,7 +119,7 @@ fn a_faulty_entry_stops_its_pool_alone_and_is_named() {
         let mut stage = Stage::new(3, json!({"pace": pace}));
         stage.add_policy("b", json!({}));
         stage.patch("n2", &json!({"metadata": {"labels": {"pool": "b"}}}));
-        let pool = &stage.plan(Intent::Act).pools["a"];
+        let pool = &stage.plan(PlanMode::Act).pools["a"];
         let ready = pool.status.conditions.get(ConditionType::Ready).unwrap();
         assert!(ready.reason == Reason::InvalidSpec && ready.message.contains(fault), "{}", ready.message);
         assert_eq!((pool.allowed[&Empty], stage.starts()), (Some(0), vec!["n2".to_owned()]));
@@ -158,7 +158,7 @@ fn a_freeze_outranks_a_window_and_the_plan_says_when_to_look_again() {
     let mut stage =
         Stage::new(1, json!({"pace": {"windows": [{"schedule": "0 9 * * *", "duration": "1h"}], "freezes": [freeze]}}));
     assert!(pool_at(&mut stage, "2026-06-01T09:29:59Z").verdicts[0].starts);
-    assert_eq!(stage.plan(Intent::Act).changes_at.unwrap().to_string(), "2026-06-01T09:30:00Z");
+    assert_eq!(stage.plan(PlanMode::Act).changes_at.unwrap().to_string(), "2026-06-01T09:30:00Z");
     assert_eq!(pool_at(&mut stage, "2026-06-01T09:30:00Z").status.next_window.unwrap(), "2026-06-03T09:15:00Z");
     assert_eq!(stage.blockers("n0"), [BlockerCode::Freeze]);
 }
@@ -179,7 +179,7 @@ fn the_rate_counts_the_starts_of_earlier_plans() {
 #[test]
 fn budgets_that_leave_a_gap_give_a_warning() {
     let warning = |pace: Value| {
-        let status = Stage::new(1, json!({"pace": pace})).plan(Intent::Act).pools.remove("a").unwrap().status;
+        let status = Stage::new(1, json!({"pace": pace})).plan(PlanMode::Act).pools.remove("a").unwrap().status;
         status.conditions.get(ConditionType::Unlimited).map(|warning| warning.message.clone()).unwrap_or_default()
     };
     let day = during("1", "0 9 * * *", "8h");

@@ -27,7 +27,10 @@ impl Stage {
     }
 
     pub(super) fn answer(&mut self, operation: Operation, failure: Option<&str>) {
-        self.answers.push((operation, failure.map_or(Progress::Done(self.now), |why| Progress::Failed(why.into()))));
+        self.answers.push((
+            operation,
+            failure.map_or(OperationStatus::Done(self.now), |why| OperationStatus::Failed(why.into())),
+        ));
     }
 
     fn join(&mut self, changes: Value) {
@@ -88,7 +91,7 @@ fn a_failed_job_halts_and_only_a_resume_runs_another() {
 fn over_quota() -> Stage {
     let mut stage = stage(false);
     stage.advance("n0", NodePhase::Removing);
-    stage.answers.push((Operation::Replace, Progress::Denied("over quota".into())));
+    stage.answers.push((Operation::Replace, OperationStatus::Denied("over quota".into())));
     stage.run();
     assert_eq!((stage.given().as_str(), stage.halt().unwrap().0), ("", Reason::ProviderFailed));
     stage
@@ -218,7 +221,7 @@ fn a_node_is_spared_only_until_its_job_has_begun() {
         let mut stage = Stage::new(2, json!({}));
         stage.advance("n0", NodePhase::Removing);
         change_mind(&mut stage);
-        assert_eq!(stage.step("n0"), Act::Mark(Marking::None));
+        assert_eq!(stage.step("n0"), Action::Mark(Marking::None));
     }
 }
 
@@ -317,7 +320,7 @@ fn every_way_out_of_a_surge_restores_the_size_or_says_what_is_left_over() {
 fn a_surge_halts_if_its_job_is_refused_or_its_node_goes_by_itself() {
     let mut refused = stage(true);
     refused.advance("n0", NodePhase::Surging);
-    refused.answers.push((Operation::Add, Progress::Refused("over quota".into())));
+    refused.answers.push((Operation::Add, OperationStatus::Refused("over quota".into())));
     refused.run();
     assert_eq!((refused.phase(), refused.halt().unwrap().0), (NodePhase::Active, Reason::ProviderFailed));
 
@@ -357,7 +360,7 @@ fn a_surge_that_ends_before_its_job_adds_nothing() {
 fn each_start_needs_a_fresh_pass_of_its_own() {
     let mut stage = Stage::new(3, json!({"pace": {"budgets": [{"nodes": 3}], "gate": {"cronJobName": "g"}}}));
     let turn = |stage: &Stage| {
-        let mut verdicts = stage.plan(Intent::Act).pools.into_values().flat_map(|pool| pool.verdicts);
+        let mut verdicts = stage.plan(PlanMode::Act).pools.into_values().flat_map(|pool| pool.verdicts);
         verdicts.find(|verdict| verdict.gate_turn.is_some()).map(|verdict| verdict.name.to_string())
     };
     let run = |stage: &mut Stage, name: &str, progress| {
@@ -367,18 +370,18 @@ fn each_start_needs_a_fresh_pass_of_its_own() {
     };
     assert_eq!((turn(&stage), stage.blockers("n2")), (Some("n0".into()), vec![BlockerCode::Gate]));
     for (name, pause, next) in [("n0", 5, "n1"), ("n1", 10, "n2"), ("n2", 20, "n0")] {
-        run(&mut stage, name, Progress::Failed("no".into()));
+        run(&mut stage, name, OperationStatus::Failed("no".into()));
         stage.wait(pause - 1);
         assert_eq!(turn(&stage), None);
         stage.wait(1);
         assert_eq!(turn(&stage).as_deref(), Some(next));
     }
     let now = stage.now;
-    run(&mut stage, "n0", Progress::Done(now));
+    run(&mut stage, "n0", OperationStatus::Done(now));
     stage.wait(60);
     assert_eq!(turn(&stage).as_deref(), Some("n0"));
     let now = stage.now;
-    ["n0", "n1"].into_iter().for_each(|name| run(&mut stage, name, Progress::Done(now)));
+    ["n0", "n1"].into_iter().for_each(|name| run(&mut stage, name, OperationStatus::Done(now)));
     stage.reserve();
     assert_eq!((stage.policy().status.in_flight, turn(&stage).as_deref()), (1, Some("n1")));
 }

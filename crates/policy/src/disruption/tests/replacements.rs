@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::stage::{Stage, outsider, owned_by, replica};
 use crate::{
-    disruption::{Act, Operation},
+    disruption::{Action, Operation},
     testing::{merged, node},
 };
 
@@ -64,18 +64,18 @@ fn a_new_node_counts_only_if_it_can_do_the_old_nodes_work() {
         stage.join_as("new", merged(gpus("2"), &new_node));
         stage.add(its_agent.map(|changes| merged(agent("cni-new", "new"), changes)));
         let Some(fault) = fault else {
-            assert_eq!(stage.step("n0"), Act::Finish, "{new_node}");
+            assert_eq!(stage.step("n0"), Action::Finish, "{new_node}");
             continue;
         };
         stage.wait(1799);
-        assert_eq!((stage.step("n0"), stage.halt()), (Act::Wait, None), "{fault}");
+        assert_eq!((stage.step("n0"), stage.halt()), (Action::Wait, None), "{fault}");
         assert!(stage.waiting_for("n0").contains(fault), "{}", stage.waiting_for("n0"));
         stage.wait(1);
         stage.step("n0");
         let (reason, message) = stage.halt().unwrap();
         assert!(reason == Reason::ReplacementUnusable && message.contains(fault), "{reason}: {message}");
         stage.resume("1");
-        assert_eq!((stage.step("n0"), stage.halt()), (Act::Finish, None), "{fault}");
+        assert_eq!((stage.step("n0"), stage.halt()), (Action::Finish, None), "{fault}");
     }
 }
 
@@ -116,9 +116,9 @@ fn a_new_node_that_cannot_be_checked_for_drift_is_no_replacement() {
     stage.advance("n0", NodePhase::Recovering);
     stage.policy().spec["due"]["expect"] = json!({"baseline": "missing"});
     stage.join_as("new", json!({}));
-    assert_eq!(stage.step("n0"), Act::Wait);
+    assert_eq!(stage.step("n0"), Action::Wait);
     stage.policy().spec["due"]["expect"] = Value::Null;
-    assert_eq!(stage.step("n0"), Act::Finish);
+    assert_eq!(stage.step("n0"), Action::Finish);
 }
 
 #[test]
@@ -128,11 +128,11 @@ fn a_slot_outlasts_its_policy() {
         let mut stage = Stage::new(2, spec.clone());
         stage.advance("n0", NodePhase::Recovering);
         stage.policies.clear();
-        assert_eq!(stage.step("n0"), Act::Wait, "{successor}");
+        assert_eq!(stage.step("n0"), Action::Wait, "{successor}");
         stage.add_policy(successor, spec);
-        assert_eq!((stage.step("n0"), stage.blockers("n1")), (Act::Wait, vec![BlockerCode::Budget]), "{successor}");
+        assert_eq!((stage.step("n0"), stage.blockers("n1")), (Action::Wait, vec![BlockerCode::Budget]), "{successor}");
         stage.join_as("new", json!({}));
-        assert_eq!(stage.step("n0"), Act::Finish, "{successor}");
+        assert_eq!(stage.step("n0"), Action::Finish, "{successor}");
         assert_eq!(stage.starts(), ["n1"], "{successor}");
     }
 }
@@ -143,7 +143,7 @@ fn with_no_policy_a_slot_ends_at_the_providers_timeout() {
     stage.advance("n0", NodePhase::Recovering);
     stage.policies.clear();
     stage.wait(1800);
-    assert_eq!([stage.step("n0"), stage.step("n0")], [Act::Wait, Act::Finish]);
+    assert_eq!([stage.step("n0"), stage.step("n0")], [Action::Wait, Action::Finish]);
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn a_status_that_cannot_be_read_blocks_its_pool_and_holds_a_slot() {
     stage.advance("n0", NodePhase::Removing);
     stage.policy().status = Default::default();
     stage.policy().status_error = Some("status.ledger: unknown variant `Unhealthy`");
-    assert_eq!((stage.step("n0"), stage.blockers("n1")[0]), (Act::Wait, BlockerCode::UnreadableStatus));
+    assert_eq!((stage.step("n0"), stage.blockers("n1")[0]), (Action::Wait, BlockerCode::UnreadableStatus));
 }
 
 #[test]

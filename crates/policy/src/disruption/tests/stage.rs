@@ -33,14 +33,14 @@ pub(super) struct Stage {
     pub(super) objects: BTreeMap<String, Value>,
     pub(super) policies: BTreeMap<String, Policy>,
     pub(super) records: BTreeMap<String, Record>,
-    pub(super) wanted: BTreeMap<EvictedWorkload, Wanted>,
+    pub(super) wanted: BTreeMap<EvictedWorkload, WantedPods>,
     pub(super) now: Timestamp,
     /// The end of the controller's latest outage.
     pub(super) sure_since: Option<Timestamp>,
     /// What the provider answers to each operation that has begun.
-    pub(super) answers: Vec<(Operation, Progress)>,
+    pub(super) answers: Vec<(Operation, OperationStatus)>,
     /// The orders that it has begun.
-    pub(super) orders: Vec<Order>,
+    pub(super) orders: Vec<ProviderRequest>,
     /// Why it would not take a node.
     pub(super) objection: Option<&'static str>,
 }
@@ -123,7 +123,7 @@ impl Stage {
         self.now += SignedDuration::from_secs(seconds);
     }
 
-    fn snapshot(&self) -> (Fleet, DisruptionBudgets, DaemonSets, Pools) {
+    fn snapshot(&self) -> (Fleet, DisruptionBudgets, DaemonSets, PolicySet) {
         fn read<W: serde::de::DeserializeOwned + Into<R>, R>(object: &Value) -> Update<'static, R> {
             Update::Put(W::deserialize(object).unwrap().into())
         }
@@ -139,15 +139,15 @@ impl Stage {
         catalog.scheduler_names = vec!["listed".into()];
         let mut daemon_sets = DaemonSets::default();
         of("DaemonSet").for_each(|each| daemon_sets.update(read::<wire::DaemonSet, _>(each), |_, _| ()));
-        let mut pools = Pools::default();
+        let mut pools = PolicySet::default();
         for (name, policy) in &self.policies {
             pools.add_policy(name, Ok(&serde_json::from_value(policy.spec.clone()).unwrap()));
         }
         (fleet, budgets, daemon_sets, pools)
     }
 
-    fn state(&self, policy: &str) -> Option<PolicyState<'_>> {
-        self.policies.get(policy).map(|policy| PolicyState {
+    fn state(&self, policy: &str) -> Option<PolicyView<'_>> {
+        self.policies.get(policy).map(|policy| PolicyView {
             generation: 1,
             annotations: &policy.annotations,
             status: &policy.status,
@@ -155,20 +155,23 @@ impl Stage {
         })
     }
 
-    fn record_states(&self) -> impl Iterator<Item = (&str, RecordState<'_>)> {
+    fn record_states(&self) -> impl Iterator<Item = (&str, ManagedNodeView<'_>)> {
         self.records.iter().map(|(name, Record { uid, policy, status, status_error })| {
             let status_error = *status_error;
-            (name.as_str(), RecordState { node_uid: uid, policy: Some(policy), generation: 1, status, status_error })
+            (
+                name.as_str(),
+                ManagedNodeView { node_uid: uid, policy: Some(policy), generation: 1, status, status_error },
+            )
         })
     }
 
-    pub(super) fn plan(&self, intent: Intent) -> Plan {
+    pub(super) fn plan(&self, intent: PlanMode) -> Plan {
         self.plan_for(intent, None)
     }
 
-    pub(super) fn plan_for(&self, intent: Intent, focus: Option<&str>) -> Plan {
+    pub(super) fn plan_for(&self, intent: PlanMode, focus: Option<&str>) -> Plan {
         let (fleet, budgets, daemon_sets, pools) = self.snapshot();
-        let scene = Scene {
+        let scene = ClusterSnapshot {
             fleet: &fleet,
             unreadable: &[],
             budgets: &budgets,
@@ -183,7 +186,7 @@ impl Stage {
 
     /// Plans, and writes the policies' statuses.
     pub(super) fn reserve(&mut self) -> Plan {
-        let plan = self.plan(Intent::Act);
+        let plan = self.plan(PlanMode::Act);
         for (name, pool) in &plan.pools {
             // Through JSON, as after a restart.
             self.policies.get_mut(name).unwrap().status = serde_json::from_value(json!(pool.status)).unwrap();
@@ -192,7 +195,7 @@ impl Stage {
     }
 
     pub(super) fn starts(&self) -> Vec<String> {
-        let verdicts = self.plan(Intent::Preview).pools.into_values().flat_map(|pool| pool.verdicts);
+        let verdicts = self.plan(PlanMode::Preview).pools.into_values().flat_map(|pool| pool.verdicts);
         verdicts.filter(|verdict| verdict.starts).map(|verdict| verdict.name.to_string()).collect()
     }
 
@@ -200,8 +203,8 @@ impl Stage {
         self.obstacles(node).iter().map(|obstacle| obstacle.code).collect()
     }
 
-    pub(super) fn obstacles(&self, node: &str) -> Vec<Obstacle> {
-        let mut verdicts = self.plan(Intent::Act).pools.into_values().flat_map(|pool| pool.verdicts);
+    pub(super) fn obstacles(&self, node: &str) -> Vec<CurrentBlocker> {
+        let mut verdicts = self.plan(PlanMode::Act).pools.into_values().flat_map(|pool| pool.verdicts);
         verdicts.find(|verdict| *verdict.name == *node).unwrap().blocked_by
     }
 
@@ -216,7 +219,7 @@ impl Stage {
     }
 
     /// Takes one step of a node of policy `a`. It sets marks and deletes, and leaves evictions to the test.
-    pub(super) fn step(&mut self, name: &str) -> Act {
+    pub(super) fn step(&mut self, name: &str) -> Action {
         let plan = self.reserve();
         self.status(name);
         let ((fleet, budgets, daemon_sets, pools), record) = (self.snapshot(), &self.records[name]);
@@ -226,7 +229,7 @@ impl Stage {
         let (pods, key) = (self.live_pods(name), nodekeep_fleet::Text::from(name));
         let others: Vec<_> = self.record_states().filter(|(other, it)| *other != name && it.is_in_flight()).collect();
         let decide = |progress| {
-            let flight = Flight {
+            let flight = StepInput {
                 node_name: name,
                 budgets: &budgets,
                 daemon_sets: &daemon_sets,
@@ -243,7 +246,7 @@ impl Stage {
                 fleet: &fleet,
                 recheck: plan.rechecks.get(&key),
                 wanted: &self.wanted,
-                newcomer: added.as_ref().map(|(host, pods)| Newcomer { node: host.node, pods, unreadable: None }),
+                newcomer: added.as_ref().map(|(host, pods)| SurgeNode { node: host.node, pods, unreadable: None }),
                 stray: plan.surges.strays.get(&key),
                 objection: self.objection,
                 progress,
@@ -253,7 +256,7 @@ impl Stage {
             flight.next().unwrap()
         };
         let (mut step, mut orders, progress) = (decide(None), self.orders.clone(), std::cell::OnceCell::new());
-        if let Act::Order(order) = &step.act {
+        if let Action::Order(order) = &step.act {
             step = decide(Some(progress.get_or_init(|| self.carry_out(order, &mut orders))));
         }
         let (Step { act, status, .. }, added) = (step, added.map(|(host, _)| host.node.name.to_string()));
@@ -263,24 +266,24 @@ impl Stage {
         }
         self.records.get_mut(name).unwrap().status = serde_json::from_value(json!(status)).unwrap();
         match act {
-            Act::Mark(marking) => self.patch(name, &marking.patch(&self.objects[name])),
-            Act::DeleteNode => drop(self.objects.remove(name)),
-            Act::Finish => drop(self.records.remove(name)),
-            Act::DeleteNewcomer => drop(self.objects.remove(&added.unwrap())),
-            Act::Wait | Act::Order(_) | Act::Evict(_) | Act::Force(_) => {}
+            Action::Mark(marking) => self.patch(name, &marking.patch(&self.objects[name])),
+            Action::DeleteNode => drop(self.objects.remove(name)),
+            Action::Finish => drop(self.records.remove(name)),
+            Action::DeleteNewcomer => drop(self.objects.remove(&added.unwrap())),
+            Action::Wait | Action::Order(_) | Action::Evict(_) | Action::Force(_) => {}
         }
         act
     }
 
-    fn carry_out(&self, order: &Order, begun: &mut Vec<Order>) -> Progress {
-        let identity = |order: &Order| (order.operation, order.machine.node.clone(), order.call.retries);
+    fn carry_out(&self, order: &ProviderRequest, begun: &mut Vec<ProviderRequest>) -> OperationStatus {
+        let identity = |order: &ProviderRequest| (order.operation, order.machine.node.clone(), order.call.retries);
         let answer = self.answers.iter().rfind(|(operation, _)| *operation == order.operation);
-        let answer = answer.map_or(Progress::Running("the Job".into()), |(_, progress)| progress.clone());
+        let answer = answer.map_or(OperationStatus::Running("the Job".into()), |(_, progress)| progress.clone());
         if begun.iter().all(|other| identity(other) != identity(order)) {
             if !order.may_begin {
-                return Progress::Idle(String::new());
+                return OperationStatus::Idle(String::new());
             }
-            begun.extend((!matches!(answer, Progress::Denied(_))).then(|| order.clone()));
+            begun.extend((!matches!(answer, OperationStatus::Denied(_))).then(|| order.clone()));
         }
         answer
     }
@@ -330,7 +333,7 @@ impl Stage {
     /// The names of the pods that the node's next few steps try to evict. They stay on the node.
     pub(super) fn evictions(&mut self, node: &str) -> Vec<String> {
         for _ in 0..4 {
-            if let Act::Evict(places) = self.step(node) {
+            if let Action::Evict(places) = self.step(node) {
                 let pods = self.live_pods(node);
                 return places.iter().map(|place| pods[*place].pod.name.to_string()).collect();
             }
@@ -341,7 +344,7 @@ impl Stage {
     /// Steps a node until it has this phase, as its pods leave and time passes.
     pub(super) fn advance(&mut self, name: &str, phase: NodePhase) {
         for _ in 0..20 {
-            if let Act::Evict(_) = self.step(name) {
+            if let Action::Evict(_) = self.step(name) {
                 self.objects.retain(|_, object| object["kind"] != "Pod" || object["spec"]["nodeName"] != name);
             }
             if self.records[name].status.phase == phase {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::testing::merged;
 
-fn estate(changes: &[(&str, Value)]) -> Estate {
-    let mut estate = Estate::default();
+fn estate(changes: &[(&str, Value)]) -> CapiObjects {
+    let mut estate = CapiObjects::default();
     for name in ["m1", "m2", "set", "old", "md", "cluster"] {
         let (store, owner, replicas) = match name {
             "m1" | "m2" => (&mut estate.machines, Some(("MachineSet", "set")), 0),
@@ -89,7 +89,7 @@ fn an_outdated_machine_has_drifted_only_where_the_pace_is_ours() {
     assert_eq!(paced.drift.as_deref(), Some("Machine m1 is not up to date: a; b"));
     assert_eq!(paced.objection(DueReason::Drifted), None);
     let mut rolling = estate(&[outdated]).report(&ours());
-    Report::share_rollouts([&mut paced, &mut rolling]);
+    NodeReport::share_rollouts([&mut paced, &mut rolling]);
     assert!(rolling.drift.is_none() && paced.objection(DueReason::Drifted).is_some());
 }
 
