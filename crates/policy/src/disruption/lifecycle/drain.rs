@@ -129,8 +129,7 @@ impl<'a> Transition<'a, '_> {
         let has_new_owners = !owners.is_empty();
         self.disruption.workloads.extend(owners);
         let this_wave = leaving.first().map(|(_, live)| wave(&live.pod));
-        let begins_last_wave =
-            this_wave == Some(Wave::MayReturn) && self.note_only_eviction(leaving.iter().map(|(_, live)| *live));
+        let begins_last_wave = this_wave == Some(Wave::MayReturn) && self.note_only_eviction(leaving);
         if has_new_owners || begins_last_wave || flight.in_doubt() {
             return Action::Wait;
         }

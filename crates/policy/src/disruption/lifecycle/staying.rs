@@ -40,10 +40,15 @@ impl<'a> Transition<'a, '_> {
     }
 
     /// Records that the owners of `pods` now have their one eviction. Returns whether any was not on record yet.
-    pub(super) fn note_only_eviction<'p>(&mut self, pods: impl Iterator<Item = &'p LivePod> + Clone) -> bool {
+    pub(super) fn note_only_eviction(&mut self, pods: &[(usize, &LivePod)]) -> bool {
         let mut has_changed = false;
         for workload in self.disruption.workloads.iter_mut().filter(|it| it.newest_evicted_pod.is_none()) {
-            let newest = pods.clone().filter(|live| controls(workload, &live.pod)).map(|live| live.created).max();
+            let newest = pods
+                .iter()
+                .map(|(_, live)| live)
+                .filter(|live| controls(workload, &live.pod))
+                .map(|live| live.created)
+                .max();
             workload.newest_evicted_pod = newest;
             has_changed |= newest.is_some();
         }
