@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Encoding, Error, Header, Health, Kind, Permission, Refusal, WireHeader, decode::MAX_OBJECT_BYTES,
-    gathering::Awaiting, metrics::Metrics,
+    Encoding, Error, Header, Health, Kind, Permission, Refusal, WireHeader, batching::CallInFlight,
+    decode::MAX_OBJECT_BYTES, metrics::Metrics,
 };
 
 /// The longest that a call other than a list or watch may take.
@@ -79,7 +79,7 @@ impl<'a> Call<'a> {
         Self { key, path: kind.object_path(key), ..Self::to_collection(verb, kind, key.namespace) }
     }
 
-    pub(crate) fn on(self, subresource: &'static str) -> Self {
+    pub(crate) fn for_subresource(self, subresource: &'static str) -> Self {
         Self { path: format!("{}/{subresource}", self.path), subresource, ..self }
     }
 
@@ -99,12 +99,12 @@ impl Cluster {
     }
 
     /// The same cluster, with the same health and metrics, reached through another client.
-    pub(crate) fn through(&self, client: kube::Client) -> Self {
+    pub(crate) fn with_client(&self, client: kube::Client) -> Self {
         Self { client, ..self.clone() }
     }
 
     /// Another cluster, whose calls are counted with this one's.
-    pub(crate) fn beside(&self, client: kube::Client) -> Self {
+    pub(crate) fn other_cluster(&self, client: kube::Client) -> Self {
         Self { client, ..self.aside() }
     }
 
@@ -130,7 +130,7 @@ impl Cluster {
 
     pub(crate) async fn read<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<Option<T>, Error> {
         match self.call(call).await {
-            Err(error) if error.is_absence() => Ok(None),
+            Err(error) if error.is_object_not_found() => Ok(None),
             reply => serde_json::from_slice(&reply?).map(Some).map_err(Error::malformed),
         }
     }
@@ -159,11 +159,11 @@ impl Cluster {
 
     /// Makes a call and reads the whole reply, all within its deadline.
     pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, Error> {
-        let (deadline, started, _awaiting) = (call.deadline, Instant::now(), Awaiting::begin());
+        let (deadline, started, _in_flight) = (call.deadline, Instant::now(), CallInFlight::begin());
         let Call { verb, kind, key, subresource, .. } = call;
         let response = self.open(call).await;
         if matches!(response, Ok(_) | Err(Error::Refused(_))) {
-            let is_denied = response.as_ref().is_err_and(Error::is_denial);
+            let is_denied = response.as_ref().is_err_and(Error::is_rbac_denial);
             self.health
                 .observe_permission(|| Permission::new(verb.name_and_method().0, kind, subresource, key), is_denied);
         }
@@ -192,7 +192,7 @@ impl Cluster {
         let code = code.as_ref().map_or("none", StatusCode::as_str);
         self.metrics.requests.with_label_values(&[verb, &call.kind.plural, code]).inc();
         let response =
-            response.map_err(|_| Error::silent(call.deadline))?.map_err(|error| Error::unreachable(&error))?;
+            response.map_err(|_| Error::timed_out(call.deadline))?.map_err(|error| Error::unreachable(&error))?;
 
         let headers = response.headers();
         let header = |name| headers.get(name)?.to_str().ok();
@@ -217,5 +217,5 @@ impl Cluster {
 
 async fn collect(body: Body, deadline: Duration) -> Result<Bytes, Error> {
     let collected = timeout(deadline, Limited::new(body, MAX_OBJECT_BYTES).collect()).await;
-    Ok(collected.map_err(|_| Error::silent(deadline))?.map_err(|error| Error::unreachable(&*error))?.to_bytes())
+    Ok(collected.map_err(|_| Error::timed_out(deadline))?.map_err(|error| Error::unreachable(&*error))?.to_bytes())
 }

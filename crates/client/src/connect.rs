@@ -26,12 +26,13 @@ pub struct ConnectError(String);
 impl Connection {
     /// Reads the configuration. Nothing is dialled until the first call.
     pub async fn open(&self, user_agent: &str) -> Result<Cluster, ConnectError> {
-        Cluster::new(client(self.config().await?, user_agent)?).map_err(|error| fault("cannot set up metrics", &error))
+        Cluster::new(client(self.config().await?, user_agent)?)
+            .map_err(|error| connect_error("cannot set up metrics", &error))
     }
 
     /// Opens `cluster` again, for a task on another thread. A client works only while the thread that made it runs.
     pub async fn reopen(&self, cluster: &Cluster, user_agent: &str) -> Result<Cluster, ConnectError> {
-        Ok(cluster.through(client(self.config().await?, user_agent)?))
+        Ok(cluster.with_client(client(self.config().await?, user_agent)?))
     }
 
     async fn config(&self) -> Result<Config, ConnectError> {
@@ -40,10 +41,10 @@ impl Connection {
             None if default_kubeconfig_exists() || self.context.is_some() => ("kubeconfig".into(), Kubeconfig::read()),
             None => {
                 let advice = "no cluster to use: pass --kubeconfig, set KUBECONFIG, or run in a pod";
-                return Config::incluster().map_err(|error| fault(advice, &error));
+                return Config::incluster().map_err(|error| connect_error(advice, &error));
             }
         };
-        let kubeconfig = kubeconfig.map_err(|error| fault(&format!("cannot read {source}"), &error))?;
+        let kubeconfig = kubeconfig.map_err(|error| connect_error(&format!("cannot read {source}"), &error))?;
         if let Some(wanted) = &self.context
             && !kubeconfig.contexts.iter().any(|context| context.name == *wanted)
         {
@@ -77,13 +78,13 @@ impl Cluster {
                 "its {field} would run a command or read a local file: embed the credentials"
             )));
         }
-        Ok(self.beside(client(resolve(kubeconfig, None, "its kubeconfig").await?, user_agent)?))
+        Ok(self.other_cluster(client(resolve(kubeconfig, None, "its kubeconfig").await?, user_agent)?))
     }
 }
 
 async fn resolve(kubeconfig: Kubeconfig, context: Option<String>, source: &str) -> Result<Config, ConnectError> {
     let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions { context, ..Default::default() }).await;
-    let config = config.map_err(|error| fault(&format!("cannot use {source}"), &error))?;
+    let config = config.map_err(|error| connect_error(&format!("cannot use {source}"), &error))?;
     match config.cluster_url.scheme_str() {
         Some("http" | "https") => Ok(config),
         _ => Err(ConnectError(format!("{source}: server {} must begin with https://", config.cluster_url))),
@@ -95,7 +96,7 @@ fn client(mut config: Config, user_agent: &str) -> Result<Client, ConnectError> 
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(10));
     config.headers.extend(user_agent.parse().ok().map(|agent| (http::header::USER_AGENT, agent)));
-    Client::try_from(config).map_err(|error| fault("cannot use the credentials", &error))
+    Client::try_from(config).map_err(|error| connect_error("cannot use the credentials", &error))
 }
 
 fn default_kubeconfig_exists() -> bool {
@@ -104,6 +105,6 @@ fn default_kubeconfig_exists() -> bool {
 }
 
 /// One line. A YAML error goes on to quote the file, which holds secrets.
-fn fault(context: &str, error: &dyn std::error::Error) -> ConnectError {
+fn connect_error(context: &str, error: &dyn std::error::Error) -> ConnectError {
     ConnectError(format!("{context}: {}", error.to_string().lines().next().unwrap_or_default()))
 }

@@ -97,7 +97,7 @@ impl Encoding {
 }
 
 /// What a framing found at the start of its input: how many bytes it took, and what they held. `None` asks for more.
-type Step<T> = Result<Option<(usize, T)>, Error>;
+type Parsed<T> = Result<Option<(usize, T)>, Error>;
 
 enum ListPart<'a> {
     Version(String),
@@ -172,7 +172,7 @@ impl<W: Wire> ListDecoder<W> {
     pub(crate) fn push_keyed(
         &mut self,
         chunk: &[u8],
-        seen: &mut dyn FnMut(KeyRef<'_>),
+        on_key: &mut dyn FnMut(KeyRef<'_>),
         sink: &mut dyn FnMut(Update<'_, W::Record>),
     ) -> Result<(), Error> {
         self.pending.push(chunk, |input| {
@@ -184,7 +184,7 @@ impl<W: Wire> ListDecoder<W> {
             match part {
                 ListPart::Version(version) => self.version = Version::parse(&version),
                 ListPart::Item(item) => {
-                    self.newest_item = self.newest_item.max(item::put::<W>(self.encoding, item, seen, sink)?);
+                    self.newest_item = self.newest_item.max(item::put::<W>(self.encoding, item, on_key, sink)?);
                 }
                 ListPart::Other => {}
             }
@@ -202,7 +202,7 @@ impl<W: Wire> ListDecoder<W> {
     }
 
     /// The version to watch from.
-    pub(crate) fn end(&self) -> Result<Version, Error> {
+    pub(crate) fn final_version(&self) -> Result<Version, Error> {
         self.finish()?;
         self.version.ok_or_else(|| Error::malformed("the list has no numeric resourceVersion"))
     }
@@ -217,7 +217,7 @@ pub(crate) struct WatchDecoder<W> {
     encoding: Encoding,
     scanner: json::Scanner,
     pending: Pending,
-    reached: Option<Version>,
+    last_version: Option<Version>,
     wire: PhantomData<fn() -> W>,
 }
 
@@ -227,7 +227,7 @@ impl<W: Wire> WatchDecoder<W> {
             encoding,
             scanner: json::Scanner::default(),
             pending: Pending::default(),
-            reached: None,
+            last_version: None,
             wire: PhantomData,
         }
     }
@@ -250,14 +250,14 @@ impl<W: Wire> WatchDecoder<W> {
                 }
                 EventType::Error => return Err(self.encoding.status(object).into()),
             };
-            self.reached = self.reached.max(version);
+            self.last_version = self.last_version.max(version);
             Ok(Some(length))
         })
     }
 
     /// The version of the last event that was delivered.
-    pub(crate) fn reached(&self) -> Option<Version> {
-        self.reached
+    pub(crate) fn last_version(&self) -> Option<Version> {
+        self.last_version
     }
 
     pub(crate) fn is_mid_event(&self) -> bool {

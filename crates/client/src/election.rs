@@ -31,8 +31,8 @@ pub struct Election {
     key: Key,
     identity: String,
     leadership: Leadership,
-    /// The Lease as last seen, and since when it has been so.
-    seen: Option<(Lease, Instant)>,
+    /// The Lease as last observed, and since when it has been so.
+    observed: Option<(Lease, Instant)>,
 }
 
 impl Election {
@@ -41,7 +41,7 @@ impl Election {
         // The suffix tells a restarted container from its predecessor, whose writes may still be in flight.
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| key.name.to_string());
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
-        Self { cluster, key, identity, leadership: Leadership::new(Term::None), seen: None }
+        Self { cluster, key, identity, leadership: Leadership::new(Term::None), observed: None }
     }
 
     /// The same candidacy, with its calls made through `cluster`.
@@ -60,7 +60,7 @@ impl Election {
         loop {
             let started = Instant::now();
             let outcome =
-                timeout(ATTEMPT_DEADLINE, self.attempt()).await.unwrap_or(Err(Error::silent(ATTEMPT_DEADLINE)));
+                timeout(ATTEMPT_DEADLINE, self.attempt()).await.unwrap_or(Err(Error::timed_out(ATTEMPT_DEADLINE)));
             match &outcome {
                 Ok(true) => self.leadership.set(Term::Until(started + TERM)),
                 Ok(false) => self.leadership.set(Term::None),
@@ -80,7 +80,7 @@ impl Election {
         self.leadership.set(Term::None);
         let release = async {
             self.refresh().await?;
-            match self.ours() {
+            match self.own_lease() {
                 Some(mut lease) => {
                     lease.spec.get_or_insert_default().holder_identity = None;
                     self.write(&lease).await.map(drop)
@@ -88,51 +88,52 @@ impl Election {
                 None => Ok(()),
             }
         };
-        if let Err(error) = timeout(ATTEMPT_DEADLINE, release).await.unwrap_or(Err(Error::silent(ATTEMPT_DEADLINE))) {
+        if let Err(error) = timeout(ATTEMPT_DEADLINE, release).await.unwrap_or(Err(Error::timed_out(ATTEMPT_DEADLINE)))
+        {
             tracing::warn!(%error, "cannot release the Lease");
         }
     }
 
     /// Whether we hold the Lease afterwards.
     async fn attempt(&mut self) -> Result<bool, Error> {
-        if let Some(lease) = self.ours()
-            && self.write(&self.claimed(lease)).await?
+        if let Some(lease) = self.own_lease()
+            && self.write(&self.with_own_claim(lease)).await?
         {
             return Ok(true);
         }
         self.refresh().await?;
-        let lease = match &self.seen {
-            Some((lease, since)) if self.ours().is_none() && !is_free(lease, *since) => return Ok(false),
+        let lease = match &self.observed {
+            Some((lease, since)) if self.own_lease().is_none() && !is_free(lease, *since) => return Ok(false),
             Some((lease, _)) => lease.clone(),
             None => Lease {
                 metadata: ObjectMeta { name: Some(self.key.name.to_string()), ..ObjectMeta::default() },
                 spec: None,
             },
         };
-        self.write(&self.claimed(lease)).await
+        self.write(&self.with_own_claim(lease)).await
     }
 
     async fn refresh(&mut self) -> Result<(), Error> {
         let live: Option<Lease> = self.cluster.get(&Kind::of::<Lease>(), self.key.borrowed()).await?;
         match live {
-            Some(live) if self.seen.as_ref().is_some_and(|(seen, _)| seen.spec == live.spec) => {
-                self.seen = self.seen.take().map(|(_, since)| (live, since));
+            Some(live) if self.observed.as_ref().is_some_and(|(observed, _)| observed.spec == live.spec) => {
+                self.observed = self.observed.take().map(|(_, since)| (live, since));
             }
-            Some(live) => self.seen = Some((live, Instant::now())),
+            Some(live) => self.observed = Some((live, Instant::now())),
             // Deleting a Lease does not stop its holder, who makes it again or must be waited out.
-            None if self.ours().is_none() && self.seen.as_ref().is_some_and(|(seen, since)| !is_free(seen, *since)) => {
-            }
-            None => self.seen = None,
+            None if self.own_lease().is_none()
+                && self.observed.as_ref().is_some_and(|(observed, since)| !is_free(observed, *since)) => {}
+            None => self.observed = None,
         }
         Ok(())
     }
 
-    fn ours(&self) -> Option<Lease> {
-        let (lease, _) = self.seen.as_ref()?;
+    fn own_lease(&self) -> Option<Lease> {
+        let (lease, _) = self.observed.as_ref()?;
         (holder(lease) == Some(&self.identity)).then(|| lease.clone())
     }
 
-    fn claimed(&self, lease: Lease) -> Lease {
+    fn with_own_claim(&self, lease: Lease) -> Lease {
         let now = Some(MicroTime(Timestamp::now()));
         let renewing = holder(&lease) == Some(&self.identity);
         let old = lease.spec.unwrap_or_default();
@@ -157,7 +158,7 @@ impl Election {
         match self.cluster.call(call.with_body(lease)?).await {
             Err(error) if error.is(StatusCode::CONFLICT) => Ok(false),
             reply => {
-                self.seen = Some((serde_json::from_slice(&reply?).map_err(Error::malformed)?, Instant::now()));
+                self.observed = Some((serde_json::from_slice(&reply?).map_err(Error::malformed)?, Instant::now()));
                 Ok(true)
             }
         }

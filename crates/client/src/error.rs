@@ -49,16 +49,16 @@ impl Error {
 
     /// Whether a write met a newer state than our cache holds. The feed will bring that state.
     pub fn is_stale(&self) -> bool {
-        matches!(self, Self::Outdated(_)) || self.is(StatusCode::CONFLICT) || self.is_absence()
+        matches!(self, Self::Outdated(_)) || self.is(StatusCode::CONFLICT) || self.is_object_not_found()
     }
 
     /// Whether the kind is not served at all. That says nothing of its objects, which may well be back with it.
     pub fn is_not_served(&self) -> bool {
-        self.is(StatusCode::NOT_FOUND) && !self.is_absence()
+        self.is(StatusCode::NOT_FOUND) && !self.is_object_not_found()
     }
 
     /// Whether the object does not exist.
-    pub(crate) fn is_absence(&self) -> bool {
+    pub(crate) fn is_object_not_found(&self) -> bool {
         matches!(self, Self::Refused(Refusal { code: StatusCode::NOT_FOUND, names_an_object: true, .. }))
     }
 
@@ -75,7 +75,7 @@ impl Error {
     }
 
     /// Whether the authorizer said no. A quota, a webhook or a terminating namespace is a 403 too, in other words.
-    pub(crate) fn is_denial(&self) -> bool {
+    pub(crate) fn is_rbac_denial(&self) -> bool {
         self.is(StatusCode::FORBIDDEN) && self.to_string().contains(" is forbidden: User ")
     }
 
@@ -96,7 +96,7 @@ impl Error {
         error.source().map_or_else(|| Self::Unreachable(error.to_string()), Self::unreachable)
     }
 
-    pub(crate) fn silent(waited: Duration) -> Self {
+    pub(crate) fn timed_out(waited: Duration) -> Self {
         Self::Unreachable(format!("no answer within {}s", waited.as_secs_f32().ceil()))
     }
 }

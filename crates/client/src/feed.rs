@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use self::{
-    listed::Listed,
+    listed::ListedKeys,
     reading::{read_list, read_watch, within},
 };
 use crate::{
@@ -33,7 +33,7 @@ pub struct Feed<W> {
     filter: String,
     optional: bool,
     encoding: Encoding,
-    patience: Duration,
+    timeout: Duration,
     position: Position,
     /// Whether the cache may hold something that a list has to sweep out.
     has_delivered: bool,
@@ -63,7 +63,7 @@ impl<W: Wire> Feed<W> {
             filter: String::new(),
             optional: false,
             encoding: if W::PROTOBUF.is_some() { Encoding::Protobuf } else { Encoding::Json },
-            patience: Duration::from_secs(30),
+            timeout: Duration::from_secs(30),
             position: Position::ListFrom(None),
             has_delivered: false,
             wire: PhantomData,
@@ -113,7 +113,7 @@ impl<W: Wire> Feed<W> {
     /// How long a list may stay silent, 30 s by default. A watch is renewed after one to two times as long, and that
     /// is how one that has silently died is found out.
     pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+        Self { timeout: patience, ..self }
     }
 
     /// Lists once, for a program that asks one question. Nothing is retried.
@@ -143,7 +143,7 @@ impl<W: Wire> Feed<W> {
                 Position::Resume(version) => self.check_history(version).await,
             };
             // Only a watch that lasts shows that all is well: a list can succeed between watches that fail.
-            if watching && started.elapsed() > self.patience / 3 {
+            if watching && started.elapsed() > self.timeout / 3 {
                 backoff.reset();
             }
             if let Err(error) = outcome {
@@ -163,8 +163,8 @@ impl<W: Wire> Feed<W> {
         };
         let response = self.open(Verb::List, &format!("{freshness}{}", self.filter)).await?;
         let mut decoder = ListDecoder::<W>::new(Encoding::of(&response));
-        let mut listed = std::mem::replace(&mut self.has_delivered, true).then(Listed::default);
-        let read = read_list(response, self.patience, |chunk| {
+        let mut listed = std::mem::replace(&mut self.has_delivered, true).then(ListedKeys::default);
+        let read = read_list(response, self.timeout, |chunk| {
             decoder.push_keyed(chunk, &mut |key| listed.iter_mut().for_each(|listed| listed.insert(key)), sink)
         });
         let outcome = read.await;
@@ -173,7 +173,7 @@ impl<W: Wire> Feed<W> {
             self.position = Position::ListFrom(Some(newest));
         }
         outcome?;
-        let version = decoder.end()?;
+        let version = decoder.final_version()?;
         if let Some(listed) = listed {
             sink(Update::KeepOnly(&|key| listed.contains(key)));
         }
@@ -182,7 +182,7 @@ impl<W: Wire> Feed<W> {
     }
 
     async fn watch(&mut self, from: Version, sink: &mut Sink<'_, W>) -> Result<(), Error> {
-        let length = self.patience.mul_f64(1.0 + fastrand::f64());
+        let length = self.timeout.mul_f64(1.0 + fastrand::f64());
         let seconds = length.as_secs().max(1);
         let query = format!(
             "watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={from}{}",
@@ -193,10 +193,10 @@ impl<W: Wire> Feed<W> {
         self.report(FeedState::Synced);
 
         let mut decoder = WatchDecoder::<W>::new(Encoding::of(&response));
-        let outcome = within(length + self.patience / 2, read_watch(response, &mut decoder, sink)).await;
-        self.position = Position::Watch(decoder.reached().map_or(from, |reached| reached.max(from)));
+        let outcome = within(length + self.timeout / 2, read_watch(response, &mut decoder, sink)).await;
+        self.position = Position::Watch(decoder.last_version().map_or(from, |reached| reached.max(from)));
         outcome?;
-        if decoder.is_mid_event() || started.elapsed() < self.patience / 30 {
+        if decoder.is_mid_event() || started.elapsed() < self.timeout / 30 {
             return Err(Error::Unreachable("the watch was closed early".into()));
         }
         Ok(())
@@ -206,8 +206,8 @@ impl<W: Wire> Feed<W> {
     async fn check_history(&mut self, ours: Version) -> Result<(), Error> {
         let response = self.open(Verb::List, "limit=1").await?;
         let mut decoder = ListDecoder::<W>::new(Encoding::of(&response));
-        read_list(response, self.patience, |chunk| decoder.push(chunk, |_| ())).await?;
-        self.position = if decoder.end()? < ours { Position::ListLatest } else { Position::Watch(ours) };
+        read_list(response, self.timeout, |chunk| decoder.push(chunk, |_| ())).await?;
+        self.position = if decoder.final_version()? < ours { Position::ListLatest } else { Position::Watch(ours) };
         Ok(())
     }
 
@@ -252,7 +252,7 @@ impl<W: Wire> Feed<W> {
     async fn open(&self, verb: Verb, query: &str) -> Result<Response<Body>, Error> {
         let call = Call::to_collection(verb, &self.kind, &self.namespace);
         // An API server that does not stream its lists encodes all of one before it answers.
-        let deadline = if verb == Verb::List { 2 * self.patience } else { self.patience };
+        let deadline = if verb == Verb::List { 2 * self.timeout } else { self.timeout };
         self.cluster
             .open(Call { path: format!("{}?{query}", call.path), accept: self.encoding, deadline, ..call })
             .await

@@ -11,7 +11,7 @@ use crate::Permission;
 
 const MAX_SKEW: Duration = Duration::from_secs(30);
 /// Longer than any retry waits. A right that we have not missed for this long is no longer needed.
-const DENIAL_LAPSES: Duration = Duration::from_secs(600);
+const DENIAL_EXPIRY: Duration = Duration::from_secs(600);
 
 /// The state of every feed, and of the clock. Cheap to clone.
 #[derive(Clone, Default)]
@@ -94,7 +94,7 @@ impl Health {
 
     pub(crate) fn denials(&self) -> Vec<Permission> {
         let state = self.0.borrow();
-        let recent = state.denied.values().filter(|(_, tried)| tried.elapsed() < DENIAL_LAPSES);
+        let recent = state.denied.values().filter(|(_, tried)| tried.elapsed() < DENIAL_EXPIRY);
         recent.map(|(permission, _)| permission.clone()).collect()
     }
 

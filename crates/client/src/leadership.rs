@@ -60,13 +60,13 @@ impl Leadership {
             tracing::info!("leading");
             tokio::select! {
                 biased;
-                () = self.lapse() => tracing::warn!("no longer leading"),
+                () = self.term_ended() => tracing::warn!("no longer leading"),
                 () = work() => return,
             }
         }
     }
 
-    async fn lapse(&self) {
+    async fn term_ended(&self) {
         let mut terms = self.0.subscribe();
         loop {
             let term = *terms.borrow_and_update();

@@ -5,14 +5,15 @@
 //! [`Election`] says that this process leads.
 
 mod backoff;
+mod batching;
 mod cluster;
+mod compat;
 mod connect;
 mod decode;
 mod election;
 mod error;
 mod events;
 mod feed;
-mod gathering;
 mod health;
 mod kind;
 mod leadership;
@@ -24,14 +25,15 @@ mod scale;
 mod sources;
 mod writer;
 
+pub use batching::let_events_gather;
 pub use cluster::Cluster;
+pub use compat::*;
 pub use connect::{ConnectError, Connection};
 pub use decode::{DecodeProtobuf, Encoding, ListDecoder, Wire};
 pub use election::Election;
 pub use error::{Error, Refusal};
 pub use events::{Event, Events, Severity};
 pub use feed::Feed;
-pub use gathering::let_events_gather;
 pub use health::{FeedState, Health};
 pub use kind::Kind;
 pub use leadership::Leadership;
@@ -40,4 +42,4 @@ pub use permission::Permission;
 pub use queue::{Next, Queue};
 pub use scale::{Scale, ScaleSpec, ScaleStatus};
 pub use sources::{EachSource, Source, each_source, unreadable_sections};
-pub use writer::{Seen, Writer, Written};
+pub use writer::{Preconditions, Writer, Written};

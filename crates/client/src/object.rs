@@ -5,7 +5,7 @@ use nodekeep_fleet::{Key, KeyRef, Keyed, Labels, Shared, wire};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::{Kind, Seen, Wire};
+use crate::{Kind, Preconditions, Wire};
 
 /// The metadata that a guarded write needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,8 +30,8 @@ pub struct Header {
 
 impl Header {
     /// For a guarded write.
-    pub fn seen(&self) -> Seen<'_> {
-        Seen { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
+    pub fn seen(&self) -> Preconditions<'_> {
+        Preconditions { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
     }
 }
 

@@ -51,7 +51,7 @@ pub struct Queue<K> {
 struct State<K> {
     ready: VecDeque<K>,
     /// The keys in `ready`, and running ones that must run again.
-    wanted: BTreeSet<K>,
+    dirty: BTreeSet<K>,
     running: BTreeSet<K>,
     timers: BTreeSet<(Instant, K)>,
     timer_of: BTreeMap<K, Instant>,
@@ -137,7 +137,7 @@ impl<'a, K> Running<'a, K> {
     fn start(queue: &'a Queue<K>) -> Self {
         *queue.state.lock() = Some(State {
             ready: VecDeque::new(),
-            wanted: BTreeSet::new(),
+            dirty: BTreeSet::new(),
             running: BTreeSet::new(),
             timers: BTreeSet::new(),
             timer_of: BTreeMap::new(),
@@ -155,7 +155,7 @@ impl<K> Drop for Running<'_, K> {
 
 impl<K: Ord + Clone> State<K> {
     fn add(&mut self, key: K) {
-        if self.wanted.insert(key.clone()) && !self.running.contains(&key) {
+        if self.dirty.insert(key.clone()) && !self.running.contains(&key) {
             self.ready.push_back(key);
         }
     }
@@ -181,7 +181,7 @@ impl<K: Ord + Clone> State<K> {
             self.add(key);
         }
         let key = self.ready.pop_front()?;
-        self.wanted.remove(&key);
+        self.dirty.remove(&key);
         self.clear_timer(&key);
         self.running.insert(key.clone());
         Some(key)
@@ -189,7 +189,7 @@ impl<K: Ord + Clone> State<K> {
 
     fn finish(&mut self, key: K, outcome: &Result<Next, Error>) {
         self.running.remove(&key);
-        if self.wanted.contains(&key) {
+        if self.dirty.contains(&key) {
             self.ready.push_back(key.clone());
         }
         match outcome {
@@ -273,7 +273,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_failing_key_backs_off_alone() {
         let drive = async |queue: &Queue<char>| queue.add_within('b', 5000 * MS);
-        let reconcile = async |key| if key == 'a' { Err(Error::silent(MS)) } else { Ok(Next::OnChange) };
+        let reconcile = async |key| if key == 'a' { Err(Error::timed_out(MS)) } else { Ok(Next::OnChange) };
         let (failing, other): (Vec<_>, Vec<_>) =
             starts(1, drive, reconcile).await.into_iter().partition(|(key, _)| *key == 'a');
         assert_eq!(other, [('b', 5000)]);

@@ -35,12 +35,12 @@ pub struct ScaleStatus {
 }
 
 #[derive(Deserialize)]
-struct Served {
-    resources: Vec<Resource>,
+struct ApiResourceList {
+    resources: Vec<ApiResource>,
 }
 
 #[derive(Deserialize)]
-struct Resource {
+struct ApiResource {
     name: String,
     kind: String,
 }
@@ -53,7 +53,7 @@ impl Cluster {
         let discovery = Call { path, ..Call::to_collection(Verb::Get, &kind, "") };
         let resources = match self.read(discovery).await {
             Err(error) if error.is_not_served() => Vec::new(),
-            served => served?.map_or_else(Vec::new, |Served { resources }| resources),
+            served => served?.map_or_else(Vec::new, |ApiResourceList { resources }| resources),
         };
         let has_scale = |plural: &str| resources.iter().any(|other| other.name.strip_suffix("/scale") == Some(plural));
         Ok(resources.iter().find(|resource| resource.kind == name && has_scale(&resource.name)).map(|resource| {
@@ -64,6 +64,6 @@ impl Cluster {
 
     /// Reads an object's `/scale`. `None` if the object does not exist.
     pub async fn scale(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<Scale>, Error> {
-        self.read(Call::to_object(Verb::Get, kind, key).on("scale")).await
+        self.read(Call::to_object(Verb::Get, kind, key).for_subresource("scale")).await
     }
 }

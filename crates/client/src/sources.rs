@@ -4,14 +4,14 @@ use k8s_openapi::api::{
     apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, node::v1 as node,
     policy::v1 as policy, storage::v1 as storage,
 };
-use nodekeep_fleet::{self as fleet, Entry, Fleet, Section, Update, wire};
+use nodekeep_fleet::{self as fleet, CatalogKind, Entry, Fleet, Update, wire};
 
 use crate::{Health, Kind, Wire, json_kind, protobuf_kind};
 
 /// A kind that a [`Fleet`] holds.
 pub trait Source: Wire {
     /// Its part of the catalog, which we can do without. `None` for nodes and pods.
-    const SECTION: Option<Section>;
+    const SECTION: Option<CatalogKind>;
 
     /// Applies an update to the Fleet.
     fn apply(fleet: &mut Fleet, update: Update<'_, Self::Record>);
@@ -24,7 +24,7 @@ pub trait EachSource {
 }
 
 impl Source for wire::Node {
-    const SECTION: Option<Section> = None;
+    const SECTION: Option<CatalogKind> = None;
 
     fn apply(fleet: &mut Fleet, update: Update<'_, fleet::Node>) {
         fleet.update_nodes(update, |_| ());
@@ -32,7 +32,7 @@ impl Source for wire::Node {
 }
 
 impl Source for wire::Pod {
-    const SECTION: Option<Section> = None;
+    const SECTION: Option<CatalogKind> = None;
 
     fn apply(fleet: &mut Fleet, update: Update<'_, fleet::Pod>) {
         fleet.update_pods(update, |_| ());
@@ -63,7 +63,7 @@ macro_rules! catalog {
             entry_kind!($wire, $facts, json_kind!($kind););
 
             impl Source for $wire {
-                const SECTION: Option<Section> = Some(Section::$section);
+                const SECTION: Option<CatalogKind> = Some(CatalogKind::$section);
 
                 fn apply(fleet: &mut Fleet, update: Update<'_, Self::Record>) {
                     fleet.catalog.$field.update(update, |_, _| ());
@@ -98,8 +98,8 @@ fn resource_claim() -> Kind {
 }
 
 /// The kinds of the catalog whose feeds are not current.
-pub fn unreadable_sections(health: &Health) -> Vec<Section> {
-    struct Checker<'a>(&'a Health, Vec<Section>);
+pub fn unreadable_sections(health: &Health) -> Vec<CatalogKind> {
+    struct Checker<'a>(&'a Health, Vec<CatalogKind>);
 
     impl EachSource for Checker<'_> {
         fn visit<S: Source>(&mut self) {

@@ -20,7 +20,7 @@ pub struct Writer {
 
 /// An object as we last saw it.
 #[derive(Clone, Copy, Debug)]
-pub struct Seen<'a> {
+pub struct Preconditions<'a> {
     /// Its namespace and name.
     pub key: KeyRef<'a>,
     /// Its UID.
@@ -51,23 +51,29 @@ impl Writer {
     }
 
     /// Applies a JSON merge patch.
-    pub async fn patch(&self, kind: &Kind, seen: Seen<'_>, patch: Value) -> Result<Written, Error> {
-        self.send(Call::to_object(Verb::MergePatch, kind, seen.key).with_body(&pinned(patch, seen)?)?).await
+    pub async fn patch(&self, kind: &Kind, preconditions: Preconditions<'_>, patch: Value) -> Result<Written, Error> {
+        self.send(
+            Call::to_object(Verb::MergePatch, kind, preconditions.key)
+                .with_body(&with_resource_version(patch, preconditions)?)?,
+        )
+        .await
     }
 
     /// Applies a strategic merge patch to the status of a built-in kind, which leaves the conditions of others alone.
-    pub async fn patch_status(&self, kind: &Kind, seen: Seen<'_>, patch: Value) -> Result<(), Error> {
-        let call = Call::to_object(Verb::StrategicPatch, kind, seen.key).on("status");
+    pub async fn patch_status(&self, kind: &Kind, preconditions: Preconditions<'_>, patch: Value) -> Result<(), Error> {
+        let call = Call::to_object(Verb::StrategicPatch, kind, preconditions.key).for_subresource("status");
         // We do not read the reply, so it may as well be the cheaper one to make.
-        self.send(Call { accept: Encoding::Protobuf, ..call }.with_body(&pinned(patch, seen)?)?).await.map(drop)
+        self.send(Call { accept: Encoding::Protobuf, ..call }.with_body(&with_resource_version(patch, preconditions)?)?)
+            .await
+            .map(drop)
     }
 
     /// Replaces the status of a custom resource, if that changes it. A status that we cannot decode is left as it is.
     pub async fn set_status<K: CustomKind>(&self, object: &Custom<K>, status: &K::Status) -> Result<(), Error> {
-        let (kind, seen) = (Kind::of::<K>(), object.header.seen());
+        let (kind, preconditions) = (Kind::of::<K>(), object.header.seen());
         if let Some(error) = &object.status_error {
             let name = &kind.name;
-            return Err(Error::Withheld(format!("the status of {name} {} cannot be read: {error}", seen.key)));
+            return Err(Error::Withheld(format!("the status of {name} {} cannot be read: {error}", preconditions.key)));
         }
         if object.status == *status {
             return Ok(());
@@ -75,49 +81,55 @@ impl Writer {
         let body = json!({
             "apiVersion": kind.api_version,
             "kind": kind.name,
-            "metadata": {"name": seen.key.name},
+            "metadata": {"name": preconditions.key.name},
             "status": status,
         });
-        let call = Call::to_object(Verb::Update, &kind, seen.key).on("status");
-        self.send(call.with_body(&pinned(body, seen)?)?).await.map(drop)
+        let call = Call::to_object(Verb::Update, &kind, preconditions.key).for_subresource("status");
+        self.send(call.with_body(&with_resource_version(body, preconditions)?)?).await.map(drop)
     }
 
     /// Deletes an object, unless something casts doubt on what we know.
-    pub async fn delete(&self, kind: &Kind, seen: Seen<'_>) -> Result<(), Error> {
-        self.delete_within(kind, seen, None).await
+    pub async fn delete(&self, kind: &Kind, preconditions: Preconditions<'_>) -> Result<(), Error> {
+        self.delete_within(kind, preconditions, None).await
     }
 
     /// Deletes a pod whose containers are known to have stopped.
-    pub async fn delete_without_grace(&self, kind: &Kind, seen: Seen<'_>) -> Result<(), Error> {
-        self.delete_within(kind, seen, Some(0)).await
+    pub async fn delete_without_grace(&self, kind: &Kind, preconditions: Preconditions<'_>) -> Result<(), Error> {
+        self.delete_within(kind, preconditions, Some(0)).await
     }
 
     /// Asks the Eviction API to delete the pod with this UID, unless something casts doubt on what we know.
-    pub async fn evict(&self, seen: Seen<'_>) -> Result<(), Error> {
+    pub async fn evict(&self, preconditions: Preconditions<'_>) -> Result<(), Error> {
         self.check_doubt()?;
         let (kind, eviction) = (
             Kind::of::<Pod>(),
             json!({
                 "apiVersion": "policy/v1",
                 "kind": "Eviction",
-                "metadata": {"namespace": seen.key.namespace, "name": seen.key.name},
+                "metadata": {"namespace": preconditions.key.namespace, "name": preconditions.key.name},
                 // Not the version too: a conflict there comes after the budget has been charged.
-                "deleteOptions": {"preconditions": {"uid": seen.uid}},
+                "deleteOptions": {"preconditions": {"uid": preconditions.uid}},
             }),
         );
-        self.send(Call::to_object(Verb::Create, &kind, seen.key).on("eviction").with_body(&eviction)?).await.map(drop)
+        self.send(
+            Call::to_object(Verb::Create, &kind, preconditions.key).for_subresource("eviction").with_body(&eviction)?,
+        )
+        .await
+        .map(drop)
     }
 
     /// Sets how many pods an object wants.
     pub async fn scale(&self, kind: &Kind, key: KeyRef<'_>, replicas: u32) -> Result<(), Error> {
-        let call = Call::to_object(Verb::MergePatch, kind, key).on("scale");
+        let call = Call::to_object(Verb::MergePatch, kind, key).for_subresource("scale");
         self.send(call.with_body(&json!({"spec": {"replicas": replicas}}))?).await.map(drop)
     }
 
     /// Sets how many replicas an object wants, if it is still as we saw it.
-    pub async fn rescale(&self, kind: &Kind, seen: Seen<'_>, replicas: u32) -> Result<(), Error> {
-        let call = Call::to_object(Verb::MergePatch, kind, seen.key).on("scale");
-        self.send(call.with_body(&pinned(json!({"spec": {"replicas": replicas}}), seen)?)?).await.map(drop)
+    pub async fn rescale(&self, kind: &Kind, preconditions: Preconditions<'_>, replicas: u32) -> Result<(), Error> {
+        let call = Call::to_object(Verb::MergePatch, kind, preconditions.key).for_subresource("scale");
+        self.send(call.with_body(&with_resource_version(json!({"spec": {"replicas": replicas}}), preconditions)?)?)
+            .await
+            .map(drop)
     }
 
     /// Fails if something casts doubt on what we know. For a write that leads up to a delete.
@@ -126,14 +138,19 @@ impl Writer {
     }
 
     /// Deletes a pod with so many seconds of grace, or its own.
-    pub async fn delete_within(&self, kind: &Kind, seen: Seen<'_>, grace_seconds: Option<u32>) -> Result<(), Error> {
+    pub async fn delete_within(
+        &self,
+        kind: &Kind,
+        preconditions: Preconditions<'_>,
+        grace_seconds: Option<u32>,
+    ) -> Result<(), Error> {
         self.check_doubt()?;
         let options = json!({
-            "preconditions": {"uid": seen.uid, "resourceVersion": seen.version},
+            "preconditions": {"uid": preconditions.uid, "resourceVersion": preconditions.version},
             "gracePeriodSeconds": grace_seconds,
         });
-        match self.send(Call::to_object(Verb::Delete, kind, seen.key).with_body(&options)?).await {
-            Err(error) if error.is_absence() => Ok(()),
+        match self.send(Call::to_object(Verb::Delete, kind, preconditions.key).with_body(&options)?).await {
+            Err(error) if error.is_object_not_found() => Ok(()),
             outcome => outcome.map(drop),
         }
     }
@@ -150,9 +167,10 @@ impl Writer {
 }
 
 /// Makes a write conditional on the version that we saw.
-fn pinned(mut body: Value, seen: Seen<'_>) -> Result<Value, Error> {
+fn with_resource_version(mut body: Value, preconditions: Preconditions<'_>) -> Result<Value, Error> {
     let metadata = body.as_object_mut().and_then(|body| body.entry("metadata").or_insert(json!({})).as_object_mut());
-    let metadata = metadata.ok_or_else(|| Error::Withheld(format!("the write to {} is not an object", seen.key)))?;
-    metadata.insert("resourceVersion".into(), seen.version.into());
+    let metadata =
+        metadata.ok_or_else(|| Error::Withheld(format!("the write to {} is not an object", preconditions.key)))?;
+    metadata.insert("resourceVersion".into(), preconditions.version.into());
     Ok(body)
 }

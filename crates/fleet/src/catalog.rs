@@ -28,7 +28,7 @@ pub struct Catalog {
 /// One of the kinds in a [`Catalog`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[expect(missing_docs, reason = "each is named as its kind")]
-pub enum Section {
+pub enum CatalogKind {
     Namespace,
     PersistentVolumeClaim,
     PersistentVolume,

@@ -20,12 +20,12 @@ pub struct Demand {
 pooled!(Demand);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Side {
+enum RequirementKind {
     Requests,
     Limits,
 }
 
-impl Side {
+impl RequirementKind {
     fn of(self, requirements: &wire::Requirements) -> &[Amount] {
         match self {
             Self::Requests => &requirements.requests,
@@ -37,34 +37,37 @@ impl Side {
 impl Demand {
     /// Counts a pod. Its status matters only during a resize.
     pub fn of(spec: &wire::PodSpec, status: &wire::PodStatus) -> Result<Self, QuantityError> {
-        Ok(Self { requests: total(spec, status, Side::Requests)?, limits: total(spec, status, Side::Limits)? })
+        Ok(Self {
+            requests: total(spec, status, RequirementKind::Requests)?,
+            limits: total(spec, status, RequirementKind::Limits)?,
+        })
     }
 }
 
-fn total(spec: &wire::PodSpec, status: &wire::PodStatus, side: Side) -> Result<Resources, QuantityError> {
+fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) -> Result<Resources, QuantityError> {
     // Init containers run one at a time, each beside the sidecars that started before it.
     let mut running = Resources::<Quantity>::default();
     let mut peak = Resources::<Quantity>::default();
     for container in &spec.init_containers {
         if container.is_sidecar() {
-            add(&mut running, &resizable(container, status, side)?);
+            add(&mut running, &resizable(container, status, kind)?);
             continue;
         }
-        for entry in side.of(&container.resources) {
+        for entry in kind.of(&container.resources) {
             let (name, quantity) = parse(entry)?;
             peak.update(&name, |peak| peak.max(quantity + running.get(&name)));
         }
     }
     for container in &spec.containers {
-        add(&mut running, &resizable(container, status, side)?);
+        add(&mut running, &resizable(container, status, kind)?);
     }
     for (name, quantity) in peak.iter() {
         running.update(name, |running| running.max(quantity));
     }
 
     if let Some(pod_level) = &spec.resources {
-        let sizes = largest(specified_or_actual(pod_level, status.pod_level(), status, side))?;
-        for name in side.of(pod_level).iter().map(|entry| ResourceName::from(entry.name.as_str())) {
+        let sizes = largest(specified_or_actual(pod_level, status.pod_level(), status, kind))?;
+        for name in kind.of(pod_level).iter().map(|entry| ResourceName::from(entry.name.as_str())) {
             if matches!(name, ResourceName::Cpu | ResourceName::Memory) || name.is_huge_pages() {
                 running.update(&name, |_| sizes.get(&name));
             }
@@ -73,7 +76,7 @@ fn total(spec: &wire::PodSpec, status: &wire::PodStatus, side: Side) -> Result<R
     for entry in &spec.overhead {
         let (name, overhead) = parse(entry)?;
         // No limit plus some overhead is still no limit.
-        if side == Side::Requests || running.get(&name) != Quantity::default() {
+        if kind == RequirementKind::Requests || running.get(&name) != Quantity::default() {
             running.update(&name, |sum| sum + overhead);
         }
     }
@@ -88,25 +91,25 @@ fn total(spec: &wire::PodSpec, status: &wire::PodStatus, side: Side) -> Result<R
 fn resizable(
     container: &wire::Container,
     pod: &wire::PodStatus,
-    side: Side,
+    kind: RequirementKind,
 ) -> Result<Resources<Quantity>, QuantityError> {
     let mut statuses = pod.container_statuses.iter().chain(&pod.init_container_statuses);
     let actual = statuses.find(|status| status.name == container.name).and_then(wire::ContainerStatus::actual);
-    largest(specified_or_actual(&container.resources, actual, pod, side))
+    largest(specified_or_actual(&container.resources, actual, pod, kind))
 }
 
 /// During a resize, room is held for both the old size and the new, unless the kubelet has ruled the new one out.
 fn specified_or_actual<'a>(
     specified: &'a wire::Requirements,
-    actual: Option<wire::Actual<'a>>,
+    actual: Option<wire::ReportedResources<'a>>,
     pod: &wire::PodStatus,
-    side: Side,
+    kind: RequirementKind,
 ) -> [&'a [Amount]; 3] {
-    let Some(actual) = actual else { return [side.of(specified), &[], &[]] };
+    let Some(actual) = actual else { return [kind.of(specified), &[], &[]] };
     [
-        if pod.resize_is_infeasible() { &[] } else { side.of(specified) },
-        side.of(actual.enacted),
-        if side == Side::Requests { actual.allocated } else { &[] },
+        if pod.resize_is_infeasible() { &[] } else { kind.of(specified) },
+        kind.of(actual.enacted),
+        if kind == RequirementKind::Requests { actual.allocated } else { &[] },
     ]
 }
 

@@ -15,7 +15,7 @@ pub struct DisruptionBudget {
     pub required_pods: i64,
     /// How many pods its workloads should have.
     pub expected_pods: i64,
-    lets_unready_go: bool,
+    unready_pods_are_exempt: bool,
 }
 
 impl DisruptionBudget {
@@ -31,7 +31,7 @@ impl DisruptionBudget {
 
     /// Whether evicting a pod that it covers takes from `allowed`.
     pub fn charges_for(&self, pod: &Pod) -> bool {
-        pod.ready || !self.lets_unready_go
+        pod.ready || !self.unready_pods_are_exempt
     }
 }
 
@@ -44,7 +44,7 @@ impl From<wire::DisruptionBudget> for Entry<DisruptionBudget> {
             expected_pods: status.expected_pods,
             selector: spec.selector.map(|given| selector(&given, &[], &Labels::default())),
             allowed: if status.observed_generation < metadata.generation { 0 } else { status.disruptions_allowed },
-            lets_unready_go: spec.unhealthy_pod_eviction_policy == "AlwaysAllow" || is_healthy,
+            unready_pods_are_exempt: spec.unhealthy_pod_eviction_policy == "AlwaysAllow" || is_healthy,
         };
         Self { key: metadata.key().into(), facts }
     }

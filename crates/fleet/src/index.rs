@@ -1,7 +1,7 @@
 //! The Fleet: every node with its pods, kept current one event at a time.
 
-mod census;
 mod host;
+mod pod_counts;
 #[cfg(test)]
 mod tests;
 
@@ -10,10 +10,10 @@ use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use self::host::{NodeState, Slot};
+use self::host::{NodeEntry, NodeState};
 pub use self::{
-    census::{Census, Cohort, Repeller, Whereabouts},
     host::Host,
+    pod_counts::{AntiAffinityGroup, LabelGroup, PodCounts, PodsPerNode},
 };
 use crate::{Catalog, Key, KeyRef, Node, Pod, Text, Unreadable, Update};
 
@@ -22,9 +22,9 @@ use crate::{Catalog, Key, KeyRef, Node, Pod, Text, Unreadable, Update};
 pub struct Fleet {
     /// The other kinds that bear on where a pod fits. It stays empty in a program that does not ask that.
     pub catalog: Catalog,
-    census: Census,
-    /// By node name. Pods can arrive before their node and outlive it, so a slot may have no node.
-    slots: BTreeMap<Text, Slot>,
+    pod_counts: PodCounts,
+    /// By node name. Pods can arrive before their node and outlive it, so an entry may have no node.
+    entries: BTreeMap<Text, NodeEntry>,
     pods: HashTable<Arc<Pod>>,
     hasher: RandomState,
     unreadable_pods: BTreeMap<Key, Arc<Unreadable>>,
@@ -33,22 +33,22 @@ pub struct Fleet {
 impl Fleet {
     /// Every node, by name.
     pub fn hosts(&self) -> impl Iterator<Item = Host<'_>> + Clone {
-        self.slots.values().filter_map(Slot::host)
+        self.entries.values().filter_map(NodeEntry::host)
     }
 
     /// The node of this name.
     pub fn host(&self, name: &Text) -> Option<Host<'_>> {
-        self.slots.get(name)?.host()
+        self.entries.get(name)?.host()
     }
 
     /// Whether a node of this name exists, though it may be unreadable.
     pub fn has_node(&self, name: &Text) -> bool {
-        self.slots.get(name).is_some_and(|slot| slot.node != NodeState::Absent)
+        self.entries.get(name).is_some_and(|entry| entry.node != NodeState::Absent)
     }
 
     /// The pods that are bound or nominated to this node, which need not exist.
     pub fn pods_on(&self, node: &Text) -> &[Arc<Pod>] {
-        self.slots.get(node).map_or(&[], |slot| &slot.pods)
+        self.entries.get(node).map_or(&[], |entry| &entry.pods)
     }
 
     /// Why this pod, though it exists, is not among the pods.
@@ -58,15 +58,15 @@ impl Fleet {
 
     /// Why the node of this name, though it exists, is not among the hosts.
     pub fn unreadable_node(&self, name: &Text) -> Option<&Unreadable> {
-        match &self.slots.get(name)?.node {
+        match &self.entries.get(name)?.node {
             NodeState::Unreadable(unreadable) => Some(unreadable),
             NodeState::Absent | NodeState::Known(_) => None,
         }
     }
 
     /// Where each sort of pod runs.
-    pub fn census(&self) -> &Census {
-        &self.census
+    pub fn census(&self) -> &PodCounts {
+        &self.pod_counts
     }
 
     /// The pod of this namespace and name.
@@ -81,7 +81,7 @@ impl Fleet {
 
     /// The pods that wait for a node and have none in view, in no order.
     pub fn waiting_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods.iter().filter(|pod| slot_name(pod).is_none())
+        self.pods.iter().filter(|pod| assigned_node(pod).is_none())
     }
 
     /// Applies an update, and calls `changed` with the name of each node whose record it changed.
@@ -91,13 +91,13 @@ impl Fleet {
             Update::SetAside(node) => vec![(Text::from(&*node.key.name), NodeState::Unreadable(Box::new(node)))],
             Update::Remove(key) => vec![(key.name.into(), NodeState::Absent)],
             Update::KeepOnly(listed) => {
-                let gone = self.slots.keys().filter(|name| !listed(KeyRef { namespace: "", name }));
+                let gone = self.entries.keys().filter(|name| !listed(KeyRef { namespace: "", name }));
                 gone.map(|name| (name.clone(), NodeState::Absent)).collect()
             }
         };
         for (name, state) in states {
-            if self.slots.get(&name).map_or(&NodeState::Absent, |slot| &slot.node) != &state {
-                self.edit(Some(&name), &mut changed, |slot| slot.node = state);
+            if self.entries.get(&name).map_or(&NodeState::Absent, |entry| &entry.node) != &state {
+                self.edit(Some(&name), &mut changed, |entry| entry.node = state);
             }
         }
     }
@@ -125,7 +125,7 @@ impl Fleet {
         self.remove_pod(pod.key(), changed);
         self.count(&pod, 1);
         let pod = Arc::new(pod);
-        self.edit(slot_name(&pod), changed, |slot| slot.add_pod(&pod));
+        self.edit(assigned_node(&pod), changed, |entry| entry.add_pod(&pod));
         self.pods.insert_unique(self.hasher.hash_one(pod.key()), pod, |pod| self.hasher.hash_one(pod.key()));
     }
 
@@ -135,7 +135,7 @@ impl Fleet {
         }
         self.remove_pod(pod.key.borrowed(), changed);
         let pod = Arc::new(pod);
-        self.edit(pod.node.as_ref(), changed, |slot| slot.unreadable_pods.push(Arc::clone(&pod)));
+        self.edit(pod.node.as_ref(), changed, |entry| entry.unreadable_pods.push(Arc::clone(&pod)));
         self.unreadable_pods.insert(pod.key.clone(), pod);
     }
 
@@ -143,31 +143,31 @@ impl Fleet {
         if let Ok(entry) = self.pods.find_entry(self.hasher.hash_one(key), |pod| pod.key() == key) {
             let (pod, _) = entry.remove();
             self.count(&pod, -1);
-            self.edit(slot_name(&pod), changed, |slot| slot.remove_pod(&pod));
+            self.edit(assigned_node(&pod), changed, |entry| entry.remove_pod(&pod));
         } else if !self.unreadable_pods.is_empty()
             && let Some(pod) = self.unreadable_pods.remove(&key.into())
         {
-            self.edit(pod.node.as_ref(), changed, |slot| slot.unreadable_pods.retain(|other| other.key != pod.key));
+            self.edit(pod.node.as_ref(), changed, |entry| entry.unreadable_pods.retain(|other| other.key != pod.key));
         }
     }
 
     fn count(&mut self, pod: &Pod, change: i32) {
         if let Some(node) = pod.node.as_ref().filter(|_| !pod.phase.is_finished()) {
-            self.census.count(pod, node, change);
+            self.pod_counts.count(pod, node, change);
         }
     }
 
-    fn edit(&mut self, name: Option<&Text>, changed: &mut impl FnMut(&Text), edit: impl FnOnce(&mut Slot)) {
+    fn edit(&mut self, name: Option<&Text>, changed: &mut impl FnMut(&Text), edit: impl FnOnce(&mut NodeEntry)) {
         let Some(name) = name else { return };
-        let slot = self.slots.entry(name.clone()).or_default();
-        edit(slot);
-        if slot.is_vacant() {
-            self.slots.remove(name);
+        let entry = self.entries.entry(name.clone()).or_default();
+        edit(entry);
+        if entry.is_empty() {
+            self.entries.remove(name);
         }
         changed(name);
     }
 }
 
-fn slot_name(pod: &Pod) -> Option<&Text> {
+fn assigned_node(pod: &Pod) -> Option<&Text> {
     pod.node.as_ref().or(pod.nominated_node.as_ref())
 }

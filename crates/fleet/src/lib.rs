@@ -4,6 +4,7 @@
 //! This crate does no I/O and reads no clock.
 
 mod catalog;
+mod compat;
 mod daemon_set;
 mod demand;
 mod disruption_budget;
@@ -24,22 +25,24 @@ mod update;
 pub mod wire;
 
 pub use catalog::{
-    Attachment, Catalog, DeviceClaim, Entry, RuntimeClass, Section, StorageClass, TOPOLOGY_LABELS, Volume, VolumeClaim,
+    Attachment, Catalog, CatalogKind, DeviceClaim, Entry, RuntimeClass, StorageClass, TOPOLOGY_LABELS, Volume,
+    VolumeClaim,
 };
+pub use compat::*;
 pub use daemon_set::DaemonSet;
 pub use demand::Demand;
 pub use disruption_budget::DisruptionBudget;
-pub use index::{Census, Cohort, Fleet, Host, Repeller, Whereabouts};
+pub use index::{AntiAffinityGroup, Fleet, Host, LabelGroup, PodCounts, PodsPerNode};
 pub use labels::Labels;
 pub use liveness::{Heartbeat, JobState};
 pub use node::{Node, System, Taint, TaintEffect};
 pub use node_selector::NodeSelector;
 pub use placement::{AffinityTerm, Claim, Claims, HostPort, Placement, Spread};
-pub use pod::{Ending, Owner, OwnerKind, Phase, Pod, Role, Scratch, Wishes};
+pub use pod::{EndTimes, EvictionAnnotations, LocalStorage, Owner, OwnerKind, Phase, Pod, Role};
 pub use quantity::{Quantity, QuantityError};
 pub use resources::{ResourceName, Resources, Unit};
 pub use selector::{Operator, Requirement, Selector, SelectorError, check_label_key, check_label_value};
-pub use shared::{Pool, Pooled, Shared, Text};
+pub use shared::{InternPool, Pooled, Shared, Text};
 pub use store::{Keyed, Store};
 pub use toleration::Tolerations;
 pub use update::{Key, KeyRef, Unreadable, Update};

@@ -1,6 +1,6 @@
 //! The record of a pod.
 
-mod ending;
+mod end_times;
 mod eviction;
 mod role;
 
@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::{
-    ending::Ending,
-    eviction::{Scratch, Wishes},
+    end_times::EndTimes,
+    eviction::{EvictionAnnotations, LocalStorage},
     role::Role,
 };
 use crate::{Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, Shared, Text, pooled, wire};
@@ -39,11 +39,11 @@ pub struct Pod {
     /// In seconds, which take half the room of a `Timestamp`.
     created: i64,
     /// When it finished, or was deleted.
-    pub ending: Option<Box<Ending>>,
+    pub ending: Option<Box<EndTimes>>,
     /// Where on its node it can write.
-    pub scratch: Scratch,
+    pub scratch: LocalStorage,
     /// What it says about being evicted.
-    pub wishes: Option<Box<Wishes>>,
+    pub wishes: Option<Box<EvictionAnnotations>>,
     /// Its labels.
     pub labels: Shared<Labels>,
     /// The object that controls it.
@@ -210,9 +210,9 @@ impl TryFrom<wire::Pod> for Pod {
             mirror: metadata.annotation("kubernetes.io/config.mirror").is_some(),
             ready: wire::Condition::ready(&status.conditions).is_some(),
             created: metadata.creation_timestamp.seconds,
-            ending: Ending::new(&metadata, &status),
-            scratch: Scratch::new(&metadata, &spec),
-            wishes: Wishes::new(&metadata, &status),
+            ending: EndTimes::new(&metadata, &status),
+            scratch: LocalStorage::new(&metadata, &spec),
+            wishes: EvictionAnnotations::new(&metadata, &status),
             placement: Shared::new(placement),
             claims: Claims::new(&metadata.name, &spec),
             labels: Shared::new(labels),

@@ -18,7 +18,7 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 /// A type with a process-wide pool of its distinct values.
 pub trait Pooled: Hash + Eq + Sized + 'static {
     /// That pool.
-    fn pool() -> &'static Pool<Self>;
+    fn pool() -> &'static InternPool<Self>;
 }
 
 /// Gives each of the types a pool.
@@ -26,8 +26,8 @@ pub trait Pooled: Hash + Eq + Sized + 'static {
 macro_rules! pooled {
     ($($type:ty),+) => {$(
         impl $crate::Pooled for $type {
-            fn pool() -> &'static $crate::Pool<Self> {
-                static POOL: $crate::Pool<$type> = $crate::Pool::empty();
+            fn pool() -> &'static $crate::InternPool<Self> {
+                static POOL: $crate::InternPool<$type> = $crate::InternPool::empty();
                 &POOL
             }
         }
@@ -35,9 +35,9 @@ macro_rules! pooled {
 }
 
 /// The live values of one type, with their hashes.
-pub struct Pool<T: Pooled>(Mutex<HashTable<(u64, Weak<Entry<T>>)>>);
+pub struct InternPool<T: Pooled>(Mutex<HashTable<(u64, Weak<Entry<T>>)>>);
 
-impl<T: Pooled> Pool<T> {
+impl<T: Pooled> InternPool<T> {
     /// A pool with nothing in it.
     pub const fn empty() -> Self {
         Self(Mutex::new(HashTable::new()))
@@ -150,8 +150,8 @@ impl From<&str> for Text {
     }
 }
 
-impl From<&crate::wire::Word> for Text {
-    fn from(text: &crate::wire::Word) -> Self {
+impl From<&crate::wire::InlineString> for Text {
+    fn from(text: &crate::wire::InlineString) -> Self {
         text.as_str().into()
     }
 }

@@ -11,8 +11,8 @@ mod meta;
 mod node;
 mod placement;
 mod pod;
-mod present;
 mod value;
+mod volume_source;
 
 pub use catalog::*;
 pub use liveness::*;
@@ -20,8 +20,10 @@ pub use meta::*;
 pub use node::*;
 pub use placement::*;
 pub use pod::*;
-pub use present::*;
 pub use value::*;
+pub use volume_source::*;
+
+pub use crate::compat::wire_names::*;
 
 /// A string that needs no allocation up to 24 bytes.
-pub type Word = compact_str::CompactString;
+pub type InlineString = compact_str::CompactString;

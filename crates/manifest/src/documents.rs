@@ -10,7 +10,7 @@ use serde_saphyr::options::DuplicateKeyPolicy;
 const PIECE_BYTES: u64 = 64 << 10;
 
 /// Why a document could not be read.
-pub(crate) struct Unparsed {
+pub(crate) struct ParseError {
     pub(crate) line: Option<u64>,
     pub(crate) message: String,
 }
@@ -49,19 +49,22 @@ impl<'a> Documents<'a> {
     }
 
     /// Gives each document to a new `seed`.
-    pub(crate) fn each<S>(mut self, mut seed: impl FnMut() -> S) -> Result<(), Unparsed>
+    pub(crate) fn each<S>(mut self, mut seed: impl FnMut() -> S) -> Result<(), ParseError>
     where
         S: for<'de> DeserializeSeed<'de, Value = ()>,
     {
         let mut lines_before = 0;
         loop {
-            let outcome =
-                match self.opening().map_err(|error| Unparsed { line: None, message: error.to_string() })?.as_slice() {
-                    [] => Ok(()),
-                    [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"', ..] => self.read_json(&mut seed),
-                    _ => self.read_yaml(seed()),
-                };
-            outcome.map_err(|fault| Unparsed { line: Some(fault.line.unwrap_or(1) + lines_before), ..fault })?;
+            let outcome = match self
+                .first_characters()
+                .map_err(|error| ParseError { line: None, message: error.to_string() })?
+                .as_slice()
+            {
+                [] => Ok(()),
+                [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"', ..] => self.read_json(&mut seed),
+                _ => self.read_yaml(seed()),
+            };
+            outcome.map_err(|fault| ParseError { line: Some(fault.line.unwrap_or(1) + lines_before), ..fault })?;
             let Some(rest) = self.next_begins.take() else { return Ok(()) };
             lines_before = self.lines_read - u64::from(self.at_line_start);
             self.pending = io::Cursor::new(rest);
@@ -69,21 +72,24 @@ impl<'a> Documents<'a> {
     }
 
     /// The document's first three characters, spaces and comments aside. The comments are blanked, for JSON's sake.
-    fn opening(&mut self) -> io::Result<Vec<u8>> {
-        let (mut text, mut opening) = (Vec::new(), Vec::new());
+    fn first_characters(&mut self) -> io::Result<Vec<u8>> {
+        let (mut text, mut first_characters) = (Vec::new(), Vec::new());
         let mut piece = std::mem::take(self.pending.get_mut());
         loop {
-            if matches!(piece.trim_ascii_start(), [b'#' | b'%', ..]) && piece.ends_with(b"\n") && opening.is_empty() {
+            if matches!(piece.trim_ascii_start(), [b'#' | b'%', ..])
+                && piece.ends_with(b"\n")
+                && first_characters.is_empty()
+            {
                 piece = b"\n".into();
             }
-            opening.extend(piece.iter().filter(|byte| !byte.is_ascii_whitespace()).take(3));
+            first_characters.extend(piece.iter().filter(|byte| !byte.is_ascii_whitespace()).take(3));
             text.append(&mut piece);
-            if opening.len() < 3 {
+            if first_characters.len() < 3 {
                 piece = self.next_piece()?;
             }
             if piece.is_empty() {
                 self.pending = io::Cursor::new(text);
-                return Ok(opening);
+                return Ok(first_characters);
             }
         }
     }
@@ -114,15 +120,15 @@ impl<'a> Documents<'a> {
     fn read_json<S: for<'de> DeserializeSeed<'de, Value = ()>>(
         &mut self,
         seed: &mut impl FnMut() -> S,
-    ) -> Result<(), Unparsed> {
+    ) -> Result<(), ParseError> {
         let mut json = serde_json::Deserializer::from_reader(BufReader::new(self));
         while json.end().is_err() {
-            seed().deserialize(&mut json).map_err(|error| Unparsed::new(error.line() as u64, &error))?;
+            seed().deserialize(&mut json).map_err(|error| ParseError::new(error.line() as u64, &error))?;
         }
         Ok(())
     }
 
-    fn read_yaml(&mut self, seed: impl for<'de> DeserializeSeed<'de, Value = ()>) -> Result<(), Unparsed> {
+    fn read_yaml(&mut self, seed: impl for<'de> DeserializeSeed<'de, Value = ()>) -> Result<(), ParseError> {
         // A dump may be of any size. What aliases expand to, and how deep things nest, stay limited.
         let mut budget = serde_saphyr::Budget::default();
         (budget.max_reader_input_bytes, budget.enforce_alias_anchor_ratio) = (None, false);
@@ -135,11 +141,11 @@ impl<'a> Documents<'a> {
         options.alias_limits.max_total_replayed_events = 250_000;
         options.duplicate_keys = self.repeated_keys;
         serde_saphyr::with_deserializer_from_reader_with_options(self, options, |yaml| seed.deserialize(yaml))
-            .map_err(|error| Unparsed::new(error.location().map_or(0, |location| location.line()), &error))
+            .map_err(|error| ParseError::new(error.location().map_or(0, |location| location.line()), &error))
     }
 }
 
-impl Unparsed {
+impl ParseError {
     /// Drops the parser's own words for the place, which count from the start of the document.
     fn new(line: u64, error: &impl ToString) -> Self {
         let text = error.to_string();

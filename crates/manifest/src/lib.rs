@@ -3,8 +3,9 @@
 //! JSON or YAML; one object, a List or several documents; UTF-8 or UTF-16, with or without a byte order mark or CRLF.
 //! Objects are handed over one at a time, so a dump of any size can be read. A fault is given with its line and field.
 
+mod compat;
 mod documents;
-mod fault;
+mod error;
 mod lint;
 mod objects;
 mod settings;
@@ -12,7 +13,8 @@ mod settings;
 mod tests;
 mod workloads;
 
-pub use fault::{Fault, InputError, decode, decode_strictly};
+pub use compat::*;
+pub use error::{FieldError, InputError, decode, decode_strictly};
 pub use objects::read_objects;
 pub use settings::{MAX_SETTINGS_BYTES, read_settings};
 pub use workloads::{MAX_MANIFEST_BYTES, Workloads};

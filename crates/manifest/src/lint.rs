@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::Fault;
+use crate::FieldError;
 
 /// The fields that we read, for each map in which a misspelling would go unnoticed.
 fn fields_of(parent: &str) -> &'static [&'static str] {
@@ -50,7 +50,7 @@ fn choices_of(parent: &str, field: &str) -> &'static [&'static str] {
     }
 }
 
-pub(crate) fn check(value: &Value, parent: &str) -> Result<(), Fault> {
+pub(crate) fn check(value: &Value, parent: &str) -> Result<(), FieldError> {
     let known = fields_of(parent);
     match value {
         _ if known.is_empty() => Ok(()),
@@ -64,10 +64,10 @@ pub(crate) fn check(value: &Value, parent: &str) -> Result<(), Fault> {
     }
 }
 
-fn check_field(name: &str, field: &Value, parent: &str) -> Result<(), Fault> {
+fn check_field(name: &str, field: &Value, parent: &str) -> Result<(), FieldError> {
     let known = fields_of(parent);
     if parent == "resources" && !known.contains(&name) {
-        return Err(Fault::new("unknown field: write it under requests or limits"));
+        return Err(FieldError::new("unknown field: write it under requests or limits"));
     }
     if !known.contains(&name) {
         let is_close = |other: &&&str| {
@@ -76,11 +76,11 @@ fn check_field(name: &str, field: &Value, parent: &str) -> Result<(), Fault> {
         return known
             .iter()
             .find(is_close)
-            .map_or(Ok(()), |meant| Err(Fault::new(format!("unknown field: did you mean {meant}?"))));
+            .map_or(Ok(()), |meant| Err(FieldError::new(format!("unknown field: did you mean {meant}?"))));
     }
     let choices = choices_of(parent, name);
     if field.as_str().is_some_and(|given| !(given.is_empty() || choices.is_empty() || choices.contains(&given))) {
-        return Err(Fault::new(format!("write one of {}", choices.join(", "))));
+        return Err(FieldError::new(format!("write one of {}", choices.join(", "))));
     }
     check(field, name)
 }

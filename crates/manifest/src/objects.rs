@@ -6,9 +6,9 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use crate::{
-    Fault, InputError,
+    FieldError, InputError,
     documents::Documents,
-    fault::{Seek, Step},
+    error::{PathSegment, Seek},
 };
 
 /// Gives `sink` each object of `input`, with its nulls dropped as Kubernetes drops them.
@@ -17,25 +17,26 @@ use crate::{
 pub fn read_objects<R: Read>(
     input: impl Read,
     again: impl FnOnce() -> Option<R>,
-    sink: impl FnMut(&Value) -> Result<(), Fault>,
+    sink: impl FnMut(&Value) -> Result<(), FieldError>,
 ) -> Result<(), InputError> {
-    read_within(usize::MAX, input, again, sink)
+    read_with_limit(usize::MAX, input, again, sink)
 }
 
-pub(crate) fn read_within<R: Read>(
+pub(crate) fn read_with_limit<R: Read>(
     max_text_bytes: usize,
     input: impl Read,
     again: impl FnOnce() -> Option<R>,
-    mut sink: impl FnMut(&Value) -> Result<(), Fault>,
+    mut sink: impl FnMut(&Value) -> Result<(), FieldError>,
 ) -> Result<(), InputError> {
     let reader = RefCell::new(Reader { sink: &mut sink, fault: None });
     let mut documents = 0;
     let outcome = Documents::new(input, max_text_bytes).each(|| {
         documents += 1;
-        Objects { reader: &reader, within: Within::Document }
+        Objects { reader: &reader, parent: Parent::Document }
     });
     let Some(fault) = reader.into_inner().fault else {
-        return outcome.map_err(|unparsed| InputError { line: unparsed.line, fault: Fault::new(unparsed.message) });
+        return outcome
+            .map_err(|parse_error| InputError { line: parse_error.line, fault: FieldError::new(parse_error.message) });
     };
     let seek = || {
         documents -= 1;
@@ -46,11 +47,11 @@ pub(crate) fn read_within<R: Read>(
 }
 
 struct Reader<'a> {
-    sink: &'a mut dyn FnMut(&Value) -> Result<(), Fault>,
-    fault: Option<Fault>,
+    sink: &'a mut dyn FnMut(&Value) -> Result<(), FieldError>,
+    fault: Option<FieldError>,
 }
 
-enum Within<'k> {
+enum Parent<'k> {
     Document,
     /// The `items` of a list. Those of a typed list, as the API server sends it, have their kind from the list.
     Items {
@@ -60,13 +61,13 @@ enum Within<'k> {
 
 struct Objects<'r, 'a> {
     reader: &'r RefCell<Reader<'a>>,
-    within: Within<'r>,
+    parent: Parent<'r>,
 }
 
 impl Objects<'_, '_> {
-    fn deliver<E: de::Error>(&self, mut object: Value, place: Vec<Step>) -> Result<(), E> {
+    fn deliver<E: de::Error>(&self, mut object: Value, place: Vec<PathSegment>) -> Result<(), E> {
         drop_nulls(&mut object);
-        if let (Within::Items { list }, Some(fields)) = (&self.within, object.as_object_mut())
+        if let (Parent::Items { list }, Some(fields)) = (&self.parent, object.as_object_mut())
             && let Some(kind) =
                 list.get("kind").and_then(|kind| kind.as_str()?.strip_suffix("List")).filter(|kind| !kind.is_empty())
         {
@@ -77,15 +78,15 @@ impl Objects<'_, '_> {
         }
         let reader = &mut *self.reader.borrow_mut();
         each_object(&object, reader.sink).map_err(|fault| {
-            reader.fault = Some(Fault { path: [place, fault.path].concat(), ..fault });
+            reader.fault = Some(FieldError { path: [place, fault.path].concat(), ..fault });
             E::custom("a fault")
         })
     }
 }
 
-fn each_object(object: &Value, sink: &mut dyn FnMut(&Value) -> Result<(), Fault>) -> Result<(), Fault> {
+fn each_object(object: &Value, sink: &mut dyn FnMut(&Value) -> Result<(), FieldError>) -> Result<(), FieldError> {
     match (object.get("kind").and_then(Value::as_str), object.get("items")) {
-        (None, _) => Err(Fault::new("this is not a Kubernetes object: it has no `kind`")),
+        (None, _) => Err(FieldError::new("this is not a Kubernetes object: it has no `kind`")),
         (Some("List"), Some(Value::Array(items))) => (0..).zip(items).try_for_each(|(index, item)| {
             each_object(item, sink).map_err(|fault| fault.at_index(index).under(&["items"]))
         }),
@@ -135,10 +136,10 @@ impl<'de> Visitor<'de> for Objects<'_, '_> {
     }
 
     fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<(), S::Error> {
-        let key = matches!(self.within, Within::Items { .. }).then(|| Step::Key("items".into()));
+        let key = matches!(self.parent, Parent::Items { .. }).then(|| PathSegment::Key("items".into()));
         let mut index = 0;
         while let Some(item) = items.next_element()? {
-            self.deliver(item, key.iter().cloned().chain([Step::Index(index)]).collect())?;
+            self.deliver(item, key.iter().cloned().chain([PathSegment::Index(index)]).collect())?;
             index += 1;
         }
         Ok(())
@@ -148,7 +149,7 @@ impl<'de> Visitor<'de> for Objects<'_, '_> {
         let (mut fields, mut is_list) = (Map::new(), false);
         while let Some(key) = map.next_key::<String>()? {
             if key == "items" {
-                map.next_value_seed(Objects { reader: self.reader, within: Within::Items { list: &fields } })?;
+                map.next_value_seed(Objects { reader: self.reader, parent: Parent::Items { list: &fields } })?;
                 is_list = true;
             } else {
                 fields.insert(key, map.next_value()?);

@@ -7,7 +7,7 @@ use nodekeep_policy::fit::{MAX_REPLICAS, Manifest, Replicas};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{Fault, InputError, decode, lint, objects::read_within};
+use crate::{FieldError, InputError, decode, lint, objects::read_with_limit};
 
 /// The largest manifest that is read.
 pub const MAX_MANIFEST_BYTES: usize = 10 << 20;
@@ -52,15 +52,15 @@ impl Workloads {
     /// Adds those of one file.
     pub fn read(mut self, input: impl Read) -> Result<Self, InputError> {
         let mut text = Vec::new();
-        input.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut text).map_err(Fault::new)?;
+        input.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut text).map_err(FieldError::new)?;
         if text.len() > MAX_MANIFEST_BYTES {
-            return Err(Fault::new(format!("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)).into());
+            return Err(FieldError::new(format!("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)).into());
         }
-        read_within(2 * MAX_MANIFEST_BYTES, text.as_slice(), || Some(text.as_slice()), |object| self.add(object))?;
+        read_with_limit(2 * MAX_MANIFEST_BYTES, text.as_slice(), || Some(text.as_slice()), |object| self.add(object))?;
         Ok(self)
     }
 
-    fn add(&mut self, object: &Value) -> Result<(), Fault> {
+    fn add(&mut self, object: &Value) -> Result<(), FieldError> {
         match object.get("kind").and_then(Value::as_str) {
             Some("PersistentVolumeClaim") => self.claims.push(identity(object, &self.default_namespace)?),
             Some("RuntimeClass") => self.runtime_classes.push(decode::<wire::RuntimeClass>(object)?.into()),
@@ -84,7 +84,7 @@ impl Workloads {
             }
         }
         if self.found.is_empty() {
-            return Err(Fault::new("found no Pod, and no workload with a pod template").into());
+            return Err(FieldError::new("found no Pod, and no workload with a pod template").into());
         }
         Ok(self.found)
     }
@@ -94,11 +94,11 @@ fn at<'a>(object: &'a Value, path: &[&str]) -> Option<&'a Value> {
     path.iter().try_fold(object, |value, key| value.get(key))
 }
 
-fn field<T: DeserializeOwned>(object: &Value, path: &[&str]) -> Result<Option<T>, Fault> {
+fn field<T: DeserializeOwned>(object: &Value, path: &[&str]) -> Result<Option<T>, FieldError> {
     at(object, path).map(decode).transpose().map_err(|fault| fault.under(path))
 }
 
-fn identity(object: &Value, default_namespace: &str) -> Result<wire::Identity, Fault> {
+fn identity(object: &Value, default_namespace: &str) -> Result<wire::Identity, FieldError> {
     let mut identity: wire::Identity = field(object, &["metadata"])?.unwrap_or_default();
     if identity.namespace.is_empty() {
         identity.namespace = default_namespace.into();
@@ -109,7 +109,7 @@ fn identity(object: &Value, default_namespace: &str) -> Result<wire::Identity, F
     Ok(identity)
 }
 
-fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>, Fault> {
+fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>, FieldError> {
     let kind: String = field(object, &["kind"])?.unwrap_or_default();
     let has_containers =
         |path: &&[&str]| at(object, path).is_some_and(|template| template.pointer("/spec/containers").is_some());
@@ -127,7 +127,7 @@ fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>,
     at(object, &spec_path).map_or(Ok(()), |spec| lint::check(spec, "spec")).map_err(|fault| fault.under(&spec_path))?;
     let Template { metadata, spec } = field(object, path)?.unwrap_or_default();
     if spec.containers.is_empty() {
-        return Err(Fault::new("a pod needs at least one container").under(&["containers"]).under(&spec_path));
+        return Err(FieldError::new("a pod needs at least one container").under(&["containers"]).under(&spec_path));
     }
 
     let wire::Identity { namespace, name, .. } = identity(object, default_namespace)?;
@@ -146,13 +146,13 @@ fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>,
 }
 
 /// How many pods run at once, by the fields beside the template.
-fn count(object: &Value, template_path: &[&str]) -> Result<u32, Fault> {
+fn count(object: &Value, template_path: &[&str]) -> Result<u32, FieldError> {
     let Some((_, parent)) = template_path.split_last() else { return Ok(1) };
     let number = |name| {
         let path = [parent, &[name]].concat();
         let number: Option<u32> = field(object, &path)?;
         if number > Some(MAX_REPLICAS) {
-            Err(Fault::new(format!("write at most {MAX_REPLICAS}")).under(&path))
+            Err(FieldError::new(format!("write at most {MAX_REPLICAS}")).under(&path))
         } else {
             Ok(number)
         }

@@ -7,7 +7,7 @@ use clap::{ArgAction, Args, Command, FromArgMatches, ValueEnum, builder::Boolish
 use crate::Program;
 
 #[derive(Args, Debug)]
-pub(crate) struct Common {
+pub(crate) struct CommonFlags {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
@@ -50,10 +50,10 @@ pub(crate) enum LogLevel {
 
 /// What a process was started as.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
+pub(crate) enum RunMode {
     Controller,
     /// A subcommand: it serves nothing, stands for no election, and ends.
-    Errand,
+    Subcommand,
 }
 
 /// Checks a flag that names a namespace.
@@ -64,15 +64,15 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
 }
 
 /// Parses the command line. Every flag can also be set as `NODEKEEP_<FLAG>`.
-pub(crate) fn parse<F: Args>(program: Program) -> Result<(Common, F, Role), clap::Error> {
-    let command = Common::augment_args(F::augment_args(Command::new(program.name)));
+pub(crate) fn parse<F: Args>(program: Program) -> Result<(CommonFlags, F, RunMode), clap::Error> {
+    let command = CommonFlags::augment_args(F::augment_args(Command::new(program.name)));
     let command = command.version(program.version).about(program.about).long_about(None).mut_args(|flag| {
         let variable = format!("NODEKEEP_{}", flag.get_id().as_str().to_uppercase());
         flag.env(variable).global(true)
     });
     let matches = command.try_get_matches()?;
-    let role = if matches.subcommand().is_some() { Role::Errand } else { Role::Controller };
-    Ok((Common::from_arg_matches(&matches)?, F::from_arg_matches(&matches)?, role))
+    let mode = if matches.subcommand().is_some() { RunMode::Subcommand } else { RunMode::Controller };
+    Ok((CommonFlags::from_arg_matches(&matches)?, F::from_arg_matches(&matches)?, mode))
 }
 
 /// clap's message and hints, without its usage text.

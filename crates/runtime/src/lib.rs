@@ -1,5 +1,6 @@
 //! The process shell of a controller: common flags, logs, metrics, health and shutdown.
 
+mod compat;
 mod flags;
 mod liveness;
 mod logging;
@@ -9,6 +10,7 @@ mod process;
 #[cfg(target_os = "linux")]
 mod usage;
 
+pub use compat::*;
 pub use flags::namespace;
 pub use metrics::{Exporters, Exposition};
-pub use process::{Program, Shell, bind, run};
+pub use process::{ControllerContext, Program, bind, run};

@@ -20,26 +20,27 @@ use parking_lot::Mutex;
 use prometheus::TextEncoder;
 use tokio::{runtime::Handle, sync::mpsc};
 
-use crate::{Exposition, Program, Shell};
+use crate::{ControllerContext, Exposition, Program};
 
 /// No step of a controller takes this long, so a main thread that runs no task for this long has hung.
 const HUNG_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 struct Monitor {
-    shell: Shell,
+    context: ControllerContext,
     main_thread: Handle,
     /// When the main thread was given the test task that it has not run yet.
     unanswered_since: Arc<Mutex<Option<Instant>>>,
 }
 
 /// This must be called on the main thread. The routes are served on another.
-pub(crate) fn router(program: Program, shell: &Shell) -> Router {
+pub(crate) fn router(program: Program, context: &ControllerContext) -> Router {
     #[cfg(target_os = "linux")]
-    shell.exporters.add(crate::usage::exporter());
-    let ours = shell.clone();
-    shell.exporters.add(move || [common_gauges(program, &ours)]);
-    let monitor = Monitor { shell: shell.clone(), main_thread: Handle::current(), unanswered_since: Arc::default() };
+    context.exporters.add(crate::usage::exporter());
+    let ours = context.clone();
+    context.exporters.add(move || [common_gauges(program, &ours)]);
+    let monitor =
+        Monitor { context: context.clone(), main_thread: Handle::current(), unanswered_since: Arc::default() };
     let router = Router::new().route("/metrics", get(metrics)).route("/readyz", get(ready));
     router.route("/healthz", get(alive)).with_state(monitor)
 }
@@ -60,23 +61,23 @@ async fn alive(State(monitor): State<Monitor>) -> (StatusCode, &'static str) {
     (StatusCode::OK, "ok\n")
 }
 
-async fn ready(State(Monitor { shell, .. }): State<Monitor>) -> (StatusCode, String) {
-    match shell.cluster.health().complaints().as_slice() {
+async fn ready(State(Monitor { context, .. }): State<Monitor>) -> (StatusCode, String) {
+    match context.cluster.health().complaints().as_slice() {
         [] => (StatusCode::OK, "ok\n".into()),
         problems => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),
     }
 }
 
 async fn metrics(State(monitor): State<Monitor>) -> Result<impl IntoResponse, (StatusCode, String)> {
-    let Monitor { shell, main_thread, .. } = monitor;
+    let Monitor { context, main_thread, .. } = monitor;
     let (sender, mut receiver) = mpsc::channel(1);
     // Exporters take the controller's locks, which only the main thread may wait for.
     main_thread.spawn(async move {
-        let registered = TextEncoder::new().encode_to_string(&shell.cluster.registry().gather());
+        let registered = TextEncoder::new().encode_to_string(&context.cluster.registry().gather());
         if sender.send(registered).await.is_err() {
             return;
         }
-        for part in shell.exporters.scrape() {
+        for part in context.exporters.scrape() {
             if sender.send(Ok(part)).await.is_err() {
                 return;
             }
@@ -89,12 +90,12 @@ async fn metrics(State(monitor): State<Monitor>) -> Result<impl IntoResponse, (S
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Body::from_stream(parts)))
 }
 
-fn common_gauges(program: Program, shell: &Shell) -> Exposition {
-    let (mut text, health) = (Exposition::default(), shell.cluster.health());
+fn common_gauges(program: Program, context: &ControllerContext) -> Exposition {
+    let (mut text, health) = (Exposition::default(), context.cluster.health());
     text.gauge("nodekeep_build_info", "Always 1, labelled with the program and its version.");
     text.sample("nodekeep_build_info", &[("program", program.name), ("version", program.version)], 1);
     text.gauge("nodekeep_leader", "Whether this process is the one that acts.");
-    text.sample("nodekeep_leader", &[], u8::from(shell.leadership.is_leader()));
+    text.sample("nodekeep_leader", &[], u8::from(context.leadership.is_leader()));
     text.gauge("nodekeep_clock_skewed", "Whether our clock is over 30 s from the API server's.");
     text.sample("nodekeep_clock_skewed", &[], u8::from(health.clock_is_skewed()));
     text.gauge("nodekeep_feed_synced", "Whether our cache of a kind is current.");

@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::{
     Exporters,
-    flags::{self, Common, Role},
+    flags::{self, CommonFlags, RunMode},
     liveness::{LivenessThread, LivenessWork},
     logging, monitor,
 };
@@ -47,7 +47,7 @@ macro_rules! program {
 
 /// What a controller is given to work with. Cheap to clone.
 #[derive(Clone)]
-pub struct Shell {
+pub struct ControllerContext {
     /// For feeds and live reads.
     pub cluster: Cluster,
     /// The namespace of the Lease, where the controller keeps its own objects.
@@ -67,9 +67,12 @@ pub struct Shell {
 /// `controller` must start its feeds before it first waits, since the process is ready once they have synced. It
 /// returns only from a subcommand, or if it cannot start: that, like a bad flag or kubeconfig, is one line on standard
 /// error and status 2.
-pub fn run<F: clap::Args>(program: Program, controller: impl AsyncFnOnce(Shell, F) -> anyhow::Result<()>) -> ExitCode {
+pub fn run<F: clap::Args>(
+    program: Program,
+    controller: impl AsyncFnOnce(ControllerContext, F) -> anyhow::Result<()>,
+) -> ExitCode {
     let outcome = match flags::parse(program) {
-        Ok((common, own, role)) => {
+        Ok((common, own, mode)) => {
             logging::start(common.log_format, common.log_level);
             // One thread keeps up with the largest clusters, and costs the least in wake-ups and memory.
             let runtime = Builder::new_current_thread()
@@ -79,7 +82,7 @@ pub fn run<F: clap::Args>(program: Program, controller: impl AsyncFnOnce(Shell, 
                 .context("cannot start");
             runtime.and_then(|runtime| {
                 let outcome =
-                    runtime.block_on(serve(program, common, role, async |shell| controller(shell, own).await));
+                    runtime.block_on(serve(program, common, mode, async |context| controller(context, own).await));
                 // A name lookup that hangs must not hold up the exit.
                 runtime.shutdown_background();
                 outcome
@@ -111,9 +114,9 @@ pub async fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener
 
 async fn serve(
     program: Program,
-    flags: Common,
-    role: Role,
-    controller: impl AsyncFnOnce(Shell) -> anyhow::Result<()>,
+    flags: CommonFlags,
+    mode: RunMode,
+    controller: impl AsyncFnOnce(ControllerContext) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let connection = Connection { kubeconfig: flags.kubeconfig, context: flags.context };
@@ -121,12 +124,12 @@ async fn serve(
     let cluster = connection.open(&user_agent).await?;
 
     let namespace = flags.namespace.as_deref().unwrap_or(cluster.default_namespace());
-    let election = (flags.leader_elect && role == Role::Controller)
+    let election = (flags.leader_elect && mode == RunMode::Controller)
         .then(|| Election::new(cluster.clone(), Key::new(namespace, program.name)));
     let leadership = election.as_ref().map_or_else(Leadership::uncontested, Election::leadership);
     let writer = Writer::new(cluster.clone(), leadership.clone());
     let events = Events::spawn(writer.clone(), program.name);
-    let shell = Shell {
+    let context = ControllerContext {
         cluster: cluster.clone(),
         namespace: namespace.into(),
         leadership,
@@ -134,16 +137,16 @@ async fn serve(
         events,
         exporters: Exporters::default(),
     };
-    if role == Role::Errand {
+    if mode == RunMode::Subcommand {
         return tokio::select! {
             _ = terminate.recv() => Err(anyhow!("stopped before it was done")),
             _ = interrupt.recv() => Err(anyhow!("stopped before it was done")),
-            outcome = controller(shell) => outcome,
+            outcome = controller(context) => outcome,
         };
     }
     let listener = bind("--listen", flags.listen).await?.into_std()?;
     let address = listener.local_addr()?;
-    let router = monitor::router(program, &shell);
+    let router = monitor::router(program, &context);
     let work = LivenessWork { listener, router, election, cluster: cluster.clone(), connection, user_agent };
 
     let mut liveness = None;
@@ -156,7 +159,7 @@ async fn serve(
         biased;
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
-        outcome = controller(shell) => outcome,
+        outcome = controller(context) => outcome,
         outcome = stay_alive => outcome,
         () = cluster.review_denials() => Ok(()),
     };

@@ -97,7 +97,7 @@ pub(super) fn identity(encoding: Encoding, bytes: &[u8]) -> Result<wire::Identit
 pub(super) fn put<W: Wire>(
     encoding: Encoding,
     bytes: &[u8],
-    seen: &mut dyn FnMut(KeyRef<'_>),
+    on_key: &mut dyn FnMut(KeyRef<'_>),
     sink: &mut dyn FnMut(Update<'_, W::Record>),
 ) -> Result<Option<Version>, Error> {
     let decoded = match (encoding, W::PROTOBUF) {
@@ -107,7 +107,7 @@ pub(super) fn put<W: Wire>(
     };
     let record = decoded.and_then(|wire| {
         let (key, version) = wire.identity();
-        seen(key);
+        on_key(key);
         Ok((Version::parse(version), wire.into_record()?))
     });
     match record {
@@ -117,7 +117,7 @@ pub(super) fn put<W: Wire>(
         }
         Err(error) => {
             let identity = identity(encoding, bytes)?;
-            seen(identity.key());
+            on_key(identity.key());
             let key = Key::from(identity.key());
             tracing::warn!(kind = W::kind().name, object = %key, error, "cannot read an object; setting it aside");
             let node = encoding.decode::<Bound>(bytes).ok().and_then(|pod| Text::non_empty(&pod.spec.node_name));

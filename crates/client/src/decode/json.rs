@@ -4,7 +4,7 @@ use nodekeep_fleet::wire;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{EventType, ListPart, Step};
+use super::{EventType, ListPart, Parsed};
 use crate::Error;
 
 /// Finds the end of one JSON value. It remembers how far it got, so a value in many chunks is read once.
@@ -48,7 +48,7 @@ impl Scanner {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum ListState {
     #[default]
     Start,
     Key,
@@ -61,26 +61,26 @@ enum Place {
 
 #[derive(Default)]
 pub(super) struct List {
-    place: Place,
+    state: ListState,
     scanner: Scanner,
     has_items: bool,
 }
 
 impl List {
-    pub(super) fn step<'a>(&mut self, input: &'a [u8]) -> Step<ListPart<'a>> {
+    pub(super) fn step<'a>(&mut self, input: &'a [u8]) -> Parsed<ListPart<'a>> {
         let separators =
             input.iter().take_while(|byte| byte.is_ascii_whitespace() || matches!(byte, b',' | b':')).count();
         if separators > 0 {
             return Ok(Some((separators, ListPart::Other)));
         }
         let Some(first) = input.first() else { return Ok(None) };
-        self.place = match (self.place, first) {
-            (Place::Start, b'{') | (Place::Items, b']') => Place::Key,
-            (Place::Key, b'}') => Place::End,
-            (Place::ItemsValue, b'[') => Place::Items,
-            (Place::Key, b'"')
-            | (Place::ItemsValue, b'n')
-            | (Place::MetadataValue | Place::OtherValue | Place::Items, _) => {
+        self.state = match (self.state, first) {
+            (ListState::Start, b'{') | (ListState::Items, b']') => ListState::Key,
+            (ListState::Key, b'}') => ListState::End,
+            (ListState::ItemsValue, b'[') => ListState::Items,
+            (ListState::Key, b'"')
+            | (ListState::ItemsValue, b'n')
+            | (ListState::MetadataValue | ListState::OtherValue | ListState::Items, _) => {
                 let Some(value) = self.scanner.value(input) else { return Ok(None) };
                 return Ok(Some((value.len(), self.take(value)?)));
             }
@@ -90,28 +90,28 @@ impl List {
     }
 
     fn take<'a>(&mut self, value: &'a [u8]) -> Result<ListPart<'a>, Error> {
-        let (place, part) = match (self.place, value) {
-            (Place::Items, _) => (Place::Items, ListPart::Item(value)),
-            (Place::Key, b"\"items\"") => (Place::ItemsValue, ListPart::Other),
-            (Place::Key, b"\"metadata\"") => (Place::MetadataValue, ListPart::Other),
-            (Place::Key, _) => (Place::OtherValue, ListPart::Other),
-            (Place::MetadataValue, _) => {
+        let (state, part) = match (self.state, value) {
+            (ListState::Items, _) => (ListState::Items, ListPart::Item(value)),
+            (ListState::Key, b"\"items\"") => (ListState::ItemsValue, ListPart::Other),
+            (ListState::Key, b"\"metadata\"") => (ListState::MetadataValue, ListPart::Other),
+            (ListState::Key, _) => (ListState::OtherValue, ListPart::Other),
+            (ListState::MetadataValue, _) => {
                 let metadata: wire::Identity = serde_json::from_slice(value).map_err(Error::malformed)?;
-                (Place::Key, ListPart::Version(metadata.resource_version))
+                (ListState::Key, ListPart::Version(metadata.resource_version))
             }
-            _ => (Place::Key, ListPart::Other),
+            _ => (ListState::Key, ListPart::Other),
         };
-        self.has_items |= place == Place::ItemsValue;
-        self.place = place;
+        self.has_items |= state == ListState::ItemsValue;
+        self.state = state;
         Ok(part)
     }
 
     pub(super) fn is_complete(&self) -> bool {
-        self.place == Place::End && self.has_items
+        self.state == ListState::End && self.has_items
     }
 }
 
-pub(super) fn event<'a>(scanner: &mut Scanner, input: &'a [u8]) -> Step<(EventType, &'a [u8])> {
+pub(super) fn event<'a>(scanner: &mut Scanner, input: &'a [u8]) -> Parsed<(EventType, &'a [u8])> {
     #[derive(Deserialize)]
     struct Event<'a> {
         r#type: EventType,

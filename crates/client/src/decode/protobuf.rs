@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, de::value::StrDeserializer};
 
-use super::{EventType, ListPart, MAX_OBJECT_BYTES, Step, too_long};
+use super::{EventType, ListPart, MAX_OBJECT_BYTES, Parsed, too_long};
 use crate::Error;
 
 const MAGIC: &[u8] = b"k8s\0";
@@ -18,7 +18,7 @@ struct Head {
     length: u64,
 }
 
-fn varint(input: &[u8]) -> Step<u64> {
+fn varint(input: &[u8]) -> Parsed<u64> {
     let mut value = 0;
     for (at, byte) in input.iter().take(MAX_VARINT_BYTES).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * at);
@@ -29,7 +29,7 @@ fn varint(input: &[u8]) -> Step<u64> {
     if input.len() < MAX_VARINT_BYTES { Ok(None) } else { Err(Error::malformed("a protobuf number does not end")) }
 }
 
-fn head(input: &[u8]) -> Step<Head> {
+fn head(input: &[u8]) -> Parsed<Head> {
     let Some((key_size, key)) = varint(input)? else { return Ok(None) };
     let Some((value_size, value)) = varint(input.get(key_size..).unwrap_or_default())? else { return Ok(None) };
     let length = match key & 7 {
@@ -41,7 +41,7 @@ fn head(input: &[u8]) -> Step<Head> {
 }
 
 /// A whole field: its number and content.
-fn field(input: &[u8]) -> Step<(u64, &[u8])> {
+fn field(input: &[u8]) -> Parsed<(u64, &[u8])> {
     let Some((start, head)) = head(input)? else { return Ok(None) };
     let end = start + bounded(head.length)?;
     Ok(input.get(start..end).map(|content| (end, (head.number, content))))
@@ -81,7 +81,7 @@ pub(super) enum List {
 }
 
 impl List {
-    pub(super) fn step<'a>(&mut self, input: &'a [u8]) -> Step<ListPart<'a>> {
+    pub(super) fn step<'a>(&mut self, input: &'a [u8]) -> Parsed<ListPart<'a>> {
         let (length, next, part) = match *self {
             Self::Start if input.len() < MAGIC.len() => return Ok(None),
             Self::Start if input.starts_with(MAGIC) => (MAGIC.len(), Self::BeforePayload, ListPart::Other),
@@ -113,7 +113,7 @@ impl List {
     }
 }
 
-pub(super) fn event(input: &[u8]) -> Step<(EventType, &[u8])> {
+pub(super) fn event(input: &[u8]) -> Parsed<(EventType, &[u8])> {
     let Some((length, rest)) = input.split_first_chunk::<4>() else { return Ok(None) };
     let Some(frame) = rest.get(..bounded(u32::from_be_bytes(*length).into())?) else { return Ok(None) };
     let name = str::from_utf8(find(frame, 1)?).map_err(Error::malformed)?;

@@ -72,7 +72,7 @@ fn decode_list(encoding: Encoding, bytes: &[u8], chunk_size: usize) -> Result<(V
     for chunk in bytes.chunks(chunk_size) {
         decoder.push(chunk, |update| updates.push(describe(&update)))?;
     }
-    Ok((updates, decoder.end()?))
+    Ok((updates, decoder.final_version()?))
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_watch_delivers_events_up_to_an_error() {
             let error = bytes.chunks(chunk_size).try_for_each(|chunk| decoder.push(chunk, &mut sink)).unwrap_err();
             assert_eq!(error.to_string(), "too old (410 Gone)");
             assert_eq!(updates, ["put ns/a", "aside ns/a on n", "remove ns/a"]);
-            assert_eq!(decoder.reached(), Some(Version(8)));
+            assert_eq!(decoder.last_version(), Some(Version(8)));
         }
     }
 }

@@ -9,12 +9,12 @@ use nodekeep_fleet::KeyRef;
 
 /// Eight bytes for each key. The hash is keyed, so nobody can choose names that collide.
 #[derive(Default)]
-pub(super) struct Listed {
+pub(super) struct ListedKeys {
     hasher: RandomState,
     hashes: HashSet<u64, foldhash::fast::RandomState>,
 }
 
-impl Listed {
+impl ListedKeys {
     pub(super) fn insert(&mut self, key: KeyRef<'_>) {
         self.hashes.insert(self.hasher.hash_one(key));
     }

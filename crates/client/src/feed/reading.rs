@@ -9,7 +9,7 @@ use kube::client::Body;
 use tokio::time::{Instant, timeout};
 
 use super::Sink;
-use crate::{Error, Wire, decode::WatchDecoder, gathering};
+use crate::{Error, Wire, batching, decode::WatchDecoder};
 
 pub(super) async fn within<T>(limit: Duration, reading: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     timeout(limit, reading).await.map_err(|_| Error::Unreachable("the reply has stalled".into()))?
@@ -20,16 +20,16 @@ async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, Error> {
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-/// Hands each chunk to `consume`, waiting no longer for one than `patience`.
+/// Hands each chunk to `consume`, waiting no longer for one than `chunk_timeout`.
 pub(super) async fn read_list(
     response: Response<Body>,
-    patience: Duration,
+    chunk_timeout: Duration,
     mut consume: impl FnMut(&[u8]) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let mut body = response.into_body();
-    while let Some(chunk) = within(patience, next_chunk(&mut body)).await? {
+    while let Some(chunk) = within(chunk_timeout, next_chunk(&mut body)).await? {
         consume(&chunk)?;
-        gathering::note_list_chunk();
+        batching::note_list_chunk();
     }
     Ok(())
 }
@@ -46,7 +46,7 @@ pub(super) async fn read_watch<W: Wire>(
         if !decoder.is_mid_event()
             && let Some(previous) = last_event.replace(Instant::now())
         {
-            gathering::note_event(previous.elapsed());
+            batching::note_event(previous.elapsed());
         }
     }
     Ok(())

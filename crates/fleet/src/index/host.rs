@@ -13,7 +13,7 @@ pub(super) enum NodeState {
 }
 
 #[derive(Default)]
-pub(super) struct Slot {
+pub(super) struct NodeEntry {
     pub(super) node: NodeState,
     pub(super) unreadable_pods: Vec<Arc<Unreadable>>,
     /// Bound and nominated pods.
@@ -23,15 +23,15 @@ pub(super) struct Slot {
     limits: Resources<i128>,
 }
 
-impl Slot {
+impl NodeEntry {
     pub(super) fn host(&self) -> Option<Host<'_>> {
         match &self.node {
-            NodeState::Known(node) => Some(Host { node, slot: self }),
+            NodeState::Known(node) => Some(Host { node, entry: self }),
             NodeState::Absent | NodeState::Unreadable(_) => None,
         }
     }
 
-    pub(super) fn is_vacant(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.node == NodeState::Absent && self.pods.is_empty() && self.unreadable_pods.is_empty()
     }
 
@@ -65,43 +65,43 @@ impl Slot {
 pub struct Host<'a> {
     /// Its record.
     pub node: &'a Arc<Node>,
-    slot: &'a Slot,
+    entry: &'a NodeEntry,
 }
 
 impl<'a> Host<'a> {
     /// The pods bound to it, finished ones too, in no order.
     pub fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
-        self.slot.pods.iter().filter(|pod| pod.node.is_some())
+        self.entry.pods.iter().filter(|pod| pod.node.is_some())
     }
 
     /// The unbound pods that the scheduler is making room for here.
     pub fn nominated_pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
-        self.slot.pods.iter().filter(|pod| pod.node.is_none())
+        self.entry.pods.iter().filter(|pod| pod.node.is_none())
     }
 
     /// The pods bound to it that could not be decoded. The totals leave them out.
     pub fn unreadable_pods(self) -> impl Iterator<Item = &'a Unreadable> {
-        self.slot.unreadable_pods.iter().map(Arc::as_ref)
+        self.entry.unreadable_pods.iter().map(Arc::as_ref)
     }
 
     /// Every resource that the node has or its pods ask for. A name may come more than once.
     pub fn resource_names(self) -> impl Iterator<Item = &'a ResourceName> {
         let offered = self.node.capacity.iter().chain(self.node.allocatable.iter()).map(|(name, _)| name);
-        offered.chain(self.slot.requested.iter().chain(self.slot.limits.iter()).map(|(name, _)| name))
+        offered.chain(self.entry.requested.iter().chain(self.entry.limits.iter()).map(|(name, _)| name))
     }
 
     /// The sum of its unfinished pods' requests. For `pods`, their number.
     pub fn requested(self, name: &ResourceName) -> i64 {
-        clamp(self.slot.requested.get(name))
+        clamp(self.entry.requested.get(name))
     }
 
     /// The sum of its unfinished pods' limits.
     pub fn limits(self, name: &ResourceName) -> i64 {
-        clamp(self.slot.limits.get(name))
+        clamp(self.entry.limits.get(name))
     }
 
     /// Allocatable less requested. Negative when the node is overcommitted.
     pub fn free(self, name: &ResourceName) -> i64 {
-        clamp(i128::from(self.node.allocatable.get(name)) - self.slot.requested.get(name))
+        clamp(i128::from(self.node.allocatable.get(name)) - self.entry.requested.get(name))
     }
 }

@@ -106,7 +106,7 @@ fn unreadable_objects_are_known_until_they_mend_or_go() {
 
     woken(&mut fleet, Update::KeepOnly(&|_| false));
     fleet.update_nodes(Update::KeepOnly(&|_| false), |_| ());
-    assert!(fleet.slots.is_empty() && fleet.unreadable_pods.is_empty());
+    assert!(fleet.entries.is_empty() && fleet.unreadable_pods.is_empty());
 }
 
 proptest! {

@@ -1,7 +1,7 @@
 //! prost as its derive macro sees it, but with strings that are short enough kept inline.
 //!
 //! A pod has about a hundred short strings, and allocating them is a good part of the cost of reading it. A struct
-//! opts in with `#[prost(prost_path = "inline")]`, and its string fields are then [`Word`](super::Word)s.
+//! opts in with `#[prost(prost_path = "inline")]`, and its string fields are then [`InlineString`](super::InlineString)s.
 
 pub(super) use prost::{DecodeError, Message, bytes};
 
@@ -9,7 +9,7 @@ pub(super) mod alloc {
     pub(crate) mod string {
         #[expect(non_snake_case, reason = "the macro calls `String::new()` for a field's default")]
         pub(crate) mod String {
-            pub(crate) fn new() -> crate::wire::Word {
+            pub(crate) fn new() -> crate::wire::InlineString {
                 Default::default()
             }
         }
@@ -26,11 +26,11 @@ pub(super) mod encoding {
             encoding::{DecodeContext, WireType, string},
         };
 
-        use crate::wire::Word;
+        use crate::wire::InlineString;
 
         pub(crate) fn merge(
             wire_type: WireType,
-            word: &mut Word,
+            word: &mut InlineString,
             input: &mut impl Buf,
             context: DecodeContext,
         ) -> Result<(), DecodeError> {
@@ -46,11 +46,11 @@ pub(super) mod encoding {
             string::merge(wire_type, &mut text, input, context).map(|()| *word = text.into())
         }
 
-        pub(crate) fn encode(tag: u32, word: &Word, output: &mut impl BufMut) {
+        pub(crate) fn encode(tag: u32, word: &InlineString, output: &mut impl BufMut) {
             string::encode(tag, &word.to_string(), output);
         }
 
-        pub(crate) fn encoded_len(tag: u32, word: &Word) -> usize {
+        pub(crate) fn encoded_len(tag: u32, word: &InlineString) -> usize {
             string::encoded_len(tag, &word.to_string())
         }
     }

@@ -3,7 +3,7 @@
 use prost::Message;
 use serde::Deserialize;
 
-use super::{Pair, Time, Word, inline, pairs};
+use super::{InlineString, Pair, Time, inline, pairs};
 use crate::KeyRef;
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -52,13 +52,13 @@ pub struct Identity {
 #[prost(prost_path = "inline")]
 pub struct OwnerReference {
     #[prost(string, tag = "1")]
-    pub kind: Word,
+    pub kind: InlineString,
     #[prost(string, tag = "3")]
-    pub name: Word,
+    pub name: InlineString,
     #[prost(string, tag = "4")]
-    pub uid: Word,
+    pub uid: InlineString,
     #[prost(string, tag = "5")]
-    pub api_version: Word,
+    pub api_version: InlineString,
     #[prost(bool, tag = "6")]
     pub controller: bool,
 }
@@ -69,13 +69,13 @@ pub struct OwnerReference {
 pub struct Condition {
     #[prost(string, tag = "1")]
     #[serde(rename = "type")]
-    pub kind: Word,
+    pub kind: InlineString,
     #[prost(string, tag = "2")]
-    pub status: Word,
+    pub status: InlineString,
     #[prost(message, required, tag = "4")]
     pub last_transition_time: Time,
     #[prost(string, tag = "5")]
-    pub reason: Word,
+    pub reason: InlineString,
 }
 
 impl Condition {

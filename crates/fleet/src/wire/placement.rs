@@ -3,20 +3,20 @@
 use prost::Message;
 use serde::Deserialize;
 
-use super::{Pair, Word, inline, pairs};
+use super::{InlineString, Pair, inline, pairs};
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[prost(prost_path = "inline")]
 pub struct Toleration {
     #[prost(string, tag = "1")]
-    pub key: Word,
+    pub key: InlineString,
     #[prost(string, tag = "2")]
-    pub operator: Word,
+    pub operator: InlineString,
     #[prost(string, tag = "3")]
-    pub value: Word,
+    pub value: InlineString,
     #[prost(string, tag = "4")]
-    pub effect: Word,
+    pub effect: InlineString,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]

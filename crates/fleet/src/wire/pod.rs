@@ -4,8 +4,8 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Affinity, Amount, Condition, Meta, Pair, Present, Spread, Time, Toleration, Word, amounts, amounts_as_map, inline,
-    pairs,
+    Affinity, Amount, Condition, InlineString, Meta, Pair, Spread, Time, Toleration, VolumeSourceSummary, amounts,
+    amounts_as_map, inline, pairs,
 };
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -72,7 +72,7 @@ pub struct Named {
 #[prost(prost_path = "inline")]
 pub struct Volume {
     #[prost(string, tag = "1")]
-    pub name: Word,
+    pub name: InlineString,
     #[prost(message, required, tag = "2")]
     #[serde(flatten)]
     pub source: VolumeSource,
@@ -82,13 +82,13 @@ pub struct Volume {
 #[serde(default, rename_all = "camelCase")]
 pub struct VolumeSource {
     #[prost(message, optional, tag = "1")]
-    pub host_path: Option<Present>,
+    pub host_path: Option<VolumeSourceSummary>,
     #[prost(message, optional, tag = "2")]
-    pub empty_dir: Option<Present>,
+    pub empty_dir: Option<VolumeSourceSummary>,
     #[prost(message, optional, tag = "10")]
     pub persistent_volume_claim: Option<ClaimSource>,
     #[prost(message, optional, tag = "29")]
-    pub ephemeral: Option<Present>,
+    pub ephemeral: Option<VolumeSourceSummary>,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -112,7 +112,7 @@ pub struct DeviceClaim {
 #[prost(prost_path = "inline")]
 pub struct Container {
     #[prost(string, tag = "1")]
-    pub name: Word,
+    pub name: InlineString,
     #[prost(message, repeated, tag = "6")]
     pub ports: Vec<Port>,
     #[prost(message, required, tag = "8")]
@@ -120,7 +120,7 @@ pub struct Container {
     #[prost(message, repeated, tag = "9")]
     pub volume_mounts: Vec<Mount>,
     #[prost(string, tag = "24")]
-    pub restart_policy: Word,
+    pub restart_policy: InlineString,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -128,7 +128,7 @@ pub struct Container {
 #[prost(prost_path = "inline")]
 pub struct Mount {
     #[prost(string, tag = "1")]
-    pub name: Word,
+    pub name: InlineString,
     #[prost(bool, tag = "2")]
     pub read_only: bool,
 }
@@ -142,10 +142,10 @@ pub struct Port {
     #[prost(int32, tag = "3")]
     pub container_port: i32,
     #[prost(string, tag = "4")]
-    pub protocol: Word,
+    pub protocol: InlineString,
     #[prost(string, tag = "5")]
     #[serde(rename = "hostIP")]
-    pub host_ip: Word,
+    pub host_ip: InlineString,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message, Serialize, Deserialize)]
@@ -186,7 +186,7 @@ pub struct PodStatus {
 #[prost(prost_path = "inline")]
 pub struct ContainerStatus {
     #[prost(string, tag = "1")]
-    pub name: Word,
+    pub name: InlineString,
     #[prost(message, required, tag = "2")]
     pub state: ContainerState,
     #[prost(message, repeated, tag = "10")]
@@ -211,7 +211,7 @@ pub struct Terminated {
 }
 
 /// The size that the kubelet reports for a container or a pod.
-pub(crate) struct Actual<'a> {
+pub(crate) struct ReportedResources<'a> {
     pub(crate) enacted: &'a Requirements,
     pub(crate) allocated: &'a [Amount],
 }
@@ -231,14 +231,14 @@ impl Container {
 }
 
 impl ContainerStatus {
-    pub(crate) fn actual(&self) -> Option<Actual<'_>> {
-        Some(Actual { enacted: self.resources.as_ref()?, allocated: &self.allocated_resources })
+    pub(crate) fn actual(&self) -> Option<ReportedResources<'_>> {
+        Some(ReportedResources { enacted: self.resources.as_ref()?, allocated: &self.allocated_resources })
     }
 }
 
 impl PodStatus {
-    pub(crate) fn pod_level(&self) -> Option<Actual<'_>> {
-        Some(Actual { enacted: self.resources.as_ref()?, allocated: &self.allocated_resources })
+    pub(crate) fn pod_level(&self) -> Option<ReportedResources<'_>> {
+        Some(ReportedResources { enacted: self.resources.as_ref()?, allocated: &self.allocated_resources })
     }
 
     pub(crate) fn resize_is_infeasible(&self) -> bool {

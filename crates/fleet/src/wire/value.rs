@@ -9,7 +9,7 @@ use serde::{
     de::{self, MapAccess, Visitor},
 };
 
-use super::{Word, inline};
+use super::{InlineString, inline};
 use crate::Quantity;
 
 /// An entry of a map of strings.
@@ -17,9 +17,9 @@ use crate::Quantity;
 #[prost(prost_path = "inline")]
 pub struct Pair {
     #[prost(string, tag = "1")]
-    pub key: Word,
+    pub key: InlineString,
     #[prost(string, tag = "2")]
-    pub value: Word,
+    pub value: InlineString,
 }
 
 /// An entry of a map of quantities.
@@ -27,7 +27,7 @@ pub struct Pair {
 #[prost(prost_path = "inline")]
 pub struct Amount {
     #[prost(string, tag = "1")]
-    pub name: Word,
+    pub name: InlineString,
     #[prost(message, required, tag = "2")]
     pub quantity: QuantityText,
 }
@@ -36,7 +36,7 @@ pub struct Amount {
 #[prost(prost_path = "inline")]
 pub struct QuantityText {
     #[prost(string, tag = "1")]
-    pub text: Word,
+    pub text: InlineString,
 }
 
 #[derive(Clone, Copy, PartialEq, Hash, Message)]
@@ -130,7 +130,7 @@ pub fn amounts_as_map<S: Serializer>(amounts: &[Amount], serializer: S) -> Resul
 
 struct Entries<V, F>(F, PhantomData<V>);
 
-impl<'de, V: Deserialize<'de>, E, F: Fn(Word, V) -> E> Visitor<'de> for Entries<V, F> {
+impl<'de, V: Deserialize<'de>, E, F: Fn(InlineString, V) -> E> Visitor<'de> for Entries<V, F> {
     type Value = Vec<E>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -13,7 +13,7 @@ const MEMORY: &str = "Memory";
 /// A volume source of which we keep only that it is there, and whether it is an emptyDir in memory.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Present {
+pub struct VolumeSourceSummary {
     #[serde(rename = "medium", deserialize_with = "is_memory")]
     pub in_memory: bool,
 }
@@ -23,7 +23,7 @@ fn is_memory<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Erro
 }
 
 /// The derive macro cannot be used, because the other sources have a path or a whole message at the tag of `medium`.
-impl Message for Present {
+impl Message for VolumeSourceSummary {
     fn merge_field(
         &mut self,
         tag: u32,

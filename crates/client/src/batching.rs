@@ -8,47 +8,47 @@ use std::{
     time::Duration,
 };
 
-const WATCH_NAP_MILLIS: u64 = 20;
+const WATCH_SLEEP_MILLIS: u64 = 20;
 /// Short enough that the socket's buffer does not fill and hold the API server up.
-const LIST_NAP_MILLIS: u64 = 4;
-const AWAKE: u64 = u64::MAX;
+const LIST_SLEEP_MILLIS: u64 = 4;
+const NO_SLEEP: u64 = u64::MAX;
 
-static NAP_MILLIS: AtomicU64 = AtomicU64::new(AWAKE);
-static CALLS: AtomicUsize = AtomicUsize::new(0);
+static NEXT_SLEEP_MILLIS: AtomicU64 = AtomicU64::new(NO_SLEEP);
+static CALLS_IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
 /// For a single-threaded runtime's `on_thread_park`.
 /// An event that comes alone, and the reply to a call, are not delayed.
 pub fn let_events_gather() {
-    let millis = NAP_MILLIS.swap(AWAKE, Relaxed);
-    if millis != AWAKE && CALLS.load(Relaxed) == 0 {
+    let millis = NEXT_SLEEP_MILLIS.swap(NO_SLEEP, Relaxed);
+    if millis != NO_SLEEP && CALLS_IN_FLIGHT.load(Relaxed) == 0 {
         std::thread::sleep(Duration::from_millis(millis));
     }
 }
 
 /// Notes an event that came this long after the last of its watch.
 pub(crate) fn note_event(gap: Duration) {
-    if gap < Duration::from_millis(2 * WATCH_NAP_MILLIS) {
-        NAP_MILLIS.fetch_min(WATCH_NAP_MILLIS, Relaxed);
+    if gap < Duration::from_millis(2 * WATCH_SLEEP_MILLIS) {
+        NEXT_SLEEP_MILLIS.fetch_min(WATCH_SLEEP_MILLIS, Relaxed);
     }
 }
 
 /// Notes that a list is under way.
 pub(crate) fn note_list_chunk() {
-    NAP_MILLIS.store(LIST_NAP_MILLIS, Relaxed);
+    NEXT_SLEEP_MILLIS.store(LIST_SLEEP_MILLIS, Relaxed);
 }
 
 /// Keeps the thread awake while a reply is awaited.
-pub(crate) struct Awaiting(());
+pub(crate) struct CallInFlight(());
 
-impl Awaiting {
+impl CallInFlight {
     pub(crate) fn begin() -> Self {
-        CALLS.fetch_add(1, Relaxed);
+        CALLS_IN_FLIGHT.fetch_add(1, Relaxed);
         Self(())
     }
 }
 
-impl Drop for Awaiting {
+impl Drop for CallInFlight {
     fn drop(&mut self) {
-        CALLS.fetch_sub(1, Relaxed);
+        CALLS_IN_FLIGHT.fetch_sub(1, Relaxed);
     }
 }

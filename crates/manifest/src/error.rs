@@ -8,19 +8,19 @@ use serde_path_to_error::Segment;
 
 /// A step from a value to one within it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum PathSegment {
     Key(String),
     Index(usize),
 }
 
 /// Something wrong with one field of an object.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Fault {
-    pub(crate) path: Vec<Step>,
+pub struct FieldError {
+    pub(crate) path: Vec<PathSegment>,
     pub(crate) message: String,
 }
 
-impl Fault {
+impl FieldError {
     /// A fault of the value at hand.
     pub fn new(message: impl fmt::Display) -> Self {
         Self { path: Vec::new(), message: message.to_string() }
@@ -28,31 +28,31 @@ impl Fault {
 
     /// The same fault, as seen from the value that holds this one under these keys.
     pub fn under(mut self, keys: &[&str]) -> Self {
-        self.path.splice(..0, keys.iter().map(|key| Step::Key((*key).into())));
+        self.path.splice(..0, keys.iter().map(|key| PathSegment::Key((*key).into())));
         self
     }
 
     /// The same fault, as seen from the list that holds this value.
     pub(crate) fn at_index(mut self, index: usize) -> Self {
-        self.path.insert(0, Step::Index(index));
+        self.path.insert(0, PathSegment::Index(index));
         self
     }
 
     pub(crate) fn field(&self) -> String {
         let steps = self.path.iter().map(|step| match step {
-            Step::Key(key) => format!(".{key}"),
-            Step::Index(index) => format!("[{index}]"),
+            PathSegment::Key(key) => format!(".{key}"),
+            PathSegment::Index(index) => format!("[{index}]"),
         });
         steps.collect::<String>().trim_start_matches('.').into()
     }
 }
 
 /// Reads `value` as a `T`, or names the field that does not fit.
-pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
+pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = error.path().iter().filter_map(|segment| match segment {
-            Segment::Seq { index } => Some(Step::Index(*index)),
-            Segment::Map { key } => Some(Step::Key(key.clone())),
+            Segment::Seq { index } => Some(PathSegment::Index(*index)),
+            Segment::Map { key } => Some(PathSegment::Key(key.clone())),
             Segment::Enum { .. } | Segment::Unknown => None,
         });
         let message = error.inner().to_string();
@@ -60,18 +60,18 @@ pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
         let message = message
             .split_once("expected struct ")
             .map_or(message.clone(), |(found, _)| format!("{found}expected a map"));
-        Fault { path: path.collect(), message }
+        FieldError { path: path.collect(), message }
     })
 }
 
 /// The same, and a field that `T` does not have is a fault too.
-pub fn decode_strictly<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
-    fn steps(path: &serde_ignored::Path<'_>) -> Vec<Step> {
+pub fn decode_strictly<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
+    fn steps(path: &serde_ignored::Path<'_>) -> Vec<PathSegment> {
         use serde_ignored::Path::*;
         match path {
             Root => Vec::new(),
-            Seq { parent, index } => [steps(parent), vec![Step::Index(*index)]].concat(),
-            Map { parent, key } => [steps(parent), vec![Step::Key(key.clone())]].concat(),
+            Seq { parent, index } => [steps(parent), vec![PathSegment::Index(*index)]].concat(),
+            Map { parent, key } => [steps(parent), vec![PathSegment::Key(key.clone())]].concat(),
             Some { parent } | NewtypeStruct { parent } | NewtypeVariant { parent } => steps(parent),
         }
     }
@@ -81,18 +81,18 @@ pub fn decode_strictly<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
     unknown
         .into_iter()
         .next()
-        .map_or_else(|| decode(value), |path| Err(Fault { path, message: "unknown field".into() }))
+        .map_or_else(|| decode(value), |path| Err(FieldError { path, message: "unknown field".into() }))
 }
 
 /// A file that cannot be used.
 #[derive(Debug, PartialEq, Eq)]
 pub struct InputError {
     pub(crate) line: Option<u64>,
-    pub(crate) fault: Fault,
+    pub(crate) fault: FieldError,
 }
 
-impl From<Fault> for InputError {
-    fn from(fault: Fault) -> Self {
+impl From<FieldError> for InputError {
+    fn from(fault: FieldError) -> Self {
         Self { line: None, fault }
     }
 }
@@ -108,7 +108,7 @@ impl fmt::Display for InputError {
 impl std::error::Error for InputError {}
 
 /// Walks a document to the end of a path and fails there, so that the parser tells the line. With no path, it skips it.
-pub(crate) struct Seek<'a>(pub(crate) Option<&'a [Step]>);
+pub(crate) struct Seek<'a>(pub(crate) Option<&'a [PathSegment]>);
 
 impl<'de> DeserializeSeed<'de> for Seek<'_> {
     type Value = ();
@@ -129,7 +129,7 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
-        if let Some([Step::Key(wanted), rest @ ..]) = self.0 {
+        if let Some([PathSegment::Key(wanted), rest @ ..]) = self.0 {
             while let Some(is_wanted) = map.next_key_seed(SeekKey { wanted, is_last: rest.is_empty() })? {
                 map.next_value_seed(Seek(is_wanted.then_some(rest)))?;
             }
@@ -138,7 +138,7 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 
     fn visit_seq<S: SeqAccess<'de>>(self, mut list: S) -> Result<(), S::Error> {
-        if let Some([Step::Index(wanted), rest @ ..]) = self.0 {
+        if let Some([PathSegment::Index(wanted), rest @ ..]) = self.0 {
             for index in 0..=*wanted {
                 list.next_element_seed(Seek((index == *wanted).then_some(rest)))?;
             }
