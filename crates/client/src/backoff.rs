@@ -1,8 +1,9 @@
-//! Growing waits between attempts.
+//! Exponential backoff between retries.
 
 use std::time::Duration;
 
-/// Doubles from `first` up to `longest`. Each wait is cut by up to a quarter, so that retries drift apart.
+/// A wait that doubles after each failure, from `first` up to `longest`. Each wait is shortened at random by up to a
+/// quarter, so that retries do not all happen at once.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backoff {
     first: Duration,

@@ -1,7 +1,7 @@
-//! Lets the bytes of a list, or the events of a busy watch, gather to be handled together.
+//! Delays the main thread briefly, so that the chunks of a list or the events of a busy watch are handled in batches.
 //!
-//! Waking up with cold caches costs several times as much as handling an object. A timer would not help, since each
-//! packet still wakes the thread; so the thread itself sleeps, when it has nothing else to do.
+//! Waking the thread with cold CPU caches costs several times as much as handling one object. An async timer would not
+//! help, because each packet would still wake the thread. So the thread itself sleeps when it has no other work.
 
 use std::{
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -9,15 +9,15 @@ use std::{
 };
 
 const WATCH_SLEEP_MILLIS: u64 = 20;
-/// Short enough that the socket's buffer does not fill and hold the API server up.
+/// This is short enough that the socket's buffer does not fill up and block the API server.
 const LIST_SLEEP_MILLIS: u64 = 4;
 const NO_SLEEP: u64 = u64::MAX;
 
 static NEXT_SLEEP_MILLIS: AtomicU64 = AtomicU64::new(NO_SLEEP);
 static CALLS_IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
-/// For a single-threaded runtime's `on_thread_park`.
-/// An event that comes alone, and the reply to a call, are not delayed.
+/// Sleeps briefly if a list or a busy watch is being read. Pass this to a single-threaded runtime's `on_thread_park`.
+/// An isolated event, and the reply to a call, are not delayed.
 pub fn let_events_gather() {
     let millis = NEXT_SLEEP_MILLIS.swap(NO_SLEEP, Relaxed);
     if millis != NO_SLEEP && CALLS_IN_FLIGHT.load(Relaxed) == 0 {
@@ -25,19 +25,20 @@ pub fn let_events_gather() {
     }
 }
 
-/// Notes an event that came this long after the last of its watch.
+/// Records a watch event that arrived `gap` after the previous one. A short gap makes the thread sleep when it next
+/// parks.
 pub(crate) fn note_event(gap: Duration) {
     if gap < Duration::from_millis(2 * WATCH_SLEEP_MILLIS) {
         NEXT_SLEEP_MILLIS.fetch_min(WATCH_SLEEP_MILLIS, Relaxed);
     }
 }
 
-/// Notes that a list is under way.
+/// Records that a list is being read, which makes the thread sleep when it next parks.
 pub(crate) fn note_list_chunk() {
     NEXT_SLEEP_MILLIS.store(LIST_SLEEP_MILLIS, Relaxed);
 }
 
-/// Keeps the thread awake while a reply is awaited.
+/// A guard that keeps the thread from sleeping while a call waits for its reply.
 pub(crate) struct CallInFlight(());
 
 impl CallInFlight {

@@ -1,4 +1,4 @@
-//! The one place where requests leave the process.
+//! The HTTP calls to the API server. Every request that this crate makes is sent from here.
 
 use std::{sync::Arc, time::Duration};
 
@@ -58,10 +58,10 @@ impl Verb {
 pub(crate) struct Call<'a> {
     pub(crate) verb: Verb,
     pub(crate) kind: &'a Kind,
-    /// Without a name, for a collection.
+    /// The object's namespace and name. The name is empty in a call to a collection.
     pub(crate) key: KeyRef<'a>,
     pub(crate) path: String,
-    /// The end of `path`, such as `status`, if it leads to one.
+    /// The subresource at the end of `path`, such as `status`. It is empty in a call to the object itself.
     pub(crate) subresource: &'static str,
     pub(crate) body: Vec<u8>,
     pub(crate) accept: Encoding,
@@ -70,9 +70,16 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub(crate) fn to_collection(verb: Verb, kind: &'a Kind, namespace: &'a str) -> Self {
-        let (key, path) = (KeyRef { namespace, name: "" }, kind.collection_path(namespace));
-        let (accept, deadline) = (Encoding::Json, CALL_DEADLINE);
-        Self { verb, kind, key, path, subresource: "", body: Vec::new(), accept, deadline }
+        Self {
+            verb,
+            kind,
+            key: KeyRef { namespace, name: "" },
+            path: kind.collection_path(namespace),
+            subresource: "",
+            body: Vec::new(),
+            accept: Encoding::Json,
+            deadline: CALL_DEADLINE,
+        }
     }
 
     pub(crate) fn to_object(verb: Verb, kind: &'a Kind, key: KeyRef<'a>) -> Self {
@@ -84,7 +91,8 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn with_body(self, body: &impl serde::Serialize) -> Result<Self, Error> {
-        Ok(Self { body: serde_json::to_vec(body).map_err(|error| Error::Withheld(error.to_string()))?, ..self })
+        let body = serde_json::to_vec(body).map_err(|error| Error::Withheld(error.to_string()))?;
+        Ok(Self { body, ..self })
     }
 }
 
@@ -93,17 +101,19 @@ impl Cluster {
         Ok(Self { client, health: Health::default(), metrics: Arc::new(Metrics::new()?) })
     }
 
-    /// The same cluster with a [`Health`] of its own, for a feed whose failure is not the whole process's.
+    /// Returns a handle on the same cluster with a separate [`Health`]. Use it for a feed whose failure must not make
+    /// the whole process unready.
     pub fn aside(&self) -> Self {
         Self { health: Health::default(), ..self.clone() }
     }
 
-    /// The same cluster, with the same health and metrics, reached through another client.
+    /// Returns a handle that shares this one's health and metrics, but sends its requests with `client`.
     pub(crate) fn with_client(&self, client: kube::Client) -> Self {
         Self { client, ..self.clone() }
     }
 
-    /// Another cluster, whose calls are counted with this one's.
+    /// Returns a handle on the different cluster that `client` connects to. It has a separate [`Health`], and its
+    /// requests are counted in this handle's metrics.
     pub(crate) fn other_cluster(&self, client: kube::Client) -> Self {
         Self { client, ..self.aside() }
     }
@@ -113,17 +123,18 @@ impl Cluster {
         self.client.default_namespace()
     }
 
-    /// Whether what we know of the cluster can be trusted.
+    /// The state of the caches and the clock, which says whether the process can safely act.
     pub fn health(&self) -> &Health {
         &self.health
     }
 
-    /// Where the metrics of requests and reconcilers are registered.
+    /// The Prometheus registry that holds the metrics of requests and reconcilers.
     pub fn registry(&self) -> &prometheus::Registry {
         &self.metrics.registry
     }
 
-    /// Reads one object as it is now, past every cache. A kind that is not served is an error, and not `None`.
+    /// Reads one object from the API server, bypassing every cache. Returns `None` if the object does not exist, and an
+    /// error if the cluster does not serve its kind.
     pub async fn get<T: DeserializeOwned>(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<T>, Error> {
         self.read(Call::to_object(Verb::Get, kind, key)).await
     }
@@ -135,13 +146,14 @@ impl Cluster {
         }
     }
 
-    /// Puts a question such as a TokenReview. It changes nothing, so any replica may ask.
+    /// Creates a review, such as a TokenReview, and returns the reply. A review stores nothing, so a replica that is
+    /// not the leader may call this too.
     pub async fn review<T: DeserializeOwned>(&self, kind: &Kind, review: &impl serde::Serialize) -> Result<T, Error> {
         let reply = self.call(Call::to_collection(Verb::Create, kind, "").with_body(review)?).await?;
         serde_json::from_slice(&reply).map_err(Error::malformed)
     }
 
-    /// Reads the metadata of one object as it is now.
+    /// Reads the metadata of one object from the API server, bypassing every cache.
     pub async fn header(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<Header>, Error> {
         #[derive(serde::Deserialize)]
         struct Object {
@@ -150,27 +162,34 @@ impl Cluster {
         Ok(self.get::<Object>(kind, key).await?.map(|object| object.metadata.into()))
     }
 
-    /// Checks that the spec that we are about to act on is still the live one, or that the object is still absent.
+    /// Checks that the cached object `known` still has the live object's UID and generation, so that the caller does
+    /// not act on an old spec. If `known` is `None`, checks that the object still does not exist.
     pub async fn confirm(&self, kind: &Kind, key: KeyRef<'_>, known: Option<&Header>) -> Result<(), Error> {
         let live = self.header(kind, key).await?;
-        let [live, known] = [live.as_ref(), known].map(|header| header.map(|header| (&header.uid, header.generation)));
-        if live == known { Ok(()) } else { Err(Error::Outdated(format!("{} {key}", kind.name))) }
+        let live = live.as_ref().map(|header| (&header.uid, header.generation));
+        let known = known.map(|header| (&header.uid, header.generation));
+        if live != known {
+            return Err(Error::Outdated(format!("{} {key}", kind.name)));
+        }
+        Ok(())
     }
 
-    /// Makes a call and reads the whole reply, all within its deadline.
+    /// Sends a call and reads the whole reply. The call's deadline covers both.
     pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, Error> {
-        let (deadline, started, _in_flight) = (call.deadline, Instant::now(), CallInFlight::begin());
-        let Call { verb, kind, key, subresource, .. } = call;
+        let started = Instant::now();
+        let _in_flight = CallInFlight::begin();
+        let Call { verb, kind, key, subresource, deadline, .. } = call;
         let response = self.open(call).await;
         if matches!(response, Ok(_) | Err(Error::Refused(_))) {
             let is_denied = response.as_ref().is_err_and(Error::is_rbac_denial);
-            self.health
-                .observe_permission(|| Permission::new(verb.name_and_method().0, kind, subresource, key), is_denied);
+            let (verb_name, _) = verb.name_and_method();
+            self.health.observe_permission(|| Permission::new(verb_name, kind, subresource, key), is_denied);
         }
         collect(response?.into_body(), deadline.saturating_sub(started.elapsed())).await
     }
 
-    /// Makes a call whose deadline covers only the head of a successful reply.
+    /// Sends a call and returns as soon as the headers of a successful reply arrive. The call's deadline does not cover
+    /// the body, which the caller streams.
     pub(crate) async fn open(&self, call: Call<'_>) -> Result<Response<Body>, Error> {
         let (verb, method) = call.verb.name_and_method();
         let content_type = match call.verb {
@@ -188,7 +207,10 @@ impl Cluster {
 
         let sent = Instant::now();
         let response = timeout(call.deadline, self.client.send(request)).await;
-        let code = response.iter().flatten().next().map(Response::status);
+        let code = match &response {
+            Ok(Ok(response)) => Some(response.status()),
+            Ok(Err(_)) | Err(_) => None,
+        };
         let code = code.as_ref().map_or("none", StatusCode::as_str);
         self.metrics.requests.with_label_values(&[verb, &call.kind.plural, code]).inc();
         let response =
@@ -215,7 +237,10 @@ impl Cluster {
     }
 }
 
+/// Reads a whole body of up to `MAX_OBJECT_BYTES`.
 async fn collect(body: Body, deadline: Duration) -> Result<Bytes, Error> {
     let collected = timeout(deadline, Limited::new(body, MAX_OBJECT_BYTES).collect()).await;
-    Ok(collected.map_err(|_| Error::timed_out(deadline))?.map_err(|error| Error::unreachable(&*error))?.to_bytes())
+    let collected = collected.map_err(|_| Error::timed_out(deadline))?;
+    let body = collected.map_err(|error| Error::unreachable(&*error))?;
+    Ok(body.to_bytes())
 }

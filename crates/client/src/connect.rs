@@ -1,4 +1,4 @@
-//! Finding the cluster and the credentials for it.
+//! Builds a [`Cluster`] from a kubeconfig or from the pod's service account.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -9,28 +9,30 @@ use kube::{
 
 use crate::Cluster;
 
-/// Where to look for the cluster.
+/// The options that choose which cluster to connect to.
 #[derive(Clone, Debug, Default)]
 pub struct Connection {
-    /// This file; else `KUBECONFIG`, `~/.kube/config`, or the pod's service account.
+    /// The kubeconfig file. If it is unset, the first of `KUBECONFIG`, `~/.kube/config` and the pod's service account
+    /// is used.
     pub kubeconfig: Option<PathBuf>,
-    /// This context of it, else the current one.
+    /// The kubeconfig context. If it is unset, the current context is used.
     pub context: Option<String>,
 }
 
-/// A configuration that no retry could mend.
+/// An error in the connection's configuration. Retrying does not help.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ConnectError(String);
 
 impl Connection {
-    /// Reads the configuration. Nothing is dialled until the first call.
+    /// Reads the configuration and returns a handle on the cluster. No connection is made until the first call.
     pub async fn open(&self, user_agent: &str) -> Result<Cluster, ConnectError> {
-        Cluster::new(client(self.config().await?, user_agent)?)
-            .map_err(|error| connect_error("cannot set up metrics", &error))
+        let client = client(self.config().await?, user_agent)?;
+        Cluster::new(client).map_err(|error| connect_error("cannot set up metrics", &error))
     }
 
-    /// Opens `cluster` again, for a task on another thread. A client works only while the thread that made it runs.
+    /// Returns a handle on `cluster` with a new client, for a task on another thread. A client makes progress only
+    /// while the thread that created it runs.
     pub async fn reopen(&self, cluster: &Cluster, user_agent: &str) -> Result<Cluster, ConnectError> {
         Ok(cluster.with_client(client(self.config().await?, user_agent)?))
     }
@@ -49,37 +51,55 @@ impl Connection {
             && !kubeconfig.contexts.iter().any(|context| context.name == *wanted)
         {
             let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
-            return Err(ConnectError(format!("{source} has no context {wanted:?}; it has: {}", known.join(", "))));
+            return Err(ConnectError(format!(
+                "{source} has no context {wanted:?}; choose one of the contexts that it has: {}",
+                known.join(", ")
+            )));
         }
         resolve(kubeconfig, self.context.clone(), &source).await
     }
 }
 
 impl Cluster {
-    /// The cluster of a kubeconfig that someone else wrote, and which so may neither run a command nor read our files.
+    /// Connects to another cluster with an untrusted kubeconfig, such as one from a Secret. A kubeconfig that would run
+    /// a command or read a local file is rejected.
     pub async fn elsewhere(&self, kubeconfig: &[u8], user_agent: &str) -> Result<Self, ConnectError> {
-        // A parser's words could quote a credential.
+        // The parser's error is dropped, because it could quote a credential.
         let text = str::from_utf8(kubeconfig).ok().map(|text| text.trim_start_matches('\u{feff}'));
         let parsed = text.and_then(|text| Kubeconfig::from_yaml(text).ok());
-        let kubeconfig = parsed.ok_or_else(|| ConnectError("it holds no kubeconfig".into()))?;
-        let of_clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
-        let of_clusters = of_clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
-        let of_users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
-            [
-                ("exec", user.exec.is_some()),
-                ("auth-provider", user.auth_provider.is_some()),
-                ("tokenFile", user.token_file.is_some()),
-                ("client-certificate", user.client_certificate.is_some()),
-                ("client-key", user.client_key.is_some()),
-            ]
-        });
-        if let Some((field, _)) = of_users.chain(of_clusters).find(|(_, is_set)| *is_set) {
+        let kubeconfig = parsed.ok_or_else(|| ConnectError("the data is not a valid kubeconfig".into()))?;
+        if let Some(field) = field_with_local_access(&kubeconfig) {
             return Err(ConnectError(format!(
-                "its {field} would run a command or read a local file: embed the credentials"
+                "the kubeconfig is rejected because its {field} would run a command or read a local file: \
+                 embed the credentials in the kubeconfig"
             )));
         }
-        Ok(self.other_cluster(client(resolve(kubeconfig, None, "its kubeconfig").await?, user_agent)?))
+        let config = resolve(kubeconfig, None, "the kubeconfig").await?;
+        Ok(self.other_cluster(client(config, user_agent)?))
     }
+}
+
+/// Returns the name of the first field in `kubeconfig` that would run a command or read a local file.
+fn field_with_local_access(kubeconfig: &Kubeconfig) -> Option<&'static str> {
+    for user in kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()) {
+        let fields = [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ];
+        for (field, is_set) in fields {
+            if is_set {
+                return Some(field);
+            }
+        }
+    }
+    let mut clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    if clusters.any(|cluster| cluster.certificate_authority.is_some()) {
+        return Some("certificate-authority");
+    }
+    None
 }
 
 async fn resolve(kubeconfig: Kubeconfig, context: Option<String>, source: &str) -> Result<Config, ConnectError> {
@@ -92,7 +112,7 @@ async fn resolve(kubeconfig: Kubeconfig, context: Option<String>, source: &str) 
 }
 
 fn client(mut config: Config, user_agent: &str) -> Result<Client, ConnectError> {
-    // kube would repeat any verb for minutes, and a write could land long after the decision to make it.
+    // By default kube retries any verb for minutes, so a write could take effect long after it was decided.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(10));
     config.headers.extend(user_agent.parse().ok().map(|agent| (http::header::USER_AGENT, agent)));
@@ -104,7 +124,7 @@ fn default_kubeconfig_exists() -> bool {
         || std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
 }
 
-/// One line. A YAML error goes on to quote the file, which holds secrets.
+/// Keeps only the first line of `error`. The later lines of a YAML error quote the kubeconfig, which holds secrets.
 fn connect_error(context: &str, error: &dyn std::error::Error) -> ConnectError {
     ConnectError(format!("{context}: {}", error.to_string().lines().next().unwrap_or_default()))
 }

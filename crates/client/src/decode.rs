@@ -1,4 +1,5 @@
-//! Turns the bytes of a list or watch into updates as they arrive, holding no more than one object. No I/O.
+//! Decodes the bytes of a list or watch into updates as they arrive. At most one object is buffered, and this module
+//! does no I/O.
 
 mod item;
 mod json;
@@ -15,19 +16,20 @@ use serde::Deserialize;
 pub use self::item::{DecodeProtobuf, Wire};
 use crate::{Error, Refusal};
 
-/// Ten times what etcd stores by default. A longer frame is an error, not an allocation.
+/// The size limit of one object: about ten times what etcd stores by default. A longer frame is an error, so that a bad
+/// reply cannot cause a huge allocation.
 pub(crate) const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 /// How a reply is encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
-    /// Served for every kind.
+    /// JSON, which the API server serves for every kind.
     Json,
-    /// Served for built-in kinds: smaller, and much cheaper for the API server.
+    /// Protobuf, which the API server serves for built-in kinds. It is smaller than JSON, and much cheaper to encode.
     Protobuf,
 }
 
-/// A `resourceVersion`. Those of one kind are ordered.
+/// A numeric `resourceVersion`. Only versions of the same kind can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Version(u64);
 
@@ -43,6 +45,7 @@ impl fmt::Display for Version {
     }
 }
 
+/// The `metav1.Status` in an error reply or in a watch's `ERROR` event.
 #[derive(Clone, PartialEq, prost::Message, Deserialize)]
 #[serde(default)]
 struct Status {
@@ -74,16 +77,20 @@ impl Encoding {
         }
     }
 
-    /// Reads the body of an error reply, which a proxy may have written.
+    /// Decodes the body of an error reply. The body may come from a proxy, so it need not be a `Status`.
     pub(crate) fn refusal(self, body: &[u8]) -> Refusal {
-        let payload = if self == Self::Protobuf { protobuf::unwrap(body) } else { Ok(body) };
-        payload.map_or_else(|_| self.status(&[]), |payload| self.status(payload))
+        let payload = match self {
+            Self::Json => body,
+            Self::Protobuf => protobuf::unwrap(body).unwrap_or_default(),
+        };
+        self.status(payload)
     }
 
     fn status(self, payload: &[u8]) -> Refusal {
         let status: Status = self.decode(payload).unwrap_or_default();
         let code = status.code.try_into().ok().and_then(|code| StatusCode::from_u16(code).ok());
-        let message = if status.message.is_empty() { "refused without a reason".into() } else { status.message };
+        let message =
+            if status.message.is_empty() { "the request was refused without a reason".into() } else { status.message };
         let names_an_object = status.details.is_some_and(|details| !details.name.is_empty());
         Refusal { code: code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), message, names_an_object, retry_after: None }
     }
@@ -96,9 +103,11 @@ impl Encoding {
     }
 }
 
-/// What a framing found at the start of its input: how many bytes it took, and what they held. `None` asks for more.
+/// The result of parsing the start of some input: the number of bytes consumed, and the value that they held.
+/// `Ok(None)` means that more input is needed.
 type Parsed<T> = Result<Option<(usize, T)>, Error>;
 
+/// One piece of a list reply.
 enum ListPart<'a> {
     Version(String),
     Item(&'a [u8]),
@@ -115,12 +124,13 @@ enum EventType {
     Error,
 }
 
-/// The bytes that have arrived and not yet made a whole frame.
+/// The bytes that have arrived but do not make a whole frame yet.
 #[derive(Default)]
 struct Pending(Vec<u8>);
 
 impl Pending {
-    /// Calls `step` on what has arrived, until it takes nothing.
+    /// Appends `chunk`, then calls `step` on the unconsumed bytes until it returns `None`. `step` returns the number of
+    /// bytes that it consumed.
     fn push(&mut self, chunk: &[u8], mut step: impl FnMut(&[u8]) -> Result<Option<usize>, Error>) -> Result<(), Error> {
         self.0.extend_from_slice(chunk);
         let mut taken = 0;
@@ -155,7 +165,7 @@ pub struct ListDecoder<W> {
 }
 
 impl<W: Wire> ListDecoder<W> {
-    /// A decoder at the start of a reply.
+    /// Creates a decoder for a reply that has not been read yet.
     pub fn new(encoding: Encoding) -> Self {
         let framing = match encoding {
             Encoding::Json => ListFraming::Json(json::List::default()),
@@ -164,11 +174,12 @@ impl<W: Wire> ListDecoder<W> {
         Self { encoding, framing, pending: Pending::default(), version: None, newest_item: None, wire: PhantomData }
     }
 
-    /// Takes the next bytes, and gives `sink` each item that they complete.
+    /// Decodes the next chunk of the reply, and calls `sink` with each item that the chunk completes.
     pub fn push(&mut self, chunk: &[u8], mut sink: impl FnMut(Update<'_, W::Record>)) -> Result<(), Error> {
         self.push_keyed(chunk, &mut |_| (), &mut sink)
     }
 
+    /// Works like [`Self::push`], and also calls `on_key` with the key of each item.
     pub(crate) fn push_keyed(
         &mut self,
         chunk: &[u8],
@@ -192,21 +203,25 @@ impl<W: Wire> ListDecoder<W> {
         })
     }
 
-    /// Checks that the whole list has come, so that a truncated one is never taken for a short one.
+    /// Checks that the whole list has arrived, so that a truncated list is never mistaken for one with fewer items.
     pub fn finish(&self) -> Result<(), Error> {
         let complete = match &self.framing {
             ListFraming::Json(list) => list.is_complete(),
             ListFraming::Protobuf(list) => list.is_complete(),
         };
-        if complete { Ok(()) } else { Err(Error::malformed("the list was cut short")) }
+        if !complete {
+            return Err(Error::malformed("the list was cut short"));
+        }
+        Ok(())
     }
 
-    /// The version to watch from.
+    /// Checks that the list is complete, and returns its version, from which the next watch starts.
     pub(crate) fn final_version(&self) -> Result<Version, Error> {
         self.finish()?;
         self.version.ok_or_else(|| Error::malformed("the list has no numeric resourceVersion"))
     }
 
+    /// The newest version in what has been decoded so far, even if the list is incomplete.
     pub(crate) fn newest(&self) -> Option<Version> {
         self.version.max(self.newest_item)
     }
@@ -260,6 +275,7 @@ impl<W: Wire> WatchDecoder<W> {
         self.last_version
     }
 
+    /// Whether part of an event has arrived and the rest has not.
     pub(crate) fn is_mid_event(&self) -> bool {
         !self.pending.0.trim_ascii().is_empty()
     }

@@ -1,4 +1,4 @@
-//! What can go wrong with a call.
+//! The errors of a call to the API server.
 
 use std::time::Duration;
 
@@ -7,22 +7,23 @@ use http::StatusCode;
 /// A failed call.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The API server said no.
+    /// The API server replied with an error status.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// No whole reply came. A write may or may not have happened.
+    /// No complete reply arrived. If the call was a write, it may or may not have taken effect.
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
-    /// The reply is not what Kubernetes sends.
+    /// The reply is not in the format that Kubernetes uses.
     #[error("the API server's reply cannot be read: {0}")]
     Malformed(String),
-    /// We did not send the request, because it would not have been safe.
-    #[error("held back: {0}")]
+    /// The request was not sent, because sending it would not have been safe.
+    #[error("the request was held back: {0}")]
     Withheld(String),
-    /// A live read shows that our cache is behind.
-    #[error("{0} has changed")]
+    /// A live read shows that the cached copy of the named object is out of date.
+    #[error("{0} has changed since it was last read")]
     Outdated(String),
-    /// The name that we need belongs to an object that is not ours.
+    /// An object that the controller has to create already exists, and does not belong to the resource that is being
+    /// reconciled.
     #[error("{0} exists and was not made for this resource: delete it")]
     Taken(String),
 }
@@ -31,28 +32,29 @@ pub enum Error {
 #[derive(Debug, thiserror::Error)]
 #[error("{message} ({code})")]
 pub struct Refusal {
-    /// Its HTTP status.
+    /// The reply's HTTP status code.
     pub code: StatusCode,
-    /// Its own words.
+    /// The API server's error message.
     pub message: String,
-    /// Whether it is about one object, and not about the path.
+    /// Whether the reply names an object. A 404 that names none means that the path is not served.
     pub(crate) names_an_object: bool,
-    /// How long it asks us to wait.
+    /// The wait that the reply's `Retry-After` header asks for.
     pub(crate) retry_after: Option<Duration>,
 }
 
 impl Error {
-    /// Whether the API server refused with this status.
+    /// Whether the API server replied with this status code.
     pub fn is(&self, code: StatusCode) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.code == code)
     }
 
-    /// Whether a write met a newer state than our cache holds. The feed will bring that state.
+    /// Whether the call failed because the cache is out of date. The feed will deliver the newer state.
     pub fn is_stale(&self) -> bool {
         matches!(self, Self::Outdated(_)) || self.is(StatusCode::CONFLICT) || self.is_object_not_found()
     }
 
-    /// Whether the kind is not served at all. That says nothing of its objects, which may well be back with it.
+    /// Whether the cluster does not serve the kind at all. This does not mean that the kind's objects are deleted: they
+    /// may reappear when the kind is served again.
     pub fn is_not_served(&self) -> bool {
         self.is(StatusCode::NOT_FOUND) && !self.is_object_not_found()
     }
@@ -62,24 +64,26 @@ impl Error {
         matches!(self, Self::Refused(Refusal { code: StatusCode::NOT_FOUND, names_an_object: true, .. }))
     }
 
-    /// Whether the API server turned down the request itself, so that someone has to change something.
+    /// Whether the API server rejected the request itself (400, 403 or 422), so that a retry fails until someone fixes
+    /// the cause.
     pub fn is_rejection(&self) -> bool {
         [StatusCode::BAD_REQUEST, StatusCode::FORBIDDEN, StatusCode::UNPROCESSABLE_ENTITY]
             .into_iter()
             .any(|code| self.is(code))
     }
 
-    /// Whether the write is known not to have happened.
+    /// Whether the write is known to have had no effect.
     pub fn has_changed_nothing(&self) -> bool {
         matches!(self, Self::Withheld(_)) || matches!(self, Self::Refused(refusal) if refusal.code.is_client_error())
     }
 
-    /// Whether the authorizer said no. A quota, a webhook or a terminating namespace is a 403 too, in other words.
+    /// Whether the authorizer denied the request. A quota, a webhook or a terminating namespace also causes a 403, but
+    /// with a different message.
     pub(crate) fn is_rbac_denial(&self) -> bool {
         self.is(StatusCode::FORBIDDEN) && self.to_string().contains(" is forbidden: User ")
     }
 
-    /// How long the API server asked us to wait, within reason.
+    /// The wait that the API server asked for, capped at one minute.
     pub(crate) fn retry_after(&self) -> Duration {
         match self {
             Self::Refused(Refusal { retry_after: Some(wait), .. }) => (*wait).min(Duration::from_secs(60)),
@@ -91,7 +95,7 @@ impl Error {
         Self::Malformed(error.to_string())
     }
 
-    /// Keeps only the innermost cause: the layers above it say "client error" in several ways.
+    /// Keeps only the innermost cause of `error`, because the outer layers only repeat "client error".
     pub(crate) fn unreachable(error: &dyn std::error::Error) -> Self {
         error.source().map_or_else(|| Self::Unreachable(error.to_string()), Self::unreachable)
     }

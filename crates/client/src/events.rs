@@ -21,49 +21,50 @@ use crate::{Custom, CustomKind, Header, Kind, Writer};
 
 const MAX_WAITING: usize = 1024;
 const MAX_NOTE_BYTES: usize = 1024;
-const REPEATS_MUTED_FOR: Duration = Duration::from_secs(120);
-/// At most 20 a second.
-const GAP: Duration = Duration::from_millis(50);
+const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(120);
+/// The pause after each Event, which limits the rate to 20 Events a second.
+const SEND_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Something that happened to an object.
+/// A Kubernetes Event about one object.
 pub struct Event {
     /// The kind of the object.
     pub kind: Kind,
-    /// Its namespace and name.
+    /// The object's namespace and name.
     pub key: Key,
-    /// Its UID, by which `kubectl describe` finds the Event.
+    /// The object's UID, by which `kubectl describe` finds the Event.
     pub uid: Box<str>,
-    /// Whether someone should look.
+    /// The Event's `type`.
     pub severity: Severity,
-    /// A stable code.
+    /// A stable, machine-readable code for what happened.
     pub reason: String,
-    /// What happened, in words.
+    /// A message that tells a person what happened.
     pub note: String,
 }
 
 impl Event {
-    /// An Event about one of our custom resources.
+    /// Creates an Event about a nodekeep custom resource.
     pub fn about<K: CustomKind>(object: &Custom<K>, severity: Severity, reason: impl Display, note: String) -> Self {
         let Header { key, uid, .. } = object.header.clone();
         Self { kind: Kind::of::<K>(), key, uid, severity, reason: reason.to_string(), note }
     }
 }
 
-/// Whether someone should look at an Event.
+/// The `type` of an Event.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub enum Severity {
-    /// No.
+    /// The Event reports normal operation.
     Normal,
-    /// Yes.
+    /// The Event reports something that a person should look at.
     Warning,
 }
 
-/// Publishes Events on a best-effort basis: repeats are muted, and a flood is dropped. Cheap to clone.
+/// Publishes Events on a best-effort basis. An Event is dropped if it repeats a recent one, or if too many are waiting.
+/// Cheap to clone.
 #[derive(Clone)]
 pub struct Events(mpsc::Sender<Event>);
 
 impl Events {
-    /// Starts the task that sends them, in the name of `program`.
+    /// Starts the task that sends Events, with `program` as their reporting controller.
     pub fn spawn(writer: Writer, program: &'static str) -> Self {
         let (sender, receiver) = mpsc::channel(MAX_WAITING);
         tokio::spawn(send_all(receiver, writer, program));
@@ -74,17 +75,18 @@ impl Events {
     pub fn publish(&self, event: Event) {
         tracing::info!(kind = event.kind.name, object = %event.key, reason = event.reason, "{}", event.note);
         if self.0.try_send(event).is_err() {
-            tracing::debug!("too many Events are waiting; dropped one");
+            tracing::debug!("dropped an Event, because too many are waiting to be sent");
         }
     }
 }
 
 async fn send_all(mut receiver: mpsc::Receiver<Event>, writer: Writer, program: &str) {
-    let (kind, hasher) = (Kind::of::<events::Event>(), RandomState::new());
+    let kind = Kind::of::<events::Event>();
+    let hasher = RandomState::new();
     let instance = std::env::var("HOSTNAME").unwrap_or_else(|_| program.into());
     let mut recent = HashMap::<u64, Instant>::new();
     while let Some(event) = receiver.recv().await {
-        recent.retain(|_, sent| sent.elapsed() < REPEATS_MUTED_FOR);
+        recent.retain(|_, sent| sent.elapsed() < DEDUPLICATION_WINDOW);
         let fingerprint = hasher.hash_one((event.key.borrowed(), &event.uid, &event.reason, &event.note));
         if recent.contains_key(&fingerprint) {
             continue;
@@ -108,10 +110,13 @@ async fn send_all(mut receiver: mpsc::Receiver<Event>, writer: Writer, program: 
             "reportingInstance": instance,
         });
         // Kubernetes keeps the Events of cluster-scoped objects in `default`.
-        match writer.create(&kind, if namespace.is_empty() { "default" } else { namespace }, &body).await {
-            Ok(_) => drop(recent.insert(fingerprint, Instant::now())),
+        let event_namespace = if namespace.is_empty() { "default" } else { namespace };
+        match writer.create(&kind, event_namespace, &body).await {
+            Ok(_) => {
+                recent.insert(fingerprint, Instant::now());
+            }
             Err(error) => tracing::warn!(object = %event.key, %error, "cannot publish an Event"),
         }
-        sleep(GAP).await;
+        sleep(SEND_INTERVAL).await;
     }
 }

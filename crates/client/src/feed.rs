@@ -7,7 +7,7 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use http::{Response, StatusCode};
 use kube::client::Body;
-use nodekeep_fleet::{Unreadable, Update};
+use nodekeep_fleet::{KeyRef, Unreadable, Update};
 use tokio::{
     task::JoinHandle,
     time::{Instant, sleep},
@@ -25,7 +25,7 @@ use crate::{
     kind::escape,
 };
 
-/// Keeps a cache equal to the cluster's objects of one kind, an item at a time.
+/// Lists and watches one kind, like an informer, and passes each change to a cache one object at a time.
 pub struct Feed<W> {
     cluster: Cluster,
     kind: Kind,
@@ -35,26 +35,29 @@ pub struct Feed<W> {
     encoding: Encoding,
     timeout: Duration,
     position: Position,
-    /// Whether the cache may hold something that a list has to sweep out.
+    /// Whether a list has been started before. If so, the cache may hold deleted objects that the next list must
+    /// remove.
     has_delivered: bool,
     wire: PhantomData<fn() -> W>,
 }
 
+/// The request that the feed makes next.
 #[derive(Clone, Copy, Debug)]
 enum Position {
-    /// List from the API server's cache, at least as new as anything that we have seen.
+    /// List from the API server's watch cache. The list must not be older than this version, the newest seen so far.
     ListFrom(Option<Version>),
-    /// List from storage: the API server does not know the versions that we have seen.
+    /// List from etcd, because the API server does not know the versions seen so far, or the caller wants a live read.
     ListLatest,
+    /// Watch from this version.
     Watch(Version),
-    /// Watch, once it is clear that storage has not been put back to before this version.
+    /// Check that etcd has not been restored to a state before this version, and then watch from it.
     Resume(Version),
 }
 
 type Sink<'a, W> = dyn FnMut(Update<'_, <W as Wire>::Record>) + Send + 'a;
 
 impl<W: Wire> Feed<W> {
-    /// A feed of every object of `W`'s kind, which the process cannot work without.
+    /// Creates a feed of every object of `W`'s kind. The process is not ready until the feed has synced.
     pub fn new(cluster: &Cluster) -> Self {
         Self {
             cluster: cluster.clone(),
@@ -70,27 +73,29 @@ impl<W: Wire> Feed<W> {
         }
     }
 
-    /// Only the objects of one namespace.
+    /// Limits the feed to one namespace.
     pub fn in_namespace(self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self }
     }
 
-    /// Only the objects that match a label selector.
+    /// Limits the feed to the objects that match a label selector.
     pub fn labelled(self, selector: &str) -> Self {
         Self { filter: format!("&labelSelector={}", escape(selector)), ..self }
     }
 
-    /// Only the pods that are bound to a node.
+    /// Limits a feed of pods to those that are bound to `node`.
     pub fn on_node(self, node: &str) -> Self {
         Self { filter: format!("&fieldSelector=spec.nodeName%3D{}", escape(node)), ..self }
     }
 
-    /// Lists the objects as they are now, past every cache, and says which cannot be read. Nothing is retried.
+    /// Lists the objects once, bypassing every cache, and returns the records and the objects that could not be
+    /// decoded. A failed list is not retried.
     pub async fn list_live(self) -> Result<(Vec<W::Record>, Vec<Unreadable>), Error>
     where
         W::Record: Send,
     {
-        let (mut records, mut unreadable) = (Vec::new(), Vec::new());
+        let mut records = Vec::new();
+        let mut unreadable = Vec::new();
         let collect = |update: Update<'_, W::Record>| match update {
             Update::Put(record) => records.push(record),
             Update::SetAside(object) => unreadable.push(object),
@@ -100,34 +105,34 @@ impl<W: Wire> Feed<W> {
         Ok((records, unreadable))
     }
 
-    /// The process is ready even if the kind is not served, or we may not read it.
+    /// Makes the feed optional: the process is ready even if the kind is not served, or RBAC forbids reading it.
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
 
-    /// Asks for JSON even where the wire type reads protobuf.
+    /// Requests JSON even if the wire struct can be decoded from protobuf.
     pub fn json_only(self) -> Self {
         Self { encoding: Encoding::Json, ..self }
     }
 
-    /// How long a list may stay silent, 30 s by default. A watch is renewed after one to two times as long, and that
-    /// is how one that has silently died is found out.
+    /// Sets how long a list may send no data before it fails. The default is 30 s. Each watch is restarted after one to
+    /// two times this duration, which detects a connection that has died silently.
     pub fn patience(self, patience: Duration) -> Self {
         Self { timeout: patience, ..self }
     }
 
-    /// Lists once, for a program that asks one question. Nothing is retried.
+    /// Lists the objects once and does not watch, for a program that runs one command. A failed list is not retried.
     pub async fn list_once(mut self, mut sink: impl FnMut(Update<'_, W::Record>) + Send) -> Result<(), Error> {
         self.list(&mut sink).await
     }
 
-    /// Runs the feed in the background for good, retrying whatever fails.
+    /// Runs the feed in a background task that never ends, and retries every failure.
     pub fn spawn(mut self, mut sink: impl FnMut(Update<'_, W::Record>) + Send + 'static) -> JoinHandle<()> {
         self.cluster.health().set_feed(&self.kind.name, FeedState::Starting);
         tokio::spawn(async move { self.run(&mut sink).await })
     }
 
-    /// The same, for a controller that takes the updates.
+    /// Works like [`Self::spawn`], and passes each update to `apply` together with `controller`.
     pub fn spawn_for<T: Send + Sync + 'static>(self, controller: &Arc<T>, apply: fn(&T, Update<'_, W::Record>)) {
         let controller = Arc::clone(controller);
         self.spawn(move |update| apply(&controller, update));
@@ -136,13 +141,14 @@ impl<W: Wire> Feed<W> {
     async fn run(&mut self, sink: &mut Sink<'_, W>) {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
         loop {
-            let (watching, started) = (matches!(self.position, Position::Watch(_)), Instant::now());
+            let watching = matches!(self.position, Position::Watch(_));
+            let started = Instant::now();
             let outcome = match self.position {
                 Position::ListFrom(_) | Position::ListLatest => self.list(sink).await,
                 Position::Watch(version) => self.watch(version, sink).await,
                 Position::Resume(version) => self.check_history(version).await,
             };
-            // Only a watch that lasts shows that all is well: a list can succeed between watches that fail.
+            // Only a long-lived watch resets the backoff, because lists can succeed while every watch fails.
             if watching && started.elapsed() > self.timeout / 3 {
                 backoff.reset();
             }
@@ -163,12 +169,16 @@ impl<W: Wire> Feed<W> {
         };
         let response = self.open(Verb::List, &format!("{freshness}{}", self.filter)).await?;
         let mut decoder = ListDecoder::<W>::new(Encoding::of(&response));
-        let mut listed = std::mem::replace(&mut self.has_delivered, true).then(ListedKeys::default);
-        let read = read_list(response, self.timeout, |chunk| {
-            decoder.push_keyed(chunk, &mut |key| listed.iter_mut().for_each(|listed| listed.insert(key)), sink)
-        });
-        let outcome = read.await;
-        // Even a list that was cut short has moved some records forward.
+        // The first list has nothing to remove from the cache, so it need not collect keys.
+        let mut listed = if self.has_delivered { Some(ListedKeys::default()) } else { None };
+        self.has_delivered = true;
+        let mut on_key = |key: KeyRef<'_>| {
+            if let Some(listed) = &mut listed {
+                listed.insert(key);
+            }
+        };
+        let outcome = read_list(response, self.timeout, |chunk| decoder.push_keyed(chunk, &mut on_key, sink)).await;
+        // Even an incomplete list has updated some records, so the next list must not be older than they are.
         if let Some(newest) = floor.max(decoder.newest()) {
             self.position = Position::ListFrom(Some(newest));
         }
@@ -202,56 +212,77 @@ impl<W: Wire> Feed<W> {
         Ok(())
     }
 
-    /// After etcd is restored from a backup, a watch from our version would be accepted and stay silent.
-    async fn check_history(&mut self, ours: Version) -> Result<(), Error> {
+    /// Lists again if etcd's version is older than `cached`. That happens after etcd is restored from a backup, when a
+    /// watch from `cached` would be accepted but would deliver no events.
+    async fn check_history(&mut self, cached: Version) -> Result<(), Error> {
         let response = self.open(Verb::List, "limit=1").await?;
         let mut decoder = ListDecoder::<W>::new(Encoding::of(&response));
         read_list(response, self.timeout, |chunk| decoder.push(chunk, |_| ())).await?;
-        self.position = if decoder.final_version()? < ours { Position::ListLatest } else { Position::Watch(ours) };
+        self.position = if decoder.final_version()? < cached { Position::ListLatest } else { Position::Watch(cached) };
         Ok(())
     }
 
+    /// Chooses the next request after `error`, and reports the feed's new state.
     fn recover(&mut self, error: &Error, sink: &mut Sink<'_, W>) {
-        let (not_served, expired) = (error.is_not_served(), error.is(StatusCode::GONE));
+        let not_served = error.is_not_served();
+        let expired = error.is(StatusCode::GONE);
         self.position = match self.position {
             Position::Watch(version) | Position::Resume(version) if expired || not_served => {
                 Position::ListFrom(Some(version))
             }
             Position::Watch(version) => Position::Resume(version),
-            // 504 is how the API server says that it has not reached a version.
+            // The API server replies with 504 when it has not reached the requested version.
             Position::ListFrom(Some(_)) if expired || error.is(StatusCode::GATEWAY_TIMEOUT) => Position::ListLatest,
             position => position,
         };
-        let resource = self.kind.resource();
-        let state = match (not_served, error.is(StatusCode::FORBIDDEN)) {
-            (true, _) if self.optional => {
-                sink(Update::KeepOnly(&|_| false));
-                FeedState::Synced
-            }
-            (true, _) => FeedState::Broken(format!("the cluster does not serve {resource}: install its CRD")),
-            (_, true) if self.optional => FeedState::Forbidden,
-            (_, true) => FeedState::Denied(format!("missing permission to list and watch {resource}: {error}")),
-            _ if expired => FeedState::Broken("the watch fell behind the API server's history; listing again".into()),
-            _ => FeedState::Broken(error.to_string()),
-        };
-        self.report(state);
+        if not_served && self.optional {
+            // An optional kind that is not served has no objects.
+            sink(Update::KeepOnly(&|_| false));
+        }
+        self.report(self.state_after(error));
     }
 
+    fn state_after(&self, error: &Error) -> FeedState {
+        let resource = self.kind.resource();
+        if error.is_not_served() {
+            if self.optional {
+                return FeedState::Synced;
+            }
+            return FeedState::Broken(format!("the cluster does not serve {resource}: install its CRD"));
+        }
+        if error.is(StatusCode::FORBIDDEN) {
+            if self.optional {
+                return FeedState::Forbidden;
+            }
+            return FeedState::Denied(format!("missing permission to list and watch {resource}: {error}"));
+        }
+        if error.is(StatusCode::GONE) {
+            return FeedState::Broken("the watch's resourceVersion has expired, so the kind is listed again".into());
+        }
+        FeedState::Broken(error.to_string())
+    }
+
+    /// Records the feed's state in the cluster's health, and logs the state if it has changed.
     fn report(&self, state: FeedState) {
         let kind = self.kind.name.as_str();
-        match (self.cluster.health().set_feed(kind, state.clone()), state) {
-            (true, FeedState::Synced) => tracing::info!(kind, "synced"),
-            (true, FeedState::Forbidden) => {
+        let has_changed = self.cluster.health().set_feed(kind, state.clone());
+        if !has_changed {
+            return;
+        }
+        match state {
+            FeedState::Starting => {}
+            FeedState::Synced => tracing::info!(kind, "the cache is synced"),
+            FeedState::Forbidden => {
                 tracing::warn!(kind, "missing permission to list and watch {}; will retry", self.kind.resource());
             }
-            (true, FeedState::Denied(why) | FeedState::Broken(why)) => tracing::warn!(kind, "{why}; will retry"),
-            (false, _) | (_, FeedState::Starting) => {}
+            FeedState::Denied(why) | FeedState::Broken(why) => tracing::warn!(kind, "{why}; will retry"),
         }
     }
 
     async fn open(&self, verb: Verb, query: &str) -> Result<Response<Body>, Error> {
         let call = Call::to_collection(verb, &self.kind, &self.namespace);
-        // An API server that does not stream its lists encodes all of one before it answers.
+        // A list gets twice the time, because an API server that does not stream lists encodes the whole list before it
+        // replies.
         let deadline = if verb == Verb::List { 2 * self.timeout } else { self.timeout };
         self.cluster
             .open(Call { path: format!("{}?{query}", call.path), accept: self.encoding, deadline, ..call })

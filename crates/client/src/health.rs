@@ -1,7 +1,8 @@
-//! Whether what we know of the cluster can be trusted: are the feeds current, and is our clock right?
+//! Tracks whether the process can safely act: whether its caches are current and its clock is right.
 
 use std::{
     collections::BTreeMap,
+    mem::discriminant,
     time::{Duration, SystemTime},
 };
 
@@ -10,7 +11,8 @@ use tokio::{sync::watch, time::Instant};
 use crate::Permission;
 
 const MAX_SKEW: Duration = Duration::from_secs(30);
-/// Longer than any retry waits. A right that we have not missed for this long is no longer needed.
+const SKEW_MESSAGE: &str = "our clock differs from the API server's by more than 30s";
+/// A denied permission is forgotten if no call has needed it for this long. This is longer than any retry's backoff.
 const DENIAL_EXPIRY: Duration = Duration::from_secs(600);
 
 /// The state of every feed, and of the clock. Cheap to clone.
@@ -22,7 +24,7 @@ struct State {
     feeds: BTreeMap<String, FeedHealth>,
     server_time: Option<ServerTime>,
     was_skewed: bool,
-    /// The latest call of each verb and resource that RBAC denied, and when.
+    /// The latest permission that RBAC denied for each verb and resource, with the time of the denial.
     denied: BTreeMap<String, (Permission, Instant)>,
 }
 
@@ -31,22 +33,23 @@ struct FeedHealth {
     has_synced: bool,
 }
 
-/// How a feed is doing.
+/// The state of one feed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FeedState {
-    /// Its first list is not in yet.
+    /// The feed has not finished its first list yet.
     Starting,
-    /// It is watching. An optional kind that is not served counts as synced, and empty.
+    /// The feed is watching. An optional kind that is not served counts as synced and empty.
     Synced,
-    /// It is optional and we may not read it, so answers that depend on it are unknown.
+    /// The feed is optional and RBAC forbids reading its kind, so answers that depend on the kind are unknown.
     Forbidden,
-    /// It is required and we may not read it, in these words.
+    /// The feed is required and RBAC forbids reading its kind. The string is the message to show.
     Denied(String),
-    /// Its cache may be out of date, for this reason.
+    /// The feed has failed, so its cache may be out of date. The string is the reason.
     Broken(String),
 }
 
-/// A reply's `Date`, which was stamped at some instant between `sent` and `received`, and rounded down.
+/// The `Date` header of a reply. The API server set it at some instant between `sent` and `received`, and rounded it
+/// down to the second.
 struct ServerTime {
     date: SystemTime,
     sent: Instant,
@@ -54,13 +57,13 @@ struct ServerTime {
 }
 
 impl State {
-    /// Only what a slow reply cannot explain counts as skew.
+    /// Whether `now` is more than `MAX_SKEW` from the API server's time. A difference that a slow reply could explain
+    /// does not count.
     fn is_skewed(&self, now: SystemTime) -> bool {
-        self.server_time.as_ref().is_some_and(|server| {
-            let earliest = server.date + server.received.elapsed();
-            let latest = server.date + server.sent.elapsed() + Duration::from_secs(1);
-            now + MAX_SKEW < earliest || now > latest + MAX_SKEW
-        })
+        let Some(server) = &self.server_time else { return false };
+        let earliest = server.date + server.received.elapsed();
+        let latest = server.date + server.sent.elapsed() + Duration::from_secs(1);
+        now + MAX_SKEW < earliest || now > latest + MAX_SKEW
     }
 }
 
@@ -75,58 +78,67 @@ impl Health {
         self.0.borrow().feeds.get(kind).is_some_and(|feed| feed.state == FeedState::Synced)
     }
 
-    /// One line for each feed that is not current.
+    /// Returns one message for each feed whose cache is not current.
     pub fn problems(&self) -> Vec<String> {
         let problem = |(kind, feed): (&String, &FeedHealth)| match &feed.state {
             FeedState::Synced | FeedState::Forbidden => None,
-            FeedState::Starting => Some(format!("{kind}: not synced yet")),
+            FeedState::Starting => Some(format!("{kind}: the cache is not synced yet")),
             FeedState::Denied(why) | FeedState::Broken(why) => Some(format!("{kind}: {why}")),
         };
         self.0.borrow().feeds.iter().filter_map(problem).collect()
     }
 
-    /// The [`Self::problems`], and each other permission that we were denied. With none, the process is ready.
+    /// Returns the [`Self::problems`], and one message for each other permission that RBAC has denied. The process is
+    /// ready if the list is empty.
     pub fn complaints(&self) -> Vec<String> {
         let mut complaints = self.problems();
         complaints.extend(self.denials().iter().map(|permission| format!("missing permission to {permission}")));
         complaints
     }
 
+    /// The permissions that RBAC has denied recently.
     pub(crate) fn denials(&self) -> Vec<Permission> {
         let state = self.0.borrow();
         let recent = state.denied.values().filter(|(_, tried)| tried.elapsed() < DENIAL_EXPIRY);
         recent.map(|(permission, _)| permission.clone()).collect()
     }
 
-    /// Whether every cache has been whole at some time, though it may be out of date now.
+    /// Whether every cache has synced at least once. A cache may be out of date again by now.
     pub fn has_synced(&self) -> bool {
         self.0.borrow().feeds.values().all(|feed| feed.has_synced)
     }
 
     /// Waits until [`Self::has_synced`].
     pub async fn first_sync(&self) {
-        // The sender is ours, so the channel cannot close.
+        // `self` holds the sender, so the channel cannot close.
         let _ = self.0.subscribe().wait_for(|state| state.feeds.values().all(|feed| feed.has_synced)).await;
     }
 
-    /// Whether our clock is over 30 s from the API server's.
+    /// Whether the local clock differs from the API server's by more than 30 s.
     pub fn clock_is_skewed(&self) -> bool {
         self.0.borrow().is_skewed(SystemTime::now())
     }
 
-    /// Why nothing may be started, evicted or deleted now.
+    /// Returns the reason why no disruption may start and nothing may be evicted or deleted now: a cache is not
+    /// current, or the clock is skewed. Returns `None` if it is safe to act.
     pub fn doubt(&self) -> Option<String> {
-        let skew = || self.clock_is_skewed().then(|| "our clock is over 30s from the API server's".into());
-        self.problems().into_iter().next().or_else(skew)
+        if let Some(problem) = self.problems().into_iter().next() {
+            return Some(problem);
+        }
+        if self.clock_is_skewed() {
+            return Some(SKEW_MESSAGE.into());
+        }
+        None
     }
 
-    /// Waits until there is a [`Self::doubt`].
+    /// Waits until [`Self::doubt`] returns a reason.
     pub async fn until_in_doubt(&self) {
         let mut changes = self.0.subscribe();
         while self.doubt().is_none() && changes.changed().await.is_ok() {}
     }
 
-    /// Calls `changed` whenever a feed or the clock has turned good or bad. Never returns.
+    /// Calls `changed` whenever a feed moves to another [`FeedState`] variant, or the clock becomes or stops being
+    /// skewed. This function never returns.
     pub async fn on_change(&self, mut changed: impl FnMut()) {
         let mut changes = self.0.subscribe();
         while changes.changed().await.is_ok() {
@@ -134,23 +146,24 @@ impl Health {
         }
     }
 
-    /// Returns whether the state is new.
+    /// Records the state of a feed, and returns whether the state differs from the previous one.
     pub(crate) fn set_feed(&self, kind: &str, state: FeedState) -> bool {
         let mut is_new = false;
         self.0.send_if_modified(|health| {
-            let whole = matches!(state, FeedState::Synced | FeedState::Forbidden);
             let before = health.feeds.remove(kind);
             is_new = before.as_ref().is_none_or(|before| before.state != state);
-            let turned = before
-                .as_ref()
-                .is_none_or(|before| std::mem::discriminant(&before.state) != std::mem::discriminant(&state));
-            let has_synced = whole || before.is_some_and(|before| before.has_synced);
+            // Subscribers are not woken if only the message has changed.
+            let variant_changed =
+                before.as_ref().is_none_or(|before| discriminant(&before.state) != discriminant(&state));
+            let is_synced = matches!(state, FeedState::Synced | FeedState::Forbidden);
+            let has_synced = is_synced || before.is_some_and(|before| before.has_synced);
             health.feeds.insert(kind.into(), FeedHealth { state, has_synced });
-            turned
+            variant_changed
         });
         is_new
     }
 
+    /// Records whether RBAC denied a call. `needed` builds the call's permission, and runs only if that is required.
     pub(crate) fn observe_permission(&self, needed: impl FnOnce() -> Permission, is_denied: bool) {
         self.0.send_if_modified(|health| {
             if is_denied {
@@ -162,22 +175,26 @@ impl Health {
             } else if !health.denied.is_empty() {
                 health.denied.remove(&needed().to_string());
             }
-            // No decision hangs on it.
+            // No decision depends on a denied permission, so subscribers are not woken.
             false
         });
     }
 
+    /// Records the `Date` header of the reply to a request that was sent at `sent`.
     pub(crate) fn observe_clock(&self, date: SystemTime, sent: Instant) {
         self.0.send_if_modified(|health| {
             health.server_time = Some(ServerTime { date, sent, received: Instant::now() });
             let skewed = health.is_skewed(SystemTime::now());
-            let turned = std::mem::replace(&mut health.was_skewed, skewed) != skewed;
-            match (turned, skewed) {
-                (true, true) => tracing::warn!("our clock is over 30s from the API server's; deleting nothing"),
-                (true, false) => tracing::info!("our clock agrees with the API server's again"),
-                (false, _) => {}
+            if skewed == health.was_skewed {
+                return false;
             }
-            turned
+            health.was_skewed = skewed;
+            if skewed {
+                tracing::warn!("{SKEW_MESSAGE}, so nothing is evicted or deleted: check time synchronization");
+            } else {
+                tracing::info!("our clock agrees with the API server's again");
+            }
+            true
         });
     }
 }
@@ -201,11 +218,11 @@ mod tests {
     }
 
     #[test]
-    fn a_broken_feed_casts_doubt_but_stays_whole() {
+    fn a_broken_feed_blocks_actions_but_still_counts_as_having_synced() {
         let health = Health::default();
         health.set_feed("Pod", FeedState::Starting);
         health.set_feed("ServiceCIDR", FeedState::Forbidden);
-        assert_eq!((health.has_synced(), health.doubt()), (false, Some("Pod: not synced yet".into())));
+        assert_eq!((health.has_synced(), health.doubt()), (false, Some("Pod: the cache is not synced yet".into())));
         health.set_feed("Pod", FeedState::Synced);
         assert_eq!((health.has_synced(), health.doubt()), (true, None));
         health.set_feed("Pod", FeedState::Broken("cut".into()));

@@ -1,32 +1,33 @@
-//! Kinds of object, and where the API serves them.
+//! Kinds of Kubernetes object, and their API paths.
 
 use nodekeep_fleet::KeyRef;
 
 /// A kind of Kubernetes object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kind {
-    /// Such as `apps/v1`.
+    /// The API group and version, such as `apps/v1`.
     pub api_version: String,
-    /// Such as `Deployment`.
+    /// The kind's name, such as `Deployment`.
     pub name: String,
-    /// Such as `deployments`.
+    /// The resource name in API paths, such as `deployments`.
     pub plural: String,
 }
 
 impl Kind {
-    /// The kind of a type from k8s-openapi or of a custom resource.
+    /// Returns the kind of a k8s-openapi type or of a custom resource type.
     pub fn of<K: kube::Resource<DynamicType = ()>>() -> Self {
         Self { api_version: K::api_version(&()).into(), name: K::kind(&()).into(), plural: K::plural(&()).into() }
     }
 
-    /// Whether an owner reference names this kind, in any version.
+    /// Whether an owner reference with this `apiVersion` and `kind` refers to this kind. The version is ignored.
     pub fn is(&self, api_version: &str, name: &str) -> bool {
-        let [ours, theirs] =
-            [&*self.api_version, api_version].map(|version| version.split_once('/').map(|(group, _)| group));
-        self.name == name && ours == theirs
+        fn group(api_version: &str) -> Option<&str> {
+            api_version.split_once('/').map(|(group, _)| group)
+        }
+        self.name == name && group(&self.api_version) == group(api_version)
     }
 
-    /// Its name in RBAC errors and of its CRD, such as `deployments.apps`.
+    /// The group-qualified resource name, such as `deployments.apps`. RBAC errors and CRD names use this form.
     pub fn resource(&self) -> String {
         match self.api_version.split_once('/') {
             Some((group, _)) => format!("{}.{group}", self.plural),
@@ -34,18 +35,18 @@ impl Kind {
         }
     }
 
-    /// Where the API lists the kinds of its group and version. `None` unless that is all that the path can mean.
+    /// The discovery path that lists the kinds of this group and version. Returns `None` if `api_version`, which may
+    /// come from an owner reference, has characters that could make the path point elsewhere.
     pub(crate) fn group_path(&self) -> Option<String> {
         let is_plain = |part: &str| part.starts_with(char::is_alphanumeric) && escape(part) == part;
         match self.api_version.split_once('/') {
-            Some((group, version)) => {
-                (is_plain(group) && is_plain(version)).then(|| format!("/apis/{group}/{version}"))
-            }
-            None => is_plain(&self.api_version).then(|| format!("/api/{}", self.api_version)),
+            Some((group, version)) if is_plain(group) && is_plain(version) => Some(format!("/apis/{group}/{version}")),
+            None if is_plain(&self.api_version) => Some(format!("/api/{}", self.api_version)),
+            _ => None,
         }
     }
 
-    /// An empty `namespace` means the whole cluster.
+    /// The path that lists this kind in `namespace`, or in the whole cluster if `namespace` is empty.
     pub(crate) fn collection_path(&self, namespace: &str) -> String {
         let root = if self.api_version.contains('/') { "apis" } else { "api" };
         match namespace {
@@ -59,7 +60,7 @@ impl Kind {
     }
 }
 
-/// Keeps text from being read as part of a URL's structure.
+/// Percent-encodes `text`, so that it cannot change the structure of a URL.
 pub(crate) fn escape(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).map(|part| if part == "+" { "%20" } else { part }).collect()
 }

@@ -1,4 +1,4 @@
-//! Whether this process may act.
+//! Tracks whether this process is the leader, and so may write.
 
 use std::time::Duration;
 
@@ -7,11 +7,12 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-/// Whether this process leads. It lapses by our own monotonic clock, so a process that was frozen or cut off knows
-/// without being told. Cheap to clone.
+/// A handle that says whether this process is the leader. Leadership expires by the local monotonic clock, so a process
+/// that was frozen or disconnected stops acting without being told. Cheap to clone.
 #[derive(Clone)]
 pub struct Leadership(watch::Sender<Term>);
 
+/// How long this process remains the leader.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Term {
     None,
@@ -30,7 +31,7 @@ impl Term {
 }
 
 impl Leadership {
-    /// For a process that runs alone.
+    /// Returns a leadership that never ends, for a process that runs without leader election.
     pub fn uncontested() -> Self {
         Self::new(Term::Forever)
     }
@@ -43,7 +44,7 @@ impl Leadership {
         self.0.send_replace(term);
     }
 
-    /// Whether this process leads at this instant.
+    /// Whether this process is the leader at this instant.
     pub fn is_leader(&self) -> bool {
         !self.remaining().is_zero()
     }
@@ -52,20 +53,22 @@ impl Leadership {
         self.0.borrow().remaining()
     }
 
-    /// Runs `work` afresh for each term, and drops it when the term ends. Returns only if `work` does.
+    /// Starts `work` each time this process becomes the leader, and cancels it when the leadership ends. This function
+    /// returns only if `work` does.
     pub async fn during_terms<F: Future<Output = ()>>(&self, mut work: impl FnMut() -> F) {
         loop {
-            // The sender is ours, so the channel cannot close.
+            // `self` holds the sender, so the channel cannot close.
             let _ = self.0.subscribe().wait_for(|term| !term.remaining().is_zero()).await;
-            tracing::info!("leading");
+            tracing::info!("this process is now the leader");
             tokio::select! {
                 biased;
-                () = self.term_ended() => tracing::warn!("no longer leading"),
+                () = self.term_ended() => tracing::warn!("this process is no longer the leader"),
                 () = work() => return,
             }
         }
     }
 
+    /// Waits until this process is no longer the leader.
     async fn term_ended(&self) {
         let mut terms = self.0.subscribe();
         loop {
@@ -91,7 +94,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn work_runs_only_within_a_term() {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
         let leadership = Leadership::new(Term::None);
         let ticks = Mutex::new(Vec::new());
         let work = leadership.during_terms(|| async {

@@ -1,8 +1,8 @@
 //! The Kubernetes layer that all nodekeep programs share.
 //!
-//! A [`Cluster`] makes calls, each with a deadline. A [`Feed`] keeps a cache equal to the cluster, and reports to
-//! [`Health`]. A [`Queue`] runs reconcilers, which change the cluster only through a [`Writer`], and so only while an
-//! [`Election`] says that this process leads.
+//! A [`Cluster`] sends calls to the API server, each with a deadline. A [`Feed`] lists and watches one kind to keep a
+//! cache current, and reports its state to [`Health`]. A [`Queue`] runs reconcilers. They change the cluster only
+//! through a [`Writer`], which writes only while this process is the leader of the [`Election`].
 
 mod backoff;
 mod batching;

@@ -1,4 +1,5 @@
-//! The metrics of this layer. Their label sets are small and fixed, which is all that `MetricVec` is safe for.
+//! The metrics of requests and reconcilers. `MetricVec` keeps every series for ever, which is safe here because the
+//! label sets are small and fixed.
 
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 
@@ -12,7 +13,10 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub(crate) fn new() -> prometheus::Result<Self> {
         let requests = IntCounterVec::new(
-            Opts::new("nodekeep_api_requests_total", "Requests to the API server. The code is `none` without a reply."),
+            Opts::new(
+                "nodekeep_api_requests_total",
+                "Requests to the API server. The code is `none` if no reply came.",
+            ),
             &["verb", "resource", "code"],
         )?;
         let reconciles = IntCounterVec::new(

@@ -1,4 +1,4 @@
-//! Records of the objects that we write to, our own custom resources among them.
+//! Records of the objects that the controllers write to, including nodekeep's custom resources.
 
 use kube::core::object::{HasSpec, HasStatus};
 use nodekeep_fleet::{Key, KeyRef, Keyed, Labels, Shared, wire};
@@ -7,29 +7,29 @@ use serde_json::value::RawValue;
 
 use crate::{Kind, Preconditions, Wire};
 
-/// The metadata that a guarded write needs.
+/// The part of an object's metadata that a controller needs in order to write to the object with preconditions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// Its namespace and name.
+    /// The object's namespace and name.
     pub key: Key,
-    /// Its UID.
+    /// The object's UID.
     pub uid: Box<str>,
-    /// Its `resourceVersion`.
+    /// The object's `resourceVersion`.
     pub version: Box<str>,
-    /// Its `generation`.
+    /// The object's `generation`.
     pub generation: i64,
-    /// Whether it is being deleted.
+    /// Whether the object has a `deletionTimestamp`.
     pub terminating: bool,
-    /// Its labels.
+    /// The object's labels.
     pub labels: Shared<Labels>,
-    /// Those of its annotations that are in our own domain.
+    /// The object's annotations whose keys start with `nodekeep.dev/`.
     pub annotations: Shared<Labels>,
-    /// The object that controls it.
+    /// The owner reference that has `controller: true`.
     pub owner: Option<Box<Owner>>,
 }
 
 impl Header {
-    /// For a guarded write.
+    /// Returns the preconditions under which a write applies only to this version of the object.
     pub fn seen(&self) -> Preconditions<'_> {
         Preconditions { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
     }
@@ -41,17 +41,17 @@ impl Header {
 pub struct Owner {
     /// The owner's `apiVersion`.
     pub api_version: String,
-    /// Its kind.
+    /// The owner's kind.
     pub kind: String,
-    /// Its name.
+    /// The owner's name.
     pub name: String,
-    /// Its UID.
+    /// The owner's UID.
     pub uid: String,
-    /// Whether it controls the object.
+    /// Whether the owner is the object's controller.
     pub controller: bool,
 }
 
-/// The JSON that a [`Header`] is made from.
+/// An object's JSON `metadata`, from which a [`Header`] is made.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WireHeader {
@@ -69,17 +69,17 @@ pub struct WireHeader {
 }
 
 impl WireHeader {
-    /// All of them, of which a [`Header`] keeps only some.
+    /// All of the object's annotations. A [`Header`] keeps only nodekeep's.
     pub fn annotations(&self) -> &[wire::Pair] {
         &self.annotations
     }
 
-    /// The object that controls it.
+    /// The owner reference that has `controller: true`.
     pub fn owner(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
-    /// For [`Wire::identity`].
+    /// The object's key and `resourceVersion`, as [`Wire::identity`] returns them.
     pub fn identity(&self) -> (KeyRef<'_>, &str) {
         (KeyRef { namespace: &self.namespace, name: &self.name }, &self.resource_version)
     }
@@ -118,17 +118,18 @@ impl<K> CustomKind for K where
 {
 }
 
-/// A custom resource. One whose spec cannot be decoded is still known, so that its status can say what is wrong.
+/// A cached custom resource. A resource whose spec cannot be decoded is cached too, so that the controller can report
+/// the error in its status.
 #[derive(Deserialize)]
 #[serde(from = "WireCustom", bound = "")]
 pub struct Custom<K: CustomKind> {
-    /// Its metadata.
+    /// The resource's metadata.
     pub header: Header,
-    /// Its spec, or the field at fault.
+    /// The resource's spec, or an error that names the field which cannot be decoded.
     pub spec: Result<K::Spec, String>,
-    /// Its status, which is blank if there is a `status_error`.
+    /// The resource's status. It is the default value if `status_error` is set.
     pub status: K::Status,
-    /// Why its stored status cannot be decoded, as after a rollback. Such a status is never overwritten.
+    /// Why the stored status cannot be decoded, which can happen after a rollback. Such a status is never overwritten.
     pub status_error: Option<Box<str>>,
 }
 
@@ -139,14 +140,14 @@ struct WireCustom {
     status: Option<Box<RawValue>>,
 }
 
-/// Decodes the spec or the status. An error begins with the path of the field at fault.
+/// Decodes the spec or the status. An error message begins with the path of the invalid field.
 fn decode_part<T: DeserializeOwned>(name: &str, json: &str) -> Result<T, String> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
-        let fault = error.inner().to_string();
-        // A place in the JSON that we received means nothing to whoever wrote the YAML.
-        let fault = fault.rsplit_once(" at line ").map_or(fault.as_str(), |(fault, _)| fault);
+        let message = error.inner().to_string();
+        // Drop the line and column. They refer to the API server's JSON, not to the YAML that the user wrote.
+        let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
         let path = format!("{name}.{}", error.path());
-        format!("{}: {fault}", path.trim_end_matches('.'))
+        format!("{}: {message}", path.trim_end_matches('.'))
     })
 }
 
@@ -163,7 +164,7 @@ impl<K: CustomKind> From<WireCustom> for Custom<K> {
 }
 
 impl<K: CustomKind> Custom<K> {
-    /// The reference that objects made for this one carry.
+    /// Returns the owner reference to put on objects that are created for this resource.
     pub fn as_owner(&self) -> Owner {
         let Kind { api_version, name: kind, .. } = Kind::of::<K>();
         Owner {

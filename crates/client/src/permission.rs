@@ -1,4 +1,4 @@
-//! What RBAC lets us do.
+//! Checks which calls RBAC allows this process to make.
 
 use std::{fmt, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::{Cluster, Error, Kind};
 
 const REVIEW_PERIOD: Duration = Duration::from_secs(5);
 
-/// The right to make one call, as an access review spells it.
+/// The permission to make one call, in the form of an access review's `resourceAttributes`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Permission {
     verb: &'static str,
@@ -23,11 +23,18 @@ pub struct Permission {
 }
 
 impl Permission {
-    /// An empty `subresource` means the object itself, and an empty name in `key` means any.
+    /// Describes a permission. An empty `subresource` means the object itself, and an empty name in `key` means any
+    /// object.
     pub fn new(verb: &'static str, kind: &Kind, subresource: &'static str, key: KeyRef<'_>) -> Self {
         let group = kind.api_version.split_once('/').map_or("", |(group, _)| group).into();
-        let (resource, namespace, name) = (kind.plural.clone(), key.namespace.into(), key.name.into());
-        Self { verb, group, resource, subresource, namespace, name }
+        Self {
+            verb,
+            group,
+            resource: kind.plural.clone(),
+            subresource,
+            namespace: key.namespace.into(),
+            name: key.name.into(),
+        }
     }
 }
 
@@ -39,16 +46,18 @@ impl fmt::Display for Permission {
 }
 
 impl Cluster {
-    /// Whether we have this permission. Asking changes nothing.
+    /// Asks the API server whether this process has `permission`. The request changes nothing in the cluster.
     pub async fn may(&self, permission: &Permission) -> Result<bool, Error> {
-        let question = json!({"spec": {"resourceAttributes": permission}});
-        let answer: Value = self.review(&Kind::of::<SelfSubjectAccessReview>(), &question).await?;
-        Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
+        let review = json!({"spec": {"resourceAttributes": permission}});
+        let reply: Value = self.review(&Kind::of::<SelfSubjectAccessReview>(), &review).await?;
+        Ok(reply.pointer("/status/allowed") == Some(&Value::Bool(true)))
     }
 
-    /// Notices when a denied permission is back, since the call itself may never be made again. Never returns.
+    /// Checks each denied permission periodically, and clears the denial once the permission is granted. Without this
+    /// the process could stay unready, because the denied call may never be made again. This function never returns.
     pub async fn review_denials(&self) {
-        // Or a denied review would itself be reviewed, and never lapse.
+        // The reviews use a separate `Health`. Otherwise a denied review would be recorded as a denial, be reviewed in
+        // turn, and never expire.
         let reviewer = self.aside();
         loop {
             tokio::time::sleep(REVIEW_PERIOD).await;

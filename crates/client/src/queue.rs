@@ -18,29 +18,30 @@ use tokio::{
 use crate::{Cluster, Error, backoff::Backoff, metrics::Metrics};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
-/// Timers run on the monotonic clock and stand for wall-clock times, so a long one is cut short and set again.
+/// The longest timer. Timers use the monotonic clock but stand for wall-clock times, and the two clocks can drift
+/// apart. So a longer timer fires early, and the reconciler sets it again.
 const LONGEST_TIMER: Duration = Duration::from_secs(300);
 
-/// When a reconciler wants to see its key again, if nothing changes.
+/// When a key should be reconciled again if nothing changes in the meantime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
-    /// Never.
+    /// The key is reconciled again only when it is added again.
     OnChange,
-    /// After this long.
+    /// The key is reconciled again after this delay.
     After(Duration),
 }
 
 impl Next {
-    /// At this time by the wall clock, if there is one.
+    /// Requeues the key at a wall-clock time, or only on a change if `time` is `None`.
     pub fn at(time: Option<Timestamp>) -> Self {
-        time.map_or(Self::OnChange, |time| {
-            Self::After(time.duration_since(Timestamp::now()).try_into().unwrap_or_default())
-        })
+        let Some(time) = time else { return Self::OnChange };
+        // A time in the past gives a delay of zero.
+        Self::After(time.duration_since(Timestamp::now()).try_into().unwrap_or_default())
     }
 }
 
-/// Keys waiting for a reconciler. A key waits once however often it is added, and never runs twice at a time.
-/// Nothing is kept while the queue is not running, so a standby collects no backlog.
+/// A queue of keys to reconcile. A key is queued once however often it is added, and is never reconciled by two workers
+/// at once. Keys are dropped while the queue is not running, so a standby replica builds up no backlog.
 pub struct Queue<K> {
     controller: &'static str,
     metrics: Arc<Metrics>,
@@ -50,7 +51,7 @@ pub struct Queue<K> {
 
 struct State<K> {
     ready: VecDeque<K>,
-    /// The keys in `ready`, and running ones that must run again.
+    /// The keys in `ready`, and the running keys that were added again and so must run once more.
     dirty: BTreeSet<K>,
     running: BTreeSet<K>,
     timers: BTreeSet<(Instant, K)>,
@@ -59,22 +60,24 @@ struct State<K> {
 }
 
 impl<K: Ord + Clone + Display> Queue<K> {
-    /// A queue whose metrics carry the label `controller`.
+    /// Creates a queue whose metrics have `controller` as their `controller` label.
     pub fn new(controller: &'static str, cluster: &Cluster) -> Self {
         Self { controller, metrics: Arc::clone(&cluster.metrics), state: Mutex::new(None), wake: Notify::new() }
     }
 
-    /// Has `key` reconciled as soon as a worker is free.
+    /// Queues `key` to be reconciled as soon as a worker is free.
     pub fn add(&self, key: K) {
         self.edit(|state| state.add(key));
     }
 
-    /// Has `key` reconciled within `delay`. Additions meanwhile are served by the same run.
+    /// Queues `key` to be reconciled after at most `delay`. If the key is added again before then, it still runs only
+    /// once.
     pub fn add_within(&self, key: K, delay: Duration) {
         self.edit(|state| state.set_timer(key, delay));
     }
 
-    /// Calls `begin`, which should add every key, then reconciles up to `workers` keys at a time. Never returns.
+    /// Calls `begin`, which should add every key, and then reconciles up to `workers` keys at a time. This function
+    /// never returns.
     pub async fn run<F>(&self, workers: usize, begin: impl FnOnce(), reconcile: impl Fn(K) -> F)
     where
         F: Future<Output = Result<Next, Error>>,
@@ -93,14 +96,16 @@ impl<K: Ord + Clone + Display> Queue<K> {
                     self.finish(key, &outcome, started.elapsed());
                 });
             }
-            let next_timer = self.state.lock().as_ref().and_then(|state| state.timers.first().map(|(at, _)| *at));
-            let next_timer = next_timer.filter(|_| work.len() < workers);
+            // A timer matters only if a worker is free to take its key.
+            let next_timer =
+                if work.len() < workers { self.state.lock().as_ref().and_then(State::next_timer) } else { None };
             tokio::select! {
                 Some(()) = work.next() => {}
                 () = self.wake.notified() => {}
                 () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
             }
-            // Reconcilers that find nothing to do never wait, and would keep the feeds from running.
+            // Yield to other tasks. A reconciler with nothing to do never awaits, so a long queue would starve the
+            // feeds.
             tokio::task::consume_budget().await;
         }
     }
@@ -109,7 +114,7 @@ impl<K: Ord + Clone + Display> Queue<K> {
         let result = match outcome {
             Ok(_) => "success",
             Err(error) if error.is_stale() => {
-                tracing::debug!(%key, %error, "our cache was behind; will retry");
+                tracing::debug!(%key, %error, "the cache was out of date; will retry");
                 "conflict"
             }
             Err(error) => {
@@ -130,7 +135,7 @@ impl<K: Ord + Clone + Display> Queue<K> {
     }
 }
 
-/// Empties the queue when its run is dropped.
+/// A guard that empties the queue when the future of [`Queue::run`] is dropped.
 struct Running<'a, K>(&'a Queue<K>);
 
 impl<'a, K> Running<'a, K> {
@@ -160,6 +165,7 @@ impl<K: Ord + Clone> State<K> {
         }
     }
 
+    /// Sets the timer of `key`, unless the key already has an earlier one.
     fn set_timer(&mut self, key: K, delay: Duration) {
         let at = Instant::now() + delay.min(LONGEST_TIMER);
         if self.timer_of.get(&key).is_none_or(|set| at < *set) {
@@ -175,6 +181,11 @@ impl<K: Ord + Clone> State<K> {
         }
     }
 
+    fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// Queues the keys whose timers have expired, then takes the first queued key and marks it as running.
     fn take_ready(&mut self) -> Option<K> {
         while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= Instant::now()).cloned() {
             self.clear_timer(&key);
@@ -224,7 +235,8 @@ mod tests {
         let metrics = Arc::new(Metrics::new().unwrap());
         let queue = Queue { controller: "test", metrics, state: Mutex::new(None), wake: Notify::new() };
         queue.add('x');
-        let (start, starts) = (Instant::now(), Mutex::new(Vec::new()));
+        let start = Instant::now();
+        let starts = Mutex::new(Vec::new());
         let run = queue.run(
             workers,
             || queue.add('a'),
@@ -264,7 +276,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_refusal_is_retried_no_sooner_than_it_asks() {
-        let (code, retry_after) = (http::StatusCode::TOO_MANY_REQUESTS, Some(7000 * MS));
+        let code = http::StatusCode::TOO_MANY_REQUESTS;
+        let retry_after = Some(7000 * MS);
         let refused =
             async |_| Err(crate::Refusal { code, message: String::new(), names_an_object: false, retry_after }.into());
         assert_eq!(starts(1, async |_| (), refused).await, [('a', 0), ('a', 7000)]);

@@ -1,4 +1,4 @@
-//! How many pods a workload of any kind wants.
+//! Reads the `/scale` subresource, which gives the desired replicas of a workload of any kind.
 
 use nodekeep_fleet::KeyRef;
 use serde::Deserialize;
@@ -8,29 +8,29 @@ use crate::{
     cluster::{Call, Verb},
 };
 
-/// An object's `/scale`.
+/// An object's `/scale` subresource.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Scale {
-    /// What it wants.
+    /// The desired scale.
     pub spec: ScaleSpec,
-    /// What it has.
+    /// The observed scale.
     pub status: ScaleStatus,
 }
 
-/// What an object wants.
+/// The `spec` of a [`Scale`].
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ScaleSpec {
-    /// So many pods.
+    /// The desired number of replicas.
     pub replicas: i32,
 }
 
-/// What an object has.
+/// The `status` of a [`Scale`].
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ScaleStatus {
-    /// The label selector of its pods.
+    /// The label selector of the workload's pods.
     pub selector: String,
 }
 
@@ -46,23 +46,25 @@ struct ApiResource {
 }
 
 impl Cluster {
-    /// The kind that an owner reference names, if the cluster serves it with a `/scale`.
+    /// Looks up the kind that an owner reference names. Returns `None` unless the cluster serves the kind with a
+    /// `/scale` subresource.
     pub async fn scalable_kind(&self, api_version: &str, name: &str) -> Result<Option<Kind>, Error> {
-        let mut kind = Kind { api_version: api_version.into(), name: name.into(), plural: "discovery".into() };
+        // The real plural is not known yet. Until then, "discovery" is the `resource` label in the request metrics.
+        let kind = Kind { api_version: api_version.into(), name: name.into(), plural: "discovery".into() };
         let Some(path) = kind.group_path() else { return Ok(None) };
         let discovery = Call { path, ..Call::to_collection(Verb::Get, &kind, "") };
         let resources = match self.read(discovery).await {
-            Err(error) if error.is_not_served() => Vec::new(),
-            served => served?.map_or_else(Vec::new, |ApiResourceList { resources }| resources),
+            Ok(Some(ApiResourceList { resources })) => resources,
+            Ok(None) => return Ok(None),
+            Err(error) if error.is_not_served() => return Ok(None),
+            Err(error) => return Err(error),
         };
         let has_scale = |plural: &str| resources.iter().any(|other| other.name.strip_suffix("/scale") == Some(plural));
-        Ok(resources.iter().find(|resource| resource.kind == name && has_scale(&resource.name)).map(|resource| {
-            kind.plural.clone_from(&resource.name);
-            kind
-        }))
+        let scalable = resources.iter().find(|resource| resource.kind == name && has_scale(&resource.name));
+        Ok(scalable.map(|resource| Kind { plural: resource.name.clone(), ..kind }))
     }
 
-    /// Reads an object's `/scale`. `None` if the object does not exist.
+    /// Reads an object's `/scale` subresource. Returns `None` if the object does not exist.
     pub async fn scale(&self, kind: &Kind, key: KeyRef<'_>) -> Result<Option<Scale>, Error> {
         self.read(Call::to_object(Verb::Get, kind, key).for_subresource("scale")).await
     }

@@ -1,4 +1,4 @@
-//! The kinds that make up a Fleet, for programs that treat them all alike.
+//! The kinds that make up a [`Fleet`], for programs that load all of them in the same way.
 
 use k8s_openapi::api::{
     apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, node::v1 as node,
@@ -10,16 +10,17 @@ use crate::{Health, Kind, Wire, json_kind, protobuf_kind};
 
 /// A kind that a [`Fleet`] holds.
 pub trait Source: Wire {
-    /// Its part of the catalog, which we can do without. `None` for nodes and pods.
+    /// The kind's place in the Fleet's catalog, whose kinds are optional. It is `None` for nodes and pods, which are
+    /// required.
     const SECTION: Option<CatalogKind>;
 
     /// Applies an update to the Fleet.
     fn apply(fleet: &mut Fleet, update: Update<'_, Self::Record>);
 }
 
-/// Does one thing for each [`Source`].
+/// A visitor that [`each_source`] calls once for each [`Source`].
 pub trait EachSource {
-    /// That thing.
+    /// Handles the source `S`.
     fn visit<S: Source>(&mut self);
 }
 
@@ -97,17 +98,24 @@ fn resource_claim() -> Kind {
     Kind { api_version: "resource.k8s.io/v1".into(), name: "ResourceClaim".into(), plural: "resourceclaims".into() }
 }
 
-/// The kinds of the catalog whose feeds are not current.
+/// Returns the kinds in the catalog whose caches are not current.
 pub fn unreadable_sections(health: &Health) -> Vec<CatalogKind> {
-    struct Checker<'a>(&'a Health, Vec<CatalogKind>);
+    struct Checker<'a> {
+        health: &'a Health,
+        unreadable: Vec<CatalogKind>,
+    }
 
     impl EachSource for Checker<'_> {
         fn visit<S: Source>(&mut self) {
-            self.1.extend(S::SECTION.filter(|_| !self.0.is_synced(&S::kind().name)));
+            if let Some(kind) = S::SECTION
+                && !self.health.is_synced(&S::kind().name)
+            {
+                self.unreadable.push(kind);
+            }
         }
     }
 
-    let mut checker = Checker(health, Vec::new());
+    let mut checker = Checker { health, unreadable: Vec::new() };
     each_source(&mut checker);
-    checker.1
+    checker.unreadable
 }

@@ -1,4 +1,4 @@
-//! Guarded writes.
+//! Writes to the cluster, guarded by leadership and by preconditions.
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Pod;
@@ -11,66 +11,67 @@ use crate::{
     cluster::{CALL_DEADLINE, Call, Verb},
 };
 
-/// Changes the cluster, only while this process leads, and only objects that are still as we last saw them.
+/// Writes to the cluster, but only while this process is the leader. A write that takes [`Preconditions`] fails if the
+/// object no longer meets them.
 #[derive(Clone)]
 pub struct Writer {
     cluster: Cluster,
     leadership: Leadership,
 }
 
-/// An object as we last saw it.
+/// The identity and version of an object when it was last read. A write uses them to fail if the object has changed
+/// since.
 #[derive(Clone, Copy, Debug)]
 pub struct Preconditions<'a> {
-    /// Its namespace and name.
+    /// The object's namespace and name.
     pub key: KeyRef<'a>,
-    /// Its UID.
+    /// The object's UID.
     pub uid: &'a str,
-    /// Its `resourceVersion`.
+    /// The object's `resourceVersion`.
     pub version: &'a str,
 }
 
-/// An object as a write has left it. Most callers wait for their feed instead.
+/// The API server's reply to a write, which holds the updated object. Most callers ignore it and wait for their feed.
 pub struct Written(Bytes);
 
 impl Written {
-    /// Decodes it.
+    /// Decodes the updated object.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.0).map_err(Error::malformed)
     }
 }
 
 impl Writer {
-    /// A writer for the holder of `leadership`.
+    /// Creates a writer that writes only while `leadership` says that this process is the leader.
     pub fn new(cluster: Cluster, leadership: Leadership) -> Self {
         Self { cluster, leadership }
     }
 
-    /// Creates an object. `namespace` is empty for a cluster-scoped one.
+    /// Creates an object. `namespace` is empty for a cluster-scoped object.
     pub async fn create(&self, kind: &Kind, namespace: &str, object: &impl Serialize) -> Result<Written, Error> {
         self.send(Call::to_collection(Verb::Create, kind, namespace).with_body(object)?).await
     }
 
-    /// Applies a JSON merge patch.
+    /// Applies a JSON merge patch, if the object's `resourceVersion` is unchanged.
     pub async fn patch(&self, kind: &Kind, preconditions: Preconditions<'_>, patch: Value) -> Result<Written, Error> {
-        self.send(
-            Call::to_object(Verb::MergePatch, kind, preconditions.key)
-                .with_body(&with_resource_version(patch, preconditions)?)?,
-        )
-        .await
+        let patch = with_resource_version(patch, preconditions)?;
+        self.send(Call::to_object(Verb::MergePatch, kind, preconditions.key).with_body(&patch)?).await
     }
 
-    /// Applies a strategic merge patch to the status of a built-in kind, which leaves the conditions of others alone.
+    /// Applies a strategic merge patch to the status of a built-in kind. Such a patch keeps the conditions that other
+    /// controllers have set.
     pub async fn patch_status(&self, kind: &Kind, preconditions: Preconditions<'_>, patch: Value) -> Result<(), Error> {
+        let patch = with_resource_version(patch, preconditions)?;
         let call = Call::to_object(Verb::StrategicPatch, kind, preconditions.key).for_subresource("status");
-        // We do not read the reply, so it may as well be the cheaper one to make.
-        self.send(Call { accept: Encoding::Protobuf, ..call }.with_body(&with_resource_version(patch, preconditions)?)?)
-            .await
-            .map(drop)
+        // The reply is not read, so request the encoding that is cheaper for the API server.
+        self.send(Call { accept: Encoding::Protobuf, ..call }.with_body(&patch)?).await.map(drop)
     }
 
-    /// Replaces the status of a custom resource, if that changes it. A status that we cannot decode is left as it is.
+    /// Replaces the status of a custom resource, unless `status` equals the cached one. If the stored status could not
+    /// be decoded, this returns an error and does not overwrite it.
     pub async fn set_status<K: CustomKind>(&self, object: &Custom<K>, status: &K::Status) -> Result<(), Error> {
-        let (kind, preconditions) = (Kind::of::<K>(), object.header.seen());
+        let kind = Kind::of::<K>();
+        let preconditions = object.header.seen();
         if let Some(error) = &object.status_error {
             let name = &kind.name;
             return Err(Error::Withheld(format!("the status of {name} {} cannot be read: {error}", preconditions.key)));
@@ -88,29 +89,29 @@ impl Writer {
         self.send(call.with_body(&with_resource_version(body, preconditions)?)?).await.map(drop)
     }
 
-    /// Deletes an object, unless something casts doubt on what we know.
+    /// Deletes an object if it meets `preconditions`. This fails while a cache is not current or the clock is skewed.
     pub async fn delete(&self, kind: &Kind, preconditions: Preconditions<'_>) -> Result<(), Error> {
         self.delete_within(kind, preconditions, None).await
     }
 
-    /// Deletes a pod whose containers are known to have stopped.
+    /// Deletes a pod with no grace period. Use this only if the pod's containers are known to have stopped.
     pub async fn delete_without_grace(&self, kind: &Kind, preconditions: Preconditions<'_>) -> Result<(), Error> {
         self.delete_within(kind, preconditions, Some(0)).await
     }
 
-    /// Asks the Eviction API to delete the pod with this UID, unless something casts doubt on what we know.
+    /// Evicts the pod with this UID through the Eviction API. This fails while a cache is not current or the clock is
+    /// skewed.
     pub async fn evict(&self, preconditions: Preconditions<'_>) -> Result<(), Error> {
         self.check_doubt()?;
-        let (kind, eviction) = (
-            Kind::of::<Pod>(),
-            json!({
-                "apiVersion": "policy/v1",
-                "kind": "Eviction",
-                "metadata": {"namespace": preconditions.key.namespace, "name": preconditions.key.name},
-                // Not the version too: a conflict there comes after the budget has been charged.
-                "deleteOptions": {"preconditions": {"uid": preconditions.uid}},
-            }),
-        );
+        let kind = Kind::of::<Pod>();
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": preconditions.key.namespace, "name": preconditions.key.name},
+            // The resourceVersion is left out, because the API server checks it only after it has charged the
+            // eviction to the PodDisruptionBudget.
+            "deleteOptions": {"preconditions": {"uid": preconditions.uid}},
+        });
         self.send(
             Call::to_object(Verb::Create, &kind, preconditions.key).for_subresource("eviction").with_body(&eviction)?,
         )
@@ -118,26 +119,29 @@ impl Writer {
         .map(drop)
     }
 
-    /// Sets how many pods an object wants.
+    /// Sets an object's replicas through its `/scale` subresource, with no preconditions.
     pub async fn scale(&self, kind: &Kind, key: KeyRef<'_>, replicas: u32) -> Result<(), Error> {
         let call = Call::to_object(Verb::MergePatch, kind, key).for_subresource("scale");
         self.send(call.with_body(&json!({"spec": {"replicas": replicas}}))?).await.map(drop)
     }
 
-    /// Sets how many replicas an object wants, if it is still as we saw it.
+    /// Sets an object's replicas through its `/scale` subresource, if the object's `resourceVersion` is unchanged.
     pub async fn rescale(&self, kind: &Kind, preconditions: Preconditions<'_>, replicas: u32) -> Result<(), Error> {
         let call = Call::to_object(Verb::MergePatch, kind, preconditions.key).for_subresource("scale");
-        self.send(call.with_body(&with_resource_version(json!({"spec": {"replicas": replicas}}), preconditions)?)?)
-            .await
-            .map(drop)
+        let patch = with_resource_version(json!({"spec": {"replicas": replicas}}), preconditions)?;
+        self.send(call.with_body(&patch)?).await.map(drop)
     }
 
-    /// Fails if something casts doubt on what we know. For a write that leads up to a delete.
+    /// Fails while a cache is not current or the clock is skewed. Call this before a write that leads up to a delete.
     pub fn check_doubt(&self) -> Result<(), Error> {
-        self.cluster.health().doubt().map_or(Ok(()), |doubt| Err(Error::Withheld(doubt)))
+        match self.cluster.health().doubt() {
+            Some(reason) => Err(Error::Withheld(reason)),
+            None => Ok(()),
+        }
     }
 
-    /// Deletes a pod with so many seconds of grace, or its own.
+    /// Works like [`Self::delete`], with a grace period in seconds. With `None`, a pod gets its own grace period.
+    /// Deleting an object that is already gone succeeds.
     pub async fn delete_within(
         &self,
         kind: &Kind,
@@ -158,19 +162,21 @@ impl Writer {
     async fn send(&self, call: Call<'_>) -> Result<Written, Error> {
         let deadline = self.leadership.remaining().min(CALL_DEADLINE);
         if deadline.as_millis() == 0 {
-            return Err(Error::Withheld("this process does not lead".into()));
+            return Err(Error::Withheld("this process is not the leader".into()));
         }
-        // With `timeout` the server gives up too, so the write cannot land in a successor's term.
+        // The `timeout` parameter makes the API server give up too, so the write cannot take effect after another
+        // replica has become the leader.
         let path = format!("{}?timeout={}ms", call.path, deadline.as_millis());
         self.cluster.call(Call { path, deadline, ..call }).await.map(Written)
     }
 }
 
-/// Makes a write conditional on the version that we saw.
+/// Adds `metadata.resourceVersion` to `body`, so that the write fails if the object has changed.
 fn with_resource_version(mut body: Value, preconditions: Preconditions<'_>) -> Result<Value, Error> {
     let metadata = body.as_object_mut().and_then(|body| body.entry("metadata").or_insert(json!({})).as_object_mut());
-    let metadata =
-        metadata.ok_or_else(|| Error::Withheld(format!("the write to {} is not an object", preconditions.key)))?;
+    let Some(metadata) = metadata else {
+        return Err(Error::Withheld(format!("the body of the write to {} is not a JSON object", preconditions.key)));
+    };
     metadata.insert("resourceVersion".into(), preconditions.version.into());
     Ok(body)
 }

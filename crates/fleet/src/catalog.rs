@@ -1,33 +1,33 @@
-//! Records of the other kinds that bear on where a pod fits.
+//! Records of the kinds other than Node and Pod that affect where a pod can be scheduled.
 
 use crate::{Key, Keyed, Labels, NodeSelector, Operator, Requirement, Selector, Store, Text, wire};
 
-/// Everything beside nodes and pods that the scheduler's filters read.
+/// Caches of everything that the scheduler's filters read, other than nodes and pods.
 #[derive(Default)]
 pub struct Catalog {
-    /// Namespaces.
+    /// The labels of each Namespace.
     pub namespaces: Store<Entry<Labels>>,
-    /// PersistentVolumeClaims.
+    /// The cluster's PersistentVolumeClaims.
     pub volume_claims: Store<Entry<VolumeClaim>>,
-    /// PersistentVolumes.
+    /// The cluster's PersistentVolumes.
     pub volumes: Store<Entry<Volume>>,
-    /// StorageClasses.
+    /// The cluster's StorageClasses.
     pub storage_classes: Store<Entry<StorageClass>>,
-    /// CSINodes: how many volumes each driver can attach.
+    /// The cluster's CSINodes, reduced to the number of volumes that each driver can attach to the node.
     pub volume_limits: Store<Entry<Vec<(Text, usize)>>>,
-    /// VolumeAttachments.
+    /// The cluster's VolumeAttachments.
     pub attachments: Store<Entry<Attachment>>,
-    /// ResourceClaims.
+    /// The cluster's ResourceClaims.
     pub device_claims: Store<Entry<DeviceClaim>>,
-    /// RuntimeClasses.
+    /// The cluster's RuntimeClasses.
     pub runtime_classes: Store<Entry<RuntimeClass>>,
-    /// The names of further scheduler profiles that, as the user has told us, run the default filters.
+    /// The names of other scheduler profiles that the user has declared to run the default filters.
     pub scheduler_names: Vec<Text>,
 }
 
 /// One of the kinds in a [`Catalog`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(missing_docs, reason = "each is named as its kind")]
+#[expect(missing_docs, reason = "each variant has the name of its Kubernetes kind")]
 pub enum CatalogKind {
     Namespace,
     PersistentVolumeClaim,
@@ -42,9 +42,9 @@ pub enum CatalogKind {
 /// A record with its key.
 #[derive(PartialEq)]
 pub struct Entry<T> {
-    /// Its namespace and name.
+    /// The object's namespace and name.
     pub key: Key,
-    /// What we keep of it.
+    /// The data that is kept of the object.
     pub facts: T,
 }
 
@@ -55,7 +55,7 @@ impl<T> Keyed for Entry<T> {
 }
 
 impl<T: PartialEq> Store<Entry<T>> {
-    /// What we keep of an object. `namespace` is empty for a cluster-scoped one.
+    /// Returns the data that is kept of an object. `namespace` is empty for a cluster-scoped object.
     pub fn facts(&self, namespace: &str, name: &str) -> Option<&T> {
         self.get(&Key::new(namespace, name)).map(|entry| &entry.facts)
     }
@@ -64,36 +64,36 @@ impl<T: PartialEq> Store<Entry<T>> {
 /// A PersistentVolumeClaim.
 #[derive(PartialEq)]
 pub struct VolumeClaim {
-    /// The volume that it names.
+    /// The PersistentVolume in `spec.volumeName`.
     pub volume: Option<Text>,
     /// Whether the binding to that volume is complete.
     pub is_bound: bool,
-    /// Whether it is being deleted, or its volume is lost.
+    /// Whether the claim is being deleted, or its volume is lost.
     pub is_unusable: bool,
-    /// Whether only one pod may use it.
+    /// Whether the claim is `ReadWriteOncePod`, so that only one pod may use it.
     pub is_exclusive: bool,
-    /// Whether a pod controls it, so that it is deleted with that pod.
+    /// Whether a pod controls the claim, so that the claim is deleted with that pod.
     pub is_ephemeral: bool,
-    /// Its StorageClass.
+    /// The name of the claim's StorageClass.
     pub class: Text,
 }
 
 /// A PersistentVolume.
 #[derive(PartialEq)]
 pub struct Volume {
-    /// Whether a claim has it.
+    /// Whether the volume is bound to a claim.
     pub is_bound: bool,
-    /// The claim that it is bound to.
+    /// The claim in `spec.claimRef`.
     pub claim: Option<Key>,
-    /// Its CSI driver and handle.
+    /// The volume's CSI driver and volume handle.
     pub csi: Option<(Text, Box<str>)>,
-    /// The nodes that can reach it.
+    /// The volume's node affinity, which selects the nodes that can reach it.
     pub nodes: Option<NodeSelector>,
-    /// Its zone and region labels, which say the same in an older way.
+    /// The volume's zone and region labels, which are an older way to limit the nodes that can reach it.
     pub topology: Labels,
 }
 
-/// The labels that confine a volume to a zone or region, each with the label that has succeeded it.
+/// The labels that confine a volume to a zone or region. Each is paired with its current, non-deprecated name.
 pub const TOPOLOGY_LABELS: [(&str, &str); 4] = [
     ("topology.kubernetes.io/zone", "topology.kubernetes.io/zone"),
     ("topology.kubernetes.io/region", "topology.kubernetes.io/region"),
@@ -104,16 +104,17 @@ pub const TOPOLOGY_LABELS: [(&str, &str); 4] = [
 /// A StorageClass.
 #[derive(PartialEq)]
 pub struct StorageClass {
-    /// Its driver.
+    /// The driver that provisions the class's volumes.
     pub provisioner: Text,
-    /// Whether its claims are bound only once a pod needs them.
+    /// Whether the binding mode is `WaitForFirstConsumer`, so that a claim is bound only once a pod needs it.
     pub waits_for_pod: bool,
-    /// Its volumes can be made for the nodes that match one of these selectors. With none, they can be made anywhere.
+    /// Volumes can be provisioned for the nodes that match any of these selectors, or for every node if the list is
+    /// empty.
     pub allowed_topologies: Box<[Selector]>,
 }
 
 impl StorageClass {
-    /// Whether a driver makes a volume for each new claim. Otherwise an administrator has made them in advance.
+    /// Whether a driver creates a volume for each new claim. Otherwise an administrator creates the volumes in advance.
     pub fn provisions_on_demand(&self) -> bool {
         *self.provisioner != *"kubernetes.io/no-provisioner"
     }
@@ -122,38 +123,39 @@ impl StorageClass {
 /// A VolumeAttachment.
 #[derive(PartialEq)]
 pub struct Attachment {
-    /// The node.
+    /// The node that the volume is attached to.
     pub node: Text,
-    /// The driver.
+    /// The CSI driver that attaches the volume.
     pub driver: Text,
-    /// The PersistentVolume.
+    /// The name of the PersistentVolume.
     pub volume: Text,
 }
 
 /// A ResourceClaim.
 #[derive(PartialEq)]
 pub enum DeviceClaim {
-    /// It has no devices yet.
+    /// The claim has no devices yet.
     Unallocated,
-    /// It has devices, which these nodes can reach; or all can.
+    /// The claim has devices. The selector matches the nodes that can reach them, and `None` means every node.
     Allocated(Option<NodeSelector>),
-    /// It is being deleted.
+    /// The claim is being deleted.
     Terminating,
 }
 
-/// A RuntimeClass: what admission adds to a pod that names it.
+/// A RuntimeClass, reduced to what admission adds to a pod that names the class.
 #[derive(PartialEq)]
 pub struct RuntimeClass {
-    /// Its overhead.
+    /// The resource overhead of each pod.
     pub overhead: Vec<wire::Amount>,
-    /// More of its node selector.
+    /// The entries that are added to the pod's node selector.
     pub node_selector: Vec<wire::Pair>,
-    /// More tolerations.
+    /// The tolerations that are added to the pod.
     pub tolerations: Vec<wire::Toleration>,
 }
 
 impl RuntimeClass {
-    /// Does to a pod what admission does, once.
+    /// Changes a pod's spec as the RuntimeClass admission plugin does. It clears `runtimeClassName`, so that the class
+    /// is not applied twice.
     pub fn apply_to(&self, spec: &mut wire::PodSpec) {
         spec.runtime_class_name.clear();
         spec.overhead.clone_from(&self.overhead);
@@ -235,16 +237,21 @@ impl From<wire::CsiNode> for Entry<Vec<(Text, usize)>> {
 
 impl From<wire::Attachment> for Entry<Attachment> {
     fn from(wire::Attachment { metadata, spec }: wire::Attachment) -> Self {
-        let [node, driver, volume] =
-            [&spec.node_name, &spec.attacher, &spec.source.persistent_volume_name].map(Text::from);
-        entry(&metadata, Attachment { node, driver, volume })
+        let attachment = Attachment {
+            node: Text::from(&spec.node_name),
+            driver: Text::from(&spec.attacher),
+            volume: Text::from(&spec.source.persistent_volume_name),
+        };
+        entry(&metadata, attachment)
     }
 }
 
 impl From<wire::ResourceClaim> for Entry<DeviceClaim> {
     fn from(wire::ResourceClaim { metadata, status }: wire::ResourceClaim) -> Self {
+        if metadata.deletion_timestamp.timestamp().is_some() {
+            return entry(&metadata, DeviceClaim::Terminating);
+        }
         let claim = match status.allocation {
-            _ if metadata.deletion_timestamp.timestamp().is_some() => DeviceClaim::Terminating,
             Some(allocation) => DeviceClaim::Allocated(allocation.node_selector.as_ref().map(NodeSelector::from)),
             None => DeviceClaim::Unallocated,
         };

@@ -2,7 +2,7 @@
 
 use crate::{Entry, Labels, Node, Placement, Shared, wire};
 
-/// What we keep of a DaemonSet: which nodes it wants a pod on.
+/// A DaemonSet, reduced to the rules that say which nodes get one of its pods.
 #[derive(PartialEq)]
 pub struct DaemonSet {
     placement: Shared<Placement>,
@@ -12,10 +12,10 @@ pub struct DaemonSet {
 impl DaemonSet {
     /// Whether the DaemonSet controller would create a pod for `node`.
     pub fn selects(&self, node: &Node) -> bool {
-        // The controller adds tolerations for the taints that Kubernetes itself sets.
+        // The DaemonSet controller adds tolerations for the taints that Kubernetes itself sets.
         let mut untolerated = self.placement.tolerations.uncovered(node);
-        let is_kept_away = untolerated.any(|taint| !taint.key.starts_with("node.kubernetes.io/"));
-        !self.terminating && !is_kept_away && self.placement.selects(node)
+        let has_blocking_taint = untolerated.any(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+        !self.terminating && !has_blocking_taint && self.placement.selects(node)
     }
 }
 

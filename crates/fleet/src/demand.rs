@@ -1,4 +1,4 @@
-//! What a pod takes from its node, counted as kube-scheduler counts it.
+//! Computes a pod's effective requests and limits, as kube-scheduler does.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -8,10 +8,10 @@ use crate::{
     wire::{self, Amount},
 };
 
-/// A pod's effective requests and limits. Zeros are left out.
+/// A pod's effective requests and limits. Resources whose amount is zero are left out.
 #[derive(Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct Demand {
-    /// The room that the scheduler holds for the pod.
+    /// The resources that the scheduler reserves for the pod.
     pub requests: Resources,
     /// The sum of the limits that are set.
     pub limits: Resources,
@@ -35,7 +35,7 @@ impl RequirementKind {
 }
 
 impl Demand {
-    /// Counts a pod. Its status matters only during a resize.
+    /// Computes the requests and limits of a pod. `status` matters only during an in-place resize.
     pub fn of(spec: &wire::PodSpec, status: &wire::PodStatus) -> Result<Self, QuantityError> {
         Ok(Self {
             requests: total(spec, status, RequirementKind::Requests)?,
@@ -45,7 +45,7 @@ impl Demand {
 }
 
 fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) -> Result<Resources, QuantityError> {
-    // Init containers run one at a time, each beside the sidecars that started before it.
+    // Init containers run one at a time, each alongside the sidecars that started before it.
     let mut running = Resources::<Quantity>::default();
     let mut peak = Resources::<Quantity>::default();
     for container in &spec.init_containers {
@@ -65,6 +65,7 @@ fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) 
         running.update(name, |running| running.max(quantity));
     }
 
+    // Pod-level resources replace the containers' sum, but only for CPU, memory and huge pages.
     if let Some(pod_level) = &spec.resources {
         let sizes = largest(specified_or_actual(pod_level, status.pod_level(), status, kind))?;
         for name in kind.of(pod_level).iter().map(|entry| ResourceName::from(entry.name.as_str())) {
@@ -75,7 +76,7 @@ fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) 
     }
     for entry in &spec.overhead {
         let (name, overhead) = parse(entry)?;
-        // No limit plus some overhead is still no limit.
+        // Overhead is not added to a missing limit, because the pod stays unlimited.
         if kind == RequirementKind::Requests || running.get(&name) != Quantity::default() {
             running.update(&name, |sum| sum + overhead);
         }
@@ -88,6 +89,7 @@ fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) 
     Ok(rounded)
 }
 
+/// Returns the requests or limits of a container that can be resized in place: a regular container or a sidecar.
 fn resizable(
     container: &wire::Container,
     pod: &wire::PodStatus,
@@ -98,7 +100,8 @@ fn resizable(
     largest(specified_or_actual(&container.resources, actual, pod, kind))
 }
 
-/// During a resize, room is held for both the old size and the new, unless the kubelet has ruled the new one out.
+/// Returns the lists of amounts whose maximum the scheduler reserves. During a resize, it reserves both the old size
+/// and the new one, unless the kubelet has marked the new size as infeasible.
 fn specified_or_actual<'a>(
     specified: &'a wire::Requirements,
     actual: Option<wire::ReportedResources<'a>>,
@@ -113,10 +116,11 @@ fn specified_or_actual<'a>(
     ]
 }
 
+/// Returns the largest amount of each resource in any of the lists.
 fn largest(lists: [&[Amount]; 3]) -> Result<Resources<Quantity>, QuantityError> {
     let mut largest = Resources::<Quantity>::default();
     let [first, ..] = lists;
-    // Outside a resize the lists repeat each other, and comparing is cheaper than parsing.
+    // Unless a resize is in progress the lists are equal, and comparing them is cheaper than parsing them again.
     for entry in first.iter().chain(lists.into_iter().skip(1).filter(|list| *list != first).flatten()) {
         let (name, quantity) = parse(entry)?;
         largest.update(&name, |largest| largest.max(quantity));
@@ -141,7 +145,8 @@ mod tests {
     use super::*;
 
     fn demand(spec: Value, status: Value) -> Value {
-        let (spec, status) = (serde_json::from_value(spec).unwrap(), serde_json::from_value(status).unwrap());
+        let spec = serde_json::from_value(spec).unwrap();
+        let status = serde_json::from_value(status).unwrap();
         serde_json::to_value(Demand::of(&spec, &status).unwrap()).unwrap()
     }
 

@@ -2,34 +2,35 @@
 
 use crate::{Entry, Labels, Phase, Pod, Selector, node_selector::selector, wire};
 
-/// A PodDisruptionBudget, read as the Eviction API reads it.
+/// A PodDisruptionBudget, interpreted as the Eviction API interprets it.
 #[derive(PartialEq)]
 pub struct DisruptionBudget {
-    /// `None` matches no pod.
+    /// The pods that the budget covers. `None` matches no pod.
     selector: Option<Selector>,
-    /// How many pods may be evicted now. None while its status is behind its spec.
+    /// The number of pods that may be evicted now. It is zero while the budget's status is older than its spec.
     pub allowed: i64,
-    /// Its UID, by which an Event is tied to it.
+    /// The budget's UID, which an Event about the budget needs.
     pub uid: Box<str>,
-    /// How many healthy pods it requires.
+    /// The number of healthy pods that the budget requires (`status.desiredHealthy`).
     pub required_pods: i64,
-    /// How many pods its workloads should have.
+    /// The number of pods that the covered workloads should have (`status.expectedPods`).
     pub expected_pods: i64,
+    /// Whether a pod that is not Ready can be evicted without counting against `allowed`.
     unready_pods_are_exempt: bool,
 }
 
 impl DisruptionBudget {
-    /// Whether any budget has a say in the eviction of this pod.
+    /// Whether the Eviction API checks any budget before it evicts this pod.
     pub fn applies_to(pod: &Pod) -> bool {
         !(pod.terminating || pod.phase == Phase::Pending || pod.phase.is_finished())
     }
 
-    /// Whether it covers this pod of its namespace.
+    /// Whether the budget's selector matches `pod`. The caller must check that the two are in the same namespace.
     pub fn selects(&self, pod: &Pod) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }
 
-    /// Whether evicting a pod that it covers takes from `allowed`.
+    /// Whether evicting `pod`, which the budget covers, counts against `allowed`.
     pub fn charges_for(&self, pod: &Pod) -> bool {
         pod.ready || !self.unready_pods_are_exempt
     }

@@ -1,4 +1,4 @@
-//! The Fleet: every node with its pods, kept current one event at a time.
+//! The Fleet: an index of every node with its pods, which is updated one watch event at a time.
 
 mod host;
 mod pod_counts;
@@ -20,10 +20,10 @@ use crate::{Catalog, Key, KeyRef, Node, Pod, Text, Unreadable, Update};
 /// The nodes and pods of a cluster. An update touches only its own object and that object's node.
 #[derive(Default)]
 pub struct Fleet {
-    /// The other kinds that bear on where a pod fits. It stays empty in a program that does not ask that.
+    /// The other kinds that affect where a pod fits. The catalog stays empty in a program that does not check fit.
     pub catalog: Catalog,
     pod_counts: PodCounts,
-    /// By node name. Pods can arrive before their node and outlive it, so an entry may have no node.
+    /// The entries by node name. Pods can arrive before their node and can outlive it, so an entry may have no node.
     entries: BTreeMap<Text, NodeEntry>,
     pods: HashTable<Arc<Pod>>,
     hasher: RandomState,
@@ -31,32 +31,32 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Every node, by name.
+    /// Returns every readable node with its pods, sorted by name.
     pub fn hosts(&self) -> impl Iterator<Item = Host<'_>> + Clone {
         self.entries.values().filter_map(NodeEntry::host)
     }
 
-    /// The node of this name.
+    /// Returns the named node with its pods, if the node exists and is readable.
     pub fn host(&self, name: &Text) -> Option<Host<'_>> {
         self.entries.get(name)?.host()
     }
 
-    /// Whether a node of this name exists, though it may be unreadable.
+    /// Whether the named node exists, even if it could not be decoded.
     pub fn has_node(&self, name: &Text) -> bool {
         self.entries.get(name).is_some_and(|entry| entry.node != NodeState::Absent)
     }
 
-    /// The pods that are bound or nominated to this node, which need not exist.
+    /// Returns the pods that are bound or nominated to `node`. The node itself need not exist.
     pub fn pods_on(&self, node: &Text) -> &[Arc<Pod>] {
         self.entries.get(node).map_or(&[], |entry| &entry.pods)
     }
 
-    /// Why this pod, though it exists, is not among the pods.
+    /// Returns the decoding error of a pod that exists but could not be decoded.
     pub fn unreadable_pod(&self, key: &Key) -> Option<&Unreadable> {
         self.unreadable_pods.get(key).map(Arc::as_ref)
     }
 
-    /// Why the node of this name, though it exists, is not among the hosts.
+    /// Returns the decoding error of a node that exists but could not be decoded.
     pub fn unreadable_node(&self, name: &Text) -> Option<&Unreadable> {
         match &self.entries.get(name)?.node {
             NodeState::Unreadable(unreadable) => Some(unreadable),
@@ -64,22 +64,22 @@ impl Fleet {
         }
     }
 
-    /// Where each sort of pod runs.
+    /// Returns the number of pods on each node, grouped by labels, by anti-affinity and by claim.
     pub fn census(&self) -> &PodCounts {
         &self.pod_counts
     }
 
-    /// The pod of this namespace and name.
+    /// Returns the pod with this namespace and name.
     pub fn pod(&self, key: KeyRef<'_>) -> Option<&Pod> {
         self.pods.find(self.hasher.hash_one(key), |pod| pod.key() == key).map(Arc::as_ref)
     }
 
-    /// Every pod, in no order.
+    /// Returns every pod, in no particular order.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods.iter()
     }
 
-    /// The pods that wait for a node and have none in view, in no order.
+    /// Returns the pods that are neither bound nor nominated to a node, in no particular order.
     pub fn waiting_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods.iter().filter(|pod| assigned_node(pod).is_none())
     }
@@ -96,7 +96,8 @@ impl Fleet {
             }
         };
         for (name, state) in states {
-            if self.entries.get(&name).map_or(&NodeState::Absent, |entry| &entry.node) != &state {
+            let current = self.entries.get(&name).map_or(&NodeState::Absent, |entry| &entry.node);
+            if *current != state {
                 self.edit(Some(&name), &mut changed, |entry| entry.node = state);
             }
         }
@@ -151,12 +152,17 @@ impl Fleet {
         }
     }
 
+    /// Adds `change`, which is 1 or -1, to the pod counts if `pod` is bound and has not finished.
     fn count(&mut self, pod: &Pod, change: i32) {
-        if let Some(node) = pod.node.as_ref().filter(|_| !pod.phase.is_finished()) {
+        if let Some(node) = &pod.node
+            && !pod.phase.is_finished()
+        {
             self.pod_counts.count(pod, node, change);
         }
     }
 
+    /// Applies `edit` to the named node's entry, and reports the node as changed. An entry that ends up empty is
+    /// removed.
     fn edit(&mut self, name: Option<&Text>, changed: &mut impl FnMut(&Text), edit: impl FnOnce(&mut NodeEntry)) {
         let Some(name) = name else { return };
         let entry = self.entries.entry(name.clone()).or_default();
@@ -168,6 +174,7 @@ impl Fleet {
     }
 }
 
+/// Returns the node that `pod` is bound to, or else the node that it is nominated to.
 fn assigned_node(pod: &Pod) -> Option<&Text> {
     pod.node.as_ref().or(pod.nominated_node.as_ref())
 }

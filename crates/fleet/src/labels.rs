@@ -15,17 +15,17 @@ pub struct Labels(Box<[(Text, Text)]>);
 pooled!(Labels);
 
 impl Labels {
-    /// The value of `key`, found by comparing pointers.
+    /// Returns the value of `key`. This is faster than [`Self::value`], because it compares pointers.
     pub fn get(&self, key: &Text) -> Option<&Text> {
         self.0.iter().find(|(other, _)| other == key).map(|(_, value)| value)
     }
 
-    /// The value of a key that is not at hand as [`Text`].
+    /// Returns the value of `key`, for a caller that has the key only as a `&str`.
     pub fn value(&self, key: &str) -> Option<&str> {
         self.0.iter().find(|(other, _)| other.as_str() == key).map(|(_, value)| value.as_str())
     }
 
-    /// Each key with its value.
+    /// Returns each key with its value, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
         self.0.iter().map(|(key, value)| (key, value))
     }

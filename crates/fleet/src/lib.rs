@@ -1,4 +1,4 @@
-//! A compact in-memory picture of a cluster's nodes and pods.
+//! A compact in-memory index of a cluster's nodes and pods.
 //!
 //! Objects arrive as slim [`wire`] structs, become [`Node`] and [`Pod`] records, and are indexed by the [`Fleet`].
 //! This crate does no I/O and reads no clock.

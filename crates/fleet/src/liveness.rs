@@ -1,4 +1,4 @@
-//! What tells whether a node or a Job is still at work.
+//! Records of node Leases and of Jobs, which say whether a node or a Job is still running.
 
 use std::time::Duration;
 
@@ -9,22 +9,22 @@ use crate::{Entry, wire};
 /// A node's Lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Heartbeat {
-    /// Its `resourceVersion`, which changes with each renewal.
+    /// The Lease's `resourceVersion`, which changes with each renewal.
     pub version: Box<str>,
-    /// When it was renewed. As it is read, that is by the node's clock.
+    /// When the Lease was renewed. In a freshly decoded Lease, this time comes from the node's clock.
     pub renewed: Timestamp,
-    /// How long a renewal holds.
+    /// How long a renewal is valid.
     pub duration: Duration,
 }
 
-/// How far a Job has come.
+/// Whether a Job has finished, and with what result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobState {
-    /// It may still count or start pods.
+    /// The Job has not finished, so its controller may still count or start pods.
     Unfinished,
-    /// It has succeeded.
+    /// The Job has the `Complete` condition.
     Complete,
-    /// It has given up.
+    /// The Job has the `Failed` condition.
     Failed,
 }
 
@@ -42,12 +42,12 @@ impl From<wire::Lease> for Entry<Heartbeat> {
 
 impl From<&wire::JobStatus> for JobState {
     fn from(status: &wire::JobStatus) -> Self {
-        let ending = |condition: &wire::Condition| match (condition.kind.as_str(), condition.status.as_str()) {
+        let final_state = |condition: &wire::Condition| match (condition.kind.as_str(), condition.status.as_str()) {
             ("Complete", "True") => Some(Self::Complete),
             ("Failed", "True") => Some(Self::Failed),
             _ => None,
         };
-        status.conditions.iter().find_map(ending).unwrap_or(Self::Unfinished)
+        status.conditions.iter().find_map(final_state).unwrap_or(Self::Unfinished)
     }
 }
 

@@ -8,90 +8,90 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Labels, QuantityError, Resources, Shared, Text, pooled, wire};
 
-/// What we keep of a Node. A heartbeat changes none of it.
+/// The fields of a Node that nodekeep uses. A kubelet heartbeat changes none of them.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Node {
-    /// Its name.
+    /// The node's name.
     pub name: Text,
-    /// Tells it from earlier and later nodes of the same name.
+    /// The node's UID, which distinguishes it from earlier and later nodes of the same name.
     pub uid: Box<str>,
-    /// When it joined.
+    /// When the Node object was created.
     pub created: Timestamp,
-    /// Whether it is being deleted.
+    /// Whether the node has a `deletionTimestamp`.
     pub terminating: bool,
-    /// Its labels.
+    /// The node's labels.
     pub labels: Labels,
-    /// Its annotations.
+    /// The node's annotations.
     pub annotations: Labels,
-    /// Its taints.
+    /// The node's taints.
     pub taints: Box<[Taint]>,
-    /// Whether it is cordoned.
+    /// Whether the node is cordoned.
     pub unschedulable: bool,
-    /// Whether its `Ready` condition is true.
+    /// Whether the node's `Ready` condition is true.
     pub ready: bool,
-    /// When it last turned Ready, as far as its status says.
+    /// If the node is Ready, the `lastTransitionTime` of its `Ready` condition.
     pub ready_since: Option<Timestamp>,
-    /// When it last turned anything else, if it is not Ready.
+    /// If the node is not Ready, the `lastTransitionTime` of its `Ready` condition.
     pub unready_since: Option<Timestamp>,
-    /// Its other conditions that are true.
+    /// The types of the node's other conditions that are true.
     pub conditions: Box<[Text]>,
-    /// The cloud's name for its machine.
+    /// The cloud provider's ID of the node's machine.
     pub provider_id: Box<str>,
-    /// Changes each time that its machine boots.
+    /// The boot ID, which changes each time the machine boots.
     pub boot_id: Box<str>,
-    /// Its first internal IP, else its first internal DNS name.
+    /// The node's first internal IP address, or else its first internal DNS name.
     pub internal_address: Option<Box<str>>,
-    /// Its first internal IPv4 address.
+    /// The node's first internal IPv4 address.
     pub host_ip: Option<Ipv4Addr>,
-    /// Its first external IP, else its first external DNS name.
+    /// The node's first external IP address, or else its first external DNS name.
     pub external_address: Option<Box<str>>,
-    /// What the machine has.
+    /// The machine's total resources.
     pub capacity: Resources,
-    /// What pods may use of that.
+    /// The part of the capacity that pods may use.
     pub allocatable: Resources,
-    /// What it runs.
+    /// The versions of the node's software.
     pub system: Shared<System>,
 }
 
 /// The software of a node. A field is empty until the kubelet reports it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct System {
-    /// Such as `v1.34.3`.
+    /// The kubelet's version, such as `v1.34.3`.
     pub kubelet_version: String,
-    /// Such as `Ubuntu 24.04.1 LTS`.
+    /// The operating system, such as `Ubuntu 24.04.1 LTS`.
     pub os_image: String,
-    /// Such as `6.12.40`.
+    /// The kernel's version, such as `6.12.40`.
     pub kernel_version: String,
-    /// Such as `containerd://2.1.4`.
+    /// The container runtime and its version, such as `containerd://2.1.4`.
     pub container_runtime_version: String,
 }
 
 pooled!(System);
 
-/// A mark that keeps away the pods that do not tolerate it.
+/// A node taint, which keeps away the pods that do not tolerate it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Taint {
-    /// Its key.
+    /// The taint's key.
     pub key: Text,
-    /// Its value, often empty.
+    /// The taint's value, which is often empty.
     pub value: Text,
-    /// How hard it pushes.
+    /// What the taint does to pods that do not tolerate it.
     pub effect: TaintEffect,
 }
 
-/// How hard a taint pushes pods away.
+/// What a taint does to pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum TaintEffect {
-    /// New pods avoid the node if they can.
+    /// The scheduler avoids the node if it can.
     PreferNoSchedule,
-    /// New pods stay away.
+    /// The scheduler places no new pods on the node.
     NoSchedule,
-    /// Running pods leave too.
+    /// The scheduler places no new pods on the node, and running pods are evicted.
     NoExecute,
 }
 
 impl TaintEffect {
-    /// An effect that we do not know is taken to keep pods away.
+    /// Parses an effect. An unknown effect is treated as `NoSchedule`.
     pub(crate) fn from_wire(effect: &str) -> Self {
         match effect {
             "PreferNoSchedule" => Self::PreferNoSchedule,
@@ -109,20 +109,20 @@ impl fmt::Display for Taint {
 }
 
 impl Node {
-    /// The taint with which someone vouches that a machine is off.
+    /// The key of the taint with which an administrator or a controller declares that a machine is powered off.
     pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
-    /// Whether it has a taint with this key.
+    /// Whether the node has a taint with this key.
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| *taint.key == *key)
     }
 
-    /// Whether nothing can be running on it.
+    /// Whether the node is not Ready and has the out-of-service taint, so that nothing can be running on it.
     pub fn is_out_of_service(&self) -> bool {
         !self.ready && self.has_taint(Self::OUT_OF_SERVICE)
     }
 
-    /// Its availability zone.
+    /// The node's availability zone, from its labels.
     pub fn zone(&self) -> Option<&str> {
         let keys = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
         keys.into_iter().find_map(|key| self.labels.value(key))
@@ -143,9 +143,12 @@ impl TryFrom<wire::Node> for Node {
             effect: TaintEffect::from_wire(&taint.effect),
         };
         let ready = wire::Condition::ready(&status.conditions);
-        let unready = status.conditions.iter().find(|condition| condition.kind == "Ready").filter(|_| ready.is_none());
+        let unready = match ready {
+            Some(_) => None,
+            None => status.conditions.iter().find(|condition| condition.kind == "Ready"),
+        };
         let others = status.conditions.iter().filter(|other| other.status == "True" && other.kind != "Ready");
-        let internal_ips = status.addresses.iter().filter(|entry| entry.kind == "InternalIP");
+        let mut internal_ips = status.addresses.iter().filter(|entry| entry.kind == "InternalIP");
         let wire::NodeInfo { boot_id, kubelet_version, os_image, kernel_version, container_runtime_version } =
             status.node_info;
         Ok(Self {
@@ -161,7 +164,7 @@ impl TryFrom<wire::Node> for Node {
             ready_since: ready.and_then(|ready| ready.last_transition_time.timestamp()),
             unready_since: unready.and_then(|unready| unready.last_transition_time.timestamp()),
             conditions: others.map(|condition| Text::from(&condition.kind)).collect(),
-            host_ip: internal_ips.into_iter().find_map(|entry| entry.address.parse().ok()),
+            host_ip: internal_ips.find_map(|entry| entry.address.parse().ok()),
             provider_id: spec.provider_id.into(),
             boot_id: boot_id.into(),
             internal_address: address(["InternalIP", "InternalDNS"]),

@@ -1,4 +1,4 @@
-//! Where a pod may run.
+//! The scheduling rules of a pod.
 
 use std::fmt;
 
@@ -8,53 +8,56 @@ use crate::{
     pooled, wire,
 };
 
-/// The schedulers that are known to run the default filters. GKE gives every pod the second under some profiles.
+/// The schedulers that are known to run the default filters. Under some autoscaling profiles, GKE assigns its own
+/// scheduler to every pod.
 const DEFAULT_SCHEDULERS: [&str; 3] = ["", "default-scheduler", "gke.io/optimize-utilization-scheduler"];
 
-/// The rules of a pod that the scheduler's filters read. Preferences are left out.
+/// The scheduling rules of a pod that the scheduler's filters read. Preferences, which only affect scoring, are left
+/// out.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Placement {
     node_selector: Selector,
     node_affinity: Option<NodeSelector>,
-    /// The taints that it puts up with.
+    /// The pod's tolerations.
     pub tolerations: Tolerations,
-    /// The ports that it takes on its node.
+    /// The host ports that the pod uses.
     pub host_ports: Box<[HostPort]>,
-    /// The pods that it must be near.
+    /// The pod's required pod affinity terms.
     pub affinity: Box<[AffinityTerm]>,
-    /// The pods that it must not be near.
+    /// The pod's required pod anti-affinity terms.
     pub anti_affinity: Box<[AffinityTerm]>,
-    /// Its `DoNotSchedule` spread constraints.
+    /// The pod's `DoNotSchedule` topology spread constraints.
     pub spread: Box<[Spread]>,
-    /// Its priority.
+    /// The pod's priority.
     pub priority: i32,
-    /// Its scheduler, unless that is the default one.
+    /// The name of the pod's scheduler, unless that scheduler is known to run the default filters.
     pub other_scheduler: Option<Text>,
-    /// The first of its scheduling gates.
+    /// The name of the pod's first scheduling gate.
     pub gate: Option<Text>,
 }
 
 pooled!(Placement);
 
-/// A port on the node itself.
+/// A port that a pod uses on its node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPort {
     number: i32,
     protocol: Text,
-    /// `None` is every address.
+    /// The host IP. `None` means every address.
     ip: Option<Text>,
 }
 
-/// Some pods, and what counts as near them.
+/// A pod affinity or anti-affinity term.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct AffinityTerm {
-    /// Their labels. `None` matches no pod.
+    /// The labels of the pods that the term matches. `None` matches no pod.
     pub selector: Option<Selector>,
-    /// Their namespaces. With none and no `namespace_selector`, that of the pod that has the term.
+    /// The namespaces of the pods that the term matches. If this is empty and there is no `namespace_selector`, the
+    /// term uses its own pod's namespace.
     pub namespaces: Box<[Text]>,
-    /// More namespaces, by their labels.
+    /// Selects further namespaces by their labels.
     pub namespace_selector: Option<Selector>,
-    /// Nodes with the same value of this label are near each other.
+    /// The node label that defines a topology domain: nodes with the same value are in the same domain.
     pub topology_key: Text,
 }
 
@@ -63,33 +66,34 @@ pub struct AffinityTerm {
 pub struct Spread {
     /// The pods to count. `None` matches no pod.
     pub selector: Option<Selector>,
-    /// The label whose values are the domains.
+    /// The node label whose values are the topology domains.
     pub topology_key: Text,
-    /// How far a domain may be ahead of the emptiest.
+    /// How many more matching pods a domain may have than the domain with the fewest.
     pub max_skew: i64,
-    /// With fewer domains than this, the emptiest counts as having none.
+    /// If there are fewer domains than this, the skew is measured against zero pods.
     pub min_domains: usize,
-    /// Whether only the nodes that the pod selects make domains.
+    /// Whether only the nodes that match the pod's node selector and node affinity count towards domains.
     pub honors_affinity: bool,
-    /// Whether only the nodes whose taints the pod tolerates make domains.
+    /// Whether only the nodes whose taints the pod tolerates count towards domains.
     pub honors_taints: bool,
 }
 
-/// The claims that a pod names. Replicas rarely share them.
+/// The claims that a pod refers to. They are not part of the shared [`Placement`], because replicas rarely have the
+/// same claims.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Claims {
-    /// PersistentVolumeClaims.
+    /// The pod's PersistentVolumeClaims.
     pub volumes: Vec<Claim>,
-    /// ResourceClaims.
+    /// The pod's ResourceClaims.
     pub devices: Vec<Claim>,
 }
 
-/// A claim in the pod's namespace.
+/// A reference to a PersistentVolumeClaim or a ResourceClaim in the pod's namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
-    /// Its name.
+    /// The claim's name.
     pub name: Text,
-    /// Whether it is made for the pod from a template, so that a new pod gets a new one.
+    /// Whether the claim is created for the pod from a template, so that a replacement pod gets a new claim.
     pub is_generated: bool,
 }
 
@@ -99,62 +103,65 @@ impl Placement {
             spec.containers.iter().chain(spec.init_containers.iter().filter(|container| container.is_sidecar()));
         let required =
             spec.topology_spread_constraints.iter().filter(|spread| spread.when_unsatisfiable == "DoNotSchedule");
+        let terms = |affinity: &wire::PodAffinity| {
+            affinity.required.iter().map(|term| AffinityTerm::new(term, labels)).collect()
+        };
+        let has_default_scheduler = DEFAULT_SCHEDULERS.contains(&spec.scheduler_name.as_str());
         Self {
             node_selector: equalities(&spec.node_selector).collect(),
             node_affinity: spec.affinity.node_affinity.required.as_ref().map(NodeSelector::from),
             tolerations: Tolerations::new(&spec.tolerations),
             host_ports: running.flat_map(|container| &container.ports).filter_map(HostPort::new).collect(),
-            affinity: spec.affinity.pod_affinity.required.iter().map(|term| AffinityTerm::new(term, labels)).collect(),
-            anti_affinity: spec
-                .affinity
-                .pod_anti_affinity
-                .required
-                .iter()
-                .map(|term| AffinityTerm::new(term, labels))
-                .collect(),
+            affinity: terms(&spec.affinity.pod_affinity),
+            anti_affinity: terms(&spec.affinity.pod_anti_affinity),
             spread: required.map(|spread| Spread::new(spread, labels)).collect(),
             priority: spec.priority,
-            other_scheduler: (!DEFAULT_SCHEDULERS.contains(&spec.scheduler_name.as_str()))
-                .then(|| Text::from(&spec.scheduler_name)),
+            other_scheduler: if has_default_scheduler { None } else { Some(Text::from(&spec.scheduler_name)) },
             gate: spec.scheduling_gates.first().map(|gate| Text::from(&gate.name)),
         }
     }
 
-    /// Whether `node` meets both its node selector and its node affinity.
+    /// Whether `node` matches both the pod's node selector and its node affinity.
     pub fn selects(&self, node: &Node) -> bool {
         self.node_selector.matches(&node.labels)
             && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
     }
 
-    /// Whether its node selector or node affinity names one host, so that it can run on no other node.
+    /// Whether the pod's node selector or node affinity names one node, so that the pod can run on no other.
     pub fn is_pinned(&self) -> bool {
         names_one_host(&self.node_selector) || self.node_affinity.as_ref().is_some_and(NodeSelector::names_one_node)
     }
 
-    /// Whether both select and tolerate the same nodes, and spread over the same labels in the same way.
+    /// Whether two pods have the same topology domains for spreading: they select and tolerate the same nodes, and
+    /// their spread constraints have the same topology keys and node policies.
     pub fn has_same_domains(&self, other: &Self) -> bool {
         fn shape(spread: &Spread) -> (&Text, bool, bool) {
             (&spread.topology_key, spread.honors_affinity, spread.honors_taints)
         }
-        (&self.node_selector, &self.node_affinity, &self.tolerations)
-            == (&other.node_selector, &other.node_affinity, &other.tolerations)
+        self.node_selector == other.node_selector
+            && self.node_affinity == other.node_affinity
+            && self.tolerations == other.tolerations
             && self.spread.iter().map(shape).eq(other.spread.iter().map(shape))
     }
 }
 
 impl HostPort {
     fn new(port: &wire::Port) -> Option<Self> {
-        (port.host_port > 0).then(|| Self {
+        if port.host_port <= 0 {
+            return None;
+        }
+        Some(Self {
             number: port.host_port,
             protocol: Text::non_empty(&port.protocol).unwrap_or_else(|| "TCP".into()),
-            // To the scheduler, `::` is an address like any other.
+            // The scheduler treats only `0.0.0.0` as every address. It treats `::` as one particular address.
             ip: Text::non_empty(&port.host_ip).filter(|ip| **ip != *"0.0.0.0"),
         })
     }
 
-    /// Whether two pods on one node cannot have both.
+    /// Whether the two ports conflict, so that their pods cannot share a node.
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        (self.number, &self.protocol) == (other.number, &other.protocol)
+        self.number == other.number
+            && self.protocol == other.protocol
             && (self.ip == other.ip || self.ip.is_none() || other.ip.is_none())
     }
 }
@@ -166,7 +173,7 @@ impl fmt::Display for HostPort {
 }
 
 impl AffinityTerm {
-    /// The API server has merged `matchLabelKeys` into the selector already.
+    /// Converts a term. It ignores `matchLabelKeys`, which the API server has already merged into the selector.
     fn new(term: &wire::AffinityTerm, labels: &Labels) -> Self {
         let plain = |given: &Option<wire::LabelSelector>| given.as_ref().map(|given| selector(given, &[], labels));
         Self {
@@ -210,6 +217,6 @@ impl Claims {
             volumes: spec.volumes.iter().filter_map(volume).collect(),
             devices: spec.resource_claims.iter().map(device).collect(),
         };
-        (claims != Self::default()).then(|| Box::new(claims))
+        if claims == Self::default() { None } else { Some(Box::new(claims)) }
     }
 }

@@ -15,71 +15,72 @@ pub use self::{
 };
 use crate::{Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, Shared, Text, pooled, wire};
 
-/// What we keep of a Pod. Replicas share everything but their name.
+/// The fields of a Pod that nodekeep uses. Values that are equal among replicas, such as labels and requests, are
+/// stored once.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Pod {
-    /// Its namespace.
+    /// The pod's namespace.
     pub namespace: Text,
-    /// Its name.
+    /// The pod's name.
     pub name: Box<str>,
-    /// The node that it is bound to.
+    /// The node that the pod is bound to.
     pub node: Option<Text>,
-    /// While it is unbound, the node where the scheduler is making room for it.
+    /// The node that the scheduler has nominated for the pod. It is set only while the pod is unbound.
     pub nominated_node: Option<Text>,
-    /// Its phase.
+    /// The pod's phase.
     pub phase: Phase,
-    /// Whether it is being deleted.
+    /// Whether the pod has a `deletionTimestamp`.
     pub terminating: bool,
-    /// Whether it only mirrors a static pod, which the kubelet runs from a file.
+    /// Whether the pod is the mirror of a static pod, which the kubelet runs from a file.
     pub mirror: bool,
-    /// Whether its `Ready` condition is true.
+    /// Whether the pod's `Ready` condition is true.
     pub ready: bool,
-    /// Whether it is an ordinary workload or belongs to its node.
+    /// Whether the pod is an ordinary workload or belongs to its node.
     pub role: Role,
-    /// In seconds, which take half the room of a `Timestamp`.
+    /// The creation time in Unix seconds, which take half the memory of a `Timestamp`.
     created: i64,
-    /// When it finished, or was deleted.
+    /// When the pod finished or was deleted, if either has happened.
     pub ending: Option<Box<EndTimes>>,
-    /// Where on its node it can write.
+    /// The kinds of node-local storage that the pod can write to.
     pub scratch: LocalStorage,
-    /// What it says about being evicted.
+    /// The pod's annotations that allow or forbid its eviction, if it has any.
     pub wishes: Option<Box<EvictionAnnotations>>,
-    /// Its labels.
+    /// The pod's labels.
     pub labels: Shared<Labels>,
-    /// The object that controls it.
+    /// The object that controls the pod.
     pub owner: Option<Shared<Owner>>,
-    /// What it takes from its node.
+    /// The pod's effective requests and limits.
     pub demand: Shared<Demand>,
-    /// Where it may run.
+    /// The pod's scheduling rules.
     pub placement: Shared<Placement>,
-    /// Its volumes and devices.
+    /// The pod's PersistentVolumeClaims and ResourceClaims, if it has any.
     pub claims: Option<Box<Claims>>,
 }
 
-/// Where a pod is in its life.
+/// A pod's `status.phase`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub enum Phase {
-    /// Not all of its containers have started.
+    /// Not all of the pod's containers have started.
     Pending,
-    /// It has started and not ended.
+    /// The pod has started and has not finished.
     Running,
-    /// It has ended well.
+    /// All of the pod's containers have exited successfully.
     Succeeded,
-    /// It has ended badly.
+    /// The pod has finished, and at least one container failed.
     Failed,
-    /// Its node does not say.
+    /// The pod's state could not be obtained from its node.
     Unknown,
 }
 
 /// The object that controls a pod.
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct Owner {
-    /// Its kind.
+    /// The owner's kind.
     #[schemars(with = "String")]
     pub kind: OwnerKind,
-    /// Its name.
+    /// The owner's name.
     pub name: Box<str>,
-    /// Its `apiVersion`.
+    /// The owner's `apiVersion`.
     #[serde(skip)]
     pub api_version: Text,
 }
@@ -87,26 +88,26 @@ pub struct Owner {
 pooled!(Owner);
 
 impl Owner {
-    /// Whether it is a custom resource. The groups of Kubernetes' own workloads have no dot in their names.
+    /// Whether the owner is a custom resource. The API groups of built-in workloads have no dot in their names.
     pub fn is_custom_resource(&self) -> bool {
         self.api_version.split_once('/').is_some_and(|(group, _)| group.contains('.'))
     }
 }
 
-/// The kinds of owner whose pods we treat apart.
+/// The kind of a pod's owner. Kinds whose pods need special handling have their own variants.
 #[derive(Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum OwnerKind {
-    /// `apps` DaemonSet.
+    /// A DaemonSet of the `apps` group.
     DaemonSet,
-    /// `apps` StatefulSet.
+    /// A StatefulSet of the `apps` group.
     StatefulSet,
-    /// Any other kind, or one of those names in another API group.
+    /// Any other kind, including a DaemonSet or StatefulSet of another API group.
     #[serde(untagged)]
     Other(Text),
 }
 
 impl OwnerKind {
-    /// As an owner reference spells it.
+    /// The kind's name, as it appears in an owner reference.
     pub fn name(&self) -> &str {
         match self {
             Self::DaemonSet => "DaemonSet",
@@ -117,7 +118,7 @@ impl OwnerKind {
 }
 
 impl Phase {
-    /// Reads `status.phase`. A pod without one has only just been made.
+    /// Parses `status.phase`. A pod with no phase has only just been created, so it counts as Pending.
     pub fn from_wire(phase: &str) -> Self {
         match phase {
             "Pending" | "" => Self::Pending,
@@ -128,55 +129,59 @@ impl Phase {
         }
     }
 
-    /// Whether the pod has ended for good, and so holds no room.
+    /// Whether the pod has finished for good, so that it uses none of its node's resources.
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)
     }
 }
 
 impl Pod {
-    /// Its namespace and name.
+    /// The pod's namespace and name.
     pub fn key(&self) -> KeyRef<'_> {
         KeyRef { namespace: &self.namespace, name: &self.name }
     }
 
-    /// When it was made.
+    /// When the pod was created.
     pub fn created(&self) -> Timestamp {
         Timestamp::from_second(self.created).unwrap_or_default()
     }
 
-    /// The name of the Job that controls it.
+    /// The name of the Job that controls the pod.
     pub fn job(&self) -> Option<&str> {
         let owner = self.owner.as_ref()?;
-        (owner.kind.name() == "Job" && owner.api_version.starts_with("batch/")).then_some(&owner.name)
+        let is_job = owner.kind.name() == "Job" && owner.api_version.starts_with("batch/");
+        if is_job { Some(&owner.name) } else { None }
     }
 
-    /// Whether it has an identity or a volume, so that a second copy must not start while it may still run.
+    /// Whether the pod has a StatefulSet identity or a PersistentVolumeClaim. A replacement of such a pod must not
+    /// start while the pod may still be running.
     pub fn holds_state(&self) -> bool {
         self.is_owned_by(&OwnerKind::StatefulSet) || !self.volume_claims().is_empty()
     }
 
-    /// Its PersistentVolumeClaims.
+    /// The pod's PersistentVolumeClaims.
     pub fn volume_claims(&self) -> &[Claim] {
         self.claims.as_ref().map_or(&[], |claims| &claims.volumes)
     }
 
-    /// Whether it is on its way out, and its owner need not wait for that to start a successor, as a StatefulSet must.
-    fn has_left(&self) -> bool {
+    /// Whether the pod is being deleted and its owner can already start a replacement. A StatefulSet cannot: it waits
+    /// until the pod is gone.
+    fn is_replaceable_already(&self) -> bool {
         self.terminating && !self.is_owned_by(&OwnerKind::StatefulSet)
     }
 
-    /// Whether it is a workload that would need another node if its own went.
+    /// Whether the pod counts as work on its node: it is not finished, a mirror pod or a daemon, and its owner is not
+    /// already free to replace it.
     pub fn needs_a_node(&self) -> bool {
-        !(self.phase.is_finished() || self.mirror || self.role == Role::Daemon || self.has_left())
+        !(self.phase.is_finished() || self.mirror || self.role == Role::Daemon || self.is_replaceable_already())
     }
 
-    /// Whether its owner would start a pod on some other node in its place.
+    /// Whether the pod would have to be replaced on another node if its node were removed.
     pub fn would_move(&self) -> bool {
         self.needs_a_node() && self.role == Role::Workload
     }
 
-    /// Whether an owner of this kind controls it.
+    /// Whether an owner of this kind controls the pod.
     pub fn is_owned_by(&self, kind: &OwnerKind) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == *kind)
     }
@@ -197,13 +202,14 @@ impl TryFrom<wire::Pod> for Pod {
     type Error = QuantityError;
 
     fn try_from(wire::Pod { metadata, spec, status }: wire::Pod) -> Result<Self, QuantityError> {
-        let (node, labels) = (Text::non_empty(&spec.node_name), Labels::from(metadata.labels.as_slice()));
+        let node = Text::non_empty(&spec.node_name);
+        let labels = Labels::from(metadata.labels.as_slice());
         let placement = Placement::new(&spec, &labels);
         let owner = metadata.owner_references.iter().find(|owner| owner.controller).cloned().map(Owner::from);
         Ok(Self {
             role: Role::of(&metadata, &spec, owner.as_ref(), &placement),
             namespace: Text::from(&metadata.namespace),
-            nominated_node: Text::non_empty(&status.nominated_node_name).filter(|_| node.is_none()),
+            nominated_node: if node.is_none() { Text::non_empty(&status.nominated_node_name) } else { None },
             node,
             phase: Phase::from_wire(&status.phase),
             terminating: metadata.deletion_timestamp.timestamp().is_some(),

@@ -2,11 +2,11 @@
 
 use std::{ops::Add, str::FromStr};
 
-/// An amount in thousandths, which is as fine as the API server stores it. Arithmetic saturates.
+/// An amount in thousandths of a unit, which is the precision that the API server stores. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quantity(i128);
 
-/// A string that is not a quantity.
+/// The error for a string that is not a valid quantity.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a quantity: write a number with an optional suffix, such as 500m, 2 or 1Gi")]
 pub struct QuantityError(String);
@@ -23,7 +23,7 @@ impl Quantity {
     }
 }
 
-/// The nearest `i64`.
+/// Converts `amount` to the nearest `i64`.
 pub(crate) fn clamp(amount: i128) -> i64 {
     i64::try_from(amount).unwrap_or(if amount < 0 { i64::MIN } else { i64::MAX })
 }
@@ -60,7 +60,7 @@ fn parse(text: &[u8]) -> Option<Quantity> {
     let (fraction, suffix) = rest.strip_prefix(b".").map_or((&[][..], rest), leading_digits);
     let millis = match scale(suffix)? {
         Scale::PowerOfTen(exponent) => round_up(whole, fraction, exponent.saturating_add(3), 1),
-        // Kubernetes caps only the binary forms.
+        // Kubernetes caps a quantity at `i64::MAX` only if it has a binary suffix.
         Scale::PowerOf1024(power) => round_up(whole, fraction, 3, 1 << (10 * power)).min(i128::from(i64::MAX) * 1000),
     };
     Some(Quantity(sign * millis))
@@ -70,29 +70,34 @@ fn leading_digits(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
 }
 
+/// Parses a suffix such as `m`, `Gi` or `e3`.
 fn scale(suffix: &[u8]) -> Option<Scale> {
-    let step = |letter, letters: &[u8]| (1..).zip(letters).find_map(|(step, other)| (other == letter).then_some(step));
+    let power =
+        |letter, letters: &[u8]| (1..).zip(letters).find_map(|(power, other)| (other == letter).then_some(power));
     Some(match suffix {
         b"" => Scale::PowerOfTen(0),
         b"m" => Scale::PowerOfTen(-3),
         b"u" => Scale::PowerOfTen(-6),
         b"n" => Scale::PowerOfTen(-9),
-        [letter] => Scale::PowerOfTen(3 * i64::from(step(letter, b"kMGTPE")?)),
-        [letter, b'i'] => Scale::PowerOf1024(step(letter, b"KMGTPE")?),
+        [letter] => Scale::PowerOfTen(3 * i64::from(power(letter, b"kMGTPE")?)),
+        [letter, b'i'] => Scale::PowerOf1024(power(letter, b"KMGTPE")?),
         [b'e' | b'E', exponent @ ..] => Scale::PowerOfTen(str::from_utf8(exponent).ok()?.parse().ok()?),
         _ => return None,
     })
 }
 
-/// `whole.fraction × 10^shift × factor`, rounded up. Exact for any number of digits.
+/// Returns `whole.fraction × 10^shift × factor`, rounded up. The result is exact for any number of digits.
 fn round_up(whole: &[u8], fraction: &[u8], shift: i64, factor: i128) -> i128 {
     let digits = whole.iter().chain(fraction).map(|digit| i128::from(digit - b'0'));
     let count = whole.len() + fraction.len();
-    // Forty zeros saturate anything; a point left of every digit rounds up alike wherever it is.
+    // `point` is the position of the decimal point after the shift. It is capped at forty zeros past the digits, which
+    // saturates any non-zero value. It is also floored at zero, because a point further left rounds up to the same
+    // result.
     let point = whole.len().saturating_add_signed(shift as isize).min(count + 40);
 
     let integer = digits.clone().chain(std::iter::repeat(0)).take(point);
     let integer = integer.fold(0_i128, |sum, digit| sum.saturating_mul(10).saturating_add(digit));
+    // Multiply the digits after the point by `factor`, from right to left, as in long multiplication.
     let (carry, inexact) =
         digits.rev().take(count.saturating_sub(point)).fold((0, false), |(carry, inexact), digit| {
             let product = digit * factor + carry;

@@ -1,4 +1,4 @@
-//! Named amounts: cpu, memory and whatever else a node offers.
+//! Amounts of resources: CPU, memory and whatever else a node offers.
 
 use std::{cmp::Ordering, collections::BTreeMap, fmt};
 
@@ -7,36 +7,36 @@ use serde::{Serialize, Serializer};
 
 use crate::{Quantity, QuantityError, Text, wire};
 
-/// The name of a resource. Sorts with the standard ones first.
+/// The name of a resource. The standard resources sort first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ResourceName {
-    /// `cpu`
+    /// The `cpu` resource.
     Cpu,
-    /// `memory`
+    /// The `memory` resource.
     Memory,
-    /// `pods`
+    /// The `pods` resource, which limits the number of pods on a node.
     Pods,
-    /// `ephemeral-storage`
+    /// The `ephemeral-storage` resource.
     EphemeralStorage,
     /// Huge pages and extended resources, such as `nvidia.com/gpu`.
     Other(Text),
 }
 
-/// What an amount of a resource counts.
+/// The unit in which a resource's amounts are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     /// Thousandths of a core.
     Millicores,
     /// Bytes.
     Bytes,
-    /// Whole things.
+    /// A plain count, such as of pods or GPUs.
     Count,
 }
 
 const BINARY_SUFFIXES: [(u32, &str); 6] = [(60, "Ei"), (50, "Pi"), (40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
 
 impl Unit {
-    /// The shortest quantity that is exactly this amount, as Kubernetes would write it.
+    /// Formats `amount` exactly, as the shortest quantity that Kubernetes would write.
     pub fn exact(self, amount: i64) -> String {
         let suffix = BINARY_SUFFIXES.into_iter().find(|(bits, _)| amount != 0 && amount.trailing_zeros() >= *bits);
         match (self, suffix) {
@@ -47,7 +47,8 @@ impl Unit {
         }
     }
 
-    /// A quantity that is quick to read. Bytes are cut to one decimal, so that it never shows more than there is.
+    /// Formats `amount` for quick reading. Bytes are truncated to one decimal, so the text never shows more than the
+    /// real amount.
     pub fn rounded(self, amount: i64) -> String {
         match (self, BINARY_SUFFIXES.into_iter().find(|(bits, _)| amount.unsigned_abs() >> bits > 0)) {
             (Self::Millicores, _) if amount.unsigned_abs() >= 1000 => (amount as f64 / 1000.0).to_string(),
@@ -71,7 +72,7 @@ impl ResourceName {
         }
     }
 
-    /// What its amounts count.
+    /// The unit in which this resource's amounts are stored.
     pub fn unit(&self) -> Unit {
         match self {
             Self::Cpu => Unit::Millicores,
@@ -85,7 +86,7 @@ impl ResourceName {
         matches!(self, Self::Other(name) if name.starts_with("hugepages-"))
     }
 
-    /// `quantity` in this resource's unit, rounded up.
+    /// Converts `quantity` to this resource's unit, rounding up.
     pub(crate) fn amount(&self, quantity: Quantity) -> i64 {
         if *self == Self::Cpu { quantity.millis() } else { quantity.units() }
     }
@@ -115,7 +116,7 @@ impl Serialize for ResourceName {
     }
 }
 
-/// An amount for each of some resources, sorted by name. Integers are in the resource's [`Unit`].
+/// A map from resource names to amounts, sorted by name. Integer amounts are in the resource's [`Unit`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, JsonSchema)]
 #[schemars(with = "BTreeMap<String, T>", inline)]
 pub struct Resources<T = i64>(Vec<(ResourceName, T)>);
@@ -127,12 +128,12 @@ impl<T> Default for Resources<T> {
 }
 
 impl<T: Copy + Default> Resources<T> {
-    /// The amount of `name`, which is zero if absent.
+    /// Returns the amount of `name`, or zero if the resource is absent.
     pub fn get(&self, name: &ResourceName) -> T {
         self.0.iter().find(|(other, _)| other == name).map(|(_, amount)| *amount).unwrap_or_default()
     }
 
-    /// Each resource with its amount.
+    /// Returns each resource with its amount.
     pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, T)> {
         self.0.iter().map(|(name, amount)| (name, *amount))
     }
@@ -154,7 +155,7 @@ impl<T: Default + PartialEq> Resources<T> {
 }
 
 impl Resources {
-    /// Reads a map of quantities.
+    /// Parses a map of quantities.
     pub fn from_wire(list: &[wire::Amount]) -> Result<Self, QuantityError> {
         let mut resources = Self::default();
         for entry in list {

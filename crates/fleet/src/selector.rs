@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use crate::{Labels, Text};
 
-/// Requirements that must all hold. With none, it matches everything.
+/// A label selector: a list of requirements that must all hold. An empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selector(Box<[Requirement]>);
 
@@ -13,28 +13,28 @@ pub struct Selector(Box<[Requirement]>);
 pub struct Requirement {
     /// The label to test.
     pub key: Text,
-    /// What its value must be.
+    /// The condition that the label's value must meet.
     pub operator: Operator,
 }
 
-/// What a label's value must be. An absent label passes only `NotIn` and `DoesNotExist`.
+/// A condition on a label's value. An absent label meets only `NotIn` and `DoesNotExist`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operator {
-    /// One of these.
+    /// The value is one of these.
     In(Box<[Text]>),
-    /// None of these.
+    /// The value is none of these, or the label is absent.
     NotIn(Box<[Text]>),
-    /// Anything.
+    /// The label is present, with any value.
     Exists,
-    /// Absent.
+    /// The label is absent.
     DoesNotExist,
-    /// An integer above this.
+    /// The value is an integer greater than this.
     GreaterThan(i64),
-    /// An integer below this.
+    /// The value is an integer less than this.
     LessThan(i64),
 }
 
-/// Why some text is no selector, label key or label value.
+/// The error for text that is not a valid selector, label key or label value.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectorError {
     /// The key breaks Kubernetes' rules.
@@ -49,7 +49,7 @@ pub enum SelectorError {
 }
 
 impl Selector {
-    /// Its tests.
+    /// The selector's requirements.
     pub fn requirements(&self) -> &[Requirement] {
         &self.0
     }
@@ -67,7 +67,7 @@ impl FromIterator<Requirement> for Selector {
 }
 
 impl Requirement {
-    /// A requirement whose key and values are checked against Kubernetes' rules.
+    /// Creates a requirement, after checking its key and values against Kubernetes' rules for labels.
     pub fn checked(key: &str, operator: Operator) -> Result<Self, SelectorError> {
         check_label_key(key)?;
         if let Operator::In(values) | Operator::NotIn(values) = &operator {
@@ -76,7 +76,7 @@ impl Requirement {
         Ok(Self { key: key.into(), operator })
     }
 
-    /// Whether `labels` meet it.
+    /// Whether `labels` meet the requirement.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.operator.accepts(labels.get(&self.key))
     }
@@ -118,6 +118,7 @@ impl FromStr for Selector {
         if text.trim().is_empty() {
             return Ok(Self::default());
         }
+        // A comma ends a term, unless it is inside the parentheses of `in` or `notin`.
         let mut in_list = false;
         let ends_term = |character| {
             in_list = character == '(' || (in_list && character != ')');
@@ -137,32 +138,48 @@ fn parse_term(term: &str) -> Result<Requirement, SelectorError> {
     Requirement::checked(key, operator)
 }
 
+/// Parses what follows the key in a selector term, such as `=web` or `in (a,b)`.
 fn parse_operator(text: &str) -> Option<Operator> {
     let after = |prefix| text.strip_prefix(prefix).map(str::trim);
     let list = |word| {
         let values = after(word)?.strip_prefix('(')?.strip_suffix(')')?;
         Some(values.split(',').map(|value| value.trim().into()).collect())
     };
-    (text.is_empty().then_some(Operator::Exists))
-        .or_else(|| after("==").or_else(|| after("=")).map(|value| Operator::In([value.into()].into())))
-        .or_else(|| after("!=").map(|value| Operator::NotIn([value.into()].into())))
-        .or_else(|| after(">")?.parse().ok().map(Operator::GreaterThan))
-        .or_else(|| after("<")?.parse().ok().map(Operator::LessThan))
-        .or_else(|| list("in").map(Operator::In))
-        .or_else(|| list("notin").map(Operator::NotIn))
+    if text.is_empty() {
+        return Some(Operator::Exists);
+    }
+    if let Some(value) = after("==").or_else(|| after("=")) {
+        return Some(Operator::In([value.into()].into()));
+    }
+    if let Some(value) = after("!=") {
+        return Some(Operator::NotIn([value.into()].into()));
+    }
+    if let Some(bound) = after(">") {
+        return bound.parse().ok().map(Operator::GreaterThan);
+    }
+    if let Some(bound) = after("<") {
+        return bound.parse().ok().map(Operator::LessThan);
+    }
+    if let Some(values) = list("in") {
+        return Some(Operator::In(values));
+    }
+    list("notin").map(Operator::NotIn)
 }
 
-/// Checks that Kubernetes would take `key` as the key of a label, annotation or taint.
+/// Checks that Kubernetes would accept `key` as the key of a label, annotation or taint.
 pub fn check_label_key(key: &str) -> Result<(), SelectorError> {
     let is_domain = |domain: &str| {
         let inner = |character: char| character.is_ascii_lowercase() || character.is_ascii_digit() || character == '-';
         domain.len() <= 253 && domain.split('.').all(|part| is_word(part, inner))
     };
-    let valid = key.split_once('/').map_or_else(|| is_name(key), |(domain, name)| is_domain(domain) && is_name(name));
+    let valid = match key.split_once('/') {
+        Some((domain, name)) => is_domain(domain) && is_name(name),
+        None => is_name(key),
+    };
     if valid { Ok(()) } else { Err(SelectorError::Key(key.into())) }
 }
 
-/// Checks that Kubernetes would take `value` as the value of a label or taint.
+/// Checks that Kubernetes would accept `value` as the value of a label or taint.
 pub fn check_label_value(value: &str) -> Result<(), SelectorError> {
     if value.is_empty() || is_name(value) { Ok(()) } else { Err(SelectorError::Value(value.into())) }
 }
@@ -171,6 +188,7 @@ fn is_name(name: &str) -> bool {
     name.len() <= 63 && is_word(name, |character| character.is_ascii_alphanumeric() || "-_.".contains(character))
 }
 
+/// Whether `word` has only `allowed` characters, and starts and ends with a letter or digit.
 fn is_word(word: &str, allowed: impl Fn(char) -> bool) -> bool {
     let edge = |character: char| character.is_ascii_alphanumeric();
     word.starts_with(edge) && word.ends_with(edge) && word.chars().all(allowed)

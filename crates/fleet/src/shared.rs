@@ -1,4 +1,5 @@
-//! Values that are stored once however many records hold them, and freed with their last holder.
+//! Interning: each distinct value is stored once however many records hold it, and is freed when its last holder is
+//! dropped.
 
 use std::{
     cmp::Ordering,
@@ -15,13 +16,13 @@ use serde::{Serialize, Serializer};
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
-/// A type with a process-wide pool of its distinct values.
+/// A type whose values can be interned in a process-wide pool. Implement it with [`pooled!`](crate::pooled).
 pub trait Pooled: Hash + Eq + Sized + 'static {
-    /// That pool.
+    /// Returns the pool that holds this type's interned values.
     fn pool() -> &'static InternPool<Self>;
 }
 
-/// Gives each of the types a pool.
+/// Implements [`Pooled`] for each of the given types.
 #[macro_export]
 macro_rules! pooled {
     ($($type:ty),+) => {$(
@@ -34,11 +35,11 @@ macro_rules! pooled {
     )+};
 }
 
-/// The live values of one type, with their hashes.
+/// The interned values of one type that are still in use, with their hashes.
 pub struct InternPool<T: Pooled>(Mutex<HashTable<(u64, Weak<Entry<T>>)>>);
 
 impl<T: Pooled> InternPool<T> {
-    /// A pool with nothing in it.
+    /// Creates an empty pool.
     pub const fn empty() -> Self {
         Self(Mutex::new(HashTable::new()))
     }
@@ -58,19 +59,21 @@ impl<T: Pooled> Drop for Entry<T> {
     }
 }
 
-/// A pointer to the only copy of a value. Equal values are the same pointer, so comparing and hashing are free.
+/// A pointer to an interned value. Equal values have the same pointer, so comparing and hashing use only the address.
 pub struct Shared<T: Pooled>(Arc<Entry<T>>);
 
 impl<T: Pooled> Shared<T> {
-    /// Returns the copy of `value` that is already in use, or makes `value` that copy.
+    /// Interns `value`. If an equal value is already interned, returns a pointer to that one.
     pub fn new(value: T) -> Self {
         Self::intern(value, |value, pooled| value == pooled, |value| value)
     }
 
-    /// Looks up by a stand-in that hashes as the value does, so that a hit allocates nothing.
+    /// Looks up `probe`, and calls `make` only if no equal value is interned, so that a hit allocates nothing. `probe`
+    /// must hash the same as the value that it stands for.
     fn intern<P: Hash>(probe: P, same: impl Fn(&P, &T) -> bool, make: impl FnOnce(P) -> T) -> Self {
         let hash = HASHER.hash_one(&probe);
-        // Declared before the guard, so dropped after it: dropping an entry's last pointer takes the same lock.
+        // `collisions` is declared before the lock guard so that it is dropped after the guard. Dropping an entry's
+        // last pointer takes the same lock, and would deadlock.
         let mut collisions = Vec::new();
         let mut pool = T::pool().0.lock();
         for entry in pool.iter_hash(hash).filter(|(other, _)| *other == hash).filter_map(|(_, weak)| weak.upgrade()) {
@@ -127,20 +130,20 @@ impl<T: Pooled + Serialize> Serialize for Shared<T> {
 
 pooled!(Box<str>);
 
-/// A shared string.
+/// An interned string.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, schemars::JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Text(Shared<Box<str>>);
 
 impl Text {
-    /// The string itself.
+    /// Borrows the string.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// `None` for the empty string, which is how Kubernetes spells an unset field.
+    /// Interns `text`, or returns `None` if it is empty. Kubernetes uses the empty string for an unset field.
     pub fn non_empty(text: &str) -> Option<Self> {
-        (!text.is_empty()).then(|| text.into())
+        if text.is_empty() { None } else { Some(text.into()) }
     }
 }
 

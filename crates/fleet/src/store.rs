@@ -1,4 +1,4 @@
-//! A cache of one kind that needs no index.
+//! A simple cache for the objects of one kind, looked up by namespace and name.
 
 use std::{borrow::Borrow, cmp::Ordering, collections::BTreeSet, sync::Arc};
 
@@ -6,14 +6,14 @@ use crate::{Key, Update};
 
 /// A record that knows its namespace and name.
 pub trait Keyed {
-    /// Them.
+    /// The record's namespace and name.
     fn key(&self) -> &Key;
 }
 
 /// The records of one kind, sorted by key.
 pub struct Store<R>(BTreeSet<ByKey<R>>);
 
-/// A record that sorts as its key does, so that the key is not held twice.
+/// A record that is ordered by its key, so that the set need not store the key separately.
 struct ByKey<R>(Arc<R>);
 
 impl<R: Keyed> Borrow<Key> for ByKey<R> {
@@ -49,25 +49,25 @@ impl<R> Default for Store<R> {
 }
 
 impl<R: Keyed + PartialEq> Store<R> {
-    /// The record at `key`.
+    /// Returns the record with this key.
     pub fn get(&self, key: &Key) -> Option<&Arc<R>> {
         self.0.get(key).map(|record| &record.0)
     }
 
-    /// Every record.
+    /// Returns every record, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<R>> {
         self.0.iter().map(|record| &record.0)
     }
 
-    /// The records of one namespace.
+    /// Returns the records of one namespace, sorted by name.
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Arc<R>> {
         let first = Key::new(namespace, "");
         let from_first = self.0.range::<Key, _>(first.clone()..).map(|record| &record.0);
         from_first.take_while(move |record| record.key().namespace == first.namespace)
     }
 
-    /// Applies an update, and calls `changed` with the old and new form of each record that it changed.
-    /// An object that can no longer be read keeps its last record.
+    /// Applies an update, and calls `changed` with the old and the new version of each record that changed. An object
+    /// that can no longer be decoded keeps its last record.
     pub fn update(&mut self, update: Update<'_, R>, mut changed: impl FnMut(Option<&R>, Option<&R>)) {
         match update {
             Update::Put(record) if self.get(record.key()).is_some_and(|known| **known == record) => {}

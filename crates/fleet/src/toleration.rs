@@ -1,4 +1,4 @@
-//! Which taints something puts up with.
+//! Matches tolerations against taints.
 
 use crate::{Node, Taint, TaintEffect, Text, wire};
 
@@ -7,17 +7,17 @@ use crate::{Node, Taint, TaintEffect, Text, wire};
 pub struct Tolerations(Box<[Toleration]>);
 
 impl Tolerations {
-    /// Leaves out those that could tolerate nothing.
+    /// Converts a list of tolerations. Invalid ones, which match no taint, are left out.
     pub fn new(list: &[wire::Toleration]) -> Self {
         Self(list.iter().filter_map(Toleration::new).collect())
     }
 
-    /// Whether one of them covers `taint`.
+    /// Whether any of the tolerations matches `taint`.
     pub fn cover(&self, taint: &Taint) -> bool {
         self.0.iter().any(|toleration| toleration.covers(taint))
     }
 
-    /// The taints of `node` that still keep a pod away.
+    /// Returns the `NoSchedule` and `NoExecute` taints of `node` that no toleration matches.
     pub fn uncovered<'a>(&self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
         node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule && !self.cover(taint))
     }
@@ -25,9 +25,10 @@ impl Tolerations {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Toleration {
-    /// `None` stands for any, here and in `effect`.
+    /// The taint key to match. `None` matches every key.
     key: Option<Text>,
     value: ToleratedValue,
+    /// The taint effect to match. `None` matches every effect.
     effect: Option<TaintEffect>,
 }
 
@@ -40,7 +41,7 @@ enum ToleratedValue {
 }
 
 impl Toleration {
-    /// `None` if it could tolerate nothing.
+    /// Returns `None` if the operator is unknown, or if the bound of `Gt` or `Lt` is not an integer.
     fn new(toleration: &wire::Toleration) -> Option<Self> {
         let value = match toleration.operator.as_str() {
             "Exists" => ToleratedValue::Any,
@@ -49,7 +50,7 @@ impl Toleration {
             "Lt" => ToleratedValue::Below(toleration.value.parse().ok()?),
             _ => return None,
         };
-        let effect = (!toleration.effect.is_empty()).then(|| TaintEffect::from_wire(&toleration.effect));
+        let effect = if toleration.effect.is_empty() { None } else { Some(TaintEffect::from_wire(&toleration.effect)) };
         Some(Self { key: Text::non_empty(&toleration.key), value, effect })
     }
 

@@ -1,62 +1,63 @@
-//! How a feed tells a cache what happened.
+//! The updates that a feed sends to a cache, and the keys that identify objects.
 
 use std::fmt;
 
 use crate::Text;
 
-/// One step in keeping a cache of records equal to the cluster.
+/// One change to a cache of records.
 pub enum Update<'a, R> {
     /// The object is new or may have changed.
     Put(R),
-    /// The object exists, but cannot be read.
+    /// The object exists, but cannot be decoded.
     SetAside(Unreadable),
-    /// The object is gone.
+    /// The object has been deleted.
     Remove(KeyRef<'a>),
-    /// A fresh list has ended. Every object for which this is false went while we were not watching.
+    /// A new list has finished. The function says whether the list contained a key. Every other cached object was
+    /// deleted while the feed was not watching.
     KeepOnly(&'a dyn Fn(KeyRef<'_>) -> bool),
 }
 
 /// An object that exists but could not be decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unreadable {
-    /// Which object.
+    /// The object's namespace and name.
     pub key: Key,
-    /// For a pod, its node.
+    /// If the object is a pod, the node that it is bound to.
     pub node: Option<Text>,
-    /// What was wrong with it.
+    /// The decoding error.
     pub error: String,
 }
 
 /// The namespace and name of an object. The namespace of a cluster-scoped object is empty.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    /// Its namespace.
+    /// The object's namespace.
     pub namespace: Text,
-    /// Its name.
+    /// The object's name.
     pub name: Box<str>,
 }
 
 /// A borrowed [`Key`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct KeyRef<'a> {
-    /// Its namespace.
+    /// The object's namespace.
     pub namespace: &'a str,
-    /// Its name.
+    /// The object's name.
     pub name: &'a str,
 }
 
 impl Key {
-    /// The key of a namespaced object.
+    /// Creates the key of a namespaced object.
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
-    /// The key of a cluster-scoped object.
+    /// Creates the key of a cluster-scoped object.
     pub fn cluster(name: &str) -> Self {
         Self::new("", name)
     }
 
-    /// Borrows it.
+    /// Borrows the key as a [`KeyRef`].
     pub fn borrowed(&self) -> KeyRef<'_> {
         KeyRef { namespace: &self.namespace, name: &self.name }
     }

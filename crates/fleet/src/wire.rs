@@ -1,7 +1,7 @@
-//! Kubernetes objects cut down to the fields that we read, decodable from both JSON and protobuf.
+//! Kubernetes objects reduced to the fields that nodekeep reads. They can be decoded from both JSON and protobuf.
 //!
-//! Names and tags follow `generated.proto` in `k8s.io/api` and `k8s.io/apimachinery`. Maps are lists of entries, which
-//! is what they are in protobuf, and cheaper to build.
+//! Names and tags follow `generated.proto` in `k8s.io/api` and `k8s.io/apimachinery`. A map is stored as a list of
+//! entries, which matches its protobuf encoding and is cheaper to build.
 #![expect(missing_docs, reason = "Kubernetes documents these fields")]
 
 mod catalog;

@@ -1,4 +1,4 @@
-//! Splits a stream of text into its documents, without holding one.
+//! Splits a stream of YAML or JSON into documents, without buffering a whole document.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -9,26 +9,29 @@ use serde_saphyr::options::DuplicateKeyPolicy;
 /// A long line is read in pieces of this size.
 const PIECE_BYTES: u64 = 64 << 10;
 
-/// Why a document could not be read.
+/// The reason why a document could not be parsed, with the line if it is known.
 pub(crate) struct ParseError {
     pub(crate) line: Option<u64>,
     pub(crate) message: String,
 }
 
-/// Reads as the current document, which ends at a line that begins with `---` or `...`.
+/// A stream of documents. Its [`Read`] implementation yields only the current document, which ends at a line that
+/// begins with `---` or `...`.
 pub(crate) struct Documents<'a> {
     input: Box<dyn BufRead + 'a>,
     pending: io::Cursor<Vec<u8>>,
     lines_read: u64,
     at_line_start: bool,
-    /// What follows the marker that ended this document.
+    /// Once the current document has ended, the rest of the line after its end marker. The next document starts with
+    /// these bytes.
     next_begins: Option<Vec<u8>>,
     max_text_bytes: usize,
     repeated_keys: DuplicateKeyPolicy,
 }
 
 impl<'a> Documents<'a> {
-    /// A YAML document may hold `max_text_bytes` of text once its aliases are expanded.
+    /// Starts reading `input`. A YAML document may hold at most `max_text_bytes` of text after its aliases are
+    /// expanded.
     pub(crate) fn new(input: impl Read + 'a, max_text_bytes: usize) -> Self {
         let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(input);
         Self {
@@ -38,48 +41,47 @@ impl<'a> Documents<'a> {
             at_line_start: true,
             next_begins: None,
             max_text_bytes,
-            // As kubectl has it.
+            // The last of two equal keys wins, as in kubectl.
             repeated_keys: DuplicateKeyPolicy::LastWins,
         }
     }
 
-    /// A YAML key that comes twice is a fault.
+    /// Makes a duplicate YAML key an error.
     pub(crate) fn with_unique_keys(self) -> Self {
         Self { repeated_keys: DuplicateKeyPolicy::Error, ..self }
     }
 
-    /// Gives each document to a new `seed`.
+    /// Calls `seed` for each document, and deserializes the document with the result.
     pub(crate) fn each<S>(mut self, mut seed: impl FnMut() -> S) -> Result<(), ParseError>
     where
         S: for<'de> DeserializeSeed<'de, Value = ()>,
     {
         let mut lines_before = 0;
         loop {
-            let outcome = match self
-                .first_characters()
-                .map_err(|error| ParseError { line: None, message: error.to_string() })?
-                .as_slice()
-            {
+            let start =
+                self.first_characters().map_err(|error| ParseError { line: None, message: error.to_string() })?;
+            let outcome = match start.as_slice() {
                 [] => Ok(()),
                 [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"', ..] => self.read_json(&mut seed),
                 _ => self.read_yaml(seed()),
             };
-            outcome.map_err(|fault| ParseError { line: Some(fault.line.unwrap_or(1) + lines_before), ..fault })?;
+            // The parser counts lines from the start of the document, and the user counts from the start of the file.
+            outcome.map_err(|error| ParseError { line: Some(error.line.unwrap_or(1) + lines_before), ..error })?;
             let Some(rest) = self.next_begins.take() else { return Ok(()) };
             lines_before = self.lines_read - u64::from(self.at_line_start);
             self.pending = io::Cursor::new(rest);
         }
     }
 
-    /// The document's first three characters, spaces and comments aside. The comments are blanked, for JSON's sake.
+    /// Peeks at the document's first three or more characters, ignoring whitespace and comments, to tell JSON from
+    /// YAML. Leading comments are replaced with empty lines, because the JSON parser would reject them.
     fn first_characters(&mut self) -> io::Result<Vec<u8>> {
-        let (mut text, mut first_characters) = (Vec::new(), Vec::new());
+        let mut text = Vec::new();
+        let mut first_characters = Vec::new();
         let mut piece = std::mem::take(self.pending.get_mut());
         loop {
-            if matches!(piece.trim_ascii_start(), [b'#' | b'%', ..])
-                && piece.ends_with(b"\n")
-                && first_characters.is_empty()
-            {
+            let is_comment = matches!(piece.trim_ascii_start(), [b'#' | b'%', ..]) && piece.ends_with(b"\n");
+            if is_comment && first_characters.is_empty() {
                 piece = b"\n".into();
             }
             first_characters.extend(piece.iter().filter(|byte| !byte.is_ascii_whitespace()).take(3));
@@ -94,7 +96,7 @@ impl<'a> Documents<'a> {
         }
     }
 
-    /// Empty at the end of the document.
+    /// Reads the next line, or the next piece of a long line. The result is empty at the end of the document.
     fn next_piece(&mut self) -> io::Result<Vec<u8>> {
         let mut piece = Vec::new();
         if self.next_begins.is_some() {
@@ -103,12 +105,14 @@ impl<'a> Documents<'a> {
         self.input.by_ref().take(PIECE_BYTES).read_until(b'\n', &mut piece)?;
         let starts_line = std::mem::replace(&mut self.at_line_start, piece.ends_with(b"\n"));
         self.lines_read += u64::from(self.at_line_start);
-        // Files that were joined with `cat` have their byte order marks in the middle.
+        // Files that were joined with `cat` can have byte order marks in the middle.
         if starts_line && piece.starts_with("\u{feff}".as_bytes()) {
             piece.drain(..'\u{feff}'.len_utf8());
         }
         let after_marker = piece.strip_prefix(b"---").or_else(|| piece.strip_prefix(b"..."));
-        if let Some(rest) = after_marker.filter(|rest| starts_line && rest.first().is_none_or(u8::is_ascii_whitespace))
+        if starts_line
+            && let Some(rest) = after_marker
+            && rest.first().is_none_or(u8::is_ascii_whitespace)
         {
             self.next_begins = Some(rest.into());
             piece.clear();
@@ -116,7 +120,7 @@ impl<'a> Documents<'a> {
         Ok(piece)
     }
 
-    /// Several values may follow each other, as `jq` prints them.
+    /// Reads a JSON document, which may hold several values in a row, as `jq` prints them.
     fn read_json<S: for<'de> DeserializeSeed<'de, Value = ()>>(
         &mut self,
         seed: &mut impl FnMut() -> S,
@@ -129,15 +133,18 @@ impl<'a> Documents<'a> {
     }
 
     fn read_yaml(&mut self, seed: impl for<'de> DeserializeSeed<'de, Value = ()>) -> Result<(), ParseError> {
-        // A dump may be of any size. What aliases expand to, and how deep things nest, stay limited.
+        // A cluster dump may be of any size, so the size limits are lifted. Alias expansion and nesting depth stay
+        // limited.
         let mut budget = serde_saphyr::Budget::default();
-        (budget.max_reader_input_bytes, budget.enforce_alias_anchor_ratio) = (None, false);
+        budget.max_reader_input_bytes = None;
+        budget.enforce_alias_anchor_ratio = false;
         for limit in [&mut budget.max_events, &mut budget.max_nodes, &mut budget.max_total_comment_bytes] {
             *limit = usize::MAX;
         }
         budget.max_total_scalar_bytes = self.max_text_bytes;
         let mut options = serde_saphyr::Options::default();
-        (options.budget, options.with_snippet) = (Some(budget), false);
+        options.budget = Some(budget);
+        options.with_snippet = false;
         options.alias_limits.max_total_replayed_events = 250_000;
         options.duplicate_keys = self.repeated_keys;
         serde_saphyr::with_deserializer_from_reader_with_options(self, options, |yaml| seed.deserialize(yaml))
@@ -146,11 +153,13 @@ impl<'a> Documents<'a> {
 }
 
 impl ParseError {
-    /// Drops the parser's own words for the place, which count from the start of the document.
+    /// Removes the position from the parser's message, because the parser counts lines from the start of the document
+    /// and not of the file. A `line` of zero means that the line is unknown.
     fn new(line: u64, error: &impl ToString) -> Self {
         let text = error.to_string();
         let message = text.lines().next().unwrap_or_default().split(" at line ").next().unwrap_or_default();
-        Self { line: (line > 0).then_some(line), message: message.into() }
+        let line = if line > 0 { Some(line) } else { None };
+        Self { line, message: message.into() }
     }
 }
 

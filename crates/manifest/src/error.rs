@@ -1,4 +1,4 @@
-//! What is wrong with a file, and where.
+//! Errors in an input file, with the field and the line where they are.
 
 use std::fmt;
 
@@ -6,14 +6,14 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, 
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-/// A step from a value to one within it.
+/// One segment of the path to a field: a map key or a list index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum PathSegment {
     Key(String),
     Index(usize),
 }
 
-/// Something wrong with one field of an object.
+/// An error in one field of an object.
 #[derive(Debug, PartialEq, Eq)]
 pub struct FieldError {
     pub(crate) path: Vec<PathSegment>,
@@ -21,23 +21,24 @@ pub struct FieldError {
 }
 
 impl FieldError {
-    /// A fault of the value at hand.
+    /// Creates an error with an empty path, which refers to the value that is being checked.
     pub fn new(message: impl fmt::Display) -> Self {
         Self { path: Vec::new(), message: message.to_string() }
     }
 
-    /// The same fault, as seen from the value that holds this one under these keys.
+    /// Prepends `keys` to the error's path.
     pub fn under(mut self, keys: &[&str]) -> Self {
         self.path.splice(..0, keys.iter().map(|key| PathSegment::Key((*key).into())));
         self
     }
 
-    /// The same fault, as seen from the list that holds this value.
+    /// Prepends a list index to the error's path.
     pub(crate) fn at_index(mut self, index: usize) -> Self {
         self.path.insert(0, PathSegment::Index(index));
         self
     }
 
+    /// Formats the path, as in `spec.containers[0].name`.
     pub(crate) fn field(&self) -> String {
         let steps = self.path.iter().map(|step| match step {
             PathSegment::Key(key) => format!(".{key}"),
@@ -47,7 +48,7 @@ impl FieldError {
     }
 }
 
-/// Reads `value` as a `T`, or names the field that does not fit.
+/// Deserializes `value` as a `T`. An error names the field that is invalid.
 pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = error.path().iter().filter_map(|segment| match segment {
@@ -55,16 +56,16 @@ pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
             Segment::Map { key } => Some(PathSegment::Key(key.clone())),
             Segment::Enum { .. } | Segment::Unknown => None,
         });
-        let message = error.inner().to_string();
-        // Our own type names mean nothing to the file's author.
-        let message = message
-            .split_once("expected struct ")
-            .map_or(message.clone(), |(found, _)| format!("{found}expected a map"));
+        let mut message = error.inner().to_string();
+        // The name of a Rust struct means nothing to the file's author.
+        if let Some((found, _)) = message.split_once("expected struct ") {
+            message = format!("{found}expected a map");
+        }
         FieldError { path: path.collect(), message }
     })
 }
 
-/// The same, and a field that `T` does not have is a fault too.
+/// Works like [`decode`], but a field that `T` does not have is an error too.
 pub fn decode_strictly<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
     fn steps(path: &serde_ignored::Path<'_>) -> Vec<PathSegment> {
         use serde_ignored::Path::*;
@@ -76,38 +77,43 @@ pub fn decode_strictly<T: DeserializeOwned>(value: &Value) -> Result<T, FieldErr
         }
     }
     let mut unknown = Vec::new();
-    // If it fails, `decode` says where.
+    // This pass only collects unknown fields. Any other error is reported by `decode` below, with its path.
     let _: Result<T, _> = serde_ignored::deserialize(value, |path| unknown.push(steps(&path)));
-    unknown
-        .into_iter()
-        .next()
-        .map_or_else(|| decode(value), |path| Err(FieldError { path, message: "unknown field".into() }))
+    if let Some(path) = unknown.into_iter().next() {
+        return Err(FieldError { path, message: "unknown field".into() });
+    }
+    decode(value)
 }
 
-/// A file that cannot be used.
+/// An error in an input file, with its line if that is known.
 #[derive(Debug, PartialEq, Eq)]
 pub struct InputError {
     pub(crate) line: Option<u64>,
-    pub(crate) fault: FieldError,
+    pub(crate) cause: FieldError,
 }
 
 impl From<FieldError> for InputError {
-    fn from(fault: FieldError) -> Self {
-        Self { line: None, fault }
+    fn from(cause: FieldError) -> Self {
+        Self { line: None, cause }
     }
 }
 
 impl fmt::Display for InputError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.line.map_or(Ok(()), |line| write!(f, "line {line}: "))?;
-        let colon = if self.fault.path.is_empty() { "" } else { ": " };
-        write!(f, "{}{colon}{}", self.fault.field(), self.fault.message)
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        if !self.cause.path.is_empty() {
+            write!(f, "{}: ", self.cause.field())?;
+        }
+        f.write_str(&self.cause.message)
     }
 }
 
 impl std::error::Error for InputError {}
 
-/// Walks a document to the end of a path and fails there, so that the parser tells the line. With no path, it skips it.
+/// Finds the line of a field. It walks a document along the path and fails on purpose at the path's end, so that the
+/// parser's error carries the line. With no path, it skips the value.
 pub(crate) struct Seek<'a>(pub(crate) Option<&'a [PathSegment]>);
 
 impl<'de> DeserializeSeed<'de> for Seek<'_> {
@@ -131,7 +137,7 @@ impl<'de> Visitor<'de> for Seek<'_> {
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
         if let Some([PathSegment::Key(wanted), rest @ ..]) = self.0 {
             while let Some(is_wanted) = map.next_key_seed(SeekKey { wanted, is_last: rest.is_empty() })? {
-                map.next_value_seed(Seek(is_wanted.then_some(rest)))?;
+                map.next_value_seed(if is_wanted { Seek(Some(rest)) } else { Seek(None) })?;
             }
         }
         Err(de::Error::custom("here"))
@@ -140,14 +146,14 @@ impl<'de> Visitor<'de> for Seek<'_> {
     fn visit_seq<S: SeqAccess<'de>>(self, mut list: S) -> Result<(), S::Error> {
         if let Some([PathSegment::Index(wanted), rest @ ..]) = self.0 {
             for index in 0..=*wanted {
-                list.next_element_seed(Seek((index == *wanted).then_some(rest)))?;
+                list.next_element_seed(if index == *wanted { Seek(Some(rest)) } else { Seek(None) })?;
             }
         }
         Err(de::Error::custom("here"))
     }
 }
 
-/// Says whether a key is the wanted one, and fails on it if the path ends there.
+/// Returns whether a map key is the wanted one. If the path ends at that key, it fails on purpose instead.
 struct SeekKey<'a> {
     wanted: &'a str,
     is_last: bool,

@@ -1,7 +1,8 @@
-//! Reads Kubernetes objects from files as people have them.
+//! Reads Kubernetes objects from manifests and cluster dumps, and reads config files.
 //!
-//! JSON or YAML; one object, a List or several documents; UTF-8 or UTF-16, with or without a byte order mark or CRLF.
-//! Objects are handed over one at a time, so a dump of any size can be read. A fault is given with its line and field.
+//! A file may be JSON or YAML, and may hold one object, a List or several documents. It may be UTF-8 or UTF-16, with or
+//! without a byte order mark or CRLF. Objects are passed to the caller one at a time, so a dump of any size can be
+//! read. An error names its line and field.
 
 mod compat;
 mod documents;

@@ -7,34 +7,36 @@ use serde_json::Value;
 
 use crate::{FieldError, InputError, documents::Documents, error::Seek, objects::drop_nulls};
 
-/// The most that a config file may hold, as a ConfigMap does.
+/// The size limit of a config file, which is the same as that of a ConfigMap.
 pub const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
-/// Gives `read` the one document of `text`, with its nulls dropped. A file that has none is an empty map.
+/// Parses the single document in `text`, drops its null fields, and passes it to `read`. A file with no document counts
+/// as an empty map.
 pub fn read_settings<T>(text: &[u8], read: impl FnOnce(&Value) -> Result<T, FieldError>) -> Result<T, InputError> {
     if text.len() > MAX_SETTINGS_BYTES {
-        return Err(FieldError::new("it is larger than 1 MiB").into());
+        return Err(FieldError::new("the file is larger than 1 MiB").into());
     }
     let documents = || Documents::new(text, MAX_SETTINGS_BYTES).with_unique_keys();
-    let (found, mut count) = (RefCell::new(None), 0);
+    let found = RefCell::new(None);
+    let mut count = 0;
     let next = || {
         count += 1;
         SingleDocument { found: &found, number: count }
     };
-    documents()
-        .each(next)
-        .map_err(|parse_error| InputError { line: parse_error.line, fault: FieldError::new(parse_error.message) })?;
+    documents().each(next).map_err(|error| InputError { line: error.line, cause: FieldError::new(error.message) })?;
     let (mut number, mut settings) = found.into_inner().unwrap_or((0, Value::Object(serde_json::Map::new())));
     drop_nulls(&mut settings);
-    read(&settings).map_err(|fault| {
+    read(&settings).map_err(|cause| {
+        // Parse the text again to find the error's line, skipping the empty documents before the settings.
         let seek = || {
             number -= 1;
-            Seek((number == 0).then_some(&fault.path))
+            if number == 0 { Seek(Some(&cause.path)) } else { Seek(None) }
         };
-        InputError { line: documents().each(seek).err().and_then(|here| here.line), fault }
+        InputError { line: documents().each(seek).err().and_then(|error| error.line), cause }
     })
 }
 
+/// Stores a document in `found` with its number, and fails if an earlier document is already stored there.
 struct SingleDocument<'a> {
     found: &'a RefCell<Option<(i64, Value)>>,
     number: i64,
@@ -50,7 +52,7 @@ impl<'de> DeserializeSeed<'de> for SingleDocument<'_> {
                 None => Ok(()),
                 Some(_) => Err(de::Error::custom("this is a second document: write all settings in one")),
             },
-            _ => Err(de::Error::custom("write a map of settings")),
+            _ => Err(de::Error::custom("the document is not a map: write a map of settings")),
         }
     }
 }

@@ -124,8 +124,8 @@ fn a_fault_is_given_with_its_line_and_field() {
         (pretty.replace("3,", "3"), "line 10: expected `,`".into()),
         ("kind: Pod".into(), "line 1: spec.containers: a pod needs".into()),
         ("name: values".into(), "line 1: this is not a Kubernetes object".into()),
-        ("kind: Service".into(), "found no Pod".into()),
-        (String::new(), "found no Pod".into()),
+        ("kind: Service".into(), "the input has no Pod".into()),
+        (String::new(), "the input has no Pod".into()),
     ] {
         let error = read(&text).unwrap_err();
         assert!(error.starts_with(&expected), "{error}\nexpected {expected}");
@@ -134,7 +134,8 @@ fn a_fault_is_given_with_its_line_and_field() {
 
 #[test]
 fn a_huge_file_or_an_alias_bomb_is_refused() {
-    assert_eq!(Workloads::new("ns").read(std::io::repeat(b'#')).err().unwrap().to_string(), "it is larger than 10 MiB");
+    let error = Workloads::new("ns").read(std::io::repeat(b'#')).err().unwrap();
+    assert_eq!(error.to_string(), "the manifest is larger than 10 MiB");
     let levels =
         (1..12).map(|level| format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(",")));
     let deep = format!("a0: &a0 x\n{}{DEPLOYMENT}", levels.collect::<String>());

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use crate::{FieldError, InputError, decode, lint, objects::read_with_limit};
 
-/// The largest manifest that is read.
+/// The size limit of a manifest.
 pub const MAX_MANIFEST_BYTES: usize = 10 << 20;
 
-/// Where kinds keep their pod. The first that holds containers counts.
+/// The paths at which kinds keep their pod template. The first path that has containers is used.
 const TEMPLATE_PATHS: [&[&str]; 3] =
     [&["spec", "template"], &["spec", "jobTemplate", "spec", "template"], &["template"]];
 
@@ -29,17 +29,18 @@ struct ClaimTemplate {
     metadata: wire::Identity,
 }
 
-/// Collects every Pod, and every object with a pod template, in order. Other kinds are passed over.
+/// Collects every Pod, and every object with a pod template, in the order of the input. Other kinds are not workloads,
+/// and are skipped.
 pub struct Workloads {
     default_namespace: String,
     found: Vec<Manifest>,
-    /// What is made along with them.
+    /// The PersistentVolumeClaims in the input, which would be created together with the workloads.
     claims: Vec<wire::Identity>,
     runtime_classes: Vec<Entry<RuntimeClass>>,
 }
 
 impl Workloads {
-    /// With none found yet.
+    /// Creates an empty collection. Objects with no namespace get `default_namespace`.
     pub fn new(default_namespace: &str) -> Self {
         Self {
             default_namespace: default_namespace.into(),
@@ -49,12 +50,12 @@ impl Workloads {
         }
     }
 
-    /// Adds those of one file.
+    /// Reads one file and adds its workloads.
     pub fn read(mut self, input: impl Read) -> Result<Self, InputError> {
         let mut text = Vec::new();
         input.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut text).map_err(FieldError::new)?;
         if text.len() > MAX_MANIFEST_BYTES {
-            return Err(FieldError::new(format!("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)).into());
+            return Err(FieldError::new(format!("the manifest is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)).into());
         }
         read_with_limit(2 * MAX_MANIFEST_BYTES, text.as_slice(), || Some(text.as_slice()), |object| self.add(object))?;
         Ok(self)
@@ -69,7 +70,8 @@ impl Workloads {
         Ok(())
     }
 
-    /// The workloads, of which there must be one.
+    /// Applies the input's claims and RuntimeClasses to the workloads, and returns the workloads. It is an error if
+    /// there are none.
     pub fn finish(mut self) -> Result<Vec<Manifest>, InputError> {
         for Manifest { pod, new_claims, .. } in &mut self.found {
             let used = pod.spec.volumes.iter().filter_map(|volume| volume.source.persistent_volume_claim.as_ref());
@@ -84,7 +86,7 @@ impl Workloads {
             }
         }
         if self.found.is_empty() {
-            return Err(FieldError::new("found no Pod, and no workload with a pod template").into());
+            return Err(FieldError::new("the input has no Pod, and no workload with a pod template").into());
         }
         Ok(self.found)
     }
@@ -94,8 +96,9 @@ fn at<'a>(object: &'a Value, path: &[&str]) -> Option<&'a Value> {
     path.iter().try_fold(object, |value, key| value.get(key))
 }
 
+/// Decodes the field at `path`, or returns `None` if the field is absent.
 fn field<T: DeserializeOwned>(object: &Value, path: &[&str]) -> Result<Option<T>, FieldError> {
-    at(object, path).map(decode).transpose().map_err(|fault| fault.under(path))
+    at(object, path).map(decode).transpose().map_err(|error| error.under(path))
 }
 
 fn identity(object: &Value, default_namespace: &str) -> Result<wire::Identity, FieldError> {
@@ -109,11 +112,13 @@ fn identity(object: &Value, default_namespace: &str) -> Result<wire::Identity, F
     Ok(identity)
 }
 
+/// Returns the workload that `object` describes, or `None` if the object has no pod template.
 fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>, FieldError> {
     let kind: String = field(object, &["kind"])?.unwrap_or_default();
     let has_containers =
         |path: &&[&str]| at(object, path).is_some_and(|template| template.pointer("/spec/containers").is_some());
-    // Only the groups of custom resources have a dot in them, and their kinds may have any name.
+    // A custom resource may reuse a built-in kind's name, such as Job. Its API group has a dot, which the groups of
+    // built-in workloads do not.
     let is_built_in = !field::<String>(object, &["apiVersion"])?.is_some_and(|version| version.contains('.'));
     let path = match kind.as_str() {
         "Pod" if is_built_in => &[][..],
@@ -124,7 +129,9 @@ fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>,
         },
     };
     let spec_path = [path, &["spec"]].concat();
-    at(object, &spec_path).map_or(Ok(()), |spec| lint::check(spec, "spec")).map_err(|fault| fault.under(&spec_path))?;
+    if let Some(spec) = at(object, &spec_path) {
+        lint::check(spec, "spec").map_err(|error| error.under(&spec_path))?;
+    }
     let Template { metadata, spec } = field(object, path)?.unwrap_or_default();
     if spec.containers.is_empty() {
         return Err(FieldError::new("a pod needs at least one container").under(&["containers"]).under(&spec_path));
@@ -145,18 +152,21 @@ fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>,
     }))
 }
 
-/// How many pods run at once, by the fields beside the template.
+/// Returns how many pods run at once, from `replicas`, `parallelism` and `completions` next to the pod template.
 fn count(object: &Value, template_path: &[&str]) -> Result<u32, FieldError> {
     let Some((_, parent)) = template_path.split_last() else { return Ok(1) };
     let number = |name| {
         let path = [parent, &[name]].concat();
         let number: Option<u32> = field(object, &path)?;
         if number > Some(MAX_REPLICAS) {
-            Err(FieldError::new(format!("write at most {MAX_REPLICAS}")).under(&path))
+            Err(FieldError::new(format!("the number is too large: write at most {MAX_REPLICAS}")).under(&path))
         } else {
             Ok(number)
         }
     };
     let completions: Option<u32> = field(object, &[parent, &["completions"]].concat())?;
-    Ok(number("replicas")?.or(number("parallelism")?).unwrap_or(1).min(completions.unwrap_or(u32::MAX)))
+    let replicas = number("replicas")?;
+    let parallelism = number("parallelism")?;
+    let at_once = replicas.or(parallelism).unwrap_or(1);
+    Ok(at_once.min(completions.unwrap_or(u32::MAX)))
 }

@@ -14,21 +14,21 @@ pub(crate) struct CommonFlags {
     /// The kubeconfig context [default: the current one]
     #[arg(long, value_name = "NAME")]
     pub(crate) context: Option<String>,
-    /// Where to serve /metrics, /healthz and /readyz
+    /// The address on which to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
     pub(crate) listen: SocketAddr,
-    /// Act only while holding a Lease, so that several replicas can run
+    /// Use leader election, so that several replicas can run and only the one that holds the Lease acts
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
     pub(crate) leader_elect: bool,
-    /// The namespace of the Lease [default: the client's namespace]
+    /// The namespace of the leader election Lease [default: that of the kubeconfig context or the pod]
     #[arg(long, value_name = "NAME", value_parser = namespace)]
     pub(crate) namespace: Option<String>,
-    /// How to write logs
+    /// The format of the logs
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub(crate) log_format: LogFormat,
-    /// The least severe messages to log
+    /// The lowest severity to log
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub(crate) log_level: LogLevel,
 }
@@ -48,19 +48,22 @@ pub(crate) enum LogLevel {
     Trace,
 }
 
-/// What a process was started as.
+/// Whether the process was started as a controller or to run a subcommand.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RunMode {
     Controller,
-    /// A subcommand: it serves nothing, stands for no election, and ends.
+    /// The process runs one subcommand and exits. It serves no HTTP and takes no part in leader election.
     Subcommand,
 }
 
-/// Checks a flag that names a namespace.
+/// Validates the value of a flag that names a namespace.
 pub fn namespace(text: &str) -> Result<String, &'static str> {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     let valid = (1..=63).contains(&text.len()) && text.bytes().all(allowed) && text.trim_matches('-') == text;
-    if valid { Ok(text.into()) } else { Err("write up to 63 lower-case letters, digits or '-'") }
+    if !valid {
+        return Err("a namespace has up to 63 lower-case letters, digits or '-', and no '-' at either end");
+    }
+    Ok(text.into())
 }
 
 /// Parses the command line. Every flag can also be set as `NODEKEEP_<FLAG>`.
@@ -75,7 +78,7 @@ pub(crate) fn parse<F: Args>(program: Program) -> Result<(CommonFlags, F, RunMod
     Ok((CommonFlags::from_arg_matches(&matches)?, F::from_arg_matches(&matches)?, mode))
 }
 
-/// clap's message and hints, without its usage text.
+/// Formats clap's error message and hints as one line, without the usage text.
 pub(crate) fn one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
     let lines =

@@ -1,4 +1,4 @@
-//! The process shell of a controller: common flags, logs, metrics, health and shutdown.
+//! What every controller process needs: common flags, logs, metrics, health checks and shutdown.
 
 mod compat;
 mod flags;

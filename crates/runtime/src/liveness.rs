@@ -1,7 +1,8 @@
 //! The thread that renews the Lease and answers health checks.
 //!
-//! A controller does its work on the main thread, and one step of that, such as a plan, can take long. This thread
-//! shares no runtime, connection or lock with that work, so the process keeps its Lease and is not restarted meanwhile.
+//! A controller does its work on the main thread, where one step, such as planning, can take a long time. The liveness
+//! thread shares no runtime, connection or lock with that work, so the process keeps its Lease and is not restarted
+//! during a long step.
 
 use std::{net::TcpListener, thread};
 
@@ -10,11 +11,11 @@ use axum::Router;
 use nodekeep_client::{Cluster, Connection, Election};
 use tokio::{runtime::Builder, sync::oneshot};
 
-/// What the thread is given.
+/// The inputs of the liveness thread.
 pub(crate) struct LivenessWork {
     pub(crate) listener: TcpListener,
     pub(crate) router: Router,
-    /// `None` without `--leader-elect`.
+    /// The leader election. It is `None` without `--leader-elect`.
     pub(crate) election: Option<Election>,
     pub(crate) cluster: Cluster,
     pub(crate) connection: Connection,
@@ -24,7 +25,7 @@ pub(crate) struct LivenessWork {
 /// A handle on the running thread.
 pub(crate) struct LivenessThread {
     stop: oneshot::Sender<()>,
-    /// `None` once the thread's outcome has been taken.
+    /// Receives the thread's outcome. It is `None` once the outcome has been received.
     ended: Option<oneshot::Receiver<Result<()>>>,
 }
 
@@ -33,21 +34,22 @@ impl LivenessThread {
         let (stop, stopped) = oneshot::channel();
         let (end, ended) = oneshot::channel();
         let work = move || {
-            let runtime = Builder::new_current_thread().enable_all().build().context("cannot start a runtime");
+            let runtime =
+                Builder::new_current_thread().enable_all().build().context("cannot start the liveness runtime");
             let outcome = runtime.and_then(|runtime| {
                 let outcome = runtime.block_on(work.run(stopped));
-                // A name lookup that hangs must not hold up the exit.
+                // Do not wait for blocking tasks, so that a hung DNS lookup cannot delay the exit.
                 runtime.shutdown_background();
                 outcome
             });
-            // If nobody is listening, the process is about to exit.
+            // Sending fails only if the receiver is gone, and then the process is about to exit.
             let _ = end.send(outcome);
         };
-        thread::Builder::new().name("liveness".into()).spawn(work).context("cannot start a thread")?;
+        thread::Builder::new().name("liveness".into()).spawn(work).context("cannot start the liveness thread")?;
         Ok(Self { stop, ended: Some(ended) })
     }
 
-    /// Waits until the thread ends by itself, which it does only for an error.
+    /// Waits until the thread ends without being told to, which happens only on an error.
     pub(crate) async fn failure(&mut self) -> Result<()> {
         let Some(ended) = &mut self.ended else { return Ok(()) };
         let outcome = ended.await;
@@ -55,7 +57,7 @@ impl LivenessThread {
         outcome.context("the thread that serves health checks has stopped")?
     }
 
-    /// Frees the Lease, and waits for the thread to end.
+    /// Tells the thread to release the Lease and stop, and waits for it to end.
     pub(crate) async fn resign(self) {
         drop(self.stop);
         if let Some(ended) = self.ended {
@@ -72,7 +74,8 @@ impl LivenessWork {
             None => None,
         };
         let campaign = async {
-            // A replica that cannot see the cluster must not keep the Lease from one that can.
+            // Wait for the first sync, so that a replica that cannot read the cluster does not take the Lease from one
+            // that can.
             self.cluster.health().first_sync().await;
             match &mut election {
                 Some(election) => election.campaign().await,

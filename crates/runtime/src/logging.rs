@@ -1,4 +1,4 @@
-//! Logs, on standard error.
+//! Sets up logging to standard error.
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
@@ -6,7 +6,8 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 use crate::flags::{LogFormat, LogLevel};
 
 pub(crate) fn start(format: LogFormat, level: LogLevel) {
-    // Libraries log each failed request, which we already report once and in context.
+    // Libraries are silent below the debug level. They log each failed request, which nodekeep already logs once with
+    // more context.
     let (ours, libraries) = match level {
         LogLevel::Error => (LevelFilter::ERROR, LevelFilter::OFF),
         LogLevel::Warn => (LevelFilter::WARN, LevelFilter::OFF),

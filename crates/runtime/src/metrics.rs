@@ -1,6 +1,6 @@
-//! Gauges that are written as text straight from a controller's state when Prometheus asks.
+//! Gauges that are computed from a controller's state at each Prometheus scrape, and written directly as text.
 //!
-//! A series then goes with its object, and nothing is stored twice.
+//! A series therefore disappears together with its object, and no value is stored twice.
 
 use std::{
     fmt::{Display, Write},
@@ -19,12 +19,13 @@ impl Exposition {
         self.family(name, "gauge", help);
     }
 
-    /// Begins a family of this type. All of its samples must follow before the next one begins.
+    /// Begins a metric family of the type `kind`. All of the family's samples must be added before the next family
+    /// begins.
     pub fn family(&mut self, name: &str, kind: &str, help: &str) {
         self.0.extend(["# HELP ", name, " ", help, "\n# TYPE ", name, " ", kind, "\n"]);
     }
 
-    /// Adds a sample. Label values may be any text.
+    /// Adds a sample. Label values are escaped, so they may be any text.
     pub fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl Display) {
         self.0.push_str(name);
         for (position, (label, text)) in labels.iter().enumerate() {
@@ -55,7 +56,8 @@ type Exporter = Box<dyn Fn() -> Parts + Send>;
 pub struct Exporters(Arc<Mutex<Vec<Exporter>>>);
 
 impl Exporters {
-    /// Adds a source, which is called for each scrape. Its parts are made one at a time as the reply is sent.
+    /// Adds a source, which is called for each scrape. The parts that it returns are generated one at a time while the
+    /// reply is sent.
     pub fn add<I>(&self, export: impl Fn() -> I + Send + 'static)
     where
         I: IntoIterator<Item = Exposition, IntoIter: Send + 'static>,

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! The handlers of `/metrics`, `/healthz` and `/readyz`.
 
 use std::{
     convert::Infallible,
@@ -29,22 +29,25 @@ const HUNG_AFTER: Duration = Duration::from_secs(600);
 struct Monitor {
     context: ControllerContext,
     main_thread: Handle,
-    /// When the main thread was given the test task that it has not run yet.
+    /// When `/healthz` spawned a probe task on the main thread, if that task has not run yet.
     unanswered_since: Arc<Mutex<Option<Instant>>>,
 }
 
-/// This must be called on the main thread. The routes are served on another.
+/// Builds the routes. Call this on the main thread, whose runtime it captures. The routes are served on the liveness
+/// thread.
 pub(crate) fn router(program: Program, context: &ControllerContext) -> Router {
     #[cfg(target_os = "linux")]
     context.exporters.add(crate::usage::exporter());
-    let ours = context.clone();
-    context.exporters.add(move || [common_gauges(program, &ours)]);
+    let gauge_context = context.clone();
+    context.exporters.add(move || [common_gauges(program, &gauge_context)]);
     let monitor =
         Monitor { context: context.clone(), main_thread: Handle::current(), unanswered_since: Arc::default() };
     let router = Router::new().route("/metrics", get(metrics)).route("/readyz", get(ready));
     router.route("/healthz", get(alive)).with_state(monitor)
 }
 
+/// Serves `/healthz`. It spawns a probe task on the main thread, and fails if an earlier probe has not run within
+/// `HUNG_AFTER`.
 async fn alive(State(monitor): State<Monitor>) -> (StatusCode, &'static str) {
     let mut unanswered_since = monitor.unanswered_since.lock();
     match *unanswered_since {
@@ -85,20 +88,21 @@ async fn metrics(State(monitor): State<Monitor>) -> Result<impl IntoResponse, (S
     });
     let first = receiver.recv().await.transpose();
     let first = first.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    let rest = stream::poll_fn(move |context| receiver.poll_recv(context).map(|part| part?.ok()));
+    let rest = stream::poll_fn(move |task| receiver.poll_recv(task).map(|part| part?.ok()));
     let parts = stream::iter(first).chain(rest).map(Ok::<_, Infallible>);
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Body::from_stream(parts)))
 }
 
 fn common_gauges(program: Program, context: &ControllerContext) -> Exposition {
-    let (mut text, health) = (Exposition::default(), context.cluster.health());
+    let health = context.cluster.health();
+    let mut text = Exposition::default();
     text.gauge("nodekeep_build_info", "Always 1, labelled with the program and its version.");
     text.sample("nodekeep_build_info", &[("program", program.name), ("version", program.version)], 1);
-    text.gauge("nodekeep_leader", "Whether this process is the one that acts.");
+    text.gauge("nodekeep_leader", "Whether this process is the leader, and so may write to the cluster.");
     text.sample("nodekeep_leader", &[], u8::from(context.leadership.is_leader()));
-    text.gauge("nodekeep_clock_skewed", "Whether our clock is over 30 s from the API server's.");
+    text.gauge("nodekeep_clock_skewed", "Whether the local clock differs from the API server's by more than 30 s.");
     text.sample("nodekeep_clock_skewed", &[], u8::from(health.clock_is_skewed()));
-    text.gauge("nodekeep_feed_synced", "Whether our cache of a kind is current.");
+    text.gauge("nodekeep_feed_synced", "Whether this process's cache of a kind is current.");
     for (kind, state) in health.feeds() {
         text.sample("nodekeep_feed_synced", &[("kind", &kind)], u8::from(state == FeedState::Synced));
     }

@@ -1,4 +1,4 @@
-//! A controller's life, from its flags to its exit status.
+//! Runs a controller process, from parsing its flags to returning its exit status.
 
 use std::{
     io::ErrorKind,
@@ -22,14 +22,14 @@ use crate::{
     logging, monitor,
 };
 
-/// Who a binary is.
+/// The name, version and description of a binary.
 #[derive(Clone, Copy, Debug)]
 pub struct Program {
-    /// Its name, which is also that of its Lease.
+    /// The binary's name, which is also the name of its Lease.
     pub name: &'static str,
-    /// Its version.
+    /// The binary's version.
     pub version: &'static str,
-    /// What it does, for `--help`.
+    /// The description that `--help` shows.
     pub about: &'static str,
 }
 
@@ -45,65 +45,72 @@ macro_rules! program {
     };
 }
 
-/// What a controller is given to work with. Cheap to clone.
+/// The handles that a controller needs in order to work. Cheap to clone.
 #[derive(Clone)]
 pub struct ControllerContext {
-    /// For feeds and live reads.
+    /// The connection to the API server, for feeds and live reads.
     pub cluster: Cluster,
     /// The namespace of the Lease, where the controller keeps its own objects.
     pub namespace: Text,
-    /// Whether this replica is the one that acts.
+    /// Says whether this replica is the leader.
     pub leadership: Leadership,
-    /// For changing the cluster.
+    /// Writes to the cluster while this replica is the leader.
     pub writer: Writer,
-    /// For telling users what happened.
+    /// Publishes Kubernetes Events.
     pub events: Events,
-    /// For the controller's own gauges.
+    /// The sources of `/metrics`, to which the controller adds its own gauges.
     pub exporters: Exporters,
 }
 
 /// Runs a controller until SIGTERM or SIGINT, and then exits with 0.
 ///
-/// `controller` must start its feeds before it first waits, since the process is ready once they have synced. It
-/// returns only from a subcommand, or if it cannot start: that, like a bad flag or kubeconfig, is one line on standard
-/// error and status 2.
+/// `controller` must start its feeds before its first `await`, because the process is ready as soon as all started
+/// feeds have synced. It should return only from a subcommand, or if it cannot start. An error from it, like a bad flag
+/// or kubeconfig, is printed as one line on standard error and gives exit status 2.
 pub fn run<F: clap::Args>(
     program: Program,
     controller: impl AsyncFnOnce(ControllerContext, F) -> anyhow::Result<()>,
 ) -> ExitCode {
     let outcome = match flags::parse(program) {
         Ok((common, own, mode)) => {
-            logging::start(common.log_format, common.log_level);
-            // One thread keeps up with the largest clusters, and costs the least in wake-ups and memory.
-            let runtime = Builder::new_current_thread()
-                .enable_all()
-                .on_thread_park(let_events_gather)
-                .build()
-                .context("cannot start");
-            runtime.and_then(|runtime| {
-                let outcome =
-                    runtime.block_on(serve(program, common, mode, async |context| controller(context, own).await));
-                // A name lookup that hangs must not hold up the exit.
-                runtime.shutdown_background();
-                outcome
-            })
+            run_on_this_thread(program, common, mode, async |context| controller(context, own).await)
         }
         Err(error) if error.use_stderr() => Err(anyhow!(flags::one_line(&error))),
         Err(help) => help.exit(),
     };
-    outcome.map_or_else(
-        |error| {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("{}: {error:#}", program.name);
             ExitCode::from(2)
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }
 
-/// Listens where `flag` says, or explains why it cannot.
+/// Sets up logging and the async runtime, and runs the controller until it ends.
+fn run_on_this_thread(
+    program: Program,
+    flags: CommonFlags,
+    mode: RunMode,
+    controller: impl AsyncFnOnce(ControllerContext) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    logging::start(flags.log_format, flags.log_level);
+    // One thread keeps up with the largest clusters, and costs the least in wake-ups and memory.
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .on_thread_park(let_events_gather)
+        .build()
+        .context("cannot start the async runtime")?;
+    let outcome = runtime.block_on(serve(program, flags, mode, controller));
+    // Do not wait for blocking tasks, so that a hung DNS lookup cannot delay the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Listens on `address`. An error names `flag`, the flag that the address came from.
 pub async fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     let listener = match TcpListener::bind(address).await {
-        // `[::]` means every address, also on a kernel without IPv6.
+        // `[::]` means every address, so fall back to `0.0.0.0` on a kernel without IPv6.
         Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != ErrorKind::AddrInUse => {
             TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
         }
@@ -118,14 +125,18 @@ async fn serve(
     mode: RunMode,
     controller: impl AsyncFnOnce(ControllerContext) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let connection = Connection { kubeconfig: flags.kubeconfig, context: flags.context };
     let user_agent = format!("{}/{}", program.name, program.version);
     let cluster = connection.open(&user_agent).await?;
 
     let namespace = flags.namespace.as_deref().unwrap_or(cluster.default_namespace());
-    let election = (flags.leader_elect && mode == RunMode::Controller)
-        .then(|| Election::new(cluster.clone(), Key::new(namespace, program.name)));
+    let election = if flags.leader_elect && mode == RunMode::Controller {
+        Some(Election::new(cluster.clone(), Key::new(namespace, program.name)))
+    } else {
+        None
+    };
     let leadership = election.as_ref().map_or_else(Leadership::uncontested, Election::leadership);
     let writer = Writer::new(cluster.clone(), leadership.clone());
     let events = Events::spawn(writer.clone(), program.name);
@@ -139,8 +150,8 @@ async fn serve(
     };
     if mode == RunMode::Subcommand {
         return tokio::select! {
-            _ = terminate.recv() => Err(anyhow!("stopped before it was done")),
-            _ = interrupt.recv() => Err(anyhow!("stopped before it was done")),
+            _ = terminate.recv() => Err(anyhow!("SIGTERM stopped the command before it was done")),
+            _ = interrupt.recv() => Err(anyhow!("SIGINT stopped the command before it was done")),
             outcome = controller(context) => outcome,
         };
     }
@@ -150,7 +161,8 @@ async fn serve(
     let work = LivenessWork { listener, router, election, cluster: cluster.clone(), connection, user_agent };
 
     let mut liveness = None;
-    // This is first polled after the controller has started its feeds. Before that, the process would look ready.
+    // The biased `select!` first polls this future after the controller has started its feeds. If `/readyz` were served
+    // earlier, it would see no feeds and report the process as ready.
     let stay_alive = async {
         tracing::info!(version = program.version, %address, "serving metrics and health");
         liveness.insert(LivenessThread::spawn(work)?).failure().await
@@ -163,7 +175,7 @@ async fn serve(
         outcome = stay_alive => outcome,
         () = cluster.review_denials() => Ok(()),
     };
-    // The controller has been dropped by now, so it writes nothing after the Lease is free.
+    // The controller's future has been dropped by now, so it cannot write after the Lease is released.
     if let Some(liveness) = liveness {
         liveness.resign().await;
     }

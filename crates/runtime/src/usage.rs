@@ -23,7 +23,8 @@ struct Stat {
 
 impl Stat {
     fn parse(text: &str) -> Option<Self> {
-        // The second field is the program's name in brackets, which may hold spaces and brackets itself.
+        // The second field is the program's name in parentheses, and the name may itself contain spaces and
+        // parentheses.
         let (_, after_name) = text.rsplit_once(')')?;
         // The fields are numbered as in proc_pid_stat(5).
         let field = |number: usize| after_name.split_whitespace().nth(number - 3)?.parse::<u64>().ok();
@@ -37,9 +38,10 @@ impl Stat {
     }
 }
 
-/// A source for [`crate::Exporters`]. It leaves out a metric that it cannot read.
+/// Returns a source for [`crate::Exporters`]. A metric that cannot be read is left out.
 pub(crate) fn exporter() -> impl Fn() -> [Exposition; 1] {
-    // The kernel's boot time moves when the clock is set, and a start time that moves would look like a restart.
+    // The boot time is read only once. The kernel's value moves when the clock is set, and a start time that moves
+    // would look like a restart.
     let boot_time = boot_time();
     move || [expose(boot_time)]
 }

@@ -1,4 +1,4 @@
-//! One object, from bytes to a record.
+//! Decodes the bytes of one object into a record.
 
 use k8s_openapi::api::core::v1 as core;
 use nodekeep_fleet::{Key, KeyRef, Node, Pod, Text, Unreadable, Update, wire};
@@ -8,28 +8,29 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::{Encoding, Version};
 use crate::{Error, Kind};
 
-/// Reads a wire struct from protobuf.
+/// A function that decodes a wire struct from protobuf.
 pub type DecodeProtobuf<W> = fn(&[u8]) -> Result<W, DecodeError>;
 
-/// A struct that holds just the fields of a kind that one program reads.
+/// A wire struct: a Kubernetes object reduced to the fields that one program reads.
 pub trait Wire: DeserializeOwned + 'static {
-    /// What the program keeps of it.
+    /// The record that the program caches for each object.
     type Record;
 
-    /// How to read it from protobuf, if it has the tags.
+    /// The protobuf decoder, if the struct has prost tags. Without one, the kind is requested as JSON.
     const PROTOBUF: Option<DecodeProtobuf<Self>> = None;
 
-    /// Its kind.
+    /// The Kubernetes kind that the struct decodes.
     fn kind() -> Kind;
 
-    /// Its key and `resourceVersion`.
+    /// The object's key and `resourceVersion`.
     fn identity(&self) -> (KeyRef<'_>, &str);
 
-    /// Makes the record, or says what is wrong with the object.
+    /// Converts the object into its record, or returns a message that says what is wrong with the object.
     fn into_record(self) -> Result<Self::Record, String>;
 }
 
-/// Fills in [`Wire`] for a struct that has prost tags and `metadata`, given the k8s-openapi type of its kind.
+/// Implements the kind, identity and protobuf items of [`Wire`] for a struct that has prost tags and a `metadata`
+/// field. The argument is the kind's k8s-openapi type.
 #[macro_export]
 macro_rules! protobuf_kind {
     ($kind:ty) => {
@@ -38,7 +39,8 @@ macro_rules! protobuf_kind {
     };
 }
 
-/// Fills in [`Wire`] for a struct that has `metadata`, given its [`Kind`].
+/// Implements the kind and identity items of [`Wire`] for a struct that has a `metadata` field. The argument is the
+/// struct's [`Kind`].
 #[macro_export]
 macro_rules! json_kind {
     ($kind:expr) => {
@@ -70,12 +72,14 @@ impl Wire for wire::Pod {
     }
 }
 
+/// Any object, reduced to its key and version.
 #[derive(Clone, PartialEq, Message, Deserialize)]
 struct Identified {
     #[prost(message, required, tag = "1")]
     metadata: wire::Identity,
 }
 
+/// A pod, reduced to `spec.nodeName`. This tells which node an otherwise unreadable pod is on.
 #[derive(Clone, PartialEq, Message, Deserialize)]
 struct Bound {
     #[prost(message, required, tag = "2")]
@@ -93,7 +97,8 @@ pub(super) fn identity(encoding: Encoding, bytes: &[u8]) -> Result<wire::Identit
     Ok(encoding.decode::<Identified>(bytes)?.metadata)
 }
 
-/// Delivers the object, or sets it aside. It is an error only if not even its name can be read.
+/// Decodes one object, passes it to `sink`, and returns its version. An object that cannot be decoded is passed as
+/// [`Update::SetAside`]. An error is returned if not even the object's name can be read.
 pub(super) fn put<W: Wire>(
     encoding: Encoding,
     bytes: &[u8],
@@ -103,7 +108,7 @@ pub(super) fn put<W: Wire>(
     let decoded = match (encoding, W::PROTOBUF) {
         (Encoding::Json, _) => serde_json::from_slice::<W>(bytes).map_err(|error| error.to_string()),
         (Encoding::Protobuf, Some(decode)) => decode(bytes).map_err(|error| error.to_string()),
-        (Encoding::Protobuf, None) => return Err(Error::malformed("it is protobuf, and we asked for JSON")),
+        (Encoding::Protobuf, None) => return Err(Error::malformed("the reply is protobuf, but JSON was requested")),
     };
     let record = decoded.and_then(|wire| {
         let (key, version) = wire.identity();
@@ -119,7 +124,7 @@ pub(super) fn put<W: Wire>(
             let identity = identity(encoding, bytes)?;
             on_key(identity.key());
             let key = Key::from(identity.key());
-            tracing::warn!(kind = W::kind().name, object = %key, error, "cannot read an object; setting it aside");
+            tracing::warn!(kind = W::kind().name, object = %key, error, "cannot decode an object, so it is skipped");
             let node = encoding.decode::<Bound>(bytes).ok().and_then(|pod| Text::non_empty(&pod.spec.node_name));
             sink(Update::SetAside(Unreadable { key, node, error }));
             Ok(Version::parse(&identity.resource_version))

@@ -7,7 +7,8 @@ use serde_json::value::RawValue;
 use super::{EventType, ListPart, Parsed};
 use crate::Error;
 
-/// Finds the end of one JSON value. It remembers how far it got, so a value in many chunks is read once.
+/// Finds the end of one JSON value. The scanner remembers its position, so a value that arrives in many chunks is
+/// scanned only once.
 #[derive(Default)]
 pub(super) struct Scanner {
     read: usize,
@@ -17,7 +18,8 @@ pub(super) struct Scanner {
 }
 
 impl Scanner {
-    /// `input` starts at the value, and at the same place in each call until the value is found.
+    /// Returns the value at the start of `input`, or `None` if the value is incomplete. Until the value is returned,
+    /// `input` must start at the same byte in every call.
     fn value<'a>(&mut self, input: &'a [u8]) -> Option<&'a [u8]> {
         let length = self.length(input);
         match length {
@@ -36,7 +38,7 @@ impl Scanner {
                 b'"' => self.in_string = !self.in_string,
                 _ if self.in_string => {}
                 b'{' | b'[' => self.depth += 1,
-                // A number or literal ends where something else begins.
+                // A number or a literal such as `null` has no closing character, so it ends at the next delimiter.
                 b'}' | b']' | b',' if self.depth == 0 => return Some(at.max(1)),
                 b'}' | b']' if self.depth == 1 => return Some(at + 1),
                 b'}' | b']' => self.depth -= 1,
@@ -47,6 +49,7 @@ impl Scanner {
     }
 }
 
+/// What the parser of a list expects next.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum ListState {
     #[default]
@@ -59,6 +62,7 @@ enum ListState {
     End,
 }
 
+/// The parser of a JSON list reply.
 #[derive(Default)]
 pub(super) struct List {
     state: ListState,
@@ -67,6 +71,7 @@ pub(super) struct List {
 }
 
 impl List {
+    /// Parses the next part of the list from the start of `input`.
     pub(super) fn step<'a>(&mut self, input: &'a [u8]) -> Parsed<ListPart<'a>> {
         let separators =
             input.iter().take_while(|byte| byte.is_ascii_whitespace() || matches!(byte, b',' | b':')).count();
@@ -84,11 +89,12 @@ impl List {
                 let Some(value) = self.scanner.value(input) else { return Ok(None) };
                 return Ok(Some((value.len(), self.take(value)?)));
             }
-            _ => return Err(Error::malformed("it is not a JSON list")),
+            _ => return Err(Error::malformed("the body is not a JSON list")),
         };
         Ok(Some((1, ListPart::Other)))
     }
 
+    /// Handles one complete JSON value, and moves to the next state.
     fn take<'a>(&mut self, value: &'a [u8]) -> Result<ListPart<'a>, Error> {
         let (state, part) = match (self.state, value) {
             (ListState::Items, _) => (ListState::Items, ListPart::Item(value)),
@@ -111,6 +117,7 @@ impl List {
     }
 }
 
+/// Parses the watch event at the start of `input`, and returns its type and the bytes of its object.
 pub(super) fn event<'a>(scanner: &mut Scanner, input: &'a [u8]) -> Parsed<(EventType, &'a [u8])> {
     #[derive(Deserialize)]
     struct Event<'a> {

@@ -12,7 +12,7 @@ use crate::Error;
 const MAGIC: &[u8] = b"k8s\0";
 const MAX_VARINT_BYTES: usize = 10;
 
-/// The head of a field: its number, and the length of the content that follows.
+/// The header of a protobuf field: its number, and the length of the content that follows.
 struct Head {
     number: u64,
     length: u64,
@@ -26,12 +26,16 @@ fn varint(input: &[u8]) -> Parsed<u64> {
             return Ok(Some((at + 1, value)));
         }
     }
-    if input.len() < MAX_VARINT_BYTES { Ok(None) } else { Err(Error::malformed("a protobuf number does not end")) }
+    if input.len() >= MAX_VARINT_BYTES {
+        return Err(Error::malformed(format_args!("a protobuf varint is longer than {MAX_VARINT_BYTES} bytes")));
+    }
+    Ok(None)
 }
 
 fn head(input: &[u8]) -> Parsed<Head> {
     let Some((key_size, key)) = varint(input)? else { return Ok(None) };
     let Some((value_size, value)) = varint(input.get(key_size..).unwrap_or_default())? else { return Ok(None) };
+    // The low three bits of the key are the wire type: 0 is a varint, and 2 is length-delimited.
     let length = match key & 7 {
         0 => 0,
         2 => value,
@@ -40,18 +44,19 @@ fn head(input: &[u8]) -> Parsed<Head> {
     Ok(Some((key_size + value_size, Head { number: key >> 3, length })))
 }
 
-/// A whole field: its number and content.
+/// Parses the field at the start of `input`, and returns its number and content.
 fn field(input: &[u8]) -> Parsed<(u64, &[u8])> {
     let Some((start, head)) = head(input)? else { return Ok(None) };
     let end = start + bounded(head.length)?;
     Ok(input.get(start..end).map(|content| (end, (head.number, content))))
 }
 
+/// Checks a length from the input against `MAX_OBJECT_BYTES`.
 fn bounded(length: u64) -> Result<usize, Error> {
     usize::try_from(length).ok().filter(|length| *length <= MAX_OBJECT_BYTES).ok_or_else(too_long)
 }
 
-/// The content of a field of a whole message.
+/// Returns the content of field number `wanted` in a complete message.
 fn find(mut message: &[u8], wanted: u64) -> Result<&[u8], Error> {
     while let Some((length, (number, content))) = field(message)? {
         if number == wanted {
@@ -63,20 +68,21 @@ fn find(mut message: &[u8], wanted: u64) -> Result<&[u8], Error> {
 }
 
 fn not_kubernetes() -> Error {
-    Error::malformed("it is not Kubernetes protobuf")
+    Error::malformed("the body is not in Kubernetes' protobuf format")
 }
 
-/// The payload of a whole object.
+/// Returns the payload of a complete object, without its `runtime.Unknown` envelope.
 pub(super) fn unwrap(object: &[u8]) -> Result<&[u8], Error> {
     find(object.strip_prefix(MAGIC).ok_or_else(not_kubernetes)?, 2)
 }
 
+/// The parser of a protobuf list reply.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum List {
     #[default]
     Start,
     BeforePayload,
-    /// So many bytes of it are still to come.
+    /// The parser is inside the payload, of which this many bytes remain.
     Payload(u64),
 }
 
@@ -94,8 +100,9 @@ impl List {
             }
             Self::Payload(left) => {
                 let Some((length, (number, content))) = field(input)? else { return Ok(None) };
-                let left =
-                    left.checked_sub(length as u64).ok_or_else(|| Error::malformed("an item runs past its list"))?;
+                let left = left
+                    .checked_sub(length as u64)
+                    .ok_or_else(|| Error::malformed("an item extends past the end of its list"))?;
                 let part = match number {
                     1 => ListPart::Version(String::from_utf8_lossy(find(content, 2)?).into()),
                     2 => ListPart::Item(content),
@@ -113,11 +120,14 @@ impl List {
     }
 }
 
+/// Parses the watch event at the start of `input`, and returns its type and the payload of its object.
 pub(super) fn event(input: &[u8]) -> Parsed<(EventType, &[u8])> {
     let Some((length, rest)) = input.split_first_chunk::<4>() else { return Ok(None) };
     let Some(frame) = rest.get(..bounded(u32::from_be_bytes(*length).into())?) else { return Ok(None) };
     let name = str::from_utf8(find(frame, 1)?).map_err(Error::malformed)?;
     let event =
         EventType::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).map_err(Error::malformed)?;
-    Ok(Some((length.len() + frame.len(), (event, unwrap(find(find(frame, 2)?, 1)?)?))))
+    let raw_extension = find(frame, 2)?;
+    let object = unwrap(find(raw_extension, 1)?)?;
+    Ok(Some((length.len() + frame.len(), (event, object))))
 }

@@ -68,7 +68,8 @@ fn describe(update: &Update<'_, Pod>) -> String {
 }
 
 fn decode_list(encoding: Encoding, bytes: &[u8], chunk_size: usize) -> Result<(Vec<String>, Version), Error> {
-    let (mut decoder, mut updates) = (ListDecoder::<wire::Pod>::new(encoding), Vec::new());
+    let mut decoder = ListDecoder::<wire::Pod>::new(encoding);
+    let mut updates = Vec::new();
     for chunk in bytes.chunks(chunk_size) {
         decoder.push(chunk, |update| updates.push(describe(&update)))?;
     }
@@ -126,7 +127,8 @@ fn a_watch_delivers_events_up_to_an_error() {
         ];
         let bytes: Vec<u8> = events.iter().flat_map(|(event, object)| watch_event(encoding, event, object)).collect();
         for chunk_size in [1, 5, 10_000] {
-            let (mut decoder, mut updates) = (WatchDecoder::<wire::Pod>::new(encoding), Vec::new());
+            let mut decoder = WatchDecoder::<wire::Pod>::new(encoding);
+            let mut updates = Vec::new();
             let mut sink = |update: Update<'_, Pod>| updates.push(describe(&update));
             let error = bytes.chunks(chunk_size).try_for_each(|chunk| decoder.push(chunk, &mut sink)).unwrap_err();
             assert_eq!(error.to_string(), "too old (410 Gone)");
@@ -155,7 +157,7 @@ fn an_error_reply_is_read_in_either_encoding() {
     let status = Status { message: "no".into(), details: None, code: 403 };
     assert_eq!(Encoding::Protobuf.refusal(&wrap(&status.encode_to_vec())).message, "no");
     assert_eq!(Encoding::Json.refusal(br#"{"message":"no"}"#).message, "no");
-    assert_eq!(Encoding::Json.refusal(b"<html>").message, "refused without a reason");
+    assert_eq!(Encoding::Json.refusal(b"<html>").message, "the request was refused without a reason");
 }
 
 #[test]
@@ -197,7 +199,8 @@ proptest! {
             bytes.splice(place..=place, noise);
         }
         let decode = |chunk_size| {
-            let (mut decoder, mut updates) = (WatchDecoder::<wire::Pod>::new(encoding), Vec::new());
+            let mut decoder = WatchDecoder::<wire::Pod>::new(encoding);
+            let mut updates = Vec::new();
             let mut sink = |update: Update<'_, Pod>| updates.push(describe(&update));
             let is_sound = bytes.chunks(chunk_size).try_for_each(|chunk| decoder.push(chunk, &mut sink)).is_ok();
             (updates, is_sound)

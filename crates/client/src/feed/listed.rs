@@ -1,4 +1,4 @@
-//! Which objects a list held.
+//! The set of objects that a list contained.
 
 use std::{
     collections::HashSet,
@@ -7,7 +7,8 @@ use std::{
 
 use nodekeep_fleet::KeyRef;
 
-/// Eight bytes for each key. The hash is keyed, so nobody can choose names that collide.
+/// A set of keys, stored as one eight-byte hash each. The hash has a random key, so nobody can choose names that
+/// collide.
 #[derive(Default)]
 pub(super) struct ListedKeys {
     hasher: RandomState,

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::Sink;
 use crate::{Error, Wire, batching, decode::WatchDecoder};
 
+/// Runs `reading`, and fails if it takes longer than `limit`.
 pub(super) async fn within<T>(limit: Duration, reading: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     timeout(limit, reading).await.map_err(|_| Error::Unreachable("the reply has stalled".into()))?
 }
@@ -20,7 +21,7 @@ async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, Error> {
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-/// Hands each chunk to `consume`, waiting no longer for one than `chunk_timeout`.
+/// Passes each chunk of the body to `consume`, and fails if no chunk arrives within `chunk_timeout`.
 pub(super) async fn read_list(
     response: Response<Body>,
     chunk_timeout: Duration,

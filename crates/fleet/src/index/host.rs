@@ -1,4 +1,4 @@
-//! One node with its pods and their running totals.
+//! One node with its pods and the running totals of their requests and limits.
 
 use std::sync::Arc;
 
@@ -12,13 +12,14 @@ pub(super) enum NodeState {
     Unreadable(Box<Unreadable>),
 }
 
+/// Everything that the Fleet holds under one node name.
 #[derive(Default)]
 pub(super) struct NodeEntry {
     pub(super) node: NodeState,
     pub(super) unreadable_pods: Vec<Arc<Unreadable>>,
-    /// Bound and nominated pods.
+    /// The pods that are bound or nominated to the node.
     pub(super) pods: Vec<Arc<Pod>>,
-    // Sums of `i64` never saturate an `i128`, so taking a pod away undoes adding it exactly.
+    // A sum of `i64` values never overflows an `i128`, so removing a pod exactly undoes adding it.
     requested: Resources<i128>,
     limits: Resources<i128>,
 }
@@ -60,47 +61,48 @@ impl NodeEntry {
     }
 }
 
-/// A node in the Fleet.
+/// A view of one node in the Fleet with its pods, like the scheduler's `NodeInfo`.
 #[derive(Clone, Copy)]
 pub struct Host<'a> {
-    /// Its record.
+    /// The node's record.
     pub node: &'a Arc<Node>,
     entry: &'a NodeEntry,
 }
 
 impl<'a> Host<'a> {
-    /// The pods bound to it, finished ones too, in no order.
+    /// Returns the pods that are bound to the node, including finished ones, in no particular order.
     pub fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
         self.entry.pods.iter().filter(|pod| pod.node.is_some())
     }
 
-    /// The unbound pods that the scheduler is making room for here.
+    /// Returns the unbound pods that the scheduler has nominated to the node.
     pub fn nominated_pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
         self.entry.pods.iter().filter(|pod| pod.node.is_none())
     }
 
-    /// The pods bound to it that could not be decoded. The totals leave them out.
+    /// Returns the pods that are bound to the node but could not be decoded. The totals do not include them.
     pub fn unreadable_pods(self) -> impl Iterator<Item = &'a Unreadable> {
         self.entry.unreadable_pods.iter().map(Arc::as_ref)
     }
 
-    /// Every resource that the node has or its pods ask for. A name may come more than once.
+    /// Returns every resource that the node has or that its pods ask for. A name may appear more than once.
     pub fn resource_names(self) -> impl Iterator<Item = &'a ResourceName> {
         let offered = self.node.capacity.iter().chain(self.node.allocatable.iter()).map(|(name, _)| name);
         offered.chain(self.entry.requested.iter().chain(self.entry.limits.iter()).map(|(name, _)| name))
     }
 
-    /// The sum of its unfinished pods' requests. For `pods`, their number.
+    /// Returns the sum of the requests of the node's unfinished pods. For the `pods` resource, this is the number of
+    /// those pods.
     pub fn requested(self, name: &ResourceName) -> i64 {
         clamp(self.entry.requested.get(name))
     }
 
-    /// The sum of its unfinished pods' limits.
+    /// Returns the sum of the limits of the node's unfinished pods.
     pub fn limits(self, name: &ResourceName) -> i64 {
         clamp(self.entry.limits.get(name))
     }
 
-    /// Allocatable less requested. Negative when the node is overcommitted.
+    /// Returns the allocatable amount minus the requested amount. The result is negative if the node is overcommitted.
     pub fn free(self, name: &ResourceName) -> i64 {
         clamp(i128::from(self.node.allocatable.get(name)) - self.entry.requested.get(name))
     }

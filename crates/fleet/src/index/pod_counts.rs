@@ -1,4 +1,5 @@
-//! Where each sort of pod runs, so that an affinity rule is tested once for a workload and not for each of its pods.
+//! Counts the pods on each node by group, so that an affinity rule is tested once for a workload and not once for each
+//! of its pods.
 
 use std::hash::Hash;
 
@@ -6,72 +7,72 @@ use hashbrown::{HashMap, hash_map::Entry};
 
 use crate::{Labels, Placement, Pod, Shared, Text};
 
-/// How many of some pods each node holds.
+/// The number of pods of one group on each node, by node name.
 pub type PodsPerNode = HashMap<Text, u32>;
 
-/// Pods that no selector can tell apart.
+/// A group of pods that no selector can tell apart, because they have the same namespace and labels.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct LabelGroup {
-    /// Their namespace.
+    /// The pods' namespace.
     pub namespace: Text,
-    /// Their labels.
+    /// The pods' labels.
     pub labels: Shared<Labels>,
-    /// Whether they are being deleted.
+    /// Whether the pods are being deleted.
     pub terminating: bool,
 }
 
 impl LabelGroup {
-    /// The cohort that `pod` belongs to.
+    /// Returns the group that `pod` belongs to.
     pub fn of(pod: &Pod) -> Self {
         Self { namespace: pod.namespace.clone(), labels: pod.labels.clone(), terminating: pod.terminating }
     }
 }
 
-/// The namespace and the rules of some pods that have anti-affinity.
+/// A group of pods that have anti-affinity, identified by their namespace and their scheduling rules.
 pub type AntiAffinityGroup = (Text, Shared<Placement>);
 
-/// Counts of the pods that hold room.
+/// Counts of the pods that are bound to a node and have not finished.
 #[derive(Default)]
 pub struct PodCounts {
     label_groups: HashMap<LabelGroup, PodsPerNode>,
-    /// By namespace and rules, the pods that have anti-affinity.
+    /// The pods that have anti-affinity.
     anti_affinity_groups: HashMap<AntiAffinityGroup, PodsPerNode>,
-    /// By namespace and name, the users of each PersistentVolumeClaim.
+    /// The pods that use each PersistentVolumeClaim, by the claim's namespace and name.
     claim_users: HashMap<(Text, Text), PodsPerNode>,
 }
 
 impl PodCounts {
-    /// Every cohort.
+    /// Returns every label group with its pod count on each node.
     pub fn cohorts(&self) -> impl Iterator<Item = (&LabelGroup, &PodsPerNode)> {
         self.label_groups.iter()
     }
 
-    /// The namespace and rules of the pods that have anti-affinity.
+    /// Returns the namespace, the scheduling rules and the pod count on each node of every anti-affinity group.
     pub fn repellers(&self) -> impl Iterator<Item = (&Text, &Placement, &PodsPerNode)> {
         self.anti_affinity_groups.iter().map(|((namespace, placement), nodes)| (namespace, &**placement, nodes))
     }
 
-    /// The same as [`Self::repellers`], as keys for [`Self::nodes_of_repeller`].
+    /// Returns every anti-affinity group, as a key for [`Self::nodes_of_repeller`].
     pub fn repeller_keys(&self) -> impl Iterator<Item = &AntiAffinityGroup> {
         self.anti_affinity_groups.keys()
     }
 
-    /// Where the pods of one cohort run.
-    pub fn nodes_of_cohort(&self, cohort: &LabelGroup) -> Option<&PodsPerNode> {
-        self.label_groups.get(cohort)
+    /// Returns the pod count on each node for one label group.
+    pub fn nodes_of_cohort(&self, group: &LabelGroup) -> Option<&PodsPerNode> {
+        self.label_groups.get(group)
     }
 
-    /// Where the pods with this namespace and these rules run.
-    pub fn nodes_of_repeller(&self, repeller: &AntiAffinityGroup) -> Option<&PodsPerNode> {
-        self.anti_affinity_groups.get(repeller)
+    /// Returns the pod count on each node for one anti-affinity group.
+    pub fn nodes_of_repeller(&self, group: &AntiAffinityGroup) -> Option<&PodsPerNode> {
+        self.anti_affinity_groups.get(group)
     }
 
-    /// The pods that use a PersistentVolumeClaim.
+    /// Returns the number of pods on each node that use a PersistentVolumeClaim.
     pub fn users_of(&self, namespace: &Text, claim: &Text) -> Option<&PodsPerNode> {
         self.claim_users.get(&(namespace.clone(), claim.clone()))
     }
 
-    /// Counts `pod` as being on `node`, or with a `change` of -1, no longer.
+    /// Adds `pod` to the counts of `node` if `change` is 1, or removes it if `change` is -1.
     pub fn count(&mut self, pod: &Pod, node: &Text, change: i32) {
         let namespace = || pod.namespace.clone();
         count(&mut self.label_groups, LabelGroup::of(pod), node, change);
@@ -84,14 +85,15 @@ impl PodCounts {
     }
 }
 
+/// Adds `change` to the count of one group on `node`. Counts of zero and empty groups are removed.
 fn count<K: Hash + Eq>(table: &mut HashMap<K, PodsPerNode>, key: K, node: &Text, change: i32) {
     let mut nodes = match table.entry(key) {
         Entry::Occupied(entry) => entry,
         vacant => vacant.insert(PodsPerNode::new()),
     };
-    let here = nodes.get_mut().entry(node.clone()).or_default();
-    *here = here.saturating_add_signed(change);
-    if *here == 0 {
+    let on_node = nodes.get_mut().entry(node.clone()).or_default();
+    *on_node = on_node.saturating_add_signed(change);
+    if *on_node == 0 {
         nodes.get_mut().remove(node);
     }
     if nodes.get().is_empty() {

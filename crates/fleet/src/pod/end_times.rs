@@ -1,17 +1,17 @@
-//! How far a pod is on its way out.
+//! The times at which a pod finished or was deleted.
 
 use jiff::Timestamp;
 
 use crate::{Phase, wire};
 
-/// The times of a pod that has finished or is being deleted. Most pods have none.
+/// The times of a pod that has finished or is being deleted. Most pods have neither time.
 #[derive(Debug, PartialEq, Eq)]
 pub struct EndTimes {
-    /// If it has finished, the last time that its status tells of.
+    /// If the pod has finished, the latest time that appears in its status.
     pub finished: Option<Timestamp>,
-    /// Its `deletionTimestamp`, which is the end of its grace period.
+    /// The pod's `deletionTimestamp`, which is the end of its grace period.
     pub deleted: Option<Timestamp>,
-    /// Whether it was deleted with no grace, so that only finalizers hold it.
+    /// Whether the pod was deleted with no grace period, so that only finalizers keep it.
     pub is_forced: bool,
 }
 
@@ -24,9 +24,12 @@ impl EndTimes {
             let times = exits.chain(transitions).chain([status.start_time, metadata.creation_timestamp]);
             times.filter_map(wire::Time::timestamp).max().unwrap_or_default()
         };
-        let finished = Phase::from_wire(&status.phase).is_finished().then(last_reported_time);
+        let finished = if Phase::from_wire(&status.phase).is_finished() { Some(last_reported_time()) } else { None };
         let deleted = metadata.deletion_timestamp.timestamp();
+        if finished.is_none() && deleted.is_none() {
+            return None;
+        }
         let is_forced = deleted.is_some() && metadata.deletion_grace_period_seconds == 0;
-        finished.or(deleted).map(|_| Box::new(Self { finished, deleted, is_forced }))
+        Some(Box::new(Self { finished, deleted, is_forced }))
     }
 }

@@ -1,39 +1,44 @@
-//! What bears on whether a pod may be evicted.
+//! The annotations and local volumes that affect whether a pod may be evicted.
 
 use jiff::Timestamp;
 
 use crate::{Labels, wire};
 
-/// How the keys end of the annotations with which tools let a pod say whether it may be evicted.
+/// The key suffixes of the annotations that allow or forbid a pod's eviction. Each tool, such as Karpenter or
+/// cluster-autoscaler, has its own prefix.
 const ANNOTATION_SUFFIXES: [&str; 4] = ["/do-not-disrupt", "/do-not-evict", "/safe-to-evict", "/enable-ds-eviction"];
 
 /// cluster-autoscaler's annotation that lists the volumes of a pod whose data may be lost.
 const EXPENDABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
-/// What a pod says about being evicted. Most say nothing.
+/// A pod's annotations that allow or forbid its eviction. Most pods have none.
 #[derive(Debug, PartialEq, Eq)]
 pub struct EvictionAnnotations {
-    /// Its annotations on the matter.
+    /// The annotations, by their full keys.
     pub annotations: Labels,
-    /// When it started, from which a wish with a time limit counts.
+    /// The pod's start time, from which an annotation with a time limit is measured.
     pub started: Option<Timestamp>,
 }
 
 impl EvictionAnnotations {
     pub(super) fn new(metadata: &wire::Meta, status: &wire::PodStatus) -> Option<Box<Self>> {
-        let is_wish = |pair: &&wire::Pair| ANNOTATION_SUFFIXES.iter().any(|suffix| pair.key.ends_with(suffix));
-        let mut wishes = metadata.annotations.iter().filter(is_wish).map(|pair| (&pair.key, &pair.value)).peekable();
-        wishes.peek()?;
-        Some(Box::new(Self { annotations: wishes.collect(), started: status.start_time.timestamp() }))
+        let is_about_eviction =
+            |pair: &&wire::Pair| ANNOTATION_SUFFIXES.iter().any(|suffix| pair.key.ends_with(suffix));
+        let mut pairs = metadata.annotations.iter().filter(is_about_eviction).peekable();
+        // Most pods return here, without allocating.
+        pairs.peek()?;
+        let annotations = pairs.map(|pair| (&pair.key, &pair.value)).collect();
+        Some(Box::new(Self { annotations, started: status.start_time.timestamp() }))
     }
 }
 
-/// Where on its node's disk a pod can write. Volumes that the pod has declared expendable do not count.
+/// The kinds of volume through which a pod can write to its node's disk. Volumes that the pod lists as safe to evict do
+/// not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LocalStorage {
-    /// To an emptyDir.
+    /// Whether the pod can write to an emptyDir on disk.
     pub empty_dir: bool,
-    /// To a hostPath.
+    /// Whether the pod can write to a hostPath.
     pub host_path: bool,
 }
 
@@ -45,8 +50,9 @@ impl LocalStorage {
         };
         let is_writable = |volume: &wire::Volume| {
             let mounts = spec.containers.iter().chain(&spec.init_containers).flat_map(|each| &each.volume_mounts);
-            let read_only = mounts.filter(|mount| mount.name == volume.name).map(|mount| mount.read_only);
-            read_only.min() != Some(true)
+            let mut mounts = mounts.filter(|mount| mount.name == volume.name).peekable();
+            // A volume with no known mount is assumed to be writable.
+            mounts.peek().is_none() || mounts.any(|mount| !mount.read_only)
         };
         let has = |is_kind: fn(&wire::VolumeSource) -> bool| {
             spec.volumes.iter().any(|volume| is_kind(&volume.source) && is_writable(volume) && !is_expendable(volume))

@@ -8,7 +8,7 @@ const DAEMONSET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 /// Whether a pod is an ordinary workload or belongs to its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// The pod's owner starts another on some other node if this one goes.
+    /// If the pod is evicted, its owner starts a replacement on another node.
     Workload,
     /// A DaemonSet controls the pod, or the pod is annotated to be treated as if one did.
     Daemon,
@@ -31,10 +31,12 @@ impl Role {
         if !owner.is_custom_resource() || has_claim() {
             return Self::Workload;
         }
-        // A bound pod does not show whether its operator or the scheduler set `nodeName`, so other signs must do.
-        let is_longhorns = owner.api_version.starts_with("longhorn.io/") && owner.kind.name() == "InstanceManager";
+        // A bound pod does not show whether its operator or the scheduler set `nodeName`, so look for other signs that
+        // the pod is tied to its node.
+        let is_instance_manager =
+            owner.api_version.starts_with("longhorn.io/") && owner.kind.name() == "InstanceManager";
         let mut labels = metadata.labels.iter();
         let names_its_node = labels.any(|label| label.key.ends_with("/node") && label.value == spec.node_name);
-        if is_longhorns || names_its_node || rules.is_pinned() { Self::OperatorPerNode } else { Self::Workload }
+        if is_instance_manager || names_its_node || rules.is_pinned() { Self::OperatorPerNode } else { Self::Workload }
     }
 }

@@ -1,4 +1,5 @@
-//! The other kinds that bear on where a pod fits or whether it may go. They are few and small, so we read them as JSON.
+//! The other kinds that affect where a pod fits or whether it may be evicted. Their objects are few and small, so they
+//! are decoded only from JSON.
 
 use serde::Deserialize;
 

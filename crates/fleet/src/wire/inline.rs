@@ -1,7 +1,8 @@
-//! prost as its derive macro sees it, but with strings that are short enough kept inline.
+//! A stand-in for the `prost` crate that makes its derive macro decode short strings without allocating.
 //!
-//! A pod has about a hundred short strings, and allocating them is a good part of the cost of reading it. A struct
-//! opts in with `#[prost(prost_path = "inline")]`, and its string fields are then [`InlineString`](super::InlineString)s.
+//! A pod has about a hundred short strings, and allocating them is a large part of the cost of decoding it. A struct
+//! opts in with `#[prost(prost_path = "inline")]`, and its string fields must then be
+//! [`InlineString`](super::InlineString)s.
 
 pub(super) use prost::{DecodeError, Message, bytes};
 
@@ -34,7 +35,8 @@ pub(super) mod encoding {
             input: &mut impl Buf,
             context: DecodeContext,
         ) -> Result<(), DecodeError> {
-            // A length under 128 is one byte. prost reads the longer ones, and words every fault.
+            // This fast path handles a length under 128, which is encoded in one byte. Longer strings and all errors
+            // are left to prost.
             if let (WireType::LengthDelimited, [length @ 0..128, rest @ ..]) = (wire_type, input.chunk())
                 && let Some(Ok(text)) = rest.get(..usize::from(*length)).map(str::from_utf8)
             {
@@ -81,7 +83,9 @@ mod tests {
             damage in prop::option::of(any::<(prop::sample::Index, u8)>()),
         ) {
             let mut bytes = Plain { key, value }.encode_to_vec();
-            if let Some((place, byte)) = damage.filter(|_| !bytes.is_empty()) {
+            if let Some((place, byte)) = damage
+                && !bytes.is_empty()
+            {
                 *place.get_mut(&mut bytes) = byte;
             }
             let ours = Pair::decode(&*bytes).ok().map(|pair| pair.encode_to_vec());

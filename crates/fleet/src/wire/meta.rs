@@ -1,4 +1,4 @@
-//! What every object has.
+//! Object metadata and conditions, which many kinds share.
 
 use prost::Message;
 use serde::Deserialize;
@@ -35,7 +35,7 @@ pub struct Meta {
     pub owner_references: Vec<OwnerReference>,
 }
 
-/// The least metadata that a feed needs.
+/// The minimum metadata that a feed needs: an object's key and version.
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Identity {
@@ -79,7 +79,7 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// The `Ready` condition, if it is true.
+    /// Returns the `Ready` condition if its status is true.
     pub(crate) fn ready(conditions: &[Self]) -> Option<&Self> {
         conditions.iter().find(|condition| condition.kind == "Ready" && condition.status == "True")
     }

@@ -210,21 +210,23 @@ pub struct Terminated {
     pub finished_at: Time,
 }
 
-/// The size that the kubelet reports for a container or a pod.
+/// The resources that the kubelet reports in the status of a container or a pod.
 pub(crate) struct ReportedResources<'a> {
+    /// The requests and limits that are in effect.
     pub(crate) enacted: &'a Requirements,
+    /// The requests that the kubelet has admitted.
     pub(crate) allocated: &'a [Amount],
 }
 
 impl PodSpec {
-    /// In bytes, of the fields that we read.
+    /// The size in bytes of the spec when it is encoded as protobuf. Only the fields in this struct count.
     pub fn protobuf_size(&self) -> usize {
         self.encoded_len()
     }
 }
 
 impl Container {
-    /// Whether this init container keeps running beside the others.
+    /// Whether this init container is a sidecar, which keeps running alongside the other containers.
     pub(crate) fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
     }

@@ -1,4 +1,4 @@
-//! Maps, quantities and times, whose JSON looks nothing like their protobuf.
+//! Maps, quantities and times. Their JSON and protobuf forms differ, so their serde code is written by hand.
 
 use std::{fmt, marker::PhantomData};
 
@@ -46,9 +46,12 @@ pub struct Time {
 }
 
 impl Time {
-    /// `None` for the zero time, which protobuf sends where JSON has `null`.
+    /// Returns `None` for the zero time, which protobuf sends where JSON has `null`.
     pub fn timestamp(self) -> Option<Timestamp> {
-        (self.seconds != 0).then(|| Timestamp::from_second(self.seconds).ok()).flatten()
+        if self.seconds == 0 {
+            return None;
+        }
+        Timestamp::from_second(self.seconds).ok()
     }
 }
 
@@ -104,7 +107,7 @@ impl<'de> Deserialize<'de> for QuantityText {
             }
         }
 
-        // Checked here as well as where it is used, so that an error can name its field.
+        // The quantity is parsed again where it is used. It is checked here too, so that an error can name the field.
         let text = deserializer.deserialize_any(StringOrNumber)?;
         if text.parse::<Quantity>().map_err(de::Error::custom)? < Quantity::default() {
             return Err(de::Error::custom("a quantity cannot be negative"));
@@ -128,6 +131,7 @@ pub fn amounts_as_map<S: Serializer>(amounts: &[Amount], serializer: S) -> Resul
     serializer.collect_map(amounts.iter().map(|amount| (&amount.name, &amount.quantity.text)))
 }
 
+/// A visitor that turns each entry of a map into a list item with the function `F`.
 struct Entries<V, F>(F, PhantomData<V>);
 
 impl<'de, V: Deserialize<'de>, E, F: Fn(InlineString, V) -> E> Visitor<'de> for Entries<V, F> {

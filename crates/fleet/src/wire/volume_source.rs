@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 const MEDIUM_TAG: u32 = 1;
 const MEMORY: &str = "Memory";
 
-/// A volume source of which we keep only that it is there, and whether it is an emptyDir in memory.
+/// A volume source, reduced to the fact that it is set and to whether it is an emptyDir with `medium: Memory`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct VolumeSourceSummary {
@@ -22,7 +22,8 @@ fn is_memory<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Erro
     Ok(Option::<String>::deserialize(deserializer)?.as_deref() == Some(MEMORY))
 }
 
-/// The derive macro cannot be used, because the other sources have a path or a whole message at the tag of `medium`.
+/// This is written by hand because the derive macro needs one type for each tag. At the tag of emptyDir's `medium`,
+/// hostPath has a path and an ephemeral volume has a whole message.
 impl Message for VolumeSourceSummary {
     fn merge_field(
         &mut self,
