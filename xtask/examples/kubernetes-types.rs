@@ -23,7 +23,7 @@ fn main() {
     println!("{types}");
 }
 
-/// The descriptions are left out, since the charts do not use them.
+/// Returns the schema of `T` without descriptions, which the charts do not use.
 fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let mut schema = settings.into_generator().subschema_for::<T>();

@@ -17,7 +17,7 @@ enum Entry {
     Program(Vec<u8>),
 }
 
-/// Files owned by root and dated 1970, in the order of their names.
+/// An archive whose files are owned by root, dated 1970 and sorted by name.
 #[derive(Default)]
 pub(crate) struct Archive(BTreeMap<PathBuf, Entry>);
 

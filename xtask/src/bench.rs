@@ -1,4 +1,4 @@
-//! Benchmarks. Figures compare only within one run.
+//! Runs the benchmarks. Figures can be compared only within one run.
 
 mod dataset;
 mod endpoints;
@@ -18,7 +18,7 @@ use crate::tools;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// What to measure [default: everything]
+    /// The suites to run [default: all]
     suites: Vec<Suite>,
     /// The sizes of the fleet that `watchers` loads into the API server
     #[arg(long, value_delimiter = ',', default_value = "100,1000")]
@@ -29,20 +29,20 @@ pub(crate) struct Flags {
     /// Manifests to apply first, such as a peer's CRDs
     #[arg(long, value_name = "PATH")]
     apply: Vec<PathBuf>,
-    /// The files of the stages to run kwok with
+    /// The stage files to run kwok with
     #[arg(long, value_name = "FILE", num_args = 1..)]
     kwok_stages: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
-    /// Whole processes that watch the reference fleet on a real API server
+    /// Measure whole processes that watch the reference fleet on a real API server
     Watchers,
-    /// Simulators that bring 1,000 nodes and 10,000 pods to Ready
+    /// Measure simulators that bring 1,000 nodes and 10,000 pods to Ready
     Simulators,
-    /// The endpoints controller with 10,000 addresses to probe, beside the reference fleet
+    /// Measure the endpoints controller with 10,000 addresses to probe, beside the reference fleet
     Endpoints,
-    /// Fleets of up to 5,000 nodes, without an API server
+    /// Measure fleets of up to 5,000 nodes, without an API server
     InMemory,
 }
 
@@ -55,7 +55,7 @@ enum Peer {
 
 fn peer(text: &str) -> Result<(Peer, PathBuf)> {
     let (name, path) = text.split_once('=').context("write NAME=PATH")?;
-    let peer = Peer::from_str(name, false).ok().context("see --help for the peers that can be run")?;
+    let peer = Peer::from_str(name, false).ok().context("the peer is unknown: see --help for the names")?;
     Ok((peer, std::fs::canonicalize(path).with_context(|| format!("cannot find {path}"))?))
 }
 

@@ -1,4 +1,4 @@
-//! Static binaries. Those that ship are optimised, and the same bytes wherever the checkout is.
+//! Builds static binaries. Release binaries are optimised, and have the same bytes wherever the checkout is.
 
 use std::{
     env, fs,
@@ -34,16 +34,16 @@ impl Arch {
 /// The Cargo profile of static binaries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Profile {
-    /// Optimised and reproducible, as they ship
+    /// Build optimised and reproducible binaries, as a release does
     Dist,
-    /// The build that the tests use, linked again. It is quick to make, and too large and slow to ship
+    /// Link the tests' build again, which is quick but gives binaries too large and slow to ship
     Dev,
 }
 
-/// How a check builds the binaries that it tries.
+/// The flags that choose how a check builds the binaries that it tests.
 #[derive(clap::Args)]
 pub(crate) struct Trial {
-    /// How to build the static binaries
+    /// The Cargo profile with which to build the static binaries
     #[arg(long, value_enum, default_value_t = Profile::Dist)]
     profile: Profile,
 }
@@ -57,7 +57,7 @@ impl Trial {
     }
 }
 
-/// What to build for.
+/// The flags that choose the platform to build for.
 #[derive(clap::Args, Default)]
 pub(crate) struct Target {
     /// A Rust target for Linux, which needs its standard library and a C compiler [default: this machine's, with glibc]
@@ -94,12 +94,13 @@ impl Target {
         let mut cargo = cargo();
         cargo.args(["build", "--locked", "--profile=dist", "--target", triple]);
         cargo.args(PACKAGES.map(|(package, _)| format!("--package={package}")));
-        cargo.envs(reproducible(&home.context("set HOME or CARGO_HOME")?));
+        cargo.envs(reproducible(&home.context("cannot find Cargo's home: set HOME or CARGO_HOME")?));
         Ok(Binaries { folder: build(cargo)?, arch, profile: Profile::Dist })
     }
 }
 
-/// Only the last step of each binary is told to link statically, so every library of the dev build is used as it is.
+/// Links the dev build statically. Only each binary's final link step changes, so every library of the dev build is
+/// reused.
 fn link_dev_build() -> Result<Binaries> {
     check_own_glibc()?;
     let mut folder = PathBuf::new();
@@ -117,7 +118,8 @@ fn link_dev_build() -> Result<Binaries> {
     Ok(Binaries { folder, arch: Arch::HOST, profile: Profile::Dev })
 }
 
-/// Paths into the checkout are relative already. Those into Cargo's home are not, and mimalloc notes its build's date.
+/// Returns the environment that makes a build reproducible. Paths into the checkout are already relative, but paths
+/// into Cargo's home are not, and mimalloc records its build date.
 fn reproducible(cargo_home: &Path) -> [(&'static str, String); 3] {
     let mapping = format!("{}=/cargo", cargo_home.display());
     [
@@ -132,7 +134,7 @@ fn check_own_glibc() -> Result<()> {
     check_glibc(&String::from_utf8_lossy(&version.stdout))
 }
 
-/// Before 2.34, a static program resolves names by loading libraries that our images do not hold.
+/// Before glibc 2.34, a static program resolves host names by loading libraries that the images do not contain.
 fn check_glibc(version: &str) -> Result<()> {
     let minor = version.trim().strip_prefix("glibc 2.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
     ensure!(
@@ -150,7 +152,7 @@ mod tests {
     use super::*;
     use crate::command::output;
 
-    /// Each library that these arguments select, with its features. Macros are left out.
+    /// Returns each library that these arguments select, with its features. Procedural macros are left out.
     fn libraries(selection: &[&str]) -> BTreeSet<String> {
         let tree = ["tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none", "--format={p} [{f}]"];
         let tree = output(cargo().args(tree).args(selection)).unwrap();

@@ -1,4 +1,4 @@
-//! The fault tests, at length and at random.
+//! Runs the chaos test with many random faults.
 
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{Tool, cargo};
@@ -7,10 +7,10 @@ use crate::tools;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// How many faults. Each takes about 40 s
+    /// The number of faults to inject. Each takes about 40 s
     #[arg(long, default_value_t = 200)]
     faults: u64,
-    /// Picks the faults, and when each strikes [default: a new one]
+    /// The seed that picks the faults and their timing [default: a random one]
     #[arg(long)]
     seed: Option<u64>,
 }
@@ -24,7 +24,7 @@ pub(crate) async fn run(Flags { faults, seed }: Flags) -> Result<()> {
     test.env("NODEKEEP_CHAOS_FAULTS", faults.to_string()).env("NODEKEEP_CHAOS_SEED", seed.to_string());
     ensure!(
         test.status()?.success(),
-        "to draw the same again, run `cargo xtask chaos --faults {faults} --seed {seed}`"
+        "the chaos test failed; to repeat it, run `cargo xtask chaos --faults {faults} --seed {seed}`"
     );
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Fills the subcharts with real copies of what they share, so that each installs alone from a checkout.
+//! Copies the shared files into each subchart, so that each subchart can be installed alone from a checkout.
 
 mod kubernetes;
 mod values;
@@ -37,7 +37,8 @@ pub(crate) fn run(mode: Mode) -> Result<()> {
     let mut umbrella = Values::read(&["global", "nodekeep"])?;
     generated.files.extend([template(Path::new(UMBRELLA), "_checks.tpl")?]);
     for program in Program::ALL {
-        let (chart, folder) = (program.chart(), subchart(program));
+        let chart = program.chart();
+        let folder = subchart(program);
         let own: Vec<_> = crds.iter().filter(|crd| crd.chart == chart).collect();
         generated.folders.push(folder.join("files/crds"));
         generated
@@ -49,8 +50,12 @@ pub(crate) fn run(mode: Mode) -> Result<()> {
                 generated.files.extend([template(&folder, &name)?]);
             }
         }
-        let sources = ["global", "controller"].into_iter().chain((!own.is_empty()).then_some("crds")).chain([chart]);
-        let values = Values::read(&sources.collect::<Vec<_>>())?;
+        let mut sources = vec!["global", "controller"];
+        if !own.is_empty() {
+            sources.push("crds");
+        }
+        sources.push(chart);
+        let values = Values::read(&sources)?;
         generated.files.extend(values.files(&folder)?);
         umbrella.list_keys(chart, &values)?;
     }
@@ -62,7 +67,7 @@ pub(crate) fn run(mode: Mode) -> Result<()> {
 }
 
 fn template(chart: &Path, name: &str) -> Result<(PathBuf, String)> {
-    // Unlike `.Chart.Name`, this does not change under an alias.
+    // Unlike `.Chart.Name`, the folder's name does not change when the chart is installed under an alias.
     let own_name = chart.file_name().unwrap_or_default().to_string_lossy();
     let source = fs::read_to_string(root().join(TEMPLATES).join(name))?.replace("CHART", &own_name);
     let notice = format!("{{{{- /* Copied from {TEMPLATES} by `cargo xtask charts`. Do not edit. */ -}}}}");

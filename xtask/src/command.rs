@@ -1,10 +1,10 @@
-//! Running other programs.
+//! Runs other programs.
 
 use std::{ffi::OsStr, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
-/// What `command` prints. Its complaint becomes the error.
+/// Runs `command` and returns its standard output. If the command fails, its standard error becomes the error message.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
     let done = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
     let words: Vec<_> =

@@ -1,4 +1,4 @@
-//! The differential tests of fit and of drains, at length.
+//! Runs the differential tests of fit and of drains on many random clusters.
 
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{Tool, cargo};
@@ -7,13 +7,13 @@ use crate::tools;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// The least number of pairs of pod and node to compare
+    /// The minimum number of pairs of pod and node to compare
     #[arg(long, default_value_t = 10_000)]
     pairs: usize,
-    /// The least number of drains to judge
+    /// The minimum number of drains to check
     #[arg(long, default_value_t = 1_000)]
     drains: usize,
-    /// Picks the random clusters
+    /// The seed that picks the random clusters
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }

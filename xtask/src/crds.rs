@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::generated::{Generated, Mode};
 
 pub(crate) struct Crd {
-    /// The chart that installs it.
+    /// The chart that installs the CRD.
     pub(crate) chart: &'static str,
     pub(crate) file_name: String,
     pub(crate) yaml: String,
@@ -22,7 +22,7 @@ pub(crate) fn all() -> Result<Vec<Crd>> {
     let render = |(chart, definition)| {
         let mut definition = serde_json::to_value(definition)?;
         tidy(&mut definition)?;
-        // Flux takes an object that has no status for done, and one whose generation was not observed for under way.
+        // Flux treats an object with no status as ready, and one whose generation is not yet observed as in progress.
         let status = definition.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/status");
         status
             .and_then(Value::as_object_mut)
@@ -39,7 +39,7 @@ fn tidy(value: &mut Value) -> Result<()> {
     match value {
         Value::Array(items) => items.iter_mut().try_for_each(tidy)?,
         Value::Object(fields) => {
-            // A status is ours to write: defaults would have the API server make one up.
+            // Only the controller writes a status. With defaults on its fields, the API server would invent one.
             if let Some(Value::Object(status)) =
                 fields.get_mut("status").and_then(|status| status.get_mut("properties"))
             {
@@ -59,7 +59,7 @@ fn tidy(value: &mut Value) -> Result<()> {
     Ok(())
 }
 
-/// We write YAML 1.2, and Kubernetes reads 1.1.
+/// Rejects a word that YAML 1.1 reads as a boolean. The CRDs are written as YAML 1.2, but Kubernetes reads 1.1.
 fn unambiguous(text: &str) -> Result<()> {
     let is_boolean = ["y", "n", "yes", "no", "on", "off"].contains(&text.to_lowercase().as_str());
     ensure!(!is_boolean, "kubectl would read {text:?} in a CRD as a boolean: choose another word");

@@ -1,4 +1,4 @@
-//! The controllers on a local control plane, with something to look at.
+//! Runs the controllers on a local control plane, with sample nodes and workloads.
 
 mod registry;
 mod rotation;
@@ -16,7 +16,7 @@ use self::registry::Registry;
 use crate::tools;
 
 const OURS: &str = "/apis/nodekeep.dev/v1alpha1";
-/// Some 300 pods start. These limits leave room for a small machine that is busy.
+/// About 300 pods start. These limits leave enough time on a small, busy machine.
 const START_LIMIT: Duration = Duration::from_secs(180);
 const ROTATION_LIMIT: Duration = Duration::from_secs(600);
 
@@ -42,7 +42,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     };
     let simulator = start(Program::Simulator, &["--no-taint"]).await?;
     let inventory = start(Program::Inventory, &[]).await?;
-    let (disruption, registry) = (start(Program::Disruption, &[]).await?, Registry::start(&plane).await?);
+    let disruption = start(Program::Disruption, &[]).await?;
+    let registry = Registry::start(&plane).await?;
     let endpoints = start(Program::Endpoints, &[&registry.flag()]).await?;
     eprintln!("booting 30 simulated nodes, with the add-ons of a real cluster");
     eventually_within(START_LIMIT, "the controllers have done their work", async || verify(&plane, &inventory).await)
@@ -91,7 +92,7 @@ Try, in another terminal:
     if flags.check {
         return rotation::follow(&plane, ROTATION_LIMIT).await.map(|()| println!("The demo works."));
     }
-    // Whoever tries things may well break the rotation, and is owed a demo that goes on.
+    // A user who experiments may break the rotation, so an error is printed and the demo keeps running.
     rotation::follow(&plane, Duration::MAX).await.unwrap_or_else(|error| println!("{error:#}"));
     std::future::pending().await
 }

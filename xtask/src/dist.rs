@@ -1,4 +1,4 @@
-//! Release archives, their checksums and the krew manifest.
+//! Writes the release archives, their checksums and the krew manifest.
 
 use std::{
     fmt::Write,
@@ -20,7 +20,7 @@ use crate::{
 pub(crate) struct Flags {
     #[command(flatten)]
     target: Target,
-    /// Where to write them [default: target/dist]
+    /// The folder to write the archives to [default: target/dist]
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
     /// The GitHub repository whose release will hold the archives [default: the manifest points at the folder]
@@ -43,7 +43,7 @@ pub(crate) fn archive_name(product: &str, arch: Arch) -> String {
     format!("{product}-{VERSION}-linux-{}.tar.gz", arch.name())
 }
 
-/// One archive of every binary, and one of the plugin alone.
+/// Writes one archive of all the binaries, and one of the plugin alone.
 pub(crate) fn write_archives(binaries: &Binaries, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
     for (product, names) in [("nodekeep", PACKAGES.map(|(_, binary)| binary).as_slice()), (PLUGIN, &[PLUGIN])] {
@@ -57,12 +57,14 @@ pub(crate) fn write_archives(binaries: &Binaries, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Covers every architecture in `folder`, so archives built on several machines can be gathered first.
+/// Writes the checksums and the krew manifest. They cover every architecture in `folder`, so archives that were built
+/// on several machines can be gathered there first.
 fn describe(folder: &Path, repository: Option<&str>) -> Result<()> {
     let repository = repository.map(|url| url.trim_end_matches('/'));
     let place =
         repository.map_or(format!("file://{}", folder.display()), |url| format!("{url}/releases/download/v{VERSION}"));
-    let (mut sums, mut platforms) = (String::new(), Vec::new());
+    let mut sums = String::new();
+    let mut platforms = Vec::new();
     for (arch, product) in Arch::ALL.into_iter().flat_map(|arch| [(arch, "nodekeep"), (arch, PLUGIN)]) {
         let name = archive_name(product, arch);
         if !folder.join(&name).exists() {
@@ -71,10 +73,11 @@ fn describe(folder: &Path, repository: Option<&str>) -> Result<()> {
         let sum = sha256(&fs::read(folder.join(&name))?);
         writeln!(sums, "{sum}  {name}")?;
         println!("{}", folder.join(&name).display());
-        platforms.extend((product == PLUGIN).then(|| {
+        if product == PLUGIN {
             let selector = json!({"matchLabels": {"os": "linux", "arch": arch.name()}});
-            json!({"selector": selector, "uri": format!("{place}/{name}"), "sha256": sum, "bin": PLUGIN})
-        }));
+            let uri = format!("{place}/{name}");
+            platforms.push(json!({"selector": selector, "uri": uri, "sha256": sum, "bin": PLUGIN}));
+        }
     }
     ensure!(!platforms.is_empty(), "{} holds no archive of {PLUGIN} {VERSION}", folder.display());
 

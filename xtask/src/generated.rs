@@ -15,7 +15,7 @@ pub(crate) struct Mode {
     pub(crate) check: bool,
 }
 
-/// Files with their content, by path from the root of the checkout.
+/// The generated files with their content, by path from the root of the checkout.
 #[derive(Default)]
 pub(crate) struct Generated {
     pub(crate) files: BTreeMap<PathBuf, String>,
@@ -36,12 +36,15 @@ impl Generated {
             .map(|(path, _)| path.clone())
             .chain(present.filter(|path| !self.files.contains_key(path)))
             .collect();
-        ensure!(!mode.check || stale.is_empty(), "out of date: {stale:?}; run `cargo xtask {task}`");
+        ensure!(!mode.check || stale.is_empty(), "these files are out of date: {stale:?}; run `cargo xtask {task}`");
         for path in stale {
             let file = root.join(&path);
             match self.files.get(&path) {
                 Some(content) => {
-                    file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&file, content))?
+                    if let Some(folder) = file.parent() {
+                        fs::create_dir_all(folder)?;
+                    }
+                    fs::write(&file, content)?;
                 }
                 None => fs::remove_file(&file)?,
             }

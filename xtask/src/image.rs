@@ -1,4 +1,4 @@
-//! One OCI archive for each binary, made without a container engine.
+//! Builds an OCI archive for each binary, without a container engine.
 
 mod base;
 mod oci;
@@ -18,7 +18,7 @@ use crate::{
     build::{Binaries, Profile, Target},
 };
 
-/// The limit on the unpacked layers of an image that ships.
+/// The limit on the unpacked size of a release image's layers.
 const MAX_BYTES: usize = 25_000_000;
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub(crate) struct Flags {
     /// The tag that the images get when loaded
     #[arg(long, default_value = VERSION, value_parser = tag)]
     tag: String,
-    /// Where to write them [default: target/images]
+    /// The folder to write the images to [default: target/images]
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
 }
@@ -36,7 +36,7 @@ pub(crate) struct Flags {
 fn tag(text: &str) -> Result<String> {
     let allowed = |next: char| next.is_ascii_alphanumeric() || "_.-".contains(next);
     let valid = (1..=128).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with(['.', '-']);
-    ensure!(valid, "write up to 128 letters, digits, '_', '.' or '-'");
+    ensure!(valid, "a tag has up to 128 letters, digits, '_', '.' or '-', and does not begin with '.' or '-'");
     Ok(text.into())
 }
 
@@ -45,7 +45,7 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
         .map(drop)
 }
 
-/// Returns the archives' paths.
+/// Writes an image of each binary into `folder`, and returns the archives' paths.
 pub(crate) fn write_all(binaries: &Binaries, tags: &[&str], folder: &Path) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(folder)?;
     let base = base::layer()?;
@@ -56,7 +56,8 @@ pub(crate) fn write_all(binaries: &Binaries, tags: &[&str], folder: &Path) -> Re
         ensure!(fits, "the image of {name} would unpack to {unpacked} bytes, over {MAX_BYTES}");
         let entrypoint = format!("/usr/bin/{name}");
         let image = Image { name, tags, arch: binaries.arch, entrypoint: &[&entrypoint], layers: &[&base, &program] };
-        let (path, (archive, digest)) = (folder.join(format!("{name}.tar")), image.archive()?);
+        let path = folder.join(format!("{name}.tar"));
+        let (archive, digest) = image.archive()?;
         fs::write(&path, &archive)?;
         let [packed, unpacked] = [archive.len(), unpacked].map(|bytes| bytes as f64 / 1e6);
         println!("{}  {packed:.1} MB ({unpacked:.1} unpacked)  {digest}", path.display());

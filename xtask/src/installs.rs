@@ -1,4 +1,4 @@
-//! Each way of installing, tried away from the checkout against a real API server.
+//! Tests each installation method outside the checkout, against a real API server.
 
 use std::{
     ffi::OsStr,
@@ -23,13 +23,14 @@ use crate::{
 pub(crate) async fn run(trial: Trial) -> Result<()> {
     tools::ensure(&Tool::FOR_TESTS).await?;
     let away = tempfile::tempdir()?;
-    let (installed, unpacked) = (away.path().join("cargo"), away.path().join("unpacked"));
+    let installed = away.path().join("cargo");
+    let unpacked = away.path().join("unpacked");
     dist::write_archives(&trial.build()?, away.path())?;
     // This comes second, because it removes the workspace's own crates from the dev build.
     install_from_git(&installed)?;
     let archive = File::open(away.path().join(dist::archive_name("nodekeep", Arch::HOST)))?;
     tar::Archive::new(GzDecoder::new(archive)).unpack(&unpacked)?;
-    // So that a binary that reads a file of the checkout by a relative path fails.
+    // Leaving the checkout makes a binary fail if it reads one of the checkout's files by a relative path.
     std::env::set_current_dir(away.path())?;
 
     let plane = ControlPlane::start(Options::default()).await?;
@@ -44,7 +45,7 @@ pub(crate) async fn run(trial: Trial) -> Result<()> {
     Ok(())
 }
 
-/// From a repository of the working tree, so that what is not yet committed is tried too.
+/// Runs `cargo install --git` on a snapshot of the working tree, so that uncommitted changes are tested too.
 fn install_from_git(into: &Path) -> Result<()> {
     let repository = root().join("target/install-source");
     fs::create_dir_all(&repository)?;
@@ -56,10 +57,10 @@ fn install_from_git(into: &Path) -> Result<()> {
             git.env("GIT_DIR", &repository).env("GIT_WORK_TREE", root()).current_dir(root()).args(identity).args(step),
         )?;
     }
-    // Cargo takes a git source for unchanging, and would reuse the crates of an earlier snapshot.
+    // Cargo assumes that a git source never changes, and would reuse the crates of an earlier snapshot.
     output(cargo().args(["clean", "--workspace"]))?;
     let mut install = cargo();
-    // This check is about what the repository holds and each package's own features, so the build may be quick.
+    // A debug build is enough, because this checks only the repository's contents and each package's own features.
     install.args(["install", "--quiet", "--locked", "--debug", "--target-dir=target", "--root"]).arg(into);
     install.arg(format!("--git=file://{}", repository.display())).args(PACKAGES.map(|(package, _)| package));
     eprintln!("installing from {}", repository.display());

@@ -45,7 +45,7 @@ enum Task {
     Demo(demo::Flags),
     /// Compare fit with the real scheduler on many random clusters
     Conformance(conformance::Flags),
-    /// Put every controller through random faults
+    /// Test every controller under random faults
     Chaos(chaos::Flags),
     /// Measure release builds
     Bench(bench::Flags),
@@ -53,9 +53,9 @@ enum Task {
     Image(image::Flags),
     /// Write release archives, their checksums and the krew manifest
     Dist(dist::Flags),
-    /// Try cargo install, a release archive and packaged charts, away from the checkout
+    /// Test cargo install, a release archive and the packaged charts, outside the checkout
     InstallCheck(build::Trial),
-    /// Try the images and charts on a real kubelet
+    /// Test the images and charts on a real kubelet
     E2eNode(node::Flags),
 }
 
@@ -80,7 +80,7 @@ async fn run(task: Task) -> Result<()> {
         Task::Bench(flags) => until_interrupted(bench::run(flags)).await,
         Task::Conformance(flags) => conformance::run(&flags).await,
         Task::Demo(flags) => match until_interrupted(demo::run(flags)).await {
-            // That is how a demo ends.
+            // An interrupt is the normal way to end the demo.
             Err(error) if error.is::<Interrupted>() => Ok(()),
             outcome => outcome,
         },
@@ -93,15 +93,15 @@ async fn run(task: Task) -> Result<()> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("interrupted")]
+#[error("the task was interrupted")]
 struct Interrupted;
 
 /// Drops `task` on Ctrl-C, SIGTERM or a closed terminal, which stops its processes and removes its files.
 async fn until_interrupted(task: impl Future<Output = Result<()>>) -> Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
-    let [interrupt, terminate, hangup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
     tokio::select! {
         biased;
         _ = interrupt.recv() => Err(Interrupted.into()),

@@ -1,4 +1,4 @@
-//! The images and charts on a real kubelet: in a throwaway cluster of one node, or in a kind cluster.
+//! Tests the images and charts on a real kubelet, either in a temporary cluster of one node or in a kind cluster.
 
 mod checks;
 mod cluster;
@@ -34,7 +34,7 @@ pub(crate) struct Flags {
     /// The folder of image archives, when this program runs itself inside the sandbox
     #[arg(long, hide = true)]
     inside: Option<PathBuf>,
-    /// Run this beside the node, with KUBECONFIG set, instead of the checks
+    /// A command to run beside the node, with KUBECONFIG set, instead of the checks
     #[arg(last = true, conflicts_with = "kind")]
     command: Vec<String>,
 }
@@ -51,9 +51,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
 }
 
-/// Gets the tools, and returns the folder of image archives.
+/// Installs the tools, builds the images, and returns the folder of image archives.
 async fn prepare(trial: &Trial, scratch: &Path) -> Result<PathBuf> {
-    let (images, busybox) = (scratch.join("images"), traffic::busybox_image()?);
+    let images = scratch.join("images");
+    let busybox = traffic::busybox_image()?;
     tools::ensure(&[Tool::FOR_TESTS.as_slice(), &Tool::FOR_NODE].concat()).await?;
     image::write_all(&trial.build()?, &[VERSION, NEXT_TAG], &images)?;
     fs::write(images.join("busybox.tar"), busybox)?;
@@ -61,7 +62,7 @@ async fn prepare(trial: &Trial, scratch: &Path) -> Result<PathBuf> {
 }
 
 async fn on_own_node(images: &Path, command: &[String]) -> Result<()> {
-    sandbox::furnish()?;
+    sandbox::set_up()?;
     let cluster = Cluster::start(&archives(images)?).await?;
     let Some((program, arguments)) = command.split_first() else {
         return checks::run(&cluster.plane, cluster::OUTSIDE_ADDRESS.into())

@@ -30,7 +30,8 @@ fn resources() -> Result<String> {
         let scope = if text("/spec/scope")? == "Cluster" { "cluster-scoped" } else { "namespaced" };
         writeln!(page, "\n## {}\n\n{about} It is {scope}.\n", text("/spec/names/kind")?)?;
         writeln!(page, "| Field | Type | Default | |\n|---|---|---|---|")?;
-        write_fields(&mut page, "", crd.pointer("/spec/versions/0/schema/openAPIV3Schema").context("no schema")?)?;
+        let schema = crd.pointer("/spec/versions/0/schema/openAPIV3Schema").context("a CRD has no schema")?;
+        write_fields(&mut page, "", schema)?;
     }
     Ok(page)
 }
@@ -61,14 +62,15 @@ fn write_fields(page: &mut String, prefix: &str, schema: &Value) -> Result<()> {
 }
 
 fn flags() -> Result<String> {
-    let (mut page, folder) = (format!("{NOTICE}\n# Flags\n"), binaries(Profile::Debug)?);
+    let mut page = format!("{NOTICE}\n# Flags\n");
+    let folder = binaries(Profile::Debug)?;
     for (_, binary) in PACKAGES {
         let help = help(&folder.join(binary), None)?;
         writeln!(page, "\n## {binary}\n\n```\n{help}```")?;
         let commands = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
         for command in commands.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help") {
             let own = self::help(&folder.join(binary), Some(command))?;
-            // Without the flags that all its commands share.
+            // The flags that all commands share are left out.
             let own = own.split("\nCluster:").next().unwrap_or_default();
             writeln!(page, "\n### {binary} {command}\n\n```\n{own}```")?;
         }

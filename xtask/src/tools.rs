@@ -1,4 +1,4 @@
-//! Installs the outside programs that tests need into the user's cache.
+//! Installs the external programs that tests need into the user's cache.
 
 mod conda;
 mod releases;
@@ -30,7 +30,7 @@ pub(crate) async fn ensure(tools: &[Tool]) -> Result<()> {
     // One environment cannot hold two versions of Helm.
     for batch in <[Vec<_>; 2]>::from(missing().into_iter().partition(|tool| *tool != Tool::Helm3)) {
         if let Err(error) = conda::install(&batch, &folder) {
-            eprintln!("{error:#}; trying the makers' own releases");
+            eprintln!("{error:#}; trying the upstream releases instead");
         }
     }
     for tool in missing() {

@@ -1,4 +1,5 @@
-//! The API server as its administrator sees it: plain JSON, by path. It shares no code with the client under test.
+//! An administrator's client of the API server, which sends plain JSON by path. It shares no code with the client under
+//! test.
 
 use std::time::Duration;
 
@@ -6,21 +7,21 @@ use anyhow::{Context, Result, ensure};
 use reqwest::{Certificate, Client, ClientBuilder, Method, StatusCode, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 
-/// The start of an HTTP client that can speak TLS.
+/// Returns a builder of an HTTP client that supports TLS.
 pub fn http_client() -> ClientBuilder {
-    // An error means that a provider is installed already.
+    // An error only means that a crypto provider is already installed.
     #[expect(deprecated, reason = "ring is the one provider that is compiled in, for kube")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder().connect_timeout(Duration::from_secs(30))
 }
 
-/// A client for our own servers, which trusts only `ca`, if given, and ignores proxies.
+/// Builds a client for local test servers. It trusts only `ca`, if given, and ignores proxy settings.
 pub(crate) fn local_client(ca: Option<&str>) -> Result<Client> {
     let roots = ca.map(|ca| Certificate::from_pem(ca.as_bytes())).transpose()?;
     Ok(http_client().no_proxy().tls_certs_only(roots).build()?)
 }
 
-/// Calls the API server with full rights. Cheap to clone.
+/// A client of the API server with full permissions. Cheap to clone.
 #[derive(Clone)]
 pub struct Api {
     pub(crate) client: Client,
@@ -42,10 +43,11 @@ impl Api {
         }
     }
 
-    /// The items of a list.
+    /// Returns the items of the list at `path`.
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
         let mut list = self.get(path).await?;
-        list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).context("not a list")
+        let items = list.get_mut("items").and_then(Value::as_array_mut);
+        items.map(std::mem::take).with_context(|| format!("{path} is not a list"))
     }
 
     /// Creates an object in the collection at `path`.
@@ -63,7 +65,7 @@ impl Api {
         self.delete_within(path, 0).await
     }
 
-    /// Deletes a pod with so many seconds of grace.
+    /// Deletes a pod with a grace period of `seconds`.
     pub async fn delete_within(&self, path: &str, seconds: u32) -> Result<Value> {
         accepted(path, self.exchange(Method::DELETE, path, Some(&json!({"gracePeriodSeconds": seconds}))).await?)
     }
@@ -78,7 +80,7 @@ impl Api {
         self.patch(&format!("{pods}/{}/status", field("/metadata/name")?), &json!({"status": status})).await
     }
 
-    /// Creates a namespace if need be, with the service account that pods need.
+    /// Creates a namespace if it is missing, with the `default` service account that its pods need.
     pub async fn create_namespace(&self, name: &str) -> Result<()> {
         for (path, name) in
             [("/api/v1/namespaces".into(), name), (format!("/api/v1/namespaces/{name}/serviceaccounts"), "default")]
@@ -91,14 +93,14 @@ impl Api {
         Ok(())
     }
 
-    /// The text at a path such as `/metrics`.
+    /// Returns the text at a path such as `/metrics`.
     pub async fn text(&self, path: &str) -> Result<String> {
         let (status, text) = self.exchange(Method::GET, path, None).await?;
         ensure!(status.is_success(), "{path}: {status}: {text}");
         Ok(text)
     }
 
-    /// A reply to read as it comes, such as a watch.
+    /// Opens a reply that the caller reads as a stream, such as a watch.
     pub async fn stream(&self, path: &str) -> Result<reqwest::Response> {
         Ok(self.client.get(format!("{}{path}", self.url)).bearer_auth(&self.token).send().await?.error_for_status()?)
     }
@@ -114,6 +116,6 @@ impl Api {
 
 fn accepted(path: &str, (status, text): (StatusCode, String)) -> Result<Value> {
     ensure!(status.is_success(), "{path}: {status}: {text}");
-    // Unlike `from_str`, this is compiled within serde_json, which is optimised even in a dev build.
+    // `parse` is faster here than `from_str`: it is compiled inside serde_json, which is optimised even in a dev build.
     Ok(text.parse()?)
 }

@@ -1,4 +1,4 @@
-//! etcd and kube-apiserver on loopback, with kube-scheduler and kube-controller-manager if wanted.
+//! Runs etcd and kube-apiserver on loopback, and optionally kube-scheduler and kube-controller-manager.
 
 mod access;
 mod crds;
@@ -22,44 +22,47 @@ use crate::{
     isolation::{go_settings, is_isolated},
 };
 
-/// What to start beside the API server.
+/// The options of a [`ControlPlane`].
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// kube-scheduler.
+    /// Whether to start kube-scheduler.
     pub scheduler: bool,
     /// Whether that scheduler also places the pods that name GKE's scheduler.
     pub gke_profile: bool,
-    /// kube-controller-manager. Without it, nodes get no `not-ready` taint, since nothing would lift it.
+    /// Whether to start kube-controller-manager. Without it, nodes get no `not-ready` taint, because nothing would
+    /// remove the taint.
     pub controller_manager: bool,
-    /// How long the controller manager bears a node's silence, in place of 50 s.
+    /// How long the controller manager waits for a node's heartbeat before it marks the node unhealthy. The default is
+    /// 50 s.
     pub node_grace: Option<Duration>,
     /// A folder of etcd data to use in place of an empty one.
     pub etcd_data: Option<PathBuf>,
-    /// Where a real node's pods reach the API server. It then listens on every address, so this is for a sandbox.
+    /// The address at which a real node's pods reach the API server. If it is set, the API server listens on every
+    /// address, so set it only in a sandbox.
     pub node_address: Option<Ipv4Addr>,
 }
 
 /// A running control plane with RBAC on. Dropping it kills its processes and removes its files.
 pub struct ControlPlane {
-    /// The API server, with full rights.
+    /// A client of the API server with full permissions.
     pub api: Api,
     console: Console,
     options: Options,
     pub(crate) address: SocketAddr,
     etcd_addresses: [SocketAddr; 2],
-    /// In the order started: etcd, the API server, then the rest.
+    /// The processes, in the order in which they started: etcd, the API server, then the rest.
     daemons: Vec<(Tool, Daemon)>,
     scheduler_address: SocketAddr,
-    // Last, so that it is removed after the processes that write to it have gone.
+    // This field comes last, so that the folder is removed after the processes that write to it are killed.
     _dir: TempDir,
 }
 
 impl ControlPlane {
-    /// Starts it, and waits until it is ready.
+    /// Starts the control plane, and waits until it is ready.
     pub async fn start(options: Options) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("nodekeep-").permissions(Permissions::from_mode(0o700)).tempdir()?;
         let pki = Pki::generate()?;
-        // A new private key is as good a source of randomness as any.
+        // The administrator's token takes its random bytes from a newly generated key pair.
         let token: String =
             rcgen::KeyPair::generate()?.public_key_raw().iter().take(24).map(|byte| format!("{byte:02x}")).collect();
         let tokens = format!("{token},admin,admin,system:masters\n");
@@ -70,7 +73,8 @@ impl ControlPlane {
         }
         let address = free_address()?;
         let api = Api { client: local_client(Some(&pki.ca))?, url: format!("https://{address}"), token };
-        let (etcd_addresses, scheduler_address) = ([free_address()?, free_address()?], free_address()?);
+        let etcd_addresses = [free_address()?, free_address()?];
+        let scheduler_address = free_address()?;
         let console = Console::new(dir.path());
         let mut plane =
             Self { api, console, options, address, etcd_addresses, daemons: Vec::new(), scheduler_address, _dir: dir };
@@ -93,27 +97,28 @@ impl ControlPlane {
         Ok(plane)
     }
 
-    /// One of its processes.
+    /// Returns the process that runs `tool`.
     pub fn daemon(&self, tool: Tool) -> Result<&Daemon> {
-        self.daemons.iter().find(|(other, _)| *other == tool).map(|(_, daemon)| daemon).context("it is not running")
+        let found = self.daemons.iter().find(|(other, _)| *other == tool);
+        found.map(|(_, daemon)| daemon).with_context(|| format!("{} is not running", tool.name()))
     }
 
-    /// Kills one of its processes.
+    /// Kills the process that runs `tool`.
     pub fn stop(&mut self, tool: Tool) {
         self.daemons.retain(|(other, _)| *other != tool);
     }
 
-    /// The text that the scheduler serves at `path`.
+    /// Returns the text that the scheduler serves at `path`.
     pub async fn scheduler_page(&self, path: &str) -> Result<String> {
         self.page(&format!("https://{}{path}", self.scheduler_address)).await
     }
 
-    /// The text at a URL of a server that uses this control plane's certificate, or none.
+    /// Returns the text at `url`. The server must use either this control plane's certificate or plain HTTP.
     pub async fn page(&self, url: &str) -> Result<String> {
         Ok(self.api.client.get(url).send().await?.error_for_status()?.text().await?)
     }
 
-    /// Starts etcd, again if it was stopped.
+    /// Starts etcd, or restarts it after [`Self::stop`].
     pub async fn start_etcd(&mut self) -> Result<()> {
         let [client, peer] = self.etcd_addresses.map(|address| format!("http://{address}"));
         let flags = [
@@ -123,7 +128,7 @@ impl ControlPlane {
             format!("--listen-peer-urls={peer}"),
             format!("--initial-advertise-peer-urls={peer}"),
             format!("--initial-cluster=default={peer}"),
-            // It has only itself to elect, and does so after this long. Each heartbeat costs CPU time.
+            // A single etcd member elects itself after this timeout. Shorter heartbeats would cost more CPU time.
             "--election-timeout=500".into(),
             "--heartbeat-interval=100".into(),
         ];
@@ -131,20 +136,21 @@ impl ControlPlane {
         self.add_when_ready(Tool::Etcd, etcd, &format!("{client}/health")).await
     }
 
-    /// Where etcd serves its clients, without TLS.
+    /// The address at which etcd serves its clients, without TLS.
     pub fn etcd_address(&self) -> SocketAddr {
         let [client, _] = self.etcd_addresses;
         client
     }
 
-    /// Where etcd keeps its data.
+    /// The folder in which etcd keeps its data.
     pub fn etcd_data(&self) -> PathBuf {
         self.options.etcd_data.clone().unwrap_or_else(|| self.dir().join("etcd"))
     }
 
-    /// Starts the API server, again if it was stopped.
+    /// Starts the API server, or restarts it after [`Self::stop`].
     pub async fn start_api_server(&mut self) -> Result<()> {
-        let (dir, [etcd, _]) = (self.dir().display(), self.etcd_addresses);
+        let dir = self.dir().display();
+        let [etcd, _] = self.etcd_addresses;
         let mut flags = self.serving_flags(self.address);
         flags.extend([
             format!("--etcd-servers=http://{etcd}"),
@@ -162,12 +168,12 @@ impl ControlPlane {
                 format!("--advertise-address={node}"),
                 "--kubelet-preferred-address-types=InternalIP".into(),
             ],
-            // The Endpoints of Service `kubernetes` could not hold a loopback address.
+            // The reconciler is off, because the Endpoints of Service `kubernetes` cannot hold a loopback address.
             None => vec!["--advertise-address=127.0.0.1".into(), "--endpoint-reconciler-type=none".into()],
         });
-        flags.extend(
-            (!self.options.controller_manager).then(|| "--disable-admission-plugins=TaintNodesByCondition".into()),
-        );
+        if !self.options.controller_manager {
+            flags.push("--disable-admission-plugins=TaintNodesByCondition".into());
+        }
         if is_isolated() {
             // A test gets its 429s from the proxy, and API Priority and Fairness is costly to start.
             flags.extend([
@@ -224,14 +230,17 @@ impl ControlPlane {
 
     fn spawn(&self, tool: Tool, flags: &[String]) -> Result<Daemon> {
         let mut variables = go_settings().to_vec();
-        // etcd before 3.5 refuses to run on Arm unless told to.
-        variables.extend(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
+        // etcd before 3.5 refuses to run on Arm without this variable.
+        if cfg!(target_arch = "aarch64") {
+            variables.push(("ETCD_UNSUPPORTED_ARCH", "arm64"));
+        }
         Daemon::start(&tool.path()?, flags, &variables, self.dir().join(format!("{}.log", tool.name())))
     }
 
     async fn add_when_ready(&mut self, tool: Tool, mut daemon: Daemon, url: &str) -> Result<()> {
         let is_ready = async || {
-            // A server that is starting runs and logs all of its checks for each request, so they are spaced out.
+            // A server that is starting runs and logs all of its checks for each request, so the requests are spaced
+            // out.
             tokio::time::sleep(Duration::from_millis(100)).await;
             self.page(url).await.map(drop)
         };

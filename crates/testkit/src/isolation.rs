@@ -1,7 +1,7 @@
-//! Runs a test in namespaces of its own.
+//! Runs a test in its own Linux namespaces.
 //!
 //! The test binary starts itself again under `unshare`, for that one test. The network namespace has no route out. In
-//! the PID namespace the test is process 1, so everything that it started dies with it, however it ends.
+//! the PID namespace the test is process 1, so every process that it started dies with it, however the test ends.
 
 use std::{
     env, fs,
@@ -18,7 +18,7 @@ use crate::{Profile, binaries, workspace::BIN_DIR};
 
 const INSIDE: &str = "NODEKEEP_ISOLATED";
 const SCRATCH: &str = "/dev/shm";
-/// Printed when the test has run, so that a name that matches no test cannot pass.
+/// This is printed after the test has run, so that a name which matches no test does not count as a pass.
 const PASSED: &str = "passed in isolation";
 
 /// Whether this process is a test that [`isolated`] has started.
@@ -26,7 +26,8 @@ pub(crate) fn is_isolated() -> bool {
     env::var_os(INSIDE).is_some()
 }
 
-/// The environment for a Go program, such as kube-apiserver or Helm. In a test, it trades memory for CPU time.
+/// Returns the environment for a Go program, such as kube-apiserver or Helm. In a test, the settings use more memory to
+/// save CPU time.
 ///
 /// Tests run side by side, so one thread for each program keeps every core busy. Benchmarks, the demo and the checks on
 /// a real node are not isolated tests, and keep Go's defaults.
@@ -39,7 +40,7 @@ pub fn isolated(test: impl Future<Output = Result<()>>) -> Result<()> {
     if !is_isolated() {
         return start_inside();
     }
-    // Process 1 ignores Ctrl-C. It learns of its parent's end from the pipe instead.
+    // Process 1 ignores Ctrl-C, so it exits when its parent closes the pipe instead.
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         process::exit(130);
@@ -61,11 +62,14 @@ pub fn isolated(test: impl Future<Output = Result<()>>) -> Result<()> {
 fn start_inside() -> Result<()> {
     static BINARIES: OnceLock<Result<PathBuf>> = OnceLock::new();
     let binaries = BINARIES.get_or_init(|| binaries(Profile::Debug)).as_ref().map_err(|error| anyhow!("{error:#}"))?;
-    let test = thread::current().name().context("call this from a test's own thread")?.to_owned();
+    let test = thread::current().name().context("call `isolated` from a test's own thread")?.to_owned();
     let is_root = rustix::process::geteuid().is_root();
     let (output, writer) = io::pipe()?;
-    let mut child = Command::new("unshare")
-        .args((!is_root).then_some("--map-root-user"))
+    let mut unshare = Command::new("unshare");
+    if !is_root {
+        unshare.arg("--map-root-user");
+    }
+    let mut child = unshare
         .args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
         .arg(env::current_exe()?)
         .args(["--exact", &test, "--nocapture"])
@@ -77,15 +81,17 @@ fn start_inside() -> Result<()> {
         .stderr(writer)
         .spawn()
         .context("cannot run unshare: install util-linux")?;
-    let _lifeline = child.stdin.take();
+    // The command holds copies of the pipe's write end. The loop below ends only when every copy is closed.
+    drop(unshare);
+    let _open_stdin = child.stdin.take();
     let mut printed = String::new();
-    // As it comes, so that a long run shows its progress under `--nocapture`.
+    // Each line is printed as it arrives, so that a long run shows its progress under `--nocapture`.
     for line in BufReader::new(output).lines() {
         let line = line? + "\n";
         print!("{line}");
         printed += &line;
     }
-    ensure!(child.wait()?.success() && printed.contains(PASSED), "it failed in isolation. {}", advice(&printed));
+    ensure!(child.wait()?.success() && printed.contains(PASSED), "the test failed in isolation. {}", advice(&printed));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! A real Kubernetes control plane on loopback, and what it takes to test against one. Linux only.
+//! A real Kubernetes control plane on loopback, and helpers for testing against it. This crate works only on Linux.
 
 mod api;
 mod console;

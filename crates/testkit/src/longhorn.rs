@@ -12,18 +12,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Api, ControlPlane};
 
-/// `examples/demo/add-ons/longhorn.yaml` makes a namespace and a PriorityClass of this name.
+/// `examples/demo/add-ons/longhorn.yaml` creates a namespace and a PriorityClass with this name.
 pub(crate) const NAMESPACE: &str = "demo-longhorn";
 const NODE_LABEL: &str = "longhorn.io/node";
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// The running stand-in. Dropping it stops it.
+/// The running stand-in for Longhorn, which stops when it is dropped.
 pub struct Longhorn {
     _task: AbortOnDropHandle<()>,
 }
 
 impl Longhorn {
-    /// Installs the InstanceManager CRD and starts. Apply `examples/demo/add-ons/longhorn.yaml` first.
+    /// Installs the InstanceManager CRD and starts the stand-in. Apply `examples/demo/add-ons/longhorn.yaml` first.
     pub async fn start(plane: &ControlPlane) -> Result<Self> {
         plane.api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition()).await?;
         plane.await_crds().await?;
@@ -53,7 +53,7 @@ async fn reconcile(api: &Api) -> Result<()> {
         let manager = find_or_create(api, &managers, node, &instance_manager(node)).await?;
         let pods = format!("/api/v1/namespaces/{NAMESPACE}/pods");
         let pod = find_or_create(api, &pods, node, &pod(node, &manager)).await?;
-        // A pod that is still terminating after a drain that backed out must first be replaced.
+        // A pod that is still terminating after an aborted drain must be replaced before it gets a budget.
         if pod.pointer("/metadata/deletionTimestamp").is_none() {
             api.create(&budgets, &budget(node)).await?;
         }

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
 
-/// A new CA, and a server certificate for loopback and Service `kubernetes` that it has signed. All are PEM.
+/// A new CA, and a server certificate that it has signed for loopback and Service `kubernetes`. Every field is in PEM
+/// format.
 pub struct Pki {
     /// The CA's certificate.
     pub ca: String,
@@ -14,7 +15,7 @@ pub struct Pki {
 }
 
 impl Pki {
-    /// Generates them.
+    /// Generates the CA, the certificate and the key.
     pub fn generate() -> Result<Self> {
         let mut authority = CertificateParams::default();
         authority.distinguished_name.push(DnType::CommonName, "nodekeep test CA");

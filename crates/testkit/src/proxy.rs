@@ -1,4 +1,4 @@
-//! Sits before the API server, records requests, and breaks them on demand.
+//! A proxy in front of the API server, which records requests and injects faults on demand.
 
 mod forward;
 mod request;
@@ -15,24 +15,24 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::request::{Request, Verb};
 use crate::{Api, ControlPlane};
 
-/// What to do to a request.
+/// A fault that the proxy injects into a request.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
-    /// Answer with this status, without passing it on.
+    /// The proxy replies with this status, and does not forward the request.
     Refuse(u16),
-    /// Never answer.
+    /// The proxy never replies.
     Stall,
-    /// Pass it on, and close the connection in place of the reply.
+    /// The proxy forwards the request, and then closes the connection instead of replying.
     LoseReply,
-    /// Ask for a version that the API server has forgotten, so that it sends its own 410 within the watch.
+    /// The proxy asks for an expired resourceVersion, so that the API server sends its own 410 inside the watch.
     Expire,
-    /// Break the connection after so many bytes of the reply.
+    /// The proxy breaks the connection after this many bytes of the reply.
     CutAfter(usize),
-    /// End the reply in good order after so many bytes, as if that were all.
+    /// The proxy ends the reply cleanly after this many bytes, as if it were complete.
     EndAfter(usize),
-    /// Go silent after so many bytes of the reply.
+    /// The proxy stops sending after this many bytes of the reply, and keeps the connection open.
     StallAfter(usize),
-    /// Send these bytes in place of the reply's body.
+    /// The proxy sends these bytes instead of the reply's body.
     Garble(Vec<u8>),
 }
 
@@ -62,7 +62,7 @@ enum Writes {
     #[default]
     All,
     OneMore,
-    LastUnderWay,
+    LastInFlight,
     NoMore,
 }
 
@@ -72,7 +72,7 @@ struct Shared {
     interruptions: broadcast::Sender<Interruption>,
 }
 
-/// A proxy that speaks plain HTTP on loopback, and passes each client's own credentials on.
+/// A proxy that serves plain HTTP on loopback, and forwards each client's own credentials.
 pub struct Proxy {
     address: SocketAddr,
     shared: Arc<Shared>,
@@ -80,7 +80,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Starts it on a free port.
+    /// Starts the proxy on a free port.
     pub async fn start(plane: &ControlPlane) -> Result<Self> {
         let listener = TcpListener::bind(crate::free_address()?).await?;
         let shared = Arc::new(Shared {
@@ -88,7 +88,8 @@ impl Proxy {
             state: Mutex::default(),
             interruptions: broadcast::Sender::new(16),
         });
-        let (address, served) = (listener.local_addr()?, Arc::clone(&shared));
+        let address = listener.local_addr()?;
+        let served = Arc::clone(&shared);
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
@@ -101,12 +102,12 @@ impl Proxy {
         Ok(Self { address, shared, _server: AbortOnDropHandle::new(server) })
     }
 
-    /// Its URL, for a kubeconfig.
+    /// The proxy's URL, for a kubeconfig.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
-    /// Does `fault` to the next request with this verb and resource that no earlier rule takes.
+    /// Injects `fault` into the next request with this verb and resource that matches no earlier rule.
     pub fn once(&self, verb: Verb, resource: &str, fault: Fault) {
         self.shared.state.lock().rules.push(Rule {
             verb: Some(verb),
@@ -116,7 +117,7 @@ impl Proxy {
         });
     }
 
-    /// Does `fault` to every request for a resource, until [`Self::heal`].
+    /// Injects `fault` into every request for `resource`, until [`Self::heal`] is called.
     pub fn always(&self, resource: &str, fault: Fault) {
         self.shared.state.lock().rules.push(Rule {
             verb: None,
@@ -126,12 +127,12 @@ impl Proxy {
         });
     }
 
-    /// Does `fault` to every request, until [`Self::heal`].
+    /// Injects `fault` into every request, until [`Self::heal`] is called.
     pub fn always_all(&self, fault: Fault) {
         self.shared.state.lock().rules.push(Rule { verb: None, resource: None, fault, times: usize::MAX });
     }
 
-    /// Drops every rule, and in the same instant sets each of `faults` as [`Self::once`] does.
+    /// Atomically replaces all rules with `faults`, each of which is injected as by [`Self::once`].
     pub fn replace_rules(&self, resource: &str, faults: &[(Verb, Fault)]) {
         let rule = |(verb, fault): &(Verb, Fault)| Rule {
             verb: Some(*verb),
@@ -142,23 +143,25 @@ impl Proxy {
         self.shared.state.lock().rules = faults.iter().map(rule).collect();
     }
 
-    /// Drops every rule.
+    /// Removes every rule, and lets writes through again.
     pub fn heal(&self) {
         let state = &mut *self.shared.state.lock();
-        (state.rules, state.writes) = (Vec::new(), Writes::All);
+        state.rules.clear();
+        state.writes = Writes::All;
     }
 
-    /// Stalls every write, until [`Self::heal`].
+    /// Stalls every write, until [`Self::heal`] is called.
     pub fn stall_writes(&self) {
         self.shared.state.lock().writes = Writes::NoMore;
     }
 
-    /// Loses the reply to the next write, and stalls every later one. Events and reviews do not count.
+    /// Forwards the next write but loses its reply, and stalls every later write. Events and reviews do not count as
+    /// writes.
     pub fn pass_one_write(&self) {
         self.shared.state.lock().writes = Writes::OneMore;
     }
 
-    /// Whether the API server has answered that write.
+    /// Whether the API server has answered the write that [`Self::pass_one_write`] let through.
     pub fn has_passed_its_write(&self) -> bool {
         self.shared.state.lock().writes == Writes::NoMore
     }
@@ -168,27 +171,27 @@ impl Proxy {
         self.shared.state.lock().rules.is_empty()
     }
 
-    /// Breaks every reply that is under way.
+    /// Breaks the connection of every reply that is in flight.
     pub fn cut_watches(&self) {
         let _ = self.shared.interruptions.send(Interruption::Cut);
     }
 
-    /// Silences every reply that is under way, and leaves its connection open.
+    /// Stalls every reply that is in flight, and leaves its connection open.
     pub fn stall_watches(&self) {
         let _ = self.shared.interruptions.send(Interruption::Stall);
     }
 
-    /// Makes the API server's clock seem ahead by so many seconds.
+    /// Makes the API server's clock appear to be ahead by `seconds`.
     pub fn shift_clock(&self, seconds: i64) {
         self.shared.state.lock().clock_offset = seconds;
     }
 
-    /// The requests so far.
+    /// Returns the requests that are recorded so far.
     pub fn requests(&self) -> Vec<Request> {
         self.shared.state.lock().seen.clone()
     }
 
-    /// The requests so far, which it then forgets.
+    /// Returns the requests that are recorded so far, and clears the record.
     pub fn take_requests(&self) -> Vec<Request> {
         std::mem::take(&mut self.shared.state.lock().seen)
     }
@@ -209,10 +212,10 @@ impl State {
         self.seen.push(request);
         match self.writes {
             Writes::OneMore if counts => {
-                self.writes = Writes::LastUnderWay;
+                self.writes = Writes::LastInFlight;
                 Some(Fault::LoseReply)
             }
-            Writes::LastUnderWay | Writes::NoMore if counts => Some(Fault::Stall),
+            Writes::LastInFlight | Writes::NoMore if counts => Some(Fault::Stall),
             _ => fault,
         }
     }

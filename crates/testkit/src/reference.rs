@@ -7,7 +7,7 @@ use std::fmt::Display;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-/// How many pods each node runs.
+/// The number of pods on each node.
 pub const PODS_PER_NODE: usize = 30;
 
 const NAMESPACES: usize = 50;
@@ -16,7 +16,7 @@ const WHEN: &str = "2026-01-05T10:00:00Z";
 /// The first pods of each node belong to these DaemonSets.
 const AGENTS: [&str; 3] = ["cni", "proxy", "logs"];
 
-/// `digits` hex digits that depend only on `what` and `which`.
+/// Returns `digits` hex digits that depend only on `what` and `which`.
 fn digest(what: &str, which: impl Display, digits: usize) -> String {
     let hash = Sha256::digest(format!("('{what}', {which})"));
     hash.iter()
@@ -46,7 +46,7 @@ pub fn namespaces() -> impl Iterator<Item = String> {
     (0..NAMESPACES).map(|team| format!("team-{team}")).chain(["kube-system".into()])
 }
 
-/// Node `n`.
+/// Returns the Node object of node `n`.
 pub fn node(n: usize) -> Value {
     let (shape, cpu, gib) = match n % 4 {
         0 => ("m7i.4xlarge", 16, 64),
@@ -54,7 +54,8 @@ pub fn node(n: usize) -> Value {
         2 => ("r7i.4xlarge", 16, 128),
         _ => ("m7i.8xlarge", 32, 128),
     };
-    let (name, instance) = (node_name(n), format!("i-{}", digest("instance", n, 17)));
+    let name = node_name(n);
+    let instance = format!("i-{}", digest("instance", n, 17));
     let zone = format!("eu-west-1{}", "abc".chars().nth(n % 3).unwrap_or_default());
     let conditions = [
         ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
@@ -111,7 +112,7 @@ pub fn node(n: usize) -> Value {
     })
 }
 
-/// The spec and status of one container of pod `i`.
+/// Returns the spec and the status of one container of pod `i`.
 fn container(i: usize, name: &str, app: &str, cpu: usize, mib: usize) -> (Value, Value) {
     let image = format!("registry.example.com/{app}-{name}:1.4.2");
     let requests = json!({"cpu": format!("{cpu}m"), "memory": format!("{mib}Mi")});
@@ -135,9 +136,10 @@ fn container(i: usize, name: &str, app: &str, cpu: usize, mib: usize) -> (Value,
     (spec, status)
 }
 
-/// Pod `i`, with its status.
+/// Returns the Pod object of pod `i`, with its status.
 pub fn pod(i: usize) -> Value {
-    let (n, agent) = (i / PODS_PER_NODE, AGENTS.get(i % PODS_PER_NODE));
+    let n = i / PODS_PER_NODE;
+    let agent = AGENTS.get(i % PODS_PER_NODE);
     let workload = usize::from_str_radix(&digest("workload", i, 6), 16).unwrap_or_default() % WORKLOADS;
     let app = agent.map_or_else(|| format!("app-{workload}"), |agent| (*agent).into());
     let revision = digest("revision", &app, 10);
@@ -151,7 +153,7 @@ pub fn pod(i: usize) -> Value {
         ),
     };
     let (cpu, mib) = if agent.is_some() { (50, 128) } else { (100 + workload % 5 * 100, 256 << (workload % 3)) };
-    let mesh = (agent.is_none() && workload % 2 == 1).then(|| container(i, "mesh", &app, 50, 64));
+    let mesh = if agent.is_none() && workload % 2 == 1 { Some(container(i, "mesh", &app, 50, 64)) } else { None };
     let (containers, statuses): (Vec<_>, Vec<_>) =
         [container(i, "main", &app, cpu, mib)].into_iter().chain(mesh).unzip();
 

@@ -1,4 +1,4 @@
-//! The outside programs that tests need.
+//! The external programs that tests need.
 
 use std::{env, path::PathBuf};
 
@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 
 use crate::{cache_dir, root};
 
-/// The Kubernetes release that we test against.
+/// The Kubernetes release that the tests run against.
 pub const KUBERNETES_VERSION: &str = "1.34.3";
 
-/// An outside program.
+/// An external program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     /// `etcd`
@@ -41,7 +41,7 @@ pub enum Tool {
 }
 
 impl Tool {
-    /// What `make test` needs.
+    /// The tools that `make test` needs.
     pub const FOR_TESTS: [Self; 11] = [
         Self::Etcd,
         Self::ApiServer,
@@ -55,17 +55,17 @@ impl Tool {
         Self::Actionlint,
         Self::Prometheus,
     ];
-    /// What `make e2e-node` needs besides.
+    /// The additional tools that `make e2e-node` needs.
     pub const FOR_NODE: [Self; 2] = [Self::Kubelet, Self::KubeProxy];
-    /// The charts work with both.
+    /// The versions of Helm that the charts must work with.
     pub const HELMS: [Self; 2] = [Self::Helm3, Self::Helm];
 
-    /// The name that its makers give it.
+    /// The name of the tool's binary in its upstream release.
     pub fn upstream_name(self) -> &'static str {
         if self == Self::Helm3 { "helm" } else { self.name() }
     }
 
-    /// The name of its file.
+    /// The name of the tool's installed file.
     pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
@@ -84,12 +84,12 @@ impl Tool {
         }
     }
 
-    /// Where `cargo xtask tools` puts what it installs.
+    /// The folder into which `cargo xtask tools` installs the tools.
     pub fn install_dir() -> Result<PathBuf> {
         Ok(cache_dir()?.join(format!("kubernetes-{KUBERNETES_VERSION}")))
     }
 
-    /// Its file: in the folder `NODEKEEP_TOOLS`, else among those installed.
+    /// Finds the tool's file, first in the folder `NODEKEEP_TOOLS` and then in [`Self::install_dir`].
     pub fn path(self) -> Result<PathBuf> {
         let given = env::var_os("NODEKEEP_TOOLS").filter(|dir| !dir.is_empty()).map(|dir| root().join(dir));
         let mut candidates = given.into_iter().chain(Self::install_dir().ok()).map(|dir| dir.join(self.name()));

@@ -1,24 +1,24 @@
-//! What a process has cost, from `/proc`.
+//! Reads a process's CPU and memory usage from `/proc`.
 
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
 
-/// A process's costs so far.
+/// The CPU and memory that a process has used so far.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
-    /// User and system time of its live threads.
+    /// The user and system time of the process's live threads.
     pub cpu: Duration,
-    /// Resident memory now, its own code included.
+    /// The current resident memory, including the process's own code.
     pub resident_mib: f64,
-    /// Resident memory at its highest.
+    /// The peak resident memory.
     pub peak_mib: f64,
 }
 
 impl Usage {
-    /// Reads them for the process with this ID.
+    /// Reads the usage of the process with this ID.
     pub fn of(process: u32) -> Result<Self> {
-        // The scheduler's statistics are in nanoseconds. Those in `stat` are in ticks of 10 ms, too coarse for us.
+        // `schedstat` counts in nanoseconds. `stat` counts in ticks of 10 ms, which is too coarse.
         let threads = fs::read_dir(format!("/proc/{process}/task"))?.flatten();
         let statistics = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
         let nanos = statistics.filter_map(|line| line.split(' ').next()?.parse::<u64>().ok()).sum();
@@ -31,12 +31,12 @@ impl Usage {
     }
 }
 
-/// The memory that the machine can give without swapping.
+/// Returns the memory that the machine can provide without swapping.
 pub fn available_mib() -> Result<f64> {
     mib(&fs::read_to_string("/proc/meminfo")?, "MemAvailable:")
 }
 
 fn mib(table: &str, row: &str) -> Result<f64> {
     let kib = table.lines().find_map(|line| line.strip_prefix(row)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    Ok(kib.with_context(|| format!("no {row} in /proc"))? / 1024.0)
+    Ok(kib.with_context(|| format!("the table in /proc has no row {row}"))? / 1024.0)
 }

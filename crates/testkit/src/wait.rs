@@ -1,4 +1,4 @@
-//! Waiting on conditions.
+//! Waits for conditions.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) ->
     eventually_within(Duration::from_secs(60), what, check).await
 }
 
-/// Repeats `check` until it succeeds. Past `limit`, its last error says what did not happen.
+/// Repeats `check` until it succeeds. After `limit`, returns the last error of `check`, with `what` as its context.
 pub async fn eventually_within<T>(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
@@ -19,10 +19,8 @@ pub async fn eventually_within<T>(limit: Duration, what: &str, mut check: impl A
                 return Err(error.context(format!("gave up waiting until {what}")));
             }
             Err(_) => {
-                tokio::time::sleep(
-                    (started.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(250)),
-                )
-                .await
+                let pause = (started.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(250));
+                tokio::time::sleep(pause).await;
             }
         }
     }

@@ -30,7 +30,7 @@ pub async fn workloads_are_whole(api: &Api) -> Result<()> {
     Ok(())
 }
 
-/// Every PodDisruptionBudget but those that the stand-in for Longhorn makes, which come and go with their nodes.
+/// Lists every PodDisruptionBudget except those of the stand-in for Longhorn, which come and go with their nodes.
 pub async fn workload_budgets(api: &Api) -> Result<Vec<Value>> {
     api.list(&format!("{BUDGETS}?fieldSelector=metadata.namespace!={}", longhorn::NAMESPACE)).await
 }

@@ -1,4 +1,4 @@
-//! Where things are: the checkout, the user's cache, and our own binaries.
+//! Finds the checkout, the user's cache and nodekeep's binaries.
 
 use std::{
     env,
@@ -12,7 +12,8 @@ pub(crate) const BIN_DIR: &str = "NODEKEEP_BIN_DIR";
 
 /// The kubectl plugin's binary.
 pub const PLUGIN: &str = "kubectl-nodekeep";
-/// Each package that ships, with its binary. Built by name, they get no feature that only our tools need.
+/// Each package that ships, with its binary. When the packages are built by name, they get no Cargo feature that only
+/// the development tools need.
 pub const PACKAGES: [(&str, &str); 5] = [
     ("nodekeep-inventory", "nodekeep-inventory"),
     ("nodekeep-disruption", "nodekeep-disruption"),
@@ -27,23 +28,24 @@ pub fn root() -> &'static Path {
     package.ancestors().nth(2).unwrap_or(package)
 }
 
-/// Our folder in the user's cache.
+/// The nodekeep folder in the user's cache.
 pub fn cache_dir() -> Result<PathBuf> {
     let configured = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
     let cache = configured.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(cache.context("set HOME or XDG_CACHE_HOME")?.join("nodekeep"))
+    Ok(cache.context("cannot find the cache folder: set HOME or XDG_CACHE_HOME")?.join("nodekeep"))
 }
 
-/// How binaries are built.
+/// The Cargo profile with which the binaries are built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profile {
-    /// Quick to build.
+    /// The dev profile, which is quick to build.
     Debug,
-    /// As they ship, which is Cargo's profile `dist`.
+    /// The `dist` profile, which releases use.
     Release,
 }
 
-/// The folder that holds our binaries: `NODEKEEP_BIN_DIR`, or else Cargo's once it has built them.
+/// Returns the folder of nodekeep's binaries. That is `NODEKEEP_BIN_DIR` if it is set; otherwise Cargo builds them
+/// first.
 pub fn binaries(profile: Profile) -> Result<PathBuf> {
     if let Some(dir) = env::var_os(BIN_DIR).filter(|dir| !dir.is_empty()) {
         return Ok(root().join(dir));
@@ -61,7 +63,7 @@ pub fn binaries(profile: Profile) -> Result<PathBuf> {
 
 /// Runs a `cargo build` or `cargo rustc`, and returns the folder of its binaries.
 pub fn build(mut cargo: Command) -> Result<PathBuf> {
-    // What follows `--` is for rustc, so a command that has it must ask for the messages itself.
+    // Arguments after `--` go to rustc, so a command that has `--` must pass `--message-format` itself.
     if !cargo.get_args().any(|argument| argument == "--") {
         cargo.arg("--message-format=json-render-diagnostics");
     }
@@ -73,11 +75,11 @@ pub fn build(mut cargo: Command) -> Result<PathBuf> {
     folder.context("cargo built no binary")
 }
 
-/// Cargo, at the root of the checkout.
+/// Returns a command that runs Cargo at the root of the checkout.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(root());
-    // Cargo set these for the calling program. Build scripts watch some of them, and would run again.
+    // Cargo set these variables for the calling program. Build scripts watch some of them, and would run again.
     for (name, _) in env::vars_os() {
         if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
             cargo.env_remove(name);

@@ -1,4 +1,5 @@
-//! The reference fleet in etcd. It is loaded once through the API, which adds defaults and managedFields, and kept.
+//! The reference fleet as etcd data. The fleet is loaded once through the API server, which adds defaults and
+//! managedFields, and the data is cached for later runs.
 
 use std::{
     fs,
@@ -17,16 +18,16 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 const MAX_NODES: usize = 2000;
-/// 3.5 GiB for the API server, and as much again for etcd and the largest peer.
+/// For 1,000 nodes, the API server needs 3.5 GiB. etcd and the largest peer together need as much again.
 const MIB_PER_NODE: f64 = 7.0;
 const WRITERS: usize = 16;
 
-/// Which form of the fleet.
+/// The state in which the fleet is loaded.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Dataset {
-    /// Ready nodes with running pods.
+    /// The nodes are Ready, and the pods are running.
     Running,
-    /// Nodes marked for a simulator, with fewer pods. Nothing has started.
+    /// The nodes are annotated for a simulator, and have fewer pods. No node or pod has started.
     Unstarted,
 }
 
@@ -47,7 +48,11 @@ impl Dataset {
 
     fn pod(self, number: usize) -> Value {
         let mut pod = reference::pod(number / self.pods_per_node() * PODS_PER_NODE + number % self.pods_per_node());
-        pod.as_object_mut().filter(|_| self == Self::Unstarted).map(|pod| pod.remove("status"));
+        if self == Self::Unstarted
+            && let Some(fields) = pod.as_object_mut()
+        {
+            fields.remove("status");
+        }
         pod
     }
 }
@@ -69,7 +74,7 @@ fn refuse_oversize(nodes: usize, available_mib: f64) -> Result<()> {
     Ok(())
 }
 
-/// A control plane on a scratch copy of the fleet.
+/// Starts a control plane on a temporary copy of the fleet's data.
 pub(super) async fn start(dataset: Dataset, nodes: usize) -> Result<(ControlPlane, TempDir)> {
     let folder = cache_dir()?.join("fleets");
     fs::create_dir_all(&folder)?;

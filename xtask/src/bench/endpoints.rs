@@ -1,4 +1,5 @@
-//! What probing 10,000 addresses costs, and how soon after its deciding probe a failed one stops getting traffic.
+//! Measures what probing 10,000 addresses costs, and how soon an address stops getting traffic after the probe that
+//! reaches its failure threshold.
 
 use std::{
     collections::HashMap,
@@ -27,19 +28,19 @@ pub(super) const NODES: usize = 1000;
 const RESOURCES: u32 = 1000;
 const EACH: u32 = 10;
 const FAILURES: u32 = 200;
-/// The default.
+/// This is the default `failureThreshold` of a probe.
 const FAILURE_THRESHOLD: usize = 3;
 const INSIDE: &str = "NODEKEEP_BENCH_INSIDE";
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 
-/// For each address that has been told to fail, when it did so to a probe.
+/// The addresses that are set to fail, each with the times at which it failed a probe.
 type Failing = Arc<Mutex<HashMap<IpAddr, Vec<Instant>>>>;
 
 fn address(number: u32) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::new(10, 77, 1, 0).to_bits() + number).into()
 }
 
-/// Runs itself again in a network namespace, where the backends' addresses are local and there is no route out.
+/// Runs this program again in a network namespace, where the backends' addresses are local and there is no route out.
 pub(super) async fn run(binaries: &Path) -> Result<()> {
     if env::var_os(INSIDE).is_some() {
         return measure(binaries).await;
@@ -47,7 +48,9 @@ pub(super) async fn run(binaries: &Path) -> Result<()> {
     let network = r#"PATH=$PATH:/usr/sbin:/sbin
         ip link set lo up && ip addr add 10.77.0.1/16 dev lo && exec "$0" bench endpoints"#;
     let mut unshare = Command::new("unshare");
-    unshare.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
+    if !rustix::process::geteuid().is_root() {
+        unshare.arg("--map-root-user");
+    }
     unshare
         .args(["--net", "sh", "-c", network])
         .arg(env::current_exe()?)
@@ -58,7 +61,8 @@ pub(super) async fn run(binaries: &Path) -> Result<()> {
 }
 
 async fn measure(binaries: &Path) -> Result<()> {
-    let ((plane, _data), failing) = (dataset::start(Dataset::Running, NODES).await?, Failing::default());
+    let (plane, _data) = dataset::start(Dataset::Running, NODES).await?;
+    let failing = Failing::default();
     tokio::spawn(serve(TcpListener::bind("0.0.0.0:8080").await?, Arc::clone(&failing)));
     let create = async |number: u32| {
         let endpoints: Vec<_> = (0..EACH).map(|place| json!({"address": address(number * EACH + place)})).collect();
@@ -75,14 +79,15 @@ async fn measure(binaries: &Path) -> Result<()> {
     eventually_within(Duration::from_secs(900), "every address is ready", async || {
         sleep(Duration::from_secs(2)).await;
         let ready = controller.metrics().await?.sum("nodekeep_endpoints_addresses", &[("status", "Ready")]);
-        ensure!(ready == Some((RESOURCES * EACH).into()), "{ready:?} are");
+        ensure!(ready == Some((RESOURCES * EACH).into()), "{ready:?} addresses are ready");
         Ok(())
     })
     .await?;
-    // For the last writes, and their Events.
+    // This wait lets the last writes and their Events finish.
     sleep(Duration::from_secs(10)).await;
 
-    let (started, before) = (Instant::now(), Usage::of(controller.daemon.id())?);
+    let started = Instant::now();
+    let before = Usage::of(controller.daemon.id())?;
     let fail = async {
         for number in 0..FAILURES {
             failing.lock().insert(address(number * (RESOURCES / FAILURES) * EACH), Vec::new());
@@ -91,7 +96,8 @@ async fn measure(binaries: &Path) -> Result<()> {
     };
     let (millis, ()) =
         tokio::join!(tokio::time::timeout(Duration::from_secs(120), withdrawals(&plane.api, &failing)), fail);
-    let (mut millis, after) = (millis.context("some addresses never left")??, Usage::of(controller.daemon.id())?);
+    let mut millis = millis.context("some failing addresses were never withdrawn")??;
+    let after = Usage::of(controller.daemon.id())?;
     millis.sort_by(f64::total_cmp);
     let [median, p99] = [50, 99].map(|share| millis.get(millis.len() * share / 100 - 1).copied().unwrap_or_default());
     let core = (after.cpu - before.cpu).as_secs_f64() / started.elapsed().as_secs_f64() * 100.0;
@@ -102,7 +108,7 @@ async fn measure(binaries: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Answers for every address.
+/// Answers the probes of every address.
 async fn serve(listener: TcpListener, failing: Failing) {
     while let Ok((mut stream, _)) = listener.accept().await {
         let failing = Arc::clone(&failing);
@@ -116,22 +122,29 @@ async fn serve(listener: TcpListener, failing: Failing) {
     }
 }
 
-/// For each failure, the milliseconds from the reply that decided it until a watch shows it unready.
+/// Returns, for each failing address, the milliseconds from the probe that reached the failure threshold until a watch
+/// shows the address as not ready.
 async fn withdrawals(api: &Api, failing: &Failing) -> Result<Vec<f64>> {
     let list = api.get(&format!("{SLICES}?limit=1")).await?;
-    let version = list.pointer("/metadata/resourceVersion").and_then(Value::as_str).context("no version")?;
+    let version =
+        list.pointer("/metadata/resourceVersion").and_then(Value::as_str).context("the list has no resourceVersion")?;
     let mut watch = api.stream(&format!("{SLICES}?watch=true&resourceVersion={version}")).await?;
-    let (mut bytes, mut millis) = (Vec::new(), HashMap::new());
+    let mut bytes = Vec::new();
+    let mut millis = HashMap::new();
     while millis.len() < FAILURES as usize {
         bytes.extend(watch.chunk().await?.context("the watch ended")?);
         while let Some(end) = bytes.iter().position(|byte| *byte == b'\n') {
             let event: Value = serde_json::from_slice(&bytes.drain(..=end).collect::<Vec<_>>())?;
             let endpoints = event.pointer("/object/endpoints").and_then(Value::as_array).into_iter().flatten();
             for endpoint in endpoints.filter(|endpoint| endpoint.pointer("/conditions/ready") == Some(&false.into())) {
-                let ip: IpAddr =
-                    endpoint.pointer("/addresses/0").and_then(Value::as_str).context("no address")?.parse()?;
+                let ip: IpAddr = endpoint
+                    .pointer("/addresses/0")
+                    .and_then(Value::as_str)
+                    .context("an endpoint has no address")?
+                    .parse()?;
                 let decided = failing.lock().get(&ip).and_then(|times| times.get(FAILURE_THRESHOLD - 1).copied());
-                let decided = decided.with_context(|| format!("{ip} was withdrawn before its probe said so"))?;
+                let decided =
+                    decided.with_context(|| format!("{ip} was withdrawn before it reached the failure threshold"))?;
                 millis.entry(ip).or_insert(decided.elapsed().as_secs_f64() * 1000.0);
             }
         }

@@ -1,4 +1,4 @@
-//! The watchers' figures as Markdown tables, and how they stand against our targets.
+//! Prints the watchers' figures as Markdown tables, and compares them with the targets.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub(super) struct Figures {
 
 const TARGETS_ARE_FOR_NODES: usize = 1000;
 
-/// How many times less than a peer we use: peak memory, CPU to sync, CPU per event.
+/// The factors by which a controller must use less than a peer, for peak memory, CPU to sync and CPU per event.
 const TARGETS: [(&str, &str, [f64; 3]); 4] = [
     ("inventory", "kube-scheduler", [40.0, 7.0, 5.0]),
     ("inventory", "kube-state-metrics", [35.0, 5.0, 3.0]),

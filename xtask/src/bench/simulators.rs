@@ -48,7 +48,8 @@ pub(super) async fn run(binaries: &Path, flags: &Flags) -> Result<()> {
 async fn measure(start: impl FnOnce(&ControlPlane) -> Result<Daemon>) -> Result<String> {
     let (plane, _data) = dataset::start(Dataset::Unstarted, NODES).await?;
     until_idle(plane.daemon(Tool::ApiServer)?).await?;
-    let (writes_before, started) = (writes(&plane).await?, Instant::now());
+    let writes_before = writes(&plane).await?;
+    let started = Instant::now();
     let daemon = start(&plane)?;
     let all_running = eventually_within(Duration::from_secs(900), "every pod runs", async || {
         ensure!(
@@ -68,7 +69,9 @@ async fn measure(start: impl FnOnce(&ControlPlane) -> Result<Daemon>) -> Result<
         outcome = all_running => outcome.with_context(|| daemon.last_words())?,
         outcome = renewals.follow(&plane) => outcome?,
     }
-    let (took, usage, latest) = (started.elapsed(), Usage::of(daemon.id())?, renewals.latest(Timestamp::now()));
+    let took = started.elapsed();
+    let usage = Usage::of(daemon.id())?;
+    let latest = renewals.latest(Timestamp::now());
     let writes = writes(&plane).await? - writes_before;
 
     drop(daemon);
@@ -78,7 +81,7 @@ async fn measure(start: impl FnOnce(&ControlPlane) -> Result<Daemon>) -> Result<
         ensure!(rows.split_whitespace().filter(|word| is_ready(word)).count() == expected, "not all {kind} are Ready");
     }
     let figures = [took.as_secs_f64(), usage.peak_mib, usage.cpu.as_secs_f64()].map(|figure| format!("{figure:.1}"));
-    // Before its data goes.
+    // The control plane must stop before its data is removed.
     drop(plane);
     Ok(format!("{} | {writes} | {:.1}", figures.join(" | "), latest.as_secs_f64()))
 }
@@ -94,7 +97,7 @@ struct Renewals {
 }
 
 impl Renewals {
-    /// Returns only with an error.
+    /// Watches the nodes' Leases and records their renewals. It returns only on an error.
     async fn follow(&mut self, plane: &ControlPlane) -> Result<()> {
         let mut watch = plane
             .api
@@ -105,8 +108,9 @@ impl Renewals {
             pending.extend(watch.chunk().await?.context("the watch of Leases ended")?);
             while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
                 let event: Value = serde_json::from_slice(pending.drain(..=end).as_slice())?;
-                let field = |pointer| event.pointer(pointer).and_then(Value::as_str).context("not a Lease");
-                // When it lands counts, and not the time that it carries.
+                let field =
+                    |pointer| event.pointer(pointer).and_then(Value::as_str).context("the event holds no Lease");
+                // A renewal counts when it arrives, and not at the time that is written in the Lease.
                 let now = Timestamp::now();
                 let before = self.last.insert(field("/object/metadata/name")?.into(), now);
                 self.longest_gap = self.longest_gap.max(now.duration_since(before.unwrap_or(self.started)));
@@ -114,7 +118,7 @@ impl Renewals {
         }
     }
 
-    /// By how much the latest renewal has missed its period. A first Lease is due one period after the start.
+    /// Returns the longest time by which a renewal was overdue. A node's first Lease is due one period after the start.
     fn latest(&self, now: Timestamp) -> SignedDuration {
         let longest = self.last.values().map(|last| now.duration_since(*last)).fold(self.longest_gap, Ord::max);
         (longest - LEASE_PERIOD).max(SignedDuration::ZERO)

@@ -1,4 +1,4 @@
-//! The programs that are measured: how to start each, and how it shows that it has synced.
+//! The programs that are measured: how to start each one, and how to tell that it has synced.
 
 use std::path::{Path, PathBuf};
 
@@ -20,9 +20,9 @@ pub(super) struct Running {
 }
 
 pub(super) struct SyncSign {
-    /// Succeeds once it has synced, and is cheap to ask.
+    /// A URL that succeeds once the program has synced, and is cheap to request.
     url: String,
-    /// And then, if this is set, the metrics at a URL show as much.
+    /// An optional second check: a metrics URL, and a test that its metrics must pass.
     proof: Option<Proof>,
 }
 
@@ -38,13 +38,14 @@ impl Subject {
         }
     }
 
-    /// Whether it says that it is ready before it has synced, so that only its falling idle tells.
+    /// Whether the program reports ready before it has synced. It then counts as synced only once it is idle.
     pub(super) fn is_ready_early(&self) -> bool {
         matches!(self, Self::KubeStateMetrics(_))
     }
 
     pub(super) fn start(&self, plane: &ControlPlane, binaries: &Path) -> Result<Running> {
-        let (metrics, health) = (free_address()?, free_address()?);
+        let metrics = free_address()?;
+        let health = free_address()?;
         let kubeconfig = plane.kubeconfig().display().to_string();
         let log = plane.dir().join(format!("{}.log", self.name()));
         let (daemon, base, url, proof): (_, _, _, Option<Proof>) = match self {
@@ -97,7 +98,10 @@ impl SyncSign {
     pub(super) async fn shows(&self, plane: &ControlPlane) -> Result<()> {
         plane.page(&self.url).await?;
         if let Some((url, proves)) = &self.proof {
-            ensure!(proves(&Metrics::parse(&plane.page(url).await?)?), "its metrics do not show it");
+            ensure!(
+                proves(&Metrics::parse(&plane.page(url).await?)?),
+                "the metrics do not show that the program has synced"
+            );
         }
         Ok(())
     }

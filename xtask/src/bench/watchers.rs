@@ -52,19 +52,20 @@ pub(super) async fn run(nodes: usize, binaries: &Path, flags: &Flags) -> Result<
     }
     report::print(nodes, &rows);
     compare_commands(&plane, binaries).await?;
-    // Before its data goes.
+    // The control plane must stop before its data is removed.
     drop(plane);
     Ok(())
 }
 
-/// The plugin beside the command that people use to work out the same by hand.
+/// Compares the plugin's speed with the kubectl command that people use to work out the same figures by hand.
 async fn compare_commands(plane: &ControlPlane, binaries: &Path) -> Result<()> {
     let mut seconds = Vec::new();
     for (program, arguments) in
         [(binaries.join("kubectl-nodekeep"), "nodes"), (Tool::Kubectl.path()?, "get pods -A -o json")]
     {
         until_idle(plane.daemon(Tool::ApiServer)?).await?;
-        let (mut command, started) = (Command::new(program), Instant::now());
+        let mut command = Command::new(program);
+        let started = Instant::now();
         command.args(arguments.split(' ')).env("KUBECONFIG", plane.kubeconfig()).env("HOME", plane.dir());
         ensure!(command.stdout(Stdio::null()).kill_on_drop(true).status().await?.success(), "{arguments} failed");
         seconds.push(started.elapsed().as_secs_f64());
@@ -109,19 +110,22 @@ async fn measure(plane: &ControlPlane, binaries: &Path, subject: &Subject, nodes
     let server = plane.daemon(Tool::ApiServer)?;
     until_idle(server).await?;
     let requests_before = Requests::read(plane).await?;
-    let (server_before, started) = (Usage::of(server.id())?, Instant::now());
+    let server_before = Usage::of(server.id())?;
+    let started = Instant::now();
     let Running { mut daemon, metrics_url, sync } = subject.start(plane, binaries)?;
-    daemon.until("it has synced", async || sync.shows(plane).await).await?;
+    daemon.until("the program has synced", async || sync.shows(plane).await).await?;
     if subject.is_ready_early() {
         until_idle(&daemon).await?;
     }
-    let (time_to_sync, server_cpu) = (started.elapsed(), Usage::of(server.id())?.cpu.saturating_sub(server_before.cpu));
-    // What it does with the objects once it has them belongs to syncing, and not to the first events.
+    let time_to_sync = started.elapsed();
+    let server_cpu = Usage::of(server.id())?.cpu.saturating_sub(server_before.cpu);
+    // The work that follows the first list counts as syncing, and not as handling the first events.
     let synced = until_idle(&daemon).await?;
 
     let requests_synced = Requests::read(plane).await?;
     sleep(REST).await;
-    let (requests_rested, rested) = (Requests::read(plane).await?, Usage::of(daemon.id())?);
+    let requests_rested = Requests::read(plane).await?;
+    let rested = Usage::of(daemon.id())?;
 
     let changes = pod_changes(subject.name(), nodes);
     let before_events = Usage::of(daemon.id())?;
@@ -149,7 +153,8 @@ async fn measure(plane: &ControlPlane, binaries: &Path, subject: &Subject, nodes
     })
 }
 
-/// A new value for a label of pods all over the fleet: a change that we keep, and so cannot pass over.
+/// Returns patches that change a label on pods across the fleet. The controllers cache labels, so they cannot skip
+/// these events.
 fn pod_changes(stamp: &str, nodes: usize) -> Vec<(String, Value)> {
     let change = |event: usize| {
         let pod = reference::pod(event * 7919 % (nodes * PODS_PER_NODE));
@@ -179,7 +184,7 @@ pub(super) async fn until_idle(daemon: &Daemon) -> Result<Usage> {
     Ok(usage)
 }
 
-/// Counts by the API server itself, of requests from anyone.
+/// The API server's own counts of requests from all clients.
 struct Requests {
     lists: f64,
     writes: f64,
@@ -197,7 +202,7 @@ impl Requests {
     }
 }
 
-/// The writes that the API server has counted, to one resource or to all.
+/// Returns the number of writes that the API server has counted, to one resource or to all.
 pub(super) fn writes(metrics: &Metrics, resource: Option<&str>) -> f64 {
     let count = |verb| {
         metrics.sum(

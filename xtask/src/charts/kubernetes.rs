@@ -19,7 +19,7 @@ pub(super) fn schema(name: &str) -> Result<Value> {
     schema.with_context(|| format!("add the Kubernetes type {name} to {PRINTER}"))
 }
 
-/// Writes the file again if what it was made from has changed.
+/// Regenerates the file if its sources have changed.
 pub(super) fn refresh(mode: Mode) -> Result<()> {
     let sources = sources()?;
     if read().is_ok_and(|file| file.get("generatedFrom") == Some(&sources)) {

@@ -1,4 +1,4 @@
-//! A chart's commented `values.yaml` and its closed schema, both from one description.
+//! Generates a chart's commented `values.yaml` and its closed schema from one description.
 
 use std::{
     fmt::Write,
@@ -19,9 +19,10 @@ const SOURCES: &str = "charts/common/values";
 pub(super) struct Values(Value);
 
 impl Values {
-    /// Later sources add to earlier ones, and override them. The last names the chart, and need not exist.
+    /// Reads and merges `sources`. A later source adds to the earlier ones, and overrides them. The last source has the
+    /// chart's name, and its file need not exist.
     pub(super) fn read(sources: &[&str]) -> Result<Self> {
-        let chart = sources.last().context("no source")?;
+        let chart = sources.last().context("a chart needs at least one source of values")?;
         let mut properties = Value::Mapping(Mapping::new());
         for path in sources.iter().map(|name| root().join(SOURCES).join(format!("{name}.yaml"))) {
             if path.exists() {
@@ -34,7 +35,8 @@ impl Values {
         Ok(Self(properties))
     }
 
-    /// Closes an umbrella's section to the keys of its subchart, whose own schema Helm skips while it is disabled.
+    /// Limits a section of the umbrella chart to the keys of its subchart. Helm skips the subchart's own schema while
+    /// the subchart is disabled.
     pub(super) fn list_keys(&mut self, section: &str, subchart: &Self) -> Result<()> {
         let keys = subchart.0.as_mapping().into_iter().flat_map(Mapping::keys).filter_map(Value::as_str);
         let keys: serde_json::Value =
@@ -126,7 +128,8 @@ fn close(schema: &mut serde_json::Value) -> Result<()> {
     Ok(())
 }
 
-/// Helm drops a value that is left empty, default and all. A switch, a count or a section must not vanish so.
+/// Whether the schema must require this value. Helm drops a value that is left empty, even if it has a default, and a
+/// switch, a count or a section must not disappear in that way.
 fn is_needed(property: &serde_json::Value) -> bool {
     match (property.get("default"), property.get("properties")) {
         (Some(serde_json::Value::String(text)), _) => !text.is_empty(),
@@ -138,7 +141,7 @@ fn is_needed(property: &serde_json::Value) -> bool {
     }
 }
 
-/// Kubernetes' own schemas take any text for these fields.
+/// Lists the valid values of the fields for which Kubernetes' own schemas accept any string.
 fn add_choices(schema: &mut serde_json::Value, operators: &[&str]) {
     for (key, nested) in schema.as_object_mut().into_iter().flatten() {
         let choices: &[_] = match key.as_str() {

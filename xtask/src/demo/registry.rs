@@ -14,7 +14,7 @@ use nodekeep_testkit::{ControlPlane, eventually};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-/// A documentation address, like its neighbour. Without a probe, nothing dials them.
+/// The backend that fails. Both backends have documentation addresses and no probe, so nothing connects to them.
 const FLAKY: &str = "192.0.2.22";
 
 pub(super) struct Registry {
@@ -23,7 +23,7 @@ pub(super) struct Registry {
 }
 
 impl Registry {
-    /// Starts it, and makes the ThirdPartyService `payments` that reads it.
+    /// Starts the registry, and creates the ThirdPartyService `payments` that reads it.
     pub(super) async fn start(plane: &ControlPlane) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let registry = Self { address: listener.local_addr()?, is_healthy: Arc::new(true.into()) };
@@ -48,7 +48,8 @@ impl Registry {
         Ok(registry)
     }
 
-    /// Loopback is refused without it.
+    /// Returns the flag that lets the endpoints controller call this registry. Loopback addresses are refused without
+    /// it.
     pub(super) fn flag(&self) -> String {
         format!("--allow-registry={}", self.address)
     }
@@ -63,7 +64,7 @@ impl Registry {
                 let routes = plane
                     .kubectl(&["get", "endpointslices", "--selector=kubernetes.io/service-name=payments", ready])
                     .await?;
-                ensure!(!routes.is_empty() && routes.contains(FLAKY) == is_healthy, "it routes to {routes}");
+                ensure!(!routes.is_empty() && routes.contains(FLAKY) == is_healthy, "the Service routes to {routes}");
                 Ok(routes)
             });
             println!("A local registry {news}. Service payments routes to {}.", routes.await?);

@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use super::OURS;
 
-/// What `examples/upgrade.yaml` asks for.
+/// The kubelet version that `examples/upgrade.yaml` asks for.
 const NEW_KUBELET: &str = "v1.34.3";
 
-/// Prints the progress until every node is new. It is an error if a workload ever has fewer pods than it must.
+/// Prints the progress until every node is new. It is an error if a workload ever has fewer pods than its
+/// PodDisruptionBudget requires.
 pub(super) async fn follow(plane: &ControlPlane, limit: Duration) -> Result<()> {
     let mut last_count = None;
     let mut breach = None;

@@ -1,4 +1,5 @@
-//! The layer that every image shares. Its data comes from crates, so `Cargo.lock` pins it and the host has no say.
+//! The layer that every image shares. Its data comes from crates, so `Cargo.lock` pins it and it does not depend on the
+//! build machine.
 
 use std::fs;
 

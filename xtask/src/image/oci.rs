@@ -17,7 +17,7 @@ pub(crate) struct Image<'a> {
     pub(crate) tags: &'a [&'a str],
     pub(crate) arch: Arch,
     pub(crate) entrypoint: &'a [&'a str],
-    /// Tar archives, lowest first.
+    /// The layers as tar archives, with the lowest first.
     pub(crate) layers: &'a [&'a [u8]],
 }
 
@@ -46,7 +46,7 @@ impl Blob {
 }
 
 impl Image<'_> {
-    /// The archive, and the digest by which a registry will know the image.
+    /// Returns the image's archive, and the digest that the image will have in a registry.
     pub(crate) fn archive(&self) -> Result<(Vec<u8>, String)> {
         let layers =
             self.layers.iter().map(|tar| Ok(Blob::new("application/vnd.oci.image.layer.v1.tar+gzip", gzip(tar)?)));
@@ -64,14 +64,15 @@ impl Image<'_> {
             "mediaType": "application/vnd.oci.image.index.v1+json",
             "manifests": self.tags.iter().map(|tag| self.tagged(&manifest, tag)).collect::<Vec<_>>(),
         });
-        // `docker load` reads this instead, unless it stores its images in containerd.
+        // `docker load` reads this file instead of the index, unless Docker stores its images in containerd.
         let for_docker = json!([{
             "Config": config.path(),
             "RepoTags": self.tags.iter().map(|tag| format!("{}:{tag}", self.name)).collect::<Vec<_>>(),
             "Layers": layers.iter().map(Blob::path).collect::<Vec<_>>(),
         }]);
 
-        let (mut archive, digest) = (Archive::default(), manifest.digest());
+        let mut archive = Archive::default();
+        let digest = manifest.digest();
         archive.file("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#);
         archive.file("index.json", index.to_string()).file("manifest.json", for_docker.to_string());
         for blob in layers.into_iter().chain([config, manifest]) {
@@ -108,7 +109,7 @@ impl Image<'_> {
             "platform": {"os": "linux", "architecture": self.arch.name()},
             "annotations": {
                 "org.opencontainers.image.ref.name": tag,
-                // What the kubelet asks containerd for, when an image's name has no registry.
+                // The kubelet asks containerd for this name when an image's name has no registry.
                 "io.containerd.image.name": format!("docker.io/library/{}:{tag}", self.name),
             },
         })
@@ -126,7 +127,8 @@ mod tests {
 
     fn files(tar: impl Read) -> BTreeMap<String, Vec<u8>> {
         let read = |entry: std::io::Result<tar::Entry<_>>| {
-            let (mut entry, mut content) = (entry.unwrap(), Vec::new());
+            let mut entry = entry.unwrap();
+            let mut content = Vec::new();
             assert_eq!((entry.header().mtime().unwrap(), entry.header().uid().unwrap()), (0, 0));
             entry.read_to_end(&mut content).unwrap();
             (entry.path().unwrap().display().to_string(), content)

@@ -1,4 +1,4 @@
-//! The life of a release on real kubelets, from install to uninstall.
+//! Checks a Helm release on real kubelets, from install to uninstall.
 
 use std::{net::IpAddr, time::Instant};
 
@@ -26,7 +26,7 @@ struct Checks<'a> {
     started: Instant,
 }
 
-/// `outside` is an address of this machine that pods can reach.
+/// Runs every check. `outside` is an address of this machine that pods can reach.
 pub(super) async fn run(console: &Console, outside: IpAddr) -> Result<()> {
     let crds = console.kubectl(&["get", "crds", "--output=name"]).await?;
     ensure!(
@@ -73,7 +73,7 @@ impl Checks<'_> {
         traffic.revive(Blue).await?;
         traffic.expect_only(&[Blue, Green]).await?;
         traffic.expect_no_gap_after(calls).await?;
-        self.passed("a new leader keeps the dead backend out, and takes it back once it lives");
+        self.passed("a new leader keeps the dead backend out, and takes it back once it recovers");
 
         self.install(UMBRELLA, &["--reset-then-reuse-values", &format!("--set=global.imageTag={NEXT_TAG}")]).await?;
         let images = self.expect_pods(8).await?;
@@ -91,10 +91,12 @@ impl Checks<'_> {
         drain::begin(self.console).await?;
         self.uninstall().await?;
         drain::expect_no_mark(self.console).await?;
-        self.kubectl(&["get", "thirdpartyservice/outside"]).await.context("the uninstall took a custom resource")?;
+        self.kubectl(&["get", "thirdpartyservice/outside"]).await.context("the uninstall deleted a custom resource")?;
         traffic.expect_only(&[Blue]).await?;
         traffic.expect_no_gap_after(calls).await?;
-        self.passed("an uninstall in mid-drain leaves no mark: only the CRDs, their objects and the traffic");
+        self.passed(
+            "an uninstall during a drain removes every mark, and keeps the CRDs, their objects and the traffic",
+        );
         Ok(())
     }
 
@@ -114,7 +116,7 @@ impl Checks<'_> {
         .await
     }
 
-    /// Waits until we have just so many pods, each Ready and never restarted. Returns their images.
+    /// Waits until exactly `count` nodekeep pods exist, each Ready and never restarted. Returns their images.
     async fn expect_pods(&self, count: usize) -> Result<Vec<String>> {
         let columns = "--output=custom-columns=:.status.containerStatuses[0].ready,\
             :.status.containerStatuses[0].restartCount,:.spec.containers[0].image";
@@ -134,7 +136,7 @@ impl Checks<'_> {
         for (query, wanted) in [("sum(up)", 8.0), ("sum(nodekeep_leader)", 4.0), ("min(nodekeep_node_ready)", 1.0)] {
             eventually(&format!("{query} is {wanted}"), async || {
                 let value = prometheus.value(query).await?;
-                ensure!(value == wanted, "it is {value}");
+                ensure!(value == wanted, "{query} is {value}");
                 Ok(())
             })
             .await?;
@@ -151,7 +153,7 @@ impl Checks<'_> {
         let old = leader().await?;
         self.kubectl(&["delete", "pod", &old]).await?;
         eventually("another pod leads", async || {
-            ensure!(leader().await? != old, "{old} still does");
+            ensure!(leader().await? != old, "{old} is still the leader");
             Ok(())
         })
         .await

@@ -1,4 +1,4 @@
-//! containerd, a kubelet and kube-proxy beside a control plane, inside the sandbox.
+//! Runs containerd, a kubelet and kube-proxy beside a control plane, inside the sandbox.
 
 use std::{
     fs,
@@ -18,7 +18,7 @@ use super::{
 use crate::command::output;
 
 pub(super) const NODE_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 1);
-/// Pods can reach it, and Kubernetes does not know it.
+/// An address that pods can reach, and that belongs to no Kubernetes object.
 pub(super) const OUTSIDE_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 201, 0, 2);
 const POD_RANGE: &str = "10.244.0.0/24";
 
@@ -37,7 +37,8 @@ impl Cluster {
         };
         let plane = ControlPlane::start(options).await?;
         let containerd = start_containerd(plane.dir(), images).await?;
-        let (mut kubelet, proxy) = (start_kubelet(&plane)?, start_proxy(&plane)?);
+        let mut kubelet = start_kubelet(&plane)?;
+        let proxy = start_proxy(&plane)?;
         let is_ready = ["wait", "--for=condition=Ready", "node/node", "--timeout=1s"];
         kubelet.until("the node is Ready", async || plane.kubectl(&is_ready).await.map(drop)).await?;
         Ok(Self { daemons: vec![containerd, kubelet, proxy], plane })
@@ -57,7 +58,8 @@ async fn start_containerd(dir: &Path, images: &[PathBuf]) -> Result<Daemon> {
     }]});
     fs::create_dir(dir.join("cni"))?;
     fs::write(dir.join("cni/pods.conflist"), network.to_string())?;
-    let (file, place) = (dir.join("containerd.toml"), dir.display());
+    let file = dir.join("containerd.toml");
+    let place = dir.display();
     // In a user namespace nobody may lower an OOM score, or load an AppArmor profile.
     let settings = format!(
         r#"
@@ -94,10 +96,10 @@ fn start_kubelet(plane: &ControlPlane) -> Result<Daemon> {
         "oomScoreAdj": 0,
         "resolvConf": "",
         "volumePluginDir": dir.join("volume-plugins"),
-        // However full the machine's disk is, it must cost no image or pod.
+        // A full disk on the machine must not make the kubelet remove images or evict pods.
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": "100Mi"},
-        // Only the sandbox can reach it.
+        // The kubelet needs no authentication, because only the sandbox can reach it.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
     });
@@ -117,7 +119,7 @@ fn start_proxy(plane: &ControlPlane) -> Result<Daemon> {
         "mode": "iptables",
         "clusterCIDR": POD_RANGE,
         "oomScoreAdj": 0,
-        // Zero leaves the machine's own settings alone.
+        // Zero values leave the machine's own conntrack settings unchanged.
         "conntrack": {"maxPerCore": 0, "min": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
     });
     start(plane, Tool::KubeProxy, &config, &[])

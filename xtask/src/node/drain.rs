@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::checks::NAMESPACE;
 
-/// Drains the node of the traffic's caller, which a PodDisruptionBudget protects.
-/// With one node, it is the controller's too.
+/// Starts to drain the node of the `caller` pod, which a PodDisruptionBudget protects. In a cluster of one node, the
+/// controller runs on that node too.
 pub(super) async fn begin(console: &Console) -> Result<()> {
     let node =
         console.kubectl(&["get", "pod/caller", "--namespace", NAMESPACE, "--output=jsonpath={.spec.nodeName}"]).await?;
@@ -36,7 +36,7 @@ pub(super) async fn begin(console: &Console) -> Result<()> {
         },
     });
     console.apply(&format!("{budget}\n{policy}")).await?;
-    eventually("the drain is under way; a kind cluster needs a worker node for that", async || {
+    eventually("the drain is in flight (a kind cluster needs a worker node for that)", async || {
         let state = "--output=jsonpath={.status.phase} {.status.blockedBy[0].code}";
         let state = console.kubectl(&["get", "managednode", &node, state]).await?;
         ensure!(state == "Draining PodDisruptionBudget", "the node is {state}");

@@ -1,4 +1,4 @@
-//! What a machine must have to run a kubelet of ours, and the cgroups that hold it.
+//! Checks that the machine can run the test's kubelet, and manages the cgroups that contain the kubelet.
 
 use std::{
     env, fs, io,
@@ -10,16 +10,16 @@ use anyhow::{Context, Result, ensure};
 pub(super) const CNI_PLUGINS: &str = "/usr/lib/cni";
 const ELSEWHERE: &str = "Check a kind cluster instead: make e2e-node NODE_ARGS='--kind NAME --host-address IP'";
 
-/// A cgroup hierarchy, and our own group in it.
+/// A cgroup hierarchy, and this process's group in it.
 #[derive(Debug, PartialEq)]
 pub(super) struct Hierarchy {
     pub(super) mount_point: PathBuf,
-    /// As `mount` takes them. `None` for the unified hierarchy.
+    /// The hierarchy's controllers, in the form that `mount` takes. It is `None` for the unified hierarchy.
     pub(super) controllers: Option<String>,
     own_group: PathBuf,
 }
 
-/// A machine that will do.
+/// A machine that can run the test's kubelet.
 pub(super) struct Host(Vec<Hierarchy>);
 
 impl Host {
@@ -42,14 +42,15 @@ impl Host {
             let mount_point = mounts.lines().find_map(|mount| match mount.split(' ').collect::<Vec<_>>()[..] {
                 [_, at, "cgroup2", ..] if controllers.is_empty() => Some(at),
                 [_, at, "cgroup", options, ..] => {
-                    controllers.split(',').all(|wanted| options.split(',').any(|has| has == wanted)).then_some(at)
+                    let has_all = controllers.split(',').all(|wanted| options.split(',').any(|has| has == wanted));
+                    if has_all { Some(at) } else { None }
                 }
                 _ => None,
             })?;
             Some(Hierarchy {
                 own_group: Path::new(mount_point).join(group.trim_start_matches('/')),
                 mount_point: mount_point.into(),
-                controllers: (!controllers.is_empty()).then(|| controllers.into()),
+                controllers: if controllers.is_empty() { None } else { Some(controllers.into()) },
             })
         };
         let hierarchies: Vec<_> = memberships.lines().filter_map(hierarchy).collect();
@@ -62,7 +63,8 @@ impl Host {
         &self.0
     }
 
-    /// Below our own groups, so that our limits bind the cluster too.
+    /// Returns the cluster's group in each hierarchy, after its parent. The parent is this process's own group, so that
+    /// this process's limits apply to the cluster too.
     fn groups(&self) -> impl Iterator<Item = (&Path, PathBuf)> {
         let name = format!("nodekeep-{}", std::process::id());
         self.0.iter().map(move |hierarchy| (hierarchy.own_group.as_path(), hierarchy.own_group.join(&name)))
@@ -72,7 +74,7 @@ impl Host {
     pub(super) fn confine(&self, process: u32) -> Result<()> {
         for (parent, group) in self.groups() {
             fs::create_dir(&group).with_context(|| format!("cannot create {}. {ELSEWHERE}", group.display()))?;
-            // A cpuset starts empty, and takes no process while it is.
+            // A new cpuset is empty, and accepts no process until it has CPUs and memory nodes.
             for setting in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|name| group.join(name).exists()) {
                 fs::write(group.join(setting), fs::read(parent.join(setting))?)?;
             }
@@ -81,7 +83,7 @@ impl Host {
         Ok(())
     }
 
-    /// Fails while a process is left in them.
+    /// Removes the cluster's groups. This fails while a process is still in one of them.
     pub(super) fn remove_groups(&self) -> Result<()> {
         fn remove(group: &Path) -> io::Result<()> {
             for entry in fs::read_dir(group)? {

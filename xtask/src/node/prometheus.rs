@@ -14,9 +14,12 @@ pub(super) struct Prometheus {
 }
 
 impl Prometheus {
-    /// It scrapes through the API server, since a kind cluster's pods cannot be reached from outside.
+    /// Starts Prometheus. It scrapes through the API server, because a kind cluster's pods cannot be reached from
+    /// outside.
     pub(super) fn start(console: &Console) -> Result<Self> {
-        let (address, api, dir) = (free_address()?, free_address()?, console.dir());
+        let address = free_address()?;
+        let api = free_address()?;
+        let dir = console.dir();
         let flags = [
             "proxy".into(),
             format!("--port={}", api.port()),
@@ -56,7 +59,7 @@ impl Prometheus {
         Ok(Self { address, _daemons: [proxy, server] })
     }
 
-    /// The value of a query that gives one sample.
+    /// Returns the value of a query that has one sample.
     pub(super) async fn value(&self, query: &str) -> Result<f64> {
         let url =
             reqwest::Url::parse_with_params(&format!("http://{}/api/v1/query", self.address), [("query", query)])?;

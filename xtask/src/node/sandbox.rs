@@ -1,6 +1,6 @@
 //! Namespaces and cgroups in which a kubelet can run without touching the machine, and with no route out.
 //!
-//! We start ourselves again in there, as process 1. When that process ends, the kernel kills all the others.
+//! This program starts itself again inside them, as process 1. When that process ends, the kernel kills all the others.
 
 use std::{
     env, fs,
@@ -20,8 +20,8 @@ use super::{
 };
 use crate::command::output;
 
-/// The kubelet leaves the machine's sysctls alone only in a user namespace.
-/// The rest can be entered once it has its IDs.
+/// The script that runs in the new user namespace. Only in a user namespace does the kubelet leave the machine's
+/// sysctls unchanged. The script waits until the namespace's IDs are mapped, and then enters the other namespaces.
 const ENTER: &str =
     r#"read -r _ && exec unshare --net --mount --pid --ipc --uts --cgroup --fork --kill-child --mount-proc "$@""#;
 
@@ -37,9 +37,13 @@ pub(super) async fn run(host: &Host, scratch: &Path, images: &Path, command: &[S
     unshare.env("TMPDIR", scratch).env("PATH", search_path()).stdin(Stdio::piped());
     let mut sandbox = Sandbox { host, child: unshare.spawn().context("cannot run unshare: install util-linux")? };
 
-    let (id, ours) = (sandbox.child.id(), fs::read_link("/proc/self/ns/user")?);
+    let id = sandbox.child.id();
+    let ours = fs::read_link("/proc/self/ns/user")?;
     eventually_within(Duration::from_secs(10), "the user namespace exists", async || {
-        ensure!(fs::read_link(format!("/proc/{id}/ns/user"))? != ours, "this kernel does not seem to allow one");
+        ensure!(
+            fs::read_link(format!("/proc/{id}/ns/user"))? != ours,
+            "this kernel does not seem to allow user namespaces"
+        );
         Ok(())
     })
     .await?;
@@ -47,17 +51,18 @@ pub(super) async fn run(host: &Host, scratch: &Path, images: &Path, command: &[S
     for map in ["uid_map", "gid_map"] {
         fs::write(format!("/proc/{id}/{map}"), "0 0 65536")?;
     }
-    sandbox.child.stdin.as_mut().context("no pipe")?.write_all(b"\n")?;
+    sandbox.child.stdin.as_mut().context("the sandbox has no standard input")?.write_all(b"\n")?;
 
-    let status =
-        eventually_within(Duration::MAX, "it ends", async || sandbox.child.try_wait()?.context("it runs")).await?;
+    let exit_status = async || sandbox.child.try_wait()?.context("the sandbox is still running");
+    let status = eventually_within(Duration::MAX, "the sandbox exits", exit_status).await?;
     eventually_within(Duration::from_secs(30), "nothing of the node is left", async || host.remove_groups()).await?;
     ensure!(status.success(), "the run on the real node failed");
     Ok(())
 }
 
 impl Drop for Sandbox<'_> {
-    /// For an interrupt or an error. Waiting closes the child's input, which process 1 takes as the sign to end.
+    /// Cleans up after an interrupt or an error. `wait` closes the child's standard input, which tells process 1 to
+    /// exit.
     fn drop(&mut self) {
         let _ = self.child.wait();
         if let Err(error) = self.host.remove_groups() {
@@ -66,9 +71,9 @@ impl Drop for Sandbox<'_> {
     }
 }
 
-/// Makes the fresh namespaces look like a machine.
-pub(super) fn furnish() -> Result<()> {
-    ensure!(process::id() == 1, "--inside is not for use by hand");
+/// Sets up the mounts and the network that a kubelet expects in the new namespaces.
+pub(super) fn set_up() -> Result<()> {
+    ensure!(process::id() == 1, "--inside is for internal use: run e2e-node without it");
     thread::spawn(|| {
         let _ = io::stdin().read(&mut [0]);
         process::exit(130);
@@ -76,7 +81,7 @@ pub(super) fn furnish() -> Result<()> {
     let host = Host::from_tables(&fs::read_to_string("/proc/self/cgroup")?, &fs::read_to_string("/proc/mounts")?)?;
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
     let mut steps = vec!["mount -t sysfs -o ro sysfs /sys".to_owned(), "mount -t tmpfs tmpfs /sys/fs/cgroup".into()];
-    // Mounted from in here, a hierarchy begins at our own group.
+    // A hierarchy that is mounted inside the cgroup namespace has this process's group as its root.
     for hierarchy in host.hierarchies() {
         let kind = hierarchy.controllers.as_ref().map_or("cgroup2".into(), |names| format!("cgroup -o {names}"));
         let at = hierarchy.mount_point.display();

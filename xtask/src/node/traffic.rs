@@ -1,4 +1,4 @@
-//! Two servers outside the cluster, a ThirdPartyService before them, and a pod that keeps calling its ClusterIP.
+//! Two servers outside the cluster, a ThirdPartyService in front of them, and a pod that keeps calling its ClusterIP.
 
 use std::{collections::BTreeMap, fs, net::IpAddr};
 
@@ -11,10 +11,11 @@ use tokio::{net::TcpListener, task::JoinSet};
 use super::{checks::NAMESPACE, host::find_program};
 use crate::{archive::Archive, build::Arch, image::Image};
 
-/// The image of the caller, and of every pod's sandbox on our own node.
+/// The image of the `caller` pod, and of every pod's sandbox on the test's own node.
 pub(super) const BUSYBOX: &str = "nodekeep-busybox";
 const FAILED: &str = "failed";
-/// Two servers in rotation both answer in a run this long, but for one time in 500 million.
+/// The number of consecutive calls to check. The chance that one of two healthy servers answers none of them is one in
+/// 500 million.
 const RUN: usize = 30;
 
 pub(super) fn busybox_image() -> Result<Vec<u8>> {
@@ -67,7 +68,7 @@ impl<'a> Traffic<'a> {
     }
 
     pub(super) async fn revive(&mut self, backend: Backend) -> Result<()> {
-        let address = self.listeners.get_mut(&backend).context("no such backend")?;
+        let address = self.listeners.get_mut(&backend).context("the backend does not exist")?;
         let listener = TcpListener::bind(*address).await.with_context(|| format!("cannot listen on {address}"))?;
         *address = listener.local_addr()?;
         let server = Router::new().fallback(async move || ([(CONNECTION, "close")], format!("{backend:?}\n")));
@@ -75,14 +76,15 @@ impl<'a> Traffic<'a> {
         Ok(())
     }
 
-    /// Waits for a new run of calls that these backends answer, all and only they. Returns how many calls were made.
+    /// Waits for a new run of calls in which each of `backends` answers, and nothing else does. Returns the total
+    /// number of calls so far.
     pub(super) async fn expect_only(&self, backends: &[Backend]) -> Result<usize> {
         let wanted: Vec<_> = backends.iter().map(|backend| format!("{backend:?}")).collect();
         let before = eventually("the caller runs", async || self.replies().await).await?.len();
         eventually(&format!("only {wanted:?} answer"), async || {
             let replies = self.replies().await?;
             let mut latest: Vec<_> = replies.iter().skip(before).rev().take(RUN).collect();
-            ensure!(latest.len() == RUN, "too few calls so far");
+            ensure!(latest.len() == RUN, "the caller has made too few calls so far");
             latest.sort();
             latest.dedup();
             ensure!(latest.iter().copied().eq(&wanted), "the latest replies are {latest:?}");
@@ -91,7 +93,7 @@ impl<'a> Traffic<'a> {
         .await
     }
 
-    /// Fails if any call but the first `calls` did. Returns how many that covers.
+    /// Fails if any call after the first `calls` has failed. Returns the number of calls that were checked.
     pub(super) async fn expect_no_gap_after(&self, calls: usize) -> Result<usize> {
         let replies = self.replies().await?;
         let failed = replies.iter().skip(calls).filter(|reply| *reply == FAILED).count();
@@ -114,7 +116,7 @@ fn caller(cluster_ip: IpAddr) -> Value {
             "name": "caller",
             "namespace": NAMESPACE,
             "labels": {"app": "caller"},
-            // So that having no controller does not keep its node from starting to drain.
+            // Without this annotation, a pod that has no controller would keep its node's drain from starting.
             "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"},
         },
         "spec": {

@@ -1,4 +1,4 @@
-//! Tools from conda-forge.
+//! Installs tools from conda-forge.
 
 use std::{
     fs, io,
@@ -24,8 +24,8 @@ fn package(tool: Tool) -> String {
     }
 }
 
-/// Links each of `missing` into `folder`.
-/// The links come last, so an interrupted install leaves no tool that seems whole.
+/// Installs each of `missing`, and links it into `folder`. The links are made last, so that an interrupted install
+/// leaves no tool that looks complete.
 pub(super) fn install(missing: &[Tool], folder: &Path) -> Result<()> {
     let mut packages: Vec<_> = missing.iter().copied().map(package).collect();
     packages.dedup();
@@ -61,5 +61,5 @@ fn create_environment(prefix: &Path, packages: &[String]) -> Result<()> {
             }
         }
     }
-    bail!("found no micromamba, mamba or conda")
+    bail!("none of micromamba, mamba and conda is installed")
 }

@@ -1,4 +1,4 @@
-//! Tools from their makers' own release downloads.
+//! Installs tools from their upstream release downloads.
 
 use std::{
     fs::{self, Permissions},
@@ -103,12 +103,12 @@ impl Sites {
     }
 }
 
-/// The tool appears in `folder` whole and verified, or not at all.
+/// Downloads `tool`. It appears in `folder` complete and verified, or not at all.
 pub(super) async fn install(tool: Tool, sites: &Sites, folder: &Path) -> Result<()> {
     let Release { url, checksums } = sites.release(tool);
     eprintln!("downloading {url}");
     let listed = String::from_utf8(sites.download(&checksums).await?)?;
-    let expected = checksum_for(&url, &listed).with_context(|| format!("{checksums} has no checksum for it"))?;
+    let expected = checksum_for(&url, &listed).with_context(|| format!("{checksums} has no checksum for {url}"))?;
     let content = sites.download(&url).await?;
     let actual = sha256(&content);
     ensure!(actual == expected, "{url} has the checksum {actual}, and should have {expected}");
@@ -127,11 +127,14 @@ pub(super) async fn install(tool: Tool, sites: &Sites, folder: &Path) -> Result<
     Ok(())
 }
 
-/// Each line is a checksum, then the file's name unless the list is for that file alone.
+/// Finds the checksum of `url` in `listed`. Each line holds a checksum and then a file's name, which may be left out if
+/// the list is for one file.
 fn checksum_for<'a>(url: &str, listed: &'a str) -> Option<&'a str> {
     listed.lines().find_map(|line| {
         let mut words = line.split_whitespace();
-        words.next().filter(|_| words.next().is_none_or(|name| url.ends_with(&format!("/{name}"))))
+        let checksum = words.next()?;
+        let is_for_url = words.next().is_none_or(|name| url.ends_with(&format!("/{name}")));
+        if is_for_url { Some(checksum) } else { None }
     })
 }
 
@@ -167,7 +170,8 @@ mod tests {
         archive.into_inner().unwrap().finish().unwrap()
     }
 
-    /// The three sites as their makers lay them out. Each tool's content is its name; the scheduler's is corrupt.
+    /// Serves three download sites with their upstream layout. Each tool's content is its name, but the scheduler's is
+    /// corrupt.
     async fn local_sites() -> Sites {
         let etcd = (format!("etcd-v{ETCD_VERSION}-linux-{ARCH}.tar.gz"), archive(&["etcd-v3/etcdctl", "etcd-v3/etcd"]));
         let helm = (format!("helm-v{HELM_VERSION}-linux-{ARCH}.tar.gz"), archive(&["linux/LICENSE", "linux/helm"]));
@@ -193,7 +197,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_verified_download_becomes_an_executable() {
-        let (sites, folder) = (local_sites().await, tempfile::tempdir().unwrap());
+        let sites = local_sites().await;
+        let folder = tempfile::tempdir().unwrap();
         for tool in [Tool::Etcd, Tool::Helm, Tool::Kubectl] {
             install(tool, &sites, folder.path()).await.unwrap();
             let file = folder.path().join(tool.name());
@@ -204,7 +209,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_corrupt_or_missing_download_leaves_nothing() {
-        let (sites, folder) = (local_sites().await, tempfile::tempdir().unwrap());
+        let sites = local_sites().await;
+        let folder = tempfile::tempdir().unwrap();
         for (tool, cause) in [(Tool::Scheduler, "has the checksum"), (Tool::ApiServer, "404")] {
             let error = install(tool, &sites, folder.path()).await.unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

@@ -1,4 +1,4 @@
-//! Ways into a control plane: kubeconfigs, tokens and its console.
+//! The kubeconfigs, tokens and console that give access to a control plane.
 
 use std::{fs, ops::Deref, path::PathBuf};
 
@@ -17,7 +17,7 @@ impl Deref for ControlPlane {
 }
 
 impl ControlPlane {
-    /// Writes a kubeconfig called `name`, for this control plane or a proxy before it.
+    /// Writes a kubeconfig called `name`, for this control plane or for a proxy in front of it.
     pub fn write_kubeconfig(&self, name: &str, server: &str, token: &str) -> Result<PathBuf> {
         let config = json!({
             "apiVersion": "v1",
@@ -45,10 +45,10 @@ impl ControlPlane {
         &self.api.token
     }
 
-    /// A token of a service account.
+    /// Requests a token for a service account.
     pub async fn token(&self, namespace: &str, account: &str) -> Result<String> {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let reply = self.api.create(&path, &json!({"spec": {"expirationSeconds": 86_400}})).await?;
-        Ok(reply.pointer("/status/token").and_then(|token| token.as_str()).context("no token in the reply")?.into())
+        Ok(reply.pointer("/status/token").and_then(|token| token.as_str()).context("the reply has no token")?.into())
     }
 }

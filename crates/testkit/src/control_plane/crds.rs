@@ -1,4 +1,4 @@
-//! Custom resource definitions on a control plane.
+//! Installs and changes the CustomResourceDefinitions of a control plane.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -7,19 +7,19 @@ use super::ControlPlane;
 use crate::eventually;
 
 impl ControlPlane {
-    /// Installs all of ours, ready for use.
+    /// Installs all of nodekeep's CRDs, and waits until they can be used.
     pub async fn install_crds(&self) -> Result<()> {
         self.kubectl(&["apply", "--filename=crds"]).await?;
         self.await_crds().await
     }
 
-    /// Installs one of ours, by its plural name.
+    /// Installs the nodekeep CRD that has this plural name, and waits until it can be used.
     pub async fn install_crd(&self, plural: &str) -> Result<()> {
         self.kubectl(&["apply", &format!("--filename=crds/{plural}.nodekeep.dev.yaml")]).await?;
         self.await_crds().await
     }
 
-    /// Stops serving a CRD's kind, or starts again. Its objects stay.
+    /// Stops or resumes serving a CRD's kind. The kind's objects are kept.
     pub async fn serve_crd(&self, name: &str, is_served: bool) -> Result<()> {
         let patch = json!([{"op": "replace", "path": "/spec/versions/0/served", "value": is_served}]);
         self.kubectl(&["patch", "crd", name, "--type=json", &format!("--patch={patch}")]).await.map(drop)
@@ -31,7 +31,7 @@ impl ControlPlane {
         eventually("the CRDs are established", async || {
             for crd in self.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await? {
                 let mut conditions = crd.pointer("/status/conditions").and_then(Value::as_array).into_iter().flatten();
-                ensure!(conditions.any(established), "{:?} is not", crd.pointer("/metadata/name"));
+                ensure!(conditions.any(established), "CRD {:?} is not established", crd.pointer("/metadata/name"));
             }
             Ok(())
         })

@@ -1,4 +1,4 @@
-//! A second profile for the scheduler, under the name that GKE gives its own. Both have the default filters.
+//! A second scheduler profile, named like GKE's own. Both profiles have the default filters.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ impl ControlPlane {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            // With a configuration file, the scheduler ignores the flags that say the same.
+            // With a configuration file, the scheduler ignores the equivalent flags.
             "clientConnection": {"kubeconfig": self.kubeconfig(), "qps": 500, "burst": 1000},
             "profiles": [
                 {"schedulerName": "default-scheduler"},

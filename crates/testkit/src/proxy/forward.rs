@@ -1,4 +1,4 @@
-//! Passes one request on, with its fault.
+//! Forwards one request to the API server, and injects its fault.
 
 use std::{
     future::pending,
@@ -19,7 +19,7 @@ use super::{Fault, Interruption, Request, Shared, Writes};
 
 type Response = http::Response<UnsyncBoxBody<Bytes, anyhow::Error>>;
 
-/// An error closes the connection.
+/// Forwards `request`. Returning an error closes the client's connection.
 pub(super) async fn forward(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result<Response> {
     let (mut head, body) = request.into_parts();
     let interruptions = shared.interruptions.subscribe();
@@ -35,7 +35,8 @@ pub(super) async fn forward(shared: Arc<Shared>, request: http::Request<Incoming
     head.headers.remove(HOST);
     let upstream = shared.upstream.client.request(head.method, format!("{}{uri}", shared.upstream.url));
     let upstream = upstream.headers(head.headers).body(body.collect().await?.to_bytes()).send().await?;
-    let (status, mut headers) = (upstream.status(), upstream.headers().clone());
+    let status = upstream.status();
+    let mut headers = upstream.headers().clone();
     headers.remove(CONTENT_LENGTH);
     headers.remove(TRANSFER_ENCODING);
     let offset = shared.state.lock().clock_offset;
@@ -46,15 +47,18 @@ pub(super) async fn forward(shared: Arc<Shared>, request: http::Request<Incoming
     let body = match fault {
         Some(Fault::LoseReply) => {
             let writes = &mut shared.state.lock().writes;
-            *writes = if *writes == Writes::LastUnderWay { Writes::NoMore } else { *writes };
-            bail!("lost on purpose")
+            if *writes == Writes::LastInFlight {
+                *writes = Writes::NoMore;
+            }
+            bail!("the proxy lost the reply on purpose")
         }
         Some(Fault::Garble(bytes)) => whole(bytes),
         fault => StreamBody::new(stream::try_unfold(Relay { upstream, fault, interruptions, sent: 0 }, Relay::next))
             .boxed_unsync(),
     };
     let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     Ok(response)
 }
 
@@ -89,9 +93,9 @@ impl Relay {
                 limit - self.sent
             }
             Some(Fault::CutAfter(_)) => {
-                // Lets hyper send what it holds before the connection goes.
+                // Yielding lets hyper send what it has buffered before the connection is closed.
                 tokio::task::yield_now().await;
-                bail!("cut on purpose")
+                bail!("the proxy cut the connection on purpose")
             }
             Some(Fault::EndAfter(_)) => return Ok(None),
             Some(Fault::StallAfter(_)) => pending().await,
@@ -100,7 +104,7 @@ impl Relay {
         let chunk = tokio::select! {
             biased;
             Ok(interruption) = self.interruptions.recv() => match interruption {
-                Interruption::Cut => bail!("cut on purpose"),
+                Interruption::Cut => bail!("the proxy cut the connection on purpose"),
                 Interruption::Stall => pending().await,
             },
             chunk = self.upstream.chunk() => chunk?,

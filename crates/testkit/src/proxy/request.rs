@@ -1,36 +1,36 @@
-//! Requests, in the terms that RBAC uses.
+//! Describes requests by verb and resource, as RBAC does.
 
 use http::{Method, header::ACCEPT, request::Parts};
 
-/// What a request does.
+/// The verb of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
-    /// Reads one object.
+    /// The request reads one object.
     Get,
-    /// Reads a collection.
+    /// The request lists a collection.
     List,
-    /// Follows a collection.
+    /// The request watches a collection.
     Watch,
-    /// POST.
+    /// The request is a POST.
     Create,
-    /// PUT.
+    /// The request is a PUT.
     Update,
-    /// PATCH.
+    /// The request is a PATCH.
     Patch,
-    /// DELETE.
+    /// The request is a DELETE.
     Delete,
 }
 
 /// A request that the proxy has seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
-    /// What it does.
+    /// The request's verb.
     pub verb: Verb,
     /// The plural name of the kind, such as `pods`.
     pub resource: String,
-    /// Its path and query.
+    /// The request's path and query.
     pub uri: String,
-    /// The encodings that it asks for.
+    /// The request's `Accept` header.
     pub accept: String,
 }
 
@@ -55,7 +55,7 @@ impl Request {
         Self { verb, resource: resource.into(), uri: uri.to_string(), accept }
     }
 
-    /// Whether it changes something, Lease renewals aside.
+    /// Whether the request writes to anything but a Lease.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch) && self.resource != "leases"
     }
