@@ -2,7 +2,7 @@
 
 mod access;
 mod fit;
-mod gate;
+mod middleware;
 mod openapi;
 mod page;
 mod problem;
@@ -38,7 +38,7 @@ pub(crate) async fn serve(inventory: &Arc<Inventory>, listener: TcpListener, sec
         .route("/api/v1/garbage", get(reads::garbage))
         .route("/api/v1/watch", get(stream::watch))
         .route("/api/v1/fit", post(fit::fit))
-        .route_layer(from_fn_with_state(inventory.health.clone(), gate::once_synced))
+        .route_layer(from_fn_with_state(inventory.health.clone(), middleware::require_sync))
         .route("/openapi.json", get(openapi::document))
         .with_state(Arc::clone(inventory));
     if let Some(access) = access {
@@ -49,7 +49,7 @@ pub(crate) async fn serve(inventory: &Arc<Inventory>, listener: TcpListener, sec
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "no such route: /openapi.json lists them"))
         .method_not_allowed_fallback(async || Problem::new(StatusCode::METHOD_NOT_ALLOWED, "see /openapi.json"));
     if tls.is_none() {
-        router = router.layer(from_fn(gate::local_callers_only));
+        router = router.layer(from_fn(middleware::local_callers_only));
     }
-    server::serve(listener, router.layer(map_response(gate::hardened)), tls).await;
+    server::serve(listener, router.layer(map_response(middleware::add_security_headers)), tls).await;
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use nodekeep_client::{Cluster, EachSource, Feed, Source, Wire, each_source};
 use nodekeep_fleet::wire;
-use nodekeep_policy::garbage::{Action, Collection, NODE_LEASES, Rule};
+use nodekeep_policy::garbage::{Action, GcConfig, NODE_LEASES, Rule};
 
 use crate::{Inventory, retirement::ManagedNode};
 
-pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &Collection) {
+pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &GcConfig) {
     struct Catalog<'a>(&'a Cluster, &'a Arc<Inventory>);
 
     impl EachSource for Catalog<'_> {
@@ -24,16 +24,16 @@ pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &Collecti
     Feed::<wire::Pod>::new(cluster).spawn_for(inventory, Inventory::update_pods);
     each_source(&mut Catalog(cluster, inventory));
     Feed::<ManagedNode>::new(cluster).optional().spawn_for(inventory, Inventory::update_retirements);
-    if let Some(leases) = guarding::<wire::Lease>(cluster, gc, &[Rule::DeadNode]) {
+    if let Some(leases) = feed_for_guards::<wire::Lease>(cluster, gc, &[Rule::DeadNode]) {
         leases.in_namespace(NODE_LEASES).spawn_for(inventory, Inventory::update_heartbeats);
     }
-    if let Some(jobs) = guarding::<wire::Job>(cluster, gc, &[Rule::TerminalPod, Rule::UnknownPod]) {
+    if let Some(jobs) = feed_for_guards::<wire::Job>(cluster, gc, &[Rule::TerminalPod, Rule::UnknownPod]) {
         jobs.spawn_for(inventory, |inventory, update| inventory.world.write().jobs.update(update, |_, _| ()));
     }
 }
 
 /// A feed that only the guards of these rules read. It is required if one of them deletes.
-fn guarding<W: Wire>(cluster: &Cluster, gc: &Collection, rules: &[Rule]) -> Option<Feed<W>> {
+fn feed_for_guards<W: Wire>(cluster: &Cluster, gc: &GcConfig, rules: &[Rule]) -> Option<Feed<W>> {
     match rules.iter().map(|rule| gc.action(*rule)).max()? {
         Action::Ignore => None,
         Action::Report => Some(Feed::new(cluster).optional()),

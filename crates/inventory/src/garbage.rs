@@ -2,21 +2,21 @@
 
 mod delete;
 mod ledger;
-mod spending;
+mod stored_budget;
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use nodekeep_client::Wire;
 use nodekeep_fleet::wire;
-use nodekeep_policy::garbage::{Collection, Finding, GuardCode, Ledger, Memory, Rule, Scene};
+use nodekeep_policy::garbage::{ExternalTasks, Finding, GcConfig, GcHistory, GcSnapshot, GuardCode, Rule};
 use nodekeep_runtime::Shell;
 use prometheus::{IntCounterVec, IntGauge, Opts};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 pub use self::ledger::LedgerClient;
 pub(crate) use self::ledger::url as ledger_url;
-use self::spending::Account;
+use self::stored_budget::StoredBudget;
 use crate::Inventory;
 
 const PERIOD: Duration = Duration::from_secs(10);
@@ -27,15 +27,15 @@ const DELETES_PER_SWEEP: usize = 100;
 pub(crate) struct Collector {
     shell: Shell,
     inventory: Arc<Inventory>,
-    config: Collection,
+    config: GcConfig,
     source: Option<(LedgerClient, IntGauge)>,
-    ledger: Ledger,
-    memory: Memory,
+    ledger: ExternalTasks,
+    history: GcHistory,
     deleted: IntCounterVec,
 }
 
 impl Collector {
-    pub(crate) fn new(shell: &Shell, inventory: &Arc<Inventory>, config: Collection) -> anyhow::Result<Self> {
+    pub(crate) fn new(shell: &Shell, inventory: &Arc<Inventory>, config: GcConfig) -> anyhow::Result<Self> {
         let registry = shell.cluster.registry();
         let deleted = Opts::new("nodekeep_garbage_deleted_total", "Nodes and pods that were deleted as garbage.");
         let deleted = IntCounterVec::new(deleted, &["rule"])?;
@@ -49,7 +49,15 @@ impl Collector {
             anyhow::Ok((LedgerClient::new(source)?, is_up))
         });
         let (shell, inventory, source) = (shell.clone(), Arc::clone(inventory), source.transpose()?);
-        Ok(Self { shell, inventory, config, source, ledger: Ledger::default(), memory: Memory::default(), deleted })
+        Ok(Self {
+            shell,
+            inventory,
+            config,
+            source,
+            ledger: ExternalTasks::default(),
+            history: GcHistory::default(),
+            deleted,
+        })
     }
 
     pub(crate) async fn run(mut self) {
@@ -63,13 +71,13 @@ impl Collector {
                 _ = ticks.tick() => {}
                 // Also a doubt that has passed by the next sweep.
                 () = health.until_in_doubt(), if health.doubt().is_none() => {
-                    self.memory.doubt_all();
+                    self.history.restart_all_quarantines();
                     continue;
                 }
             }
             // We were frozen or starved, and saw nothing meanwhile.
             if std::mem::replace(&mut last_sweep, Instant::now()).elapsed() > 3 * PERIOD {
-                self.memory.doubt_all();
+                self.history.restart_all_quarantines();
             }
             self.sweep().await;
         }
@@ -77,18 +85,18 @@ impl Collector {
 
     async fn sweep(&mut self) {
         self.consult_ledger().await;
-        let mut findings = self.survey();
-        let account = self.ration(&mut findings).await;
+        let mut findings = self.find_garbage();
+        let stored = self.block_excess(&mut findings).await;
         let findings: Arc<[Finding]> = findings.into();
         self.inventory.garbage.send_replace(Some(Arc::clone(&findings)));
-        let Some(mut account) = account.filter(|_| self.shell.leadership.is_leader()) else { return };
+        let Some(mut stored) = stored.filter(|_| self.shell.leadership.is_leader()) else { return };
 
         let started = Instant::now();
         let unblocked = findings.iter().filter(|finding| finding.blocked_by.is_empty());
         for finding in unblocked.take(DELETES_PER_SWEEP).take_while(|_| started.elapsed() < DELETING_FOR) {
-            let outcome = self.collect(finding, &mut account).await;
+            let outcome = self.collect(finding, &mut stored).await;
             // Whatever is still there must wait again, so that one stubborn object cannot use up the budget.
-            self.memory.doubt(finding);
+            self.history.restart_quarantine(finding);
             match outcome {
                 Ok(()) => {}
                 Err(error) if error.is_stale() => tracing::info!(object = %finding.key, "not deleted: {error}"),
@@ -99,42 +107,42 @@ impl Collector {
 
     async fn consult_ledger(&mut self) {
         let Some((client, is_up)) = &self.source else { return };
-        let before = self.ledger.fault().map(str::to_owned);
+        let before = self.ledger.error().map(str::to_owned);
         client.refresh(&mut self.ledger).await;
-        is_up.set(self.ledger.fault().is_none().into());
-        match self.ledger.fault() {
+        is_up.set(self.ledger.error().is_none().into());
+        match self.ledger.error() {
             fault if fault == before.as_deref() => {}
             Some(fault) => tracing::warn!("the ledger cannot be used, so it deletes nothing: {fault}"),
             None => tracing::info!("the ledger can be used again"),
         }
     }
 
-    fn survey(&mut self) -> Vec<Finding> {
-        let (world, health) = (self.inventory.world.read(), &self.inventory.health);
+    fn find_garbage(&mut self) -> Vec<Finding> {
+        let (cache, health) = (self.inventory.world.read(), &self.inventory.health);
         let doubt = health.doubt();
-        let scene = Scene {
+        let snapshot = GcSnapshot {
             config: &self.config,
-            fleet: &world.fleet,
-            heartbeats: health.is_synced(&wire::Lease::kind().name).then_some(&world.heartbeats),
-            jobs: health.is_synced(&wire::Job::kind().name).then_some(&world.jobs),
+            fleet: &cache.fleet,
+            heartbeats: health.is_synced(&wire::Lease::kind().name).then_some(&cache.heartbeats),
+            jobs: health.is_synced(&wire::Job::kind().name).then_some(&cache.jobs),
             ledger: &self.ledger,
             doubt: doubt.as_deref(),
             now: Timestamp::now(),
         };
-        scene.survey(Some(&mut self.memory))
+        snapshot.find_garbage(Some(&mut self.history))
     }
 
     /// Blocks what the hour has no room for. Reads nothing unless something is about to be deleted.
-    async fn ration(&self, findings: &mut [Finding]) -> Option<Account> {
+    async fn block_excess(&self, findings: &mut [Finding]) -> Option<StoredBudget> {
         findings.iter().find(|finding| finding.blocked_by.is_empty())?;
-        let account = Account::read(&self.shell).await;
-        match &account {
-            Ok(account) => account.spending.ration(&self.config, findings, Timestamp::now()),
+        let stored = StoredBudget::read(&self.shell).await;
+        match &stored {
+            Ok(stored) => stored.budget.block_excess(&self.config, findings, Timestamp::now()),
             Err(why) => {
                 let unblocked = findings.iter_mut().filter(|finding| finding.blocked_by.is_empty());
                 unblocked.for_each(|finding| finding.blocked_by.push(GuardCode::Budget.because(why)));
             }
         }
-        account.ok()
+        stored.ok()
     }
 }

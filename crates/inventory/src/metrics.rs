@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nodekeep_fleet::Unit;
 use nodekeep_policy::{
     garbage::Rule,
-    room::{Account, NodeRoom},
+    room::{NodeRoom, ResourceAmounts},
 };
 use nodekeep_runtime::{Exposition, Shell};
 
@@ -23,7 +23,7 @@ struct Family {
 
 #[derive(Clone, Copy)]
 enum Samples {
-    PerResource(fn(Account) -> i64),
+    PerResource(fn(ResourceAmounts) -> i64),
     PerNode(fn(&NodeRoom) -> i64),
     Info,
 }
@@ -32,27 +32,27 @@ const FAMILIES: [Family; 8] = [
     Family {
         name: "nodekeep_node_capacity",
         help: "What the machine has.",
-        samples: Samples::PerResource(|account| account.capacity),
+        samples: Samples::PerResource(|amounts| amounts.capacity),
     },
     Family {
         name: "nodekeep_node_allocatable",
         help: "What pods may use.",
-        samples: Samples::PerResource(|account| account.allocatable),
+        samples: Samples::PerResource(|amounts| amounts.allocatable),
     },
     Family {
         name: "nodekeep_node_requested",
         help: "What the scheduler holds for the node's pods.",
-        samples: Samples::PerResource(|account| account.requested),
+        samples: Samples::PerResource(|amounts| amounts.requested),
     },
     Family {
         name: "nodekeep_node_limits",
         help: "The sum of the limits of the node's pods.",
-        samples: Samples::PerResource(|account| account.limits),
+        samples: Samples::PerResource(|amounts| amounts.limits),
     },
     Family {
         name: "nodekeep_node_free",
         help: "Allocatable less requested. It can be negative.",
-        samples: Samples::PerResource(|account| account.free),
+        samples: Samples::PerResource(|amounts| amounts.free),
     },
     Family {
         name: "nodekeep_node_ready",
@@ -110,12 +110,12 @@ impl Family {
         let node = &room.node;
         match self.samples {
             Samples::PerResource(amount) => {
-                for (resource, account) in room.resources.iter() {
+                for (resource, amounts) in room.resources.iter() {
                     let labels = |unit| [("node", node.name.as_str()), ("resource", resource.as_str()), ("unit", unit)];
                     match resource.unit() {
-                        Unit::Millicores => text.sample(self.name, &labels("core"), amount(account) as f64 / 1000.0),
-                        Unit::Bytes => text.sample(self.name, &labels("byte"), amount(account)),
-                        Unit::Count => text.sample(self.name, &labels("integer"), amount(account)),
+                        Unit::Millicores => text.sample(self.name, &labels("core"), amount(amounts) as f64 / 1000.0),
+                        Unit::Bytes => text.sample(self.name, &labels("byte"), amount(amounts)),
+                        Unit::Count => text.sample(self.name, &labels("integer"), amount(amounts)),
                     }
                 }
             }

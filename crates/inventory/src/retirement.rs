@@ -62,10 +62,10 @@ struct Blocker {
 
 impl Retirement {
     /// Without the messages and objects, which may name pods. Blockers that are then alike are given once.
-    pub(crate) fn in_codes(&self) -> Self {
-        let in_codes =
+    pub(crate) fn without_details(&self) -> Self {
+        let without_details =
             |it: &Blocker| Blocker { code: it.code.clone(), state: it.state.clone(), message: None, object: None };
-        let mut blocked_by: Vec<_> = self.blocked_by.iter().map(in_codes).collect();
+        let mut blocked_by: Vec<_> = self.blocked_by.iter().map(without_details).collect();
         blocked_by.dedup();
         Self { blocked_by: blocked_by.into(), waiting_for: None, ..self.clone() }
     }

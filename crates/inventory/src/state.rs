@@ -17,7 +17,7 @@ use crate::{retirement::Retirement, watch::Journal};
 /// What the inventory knows. It can be fed and served without a cluster.
 pub struct Inventory {
     /// Locked before a journal, never after.
-    pub(crate) world: RwLock<World>,
+    pub(crate) world: RwLock<Cache>,
     pub(crate) offers: Offers,
     pub(crate) health: Health,
     pub(crate) node_changes: Journal,
@@ -27,7 +27,7 @@ pub struct Inventory {
 }
 
 #[derive(Default)]
-pub(crate) struct World {
+pub(crate) struct Cache {
     pub(crate) fleet: Fleet,
     pub(crate) retirements: Store<Entry<Retirement>>,
     /// Each with the time at which we saw it change, whatever its node's clock says.
@@ -57,9 +57,9 @@ impl Inventory {
     pub fn update_nodes(&self, update: Update<'_, Node>) {
         let (fleet, mut changed) = (&mut self.world.write().fleet, Vec::new());
         fleet.update_nodes(update, |name| changed.push(name.clone()));
-        self.node_changes.note(changed.iter().map(|name| Key::cluster(name)));
+        self.node_changes.record(changed.iter().map(|name| Key::cluster(name)));
         // A pod is given with its node's address and attributes.
-        self.pod_changes.note(changed.iter().flat_map(|name| fleet.pods_on(name)).map(|pod| pod.key().into()));
+        self.pod_changes.record(changed.iter().flat_map(|name| fleet.pods_on(name)).map(|pod| pod.key().into()));
     }
 
     /// Applies an update of pods.
@@ -68,20 +68,20 @@ impl Inventory {
         match &update {
             Update::Put(pod) => {
                 let changed = once(pod).filter(|pod| fleet.pod(pod.key()) != Some(pod));
-                self.pod_changes.note(changed.map(|pod| pod.key().into()));
+                self.pod_changes.record(changed.map(|pod| pod.key().into()));
             }
-            Update::SetAside(pod) => self.pod_changes.note([pod.key.clone()]),
-            Update::Remove(key) => self.pod_changes.note(once(*key).map(Key::from)),
+            Update::SetAside(pod) => self.pod_changes.record([pod.key.clone()]),
+            Update::Remove(key) => self.pod_changes.record(once(*key).map(Key::from)),
             Update::KeepOnly(listed) => {
-                self.pod_changes.note(fleet.pods().map(|pod| pod.key()).filter(|key| !listed(*key)).map(Key::from));
+                self.pod_changes.record(fleet.pods().map(|pod| pod.key()).filter(|key| !listed(*key)).map(Key::from));
             }
         }
-        fleet.update_pods(update, |node| self.node_changes.note(once_with(|| Key::cluster(node))));
+        fleet.update_pods(update, |node| self.node_changes.record(once_with(|| Key::cluster(node))));
     }
 
     pub(crate) fn update_retirements(&self, update: Update<'_, Entry<Retirement>>) {
         let retirements = &mut self.world.write().retirements;
-        retirements.update(update, |old, new| self.node_changes.note(new.or(old).map(|entry| entry.key.clone())));
+        retirements.update(update, |old, new| self.node_changes.record(new.or(old).map(|entry| entry.key.clone())));
     }
 
     pub(crate) fn update_heartbeats(&self, mut update: Update<'_, Entry<Heartbeat>>) {

@@ -8,7 +8,7 @@ use nodekeep_policy::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{retirement::Retirement, state::World};
+use crate::{retirement::Retirement, state::Cache};
 
 /// A node and its room.
 #[derive(Serialize, JsonSchema)]
@@ -24,7 +24,7 @@ pub(crate) struct Node<'a> {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Pod")]
-pub(crate) struct PodPlace<'a> {
+pub(crate) struct PodLocation<'a> {
     namespace: &'a str,
     name: &'a str,
     phase: Phase,
@@ -49,7 +49,7 @@ pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).unwrap_or_default()
 }
 
-impl World {
+impl Cache {
     pub(crate) fn node_names(&self, selector: &Selector) -> Vec<Text> {
         let selected = self.fleet.hosts().filter(|host| selector.matches(&host.node.labels));
         selected.map(|host| host.node.name.clone()).collect()
@@ -58,7 +58,8 @@ impl World {
     /// It names no pod, so the right to list nodes is enough.
     pub(crate) fn node(&self, host: Host<'_>, offers: &Offers) -> Encoded {
         let room = NodeRoom::of(host);
-        let node = Node { report: room.report(offers), disruption: self.retirement(host).map(Retirement::in_codes) };
+        let node =
+            Node { report: room.report(offers), disruption: self.retirement(host).map(Retirement::without_details) };
         Encoded { json: to_json(&node), is_offered: node.report.is_offered() }
     }
 
@@ -68,7 +69,7 @@ impl World {
 
     pub(crate) fn pod(&self, pod: &Pod, offers: &Offers) -> Encoded {
         let node = pod.node.as_ref().and_then(|name| self.fleet.host(name)).map(|host| host.node);
-        let place = PodPlace {
+        let location = PodLocation {
             namespace: &pod.namespace,
             name: &pod.name,
             phase: pod.phase,
@@ -78,7 +79,7 @@ impl World {
             host_address: node.and_then(|node| node.internal_address.as_deref()),
             attributes: node.map(|node| offers.attributes(node)).unwrap_or_default(),
         };
-        Encoded { json: to_json(&place), is_offered: false }
+        Encoded { json: to_json(&location), is_offered: false }
     }
 
     /// A ManagedNode outlives its node, and says nothing of a later one of that name.

@@ -18,17 +18,17 @@ use tokio::{
 };
 
 pub(crate) use self::journal::Journal;
-use self::journal::{Behind, Place};
+use self::journal::{FellBehind, Sequence};
 use crate::{
     Inventory,
-    state::World,
+    state::Cache,
     view::{Encoded, to_json},
 };
 
 const PART_BYTES: usize = 16 << 10;
 /// So many changes are looked at before other work gets a turn.
 const PART_CHANGES: usize = 256;
-const PULSE: Duration = Duration::from_secs(5);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// We remember up to 40 bytes for each object of each reader. A reader of few objects counts as one of `LEAST_SHARE`.
 static OBJECTS: Semaphore = Semaphore::const_new(256 * LEAST_SHARE);
@@ -57,13 +57,13 @@ pub(crate) struct Stale {
     problems: Vec<String>,
 }
 
-enum Member {
+enum SnapshotItem {
     Node(Text),
     Pod(Arc<Pod>),
 }
 
 enum Stage {
-    Snapshot { rest: std::vec::IntoIter<Member> },
+    Snapshot { rest: std::vec::IntoIter<SnapshotItem> },
     Changes,
 }
 
@@ -73,29 +73,32 @@ pub(crate) struct Watcher {
     selector: Selector,
     stage: Stage,
     opening: Vec<u8>,
-    place: Place,
-    changes: watch::Receiver<Place>,
+    sequence: Sequence,
+    changes: watch::Receiver<Sequence>,
     /// What the reader holds: for the hash of each key, that of its JSON.
     sent: HashMap<u64, u64>,
     hasher: RandomState,
     is_stale: bool,
-    next_pulse: Instant,
+    next_keep_alive: Instant,
     share: SemaphorePermit<'static>,
 }
 
 impl Watcher {
     /// `None` if too much is being watched already.
     pub(crate) fn start(inventory: Arc<Inventory>, topic: Topic, selector: Selector) -> Option<Self> {
-        let world = inventory.world.read();
+        let cache = inventory.world.read();
         let (members, changes): (Vec<_>, _) = if topic == Topic::Pods {
-            let mut pods: Vec<_> = world.fleet.pods().filter(|pod| selector.matches(&pod.labels)).collect();
+            let mut pods: Vec<_> = cache.fleet.pods().filter(|pod| selector.matches(&pod.labels)).collect();
             pods.sort_unstable_by_key(|pod| pod.key());
-            (pods.into_iter().cloned().map(Member::Pod).collect(), inventory.pod_changes.subscribe())
+            (pods.into_iter().cloned().map(SnapshotItem::Pod).collect(), inventory.pod_changes.subscribe())
         } else {
-            (world.node_names(&selector).into_iter().map(Member::Node).collect(), inventory.node_changes.subscribe())
+            (
+                cache.node_names(&selector).into_iter().map(SnapshotItem::Node).collect(),
+                inventory.node_changes.subscribe(),
+            )
         };
-        let place = *changes.borrow();
-        drop(world);
+        let sequence = *changes.borrow();
+        drop(cache);
         Some(Self {
             share: OBJECTS.try_acquire_many(members.len().max(LEAST_SHARE).try_into().ok()?).ok()?,
             inventory,
@@ -103,12 +106,12 @@ impl Watcher {
             selector,
             stage: Stage::Snapshot { rest: members.into_iter() },
             opening: b"event: snapshot\ndata: {\"items\":[".into(),
-            place,
+            sequence,
             changes,
             sent: HashMap::new(),
             hasher: RandomState::new(),
             is_stale: false,
-            next_pulse: Instant::now(),
+            next_keep_alive: Instant::now(),
         })
     }
 
@@ -128,13 +131,13 @@ impl Watcher {
             if self.sent.len() > self.share.num_permits() {
                 self.share.merge(OBJECTS.try_acquire_many(PART_CHANGES.try_into().ok()?).ok()?);
             }
-            if self.next_pulse <= Instant::now() {
-                self.write_pulse(&mut part);
+            if self.next_keep_alive <= Instant::now() {
+                self.write_keep_alive(&mut part);
             }
             if part.is_empty() && !has_more {
                 tokio::select! {
                     _ = self.changes.changed() => {}
-                    () = sleep_until(self.next_pulse) => {}
+                    () = sleep_until(self.next_keep_alive) => {}
                 }
             }
         }
@@ -142,7 +145,7 @@ impl Watcher {
     }
 
     /// An object that changes meanwhile is in the journal too, and is sent again if we were too early.
-    fn write_snapshot(&mut self, world: &World, part: &mut Vec<u8>) {
+    fn write_snapshot(&mut self, cache: &Cache, part: &mut Vec<u8>) {
         while let Stage::Snapshot { rest } = &mut self.stage
             && part.len() < PART_BYTES
         {
@@ -152,10 +155,10 @@ impl Watcher {
                 return;
             };
             let key = match &member {
-                Member::Node(name) => KeyRef { namespace: "", name },
-                Member::Pod(pod) => pod.key(),
+                SnapshotItem::Node(name) => KeyRef { namespace: "", name },
+                SnapshotItem::Pod(pod) => pod.key(),
             };
-            if let Some(object) = self.look_up(world, key, |encode| Arc::new(encode())) {
+            if let Some(object) = self.look_up(cache, key, |encode| Arc::new(encode())) {
                 part.extend((!self.sent.is_empty()).then_some(b','));
                 part.extend(&object.json);
                 self.sent.insert(self.hasher.hash_one(key), self.hasher.hash_one(&object.json));
@@ -164,14 +167,14 @@ impl Watcher {
     }
 
     /// Returns whether more may be waiting.
-    fn write_changes(&mut self, inventory: &Inventory, part: &mut Vec<u8>) -> Result<bool, Behind> {
+    fn write_changes(&mut self, inventory: &Inventory, part: &mut Vec<u8>) -> Result<bool, FellBehind> {
         let journal = if self.topic == Topic::Pods { &inventory.pod_changes } else { &inventory.node_changes };
-        let world = inventory.world.read();
+        let cache = inventory.world.read();
         for _ in 0..PART_CHANGES {
-            let Some((place, key)) = journal.after(self.place)? else { return Ok(false) };
-            self.place = place;
+            let Some((sequence, key)) = journal.after(self.sequence)? else { return Ok(false) };
+            self.sequence = sequence;
             let id = self.hasher.hash_one(key.borrowed());
-            if let Some(object) = self.look_up(&world, key.borrowed(), |encode| journal.encoding(place, encode)) {
+            if let Some(object) = self.look_up(&cache, key.borrowed(), |encode| journal.encoding(sequence, encode)) {
                 let content = self.hasher.hash_one(&object.json);
                 if self.sent.insert(id, content) != Some(content) {
                     write_event(part, "update", &object.json);
@@ -188,30 +191,30 @@ impl Watcher {
     }
 
     /// Shows both ends that the connection lives, and tells the reader if we have lost the cluster.
-    fn write_pulse(&mut self, part: &mut Vec<u8>) {
+    fn write_keep_alive(&mut self, part: &mut Vec<u8>) {
         let problems = self.inventory.health.problems();
         if std::mem::replace(&mut self.is_stale, !problems.is_empty()) == self.is_stale {
             part.extend(b":\n\n");
         } else {
             write_event(part, "stale", &to_json(&Stale { problems }));
         }
-        self.next_pulse = Instant::now() + PULSE;
+        self.next_keep_alive = Instant::now() + KEEP_ALIVE_INTERVAL;
     }
 
     /// The object as it is now, if this reader wants it.
     fn look_up(
         &self,
-        world: &World,
+        cache: &Cache,
         key: KeyRef<'_>,
         share: impl FnOnce(&dyn Fn() -> Encoded) -> Arc<Encoded>,
     ) -> Option<Arc<Encoded>> {
         let offers = &self.inventory.offers;
         if self.topic == Topic::Pods {
-            let pod = world.fleet.pod(key).filter(|pod| self.selector.matches(&pod.labels))?;
-            return Some(share(&|| world.pod(pod, offers)));
+            let pod = cache.fleet.pod(key).filter(|pod| self.selector.matches(&pod.labels))?;
+            return Some(share(&|| cache.pod(pod, offers)));
         }
-        let host = world.fleet.host(&key.name.into()).filter(|host| self.selector.matches(&host.node.labels))?;
-        Some(share(&|| world.node(host, offers))).filter(|node| node.is_offered || self.topic == Topic::Nodes)
+        let host = cache.fleet.host(&key.name.into()).filter(|host| self.selector.matches(&host.node.labels))?;
+        Some(share(&|| cache.node(host, offers))).filter(|node| node.is_offered || self.topic == Topic::Nodes)
     }
 }
 

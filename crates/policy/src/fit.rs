@@ -2,6 +2,7 @@
 
 mod affinity;
 mod claims;
+mod compat;
 mod defaults;
 mod evacuation;
 mod filters;

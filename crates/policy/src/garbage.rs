@@ -1,28 +1,31 @@
 //! Which nodes and pods are garbage, and what keeps each from being deleted.
 //!
-//! [`Scene::survey`] finds them in a cache. [`Scene::confirms`] asks the same of one object that was just read live.
+//! [`GcSnapshot::find_garbage`] finds them in a cache. [`GcSnapshot::confirms`] asks the same of one object that was just read live.
 
+mod compat;
 mod config;
+mod delete_budget;
+mod external_tasks;
 mod finding;
-mod ledger;
-mod memory;
+mod history;
 mod nodes;
 mod outage;
 mod pods;
-mod spending;
 #[cfg(test)]
 mod tests;
 
 use jiff::Timestamp;
 use nodekeep_fleet::{Entry, Fleet, Heartbeat, JobState, Store, Text};
 
-use self::memory::Sightings;
+#[doc(hidden)]
+pub use self::compat::*;
+use self::history::Observations;
 pub use self::{
-    config::{Action, Collection, LedgerSource, Rule},
+    config::{Action, GcConfig, LedgerSource, Rule},
+    delete_budget::{DeleteBudget, DeleteKind},
+    external_tasks::ExternalTasks,
     finding::{Finding, Guard, GuardCode, Manner},
-    ledger::Ledger,
-    memory::Memory,
-    spending::{Spending, Tab},
+    history::GcHistory,
 };
 
 /// The namespace of the nodes' Leases.
@@ -30,9 +33,9 @@ pub const NODE_LEASES: &str = "kube-node-lease";
 
 /// All that a judgement goes by.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct GcSnapshot<'a> {
     /// The rules.
-    pub config: &'a Collection,
+    pub config: &'a GcConfig,
     /// The nodes and pods.
     pub fleet: &'a Fleet,
     /// The nodes' Leases, if they can be read.
@@ -40,24 +43,26 @@ pub struct Scene<'a> {
     /// The Jobs, if they can be read.
     pub jobs: Option<&'a Store<Entry<JobState>>>,
     /// What the ledger has said, if the config names one.
-    pub ledger: &'a Ledger,
+    pub ledger: &'a ExternalTasks,
     /// Why our caches or clock cannot be trusted.
     pub doubt: Option<&'a str>,
     /// The time.
     pub now: Timestamp,
 }
 
-impl Scene<'_> {
+impl GcSnapshot<'_> {
     /// All garbage, by rule and name. Without a memory, the objects' own timestamps are believed.
-    pub fn survey(&self, memory: Option<&mut Memory>) -> Vec<Finding> {
-        let mut sightings = Sightings::new(memory.as_deref(), self.now);
-        let mut findings: Vec<_> = self.fleet.hosts().filter_map(|host| self.dead_node(host, &mut sightings)).collect();
-        findings.extend(self.fleet.pods().filter_map(|pod| self.dead_pod(pod, &mut sightings)));
-        findings.extend(self.lost_tasks(&mut sightings));
+    pub fn find_garbage(&self, history: Option<&mut GcHistory>) -> Vec<Finding> {
+        let mut observations = Observations::new(history.as_deref(), self.now);
+        let mut findings: Vec<_> =
+            self.fleet.hosts().filter_map(|host| self.dead_node(host, &mut observations)).collect();
+        findings.extend(self.fleet.pods().filter_map(|pod| self.dead_pod(pod, &mut observations)));
+        findings.extend(self.lost_tasks(&mut observations));
         findings.sort_by(|a, b| (a.rule, &a.key).cmp(&(b.rule, &b.key)));
 
         let outage = outage::find(self.fleet).map(|why| GuardCode::Outage.because(why));
-        let last_outage = outage.as_ref().map(|_| self.now).or(memory.as_ref().and_then(|memory| memory.last_outage));
+        let last_outage =
+            outage.as_ref().map(|_| self.now).or(history.as_ref().and_then(|history| history.last_outage));
         // Machines do not all boot at once, so the slow ones get their whole time from the outage's end.
         let booting_until =
             last_outage.filter(|_| outage.is_none()).map(|end| self.config.after(Rule::DeadNode).after(end));
@@ -78,23 +83,23 @@ impl Scene<'_> {
                 finding.blocked_by.push(GuardCode::ReportOnly.because(why));
             }
         }
-        let sightings = sightings.into_seen();
-        if let Some(memory) = memory {
-            memory.last_outage = last_outage;
-            memory.advance(sightings, &mut findings, self.now);
+        let observations = observations.into_seen();
+        if let Some(history) = history {
+            history.last_outage = last_outage;
+            history.advance(observations, &mut findings, self.now);
         }
         findings
     }
 
     /// Whether the very object of `finding` is in this scene, is garbage as it was, and may be deleted in that manner.
-    pub fn confirms(&self, finding: &Finding, memory: &Memory) -> bool {
-        let sightings = &mut Sightings::new(Some(memory), self.now);
+    pub fn confirms(&self, finding: &Finding, history: &GcHistory) -> bool {
+        let observations = &mut Observations::new(Some(history), self.now);
         let current = match finding.rule {
             Rule::DeadNode => {
-                self.fleet.host(&Text::from(&*finding.key.name)).and_then(|host| self.dead_node(host, sightings))
+                self.fleet.host(&Text::from(&*finding.key.name)).and_then(|host| self.dead_node(host, observations))
             }
-            _ => self.fleet.pod(finding.key.borrowed()).and_then(|pod| self.dead_pod(pod, sightings)),
+            _ => self.fleet.pod(finding.key.borrowed()).and_then(|pod| self.dead_pod(pod, observations)),
         };
-        current.is_some_and(|current| current.blocked_by.is_empty() && current.case() == finding.case())
+        current.is_some_and(|current| current.blocked_by.is_empty() && current.fingerprint() == finding.fingerprint())
     }
 }

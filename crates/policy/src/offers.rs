@@ -62,10 +62,15 @@ impl Offers {
     }
 
     /// Every reason not to offer a node that has so many pods which we cannot read.
-    pub(crate) fn objections(&self, node: &Node, attributes: &Attributes<'_>, unreadable: usize) -> Vec<NotOffered> {
+    pub(crate) fn reasons_not_offered(
+        &self,
+        node: &Node,
+        attributes: &Attributes<'_>,
+        unreadable: usize,
+    ) -> Vec<NotOffered> {
         use NotOfferedCode as Code;
-        let mut objections = Vec::new();
-        let mut object = |code, message| objections.push(NotOffered { code, message });
+        let mut reasons = Vec::new();
+        let mut object = |code, message| reasons.push(NotOffered { code, message });
         let is_excluded = |zone: &&str| self.exclude_zones.iter().any(|other| other.eq_ignore_ascii_case(zone));
         if let Some(zone) = node.zone().filter(is_excluded) {
             object(Code::ExcludedZone, format!("its zone {zone} is in excludeZones"));
@@ -94,7 +99,7 @@ impl Offers {
                 object(Code::MissingAttribute, format!("it lacks the attribute {name}"));
             }
         }
-        objections
+        reasons
     }
 }
 
@@ -152,8 +157,8 @@ mod tests {
     fn check(offers: &Value, changes: Value, expected: &[Code]) {
         let (offers, fleet) = (Offers::deserialize(offers).unwrap(), fleet([node("a", changes)]));
         let node = fleet.hosts().next().unwrap().node;
-        let objections = offers.objections(node, &offers.attributes(node), 0);
-        assert_eq!(objections.iter().map(|objection| objection.code).collect::<Vec<_>>(), expected, "{node:?}");
+        let reasons = offers.reasons_not_offered(node, &offers.attributes(node), 0);
+        assert_eq!(reasons.iter().map(|reason| reason.code).collect::<Vec<_>>(), expected, "{node:?}");
     }
 
     fn tainted(key: &str, value: &str, effect: &str) -> Value {

@@ -1,5 +1,6 @@
 //! What room nodes have, in the shape that the API gives it.
 
+mod compat;
 mod report;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -8,11 +9,14 @@ use nodekeep_fleet::{Host, Node, Pod, ResourceName, Resources, Text, Unreadable}
 use schemars::JsonSchema;
 use serde::Serialize;
 
+#[doc(hidden)]
+pub use self::compat::*;
 pub use self::report::NodeReport;
 
 /// The account of one resource, in that resource's unit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Account {
+#[schemars(rename = "Account")]
+pub struct ResourceAmounts {
     /// What the machine has.
     pub capacity: i64,
     /// What pods may use of that.
@@ -25,7 +29,7 @@ pub struct Account {
     pub free: i64,
 }
 
-impl Account {
+impl ResourceAmounts {
     fn plus(self, other: Self) -> Self {
         Self {
             capacity: self.capacity.saturating_add(other.capacity),
@@ -42,7 +46,7 @@ pub struct NodeRoom {
     /// The node.
     pub node: Arc<Node>,
     /// Its account of cpu, memory, pods and every other resource that it has or its pods ask for.
-    pub resources: Resources<Account>,
+    pub resources: Resources<ResourceAmounts>,
     unreadable_pods: Vec<Unreadable>,
     pods: Option<Vec<Arc<Pod>>>,
 }
@@ -54,7 +58,7 @@ impl NodeRoom {
         for name in
             [&ResourceName::Cpu, &ResourceName::Memory, &ResourceName::Pods].into_iter().chain(host.resource_names())
         {
-            resources.update(name, |_| Account {
+            resources.update(name, |_| ResourceAmounts {
                 capacity: host.node.capacity.get(name),
                 allocatable: host.node.allocatable.get(name),
                 requested: host.requested(name),
@@ -92,7 +96,7 @@ pub struct Group {
     /// How many of them are Ready.
     pub ready_nodes: usize,
     /// Their accounts, summed.
-    pub resources: Resources<Account>,
+    pub resources: Resources<ResourceAmounts>,
     /// The largest pod that still fits on one of them.
     pub largest_pod: Option<LargestPod>,
 }
@@ -102,14 +106,15 @@ pub struct Group {
 #[serde(rename_all = "camelCase")]
 pub struct LargestPod {
     /// On the node with the most free cpu.
-    pub by_cpu: Gap,
+    pub by_cpu: FreeRoom,
     /// On the node with the most free memory.
-    pub by_memory: Gap,
+    pub by_memory: FreeRoom,
 }
 
 /// The free room of one node.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Gap {
+#[schemars(rename = "Gap")]
+pub struct FreeRoom {
     /// The node.
     pub node: Text,
     /// Millicores.
@@ -122,22 +127,26 @@ impl Group {
     fn add(&mut self, room: &NodeRoom) {
         self.nodes += 1;
         self.ready_nodes += usize::from(room.node.ready);
-        for (name, account) in room.resources.iter() {
-            self.resources.update(name, |sum| sum.plus(account));
+        for (name, amounts) in room.resources.iter() {
+            self.resources.update(name, |sum| sum.plus(amounts));
         }
         if !room.takes_pods() {
             return;
         }
         let free = |name| room.resources.get(name).free.max(0);
-        let gap =
-            Gap { node: room.node.name.clone(), cpu: free(&ResourceName::Cpu), memory: free(&ResourceName::Memory) };
-        let largest =
-            self.largest_pod.get_or_insert_with(|| LargestPod { by_cpu: gap.clone(), by_memory: gap.clone() });
-        if (gap.cpu, gap.memory) > (largest.by_cpu.cpu, largest.by_cpu.memory) {
-            largest.by_cpu = gap.clone();
+        let room_left = FreeRoom {
+            node: room.node.name.clone(),
+            cpu: free(&ResourceName::Cpu),
+            memory: free(&ResourceName::Memory),
+        };
+        let largest = self
+            .largest_pod
+            .get_or_insert_with(|| LargestPod { by_cpu: room_left.clone(), by_memory: room_left.clone() });
+        if (room_left.cpu, room_left.memory) > (largest.by_cpu.cpu, largest.by_cpu.memory) {
+            largest.by_cpu = room_left.clone();
         }
-        if (gap.memory, gap.cpu) > (largest.by_memory.memory, largest.by_memory.cpu) {
-            largest.by_memory = gap;
+        if (room_left.memory, room_left.cpu) > (largest.by_memory.memory, largest.by_memory.cpu) {
+            largest.by_memory = room_left;
         }
     }
 }

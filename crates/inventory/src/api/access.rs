@@ -39,13 +39,13 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Access {
     cluster: Cluster,
-    remembered: Mutex<HashMap<Box<str>, (Clearance, Instant)>>,
+    remembered: Mutex<HashMap<Box<str>, (Permission, Instant)>>,
     reviewing: Semaphore,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Clearance {
-    Stranger,
+enum Permission {
+    Unauthenticated,
     Nothing,
     Nodes,
     NodesAndPods,
@@ -89,13 +89,13 @@ pub(super) async fn check(
     let token = token.filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()));
     let token = token.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "send a bearer token"))?.to_owned();
     let forbidden = |kind| Problem::new(StatusCode::FORBIDDEN, format!("you may not list {kind} across the cluster"));
-    match access.clearance(&token).await? {
-        clearance if clearance >= needed => {}
-        Clearance::Stranger => {
+    match access.permission(&token).await? {
+        permission if permission >= needed => {}
+        Permission::Unauthenticated => {
             return Err(Problem::new(StatusCode::UNAUTHORIZED, "the cluster does not know this token"));
         }
-        Clearance::Nothing => return Err(forbidden("nodes")),
-        Clearance::Nodes | Clearance::NodesAndPods => return Err(forbidden("pods")),
+        Permission::Nothing => return Err(forbidden("nodes")),
+        Permission::Nodes | Permission::NodesAndPods => return Err(forbidden("pods")),
     }
     let response = next.run(request).await;
     if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != EVENT_STREAM) {
@@ -105,7 +105,7 @@ pub(super) async fn check(
     let revoked = async move {
         loop {
             sleep(REMEMBERED_FOR).await;
-            if access.clearance(&token).await.is_ok_and(|clearance| clearance < needed) {
+            if access.permission(&token).await.is_ok_and(|permission| permission < needed) {
                 return;
             }
         }
@@ -114,12 +114,12 @@ pub(super) async fn check(
 }
 
 /// A route is taken to name pods unless it is listed here.
-fn needed(request: &Request) -> Clearance {
+fn needed(request: &Request) -> Permission {
     let watches_nodes = || Query::<WatchQuery>::try_from_uri(request.uri()).ok().is_none_or(|it| it.pods.is_none());
     match request.extensions().get().map(MatchedPath::as_str) {
-        Some("/api/v1/nodes" | "/api/v1/summary" | "/api/v1/offers" | "/openapi.json") => Clearance::Nodes,
-        Some("/api/v1/watch") if watches_nodes() => Clearance::Nodes,
-        _ => Clearance::NodesAndPods,
+        Some("/api/v1/nodes" | "/api/v1/summary" | "/api/v1/offers" | "/openapi.json") => Permission::Nodes,
+        Some("/api/v1/watch") if watches_nodes() => Permission::Nodes,
+        _ => Permission::NodesAndPods,
     }
 }
 
@@ -128,38 +128,38 @@ impl Access {
         Self { cluster: cluster.clone(), remembered: Mutex::default(), reviewing: Semaphore::new(REVIEWS_AT_ONCE) }
     }
 
-    async fn clearance(&self, token: &str) -> Result<Clearance, Problem> {
+    async fn permission(&self, token: &str) -> Result<Permission, Problem> {
         let recall =
             || self.remembered.lock().get(token).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR).map(|it| it.0);
-        if let Some(clearance) = recall() {
-            return Ok(clearance);
+        if let Some(permission) = recall() {
+            return Ok(permission);
         }
         let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many tokens are waiting to be checked");
         let _turn = timeout(PATIENCE, self.reviewing.acquire()).await.map_err(busy)?;
-        if let Some(clearance) = recall() {
-            return Ok(clearance);
+        if let Some(permission) = recall() {
+            return Ok(permission);
         }
-        let (clearance, ()) = tokio::join!(self.review(token), sleep(REVIEW_GAP));
-        let clearance = clearance.map_err(|error| {
+        let (permission, ()) = tokio::join!(self.review(token), sleep(REVIEW_GAP));
+        let permission = permission.map_err(|error| {
             tracing::warn!(%error, "cannot check a token");
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, "tokens cannot be checked now: the inventory's log says why")
         })?;
         let remembered = &mut *self.remembered.lock();
         remembered.retain(|_, (_, at)| at.elapsed() < REMEMBERED_FOR);
         if remembered.len() < MAX_REMEMBERED {
-            remembered.insert(token.into(), (clearance, Instant::now()));
+            remembered.insert(token.into(), (permission, Instant::now()));
         }
-        Ok(clearance)
+        Ok(permission)
     }
 
-    async fn review(&self, token: &str) -> Result<Clearance, Error> {
+    async fn review(&self, token: &str) -> Result<Permission, Error> {
         let question = json!({"spec": {"token": token}});
         let Reviewed { status: Authentication { authenticated, user } } =
             self.cluster.review(&Kind::of::<TokenReview>(), &question).await?;
         if !authenticated {
-            return Ok(Clearance::Stranger);
+            return Ok(Permission::Unauthenticated);
         }
-        for (resource, without) in [("nodes", Clearance::Nothing), ("pods", Clearance::Nodes)] {
+        for (resource, without) in [("nodes", Permission::Nothing), ("pods", Permission::Nodes)] {
             let question = json!({"spec": {
                 "user": user.username,
                 "uid": user.uid,
@@ -173,6 +173,6 @@ impl Access {
                 return Ok(without);
             }
         }
-        Ok(Clearance::NodesAndPods)
+        Ok(Permission::NodesAndPods)
     }
 }

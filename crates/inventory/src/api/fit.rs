@@ -16,7 +16,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use super::{
     Problem,
-    reads::{Asked, Reply, selector},
+    reads::{QueryResult, Reply, selector},
     reply,
 };
 use crate::{Inventory, view::to_json};
@@ -43,7 +43,7 @@ pub(super) struct FitQuery {
     namespace: Option<String>,
 }
 
-pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: Asked<FitQuery>, body: Body) -> Reply {
+pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryResult<FitQuery>, body: Body) -> Reply {
     let Query(FitQuery { replicas, without, namespace }) = query?;
     let without = without.map(|text| selector("without", &text)).transpose()?;
     let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "two other questions are being answered");
@@ -90,8 +90,9 @@ fn check_size(manifests: &[Manifest]) -> Result<(), Problem> {
 }
 
 fn answer(fleet: &Fleet, unreadable: &[Section], question: Question<'_>) -> Result<Vec<Outcome>, Problem> {
-    let (mut view, workloads) =
-        question.pose(fleet, unreadable).map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.to_string()))?;
+    let (mut view, workloads) = question
+        .prepare(fleet, unreadable)
+        .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.to_string()))?;
     let (nodes, _) = view.node_counts();
     let pods: usize = workloads.iter().map(|workload| workload.most_pods(nodes)).sum();
     if pods.saturating_mul(nodes.max(100)) > MAX_PODS_TIMES_NODES || workloads.len() * nodes > MAX_WORKLOADS_TIMES_NODES

@@ -7,13 +7,13 @@ use serde_json::{Map, Value, json};
 
 use super::{
     fit::FitQuery,
-    problem::Explanation,
+    problem::ProblemBody,
     reads::{NoParameters, NodesQuery, SummaryQuery},
     reply::Items,
     stream::{EVENT_STREAM, WatchQuery},
 };
 use crate::{
-    view::{Node, PodPlace},
+    view::{Node, PodLocation},
     watch::{Removed, Stale},
 };
 
@@ -25,9 +25,9 @@ const JSON: &str = "application/json";
 #[expect(dead_code, reason = "only its schema is used")]
 enum WatchEvent<'a> {
     Nodes(Items<Node<'a>>),
-    Pods(Items<PodPlace<'a>>),
+    Pods(Items<PodLocation<'a>>),
     Node(Box<Node<'a>>),
-    Pod(PodPlace<'a>),
+    Pod(PodLocation<'a>),
     Remove(Removed<'a>),
     Stale(Stale),
 }
@@ -44,7 +44,7 @@ pub(super) async fn document() -> Json<Value> {
     api.add::<NoParameters, Node>("get /api/v1/nodes/{name}", "A node with its pods", JSON);
     api.add::<SummaryQuery, Items<Group>>("get /api/v1/summary", "Totals for each group of nodes", JSON);
     api.add::<NodesQuery, Items<Node>>("get /api/v1/offers", "The nodes that a scheduler may use now", JSON);
-    api.add::<NoParameters, PodPlace>("get /api/v1/pods/{namespace}/{name}", "Where a pod runs", JSON);
+    api.add::<NoParameters, PodLocation>("get /api/v1/pods/{namespace}/{name}", "Where a pod runs", JSON);
     api.add::<NoParameters, Items<Finding>>("get /api/v1/garbage", "The garbage of the latest sweep", JSON);
     api.add::<WatchQuery, WatchEvent>("get /api/v1/watch", "A snapshot, and then every change", EVENT_STREAM);
     api.add::<FitQuery, Items<Outcome>>("post /api/v1/fit", "Whether the workloads of a manifest fit", JSON);
@@ -69,7 +69,7 @@ impl Paths {
         let query = Q::json_schema(&mut self.schemas);
         let in_query = query.get("properties").and_then(Value::as_object).into_iter().flatten();
         let in_query = in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}));
-        let (reply, refusal) = (self.schemas.subschema_for::<R>(), self.schemas.subschema_for::<Explanation>());
+        let (reply, refusal) = (self.schemas.subschema_for::<R>(), self.schemas.subschema_for::<ProblemBody>());
         let mut operation = Map::from_iter([
             ("summary".into(), summary.into()),
             ("parameters".into(), in_path.chain(in_query).collect()),

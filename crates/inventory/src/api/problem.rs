@@ -22,7 +22,7 @@ pub(super) struct Problem {
 /// Why a request was refused.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Problem")]
-pub(super) struct Explanation {
+pub(super) struct ProblemBody {
     /// The name of the HTTP status, such as `BadRequest`.
     code: String,
     message: String,
@@ -58,6 +58,6 @@ impl IntoResponse for Problem {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
-        (self.status, advice, Json(Explanation { code, message: self.message })).into_response()
+        (self.status, advice, Json(ProblemBody { code, message: self.message })).into_response()
     }
 }

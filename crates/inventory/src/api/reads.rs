@@ -19,7 +19,7 @@ use super::{Problem, reply};
 use crate::{Inventory, view::to_json};
 
 pub(super) type Reply = Result<Response, Problem>;
-pub(super) type Asked<T> = Result<Query<T>, QueryRejection>;
+pub(super) type QueryResult<T> = Result<Query<T>, QueryRejection>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -48,11 +48,11 @@ pub(super) fn selector(parameter: &str, text: &str) -> Result<Selector, Problem>
     text.parse().map_err(|error| Problem::parameter(parameter, error))
 }
 
-pub(super) async fn nodes(State(inventory): State<Arc<Inventory>>, query: Asked<NodesQuery>) -> Reply {
+pub(super) async fn nodes(State(inventory): State<Arc<Inventory>>, query: QueryResult<NodesQuery>) -> Reply {
     list(inventory, &query?.selector, |_| true)
 }
 
-pub(super) async fn offers(State(inventory): State<Arc<Inventory>>, query: Asked<NodesQuery>) -> Reply {
+pub(super) async fn offers(State(inventory): State<Arc<Inventory>>, query: QueryResult<NodesQuery>) -> Reply {
     list(inventory, &query?.selector, |is_offered| is_offered)
 }
 
@@ -60,51 +60,51 @@ fn list(inventory: Arc<Inventory>, labels: &str, is_wanted: fn(bool) -> bool) ->
     let selector = selector("selector", labels)?;
     let names = inventory.world.read().node_names(&selector);
     Ok(reply::items(names.into_iter().filter_map(move |name| {
-        let world = inventory.world.read();
-        let host = world.fleet.host(&name).filter(|host| selector.matches(&host.node.labels))?;
-        Some(world.node(host, &inventory.offers)).filter(|node| is_wanted(node.is_offered)).map(|node| node.json)
+        let cache = inventory.world.read();
+        let host = cache.fleet.host(&name).filter(|host| selector.matches(&host.node.labels))?;
+        Some(cache.node(host, &inventory.offers)).filter(|node| is_wanted(node.is_offered)).map(|node| node.json)
     })))
 }
 
 pub(super) async fn node(
     State(inventory): State<Arc<Inventory>>,
     name: Result<Path<String>, PathRejection>,
-    query: Asked<NoParameters>,
+    query: QueryResult<NoParameters>,
 ) -> Reply {
-    let (name, _, world) = (Text::from(&name?.0), query?, inventory.world.read());
-    let host = world.fleet.host(&name).ok_or_else(|| lacking("node", &name, world.fleet.unreadable_node(&name)))?;
-    Ok(reply::json(world.node_in_detail(host, &inventory.offers)))
+    let (name, _, cache) = (Text::from(&name?.0), query?, inventory.world.read());
+    let host = cache.fleet.host(&name).ok_or_else(|| not_found("node", &name, cache.fleet.unreadable_node(&name)))?;
+    Ok(reply::json(cache.node_in_detail(host, &inventory.offers)))
 }
 
 pub(super) async fn pod(
     State(inventory): State<Arc<Inventory>>,
     names: Result<Path<(String, String)>, PathRejection>,
-    query: Asked<NoParameters>,
+    query: QueryResult<NoParameters>,
 ) -> Reply {
-    let (Path((namespace, name)), _, world) = (names?, query?, inventory.world.read());
+    let (Path((namespace, name)), _, cache) = (names?, query?, inventory.world.read());
     let key = Key::new(&namespace, &name);
-    let missing = || lacking("pod", &key.to_string(), world.fleet.unreadable_pod(&key));
-    Ok(reply::json(world.pod(world.fleet.pod(key.borrowed()).ok_or_else(missing)?, &inventory.offers).json))
+    let missing = || not_found("pod", &key.to_string(), cache.fleet.unreadable_pod(&key));
+    Ok(reply::json(cache.pod(cache.fleet.pod(key.borrowed()).ok_or_else(missing)?, &inventory.offers).json))
 }
 
-fn lacking(kind: &str, name: &str, unreadable: Option<&Unreadable>) -> Problem {
+fn not_found(kind: &str, name: &str, unreadable: Option<&Unreadable>) -> Problem {
     match unreadable {
         Some(it) => Problem::new(StatusCode::BAD_GATEWAY, format!("{kind} {name} cannot be read: {}", it.error)),
         None => Problem::new(StatusCode::NOT_FOUND, format!("there is no {kind} {name:?}")),
     }
 }
 
-pub(super) async fn summary(State(inventory): State<Arc<Inventory>>, query: Asked<SummaryQuery>) -> Reply {
+pub(super) async fn summary(State(inventory): State<Arc<Inventory>>, query: QueryResult<SummaryQuery>) -> Reply {
     let Query(query) = query?;
     let (label, selector) = (Text::non_empty(&query.group_by), selector("selector", &query.selector)?);
     label.iter().try_for_each(|label| check_label_key(label)).map_err(|error| Problem::parameter("groupBy", error))?;
-    let world = inventory.world.read();
+    let cache = inventory.world.read();
     let rooms: Vec<_> =
-        world.fleet.hosts().filter(|host| selector.matches(&host.node.labels)).map(NodeRoom::of).collect();
+        cache.fleet.hosts().filter(|host| selector.matches(&host.node.labels)).map(NodeRoom::of).collect();
     Ok(reply::items(room::summarize(&rooms, label.as_ref()).into_iter().map(|group| to_json(&group))))
 }
 
-pub(super) async fn garbage(State(inventory): State<Arc<Inventory>>, query: Asked<NoParameters>) -> Reply {
+pub(super) async fn garbage(State(inventory): State<Arc<Inventory>>, query: QueryResult<NoParameters>) -> Reply {
     let (_, mut sweeps) = (query?, inventory.garbage.subscribe());
     // The first sweep follows the first sync at once.
     let findings =

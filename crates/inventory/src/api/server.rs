@@ -44,10 +44,10 @@ pub(super) async fn serve(listener: TcpListener, router: Router, mut tls: Option
         tune(&stream);
         tokio::spawn(async move {
             match acceptor {
-                None => converse(stream, router).await,
+                None => serve_connection(stream, router).await,
                 Some(acceptor) => {
                     if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await {
-                        converse(stream, router).await;
+                        serve_connection(stream, router).await;
                     }
                 }
             }
@@ -63,7 +63,7 @@ fn tune(stream: &TcpStream) {
     let _ = rustix::net::sockopt::set_tcp_user_timeout(stream, 60_000);
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(BUFFER_BYTES);
     if let Err(error) = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await {

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use super::{
     Problem,
-    reads::{Asked, Reply, selector},
+    reads::{QueryResult, Reply, selector},
 };
 use crate::{
     Inventory,
@@ -35,7 +35,7 @@ pub(super) struct WatchQuery {
     pub(super) pods: Option<String>,
 }
 
-pub(super) async fn watch(State(inventory): State<Arc<Inventory>>, query: Asked<WatchQuery>) -> Reply {
+pub(super) async fn watch(State(inventory): State<Arc<Inventory>>, query: QueryResult<WatchQuery>) -> Reply {
     let (topic, selector) = match query? {
         Query(WatchQuery { pods: Some(labels), selector: None, offers: false }) => {
             (Topic::Pods, selector("pods", &labels)?)

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use nodekeep_client::{Error, Event, Feed, Seen, Severity, Source, Wire};
 use nodekeep_fleet::{Entry, Heartbeat, Key, KeyRef, Phase, Update, wire};
-use nodekeep_policy::garbage::{Finding, Manner, NODE_LEASES, Rule, Scene, Tab};
+use nodekeep_policy::garbage::{DeleteKind, Finding, GcSnapshot, Manner, NODE_LEASES, Rule};
 use serde_json::json;
 
-use super::{Account, Collector};
-use crate::state::World;
+use super::{Collector, StoredBudget};
+use crate::state::Cache;
 
 /// The object of a finding, as it was read live.
 struct Target {
@@ -16,14 +16,14 @@ struct Target {
 }
 
 impl Collector {
-    pub(super) async fn collect(&self, finding: &Finding, account: &mut Account) -> Result<(), Error> {
-        let (mut live, is_node) = (World::default(), finding.rule == Rule::DeadNode);
+    pub(super) async fn collect(&self, finding: &Finding, stored: &mut StoredBudget) -> Result<(), Error> {
+        let (mut live, is_node) = (Cache::default(), finding.rule == Rule::DeadNode);
         let target = if is_node {
             self.read_node(&finding.key, &mut live).await?
         } else {
             self.read_pod(&finding.key, &mut live).await?
         };
-        let scene = Scene {
+        let snapshot = GcSnapshot {
             config: &self.config,
             fleet: &live.fleet,
             heartbeats: Some(&live.heartbeats),
@@ -32,12 +32,12 @@ impl Collector {
             doubt: None,
             now: Timestamp::now(),
         };
-        if !scene.confirms(finding, &self.memory) {
+        if !snapshot.confirms(finding, &self.history) {
             return Err(Error::Outdated(finding.key.to_string()));
         }
 
-        let unspent = account.spending.clone();
-        account.write(&self.shell, unspent.and_one(Tab::of(finding.rule), Timestamp::now())).await?;
+        let unspent = stored.budget.clone();
+        stored.write(&self.shell, unspent.with_delete(DeleteKind::of(finding.rule), Timestamp::now())).await?;
         let (kind, uid) = (if is_node { wire::Node::kind() } else { wire::Pod::kind() }, target.metadata.uid.clone());
         let Target { metadata, needs_last_phase } = &target;
         let must_fail = *needs_last_phase && finding.manner == Manner::Forced;
@@ -62,7 +62,7 @@ impl Collector {
                     note: format!("Deleted as {}: {}, since {}", finding.rule, finding.message, finding.since),
                 });
             }
-            Err(error) if error.has_changed_nothing() && !is_harmed => account.write(&self.shell, unspent).await?,
+            Err(error) if error.has_changed_nothing() && !is_harmed => stored.write(&self.shell, unspent).await?,
             Err(_) => {}
         }
         outcome
@@ -92,7 +92,7 @@ impl Collector {
         }
     }
 
-    async fn read_node(&self, key: &Key, live: &mut World) -> Result<Target, Error> {
+    async fn read_node(&self, key: &Key, live: &mut Cache) -> Result<Target, Error> {
         let node: wire::Node = self.get(key.borrowed()).await?.ok_or_else(|| Error::Outdated(key.to_string()))?;
         let target = Target { metadata: node.metadata.clone(), needs_last_phase: false };
         add(live, node)?;
@@ -113,7 +113,7 @@ impl Collector {
         Ok(target)
     }
 
-    async fn read_pod(&self, key: &Key, live: &mut World) -> Result<Target, Error> {
+    async fn read_pod(&self, key: &Key, live: &mut Cache) -> Result<Target, Error> {
         let pod: wire::Pod = self.get(key.borrowed()).await?.ok_or_else(|| Error::Outdated(key.to_string()))?;
         let needs_last_phase = !Phase::from_wire(&pod.status.phase).is_finished();
         let target = Target { metadata: pod.metadata.clone(), needs_last_phase };
@@ -138,7 +138,7 @@ impl Collector {
     }
 }
 
-fn add<S: Source>(live: &mut World, object: S) -> Result<(), Error> {
+fn add<S: Source>(live: &mut Cache, object: S) -> Result<(), Error> {
     S::apply(&mut live.fleet, Update::Put(object.into_record().map_err(Error::Malformed)?));
     Ok(())
 }

@@ -7,14 +7,14 @@ use nodekeep_fleet::{
     Catalog, Claim, DeviceClaim, Node, NodeSelector, Pod, Section, StorageClass, TOPOLOGY_LABELS, Text, Volume,
 };
 
-use super::{Reason, WhatIf, Workload, what_if::Berth};
+use super::{Reason, WhatIf, Workload, what_if::NodeInfo};
 
 /// What counts once toward a driver's limit on a node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Attachable<'a> {
     Handle(&'a str),
     /// The namespace and name of a claim whose volume is yet to be made.
-    Promised(&'a str, &'a str),
+    Unprovisioned(&'a str, &'a str),
 }
 
 type Attachables<'a> = BTreeSet<(&'a Text, Attachable<'a>)>;
@@ -22,7 +22,7 @@ type Attachables<'a> = BTreeSet<(&'a Text, Attachable<'a>)>;
 pub(super) struct ClaimRules<'a> {
     catalog: &'a Catalog,
     /// What holds on every node.
-    everywhere: Vec<Reason>,
+    reasons_for_all_nodes: Vec<Reason>,
     bound: Vec<(&'a Text, &'a Volume)>,
     /// The ephemeral claims whose volumes will be made anew, each with its class.
     to_provision: Vec<(&'a Text, &'a StorageClass)>,
@@ -39,7 +39,7 @@ impl<'a> ClaimRules<'a> {
         let catalog = view.catalog();
         let mut rules = Self {
             catalog,
-            everywhere: Vec::new(),
+            reasons_for_all_nodes: Vec::new(),
             bound: Vec::new(),
             to_provision: Vec::new(),
             to_attach: BTreeSet::new(),
@@ -53,7 +53,7 @@ impl<'a> ClaimRules<'a> {
             }
             match bound_volume(view, pod, claim) {
                 Ok(volume) => rules.bound.push((&claim.name, volume)),
-                Err(reason) => rules.everywhere.push(reason),
+                Err(reason) => rules.reasons_for_all_nodes.push(reason),
             }
             if claim.is_generated {
                 continue;
@@ -63,7 +63,7 @@ impl<'a> ClaimRules<'a> {
                 catalog.volume_claims.facts(&pod.namespace, &claim.name).is_some_and(|claim| claim.is_exclusive);
             let mut users = view.censuses().filter_map(|census| census.users_of(&pod.namespace, &claim.name));
             if is_exclusive && users.any(|nodes| view.remaining(nodes).next().is_some()) {
-                rules.everywhere.push(Reason::VolumeInUse { claim: claim.name.clone() });
+                rules.reasons_for_all_nodes.push(Reason::VolumeInUse { claim: claim.name.clone() });
             }
         }
         if !rules.to_attach.is_empty() {
@@ -76,14 +76,14 @@ impl<'a> ClaimRules<'a> {
                 }
                 Some(DeviceClaim::Terminating) => rules.devices.push((&claim.name, None)),
                 None if !view.can_read(Section::ResourceClaim) => {
-                    rules.everywhere.push(Reason::UnreadableKind(Section::ResourceClaim))
+                    rules.reasons_for_all_nodes.push(Reason::UnreadableKind(Section::ResourceClaim))
                 }
                 Some(DeviceClaim::Unallocated) | None => {
-                    rules.everywhere.push(Reason::DeviceNotAllocated { claim: claim.name.clone() })
+                    rules.reasons_for_all_nodes.push(Reason::DeviceNotAllocated { claim: claim.name.clone() })
                 }
             }
         }
-        rules.everywhere.dedup();
+        rules.reasons_for_all_nodes.dedup();
         rules
     }
 
@@ -97,14 +97,14 @@ impl<'a> ClaimRules<'a> {
             self.to_provision.push((&claim.name, class));
             self.to_attach.extend(attachable(self.catalog, pod, claim));
         } else {
-            self.everywhere.push(Reason::VolumeNotProvisioned { claim: claim.name.clone() });
+            self.reasons_for_all_nodes.push(Reason::VolumeNotProvisioned { claim: claim.name.clone() });
         }
     }
 
     fn count_attachments(&mut self, view: &WhatIf<'_>) {
         let lacking =
             [Section::CSINode, Section::VolumeAttachment].into_iter().filter(|section| !view.can_read(*section));
-        self.everywhere.extend(lacking.map(Reason::UnreadableKind));
+        self.reasons_for_all_nodes.extend(lacking.map(Reason::UnreadableKind));
         for attachment in self.catalog.attachments.iter().map(|entry| &entry.facts) {
             if let Some((_, handle)) =
                 self.catalog.volumes.facts("", &attachment.volume).and_then(|volume| volume.csi.as_ref())
@@ -117,13 +117,13 @@ impl<'a> ClaimRules<'a> {
         }
     }
 
-    pub(super) fn check_volumes(&self, berth: &Berth<'_>, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
-        let node = berth.host.node;
-        reasons.extend(self.everywhere.iter().cloned());
+    pub(super) fn check_volumes(&self, info: &NodeInfo<'_>, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
+        let node = info.host.node;
+        reasons.extend(self.reasons_for_all_nodes.iter().cloned());
         if !self.to_attach.is_empty()
             && let Some(limits) = self.catalog.volume_limits.facts("", &node.name)
         {
-            let pods = berth.pods().chain(nominated.iter().copied());
+            let pods = info.pods().chain(nominated.iter().copied());
             let in_use: Attachables<'_> = pods
                 .flat_map(|pod| pod.volume_claims().iter().filter_map(|claim| attachable(self.catalog, pod, claim)))
                 .collect();
@@ -184,7 +184,7 @@ fn attachable<'a>(catalog: &'a Catalog, pod: &'a Pod, claim: &'a Claim) -> Optio
         Some(volume) => volume.csi.as_ref().map(|(driver, handle)| (driver, Attachable::Handle(handle))),
         None => Some((
             &catalog.storage_classes.facts("", &facts.class)?.provisioner,
-            Attachable::Promised(&pod.namespace, &claim.name),
+            Attachable::Unprovisioned(&pod.namespace, &claim.name),
         )),
     }
 }

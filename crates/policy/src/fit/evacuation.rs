@@ -10,7 +10,7 @@ use super::{
     filters::Filters,
     report::summarize,
     spread::DrainStage,
-    what_if::{Standing, by_weight},
+    what_if::{SchedulingState, sort_by_priority},
 };
 
 /// In a large cluster the scheduler, too, settles for the best of a sample.
@@ -42,9 +42,9 @@ pub(crate) struct Evacuation {
     /// The pods that stay Pending until the node is deleted, because until then it counts as a spread domain.
     pub(crate) delayed: Vec<Arc<Pod>>,
     position: usize,
-    standing: Standing,
+    state: SchedulingState,
     /// Pods that earlier evacuations had put on it.
-    guests: Vec<Arc<Pod>>,
+    placed_earlier: Vec<Arc<Pod>>,
     destinations: Vec<usize>,
 }
 
@@ -58,25 +58,25 @@ impl Evacuation {
 impl WhatIf<'_> {
     /// These nodes keep their pods, and take no more.
     pub(crate) fn close(&mut self, is_closed: impl Fn(&Node) -> bool) {
-        for berth in self.berths.iter_mut().filter(|berth| is_closed(berth.host.node)) {
-            berth.standing = Standing::Closed;
+        for info in self.nodes.iter_mut().filter(|info| is_closed(info.host.node)) {
+            info.state = SchedulingState::Closed;
         }
     }
 
     /// These nodes take pods again despite our cordon, as their replacements will.
     pub(crate) fn reopen(&mut self, is_reopened: impl Fn(&Node) -> bool) {
-        for berth in self.berths.iter_mut().filter(|berth| is_reopened(berth.host.node)) {
-            berth.standing = Standing::Reopened;
+        for info in self.nodes.iter_mut().filter(|info| is_reopened(info.host.node)) {
+            info.state = SchedulingState::Reopened;
         }
     }
 
     /// Gives room to pods that are waiting for it already. Those that find none are not our concern.
     pub(crate) fn admit_waiting(&mut self, mut pods: Vec<Arc<Pod>>) {
-        by_weight(&mut pods);
+        sort_by_priority(&mut pods);
         let mut hopeless = HashSet::new();
         for pod in pods {
             let sort = (pod.demand.clone(), pod.placement.clone(), pod.labels.clone());
-            if !hopeless.contains(&sort) && self.settle(&pod).is_none() && pod.claims.is_none() {
+            if !hopeless.contains(&sort) && self.place_on_sample(&pod).is_none() && pod.claims.is_none() {
                 hopeless.insert(sort);
             }
         }
@@ -109,12 +109,18 @@ impl WhatIf<'_> {
     /// Marks a node as drained. Also returns all the pods to place, the most important first.
     fn take_out(&mut self, node: &Text, mut pods: Vec<Arc<Pod>>) -> Option<(Evacuation, Vec<Arc<Pod>>)> {
         let position = self.position(node)?;
-        let standing = std::mem::replace(&mut self.berths.get_mut(position)?.standing, Standing::Drained);
-        let guests: Vec<_> = std::iter::from_fn(|| self.take_last(position)).collect();
-        pods.extend(guests.iter().cloned());
-        by_weight(&mut pods);
-        let evacuation =
-            Evacuation { moves: Vec::new(), delayed: Vec::new(), position, standing, guests, destinations: Vec::new() };
+        let state = std::mem::replace(&mut self.nodes.get_mut(position)?.state, SchedulingState::Drained);
+        let placed_earlier: Vec<_> = std::iter::from_fn(|| self.take_last(position)).collect();
+        pods.extend(placed_earlier.iter().cloned());
+        sort_by_priority(&mut pods);
+        let evacuation = Evacuation {
+            moves: Vec::new(),
+            delayed: Vec::new(),
+            position,
+            state,
+            placed_earlier,
+            destinations: Vec::new(),
+        };
         Some((evacuation, pods))
     }
 
@@ -124,7 +130,7 @@ impl WhatIf<'_> {
             let before = pods.len();
             let mut deferred = Vec::new();
             for pod in pods {
-                match self.settle(&pod) {
+                match self.place_on_sample(&pod) {
                     Some((destination, name)) => {
                         evacuation.destinations.push(destination);
                         evacuation.moves.push(Move { pod, to: Ok(name) });
@@ -151,11 +157,11 @@ impl WhatIf<'_> {
         for destination in evacuation.destinations.iter().rev() {
             self.take_last(*destination);
         }
-        for guest in evacuation.guests.iter().rev() {
-            self.put(evacuation.position, guest);
+        for pod in evacuation.placed_earlier.iter().rev() {
+            self.put(evacuation.position, pod);
         }
-        if let Some(berth) = self.berths.get_mut(evacuation.position) {
-            berth.standing = evacuation.standing;
+        if let Some(info) = self.nodes.get_mut(evacuation.position) {
+            info.state = evacuation.state;
         }
     }
 
@@ -185,18 +191,18 @@ impl WhatIf<'_> {
     }
 
     /// Puts a pod on the roomiest node that admits it, of a sample that begins where the last one ended.
-    fn settle(&mut self, pod: &Arc<Pod>) -> Option<(usize, Text)> {
-        let (workload, count) = (Workload::successor_of(pod), self.berths.len());
+    fn place_on_sample(&mut self, pod: &Arc<Pod>) -> Option<(usize, Text)> {
+        let (workload, count) = (Workload::successor_of(pod), self.nodes.len());
         let filters = Filters::new(self, &workload);
         let mut best: Option<(usize, f32)> = None;
         let first = if count > SAMPLE { self.cursor % count } else { 0 };
-        let berths = || self.berths.iter().enumerate();
-        for (seen, (position, berth)) in berths().skip(first).chain(berths().take(first)).enumerate() {
+        let nodes = || self.nodes.iter().enumerate();
+        for (seen, (position, info)) in nodes().skip(first).chain(nodes().take(first)).enumerate() {
             if seen >= SAMPLE && best.is_some() {
                 break;
             }
-            if best.is_none_or(|(_, most)| berth.roominess() > most) && filters.admits(berth) {
-                best = Some((position, berth.roominess()));
+            if best.is_none_or(|(_, most)| info.free_share() > most) && filters.admits(info) {
+                best = Some((position, info.free_share()));
             }
         }
         drop(filters);

@@ -10,7 +10,7 @@ use super::{
     affinity::Affinity,
     claims::ClaimRules,
     spread::Spreading,
-    what_if::{Berth, Standing},
+    what_if::{NodeInfo, SchedulingState},
 };
 
 pub(super) struct Filters<'a> {
@@ -42,54 +42,54 @@ impl<'a> Filters<'a> {
     }
 
     /// Whether the pod fits here. The cheapest tests come first, since a full cluster fails nearly all nodes.
-    pub(super) fn admits(&self, berth: &Berth<'_>) -> bool {
+    pub(super) fn admits(&self, info: &NodeInfo<'_>) -> bool {
         let has_room =
-            || self.size.into_iter().zip(berth.room().free).all(|(wanted, free)| wanted == 0 || wanted <= free);
-        berth.standing.takes_pods()
+            || self.size.into_iter().zip(info.headroom().free).all(|(wanted, free)| wanted == 0 || wanted <= free);
+        info.state.takes_pods()
             && has_room()
-            && self.workload.pod.placement.selects(berth.host.node)
-            && self.reasons(berth).is_empty()
+            && self.workload.pod.placement.selects(info.host.node)
+            && self.reasons(info).is_empty()
     }
 
     /// Every reason why the pod may not fit here. With none, it fits.
-    pub(super) fn reasons(&self, berth: &Berth<'_>) -> Vec<Reason> {
-        let (pod, node) = (&self.workload.pod, &**berth.host.node);
+    pub(super) fn reasons(&self, info: &NodeInfo<'_>) -> Vec<Reason> {
+        let (pod, node) = (&self.workload.pod, &**info.host.node);
         // The scheduler keeps a node for the pods that it is making room for there, against all but more important
         // ones.
         let holds_room = |other: &&Pod| other.placement.priority >= pod.placement.priority && other.key() != pod.key();
-        let nominated: Vec<_> = berth.host.nominated_pods().map(Arc::as_ref).filter(holds_room).collect();
+        let nominated: Vec<_> = info.host.nominated_pods().map(Arc::as_ref).filter(holds_room).collect();
 
-        let mut reasons = self.unwelcome(node);
-        if berth.standing == Standing::Reopened {
+        let mut reasons = self.node_reasons(node);
+        if info.state == SchedulingState::Reopened {
             reasons.retain(|reason| !is_of_our_cordon(reason));
         }
         for port in &pod.placement.host_ports {
-            let mut taken = berth.pods().chain(nominated.iter().copied()).flat_map(|other| &other.placement.host_ports);
+            let mut taken = info.pods().chain(nominated.iter().copied()).flat_map(|other| &other.placement.host_ports);
             reasons.extend(taken.any(|other| port.conflicts_with(other)).then(|| Reason::HostPort(port.clone())));
         }
         for (resource, wanted) in [(&ResourceName::Pods, 1)].into_iter().chain(pod.demand.requests.iter()) {
             let held =
                 |other: &&Pod| if *resource == ResourceName::Pods { 1 } else { other.demand.requests.get(resource) };
-            let free = nominated.iter().map(held).fold(berth.free(resource), i64::saturating_sub);
+            let free = nominated.iter().map(held).fold(info.free(resource), i64::saturating_sub);
             reasons.extend((wanted > free).then(|| match resource {
                 ResourceName::Pods => Reason::TooManyPods { allowed: node.allocatable.get(resource) },
                 _ => Reason::Insufficient { resource: resource.clone(), wanted, free },
             }));
         }
-        self.claims.check_volumes(berth, &nominated, &mut reasons);
+        self.claims.check_volumes(info, &nominated, &mut reasons);
         self.spreading.check(node, &nominated, &mut reasons);
         self.affinity.check(node, &nominated, &mut reasons);
         self.claims.check_devices(node, &mut reasons);
 
-        reasons.extend(self.workload.everywhere.iter().cloned());
+        reasons.extend(self.workload.reasons_for_all_nodes.iter().cloned());
         reasons.extend(self.unknown_scheduler.cloned().map(Reason::OtherScheduler));
         reasons.extend(pod.placement.gate.clone().map(Reason::Gated));
-        reasons.extend(berth.host.unreadable_pods().map(|pod| Reason::UnreadablePod(pod.key.to_string())));
+        reasons.extend(info.host.unreadable_pods().map(|pod| Reason::UnreadablePod(pod.key.to_string())));
         reasons
     }
 
     /// The reasons that lie in the node itself, whatever runs on it.
-    pub(super) fn unwelcome(&self, node: &Node) -> Vec<Reason> {
+    pub(super) fn node_reasons(&self, node: &Node) -> Vec<Reason> {
         let (placement, mut reasons) = (&self.workload.pod.placement, Vec::new());
         reasons.extend((node.unschedulable && !self.ignores_cordon).then_some(Reason::Cordoned));
         // A cordon brings this taint with it, which would say the same again.

@@ -30,7 +30,7 @@ pub enum QuestionError {
 
 impl Question<'_> {
     /// The view to place on, and what to place there. `unreadable` names the kinds that the Fleet's catalog lacks.
-    pub fn pose<'f>(
+    pub fn prepare<'f>(
         self,
         fleet: &'f Fleet,
         unreadable: &'f [Section],

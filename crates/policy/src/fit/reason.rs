@@ -21,8 +21,8 @@ impl Verdict {
     pub(super) fn of(reasons: &[Reason]) -> Self {
         match reasons {
             [] => Self::Fits,
-            _ if reasons.iter().any(Reason::may_undo_others) => Self::Unknown,
-            _ if reasons.iter().all(Reason::is_doubt) => Self::Unknown,
+            _ if reasons.iter().any(Reason::overrides_other_reasons) => Self::Unknown,
+            _ if reasons.iter().all(Reason::is_inconclusive) => Self::Unknown,
             _ => Self::No,
         }
     }
@@ -30,7 +30,7 @@ impl Verdict {
 
 /// Those that fail a pod come first, in the order of the scheduler's filters.
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
-#[schemars(with = "Told")]
+#[schemars(with = "ReasonJson")]
 #[expect(missing_docs, reason = "the messages below say what each means")]
 pub enum Reason {
     Cordoned,
@@ -88,12 +88,12 @@ impl Reason {
     }
 
     /// Another scheduler need not run any of these filters, and a RuntimeClass may bring tolerations.
-    fn may_undo_others(&self) -> bool {
+    fn overrides_other_reasons(&self) -> bool {
         matches!(self, Self::OtherScheduler(_) | Self::UnreadableKind(Section::RuntimeClass))
     }
 
     /// Whether it leaves the answer open, rather than making it no.
-    fn is_doubt(&self) -> bool {
+    fn is_inconclusive(&self) -> bool {
         use Reason::*;
         matches!(
             self,
@@ -129,7 +129,7 @@ impl Reason {
             Self::ExistingAntiAffinity { .. } => (BREAK, "other pods' anti-affinity".into()),
             Self::DeviceUnavailable { claim } => (REACH, format!("the devices of claim {claim}")),
             Self::UnreadablePod(_) => (HAVE, "a pod that cannot be read".into()),
-            _ if self.is_doubt() => (ARE, format!("in doubt because {self}")),
+            _ if self.is_inconclusive() => (ARE, format!("in doubt because {self}")),
             _ => (ARE, format!("ruled out because {self}")),
         }
     }
@@ -180,13 +180,13 @@ impl fmt::Display for Reason {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "FitReason")]
-struct Told {
+struct ReasonJson {
     code: &'static str,
     message: String,
 }
 
 impl Serialize for Reason {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Told { code: self.code(), message: self.to_string() }.serialize(serializer)
+        ReasonJson { code: self.code(), message: self.to_string() }.serialize(serializer)
     }
 }

@@ -65,8 +65,8 @@ impl WhatIf<'_> {
     /// The verdict of every node for one more pod of `workload`.
     pub fn judge(&self, workload: &Workload) -> Vec<NodeFit> {
         let filters = Filters::new(self, workload);
-        let verdicts = self.berths.iter().filter(|berth| berth.standing.takes_pods());
-        let verdicts = verdicts.map(|berth| (berth.host.node.name.clone(), filters.reasons(berth)));
+        let verdicts = self.nodes.iter().filter(|info| info.state.takes_pods());
+        let verdicts = verdicts.map(|info| (info.host.node.name.clone(), filters.reasons(info)));
         verdicts.map(|(name, reasons)| NodeFit { name, verdict: Verdict::of(&reasons), reasons }).collect()
     }
 
@@ -102,11 +102,11 @@ impl WhatIf<'_> {
     }
 
     /// The positions of the nodes that a DaemonSet would want a pod on.
-    fn welcoming(&self, workload: &Workload) -> Vec<usize> {
+    fn eligible_positions(&self, workload: &Workload) -> Vec<usize> {
         let filters = Filters::new(self, workload);
-        let welcoming =
-            self.berths.iter().enumerate().filter(|(_, berth)| filters.unwelcome(berth.host.node).is_empty());
-        welcoming.map(|(position, _)| position).collect()
+        let eligible_positions =
+            self.nodes.iter().enumerate().filter(|(_, info)| filters.node_reasons(info.host.node).is_empty());
+        eligible_positions.map(|(position, _)| position).collect()
     }
 
     /// Places the pods of `workload` one after another, for as long as one fits.
@@ -119,12 +119,12 @@ impl WhatIf<'_> {
                 (count as usize, std::iter::from_fn(next).take(count as usize).collect())
             }
             Replicas::PerNode => {
-                let welcoming = self.welcoming(workload);
+                let eligible_positions = self.eligible_positions(workload);
                 let put = |position: &usize| {
-                    let fits = Filters::new(self, workload).reasons(self.berths.get(*position)?).is_empty();
+                    let fits = Filters::new(self, workload).reasons(self.nodes.get(*position)?).is_empty();
                     self.put(fits.then_some(*position)?, pod)
                 };
-                (welcoming.len(), welcoming.iter().filter_map(put).collect())
+                (eligible_positions.len(), eligible_positions.iter().filter_map(put).collect())
             }
         };
         let is_partial = (1..replicas).contains(&chosen.len()) && workload.replicas != Replicas::PerNode;
@@ -139,7 +139,7 @@ impl WhatIf<'_> {
             name: pod.name.clone(),
             replicas,
             replicas_that_fit: chosen.len(),
-            summary: if nodes.is_empty() && !self.berths.is_empty() { String::new() } else { summarize(&nodes) },
+            summary: if nodes.is_empty() && !self.nodes.is_empty() { String::new() } else { summarize(&nodes) },
             shortfall: is_partial.then(|| summarize(&self.judge(workload))),
             placements,
             nodes,

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use nodekeep_fleet::{Labels, Node, Placement, Pod, Selector, Shared, Spread, Text};
 
-use super::{Reason, WhatIf, what_if::Standing};
+use super::{Reason, WhatIf, what_if::SchedulingState};
 use crate::disruption::tolerates_drain;
 
 /// One may hold an entry for every node.
@@ -43,8 +43,8 @@ impl Layout {
     fn new(view: &WhatIf<'_>, pod: &Pod) -> Self {
         let lay_out = |rule| {
             let mut domains = HashMap::<Text, Vec<_>>::new();
-            for (position, berth) in view.berths.iter().enumerate() {
-                if let Some(domain) = domain(pod, rule, berth.host.node) {
+            for (position, info) in view.nodes.iter().enumerate() {
+                if let Some(domain) = domain(pod, rule, info.host.node) {
                     domains.entry(domain.clone()).or_default().push(position);
                 }
             }
@@ -67,8 +67,8 @@ impl Layout {
         });
         let domains = layouts.get(place).and_then(|layout| layout.constraints.get(index));
         let present = |positions: &Vec<usize>| {
-            let mut berths = positions.iter().filter_map(|position| view.berths.get(*position));
-            let counted = berths.find(|berth| counts_drained_nodes || berth.standing != Standing::Drained)?;
+            let mut nodes = positions.iter().filter_map(|position| view.nodes.get(*position));
+            let counted = nodes.find(|info| counts_drained_nodes || info.state != SchedulingState::Drained)?;
             counted.host.node.labels.get(&rule.topology_key)
         };
         domains.into_iter().flat_map(HashMap::values).filter_map(present).collect()
@@ -127,7 +127,7 @@ fn last_replica<'a>(view: &WhatIf<'a>, pod: &Pod, rule: &Spread) -> Option<(&'a 
     if rule.honors_taints || !matches(rule, &pod.labels) {
         return None;
     }
-    Some((view.berths.get(position)?.host.node, 1))
+    Some((view.nodes.get(position)?.host.node, 1))
 }
 
 fn matches(rule: &Spread, labels: &Labels) -> bool {

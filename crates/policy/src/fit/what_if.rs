@@ -24,8 +24,8 @@ pub struct WhatIf<'a> {
     fleet: &'a Fleet,
     unreadable: &'a [Section],
     /// The nodes that remain, by name.
-    pub(super) berths: Vec<Berth<'a>>,
-    /// Where each node is in `berths`. Only rules about other pods need it.
+    pub(super) nodes: Vec<NodeInfo<'a>>,
+    /// Where each node is in `nodes`. Only rules about other pods need it.
     positions: OnceCell<HashMap<Text, usize>>,
     left_out: Vec<Host<'a>>,
     placed: Census,
@@ -43,7 +43,7 @@ pub struct WhatIf<'a> {
 
 /// Whether a node is there, and takes pods.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum SchedulingState {
     Open,
     /// The node is being retired, and stands in for its replacement. It takes pods despite our cordon.
     Reopened,
@@ -53,14 +53,14 @@ pub(super) enum Standing {
     Drained,
 }
 
-impl Standing {
+impl SchedulingState {
     pub(super) fn takes_pods(self) -> bool {
         matches!(self, Self::Open | Self::Reopened)
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct Headroom {
     /// Cpu and memory.
     pub(super) free: [i64; 2],
     /// The free share of its scarcest standard resource.
@@ -68,30 +68,30 @@ pub(super) struct Room {
 }
 
 /// A node with what has been placed on it.
-pub(super) struct Berth<'a> {
+pub(super) struct NodeInfo<'a> {
     pub(super) host: Host<'a>,
-    pub(super) standing: Standing,
+    pub(super) state: SchedulingState,
     placed: Vec<Arc<Pod>>,
     taken: Resources,
-    room: OnceCell<Room>,
+    headroom: OnceCell<Headroom>,
 }
 
 impl<'a> WhatIf<'a> {
     /// The Fleet without the nodes for which `left_out` holds. `unreadable` names the kinds that its catalog lacks.
     pub(crate) fn new(fleet: &'a Fleet, unreadable: &'a [Section], left_out: impl Fn(&Node) -> bool) -> Self {
         let (left_out, kept): (Vec<_>, Vec<_>) = fleet.hosts().partition(|host| left_out(host.node));
-        let berth = |host| Berth {
+        let info = |host| NodeInfo {
             host,
-            standing: Standing::Open,
+            state: SchedulingState::Open,
             placed: Vec::new(),
             taken: Resources::default(),
-            room: OnceCell::new(),
+            headroom: OnceCell::new(),
         };
-        let berths = kept.into_iter().map(berth).collect();
+        let nodes = kept.into_iter().map(info).collect();
         Self {
             fleet,
             unreadable,
-            berths,
+            nodes,
             positions: OnceCell::new(),
             left_out,
             placed: Census::default(),
@@ -106,14 +106,14 @@ impl<'a> WhatIf<'a> {
 
     /// How many nodes remain, and how many are left out.
     pub fn node_counts(&self) -> (usize, usize) {
-        (self.berths.len(), self.left_out.len())
+        (self.nodes.len(), self.left_out.len())
     }
 
     /// The pods on the nodes left out that would need another node: the most important first, then the largest.
     pub(crate) fn displaced(&self) -> Vec<Workload> {
         let pods = self.left_out.iter().flat_map(|host| host.pods());
         let mut pods: Vec<_> = pods.filter(|pod| pod.would_move()).cloned().collect();
-        by_weight(&mut pods);
+        sort_by_priority(&mut pods);
         pods.iter().map(Workload::successor_of).collect()
     }
 
@@ -126,9 +126,9 @@ impl<'a> WhatIf<'a> {
     pub(super) fn best_position(&self, workload: &Workload) -> Option<usize> {
         let filters = Filters::new(self, workload);
         let mut best: Option<(usize, f32)> = None;
-        for (position, berth) in self.berths.iter().enumerate() {
-            if best.is_none_or(|(_, most)| berth.roominess() > most) && filters.admits(berth) {
-                best = Some((position, berth.roominess()));
+        for (position, info) in self.nodes.iter().enumerate() {
+            if best.is_none_or(|(_, most)| info.free_share() > most) && filters.admits(info) {
+                best = Some((position, info.free_share()));
             }
         }
         best.map(|(position, _)| position)
@@ -136,26 +136,26 @@ impl<'a> WhatIf<'a> {
 
     /// Puts a pod on a node, and gives the node's name.
     pub(super) fn put(&mut self, position: usize, pod: &Arc<Pod>) -> Option<Text> {
-        let berth = self.berths.get_mut(position)?;
-        berth.placed.push(Arc::clone(pod));
-        berth.count(pod, 1);
-        self.placed.count(pod, &berth.host.node.name, 1);
+        let info = self.nodes.get_mut(position)?;
+        info.placed.push(Arc::clone(pod));
+        info.count(pod, 1);
+        self.placed.count(pod, &info.host.node.name, 1);
         self.cohort_index.get_mut().add_placed(self.fleet.census(), pod);
         self.term_index.get_mut().add_placed(self.fleet.census(), pod);
-        Some(berth.host.node.name.clone())
+        Some(info.host.node.name.clone())
     }
 
     /// Takes back the pod that was last put on a node.
     pub(super) fn take_last(&mut self, position: usize) -> Option<Arc<Pod>> {
-        let berth = self.berths.get_mut(position)?;
-        let pod = berth.placed.pop()?;
-        berth.count(&pod, -1);
-        self.placed.count(&pod, &berth.host.node.name, -1);
+        let info = self.nodes.get_mut(position)?;
+        let pod = info.placed.pop()?;
+        info.count(&pod, -1);
+        self.placed.count(&pod, &info.host.node.name, -1);
         Some(pod)
     }
 
     pub(super) fn position(&self, node: &Text) -> Option<usize> {
-        let by_name = || self.berths.iter().map(|berth| berth.host.node.name.clone()).zip(0..).collect();
+        let by_name = || self.nodes.iter().map(|info| info.host.node.name.clone()).zip(0..).collect();
         self.positions.get_or_init(by_name).get(node).copied()
     }
 
@@ -205,36 +205,36 @@ impl<'a> WhatIf<'a> {
     /// DaemonSets' until it is deleted, and their anti-affinity can close its whole zone to the evicted pods.
     fn still_holding(&self, counts: &Whereabouts, is_counted: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &'a Node> {
         counts.iter().filter_map(move |(name, _)| {
-            let berth = self.berths.get(self.position(name)?)?;
-            if berth.standing != Standing::Drained {
-                return Some(&**berth.host.node);
+            let info = self.nodes.get(self.position(name)?)?;
+            if info.state != SchedulingState::Drained {
+                return Some(&**info.host.node);
             }
             if self.drain_stage == DrainStage::NodesDeleted {
                 return None;
             }
-            let keeps_one = berth.pods().any(|pod| !must_leave(pod) && is_counted(pod));
-            keeps_one.then_some(&**berth.host.node)
+            let keeps_one = info.pods().any(|pod| !must_leave(pod) && is_counted(pod));
+            keeps_one.then_some(&**info.host.node)
         })
     }
 
     /// Those of some counts that are on nodes that remain.
     pub(super) fn remaining(&self, counts: &Whereabouts) -> impl Iterator<Item = (&'a Node, u32)> {
         counts.iter().filter_map(|(name, count)| {
-            let berth = self.berths.get(self.position(name)?).filter(|berth| berth.standing != Standing::Drained)?;
-            Some((&**berth.host.node, *count))
+            let info = self.nodes.get(self.position(name)?).filter(|info| info.state != SchedulingState::Drained)?;
+            Some((&**info.host.node, *count))
         })
     }
 }
 
 /// The most important first, then the largest.
-pub(super) fn by_weight(pods: &mut [Arc<Pod>]) {
+pub(super) fn sort_by_priority(pods: &mut [Arc<Pod>]) {
     let weight = |pod: &Pod| {
         (pod.placement.priority, [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)))
     };
     pods.sort_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.key().cmp(&b.key())));
 }
 
-impl Berth<'_> {
+impl NodeInfo<'_> {
     pub(super) fn free(&self, name: &ResourceName) -> i64 {
         self.host.free(name).saturating_sub(self.taken.get(name))
     }
@@ -244,13 +244,13 @@ impl Berth<'_> {
         self.host.pods().filter(|pod| !pod.phase.is_finished()).chain(&self.placed).map(Arc::as_ref)
     }
 
-    pub(super) fn roominess(&self) -> f32 {
-        self.room().share
+    pub(super) fn free_share(&self) -> f32 {
+        self.headroom().share
     }
 
-    pub(super) fn room(&self) -> Room {
+    pub(super) fn headroom(&self) -> Headroom {
         let share = |name| self.free(name) as f32 / self.host.node.allocatable.get(name).max(1) as f32;
-        *self.room.get_or_init(|| Room {
+        *self.headroom.get_or_init(|| Headroom {
             free: [ResourceName::Cpu, ResourceName::Memory].map(|name| self.free(&name)),
             share: share(&ResourceName::Cpu).min(share(&ResourceName::Memory)).min(share(&ResourceName::Pods)),
         })
@@ -260,6 +260,6 @@ impl Berth<'_> {
         for (name, amount) in pod.demand.requests.iter().chain([(&ResourceName::Pods, 1)]) {
             self.taken.update(name, |taken| taken.saturating_add(amount.saturating_mul(sign)));
         }
-        self.room.take();
+        self.headroom.take();
     }
 }

@@ -56,7 +56,7 @@ pub struct Workload {
     /// The only node that it may go to.
     pub(super) node_name: Option<Text>,
     /// What holds on every node.
-    pub(super) everywhere: Vec<Reason>,
+    pub(super) reasons_for_all_nodes: Vec<Reason>,
 }
 
 impl Workload {
@@ -68,7 +68,7 @@ impl Workload {
             replicas: Replicas::Count(1),
             is_successor: true,
             node_name: None,
-            everywhere: Vec::new(),
+            reasons_for_all_nodes: Vec::new(),
         }
     }
 
@@ -114,7 +114,7 @@ impl Workload {
                 ["unschedulable", "disk-pressure", "memory-pressure", "pid-pressure"].into_iter().chain(of_network);
             defaults::tolerate(&mut spec, "NoSchedule", &conditions.collect::<Vec<_>>());
         }
-        let everywhere = apply_runtime_class(&mut spec, view).err().into_iter().collect();
+        let reasons_for_all_nodes = apply_runtime_class(&mut spec, view).err().into_iter().collect();
 
         let mut pod = Pod::try_from(wire::Pod { metadata, spec, status: wire::PodStatus::default() })?;
         for claim in pod.claims.iter_mut().flat_map(|claims| &mut claims.volumes) {
@@ -127,7 +127,14 @@ impl Workload {
                 .volumes
                 .push(Claim { name: Text::from(&format!("{name}-{}", pod.name)), is_generated: true });
         }
-        Ok(Self { kind: Text::from(&kind), pod: Arc::new(pod), replicas, is_successor: false, node_name, everywhere })
+        Ok(Self {
+            kind: Text::from(&kind),
+            pod: Arc::new(pod),
+            replicas,
+            is_successor: false,
+            node_name,
+            reasons_for_all_nodes,
+        })
     }
 
     /// How many of its needs could each give a node a reason to refuse it.

@@ -7,7 +7,7 @@ use nodekeep_fleet::{Selector, Text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::Tab;
+use super::DeleteKind;
 
 /// A sort of garbage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -58,7 +58,7 @@ pub enum Action {
 /// The rules, the ledger and the limits.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Collection {
+pub struct GcConfig {
     pub(super) dead_node: NodeRule,
     orphaned_pod: PodRule,
     terminal_pod: PodRule,
@@ -113,7 +113,7 @@ fn selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::E
     String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
 }
 
-impl Collection {
+impl GcConfig {
     /// The path to a field that contradicts another, and what to write.
     pub fn contradiction(&self) -> Option<([&'static str; 2], &'static str)> {
         let is_empty = |selector: &Selector| selector.requirements().is_empty();
@@ -136,10 +136,10 @@ impl Collection {
     }
 
     /// How many may be deleted in any hour.
-    pub fn limit(&self, tab: Tab) -> u32 {
-        match tab {
-            Tab::Nodes => self.max_deletes_per_hour.nodes,
-            Tab::Pods => self.max_deletes_per_hour.pods,
+    pub fn limit(&self, kind: DeleteKind) -> u32 {
+        match kind {
+            DeleteKind::Nodes => self.max_deletes_per_hour.nodes,
+            DeleteKind::Pods => self.max_deletes_per_hour.pods,
         }
     }
 

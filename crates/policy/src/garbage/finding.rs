@@ -70,7 +70,7 @@ pub enum Manner {
 }
 
 /// All that must stay the same from the first sight of a finding until it is deleted.
-pub(super) type Case = (Rule, Key, Timestamp, Timestamp, Manner);
+pub(super) type Fingerprint = (Rule, Key, Timestamp, Timestamp, Manner);
 
 impl Finding {
     pub(super) fn new(rule: Rule, key: Key, since: Timestamp, message: String) -> Self {
@@ -88,7 +88,7 @@ impl Finding {
         }
     }
 
-    pub(super) fn case(&self) -> Case {
+    pub(super) fn fingerprint(&self) -> Fingerprint {
         (self.rule, self.key.clone(), self.created, self.since, self.manner)
     }
 }

@@ -4,14 +4,14 @@ use jiff::Timestamp;
 use nodekeep_api::{Duration, marks};
 use nodekeep_fleet::{Host, Key, Node};
 
-use super::{Action, Finding, Guard, GuardCode, NODE_LEASES, Rule, Scene, Sightings};
+use super::{Action, Finding, GcSnapshot, Guard, GuardCode, NODE_LEASES, Observations, Rule};
 use crate::disruption::{foreign_label, opt_out};
 
 /// How long a kubelet's renewal holds, for a Lease that does not say.
 const LEASE_DURATION: Duration = Duration::from_secs(40);
 
-impl Scene<'_> {
-    pub(super) fn dead_node(&self, host: Host<'_>, sightings: &mut Sightings<'_>) -> Option<Finding> {
+impl GcSnapshot<'_> {
+    pub(super) fn dead_node(&self, host: Host<'_>, observations: &mut Observations<'_>) -> Option<Finding> {
         let (node, rule) = (&**host.node, &self.config.dead_node);
         let condition = rule.conditions.iter().find(|condition| node.conditions.contains(condition));
         let is_wanted = self.config.action(Rule::DeadNode) != Action::Ignore && rule.selector.matches(&node.labels);
@@ -19,7 +19,7 @@ impl Scene<'_> {
             return None;
         }
         let key = Key::cluster(&node.name);
-        let since = sightings.since(Rule::DeadNode, key.borrowed(), node.created);
+        let since = observations.since(Rule::DeadNode, key.borrowed(), node.created);
         let since = since.max(node.unready_since.unwrap_or(since));
         let (after, message) = match condition {
             Some(condition) => (Duration::default(), format!("its condition {condition} is True")),

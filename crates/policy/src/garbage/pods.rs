@@ -3,17 +3,17 @@
 use jiff::Timestamp;
 use nodekeep_fleet::{JobState, Node, Phase, Pod};
 
-use super::{Action, Finding, Guard, GuardCode, Manner, Rule, Scene, Sightings, ledger::Standing};
+use super::{Action, Finding, GcSnapshot, Guard, GuardCode, Manner, Observations, Rule, external_tasks::LedgerStatus};
 use crate::disruption::opt_out;
 
-impl Scene<'_> {
+impl GcSnapshot<'_> {
     /// Of the rules that a pod has met for long enough, the first that deletes, or else the first.
-    pub(super) fn dead_pod(&self, pod: &Pod, sightings: &mut Sightings<'_>) -> Option<Finding> {
-        let (standing, ending) = (self.standing(pod), pod.ending.as_deref());
+    pub(super) fn dead_pod(&self, pod: &Pod, observations: &mut Observations<'_>) -> Option<Finding> {
+        let (ledger_status, ending) = (self.ledger_status(pod), pod.ending.as_deref());
         let (finished, deleted) = (ending.and_then(|it| it.finished), ending.and_then(|it| it.deleted));
         let is_orphan = pod.node.as_ref().is_some_and(|node| !self.fleet.has_node(node));
         let is_running = ending.is_none();
-        let mut seen = |rule, holds: bool| holds.then(|| sightings.since(rule, pod.key(), pod.created()));
+        let mut seen = |rule, holds: bool| holds.then(|| observations.since(rule, pod.key(), pod.created()));
         let rules: [(Rule, Option<Timestamp>, &str); 6] = [
             (Rule::OrphanedPod, seen(Rule::OrphanedPod, is_orphan), "its node is gone"),
             (Rule::PendingDeletedPod, deleted.filter(|_| pod.phase == Phase::Pending), "it was deleted while Pending"),
@@ -21,12 +21,12 @@ impl Scene<'_> {
             (Rule::TerminalPod, finished.filter(|_| deleted.is_none()), "it has finished"),
             (
                 Rule::TerminalPod,
-                seen(Rule::TerminalPod, is_running && standing == Standing::Done),
+                seen(Rule::TerminalPod, is_running && ledger_status == LedgerStatus::Done),
                 "the ledger calls it Done",
             ),
             (
                 Rule::UnknownPod,
-                seen(Rule::UnknownPod, is_running && standing == Standing::Unknown),
+                seen(Rule::UnknownPod, is_running && ledger_status == LedgerStatus::Unknown),
                 "the ledger does not know it",
             ),
         ];

@@ -14,15 +14,15 @@ fn at(seconds: i64) -> Timestamp {
 }
 
 /// Three healthy nodes, beside the objects of a test. Every rule deletes, and keeps its default `after`.
-struct Stage {
-    config: Collection,
+struct Fixture {
+    config: GcConfig,
     fleet: Fleet,
     heartbeats: Store<Entry<Heartbeat>>,
     jobs: Store<Entry<JobState>>,
-    ledger: Ledger,
+    ledger: ExternalTasks,
 }
 
-impl Stage {
+impl Fixture {
     fn new(changes: Value, objects: &[Value]) -> Self {
         let mut config = json!({"ledger": {"url": "", "selector": "owner=batch"}});
         Rule::ALL.iter().for_each(|rule| config[rule.to_string()] = json!({"action": "Delete"}));
@@ -39,18 +39,32 @@ impl Stage {
         }
         let healthy = ["x", "y", "z"].map(|name| node(name, json!({})));
         let objects = objects.iter().filter(|object| object["kind"] == "Node" || object["kind"] == "Pod").cloned();
-        let config = Collection::deserialize(merged(config, changes)).unwrap();
-        Self { config, fleet: fleet(healthy.into_iter().chain(objects)), heartbeats, jobs, ledger: Ledger::default() }
+        let config = GcConfig::deserialize(merged(config, changes)).unwrap();
+        Self {
+            config,
+            fleet: fleet(healthy.into_iter().chain(objects)),
+            heartbeats,
+            jobs,
+            ledger: ExternalTasks::default(),
+        }
     }
 
-    fn hearing(mut self, replies: &[&str]) -> Self {
-        replies.iter().for_each(|reply| self.ledger.hear(Ok(reply.as_bytes())));
+    fn with_ledger_replies(mut self, replies: &[&str]) -> Self {
+        replies.iter().for_each(|reply| self.ledger.update(Ok(reply.as_bytes())));
         self
     }
 
-    fn scene(&self, seconds: i64) -> Scene<'_> {
+    fn snapshot(&self, seconds: i64) -> GcSnapshot<'_> {
         let (heartbeats, jobs, now) = (Some(&self.heartbeats), Some(&self.jobs), at(seconds));
-        Scene { config: &self.config, fleet: &self.fleet, heartbeats, jobs, ledger: &self.ledger, doubt: None, now }
+        GcSnapshot {
+            config: &self.config,
+            fleet: &self.fleet,
+            heartbeats,
+            jobs,
+            ledger: &self.ledger,
+            doubt: None,
+            now,
+        }
     }
 }
 
@@ -65,7 +79,7 @@ fn describe(findings: &[Finding]) -> String {
 
 #[track_caller]
 fn check(objects: &[Value], expected: &str) {
-    assert_eq!(describe(&Stage::new(json!({}), objects).scene(0).survey(None)), expected);
+    assert_eq!(describe(&Fixture::new(json!({}), objects).snapshot(0).find_garbage(None)), expected);
 }
 
 fn dead(changes: Value) -> Value {
@@ -161,8 +175,11 @@ fn a_pod_is_forced_only_where_no_kubelet_can_run_it() {
     check(&[pod("p", "gone", mirror)], "orphanedPod p forced MirrorPod");
     check(&[pod("p", "gone", merged(deleted(0, 0), finished(0)))], "orphanedPod p forced Finalizers");
 
-    let reporting = Stage::new(json!({"orphanedPod": {"action": "Report"}}), &[stuck, pod("q", "n", json!({}))]);
-    assert_eq!(describe(&reporting.scene(0).survey(None)), "orphanedPod q forced ReportOnly; stuckPod p forced");
+    let reporting = Fixture::new(json!({"orphanedPod": {"action": "Report"}}), &[stuck, pod("q", "n", json!({}))]);
+    assert_eq!(
+        describe(&reporting.snapshot(0).find_garbage(None)),
+        "orphanedPod q forced ReportOnly; stuckPod p forced"
+    );
 }
 
 #[test]
@@ -174,9 +191,9 @@ fn the_pods_of_an_unfinished_job_stay() {
     };
     check(&[pod.clone(), job("Suspended")], "terminalPod p UnfinishedJob");
     check(&[pod.clone(), job("Failed")], "terminalPod p");
-    let stage = Stage::new(json!({}), &[pod, dead(json!({}))]);
-    let blind = Scene { jobs: None, heartbeats: None, ..stage.scene(0) };
-    assert_eq!(describe(&blind.survey(None)), "deadNode n Unreadable; terminalPod p Unreadable");
+    let fixture = Fixture::new(json!({}), &[pod, dead(json!({}))]);
+    let blind = GcSnapshot { jobs: None, heartbeats: None, ..fixture.snapshot(0) };
+    assert_eq!(describe(&blind.find_garbage(None)), "deadNode n Unreadable; terminalPod p Unreadable");
 }
 
 #[test]
@@ -205,19 +222,21 @@ fn the_ledger_speaks_only_for_its_own_pods_and_only_while_it_is_well() {
     let entries = [("done", "Done"), ("again", "Active"), ("again", "Done"), ("unread", "Active"), ("lost", "Active")];
     let list =
         json!(entries.map(|(name, state)| json!({"namespace": "ns", "name": name, "state": state, "node": "g"})));
-    let survey = |replies: &[&str]| Stage::new(json!({}), &pods).hearing(replies).scene(0).survey(None);
-    let well = survey(&[&format!("\u{feff}{list}\r\n")]);
+    let find_garbage =
+        |replies: &[&str]| Fixture::new(json!({}), &pods).with_ledger_replies(replies).snapshot(0).find_garbage(None);
+    let well = find_garbage(&[&format!("\u{feff}{list}\r\n")]);
     let expected = "terminalPod done; terminalPod unread LedgerActive; unknownPod unknown; lostTask lost ReportOnly";
     assert_eq!((describe(&well).as_str(), well[3].node_gone), (expected, Some(true)));
     for bad in ["[]", "null", "<html>", r#"[{"namespace": "ns", "name": "a", "state": "Gone"}]"#] {
-        assert_eq!(describe(&survey(&[&list.to_string(), bad])), "terminalPod unread LedgerUnavailable");
+        assert_eq!(describe(&find_garbage(&[&list.to_string(), bad])), "terminalPod unread LedgerUnavailable");
     }
 }
 
 #[test]
 fn age_counts_from_our_own_first_sight_and_quarantine_from_the_last_doubt() {
-    let (stage, memory) = (Stage::new(json!({}), &[dead(json!({}))]), &mut Memory::default());
-    let mut sweep = |seconds, doubt| describe(&Scene { doubt, ..stage.scene(seconds) }.survey(Some(memory)));
+    let (fixture, history) = (Fixture::new(json!({}), &[dead(json!({}))]), &mut GcHistory::default());
+    let mut sweep =
+        |seconds, doubt| describe(&GcSnapshot { doubt, ..fixture.snapshot(seconds) }.find_garbage(Some(history)));
     let seen = [(0, None), (3599, None), (3600, None), (3620, Some("cut")), (3630, None), (3654, None), (3655, None)];
     let (waiting, free) = ("deadNode n Quarantine", "deadNode n");
     assert_eq!(seen.map(|(at, doubt)| sweep(at, doubt)), ["", "", waiting, "deadNode n Stale", waiting, waiting, free]);
@@ -225,10 +244,10 @@ fn age_counts_from_our_own_first_sight_and_quarantine_from_the_last_doubt() {
 
 #[test]
 fn a_live_read_confirms_only_the_same_object_in_the_same_state() {
-    let (orphan, mut memory) = (pod("p", "n", json!({})), Memory::default());
-    let stage = Stage::new(json!({}), std::slice::from_ref(&orphan));
-    let finding = [0, 60, 90].map(|at| stage.scene(at).survey(Some(&mut memory)))[2][0].clone();
-    let confirms = |live: &[Value]| Stage::new(json!({}), live).scene(90).confirms(&finding, &memory);
+    let (orphan, mut history) = (pod("p", "n", json!({})), GcHistory::default());
+    let fixture = Fixture::new(json!({}), std::slice::from_ref(&orphan));
+    let finding = [0, 60, 90].map(|at| fixture.snapshot(at).find_garbage(Some(&mut history)))[2][0].clone();
+    let confirms = |live: &[Value]| Fixture::new(json!({}), live).snapshot(90).confirms(&finding, &history);
     let namesake = merged(orphan.clone(), json!({"metadata": {"creationTimestamp": LONG_AGO}}));
     assert_eq!((finding.key.clone(), confirms(std::slice::from_ref(&orphan))), (Key::new("ns", "p"), true));
     assert!(!confirms(&[]) && !confirms(&[namesake]) && !confirms(&[orphan, node("n", json!({}))]));
@@ -237,13 +256,13 @@ fn a_live_read_confirms_only_the_same_object_in_the_same_state() {
 #[test]
 fn a_delete_counts_for_an_hour_also_after_it_was_stored() {
     let orphans = ["p", "q"].map(|name| pod(name, "gone", json!({})));
-    let stage = Stage::new(json!({"maxDeletesPerHour": {"pods": 2}}), &orphans);
-    let spending = Spending::default().and_one(Tab::Pods, at(59)).and_one(Tab::Nodes, at(60));
+    let fixture = Fixture::new(json!({"maxDeletesPerHour": {"pods": 2}}), &orphans);
+    let budget = DeleteBudget::default().with_delete(DeleteKind::Pods, at(59)).with_delete(DeleteKind::Nodes, at(60));
     let stored = json!({"nodes": {"2027-01-15T08:01:00Z": 1}, "pods": {"2027-01-15T08:00:00Z": 1}});
-    assert_eq!((json!(spending), &Spending::deserialize(&stored).unwrap()), (stored.clone(), &spending));
+    assert_eq!((json!(budget), &DeleteBudget::deserialize(&stored).unwrap()), (stored.clone(), &budget));
     for (seconds, guard) in [(3659, " Budget"), (3660, "")] {
-        let mut findings = stage.scene(seconds).survey(None);
-        spending.ration(&stage.config, &mut findings, at(seconds));
+        let mut findings = fixture.snapshot(seconds).find_garbage(None);
+        budget.block_excess(&fixture.config, &mut findings, at(seconds));
         assert_eq!(describe(&findings), format!("orphanedPod p forced; orphanedPod q forced{guard}"));
     }
 }
@@ -251,9 +270,9 @@ fn a_delete_counts_for_an_hour_also_after_it_was_stored() {
 #[test]
 fn slow_nodes_get_their_whole_time_after_an_outage() {
     let zone = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "z"}}});
-    let (dark, memory) = (Stage::new(json!({}), &[dead(zone.clone())]), &mut Memory::default());
-    let booting = Stage::new(json!({}), &[dead(zone.clone()), node("up", zone)]);
+    let (dark, history) = (Fixture::new(json!({}), &[dead(zone.clone())]), &mut GcHistory::default());
+    let booting = Fixture::new(json!({}), &[dead(zone.clone()), node("up", zone)]);
     let sweeps = [(&dark, 0), (&dark, 7200), (&booting, 10_799), (&booting, 10_800)];
-    let seen = sweeps.map(|(stage, seconds)| describe(&stage.scene(seconds).survey(Some(memory))));
+    let seen = sweeps.map(|(fixture, seconds)| describe(&fixture.snapshot(seconds).find_garbage(Some(history))));
     assert_eq!(seen, ["", "deadNode n Outage", "deadNode n Outage", "deadNode n Quarantine"]);
 }

@@ -4,7 +4,7 @@ use nodekeep_fleet::{Demand, Labels, Owner, Phase, Pod, Resources, Taint};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Account, NodeRoom};
+use super::{NodeRoom, ResourceAmounts};
 use crate::offers::{Attributes, NotOffered, Offers};
 
 /// A node and its room.
@@ -26,7 +26,7 @@ pub struct NodeReport<'a> {
     /// Its annotations that have one of `offers.attributePrefixes`, less the prefix, and `hostIp`.
     attributes: Attributes<'a>,
     /// By resource: millicores for cpu, bytes or counts for the rest.
-    resources: &'a Resources<Account>,
+    resources: &'a Resources<ResourceAmounts>,
     /// Why it is not offered. Empty for an offer.
     not_offered: Vec<NotOffered>,
     /// The pods that hold room on it. Only where one node was asked for.
@@ -96,7 +96,7 @@ impl NodeRoom {
             external_address: node.external_address.as_deref(),
             labels: &node.labels,
             taints: &node.taints,
-            not_offered: offers.objections(node, &attributes, self.unreadable_pods.len()),
+            not_offered: offers.reasons_not_offered(node, &attributes, self.unreadable_pods.len()),
             attributes,
             resources: &self.resources,
             pods: self.pods.as_ref().map(|pods| pods.iter().map(|pod| PodReport::new(pod)).collect()),

@@ -3,15 +3,15 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use nodekeep_client::{Error, Header, Kind, WireHeader};
 use nodekeep_fleet::Key;
-use nodekeep_policy::garbage::Spending;
+use nodekeep_policy::garbage::DeleteBudget;
 use nodekeep_runtime::Shell;
 use serde::Deserialize;
 use serde_json::json;
 
 const NAME: &str = "nodekeep-inventory-gc";
 
-pub(super) struct Account {
-    pub(super) spending: Spending,
+pub(super) struct StoredBudget {
+    pub(super) budget: DeleteBudget,
     /// `None` until the first delete.
     header: Option<Header>,
 }
@@ -28,7 +28,7 @@ struct Data {
     deletes: Option<String>,
 }
 
-impl Account {
+impl StoredBudget {
     /// An error says why nothing may be deleted.
     pub(super) async fn read(shell: &Shell) -> Result<Self, String> {
         let key = Key::new(&shell.namespace, NAME);
@@ -36,23 +36,23 @@ impl Account {
         let Some(Stored { metadata, data }) =
             stored.map_err(|error| format!("cannot read ConfigMap {key}: {error}"))?
         else {
-            return Ok(Self { spending: Spending::default(), header: None });
+            return Ok(Self { budget: DeleteBudget::default(), header: None });
         };
-        let spending = data.deletes.and_then(|deletes| serde_json::from_str(&deletes).ok());
-        let spending = spending.ok_or_else(|| format!("ConfigMap {key} holds no counts: delete it to count anew"))?;
-        Ok(Self { spending, header: Some(metadata.into()) })
+        let budget = data.deletes.and_then(|deletes| serde_json::from_str(&deletes).ok());
+        let budget = budget.ok_or_else(|| format!("ConfigMap {key} holds no counts: delete it to count anew"))?;
+        Ok(Self { budget, header: Some(metadata.into()) })
     }
 
     /// Fails if another has written since we read.
-    pub(super) async fn write(&mut self, shell: &Shell, spending: Spending) -> Result<(), Error> {
+    pub(super) async fn write(&mut self, shell: &Shell, budget: DeleteBudget) -> Result<(), Error> {
         let (kind, labels) = (Kind::of::<ConfigMap>(), json!({"app.kubernetes.io/part-of": "nodekeep"}));
         let body =
-            json!({"metadata": {"name": NAME, "labels": labels}, "data": {"deletes": json!(spending).to_string()}});
+            json!({"metadata": {"name": NAME, "labels": labels}, "data": {"deletes": json!(budget).to_string()}});
         let written = match &self.header {
             Some(header) => shell.writer.patch(&kind, header.seen(), body).await?,
             None => shell.writer.create(&kind, &shell.namespace, &body).await?,
         };
-        *self = Self { spending, header: Some(written.read::<Stored>()?.metadata.into()) };
+        *self = Self { budget, header: Some(written.read::<Stored>()?.metadata.into()) };
         Ok(())
     }
 }

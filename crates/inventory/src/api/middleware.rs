@@ -19,7 +19,7 @@ use nodekeep_client::Health;
 use super::Problem;
 
 /// Half a cluster would look like a whole one with room to spare.
-pub(super) async fn once_synced(State(health): State<Health>, request: Request, next: Next) -> Response {
+pub(super) async fn require_sync(State(health): State<Health>, request: Request, next: Next) -> Response {
     let problems = health.problems();
     if !health.has_synced() {
         return Problem::new(StatusCode::SERVICE_UNAVAILABLE, problems.join("; ")).into_response();
@@ -50,7 +50,7 @@ pub(super) async fn local_callers_only(request: Request, next: Next) -> Result<R
 }
 
 /// The page runs only its own files, and the browser refuses it every way to turn text into markup.
-pub(super) async fn hardened(response: Response) -> impl IntoResponse {
+pub(super) async fn add_security_headers(response: Response) -> impl IntoResponse {
     let policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
         trusted-types 'none'";

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodekeep_api::Duration;
 use nodekeep_fleet::{Key, KeyRef};
 
-use super::{Finding, GuardCode, Rule, finding::Case};
+use super::{Finding, GuardCode, Rule, finding::Fingerprint};
 
 const QUARANTINE: Duration = Duration::from_secs(25);
 
@@ -15,21 +15,21 @@ type FirstSeen = BTreeMap<(Rule, Key, Timestamp), Timestamp>;
 
 /// What earlier sweeps have seen.
 #[derive(Default)]
-pub struct Memory {
+pub struct GcHistory {
     first_seen: FirstSeen,
     /// Since when nothing has blocked a finding.
-    unblocked: BTreeMap<Case, Timestamp>,
+    unblocked: BTreeMap<Fingerprint, Timestamp>,
     /// When a zone or the cluster was last seen largely unready.
     pub(super) last_outage: Option<Timestamp>,
 }
 
-impl Memory {
+impl GcHistory {
     /// Forgets what no longer holds, and blocks what is in quarantine.
     pub(super) fn advance(&mut self, first_seen: FirstSeen, findings: &mut [Finding], now: Timestamp) {
         let before = std::mem::take(&mut self.unblocked);
         for finding in findings.iter_mut().filter(|finding| finding.blocked_by.is_empty()) {
-            let since = before.get(&finding.case()).copied().unwrap_or(now);
-            self.unblocked.insert(finding.case(), since);
+            let since = before.get(&finding.fingerprint()).copied().unwrap_or(now);
+            self.unblocked.insert(finding.fingerprint(), since);
             if now < QUARANTINE.after(since) {
                 let why = format!("nothing else must block it until {:.0}", QUARANTINE.after(since));
                 finding.blocked_by.push(GuardCode::Quarantine.because(why));
@@ -39,27 +39,27 @@ impl Memory {
     }
 
     /// Starts the quarantine of a finding anew.
-    pub fn doubt(&mut self, finding: &Finding) {
-        self.unblocked.remove(&finding.case());
+    pub fn restart_quarantine(&mut self, finding: &Finding) {
+        self.unblocked.remove(&finding.fingerprint());
     }
 
     /// Starts every quarantine anew.
-    pub fn doubt_all(&mut self) {
+    pub fn restart_all_quarantines(&mut self) {
         self.unblocked.clear();
     }
 }
 
 /// What one sweep sees.
-pub(super) struct Sightings<'a> {
+pub(super) struct Observations<'a> {
     before: Option<&'a FirstSeen>,
     seen: FirstSeen,
     now: Timestamp,
 }
 
-impl<'a> Sightings<'a> {
-    pub(super) fn new(memory: Option<&'a Memory>, now: Timestamp) -> Self {
+impl<'a> Observations<'a> {
+    pub(super) fn new(history: Option<&'a GcHistory>, now: Timestamp) -> Self {
         let now = nodekeep_api::whole_second(now);
-        Self { before: memory.map(|memory| &memory.first_seen), seen: FirstSeen::new(), now }
+        Self { before: history.map(|history| &history.first_seen), seen: FirstSeen::new(), now }
     }
 
     /// Since when a rule has held that no timestamp tells of. With no memory, that is since the object was made.
@@ -71,7 +71,7 @@ impl<'a> Sightings<'a> {
         first.max(created)
     }
 
-    pub(super) fn has_memory(&self) -> bool {
+    pub(super) fn has_history(&self) -> bool {
         self.before.is_some()
     }
 

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use nodekeep_fleet::{Key, Pod, Text};
 use serde::Deserialize;
 
-use super::{Finding, Guard, GuardCode, Rule, Scene, Sightings};
+use super::{Finding, GcSnapshot, Guard, GuardCode, Observations, Rule};
 
 /// The ledger's list, or why there is none. An old list would call every newer pod unknown.
 #[derive(Default)]
-pub struct Ledger {
+pub struct ExternalTasks {
     tasks: BTreeMap<Key, Task>,
     fault: Option<String>,
 }
@@ -28,23 +28,23 @@ enum State {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum LedgerStatus {
     /// The pod is not in its scope, or it cannot be used.
-    Silent,
+    NotApplicable,
     Unknown,
     Active,
     Done,
 }
 
-impl Ledger {
+impl ExternalTasks {
     /// Takes in its latest reply, or why there is none.
-    pub fn hear(&mut self, reply: Result<&[u8], String>) {
+    pub fn update(&mut self, reply: Result<&[u8], String>) {
         self.tasks.clear();
         self.fault = reply.and_then(parse).map(|tasks| self.tasks = tasks).err();
     }
 
     /// Why it cannot be trusted.
-    pub fn fault(&self) -> Option<&str> {
+    pub fn error(&self) -> Option<&str> {
         self.fault.as_deref()
     }
 }
@@ -78,37 +78,37 @@ fn parse(reply: &[u8]) -> Result<BTreeMap<Key, Task>, String> {
     if tasks.is_empty() { Err("it is empty, as if it had lost its data".into()) } else { Ok(tasks) }
 }
 
-impl Scene<'_> {
+impl GcSnapshot<'_> {
     fn is_in_scope(&self, pod: &Pod) -> bool {
         self.config.ledger.as_ref().is_some_and(|ledger| ledger.selector.matches(&pod.labels))
     }
 
-    pub(super) fn standing(&self, pod: &Pod) -> Standing {
+    pub(super) fn ledger_status(&self, pod: &Pod) -> LedgerStatus {
         if self.ledger.tasks.is_empty() || !self.is_in_scope(pod) {
-            return Standing::Silent;
+            return LedgerStatus::NotApplicable;
         }
         match self.ledger.tasks.get(&pod.key().into()).map(|task| task.state) {
-            None => Standing::Unknown,
-            Some(State::Active) => Standing::Active,
-            Some(State::Done) => Standing::Done,
+            None => LedgerStatus::Unknown,
+            Some(State::Active) => LedgerStatus::Active,
+            Some(State::Done) => LedgerStatus::Done,
         }
     }
 
     pub(super) fn ledger_guard(&self, pod: &Pod) -> Option<Guard> {
-        match self.ledger.fault().filter(|_| self.is_in_scope(pod)) {
+        match self.ledger.error().filter(|_| self.is_in_scope(pod)) {
             Some(fault) => Some(GuardCode::LedgerUnavailable.because(format!("the ledger cannot be used: {fault}"))),
-            None => (self.standing(pod) == Standing::Active)
+            None => (self.ledger_status(pod) == LedgerStatus::Active)
                 .then(|| GuardCode::LedgerActive.because("the ledger still calls it Active")),
         }
     }
 
-    pub(super) fn lost_tasks(&self, sightings: &mut Sightings<'_>) -> Vec<Finding> {
+    pub(super) fn lost_tasks(&self, observations: &mut Observations<'_>) -> Vec<Finding> {
         let lost = |(key, task): (&Key, &Task)| {
             let has_pod = self.fleet.pod(key.borrowed()).is_some() || self.fleet.unreadable_pod(key).is_some();
             if task.state == State::Done || has_pod {
                 return None;
             }
-            let since = sightings.since(Rule::LostTask, key.borrowed(), Timestamp::UNIX_EPOCH);
+            let since = observations.since(Rule::LostTask, key.borrowed(), Timestamp::UNIX_EPOCH);
             let node_gone = task.node.as_ref().map(|node| !self.fleet.has_node(node));
             let message = match node_gone {
                 None => "it is Active and has no pod",
@@ -116,7 +116,7 @@ impl Scene<'_> {
                 Some(false) => "it is Active and has no pod, though its node is still there",
             };
             // A ledger has no timestamps.
-            let shown = if sightings.has_memory() { since } else { self.now };
+            let shown = if observations.has_history() { since } else { self.now };
             (self.config.after(Rule::LostTask).after(since) <= self.now).then(|| Finding {
                 node: task.node.clone(),
                 node_gone,

@@ -1,0 +1,16 @@
+//! The names that earlier releases exported from this module.
+
+use nodekeep_fleet::{Fleet, Section};
+
+use super::{Question, QuestionError, WhatIf, Workload};
+
+impl Question<'_> {
+    #[doc(hidden)]
+    pub fn pose<'f>(
+        self,
+        fleet: &'f Fleet,
+        unreadable: &'f [Section],
+    ) -> Result<(WhatIf<'f>, Vec<Workload>), QuestionError> {
+        self.prepare(fleet, unreadable)
+    }
+}
