@@ -19,7 +19,6 @@ use nodekeep_fleet::{Entry, Fleet, Heartbeat, JobState, Store, Text};
 
 #[doc(hidden)]
 pub use self::compat::*;
-use self::history::Observations;
 pub use self::{
     config::{Action, GcConfig, LedgerSource, Rule},
     delete_budget::{DeleteBudget, DeleteKind},
@@ -27,6 +26,7 @@ pub use self::{
     finding::{Finding, Guard, GuardCode, Manner},
     history::GcHistory,
 };
+use self::{history::Observations, outage::Outages};
 
 /// The namespace of the nodes' Leases.
 pub const NODE_LEASES: &str = "kube-node-lease";
@@ -51,55 +51,64 @@ pub struct GcSnapshot<'a> {
 }
 
 impl GcSnapshot<'_> {
-    /// All garbage, by rule and name. Without a memory, the objects' own timestamps are believed.
-    pub fn find_garbage(&self, history: Option<&mut GcHistory>) -> Vec<Finding> {
+    /// Finds all garbage, sorted by rule and name, and records this sweep in `history`.
+    ///
+    /// Without a history, ages come from the objects' own timestamps, and there is no quarantine.
+    pub fn find_garbage(&self, mut history: Option<&mut GcHistory>) -> Vec<Finding> {
         let mut observations = Observations::new(history.as_deref(), self.now);
-        let mut findings: Vec<_> =
-            self.fleet.hosts().filter_map(|host| self.dead_node(host, &mut observations)).collect();
+        let mut findings = Vec::new();
+        findings.extend(self.fleet.hosts().filter_map(|host| self.dead_node(host, &mut observations)));
         findings.extend(self.fleet.pods().filter_map(|pod| self.dead_pod(pod, &mut observations)));
         findings.extend(self.lost_tasks(&mut observations));
         findings.sort_by(|a, b| (a.rule, &a.key).cmp(&(b.rule, &b.key)));
+        let first_seen = observations.into_seen();
 
-        let outage = outage::find(self.fleet).map(|why| GuardCode::Outage.because(why));
-        let last_outage =
-            outage.as_ref().map(|_| self.now).or(history.as_ref().and_then(|history| history.last_outage));
-        // Machines do not all boot at once, so the slow ones get their whole time from the outage's end.
-        let booting_until =
-            last_outage.filter(|_| outage.is_none()).map(|end| self.config.after(Rule::DeadNode).after(end));
-        let booting = booting_until.filter(|until| self.now < *until);
-        let booting =
-            booting.map(|until| GuardCode::Outage.because(format!("after an outage, nodes have until {until:.0}")));
-        let general: Vec<_> = self.doubt.map(|why| GuardCode::Stale.because(why)).into_iter().chain(outage).collect();
+        let mut unrecorded = Outages::default();
+        let outages = match &mut history {
+            Some(history) => &mut history.outages,
+            None => &mut unrecorded,
+        };
+        outages.update(self.fleet, self.config.after(Rule::DeadNode), self.now);
         for finding in &mut findings {
-            if finding.rule != Rule::LostTask {
-                finding.blocked_by.extend(general.iter().cloned());
-            }
-            finding.blocked_by.extend(booting.clone().filter(|_| finding.rule == Rule::DeadNode));
-            if self.config.action(finding.rule) != Action::Delete {
-                let why = match finding.rule {
-                    Rule::LostTask => "there is nothing to delete".into(),
-                    rule => format!("gc.{rule}.action is Report"),
-                };
-                finding.blocked_by.push(GuardCode::ReportOnly.because(why));
-            }
+            self.add_common_guards(finding, outages);
         }
-        let observations = observations.into_seen();
         if let Some(history) = history {
-            history.last_outage = last_outage;
-            history.advance(observations, &mut findings, self.now);
+            history.advance(first_seen, &mut findings, self.now);
         }
         findings
     }
 
-    /// Whether the very object of `finding` is in this scene, is garbage as it was, and may be deleted in that manner.
+    /// Adds the guards that do not depend on the rule's own checks.
+    fn add_common_guards(&self, finding: &mut Finding, outages: &Outages) {
+        if finding.rule == Rule::LostTask {
+            finding.blocked_by.push(GuardCode::ReportOnly.because("a lost task has no pod to delete"));
+            return;
+        }
+        if let Some(why) = self.doubt {
+            finding.blocked_by.push(GuardCode::Stale.because(why));
+        }
+        if let Some(guard) = outages.guard(self, finding) {
+            finding.blocked_by.push(guard);
+        }
+        if self.config.action(finding.rule) != Action::Delete {
+            finding.blocked_by.push(GuardCode::ReportOnly.because(format!("gc.{}.action is Report", finding.rule)));
+        }
+    }
+
+    /// Whether this snapshot holds the same object as `finding`, still as garbage that may be deleted in the same way.
+    ///
+    /// The snapshot need hold only that object and what its guards read. It is too small to show an outage, so the
+    /// object's current zone is checked against the outages of the latest sweep in `history`.
     pub fn confirms(&self, finding: &Finding, history: &GcHistory) -> bool {
         let observations = &mut Observations::new(Some(history), self.now);
-        let current = match finding.rule {
-            Rule::DeadNode => {
-                self.fleet.host(&Text::from(&*finding.key.name)).and_then(|host| self.dead_node(host, observations))
-            }
-            _ => self.fleet.pod(finding.key.borrowed()).and_then(|pod| self.dead_pod(pod, observations)),
+        let current = if finding.rule == Rule::DeadNode {
+            self.fleet.host(&Text::from(&*finding.key.name)).and_then(|host| self.dead_node(host, observations))
+        } else {
+            self.fleet.pod(finding.key.borrowed()).and_then(|pod| self.dead_pod(pod, observations))
         };
-        current.is_some_and(|current| current.blocked_by.is_empty() && current.fingerprint() == finding.fingerprint())
+        let Some(current) = current else { return false };
+        current.fingerprint() == finding.fingerprint()
+            && current.blocked_by.is_empty()
+            && history.outages.guard(self, &current).is_none()
     }
 }

@@ -131,7 +131,7 @@ pub enum GuardCode {
     Unreadable,
     /// Our caches or clock are in doubt.
     Stale,
-    /// A zone or the cluster is largely unready.
+    /// At least 55% of the nodes in the object's zone or in the cluster are not Ready, or were so recently.
     Outage,
     /// Its rule does not delete.
     ReportOnly,

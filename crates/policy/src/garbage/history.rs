@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodekeep_api::Duration;
 use nodekeep_fleet::{Key, KeyRef};
 
-use super::{Finding, GuardCode, Rule, finding::Fingerprint};
+use super::{Finding, GuardCode, Outages, Rule, finding::Fingerprint};
 
 const QUARANTINE: Duration = Duration::from_secs(25);
 
@@ -19,8 +19,7 @@ pub struct GcHistory {
     first_seen: FirstSeen,
     /// Since when nothing has blocked a finding.
     unblocked: BTreeMap<Fingerprint, Timestamp>,
-    /// When a zone or the cluster was last seen largely unready.
-    pub(super) last_outage: Option<Timestamp>,
+    pub(super) outages: Outages,
 }
 
 impl GcHistory {

@@ -1,5 +1,7 @@
 //! Each rule and each guard, as data for one `check`.
 
+mod outages;
+
 use nodekeep_fleet::{Key, Update, wire};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -197,19 +199,6 @@ fn the_pods_of_an_unfinished_job_stay() {
 }
 
 #[test]
-fn an_unready_zone_or_cluster_stops_all_deleting() {
-    let unready = |name: &str, labels| dead(json!({"metadata": {"name": name, "labels": labels}}));
-    let orphan = pod("p", "gone", json!({}));
-    let mut objects = vec![orphan.clone()];
-    objects.extend(["a", "b", "c"].map(|name| unready(name, Value::Null)));
-    check(&objects, "orphanedPod p forced");
-    objects.push(unready("d", Value::Null));
-    check(&objects, "orphanedPod p forced Outage");
-    let in_zone = unready("a", json!({"topology.kubernetes.io/zone": "z"}));
-    check(&[orphan, in_zone], "deadNode a Outage; orphanedPod p forced Outage");
-}
-
-#[test]
 fn the_ledger_speaks_only_for_its_own_pods_and_only_while_it_is_well() {
     let ours = |name, changes| pod(name, "x", merged(json!({"metadata": {"labels": {"owner": "batch"}}}), changes));
     let pods = [
@@ -265,14 +254,4 @@ fn a_delete_counts_for_an_hour_also_after_it_was_stored() {
         budget.block_excess(&fixture.config, &mut findings, at(seconds));
         assert_eq!(describe(&findings), format!("orphanedPod p forced; orphanedPod q forced{guard}"));
     }
-}
-
-#[test]
-fn slow_nodes_get_their_whole_time_after_an_outage() {
-    let zone = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "z"}}});
-    let (dark, history) = (Fixture::new(json!({}), &[dead(zone.clone())]), &mut GcHistory::default());
-    let booting = Fixture::new(json!({}), &[dead(zone.clone()), node("up", zone)]);
-    let sweeps = [(&dark, 0), (&dark, 7200), (&booting, 10_799), (&booting, 10_800)];
-    let seen = sweeps.map(|(fixture, seconds)| describe(&fixture.snapshot(seconds).find_garbage(Some(history))));
-    assert_eq!(seen, ["", "deadNode n Outage", "deadNode n Outage", "deadNode n Quarantine"]);
 }

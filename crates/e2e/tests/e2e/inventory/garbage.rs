@@ -225,8 +225,7 @@ fn an_outage_a_bad_ledger_and_a_stale_cache_delete_nothing() -> Result<()> {
         let (ledger, source) = ledger(&json!([{"namespace": "default", "name": "known", "state": "Active"}])).await?;
         let more = merged(source, json!({"terminalPod": {"after": "0s"}}));
         let rig = install(Options::default(), &deleting(&["orphanedPod", "unknownPod"], more)).await?;
-        let in_zone = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "z"}}});
-        for node in [node("a", json!({})), node("b", json!({})), unready("dark", in_zone)] {
+        for node in [node("a", json!({})), unready("b", json!({})), unready("dark", json!({}))] {
             rig.api.create(NODES, &node).await?;
         }
         let finished = pod("finished", "a", "1", json!({"status": {"phase": "Failed"}}));
@@ -254,6 +253,29 @@ fn an_outage_a_bad_ledger_and_a_stale_cache_delete_nothing() -> Result<()> {
         same(deletes(&rig), ["canary"])?;
         contains(&inventory.daemon.log(), "HTTP status 500")?;
         expect_metric(&inventory, "nodekeep_ledger_up", &[], Some(0.0)).await
+    })
+}
+
+#[test]
+fn a_zone_in_outage_keeps_its_garbage_while_the_other_zones_are_collected() -> Result<()> {
+    isolated(async {
+        let rig = install(Options::default(), &deleting(&["orphanedPod", "terminalPod"], json!({}))).await?;
+        let in_zone = |zone: &str| json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}});
+        for node in [node("a", in_zone("west")), node("b", in_zone("west")), unready("alone", in_zone("east"))] {
+            rig.api.create(NODES, &node).await?;
+        }
+        for (name, node) in [("in-east", "alone"), ("in-west", "a"), ("orphan", "gone")] {
+            rig.api.create_pod(&pod(name, node, "1", json!({"status": {"phase": "Failed"}}))).await?;
+        }
+        let inventory = start(&rig, &[]).await?;
+        expect_garbage(&inventory, &json!({"in-east": "terminalPod Outage"})).await?;
+        same(deletes(&rig), ["in-west", "orphan"])?;
+        expect_metric(&inventory, "nodekeep_garbage", &[("rule", "terminalPod")], Some(1.0)).await?;
+
+        let served = inventory.get("/api/v1/garbage").await?;
+        contains(&served["items"][0]["blockedBy"].to_string(), "the only node in zone east is not Ready")?;
+        let listed = plugin(&rig, "garbage -o json --config config.json", "")?.json()?;
+        same(&listed["items"][0]["blockedBy"], &served["items"][0]["blockedBy"])
     })
 }
 
