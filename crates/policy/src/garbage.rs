@@ -1,6 +1,7 @@
-//! Which nodes and pods are garbage, and what keeps each from being deleted.
+//! Garbage collection (GC): which nodes and pods are garbage, and which guards block the deletion of each.
 //!
-//! [`GcSnapshot::find_garbage`] finds them in a cache. [`GcSnapshot::confirms`] asks the same of one object that was just read live.
+//! [`GcSnapshot::find_garbage`] makes one pass, called a sweep, over the cached cluster. Just before a delete,
+//! [`GcSnapshot::confirms`] applies the same rules to an uncached read of that one object.
 
 mod compat;
 mod config;
@@ -31,22 +32,22 @@ use self::{history::Observations, outage::Outages};
 /// The namespace of the nodes' Leases.
 pub const NODE_LEASES: &str = "kube-node-lease";
 
-/// All that a judgement goes by.
+/// The inputs of one sweep, or of the check before one delete.
 #[derive(Clone, Copy)]
 pub struct GcSnapshot<'a> {
-    /// The rules.
+    /// The rules and limits from the config file.
     pub config: &'a GcConfig,
     /// The nodes and pods.
     pub fleet: &'a Fleet,
-    /// The nodes' Leases, if they can be read.
+    /// The nodes' Leases, or `None` if they cannot be read.
     pub heartbeats: Option<&'a Store<Entry<Heartbeat>>>,
-    /// The Jobs, if they can be read.
+    /// The Jobs, or `None` if they cannot be read.
     pub jobs: Option<&'a Store<Entry<JobState>>>,
-    /// What the ledger has said, if the config names one.
+    /// The tasks in the ledger's latest reply. There are none if no ledger is configured.
     pub ledger: &'a ExternalTasks,
-    /// Why our caches or clock cannot be trusted.
+    /// Why the caches or the clock are unreliable, if they are. This blocks every delete.
     pub doubt: Option<&'a str>,
-    /// The time.
+    /// The current time.
     pub now: Timestamp,
 }
 

@@ -1,4 +1,4 @@
-//! Which nodes a custom scheduler or agent may use now, and why not the others.
+//! Offers: the nodes that a custom scheduler or agent may use now, and the reasons why the other nodes are not offered.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 const HOST_IP: &str = "hostIp";
 
-/// The `offers` of the inventory's config.
+/// The `offers` section of the inventory's config file.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Offers {
@@ -20,7 +20,7 @@ pub struct Offers {
     required_attributes: Vec<String>,
 }
 
-/// With this key, this value makes a node ours, and any other makes it another scheduler's.
+/// The taint that assigns a node to a scheduler. A node with this key and another value belongs to another scheduler.
 #[derive(Debug, Deserialize)]
 struct SchedulerTaint {
     key: String,
@@ -33,9 +33,9 @@ pub type Attributes<'a> = BTreeMap<&'a str, Cow<'a, str>>;
 /// One reason why a node is not offered.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct NotOffered {
-    /// As a stable code.
+    /// The reason, as a stable code.
     code: NotOfferedCode,
-    /// In words.
+    /// The reason, as a sentence for people.
     message: String,
 }
 
@@ -52,58 +52,78 @@ enum NotOfferedCode {
 }
 
 impl Offers {
-    /// Its annotations that have one of the prefixes, less the longest that they have, and `hostIp`.
+    /// The node's attributes: `hostIp`, and each annotation that starts with one of `attributePrefixes`. An attribute's
+    /// name is the annotation's key without the longest such prefix.
     pub fn attributes<'a>(&self, node: &'a Node) -> Attributes<'a> {
-        let annotated = node.annotations.iter().filter_map(|(key, value)| {
+        let mut attributes = Attributes::new();
+        for (key, value) in node.annotations.iter() {
             let names = self.attribute_prefixes.iter().filter_map(|prefix| key.strip_prefix(prefix));
-            Some((names.min_by_key(|name| name.len()).filter(|name| !name.is_empty())?, value.as_str().into()))
-        });
-        annotated.chain(node.host_ip.map(|ip| (HOST_IP, ip.to_string().into()))).collect()
+            if let Some(name) = names.min_by_key(|name| name.len())
+                && !name.is_empty()
+            {
+                attributes.insert(name, value.as_str().into());
+            }
+        }
+        if let Some(ip) = node.host_ip {
+            attributes.insert(HOST_IP, ip.to_string().into());
+        }
+        attributes
     }
 
-    /// Every reason not to offer a node that has so many pods which we cannot read.
+    /// Every reason not to offer the node. `unreadable_pods` is the number of its pods that cannot be decoded.
     pub(crate) fn reasons_not_offered(
         &self,
         node: &Node,
         attributes: &Attributes<'_>,
-        unreadable: usize,
+        unreadable_pods: usize,
     ) -> Vec<NotOffered> {
         use NotOfferedCode as Code;
         let mut reasons = Vec::new();
-        let mut object = |code, message| reasons.push(NotOffered { code, message });
-        let is_excluded = |zone: &&str| self.exclude_zones.iter().any(|other| other.eq_ignore_ascii_case(zone));
-        if let Some(zone) = node.zone().filter(is_excluded) {
-            object(Code::ExcludedZone, format!("its zone {zone} is in excludeZones"));
+        let mut add = |code, message| reasons.push(NotOffered { code, message });
+        if let Some(zone) = node.zone()
+            && self.exclude_zones.iter().any(|excluded| excluded.eq_ignore_ascii_case(zone))
+        {
+            add(Code::ExcludedZone, format!("the node's zone {zone} is in offers.excludeZones"));
         }
-        let ours = |taint: &Taint| self.scheduler_taint.as_ref().filter(|ours| ours.key == *taint.key);
         for taint in &node.taints {
-            if ours(taint).is_some_and(|ours| !ours.value.eq_ignore_ascii_case(&taint.value)) {
-                object(Code::OtherScheduler, format!("its taint {taint} gives it to another scheduler"));
+            if let Some(expected) = self.scheduler_taint_for(taint)
+                && !expected.value.eq_ignore_ascii_case(&taint.value)
+            {
+                add(Code::OtherScheduler, format!("the taint {taint} assigns the node to another scheduler"));
             }
         }
-        for (holds, code, message) in [
-            (!node.ready, Code::NotReady, "it is not Ready"),
-            (node.unschedulable, Code::Cordoned, "it is cordoned"),
-            (node.terminating, Code::Terminating, "it is being deleted"),
-            (unreadable > 0, Code::UnreadablePod, "one of its pods cannot be read, so its free room is unknown"),
-        ] {
-            if holds {
-                object(code, message.into());
-            }
+        if !node.ready {
+            add(Code::NotReady, "the node is not Ready".into());
         }
-        for taint in self.tolerations.uncovered(node).filter(|taint| ours(taint).is_none()) {
-            object(Code::Taint, format!("its taint {taint} is not tolerated"));
+        if node.unschedulable {
+            add(Code::Cordoned, "the node is cordoned".into());
+        }
+        if node.terminating {
+            add(Code::Terminating, "the node is being deleted".into());
+        }
+        if unreadable_pods > 0 {
+            add(Code::UnreadablePod, "a pod on the node cannot be read, so the node's free room is unknown".into());
+        }
+        for taint in self.tolerations.uncovered(node) {
+            if self.scheduler_taint_for(taint).is_none() {
+                add(Code::Taint, format!("the node's taint {taint} is not tolerated by offers.tolerations"));
+            }
         }
         for name in &self.required_attributes {
             if attributes.get(name.as_str()).is_none_or(|value| value.is_empty()) {
-                object(Code::MissingAttribute, format!("it lacks the attribute {name}"));
+                add(Code::MissingAttribute, format!("the node lacks the required attribute {name}"));
             }
         }
         reasons
     }
+
+    /// The configured scheduler taint, if `taint` has its key.
+    fn scheduler_taint_for(&self, taint: &Taint) -> Option<&SchedulerTaint> {
+        self.scheduler_taint.as_ref().filter(|configured| configured.key == *taint.key)
+    }
 }
 
-/// As in a pod, and checked as the API server checks those.
+/// Deserializes tolerations in the format of a pod's, and validates them as the API server does.
 fn tolerations<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Tolerations, D::Error> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
@@ -112,7 +132,7 @@ fn tolerations<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Tole
         operator: Option<Operator>,
         value: String,
         effect: Option<TaintEffect>,
-        /// An offer is for now, so this does not matter.
+        /// This field is accepted and ignored, because an offer describes only the present moment.
         #[serde(rename = "tolerationSeconds")]
         _seconds: Option<i64>,
     }

@@ -1,4 +1,4 @@
-//! What room nodes have, in the shape that the API gives it.
+//! Room: each node's capacity, requests and free resources, and their totals for groups of nodes.
 
 mod compat;
 mod report;
@@ -13,19 +13,19 @@ use serde::Serialize;
 pub use self::compat::*;
 pub use self::report::NodeReport;
 
-/// The account of one resource, in that resource's unit.
+/// The amounts of one resource: millicores for cpu, and bytes or counts for the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[schemars(rename = "Account")]
 pub struct ResourceAmounts {
-    /// What the machine has.
+    /// The total that the machine has.
     pub capacity: i64,
-    /// What pods may use of that.
+    /// The part of the capacity that pods may use.
     pub allocatable: i64,
-    /// What the scheduler holds for pods.
+    /// The sum of the pods' requests, as the scheduler counts them.
     pub requested: i64,
     /// The sum of the pods' limits.
     pub limits: i64,
-    /// Allocatable less requested.
+    /// Allocatable minus requested. It is negative on an overcommitted node.
     pub free: i64,
 }
 
@@ -41,18 +41,18 @@ impl ResourceAmounts {
     }
 }
 
-/// A node's room at one instant. It is cheap to take, and can be written out after the Fleet has moved on.
+/// A snapshot of one node's room. It is cheap to take, and can be serialized after the Fleet has changed.
 pub struct NodeRoom {
-    /// The node.
+    /// The node that was measured.
     pub node: Arc<Node>,
-    /// Its account of cpu, memory, pods and every other resource that it has or its pods ask for.
+    /// The amounts of cpu, memory, pods and every other resource that the node has or that its pods request.
     pub resources: Resources<ResourceAmounts>,
     unreadable_pods: Vec<Unreadable>,
     pods: Option<Vec<Arc<Pod>>>,
 }
 
 impl NodeRoom {
-    /// Without the list of pods.
+    /// Takes a snapshot of a node's room, without the list of its pods.
     pub fn of(host: Host<'_>) -> Self {
         let mut resources = Resources::default();
         for name in
@@ -71,14 +71,14 @@ impl NodeRoom {
         Self { node: Arc::clone(host.node), resources, unreadable_pods, pods: None }
     }
 
-    /// With the pods that hold room on it.
+    /// Takes a snapshot of a node's room, with the list of its unfinished pods.
     pub fn with_pods(host: Host<'_>) -> Self {
         let mut pods: Vec<_> = host.pods().filter(|pod| !pod.phase.is_finished()).cloned().collect();
         pods.sort_by(|a, b| a.key().cmp(&b.key()));
         Self { pods: Some(pods), ..Self::of(host) }
     }
 
-    /// Whether a pod that tolerates its taints could be placed on it now, given the room.
+    /// Whether the node would accept one more pod, if the pod tolerated its taints and were small enough.
     fn takes_pods(&self) -> bool {
         let open = self.node.ready && !self.node.unschedulable && !self.node.terminating;
         open && self.unreadable_pods.is_empty() && self.resources.get(&ResourceName::Pods).free > 0
@@ -89,25 +89,25 @@ impl NodeRoom {
 #[derive(Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Group {
-    /// The label's value. `None` for the nodes without it.
+    /// The label's value, or null for the group of nodes that lack the label.
     pub group: Option<Text>,
-    /// How many nodes.
+    /// The number of nodes in the group.
     pub nodes: usize,
-    /// How many of them are Ready.
+    /// The number of those nodes that are Ready.
     pub ready_nodes: usize,
-    /// Their accounts, summed.
+    /// The sums of the nodes' amounts, by resource.
     pub resources: Resources<ResourceAmounts>,
-    /// The largest pod that still fits on one of them.
+    /// The largest pod that still fits on one node of the group, or null if no node accepts pods.
     pub largest_pod: Option<LargestPod>,
 }
 
-/// No pod is largest in two dimensions, so there is one answer for each.
+/// The largest pod that still fits. Different nodes may have the most cpu and the most memory, so both are given.
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LargestPod {
-    /// On the node with the most free cpu.
+    /// The free room of the node with the most free cpu.
     pub by_cpu: FreeRoom,
-    /// On the node with the most free memory.
+    /// The free room of the node with the most free memory.
     pub by_memory: FreeRoom,
 }
 
@@ -115,11 +115,11 @@ pub struct LargestPod {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Gap")]
 pub struct FreeRoom {
-    /// The node.
+    /// The node's name.
     pub node: Text,
-    /// Millicores.
+    /// The free cpu, in millicores.
     pub cpu: i64,
-    /// Bytes.
+    /// The free memory, in bytes.
     pub memory: i64,
 }
 
@@ -151,7 +151,7 @@ impl Group {
     }
 }
 
-/// Totals for each value of `label`, sorted by value. Without a label, all nodes are one group.
+/// Sums the nodes for each value of `label`, sorted by value. Without a label, all nodes are one group.
 pub fn summarize<'a>(rooms: impl IntoIterator<Item = &'a NodeRoom>, label: Option<&Text>) -> Vec<Group> {
     let mut groups = BTreeMap::<_, Group>::new();
     for room in rooms {

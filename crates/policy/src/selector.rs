@@ -1,39 +1,45 @@
-//! The label selectors and requirements of our resources, checked.
+//! Validates the label selectors and requirements in custom resources, and compiles them for matching.
 
 use std::collections::BTreeMap;
 
 use nodekeep_api::{Finding, LabelOperator, LabelRequirement, LabelSelector, Reason};
 use nodekeep_fleet::{Operator, Requirement, Selector, Text};
 
-/// The selector at `field`, or what is wrong with it. An empty one is a fault.
+/// Compiles the selector at the path `field`, or says why it is invalid. An empty selector is invalid.
 pub fn compile(field: &str, selector: &LabelSelector) -> Result<Selector, Finding> {
     let mut tests = equalities(&format!("{field}.matchLabels"), &selector.match_labels)?;
     tests.extend(requirements(&format!("{field}.matchExpressions"), &selector.match_expressions)?);
     if tests.is_empty() {
-        Err(invalid(field, "it is empty: write at least one label"))
+        Err(invalid(field, "the selector is empty: write at least one label"))
     } else {
         Ok(tests.into_iter().collect())
     }
 }
 
-pub(crate) fn invalid(field: &str, fault: impl std::fmt::Display) -> Finding {
-    Reason::InvalidSpec.because(format!("{field}: {fault}"))
+/// An `InvalidSpec` finding for the field at the path `field`.
+pub(crate) fn invalid(field: &str, error: impl std::fmt::Display) -> Finding {
+    Reason::InvalidSpec.because(format!("{field}: {error}"))
 }
 
+/// Compiles a map such as `matchLabels` into one requirement for each label.
 pub(crate) fn equalities(field: &str, labels: &BTreeMap<String, String>) -> Result<Vec<Requirement>, Finding> {
     let equality = |(key, value): (&String, &String)| Requirement::checked(key, Operator::In([value.into()].into()));
     labels.iter().map(equality).collect::<Result<_, _>>().map_err(|error| invalid(field, error))
 }
 
+/// Compiles a list such as `matchExpressions`.
 pub(crate) fn requirements(field: &str, list: &[LabelRequirement]) -> Result<Vec<Requirement>, Finding> {
     let compile = |(index, entry): (usize, &LabelRequirement)| {
         let field = format!("{field}[{index}]");
-        let operator = operator(entry).ok_or_else(|| invalid(&field, "Gt, Lt, Gte and Lte need one whole number"))?;
+        let operator = operator(entry).ok_or_else(|| {
+            invalid(&field, "the operators Gt, Lt, Gte and Lte need exactly one whole number in values")
+        })?;
         Requirement::checked(&entry.key, operator).map_err(|error| invalid(&field, error))
     };
     list.iter().enumerate().map(compile).collect()
 }
 
+/// Returns `None` if a numeric operator does not have exactly one integer value in range.
 fn operator(requirement: &LabelRequirement) -> Option<Operator> {
     let values = || requirement.values.iter().map(Text::from).collect();
     let bound = || match requirement.values.as_slice() {

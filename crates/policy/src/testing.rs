@@ -30,6 +30,7 @@ pub(crate) fn pod(name: &str, node: &str, changes: Value) -> Value {
     merged(pod, changes)
 }
 
+/// A Fleet of the given Node and Pod objects.
 pub(crate) fn fleet(objects: impl IntoIterator<Item = Value>) -> Fleet {
     let mut fleet = Fleet::default();
     for object in objects {
@@ -44,7 +45,7 @@ pub(crate) fn fleet(objects: impl IntoIterator<Item = Value>) -> Fleet {
     fleet
 }
 
-/// `base` with a JSON merge patch applied.
+/// Returns `base` with the JSON merge patch `changes` applied.
 pub(crate) fn merged(mut base: Value, changes: impl std::borrow::Borrow<Value>) -> Value {
     json_patch::merge(&mut base, changes.borrow());
     base

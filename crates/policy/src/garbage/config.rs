@@ -1,4 +1,4 @@
-//! The `gc` of the inventory's config.
+//! The `gc` section of the inventory's config file.
 
 use std::fmt;
 
@@ -9,28 +9,28 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::DeleteKind;
 
-/// A sort of garbage.
+/// A rule that makes a node or a pod garbage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Rule {
-    /// A node that has long been unready, or has a condition that says it has stopped.
+    /// A node that has been unready for `gc.deadNode.after`, or that has one of `gc.deadNode.conditions` True.
     DeadNode,
     /// A pod whose node is gone.
     OrphanedPod,
-    /// A pod that has finished, or that the ledger calls Done.
+    /// A pod that has finished, or that the ledger lists as Done.
     TerminalPod,
-    /// A pod that is long past its `deletionTimestamp`.
+    /// A pod that still exists `gc.stuckPod.after` past its `deletionTimestamp`.
     StuckPod,
-    /// A pod that was deleted before it started, and is still there.
+    /// A pod that was deleted while it was Pending, and still exists.
     PendingDeletedPod,
-    /// A pod in the ledger's scope that the ledger does not know.
+    /// A pod that matches `gc.ledger.selector`, and that the ledger does not list.
     UnknownPod,
-    /// An Active entry of the ledger that has no pod.
+    /// A task that the ledger lists as Active, and that has no pod.
     LostTask,
 }
 
 impl Rule {
-    /// Every rule.
+    /// All rules, in the order in which findings are sorted.
     pub const ALL: [Self; 7] = {
         use Rule::*;
         [DeadNode, OrphanedPod, TerminalPod, StuckPod, PendingDeletedPod, UnknownPod, LostTask]
@@ -46,16 +46,16 @@ impl fmt::Display for Rule {
 /// What to do with a rule's garbage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Action {
-    /// Nothing.
+    /// Do not look for it.
     Ignore,
-    /// List and count it.
+    /// List it in the API and count it in the metrics.
     #[default]
     Report,
-    /// Delete it too.
+    /// Report it, and delete it once no guard blocks that.
     Delete,
 }
 
-/// The rules, the ledger and the limits.
+/// The settings of garbage collection: the rules, the ledger and the hourly limits.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GcConfig {
@@ -65,7 +65,7 @@ pub struct GcConfig {
     stuck_pod: PodRule,
     pending_deleted_pod: PodRule,
     unknown_pod: PodRule,
-    /// Who knows which pods should exist.
+    /// The ledger, which is an external system that lists the pods that should exist.
     pub ledger: Option<LedgerSource>,
     max_deletes_per_hour: Limits,
 }
@@ -87,10 +87,10 @@ struct PodRule {
     after: Option<Duration>,
 }
 
-/// Where the ledger is, and which pods it answers for.
+/// The ledger's address, and the selector of the pods that it owns.
 #[derive(Debug, Deserialize)]
 pub struct LedgerSource {
-    /// Its URL.
+    /// The URL that returns the ledger's task list.
     pub url: String,
     #[serde(deserialize_with = "selector")]
     pub(super) selector: Selector,
@@ -114,15 +114,15 @@ fn selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::E
 }
 
 impl GcConfig {
-    /// The path to a field that contradicts another, and what to write.
+    /// Validates the settings against each other. Returns the path of the first invalid field, and how to fix it.
     pub fn contradiction(&self) -> Option<([&'static str; 2], &'static str)> {
         let is_empty = |selector: &Selector| selector.requirements().is_empty();
         if self.dead_node.action == Action::Delete && is_empty(&self.dead_node.selector) {
-            Some((["deadNode", "action"], "Delete needs a selector beside it, such as \"pool=batch\""))
+            Some((["deadNode", "action"], "Delete needs a selector: set gc.deadNode.selector, such as \"pool=batch\""))
         } else if self.dead_node.conditions.iter().any(|condition| **condition == *"Ready") {
-            Some((["deadNode", "conditions"], "these are conditions that mean death while True, which Ready does not"))
+            Some((["deadNode", "conditions"], "remove Ready: a node counts as dead while a listed condition is True"))
         } else if self.ledger.as_ref().is_some_and(|ledger| is_empty(&ledger.selector)) {
-            Some((["ledger", "selector"], "write the labels of the ledger's pods, or every other pod would be unknown"))
+            Some((["ledger", "selector"], "write the labels of the ledger's pods, or all other pods count as unknown"))
         } else if self.unknown_pod.action == Action::Delete && self.ledger.is_none() {
             Some((["unknownPod", "action"], "Delete needs gc.ledger"))
         } else {
@@ -130,12 +130,20 @@ impl GcConfig {
         }
     }
 
-    /// What is done with this rule's garbage.
+    /// The action for the garbage that `rule` finds.
     pub fn action(&self, rule: Rule) -> Action {
-        self.settings(rule).0.action
+        match rule {
+            Rule::DeadNode => self.dead_node.action,
+            Rule::OrphanedPod => self.orphaned_pod.action,
+            Rule::TerminalPod => self.terminal_pod.action,
+            Rule::StuckPod => self.stuck_pod.action,
+            Rule::PendingDeletedPod => self.pending_deleted_pod.action,
+            Rule::UnknownPod => self.unknown_pod.action,
+            Rule::LostTask => Action::Report,
+        }
     }
 
-    /// How many may be deleted in any hour.
+    /// How many objects of this kind may be deleted in any hour.
     pub fn limit(&self, kind: DeleteKind) -> u32 {
         match kind {
             DeleteKind::Nodes => self.max_deletes_per_hour.nodes,
@@ -143,24 +151,19 @@ impl GcConfig {
         }
     }
 
+    /// How long an object must have matched `rule` before it is garbage.
     pub(super) fn after(&self, rule: Rule) -> Duration {
-        let (settings, default_minutes) = self.settings(rule);
-        settings.after.unwrap_or(Duration::from_secs(default_minutes * 60))
-    }
-
-    fn settings(&self, rule: Rule) -> (PodRule, u64) {
+        let minutes = |count: u64| Duration::from_secs(count * 60);
         match rule {
-            Rule::DeadNode => (PodRule { action: self.dead_node.action, after: self.dead_node.after }, 60),
-            Rule::OrphanedPod => (self.orphaned_pod, 1),
-            Rule::TerminalPod => (self.terminal_pod, 24 * 60),
-            Rule::StuckPod => (self.stuck_pod, 30),
-            Rule::PendingDeletedPod => (self.pending_deleted_pod, 1),
-            Rule::UnknownPod => (self.unknown_pod, 5),
-            // A task that was just accepted has no pod yet. Whoever has shortened the one lag has a quick ledger.
-            Rule::LostTask => {
-                let after = self.unknown_pod.after.filter(|after| *after < Duration::from_secs(60));
-                (PodRule { action: Action::Report, after }, 1)
-            }
+            Rule::DeadNode => self.dead_node.after.unwrap_or(minutes(60)),
+            Rule::OrphanedPod => self.orphaned_pod.after.unwrap_or(minutes(1)),
+            Rule::TerminalPod => self.terminal_pod.after.unwrap_or(minutes(24 * 60)),
+            Rule::StuckPod => self.stuck_pod.after.unwrap_or(minutes(30)),
+            Rule::PendingDeletedPod => self.pending_deleted_pod.after.unwrap_or(minutes(1)),
+            Rule::UnknownPod => self.unknown_pod.after.unwrap_or(minutes(5)),
+            // A task that was just accepted has no pod yet, so it gets a minute. A shorter `unknownPod.after` means
+            // that the ledger and the cluster agree sooner, so that time applies here too.
+            Rule::LostTask => self.after(Rule::UnknownPod).min(minutes(1)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One piece of garbage, in the shape that the API gives it.
+//! Findings and their guards, as the API serves them.
 
 use jiff::Timestamp;
 use nodekeep_fleet::{Key, Text};
@@ -7,43 +7,44 @@ use serde::{Serialize, Serializer};
 
 use super::Rule;
 
-/// One piece of garbage.
+/// A node, a pod or a lost task that a rule has found to be garbage.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
-    /// The rule that found it.
+    /// The rule that found the object.
     pub rule: Rule,
-    /// What it is.
+    /// Whether the object is a node or a pod.
     pub kind: FindingKind,
-    /// Its namespace and name.
+    /// The object's namespace and name.
     #[serde(flatten, serialize_with = "names")]
     #[schemars(with = "Names")]
     pub key: Key,
-    /// Since when the rule has held.
+    /// When the object began to match the rule.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
-    /// What makes it garbage.
+    /// Why the object is garbage.
     pub message: String,
-    /// The node of a pod, or of a task whose ledger names one.
+    /// The node that the pod is bound to, or that the ledger names for a lost task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Text>,
-    /// For a lost task with a node, whether that went too.
+    /// Whether the node of a lost task is gone too. It is set only if the ledger names the task's node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_gone: Option<bool>,
-    /// What keeps it from being deleted. If nothing does, the leader is about to.
+    /// The guards that block the delete. If there are none, the leader is about to delete the object.
     pub blocked_by: Vec<Guard>,
-    /// How it would be deleted.
+    /// How the object would be deleted.
     #[serde(skip)]
     pub manner: Manner,
-    /// Tells it from other objects that have had its name.
+    /// The object's creation time, which distinguishes it from other objects that have had the same name.
     #[serde(skip)]
     pub(super) created: Timestamp,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Names<'a> {
-    /// Empty for a node.
+    /// The object's namespace, which is empty for a node.
     namespace: &'a str,
+    /// The object's name.
     name: &'a str,
 }
 
@@ -51,26 +52,33 @@ fn names<S: Serializer>(key: &Key, serializer: S) -> Result<S::Ok, S::Error> {
     Names { namespace: &key.namespace, name: &key.name }.serialize(serializer)
 }
 
-/// What a finding is about.
+/// The kind of object that a finding is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub enum FindingKind {
     /// A node.
     Node,
-    /// A pod, or for a lost task the pod that it lacks.
+    /// A pod, or the missing pod of a lost task.
     Pod,
 }
 
 /// How an object is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Manner {
-    /// As by `kubectl delete`. A kubelet stops the pod, and writes its last phase.
+    /// An ordinary delete, as by `kubectl delete`. The kubelet stops the pod and writes its final phase.
     Graceful,
-    /// No kubelet will answer: the pod is marked Failed unless it has finished, and is given no grace.
+    /// A delete with no grace period, for a pod that no kubelet will stop. An unfinished pod is first marked Failed.
     Forced,
 }
 
-/// All that must stay the same from the first sight of a finding until it is deleted.
-pub(super) type Fingerprint = (Rule, Key, Timestamp, Timestamp, Manner);
+/// The parts of a finding that must not change between its first sweep and its delete.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Fingerprint {
+    rule: Rule,
+    key: Key,
+    created: Timestamp,
+    since: Timestamp,
+    manner: Manner,
+}
 
 impl Finding {
     pub(super) fn new(rule: Rule, key: Key, since: Timestamp, message: String) -> Self {
@@ -89,60 +97,66 @@ impl Finding {
     }
 
     pub(super) fn fingerprint(&self) -> Fingerprint {
-        (self.rule, self.key.clone(), self.created, self.since, self.manner)
+        Fingerprint {
+            rule: self.rule,
+            key: self.key.clone(),
+            created: self.created,
+            since: self.since,
+            manner: self.manner,
+        }
     }
 }
 
-/// One thing that keeps garbage from being deleted.
+/// One reason why garbage is not deleted now.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Guard {
-    /// As a stable code.
+    /// The reason, as a stable code.
     pub code: GuardCode,
-    /// In words.
+    /// The reason, as a sentence for people.
     pub message: String,
 }
 
 /// The stable code of a guard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub enum GuardCode {
-    /// The node's Lease was renewed lately.
+    /// The node's Lease was renewed recently, so its kubelet may still be running.
     LiveLease,
-    /// The node is of the control plane, or an autoscaler's.
+    /// The node belongs to the control plane or to Karpenter, or cluster-autoscaler is removing it.
     NotOurs,
-    /// The disruption controller has marked the node.
+    /// The disruption controller has cordoned the node.
     Disrupting,
-    /// The node or a pod has opted out.
+    /// The node or a pod has an annotation that forbids disruption.
     DoNotDisrupt,
-    /// A pod with an identity or a volume may still run on the node.
+    /// A pod of a StatefulSet, or with a PersistentVolumeClaim, may still be running on the node.
     StatefulPod,
-    /// The pod may still run, so only its kubelet may end it.
+    /// The pod is terminating and may still be running, so only its kubelet may remove it.
     MayStillRun,
-    /// The pod mirrors a static one.
+    /// The pod is the mirror of a static pod.
     MirrorPod,
     /// The pod's Job has not finished.
     UnfinishedJob,
-    /// The ledger calls the pod Active.
+    /// The ledger lists the pod as Active.
     LedgerActive,
-    /// The ledger has failed, or is empty.
+    /// The ledger's latest reply was an error or an empty list.
     LedgerUnavailable,
-    /// It has been deleted, and finalizers hold it.
+    /// The object has already been deleted, and is waiting for its finalizers.
     Finalizers,
-    /// Something that a guard needs cannot be read.
+    /// A Lease, a Job or a pod that another guard checks cannot be read.
     Unreadable,
-    /// Our caches or clock are in doubt.
+    /// The inventory's caches are out of date, or its clock is wrong.
     Stale,
     /// At least 55% of the nodes in the object's zone or in the cluster are not Ready, or were so recently.
     Outage,
-    /// Its rule does not delete.
+    /// The rule's action is not `Delete`.
     ReportOnly,
-    /// Nothing else blocks it, and that must hold for a while.
+    /// No other guard blocks the delete, but that has been so for less than 25 seconds.
     Quarantine,
-    /// The hour's deletes are used up.
+    /// `gc.maxDeletesPerHour` has been reached, or the count of recent deletes cannot be read.
     Budget,
 }
 
 impl GuardCode {
-    /// A guard with this code.
+    /// Makes a guard with this code and `message`.
     pub fn because(self, message: impl Into<String>) -> Guard {
         Guard { code: self, message: message.into() }
     }

@@ -1,4 +1,4 @@
-//! What earlier sweeps have seen. It is lost with the process, which only ever makes us wait longer.
+//! What earlier sweeps have observed. A restart loses it, which restarts the waits and so only delays deletes.
 
 use std::collections::BTreeMap;
 
@@ -8,49 +8,62 @@ use nodekeep_fleet::{Key, KeyRef};
 
 use super::{Finding, GuardCode, Outages, Rule, finding::Fingerprint};
 
+/// How long a finding must be free of all other guards before it is deleted.
 const QUARANTINE: Duration = Duration::from_secs(25);
 
-/// When each rule was first seen to hold of an object, by its name and the time of its creation.
-type FirstSeen = BTreeMap<(Rule, Key, Timestamp), Timestamp>;
+/// One object that matches one rule.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RuleMatch {
+    rule: Rule,
+    key: Key,
+    /// The object's creation time, so that a new object with the same name starts its own wait.
+    created: Timestamp,
+}
 
-/// What earlier sweeps have seen.
+/// The time of the first sweep that saw each match.
+type FirstSeen = BTreeMap<RuleMatch, Timestamp>;
+
+/// The state that one sweep passes on to the next: first-seen times, quarantines and outages.
 #[derive(Default)]
 pub struct GcHistory {
     first_seen: FirstSeen,
-    /// Since when nothing has blocked a finding.
-    unblocked: BTreeMap<Fingerprint, Timestamp>,
+    /// For each finding that no other guard blocks, the start of its quarantine.
+    unblocked_since: BTreeMap<Fingerprint, Timestamp>,
     pub(super) outages: Outages,
 }
 
 impl GcHistory {
-    /// Forgets what no longer holds, and blocks what is in quarantine.
+    /// Stores a sweep's results in place of the previous sweep's, and blocks the findings that are in quarantine.
     pub(super) fn advance(&mut self, first_seen: FirstSeen, findings: &mut [Finding], now: Timestamp) {
-        let before = std::mem::take(&mut self.unblocked);
+        let previous = std::mem::take(&mut self.unblocked_since);
         for finding in findings.iter_mut().filter(|finding| finding.blocked_by.is_empty()) {
-            let since = before.get(&finding.fingerprint()).copied().unwrap_or(now);
-            self.unblocked.insert(finding.fingerprint(), since);
-            if now < QUARANTINE.after(since) {
-                let why = format!("nothing else must block it until {:.0}", QUARANTINE.after(since));
+            let fingerprint = finding.fingerprint();
+            let since = previous.get(&fingerprint).copied().unwrap_or(now);
+            self.unblocked_since.insert(fingerprint, since);
+            let until = QUARANTINE.after(since);
+            if now < until {
+                let why =
+                    format!("the object will be deleted after {until:.0}, if no other guard blocks it until then");
                 finding.blocked_by.push(GuardCode::Quarantine.because(why));
             }
         }
         self.first_seen = first_seen;
     }
 
-    /// Starts the quarantine of a finding anew.
+    /// Makes `finding` wait through a whole quarantine again.
     pub fn restart_quarantine(&mut self, finding: &Finding) {
-        self.unblocked.remove(&finding.fingerprint());
+        self.unblocked_since.remove(&finding.fingerprint());
     }
 
-    /// Starts every quarantine anew.
+    /// Makes every finding wait through a whole quarantine again.
     pub fn restart_all_quarantines(&mut self) {
-        self.unblocked.clear();
+        self.unblocked_since.clear();
     }
 }
 
-/// What one sweep sees.
+/// Collects the first-seen times during one sweep. A match that the sweep does not see again is forgotten.
 pub(super) struct Observations<'a> {
-    before: Option<&'a FirstSeen>,
+    previous: Option<&'a FirstSeen>,
     seen: FirstSeen,
     now: Timestamp,
 }
@@ -58,20 +71,21 @@ pub(super) struct Observations<'a> {
 impl<'a> Observations<'a> {
     pub(super) fn new(history: Option<&'a GcHistory>, now: Timestamp) -> Self {
         let now = nodekeep_api::whole_second(now);
-        Self { before: history.map(|history| &history.first_seen), seen: FirstSeen::new(), now }
+        Self { previous: history.map(|history| &history.first_seen), seen: FirstSeen::new(), now }
     }
 
-    /// Since when a rule has held that no timestamp tells of. With no memory, that is since the object was made.
+    /// Records that an object matches `rule`, and returns when a sweep first saw that. It is for the rules whose start
+    /// the object does not record. Without a history, it returns the object's creation time.
     pub(super) fn since(&mut self, rule: Rule, key: KeyRef<'_>, created: Timestamp) -> Timestamp {
-        let Some(before) = self.before else { return created };
-        let what = (rule, key.into(), created);
-        let first = before.get(&what).copied().unwrap_or(self.now);
-        self.seen.insert(what, first);
-        first.max(created)
+        let Some(previous) = self.previous else { return created };
+        let rule_match = RuleMatch { rule, key: key.into(), created };
+        let first_seen = previous.get(&rule_match).copied().unwrap_or(self.now);
+        self.seen.insert(rule_match, first_seen);
+        first_seen.max(created)
     }
 
     pub(super) fn has_history(&self) -> bool {
-        self.before.is_some()
+        self.previous.is_some()
     }
 
     pub(super) fn into_seen(self) -> FirstSeen {

@@ -1,4 +1,4 @@
-//! Dead nodes.
+//! The `deadNode` rule, and the guards that block the deletion of a dead node.
 
 use jiff::Timestamp;
 use nodekeep_api::{Duration, marks};
@@ -7,60 +7,104 @@ use nodekeep_fleet::{Host, Key, Node};
 use super::{Action, Finding, GcSnapshot, Guard, GuardCode, NODE_LEASES, Observations, Rule};
 use crate::disruption::{foreign_label, opt_out};
 
-/// How long a kubelet's renewal holds, for a Lease that does not say.
-const LEASE_DURATION: Duration = Duration::from_secs(40);
+/// The kubelet's default Lease duration, used for a Lease that has no `leaseDurationSeconds`.
+const DEFAULT_LEASE_DURATION: Duration = Duration::from_secs(40);
 
 impl GcSnapshot<'_> {
+    /// The finding for a node, if the node is dead.
     pub(super) fn dead_node(&self, host: Host<'_>, observations: &mut Observations<'_>) -> Option<Finding> {
-        let (node, rule) = (&**host.node, &self.config.dead_node);
-        let condition = rule.conditions.iter().find(|condition| node.conditions.contains(condition));
-        let is_wanted = self.config.action(Rule::DeadNode) != Action::Ignore && rule.selector.matches(&node.labels);
-        if !is_wanted || node.ready && condition.is_none() {
+        let node = host.node;
+        let settings = &self.config.dead_node;
+        if self.config.action(Rule::DeadNode) == Action::Ignore || !settings.selector.matches(&node.labels) {
             return None;
         }
-        let key = Key::cluster(&node.name);
-        let since = observations.since(Rule::DeadNode, key.borrowed(), node.created);
-        let since = since.max(node.unready_since.unwrap_or(since));
-        let (after, message) = match condition {
-            Some(condition) => (Duration::default(), format!("its condition {condition} is True")),
-            None => (self.config.after(Rule::DeadNode), "it is not Ready".into()),
+        let (after, message) = match settings.conditions.iter().find(|condition| node.conditions.contains(condition)) {
+            Some(condition) => (Duration::default(), format!("the node's condition {condition} is True")),
+            None if node.ready => return None,
+            None => (self.config.after(Rule::DeadNode), "the node is not Ready".into()),
         };
-        (after.after(since) <= self.now).then(|| Finding {
-            blocked_by: self.lease_guard(node, after).into_iter().chain(guards(host, self.now)).collect(),
+        let key = Key::cluster(&node.name);
+        let first_seen = observations.since(Rule::DeadNode, key.borrowed(), node.created);
+        let since = first_seen.max(node.unready_since.unwrap_or(first_seen));
+        if self.now < after.after(since) {
+            return None;
+        }
+        let guards = [
+            self.lease_guard(node, after),
+            foreign_guard(node),
+            disrupting_guard(node),
+            opt_out_guard(host, self.now),
+            stateful_pod_guard(host),
+            unreadable_pod_guard(host),
+            finalizers_guard(node),
+        ];
+        Some(Finding {
+            blocked_by: guards.into_iter().flatten().collect(),
             created: node.created,
             ..Finding::new(Rule::DeadNode, key, since, message)
         })
     }
 
+    /// Blocks the delete until the node's Lease has expired, and has not been renewed for `after`.
     fn lease_guard(&self, node: &Node, after: Duration) -> Option<Guard> {
         let Some(heartbeats) = self.heartbeats else {
-            return Some(GuardCode::Unreadable.because("the nodes' Leases cannot be read"));
+            let why = format!("the Leases in {NODE_LEASES} cannot be read, so the node's kubelet may still be running");
+            return Some(GuardCode::Unreadable.because(why));
         };
         let lease = heartbeats.facts(NODE_LEASES, &node.name)?;
-        let silence = after.max(if lease.duration.is_zero() { LEASE_DURATION } else { lease.duration.into() });
-        let why = || format!("its Lease must be silent for {silence} from {:.0}", lease.renewed);
-        (self.now < silence.after(lease.renewed)).then(|| GuardCode::LiveLease.because(why()))
+        let lease_duration = if lease.duration.is_zero() { DEFAULT_LEASE_DURATION } else { lease.duration.into() };
+        let wait = after.max(lease_duration);
+        if wait.after(lease.renewed) <= self.now {
+            return None;
+        }
+        let why = format!("the node's Lease must go without renewal for {wait}, counted from {:.0}", lease.renewed);
+        Some(GuardCode::LiveLease.because(why))
     }
 }
 
-fn guards(host: Host<'_>, now: Timestamp) -> impl Iterator<Item = Guard> {
-    let node = host.node;
-    let foreign = foreign_label(node).or(node.has_taint(marks::AUTOSCALER_TAINT).then_some(marks::AUTOSCALER_TAINT));
+/// Blocks the delete of a node that belongs to the control plane or to an autoscaler.
+fn foreign_guard(node: &Node) -> Option<Guard> {
+    if let Some(label) = foreign_label(node) {
+        let why = format!("the node has the label {label}, so nodekeep does not manage it");
+        return Some(GuardCode::NotOurs.because(why));
+    }
+    if node.has_taint(marks::AUTOSCALER_TAINT) {
+        let why = format!("the node has the taint {}, so cluster-autoscaler is removing it", marks::AUTOSCALER_TAINT);
+        return Some(GuardCode::NotOurs.because(why));
+    }
+    None
+}
+
+fn disrupting_guard(node: &Node) -> Option<Guard> {
     let is_marked = node.annotations.value(marks::MARKS).is_some() || node.has_taint(marks::DISRUPTED_TAINT);
-    let of_a_pod = || host.pods().filter_map(|pod| opt_out::of_pod(pod, now)).map(|opt_out| opt_out.message).min();
-    let stateful = host.pods().filter(|pod| !pod.phase.is_finished() && pod.holds_state()).map(|pod| pod.key()).min();
-    let stateful = stateful.filter(|_| !node.is_out_of_service()).map(|pod| {
-        format!("pod {pod} may still run: once the machine is off, taint the node {}", Node::OUT_OF_SERVICE)
-    });
-    let unreadable = host.unreadable_pods().map(|pod| &pod.key).min();
-    [
-        (GuardCode::NotOurs, foreign.map(|mark| format!("it is marked {mark}"))),
-        (GuardCode::Disrupting, is_marked.then(|| "the disruption controller has marked it".into())),
-        (GuardCode::DoNotDisrupt, opt_out::of_node(node).or_else(of_a_pod)),
-        (GuardCode::StatefulPod, stateful),
-        (GuardCode::Unreadable, unreadable.map(|pod| format!("pod {pod} cannot be read"))),
-        (GuardCode::Finalizers, node.terminating.then(|| "it has been deleted, and finalizers hold it".into())),
-    ]
-    .into_iter()
-    .filter_map(|(code, why)| Some(code.because(why?)))
+    is_marked.then(|| GuardCode::Disrupting.because("the disruption controller has cordoned the node"))
+}
+
+fn opt_out_guard(host: Host<'_>, now: Timestamp) -> Option<Guard> {
+    if let Some(why) = opt_out::of_node(host.node) {
+        return Some(GuardCode::DoNotDisrupt.because(why));
+    }
+    let why = host.pods().filter_map(|pod| opt_out::of_pod(pod, now)).map(|opt_out| opt_out.message).min()?;
+    Some(GuardCode::DoNotDisrupt.because(why))
+}
+
+/// Deleting the Node would let Kubernetes start a second copy of a stateful pod while the first may still write.
+fn stateful_pod_guard(host: Host<'_>) -> Option<Guard> {
+    if host.node.is_out_of_service() {
+        return None;
+    }
+    let pod = host.pods().filter(|pod| !pod.phase.is_finished() && pod.holds_state()).map(|pod| pod.key()).min()?;
+    let taint = Node::OUT_OF_SERVICE;
+    let why = format!("stateful pod {pod} may still be running: once the machine is off, taint the node {taint}");
+    Some(GuardCode::StatefulPod.because(why))
+}
+
+fn unreadable_pod_guard(host: Host<'_>) -> Option<Guard> {
+    let pod = host.unreadable_pods().map(|pod| &pod.key).min()?;
+    Some(GuardCode::Unreadable.because(format!("pod {pod} on the node cannot be read")))
+}
+
+fn finalizers_guard(node: &Node) -> Option<Guard> {
+    let why = "the node has already been deleted, and is waiting for its finalizers";
+    node.terminating.then(|| GuardCode::Finalizers.because(why))
 }

@@ -1,4 +1,4 @@
-//! The five rules about pods.
+//! The five rules that find garbage pods, and the guards that block the deletion of such a pod.
 
 use jiff::Timestamp;
 use nodekeep_fleet::{JobState, Node, Phase, Pod};
@@ -6,39 +6,25 @@ use nodekeep_fleet::{JobState, Node, Phase, Pod};
 use super::{Action, Finding, GcSnapshot, Guard, GuardCode, Manner, Observations, Rule, external_tasks::LedgerStatus};
 use crate::disruption::opt_out;
 
-impl GcSnapshot<'_> {
-    /// Of the rules that a pod has met for long enough, the first that deletes, or else the first.
-    pub(super) fn dead_pod(&self, pod: &Pod, observations: &mut Observations<'_>) -> Option<Finding> {
-        let (ledger_status, ending) = (self.ledger_status(pod), pod.ending.as_deref());
-        let (finished, deleted) = (ending.and_then(|it| it.finished), ending.and_then(|it| it.deleted));
-        let is_orphan = pod.node.as_ref().is_some_and(|node| !self.fleet.has_node(node));
-        let is_running = ending.is_none();
-        let mut seen = |rule, holds: bool| holds.then(|| observations.since(rule, pod.key(), pod.created()));
-        let rules: [(Rule, Option<Timestamp>, &str); 6] = [
-            (Rule::OrphanedPod, seen(Rule::OrphanedPod, is_orphan), "its node is gone"),
-            (Rule::PendingDeletedPod, deleted.filter(|_| pod.phase == Phase::Pending), "it was deleted while Pending"),
-            (Rule::StuckPod, deleted, "it is past its deletionTimestamp"),
-            (Rule::TerminalPod, finished.filter(|_| deleted.is_none()), "it has finished"),
-            (
-                Rule::TerminalPod,
-                seen(Rule::TerminalPod, is_running && ledger_status == LedgerStatus::Done),
-                "the ledger calls it Done",
-            ),
-            (
-                Rule::UnknownPod,
-                seen(Rule::UnknownPod, is_running && ledger_status == LedgerStatus::Unknown),
-                "the ledger does not know it",
-            ),
-        ];
-        let met = rules.into_iter().filter_map(|(rule, since, message)| Some((rule, since?, message)));
-        let (rule, since, message) = met
-            .filter(|(rule, ..)| self.config.action(*rule) != Action::Ignore)
-            .filter(|(rule, since, _)| self.config.after(*rule).after(*since) <= self.now)
-            .min_by_key(|(rule, ..)| self.config.action(*rule) != Action::Delete)?;
+/// A rule that a pod matches, perhaps not yet for long enough.
+struct PodMatch {
+    rule: Rule,
+    since: Timestamp,
+    message: &'static str,
+}
 
-        let node = pod.node.as_ref().and_then(|node| self.fleet.host(node));
-        let is_unattended = pod.node.is_none() || is_orphan || node.is_some_and(|host| host.node.is_out_of_service());
-        let manner = if is_unattended { Manner::Forced } else { Manner::Graceful };
+impl GcSnapshot<'_> {
+    /// The finding for a pod, if the pod is garbage.
+    ///
+    /// If the pod has matched several rules for long enough, the first rule that deletes is used, or else the first.
+    pub(super) fn dead_pod(&self, pod: &Pod, observations: &mut Observations<'_>) -> Option<Finding> {
+        let PodMatch { rule, since, message } = self
+            .matching_rules(pod, observations)
+            .into_iter()
+            .filter(|found| self.config.action(found.rule) != Action::Ignore)
+            .filter(|found| self.config.after(found.rule).after(found.since) <= self.now)
+            .min_by_key(|found| self.config.action(found.rule) != Action::Delete)?;
+        let manner = if self.may_have_kubelet(pod) { Manner::Graceful } else { Manner::Forced };
         Some(Finding {
             node: pod.node.clone(),
             blocked_by: self.pod_guards(pod, rule, manner),
@@ -48,32 +34,85 @@ impl GcSnapshot<'_> {
         })
     }
 
+    /// The rules that the pod matches now, in order of precedence.
+    fn matching_rules(&self, pod: &Pod, observations: &mut Observations<'_>) -> Vec<PodMatch> {
+        let mut matches = Vec::new();
+        let mut add = |rule, since, message| matches.push(PodMatch { rule, since, message });
+        let mut first_seen = |rule| observations.since(rule, pod.key(), pod.created());
+
+        if pod.node.as_ref().is_some_and(|node| !self.fleet.has_node(node)) {
+            add(Rule::OrphanedPod, first_seen(Rule::OrphanedPod), "the pod's node no longer exists");
+        }
+        if let Some(ending) = &pod.ending {
+            if let Some(deleted) = ending.deleted {
+                if pod.phase == Phase::Pending {
+                    add(Rule::PendingDeletedPod, deleted, "the pod was deleted while Pending, and still exists");
+                }
+                add(Rule::StuckPod, deleted, "the pod still exists after its deletionTimestamp");
+            } else if let Some(finished) = ending.finished {
+                add(Rule::TerminalPod, finished, "the pod has finished");
+            }
+            return matches;
+        }
+        match self.ledger_status(pod) {
+            LedgerStatus::Done => {
+                add(Rule::TerminalPod, first_seen(Rule::TerminalPod), "the ledger lists the pod as Done");
+            }
+            LedgerStatus::Unknown => {
+                add(Rule::UnknownPod, first_seen(Rule::UnknownPod), "the ledger does not list the pod");
+            }
+            LedgerStatus::Active | LedgerStatus::NotApplicable => {}
+        }
+        matches
+    }
+
+    /// Whether a kubelet may be running the pod, and so may confirm a graceful delete.
+    fn may_have_kubelet(&self, pod: &Pod) -> bool {
+        let Some(node) = &pod.node else { return false };
+        match self.fleet.host(node) {
+            Some(host) => !host.node.is_out_of_service(),
+            // A node that exists but cannot be decoded may be healthy.
+            None => self.fleet.has_node(node),
+        }
+    }
+
     fn pod_guards(&self, pod: &Pod, rule: Rule, manner: Manner) -> Vec<Guard> {
         let mut guards = Vec::new();
         if pod.mirror {
-            guards.push(GuardCode::MirrorPod.because("it mirrors a static pod"));
+            guards.push(GuardCode::MirrorPod.because("the pod is the mirror of a static pod"));
         }
-        // One that has not finished still needs its last phase, or its Job would wait for it for good.
+        // A force-deleted pod is left alone only once it has finished. Until then it must still be marked Failed, or
+        // its Job would wait for it forever.
         if pod.ending.as_ref().is_some_and(|ending| ending.is_forced && ending.finished.is_some()) {
-            guards.push(GuardCode::Finalizers.because("it has been deleted, and finalizers hold it"));
-        } else if let Some(node) = pod.node.as_ref().filter(|_| pod.terminating && manner == Manner::Graceful) {
+            let why = "the pod has already been deleted, and is waiting for its finalizers";
+            guards.push(GuardCode::Finalizers.because(why));
+        } else if pod.terminating
+            && manner == Manner::Graceful
+            && let Some(node) = &pod.node
+        {
             let taint = Node::OUT_OF_SERVICE;
-            let why = format!("it may still run until node {node} is gone, or is unready and tainted {taint}");
+            let why = format!("the pod may still run until node {node} is deleted, or is unready and tainted {taint}");
             guards.push(GuardCode::MayStillRun.because(why));
         }
         if matches!(rule, Rule::TerminalPod | Rule::UnknownPod) {
-            guards.extend(opt_out::of_pod(pod, self.now).map(|it| GuardCode::DoNotDisrupt.because(it.message)));
+            if let Some(opt_out) = opt_out::of_pod(pod, self.now) {
+                guards.push(GuardCode::DoNotDisrupt.because(opt_out.message));
+            }
             guards.extend(self.job_guard(pod));
             guards.extend(self.ledger_guard(pod));
         }
         guards
     }
 
-    /// A Job counts its pods, and replaces one that goes.
+    /// Blocks the delete of an unfinished Job's pod, because the Job counts its pods and would replace this one.
     fn job_guard(&self, pod: &Pod) -> Option<Guard> {
         let job = pod.job()?;
-        let Some(jobs) = self.jobs else { return Some(GuardCode::Unreadable.because("Jobs cannot be read")) };
-        let is_unfinished = jobs.facts(&pod.namespace, job) == Some(&JobState::Unfinished);
-        is_unfinished.then(|| GuardCode::UnfinishedJob.because(format!("Job {}/{job} has not finished", pod.namespace)))
+        let Some(jobs) = self.jobs else {
+            return Some(GuardCode::Unreadable.because("Jobs cannot be read, so the pod's Job may not have finished"));
+        };
+        if jobs.facts(&pod.namespace, job) != Some(&JobState::Unfinished) {
+            return None;
+        }
+        Some(GuardCode::UnfinishedJob.because(format!("the pod's Job {}/{job} has not finished", pod.namespace)))
     }
 }

@@ -1,4 +1,4 @@
-//! Each rule and each guard, as data for one `check`.
+//! Tests of each rule and each guard. `check` runs one sweep over some objects and compares its findings.
 
 mod outages;
 
@@ -15,7 +15,7 @@ fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(1_800_000_000 + seconds).unwrap()
 }
 
-/// Three healthy nodes, beside the objects of a test. Every rule deletes, and keeps its default `after`.
+/// A test's objects plus three healthy nodes. Every rule deletes, and keeps its default `after`.
 struct Fixture {
     config: GcConfig,
     fleet: Fleet,
@@ -128,7 +128,7 @@ fn a_node_is_dead_only_once_its_lease_has_been_silent_too() {
 }
 
 #[test]
-fn a_dead_node_that_is_anothers_or_opts_out_stays() {
+fn a_dead_node_that_another_controller_manages_or_that_opts_out_stays() {
     let opt_out = json!({"metadata": {"annotations": {"nodekeep.dev/do-not-disrupt": "true"}}});
     for (changes, code) in [
         (json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}}), "NotOurs"),
@@ -199,7 +199,7 @@ fn the_pods_of_an_unfinished_job_stay() {
 }
 
 #[test]
-fn the_ledger_speaks_only_for_its_own_pods_and_only_while_it_is_well() {
+fn the_ledger_applies_only_to_its_own_pods_and_only_while_its_reply_is_usable() {
     let ours = |name, changes| pod(name, "x", merged(json!({"metadata": {"labels": {"owner": "batch"}}}), changes));
     let pods = [
         pod("foreign", "x", json!({})),
@@ -222,7 +222,7 @@ fn the_ledger_speaks_only_for_its_own_pods_and_only_while_it_is_well() {
 }
 
 #[test]
-fn age_counts_from_our_own_first_sight_and_quarantine_from_the_last_doubt() {
+fn age_counts_from_the_first_sweep_and_quarantine_restarts_after_a_stale_cache() {
     let (fixture, history) = (Fixture::new(json!({}), &[dead(json!({}))]), &mut GcHistory::default());
     let mut sweep =
         |seconds, doubt| describe(&GcSnapshot { doubt, ..fixture.snapshot(seconds) }.find_garbage(Some(history)));

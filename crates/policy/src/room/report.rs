@@ -1,4 +1,4 @@
-//! A node as the API and the plugin give it.
+//! The JSON form of a node, shared by the API and the plugin.
 
 use nodekeep_fleet::{Demand, Labels, Owner, Phase, Pod, Resources, Taint};
 use schemars::JsonSchema;
@@ -13,26 +13,26 @@ use crate::offers::{Attributes, NotOffered, Offers};
 pub struct NodeReport<'a> {
     name: &'a str,
     ready: bool,
-    /// False if it is cordoned.
+    /// False if the node is cordoned.
     schedulable: bool,
     terminating: bool,
     zone: Option<&'a str>,
-    /// Its first internal IP, else its first internal DNS name.
+    /// The node's first internal IP address, or else its first internal DNS name.
     internal_address: Option<&'a str>,
-    /// Its first external IP, else its first external DNS name.
+    /// The node's first external IP address, or else its first external DNS name.
     external_address: Option<&'a str>,
     labels: &'a Labels,
     taints: &'a [Taint],
-    /// Its annotations that have one of `offers.attributePrefixes`, less the prefix, and `hostIp`.
+    /// `hostIp`, and the node's annotations that start with one of `offers.attributePrefixes`, without that prefix.
     attributes: Attributes<'a>,
-    /// By resource: millicores for cpu, bytes or counts for the rest.
+    /// The amounts of each resource: millicores for cpu, and bytes or counts for the others.
     resources: &'a Resources<ResourceAmounts>,
-    /// Why it is not offered. Empty for an offer.
+    /// The reasons why the node is not offered. The list is empty for an offered node.
     not_offered: Vec<NotOffered>,
-    /// The pods that hold room on it. Only where one node was asked for.
+    /// The node's unfinished pods. They are listed only when a single node is requested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pods: Option<Vec<PodReport<'a>>>,
-    /// Those of its pods that cannot be decoded, which its totals leave out. Only beside `pods`.
+    /// The pods that cannot be decoded, and that `resources` therefore leaves out. They are listed only with `pods`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unreadable_pods: Vec<UnreadablePod<'a>>,
 }
@@ -57,7 +57,7 @@ struct PodReport<'a> {
 }
 
 impl NodeReport<'_> {
-    /// Whether a scheduler may use it now.
+    /// Whether a custom scheduler may use the node now.
     pub fn is_offered(&self) -> bool {
         self.not_offered.is_empty()
     }
@@ -78,10 +78,12 @@ impl<'a> PodReport<'a> {
 }
 
 impl NodeRoom {
-    /// It names no pod, unless it was taken [`Self::with_pods`].
+    /// Builds the node's report. The report names pods only if the snapshot was taken by [`Self::with_pods`].
     pub fn report(&self, offers: &Offers) -> NodeReport<'_> {
-        let (node, attributes) = (&self.node, offers.attributes(&self.node));
-        let unreadable_pods = self.unreadable_pods.iter().filter(|_| self.pods.is_some()).map(|pod| UnreadablePod {
+        let node = &self.node;
+        let attributes = offers.attributes(node);
+        let listed_unreadable = if self.pods.is_some() { self.unreadable_pods.as_slice() } else { &[] };
+        let unreadable_pods = listed_unreadable.iter().map(|pod| UnreadablePod {
             namespace: &pod.key.namespace,
             name: &pod.key.name,
             message: &pod.error,
