@@ -1,4 +1,7 @@
-//! Whether a pod will run, where, and if not why: kube-scheduler's filters, on a what-if view of the Fleet.
+//! Fit: on which nodes a pod can be scheduled, and why it cannot be scheduled on the others.
+//!
+//! This module runs kube-scheduler's default filters on a [`WhatIf`], which is a view of the Fleet in which nodes can
+//! be removed and pods can be placed without changing the Fleet itself.
 
 mod affinity;
 mod claims;

@@ -1,4 +1,4 @@
-//! Inter-pod affinity and anti-affinity, both ways.
+//! The inter-pod affinity filter: the pod's own affinity and anti-affinity, and the anti-affinity of existing pods.
 
 use std::cell::Cell;
 
@@ -7,129 +7,176 @@ use nodekeep_fleet::{AffinityTerm, Cohort, Labels, Node, Pod, Section, Selector,
 
 use super::{Reason, WhatIf};
 
-/// The values of one topology key.
+/// A set of topology domains, which are values of one node label.
 type Domains<'a> = HashSet<&'a Text>;
 
+/// The cluster-wide affinity state for one pod, computed once and then checked against each node.
 pub(super) struct Affinity<'a> {
     matcher: Matcher<'a>,
     pod: &'a Pod,
-    /// For each affinity term, the domains that hold a pod which matches them all.
-    attracting: Vec<Domains<'a>>,
-    /// The first pod of a group that must stay together has nobody to join, and may go anywhere.
-    is_first: bool,
-    /// For each anti-affinity term, the domains that hold a pod which matches it.
+    /// For each of the pod's affinity terms, the domains with a pod that matches all of those terms.
+    required: Vec<Domains<'a>>,
+    /// Whether no existing pod matches the affinity terms, but the pod itself does. As in kube-scheduler, the first pod
+    /// of a group that must run together may then go to any domain.
+    is_first_of_group: bool,
+    /// For each of the pod's anti-affinity terms, the domains with a pod that matches the term.
     avoided: Vec<Domains<'a>>,
-    /// The terms of others that match this pod: their key, their namespace, and the domains that they guard.
-    guarded: Vec<(Text, Text, Domains<'a>)>,
+    /// The domains that the anti-affinity of existing pods forbids to this pod, sorted by key and namespace.
+    forbidden: Vec<ForbiddenDomains<'a>>,
 }
 
+/// The domains of one topology key that existing pods of one namespace forbid.
+struct ForbiddenDomains<'a> {
+    key: Text,
+    namespace: Text,
+    domains: Domains<'a>,
+}
+
+/// Matches affinity terms against pods.
 struct Matcher<'a> {
     view: &'a WhatIf<'a>,
-    /// Whether an answer has turned on the labels of a namespace, and we cannot read those.
-    has_guessed: Cell<bool>,
+    /// Whether a match depended on a namespace's labels while Namespaces cannot be read.
+    needed_namespaces: Cell<bool>,
 }
 
-impl Matcher<'_> {
-    /// Whether a term of a pod in namespace `home` matches a pod with this namespace and these labels.
-    fn matches(&self, term: &AffinityTerm, home: &Text, namespace: &Text, labels: &Labels) -> bool {
+impl<'a> Matcher<'a> {
+    /// Whether `term`, which belongs to a pod in `term_namespace`, matches a pod with this namespace and these labels.
+    fn matches(&self, term: &AffinityTerm, term_namespace: &Text, namespace: &Text, labels: &Labels) -> bool {
         if !term.selector.as_ref().is_some_and(|selector| selector.matches(labels)) {
             return false;
         }
-        match &term.namespace_selector {
-            _ if term.namespaces.contains(namespace) => true,
-            None => term.namespaces.is_empty() && namespace == home,
-            Some(selector) if *selector == Selector::default() => true,
-            Some(selector) if self.view.can_read(Section::Namespace) => {
-                // One that does not exist yet will have at least this label.
-                let new = || [("kubernetes.io/metadata.name", namespace.as_str())].into_iter().collect();
-                self.view
-                    .catalog()
-                    .namespaces
-                    .facts("", namespace)
-                    .map_or_else(|| selector.matches(&new()), |labels| selector.matches(labels))
+        if term.namespaces.contains(namespace) {
+            return true;
+        }
+        let Some(selector) = &term.namespace_selector else {
+            return term.namespaces.is_empty() && namespace == term_namespace;
+        };
+        if *selector == Selector::default() {
+            return true;
+        }
+        if !self.view.can_read(Section::Namespace) {
+            self.needed_namespaces.set(true);
+            return false;
+        }
+        match self.view.catalog().namespaces.facts("", namespace) {
+            Some(namespace_labels) => selector.matches(namespace_labels),
+            // A namespace that does not exist yet will get at least this label from the API server.
+            None => selector.matches(&[("kubernetes.io/metadata.name", namespace.as_str())].into_iter().collect()),
+        }
+    }
+
+    /// The cohorts that match all of `terms`, which belong to `pod`.
+    fn cohorts_matching_all(&self, pod: &Pod, terms: &[AffinityTerm]) -> Vec<Cohort> {
+        let Some(selector) = terms.first().and_then(|term| term.selector.as_ref()) else { return Vec::new() };
+        let mut cohorts = self.view.cohorts_matching(selector);
+        cohorts.retain(|cohort| {
+            terms.iter().all(|term| self.matches(term, &pod.namespace, &cohort.namespace, &cohort.labels))
+        });
+        cohorts
+    }
+
+    fn required_domains(&self, pod: &Pod) -> Vec<Domains<'a>> {
+        let terms = &pod.placement.affinity;
+        let cohorts = self.cohorts_matching_all(pod, terms);
+        let domains_of = |term: &AffinityTerm| -> Domains<'a> {
+            let nodes = cohorts.iter().flat_map(|cohort| self.view.nodes_of_cohort(cohort));
+            nodes.filter_map(|(node, _)| node.labels.get(&term.topology_key)).collect()
+        };
+        terms.iter().map(domains_of).collect()
+    }
+
+    fn avoided_domains(&self, pod: &Pod, term: &AffinityTerm) -> Domains<'a> {
+        let cohorts = self.cohorts_matching_all(pod, std::slice::from_ref(term));
+        let nodes = cohorts.iter().flat_map(|cohort| self.view.nodes_to_avoid(cohort));
+        nodes.filter_map(|node| node.labels.get(&term.topology_key)).collect()
+    }
+
+    fn forbidden_domains(&self, pod: &Pod) -> Vec<ForbiddenDomains<'a>> {
+        let mut forbidden: Vec<ForbiddenDomains<'a>> = Vec::new();
+        for existing in self.view.anti_affinity_candidates(&pod.labels) {
+            let (namespace, _) = &existing.repeller;
+            let Some(term) = existing.term() else { continue };
+            if !self.matches(term, namespace, &pod.namespace, &pod.labels) {
+                continue;
             }
-            Some(_) => {
-                self.has_guessed.set(true);
-                false
+            let key = &term.topology_key;
+            let domains = self.view.nodes_of_repeller(&existing.repeller).filter_map(|node| node.labels.get(key));
+            match forbidden.iter_mut().find(|known| known.key == *key && known.namespace == *namespace) {
+                Some(known) => known.domains.extend(domains),
+                None => forbidden.push(ForbiddenDomains {
+                    key: key.clone(),
+                    namespace: namespace.clone(),
+                    domains: domains.collect(),
+                }),
             }
         }
+        forbidden.sort_by(|a, b| a.key.cmp(&b.key).then_with(|| a.namespace.cmp(&b.namespace)));
+        forbidden
     }
 }
 
 impl<'a> Affinity<'a> {
     pub(super) fn new(view: &'a WhatIf<'a>, pod: &'a Pod) -> Self {
-        let (matcher, rules) = (Matcher { view, has_guessed: Cell::new(false) }, &pod.placement);
-        let matching = |terms: &[AffinityTerm]| -> Vec<Cohort> {
-            let Some(selector) = terms.first().and_then(|term| term.selector.as_ref()) else { return Vec::new() };
-            let mut cohorts = view.cohorts_matching(selector);
-            cohorts.retain(|cohort| {
-                terms.iter().all(|term| matcher.matches(term, &pod.namespace, &cohort.namespace, &cohort.labels))
-            });
-            cohorts
-        };
-        let holding = |cohorts: &[Cohort], key: &Text| -> Domains<'a> {
-            let nodes = cohorts.iter().flat_map(|cohort| view.nodes_of_cohort(cohort));
-            nodes.filter_map(|(node, _)| node.labels.get(key)).collect()
-        };
-        let company = matching(&rules.affinity);
-        let attracting: Vec<_> = rules.affinity.iter().map(|term| holding(&company, &term.topology_key)).collect();
-        let matches_itself =
-            || rules.affinity.iter().all(|term| matcher.matches(term, &pod.namespace, &pod.namespace, &pod.labels));
-        let is_first = attracting.iter().all(HashSet::is_empty) && matches_itself();
-        let avoid = |term: &'a AffinityTerm| -> Domains<'a> {
-            let cohorts = matching(std::slice::from_ref(term));
-            let nodes = cohorts.iter().flat_map(|cohort| view.nodes_to_avoid(cohort));
-            nodes.filter_map(|node| node.labels.get(&term.topology_key)).collect()
-        };
-        let avoided = rules.anti_affinity.iter().map(avoid).collect();
-
-        let mut guarded: Vec<(Text, Text, Domains<'a>)> = Vec::new();
-        for theirs in view.anti_affinity_candidates(&pod.labels) {
-            let (home, _) = &theirs.repeller;
-            let Some(term) = theirs.term() else { continue };
-            if !matcher.matches(term, home, &pod.namespace, &pod.labels) {
-                continue;
-            }
-            let key = &term.topology_key;
-            let domains = view.nodes_of_repeller(&theirs.repeller).filter_map(|node| node.labels.get(key));
-            match guarded.iter_mut().find(|(other_key, other_home, _)| (other_key, other_home) == (key, home)) {
-                Some((.., known)) => known.extend(domains),
-                None => guarded.push((key.clone(), home.clone(), domains.collect())),
-            }
-        }
-        guarded.sort_by_key(|(key, home, _)| (key.clone(), home.clone()));
-        Self { matcher, pod, attracting, is_first, avoided, guarded }
+        let matcher = Matcher { view, needed_namespaces: Cell::new(false) };
+        let required = matcher.required_domains(pod);
+        let matches_itself = |term| matcher.matches(term, &pod.namespace, &pod.namespace, &pod.labels);
+        let is_first_of_group =
+            required.iter().all(HashSet::is_empty) && pod.placement.affinity.iter().all(matches_itself);
+        let avoided = pod.placement.anti_affinity.iter().map(|term| matcher.avoided_domains(pod, term)).collect();
+        let forbidden = matcher.forbidden_domains(pod);
+        Self { matcher, pod, required, is_first_of_group, avoided, forbidden }
     }
 
+    /// Adds the reasons why affinity rejects `node`. `nominated` holds the pods that are nominated to that node.
     pub(super) fn check(&self, node: &Node, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
-        let (pod, matcher) = (self.pod, &self.matcher);
-        let is_among = |key: &Text, domains: &Domains<'_>| node.labels.get(key).map(|domain| domains.contains(domain));
-        let mut terms = pod.placement.affinity.iter().map(|term| &term.topology_key).zip(&self.attracting);
-        let unmet = terms.find(|(key, domains)| is_among(key, domains).is_none_or(|found| !found && !self.is_first));
-        reasons.extend(
-            unmet.filter(|_| !matcher.has_guessed.get()).map(|(key, _)| Reason::PodAffinity { key: key.clone() }),
-        );
+        // Without Namespaces, a matching pod may have been missed, so an unmet affinity term proves nothing.
+        if !self.matcher.needed_namespaces.get() {
+            self.check_affinity(node, reasons);
+        }
+        self.check_anti_affinity(node, nominated, reasons);
+        self.check_existing_anti_affinity(node, nominated, reasons);
+        if self.matcher.needed_namespaces.get() {
+            reasons.push(Reason::UnreadableKind(Section::Namespace));
+        }
+    }
 
-        for (term, domains) in pod.placement.anti_affinity.iter().zip(&self.avoided) {
-            let is_coming =
-                || nominated.iter().any(|other| matcher.matches(term, &pod.namespace, &other.namespace, &other.labels));
-            if is_among(&term.topology_key, domains).is_some_and(|found| found || is_coming()) {
+    /// Reports the first of the pod's affinity terms that the node does not meet.
+    fn check_affinity(&self, node: &Node, reasons: &mut Vec<Reason>) {
+        for (term, domains) in self.pod.placement.affinity.iter().zip(&self.required) {
+            let domain = node.labels.get(&term.topology_key);
+            if !domain.is_some_and(|domain| self.is_first_of_group || domains.contains(domain)) {
+                reasons.push(Reason::PodAffinity { key: term.topology_key.clone() });
+                return;
+            }
+        }
+    }
+
+    fn check_anti_affinity(&self, node: &Node, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
+        for (term, domains) in self.pod.placement.anti_affinity.iter().zip(&self.avoided) {
+            let Some(domain) = node.labels.get(&term.topology_key) else { continue };
+            let is_avoided =
+                |other: &&Pod| self.matcher.matches(term, &self.pod.namespace, &other.namespace, &other.labels);
+            if domains.contains(domain) || nominated.iter().any(is_avoided) {
                 reasons.push(Reason::PodAntiAffinity { key: term.topology_key.clone() });
             }
         }
+    }
 
-        let running = self.guarded.iter().filter(|(key, _, domains)| is_among(key, domains) == Some(true));
-        let coming = nominated
-            .iter()
-            .flat_map(|other| other.placement.anti_affinity.iter().map(|term| (term, &other.namespace)));
-        let coming = coming.filter(|(term, home)| {
-            node.labels.get(&term.topology_key).is_some() && matcher.matches(term, home, &pod.namespace, &pod.labels)
-        });
-        for (key, namespace) in
-            running.map(|(key, home, _)| (key, home)).chain(coming.map(|(term, home)| (&term.topology_key, home)))
-        {
-            reasons.push(Reason::ExistingAntiAffinity { key: key.clone(), namespace: namespace.clone() });
+    fn check_existing_anti_affinity(&self, node: &Node, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
+        for ForbiddenDomains { key, namespace, domains } in &self.forbidden {
+            if node.labels.get(key).is_some_and(|domain| domains.contains(domain)) {
+                reasons.push(Reason::ExistingAntiAffinity { key: key.clone(), namespace: namespace.clone() });
+            }
         }
-        reasons.extend(matcher.has_guessed.get().then_some(Reason::UnreadableKind(Section::Namespace)));
+        for other in nominated {
+            for term in &other.placement.anti_affinity {
+                let key = &term.topology_key;
+                if node.labels.get(key).is_some()
+                    && self.matcher.matches(term, &other.namespace, &self.pod.namespace, &self.pod.labels)
+                {
+                    reasons.push(Reason::ExistingAntiAffinity { key: key.clone(), namespace: other.namespace.clone() });
+                }
+            }
+        }
     }
 }

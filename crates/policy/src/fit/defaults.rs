@@ -1,8 +1,9 @@
-//! What the API server does to a pod as it is created.
+//! The defaults that the API server and the workload controllers apply to a new pod.
 
 use nodekeep_fleet::wire;
 
-/// A limit without a request becomes the request, and a port on the host's network becomes a host port.
+/// Applies the API server's defaults: a missing request is set to the limit, and with `hostNetwork` a missing `hostPort`
+/// is set to the `containerPort`.
 pub fn default_resources(spec: &mut wire::PodSpec) {
     for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
         limits_become_requests(&mut container.resources, |_| true);
@@ -11,15 +12,15 @@ pub fn default_resources(spec: &mut wire::PodSpec) {
         }
     }
     let Some(mut pod_level) = spec.resources.take() else { return };
-    // For cpu and memory, what the containers request stands. Only if they request none does the pod's limit.
-    let is_named = |name: &str| {
+    // A pod-level cpu or memory limit becomes the request only if no container requests that resource.
+    let is_requested = |name: &str| {
         spec.containers
             .iter()
             .chain(&spec.init_containers)
             .flat_map(|container| &container.resources.requests)
             .any(|entry| entry.name == name)
     };
-    limits_become_requests(&mut pod_level, |name| !(matches!(name, "cpu" | "memory") && is_named(name)));
+    limits_become_requests(&mut pod_level, |name| !(matches!(name, "cpu" | "memory") && is_requested(name)));
     spec.resources = Some(pod_level);
 }
 
@@ -47,7 +48,7 @@ pub(super) fn merge_label_keys(affinity: &mut wire::Affinity, labels: &[wire::Pa
     }
 }
 
-/// Tolerates some of the taints `node.kubernetes.io/*`.
+/// Adds a toleration of the taint `node.kubernetes.io/<condition>` for each of `conditions`.
 pub(super) fn tolerate(spec: &mut wire::PodSpec, effect: &str, conditions: &[&str]) {
     spec.tolerations.extend(conditions.iter().map(|condition| wire::Toleration {
         key: format!("node.kubernetes.io/{condition}").into(),

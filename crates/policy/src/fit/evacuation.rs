@@ -1,4 +1,5 @@
-//! Taking nodes out of a view one after another, each only if its pods find room on what the earlier ones have left.
+//! Simulated drains. Nodes are drained one after another in the same view, so the pods of each node can use only the
+//! room that earlier drains have left.
 
 use std::sync::Arc;
 
@@ -13,76 +14,84 @@ use super::{
     what_if::{SchedulingState, sort_by_priority},
 };
 
-/// In a large cluster the scheduler, too, settles for the best of a sample.
+/// How many nodes are compared for one pod. In a large cluster, kube-scheduler also scores only a sample of the nodes.
 const SAMPLE: usize = 64;
 
-/// Where a pod would go.
+/// The result of placing one pod of a drained node.
 #[derive(Debug)]
 pub struct Move {
-    /// The pod.
+    /// The pod that has to move.
     pub pod: Arc<Pod>,
-    /// Its new node, or in a line why there is none.
+    /// The pod's new node, or a one-line summary of why no node fits.
     pub to: Result<Text, String>,
 }
 
-/// How much to find out about a node whose pods do not all fit.
+/// How much work a simulated drain does when some pods do not fit.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Effort {
-    /// Nothing: the node goes in any case, and those of its pods that find room take it.
+    /// Place every pod that fits, and give no reasons for the others. It is for a node that is drained in any case.
     Regardless,
-    /// Only which pod is the first without room.
+    /// Stop at the first pod that does not fit, and give no reason.
     Quick,
-    /// Every pod without room, and why, which takes a verdict from every node.
+    /// Try every pod, and give the reasons for each that does not fit. That runs every filter on every node.
     Complete,
 }
 
-/// A node that has been taken out, and can be put back.
+/// The simulated drain of one node. [`WhatIf::restore`] undoes it.
 pub(crate) struct Evacuation {
     pub(crate) moves: Vec<Move>,
     /// The pods that stay Pending until the node is deleted, because until then it counts as a spread domain.
     pub(crate) delayed: Vec<Arc<Pod>>,
+    /// The drained node's position in the view.
     position: usize,
+    /// The node's state before the drain.
     state: SchedulingState,
-    /// Pods that earlier evacuations had put on it.
+    /// The pods that earlier simulated drains had placed on the node.
     placed_earlier: Vec<Arc<Pod>>,
+    /// The position of the node that each placed pod went to, in the order of placement.
     destinations: Vec<usize>,
 }
 
 impl Evacuation {
-    /// The pods without room, each with the reason if the effort was enough to find that.
+    /// The pods that do not fit, each with the reason. The reason is empty unless the effort was [`Effort::Complete`].
     pub(crate) fn misfits(&self) -> impl Iterator<Item = (&Arc<Pod>, &str)> {
         self.moves.iter().filter_map(|next| Some((&next.pod, next.to.as_ref().err()?.as_str())))
     }
 }
 
 impl WhatIf<'_> {
-    /// These nodes keep their pods, and take no more.
+    /// Makes the matching nodes accept no more pods. Their existing pods still count.
     pub(crate) fn close(&mut self, is_closed: impl Fn(&Node) -> bool) {
         for info in self.nodes.iter_mut().filter(|info| is_closed(info.host.node)) {
             info.state = SchedulingState::Closed;
         }
     }
 
-    /// These nodes take pods again despite our cordon, as their replacements will.
+    /// Makes the matching nodes accept pods despite nodekeep's cordon, so that they stand in for their replacements.
     pub(crate) fn reopen(&mut self, is_reopened: impl Fn(&Node) -> bool) {
         for info in self.nodes.iter_mut().filter(|info| is_reopened(info.host.node)) {
             info.state = SchedulingState::Reopened;
         }
     }
 
-    /// Gives room to pods that are waiting for it already. Those that find none are not our concern.
+    /// Places pods that are already Pending, so that a drain cannot count on their room. Pods that do not fit are ignored.
     pub(crate) fn admit_waiting(&mut self, mut pods: Vec<Arc<Pod>>) {
         sort_by_priority(&mut pods);
-        let mut hopeless = HashSet::new();
+        // Once a pod does not fit, identical pods are skipped. A pod with claims may have failed because of them.
+        let mut unschedulable = HashSet::new();
         for pod in pods {
-            let sort = (pod.demand.clone(), pod.placement.clone(), pod.labels.clone());
-            if !hopeless.contains(&sort) && self.place_on_sample(&pod).is_none() && pod.claims.is_none() {
-                hopeless.insert(sort);
+            let shape = (pod.demand.clone(), pod.placement.clone(), pod.labels.clone());
+            if unschedulable.contains(&shape) {
+                continue;
+            }
+            let is_placed = self.place_on_sample(&pod).is_some();
+            if !is_placed && pod.claims.is_none() {
+                unschedulable.insert(shape);
             }
         }
     }
 
-    /// Drains a node, and places `pods` on the others, along with those that we had placed on it.
+    /// Drains a node: places `pods`, and the pods that this view had placed on the node, on the other nodes.
     pub(crate) fn evacuate(&mut self, node: &Text, pods: Vec<Arc<Pod>>, effort: Effort) -> Option<Evacuation> {
         let (mut evacuation, pods) = self.take_out(node, pods)?;
         self.place_evacuated(&mut evacuation, pods, effort);
@@ -106,7 +115,7 @@ impl WhatIf<'_> {
         Some(evacuation)
     }
 
-    /// Marks a node as drained. Also returns all the pods to place, the most important first.
+    /// Marks a node as drained. Also returns all the pods to place, highest priority first.
     fn take_out(&mut self, node: &Text, mut pods: Vec<Arc<Pod>>) -> Option<(Evacuation, Vec<Arc<Pod>>)> {
         let position = self.position(node)?;
         let state = std::mem::replace(&mut self.nodes.get_mut(position)?.state, SchedulingState::Drained);
@@ -125,7 +134,7 @@ impl WhatIf<'_> {
     }
 
     fn place_evacuated(&mut self, evacuation: &mut Evacuation, mut pods: Vec<Arc<Pod>>, effort: Effort) {
-        // As with the scheduler, a pod that depends on where others are gets another try after them.
+        // As in kube-scheduler, a pod with affinity or spread constraints is retried after the other pods are placed.
         while !pods.is_empty() {
             let before = pods.len();
             let mut deferred = Vec::new();
@@ -152,7 +161,7 @@ impl WhatIf<'_> {
         }
     }
 
-    /// Undoes the latest evacuation.
+    /// Undoes `evacuation`, which must be the view's latest one.
     pub(crate) fn restore(&mut self, evacuation: &Evacuation) {
         for destination in evacuation.destinations.iter().rev() {
             self.take_last(*destination);
@@ -165,6 +174,7 @@ impl WhatIf<'_> {
         }
     }
 
+    /// The move of a pod that fits on no node.
     fn failure(&mut self, pod: Arc<Pod>, effort: Effort) -> Move {
         if effort != Effort::Complete {
             return Move { pod, to: Err(String::new()) };
@@ -190,18 +200,20 @@ impl WhatIf<'_> {
         fits
     }
 
-    /// Puts a pod on the roomiest node that admits it, of a sample that begins where the last one ended.
+    /// Places a pod on the fitting node with the most free room, and returns that node's position and name.
+    ///
+    /// Only a sample of the nodes is compared, starting where the last sample ended. The sample grows until a node fits.
     fn place_on_sample(&mut self, pod: &Arc<Pod>) -> Option<(usize, Text)> {
-        let (workload, count) = (Workload::successor_of(pod), self.nodes.len());
+        let workload = Workload::successor_of(pod);
         let filters = Filters::new(self, &workload);
         let mut best: Option<(usize, f32)> = None;
-        let first = if count > SAMPLE { self.cursor % count } else { 0 };
+        let first = if self.nodes.len() > SAMPLE { self.cursor % self.nodes.len() } else { 0 };
         let nodes = || self.nodes.iter().enumerate();
         for (seen, (position, info)) in nodes().skip(first).chain(nodes().take(first)).enumerate() {
             if seen >= SAMPLE && best.is_some() {
                 break;
             }
-            if best.is_none_or(|(_, most)| info.free_share() > most) && filters.admits(info) {
+            if best.is_none_or(|(_, best_share)| info.free_share() > best_share) && filters.admits(info) {
                 best = Some((position, info.free_share()));
             }
         }

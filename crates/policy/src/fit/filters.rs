@@ -1,4 +1,5 @@
-//! Runs every filter for one pod. What concerns the whole cluster is worked out once, before the nodes are visited.
+//! Runs every filter for one pod. Like kube-scheduler's PreFilter step, [`Filters::new`] computes the cluster-wide state
+//! once, before any node is checked.
 
 use std::sync::Arc;
 
@@ -15,10 +16,10 @@ use super::{
 
 pub(super) struct Filters<'a> {
     workload: &'a Workload,
-    ignores_cordon: bool,
-    /// The pod's scheduler, unless that is known to run the default filters.
+    tolerates_cordon: bool,
+    /// The name of the pod's scheduler, if that scheduler is not known to run the default filters.
     unknown_scheduler: Option<&'a Text>,
-    /// The cpu and memory that it asks for.
+    /// The pod's cpu and memory requests.
     size: [i64; 2],
     claims: ClaimRules<'a>,
     spreading: Spreading<'a>,
@@ -33,7 +34,7 @@ impl<'a> Filters<'a> {
         Self {
             workload,
             unknown_scheduler: pod.placement.other_scheduler.as_ref().filter(|name| !known_schedulers.contains(name)),
-            ignores_cordon: pod.placement.tolerations.cover(&cordon),
+            tolerates_cordon: pod.placement.tolerations.cover(&cordon),
             size: [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)),
             claims: ClaimRules::new(view, workload),
             spreading: Spreading::new(view, pod),
@@ -41,7 +42,7 @@ impl<'a> Filters<'a> {
         }
     }
 
-    /// Whether the pod fits here. The cheapest tests come first, since a full cluster fails nearly all nodes.
+    /// Whether the pod fits on the node. The cheapest checks come first, because in a full cluster nearly all nodes fail.
     pub(super) fn admits(&self, info: &NodeInfo<'_>) -> bool {
         let has_room =
             || self.size.into_iter().zip(info.headroom().free).all(|(wanted, free)| wanted == 0 || wanted <= free);
@@ -51,57 +52,86 @@ impl<'a> Filters<'a> {
             && self.reasons(info).is_empty()
     }
 
-    /// Every reason why the pod may not fit here. With none, it fits.
+    /// Every reason why the pod does not fit on the node, or may not. If there are none, the pod fits.
     pub(super) fn reasons(&self, info: &NodeInfo<'_>) -> Vec<Reason> {
-        let (pod, node) = (&self.workload.pod, &**info.host.node);
-        // The scheduler keeps a node for the pods that it is making room for there, against all but more important
-        // ones.
+        let pod = &self.workload.pod;
+        let node = info.host.node;
+        // After preemption, the scheduler reserves room for a nominated pod against all pods of equal or lower priority.
         let holds_room = |other: &&Pod| other.placement.priority >= pod.placement.priority && other.key() != pod.key();
         let nominated: Vec<_> = info.host.nominated_pods().map(Arc::as_ref).filter(holds_room).collect();
 
         let mut reasons = self.node_reasons(node);
         if info.state == SchedulingState::Reopened {
-            reasons.retain(|reason| !is_of_our_cordon(reason));
+            reasons.retain(|reason| !is_caused_by_cordon(reason));
         }
-        for port in &pod.placement.host_ports {
-            let mut taken = info.pods().chain(nominated.iter().copied()).flat_map(|other| &other.placement.host_ports);
-            reasons.extend(taken.any(|other| port.conflicts_with(other)).then(|| Reason::HostPort(port.clone())));
-        }
-        for (resource, wanted) in [(&ResourceName::Pods, 1)].into_iter().chain(pod.demand.requests.iter()) {
-            let held =
-                |other: &&Pod| if *resource == ResourceName::Pods { 1 } else { other.demand.requests.get(resource) };
-            let free = nominated.iter().map(held).fold(info.free(resource), i64::saturating_sub);
-            reasons.extend((wanted > free).then(|| match resource {
-                ResourceName::Pods => Reason::TooManyPods { allowed: node.allocatable.get(resource) },
-                _ => Reason::Insufficient { resource: resource.clone(), wanted, free },
-            }));
-        }
+        self.check_host_ports(info, &nominated, &mut reasons);
+        self.check_resources(info, &nominated, &mut reasons);
         self.claims.check_volumes(info, &nominated, &mut reasons);
         self.spreading.check(node, &nominated, &mut reasons);
         self.affinity.check(node, &nominated, &mut reasons);
         self.claims.check_devices(node, &mut reasons);
 
         reasons.extend(self.workload.reasons_for_all_nodes.iter().cloned());
-        reasons.extend(self.unknown_scheduler.cloned().map(Reason::OtherScheduler));
-        reasons.extend(pod.placement.gate.clone().map(Reason::Gated));
+        if let Some(scheduler) = self.unknown_scheduler {
+            reasons.push(Reason::OtherScheduler(scheduler.clone()));
+        }
+        if let Some(gate) = &pod.placement.gate {
+            reasons.push(Reason::Gated(gate.clone()));
+        }
         reasons.extend(info.host.unreadable_pods().map(|pod| Reason::UnreadablePod(pod.key.to_string())));
         reasons
     }
 
-    /// The reasons that lie in the node itself, whatever runs on it.
+    /// The reasons that depend only on the Node object, and not on its pods: a cordon, taints and node affinity.
     pub(super) fn node_reasons(&self, node: &Node) -> Vec<Reason> {
-        let (placement, mut reasons) = (&self.workload.pod.placement, Vec::new());
-        reasons.extend((node.unschedulable && !self.ignores_cordon).then_some(Reason::Cordoned));
-        // A cordon brings this taint with it, which would say the same again.
-        let says_more = |taint: &&Taint| !(node.unschedulable && !self.ignores_cordon && *taint.key == *CORDON_TAINT);
-        reasons.extend(placement.tolerations.uncovered(node).filter(says_more).cloned().map(Reason::Taint));
-        let is_named = self.workload.node_name.as_ref().is_none_or(|name| *name == node.name);
-        reasons.extend((!(is_named && placement.selects(node))).then_some(Reason::NodeAffinity));
+        let placement = &self.workload.pod.placement;
+        let mut reasons = Vec::new();
+        let is_cordoned = node.unschedulable && !self.tolerates_cordon;
+        if is_cordoned {
+            reasons.push(Reason::Cordoned);
+        }
+        for taint in placement.tolerations.uncovered(node) {
+            // Kubernetes adds this taint to every cordoned node, so reporting it would repeat `Cordoned`.
+            let repeats_cordon = is_cordoned && *taint.key == *CORDON_TAINT;
+            if !repeats_cordon {
+                reasons.push(Reason::Taint(taint.clone()));
+            }
+        }
+        let names_other_node = self.workload.node_name.as_ref().is_some_and(|name| *name != node.name);
+        if names_other_node || !placement.selects(node) {
+            reasons.push(Reason::NodeAffinity);
+        }
         reasons
+    }
+
+    fn check_host_ports(&self, info: &NodeInfo<'_>, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
+        for port in &self.workload.pod.placement.host_ports {
+            let mut taken = info.pods().chain(nominated.iter().copied()).flat_map(|other| &other.placement.host_ports);
+            if taken.any(|other| port.conflicts_with(other)) {
+                reasons.push(Reason::HostPort(port.clone()));
+            }
+        }
+    }
+
+    fn check_resources(&self, info: &NodeInfo<'_>, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
+        let requests = self.workload.pod.demand.requests.iter();
+        for (resource, wanted) in [(&ResourceName::Pods, 1)].into_iter().chain(requests) {
+            let request_of =
+                |other: &&Pod| if *resource == ResourceName::Pods { 1 } else { other.demand.requests.get(resource) };
+            let free = nominated.iter().map(request_of).fold(info.free(resource), i64::saturating_sub);
+            if wanted <= free {
+                continue;
+            }
+            reasons.push(match resource {
+                ResourceName::Pods => Reason::TooManyPods { allowed: info.host.node.allocatable.get(resource) },
+                _ => Reason::Insufficient { resource: resource.clone(), wanted, free },
+            });
+        }
     }
 }
 
-fn is_of_our_cordon(reason: &Reason) -> bool {
+/// Whether the reason is the cordon or one of the taints that the disruption controller puts on a node.
+fn is_caused_by_cordon(reason: &Reason) -> bool {
     match reason {
         Reason::Cordoned => true,
         Reason::Taint(taint) => [CORDON_TAINT, DISRUPTED_TAINT].contains(&taint.key.as_str()),

@@ -1,12 +1,15 @@
 //! Finds the pods that a selector may match, and the anti-affinity terms that may match a pod, without a scan.
 //!
 //! A plan places thousands of pods, and a scan of every workload for each of them would be quadratic. The index belongs
-//! to one what-if view and is built on first use, so it costs a controller no memory at rest.
+//! to one what-if view and is built on first use, so it costs an idle controller no memory.
+//!
+//! Pods are indexed in groups. A cohort is the pods that share a namespace and labels. A repeller is the pods that share
+//! a namespace and scheduling rules which include anti-affinity.
 
 use hashbrown::{HashMap, HashSet};
 use nodekeep_fleet::{AffinityTerm, Census, Cohort, Labels, Operator, Pod, Repeller, Requirement, Selector, Text};
 
-/// The values of which a requirement needs one, if it is of that sort.
+/// The key and the values of an `In` requirement. Only such requirements can be looked up in an index.
 fn required_values(requirement: &Requirement) -> Option<(&Text, &[Text])> {
     match &requirement.operator {
         Operator::In(values) => Some((&requirement.key, values)),
@@ -19,7 +22,7 @@ fn required_values(requirement: &Requirement) -> Option<(&Text, &[Text])> {
 pub(super) struct CohortIndex {
     /// The cohorts that only placed pods belong to.
     placed_only: HashSet<Cohort>,
-    /// By label key and then by value. A key is indexed when a selector first names it.
+    /// The cohorts by label key and then by value. A key is indexed when a selector first names it.
     by_label: HashMap<Text, HashMap<Text, Vec<Cohort>>>,
 }
 
@@ -47,10 +50,11 @@ impl CohortIndex {
         }
         let with_values = |(key, values): (&Text, &[Text])| {
             let by_value = self.by_label.get(key);
-            // A value may be listed twice.
+            // A selector may list a value twice, which must not return its cohorts twice.
             let distinct: HashSet<_> = values.iter().collect();
             distinct.into_iter().filter_map(|value| by_value?.get(value)).collect::<Vec<_>>()
         };
+        // Every requirement must match, so only the cohorts of the most selective requirement need testing.
         let fewest = requirements().map(with_values).min_by_key(|lists| lists.iter().map(|it| it.len()).sum::<usize>());
         let is_match = |cohort: &&Cohort| selector.matches(&cohort.labels);
         match fewest {
@@ -84,15 +88,17 @@ impl RepellingTerm {
     }
 }
 
-/// The anti-affinity terms of the running and placed pods, each filed under one label that it requires.
+/// The anti-affinity terms of the running and placed pods, each indexed by one label that it requires.
 #[derive(Default)]
 pub(super) struct TermIndex {
+    /// Whether the terms of the running pods have been indexed yet.
     has_running_pods: bool,
+    /// The repellers that only placed pods belong to.
     placed_only: HashSet<Repeller>,
-    /// By label key and then by value.
+    /// The terms by label key and then by value.
     by_label: HashMap<Text, HashMap<Text, Vec<RepellingTerm>>>,
     /// The terms that require no particular label value.
-    unfiled: Vec<RepellingTerm>,
+    unindexed: Vec<RepellingTerm>,
 }
 
 impl TermIndex {
@@ -102,7 +108,7 @@ impl TermIndex {
         }
         let repeller = (pod.namespace.clone(), pod.placement.clone());
         if running.nodes_of_repeller(&repeller).is_none() && self.placed_only.insert(repeller.clone()) {
-            self.file(&repeller);
+            self.insert(&repeller);
         }
     }
 
@@ -110,13 +116,15 @@ impl TermIndex {
     pub(super) fn candidates(&mut self, running: &Census, labels: &Labels) -> Vec<RepellingTerm> {
         if !self.has_running_pods {
             self.has_running_pods = true;
-            running.repeller_keys().for_each(|repeller| self.file(repeller));
+            for repeller in running.repeller_keys() {
+                self.insert(repeller);
+            }
         }
-        let filed = labels.iter().filter_map(|(key, value)| self.by_label.get(key)?.get(value));
-        filed.flatten().chain(&self.unfiled).cloned().collect()
+        let indexed = labels.iter().filter_map(|(key, value)| self.by_label.get(key)?.get(value));
+        indexed.flatten().chain(&self.unindexed).cloned().collect()
     }
 
-    fn file(&mut self, repeller: &Repeller) {
+    fn insert(&mut self, repeller: &Repeller) {
         for (position, term) in repeller.1.anti_affinity.iter().enumerate() {
             let Some(selector) = &term.selector else { continue };
             let entry = RepellingTerm { repeller: repeller.clone(), position };
@@ -126,7 +134,7 @@ impl TermIndex {
             };
             let requirements = selector.requirements().iter().filter_map(required_values);
             let Some((key, values)) = requirements.min_by_key(use_count) else {
-                self.unfiled.push(entry);
+                self.unindexed.push(entry);
                 continue;
             };
             let by_value = self.by_label.entry(key.clone()).or_default();

@@ -1,26 +1,26 @@
-//! What a user asks, through the API or the plugin.
+//! A fit request from a user, made through the API or the plugin.
 
 use nodekeep_fleet::{Fleet, QuantityError, Section, Selector};
 
 use super::{Manifest, Replicas, WhatIf, Workload};
 
-/// Whether some pods fit, perhaps without some nodes.
+/// A request to check whether some pods fit, optionally with some nodes left out of the cluster.
 pub struct Question<'a> {
-    /// The workloads to place, in order. With none, the pods on the nodes left out.
+    /// The workloads to place, in order. If there are none, the pods of the nodes that are left out are placed.
     pub manifests: Vec<Manifest>,
-    /// How many pods of each, in place of its own number. A DaemonSet still has one for each node.
+    /// Overrides each workload's replica count. A DaemonSet still gets one pod for each node.
     pub replicas: Option<u32>,
-    /// The nodes to leave out.
+    /// The selector of the nodes to leave out.
     pub without: Option<&'a Selector>,
 }
 
 /// Why a question cannot be answered.
 #[derive(Debug, thiserror::Error)]
 pub enum QuestionError {
-    /// A misspelt zone would otherwise be safe to lose.
+    /// The selector matches no node. This is an error, because a misspelt zone would otherwise look safe to lose.
     #[error("the selector of the nodes to leave out matches no node")]
     NothingLeftOut,
-    /// It is not known what has to be placed.
+    /// A pod on a node that is left out cannot be decoded, so its requirements are unknown.
     #[error("pod {0} would have to move, and cannot be read")]
     UnreadablePod(String),
     /// A workload's resources cannot be read.
@@ -29,7 +29,7 @@ pub enum QuestionError {
 }
 
 impl Question<'_> {
-    /// The view to place on, and what to place there. `unreadable` names the kinds that the Fleet's catalog lacks.
+    /// Builds the view and the workloads to place in it. `unreadable` lists the kinds that could not be read.
     pub fn prepare<'f>(
         self,
         fleet: &'f Fleet,
@@ -40,17 +40,22 @@ impl Question<'_> {
         if self.without.is_some() && view.node_counts().1 == 0 {
             return Err(QuestionError::NothingLeftOut);
         }
-        let admit = |mut manifest: Manifest| {
-            if let (Replicas::Count(own), Some(asked)) = (&mut manifest.replicas, self.replicas) {
-                *own = asked;
+        if self.manifests.is_empty() {
+            if let Some(pod) = view.unreadable_displaced() {
+                return Err(QuestionError::UnreadablePod(pod));
             }
-            Workload::admit(manifest, &view)
-        };
-        let workloads = match view.unreadable_displaced() {
-            _ if !self.manifests.is_empty() => self.manifests.into_iter().map(admit).collect::<Result<_, _>>()?,
-            Some(pod) => return Err(QuestionError::UnreadablePod(pod)),
-            None => view.displaced(),
-        };
+            let displaced = view.displaced();
+            return Ok((view, displaced));
+        }
+        let mut workloads = Vec::new();
+        for mut manifest in self.manifests {
+            if let Some(replicas) = self.replicas
+                && manifest.replicas != Replicas::PerNode
+            {
+                manifest.replicas = Replicas::Count(replicas);
+            }
+            workloads.push(Workload::admit(manifest, &view)?);
+        }
         Ok((view, workloads))
     }
 }

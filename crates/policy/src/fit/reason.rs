@@ -11,9 +11,9 @@ use serde::{Serialize, Serializer};
 pub enum Verdict {
     /// Every filter passes.
     Fits,
-    /// A filter fails.
+    /// At least one filter fails.
     No,
-    /// None is known to fail, but one cannot be run.
+    /// No filter is known to fail, but at least one filter cannot be evaluated.
     Unknown,
 }
 
@@ -28,7 +28,8 @@ impl Verdict {
     }
 }
 
-/// Those that fail a pod come first, in the order of the scheduler's filters.
+/// One reason why a pod does not fit on a node, or why that is unknown.
+// The reasons that rule a node out come first, in the order of kube-scheduler's filters.
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
 #[schemars(with = "ReasonJson")]
 #[expect(missing_docs, reason = "the messages below say what each means")]
@@ -60,7 +61,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// The stable name of this sort of reason.
+    /// The reason's stable code, as shown in the API.
     pub(super) fn code(&self) -> &'static str {
         match self {
             Self::Cordoned => "Cordoned",
@@ -87,12 +88,13 @@ impl Reason {
         }
     }
 
-    /// Another scheduler need not run any of these filters, and a RuntimeClass may bring tolerations.
+    /// Whether this reason makes the verdict `Unknown` despite any other reason. Another scheduler may not run these
+    /// filters at all, and a RuntimeClass that cannot be read may add tolerations.
     fn overrides_other_reasons(&self) -> bool {
         matches!(self, Self::OtherScheduler(_) | Self::UnreadableKind(Section::RuntimeClass))
     }
 
-    /// Whether it leaves the answer open, rather than making it no.
+    /// Whether this reason leads to the verdict `Unknown`, rather than `No`.
     fn is_inconclusive(&self) -> bool {
         use Reason::*;
         matches!(
@@ -106,7 +108,8 @@ impl Reason {
         )
     }
 
-    /// What nodes with this reason do, for a summary: the verb for one and for several, and the rest.
+    /// The words that follow a count of nodes in a summary such as "3 lack cpu": the singular and the plural verb, and
+    /// the rest of the phrase.
     pub(super) fn phrase(&self) -> ([&'static str; 2], String) {
         const ARE: [&str; 2] = ["is", "are"];
         const HAVE: [&str; 2] = ["has", "have"];
@@ -129,7 +132,7 @@ impl Reason {
             Self::ExistingAntiAffinity { .. } => (BREAK, "other pods' anti-affinity".into()),
             Self::DeviceUnavailable { claim } => (REACH, format!("the devices of claim {claim}")),
             Self::UnreadablePod(_) => (HAVE, "a pod that cannot be read".into()),
-            _ if self.is_inconclusive() => (ARE, format!("in doubt because {self}")),
+            _ if self.is_inconclusive() => (ARE, format!("uncertain because {self}")),
             _ => (ARE, format!("ruled out because {self}")),
         }
     }
@@ -161,27 +164,32 @@ impl fmt::Display for Reason {
             Self::Spread { key, skew, max_skew } => {
                 write!(f, "the skew over {key} would be {skew}, above maxSkew {max_skew}")
             }
-            Self::PodAffinity { key } => write!(f, "no pod that it must be near has the same {key}"),
-            Self::PodAntiAffinity { key } => write!(f, "a pod that it must avoid has the same {key}"),
+            Self::PodAffinity { key } => {
+                write!(f, "the pod's affinity needs a matching pod in the same {key}, and there is none")
+            }
+            Self::PodAntiAffinity { key } => write!(f, "the pod's anti-affinity matches a pod in the same {key}"),
             Self::ExistingAntiAffinity { key, namespace } => {
-                write!(f, "a pod in namespace {namespace} with the same {key} must avoid it")
+                write!(f, "a pod of namespace {namespace} in the same {key} has anti-affinity to this pod")
             }
             Self::DeviceUnavailable { claim } => write!(f, "ResourceClaim {claim} is not available on the node"),
             Self::RuntimeClassMissing(name) => write!(f, "RuntimeClass {name} does not exist"),
             Self::VolumeNotProvisioned { claim } => write!(f, "PersistentVolumeClaim {claim} has no volume yet"),
             Self::DeviceNotAllocated { claim } => write!(f, "ResourceClaim {claim} has no devices yet"),
-            Self::OtherScheduler(name) => write!(f, "scheduler {name} places the pod"),
+            Self::OtherScheduler(name) => write!(f, "the pod uses scheduler {name}, whose filters are unknown"),
             Self::Gated(gate) => write!(f, "the pod waits for scheduling gate {gate}"),
             Self::UnreadablePod(pod) => write!(f, "pod {pod} on the node cannot be read"),
-            Self::UnreadableKind(section) => write!(f, "no {section:?} could be read"),
+            Self::UnreadableKind(section) => write!(f, "{section:?} objects cannot be read"),
         }
     }
 }
 
+/// One reason why a pod does not fit on a node, or why that is unknown.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "FitReason")]
 struct ReasonJson {
+    /// The reason, as a stable code.
     code: &'static str,
+    /// The reason, as a sentence for people.
     message: String,
 }
 

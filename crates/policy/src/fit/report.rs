@@ -1,4 +1,4 @@
-//! Places a workload, and tells how it went in the shape that the API gives it.
+//! Places workloads, and reports the results as the API serves them.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,167 +6,207 @@ use nodekeep_fleet::Text;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters};
+use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters, what_if::NodeInfo};
 
 /// Which workloads get a verdict for each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
-    /// All.
+    /// Every workload.
     Always,
-    /// Those of which a pod does not fit, which is much quicker for many.
+    /// Only the workloads with a pod that does not fit. This is much faster when there are many workloads.
     OnFailure,
 }
 
-/// How the placing of one workload went.
+/// The result of placing one workload.
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
-    /// Its kind.
+    /// The workload's kind, such as `Deployment`.
     pub kind: Text,
-    /// Its namespace.
+    /// The workload's namespace.
     pub namespace: Text,
-    /// Its name.
+    /// The workload's name.
     pub name: Box<str>,
-    /// How many pods it has.
+    /// The number of pods that the workload needs.
     pub replicas: usize,
-    /// How many of them are known to fit together.
+    /// The number of those pods that are known to fit at the same time.
     pub replicas_that_fit: usize,
-    /// The verdicts for its first pod, in a line.
+    /// A one-line summary of the nodes' verdicts for the workload's first pod.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub summary: String,
-    /// If some of its pods fit and others do not, the verdicts for the first of those, in a line.
+    /// The same summary for the first pod that does not fit. It is set only if some pods fit and others do not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shortfall: Option<String>,
-    /// How many of its pods went to each node.
+    /// The number of the workload's pods that were placed on each node.
     pub placements: BTreeMap<Text, usize>,
-    /// The verdict of each node for its first pod.
+    /// Each node's verdict for the workload's first pod.
     pub nodes: Vec<NodeFit>,
 }
 
 /// Whether a pod fits on one node.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct NodeFit {
-    /// The node.
+    /// The node's name.
     pub name: Text,
-    /// Whether.
+    /// Whether the pod fits on the node.
     pub verdict: Verdict,
-    /// Every reason why not.
+    /// Every reason why the pod does not fit, or may not.
     pub reasons: Vec<Reason>,
 }
 
 impl Outcome {
-    /// Whether all of its pods are known to fit.
+    /// Whether all of the workload's pods are known to fit.
     pub fn is_complete(&self) -> bool {
         self.replicas_that_fit == self.replicas
     }
 }
 
+/// A workload that is waiting for its first attempt, or for a retry.
+struct Queued<'w> {
+    index: usize,
+    workload: &'w Workload,
+    /// How many pods had been placed in total when this workload was last tried.
+    placed_at_last_try: Option<usize>,
+}
+
 impl WhatIf<'_> {
-    /// The verdict of every node for one more pod of `workload`.
+    /// The verdict for one more pod of `workload`, from every node that accepts pods.
     pub fn judge(&self, workload: &Workload) -> Vec<NodeFit> {
         let filters = Filters::new(self, workload);
-        let verdicts = self.nodes.iter().filter(|info| info.state.takes_pods());
-        let verdicts = verdicts.map(|info| (info.host.node.name.clone(), filters.reasons(info)));
-        verdicts.map(|(name, reasons)| NodeFit { name, verdict: Verdict::of(&reasons), reasons }).collect()
+        let node_fit = |info: &NodeInfo<'_>| {
+            let reasons = filters.reasons(info);
+            NodeFit { name: info.host.node.name.clone(), verdict: Verdict::of(&reasons), reasons }
+        };
+        self.nodes.iter().filter(|info| info.state.takes_pods()).map(node_fit).collect()
     }
 
-    /// Workloads that wait for each other can take as many tries as the square of their number.
+    /// Limits the total retries of [`Self::place_all`]. Workloads that depend on each other can otherwise need a number
+    /// of retries that is quadratic in the number of workloads.
     pub fn limit_retries(&mut self, most: usize) {
         self.retries_left = most;
     }
 
-    /// Places workloads in order, and gives their outcomes in that order, or fewer if the retries run out.
-    /// As with the scheduler, one that finds no place for want of other pods is tried again after them.
+    /// Places workloads in order, and yields their outcomes in that order. It ends early if the retries run out.
+    ///
+    /// As in kube-scheduler, a workload with affinity or spread constraints that does not fit is retried after the
+    /// others, because their pods may satisfy its constraints.
     pub fn place_all(&mut self, workloads: &[Workload], detail: Detail) -> impl Iterator<Item = Outcome> {
-        // Each with the number of pods that had been placed when it was last tried.
-        let mut queue: VecDeque<_> = workloads.iter().enumerate().map(|entry| (entry, None)).collect();
-        let (mut placed, mut settled) = (0, BTreeMap::new());
+        let queued = |(index, workload)| Queued { index, workload, placed_at_last_try: None };
+        let mut queue: VecDeque<_> = workloads.iter().enumerate().map(queued).collect();
+        let mut placed = 0;
+        let mut finished = BTreeMap::new();
         (0..workloads.len()).map_while(move |wanted| {
-            while !settled.contains_key(&wanted) {
-                let ((index, workload), last_tried) = queue.pop_front()?;
-                let (outcome, rules) = (self.place(workload, detail), &workload.pod.placement);
-                let waits_for_others =
-                    outcome.replicas_that_fit == 0 && !(rules.affinity.is_empty() && rules.spread.is_empty());
+            while !finished.contains_key(&wanted) {
+                let next = queue.pop_front()?;
+                let outcome = self.place(next.workload, detail);
                 placed += outcome.replicas_that_fit;
-                if waits_for_others
-                    && (last_tried != Some(placed) || queue.iter().any(|(_, tried)| *tried != Some(placed)))
-                {
+
+                let placement = &next.workload.pod.placement;
+                let depends_on_other_pods = !placement.affinity.is_empty() || !placement.spread.is_empty();
+                // A retry can help only while some workload has not been tried since the latest pod was placed.
+                let is_untried = |queued: &Queued<'_>| queued.placed_at_last_try != Some(placed);
+                let should_retry = outcome.replicas_that_fit == 0
+                    && depends_on_other_pods
+                    && (is_untried(&next) || queue.iter().any(is_untried));
+                if should_retry {
                     self.retries_left = self.retries_left.checked_sub(1)?;
-                    queue.push_back(((index, workload), Some(placed)));
+                    queue.push_back(Queued { placed_at_last_try: Some(placed), ..next });
                 } else {
-                    settled.insert(index, outcome);
+                    finished.insert(next.index, outcome);
                 }
             }
-            settled.remove(&wanted)
+            finished.remove(&wanted)
         })
     }
 
-    /// The positions of the nodes that a DaemonSet would want a pod on.
-    fn eligible_positions(&self, workload: &Workload) -> Vec<usize> {
-        let filters = Filters::new(self, workload);
-        let eligible_positions =
-            self.nodes.iter().enumerate().filter(|(_, info)| filters.node_reasons(info.host.node).is_empty());
-        eligible_positions.map(|(position, _)| position).collect()
-    }
-
-    /// Places the pods of `workload` one after another, for as long as one fits.
+    /// Places the pods of `workload` one after another, for as long as they fit.
     pub(super) fn place(&mut self, workload: &Workload, detail: Detail) -> Outcome {
         let mut nodes = if detail == Detail::Always { self.judge(workload) } else { Vec::new() };
-        let pod = &workload.pod;
-        let (replicas, chosen): (_, Vec<_>) = match workload.replicas {
-            Replicas::Count(count) => {
-                let next = || self.put(self.best_position(workload)?, pod);
-                (count as usize, std::iter::from_fn(next).take(count as usize).collect())
-            }
+        let (replicas, chosen) = match workload.replicas {
+            Replicas::Count(count) => (count as usize, self.place_replicas(workload, count)),
             Replicas::PerNode => {
-                let eligible_positions = self.eligible_positions(workload);
-                let put = |position: &usize| {
-                    let fits = Filters::new(self, workload).reasons(self.nodes.get(*position)?).is_empty();
-                    self.put(fits.then_some(*position)?, pod)
-                };
-                (eligible_positions.len(), eligible_positions.iter().filter_map(put).collect())
+                let eligible = self.eligible_positions(workload);
+                (eligible.len(), self.place_on_each(workload, &eligible))
             }
         };
-        let is_partial = (1..replicas).contains(&chosen.len()) && workload.replicas != Replicas::PerNode;
         if nodes.is_empty() && chosen.len() < replicas {
             nodes = self.judge(workload);
         }
+        let is_partial = (1..replicas).contains(&chosen.len()) && workload.replicas != Replicas::PerNode;
+        let skipped_verdicts = nodes.is_empty() && !self.nodes.is_empty();
         let mut placements = BTreeMap::new();
-        chosen.iter().for_each(|node| *placements.entry(node.clone()).or_default() += 1);
+        for node in &chosen {
+            *placements.entry(node.clone()).or_default() += 1;
+        }
         Outcome {
             kind: workload.kind.clone(),
-            namespace: pod.namespace.clone(),
-            name: pod.name.clone(),
+            namespace: workload.pod.namespace.clone(),
+            name: workload.pod.name.clone(),
             replicas,
             replicas_that_fit: chosen.len(),
-            summary: if nodes.is_empty() && !self.nodes.is_empty() { String::new() } else { summarize(&nodes) },
+            summary: if skipped_verdicts { String::new() } else { summarize(&nodes) },
             shortfall: is_partial.then(|| summarize(&self.judge(workload))),
             placements,
             nodes,
         }
     }
+
+    /// Places up to `count` pods, and returns the name of each pod's node.
+    fn place_replicas(&mut self, workload: &Workload, count: u32) -> Vec<Text> {
+        let mut chosen = Vec::new();
+        for _ in 0..count {
+            let Some(position) = self.best_position(workload) else { break };
+            chosen.extend(self.put(position, &workload.pod));
+        }
+        chosen
+    }
+
+    /// The positions of the nodes for which a DaemonSet would create a pod.
+    fn eligible_positions(&self, workload: &Workload) -> Vec<usize> {
+        let filters = Filters::new(self, workload);
+        let eligible =
+            self.nodes.iter().enumerate().filter(|(_, info)| filters.node_reasons(info.host.node).is_empty());
+        eligible.map(|(position, _)| position).collect()
+    }
+
+    /// Places one pod on each of the given nodes where it fits, and returns the names of those nodes.
+    fn place_on_each(&mut self, workload: &Workload, positions: &[usize]) -> Vec<Text> {
+        let mut chosen = Vec::new();
+        for &position in positions {
+            let Some(info) = self.nodes.get(position) else { continue };
+            // The filters are rebuilt for each node, because each placed pod counts for affinity and spread.
+            if Filters::new(self, workload).reasons(info).is_empty() {
+                chosen.extend(self.put(position, &workload.pod));
+            }
+        }
+        chosen
+    }
 }
 
-/// Such as "3 of 40 nodes fit: 30 lack cpu, 7 have taint x". A node counts under each of its reasons.
+/// Summarizes verdicts, as in "3 of 40 nodes fit: 30 lack cpu, 7 have taint x". A node counts under each of its reasons.
 pub(super) fn summarize(nodes: &[NodeFit]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for node in nodes {
         let mut phrases: Vec<_> = node.reasons.iter().map(Reason::phrase).collect();
         phrases.dedup();
-        phrases.into_iter().for_each(|phrase| *counts.entry(phrase).or_default() += 1);
+        for phrase in phrases {
+            *counts.entry(phrase).or_default() += 1;
+        }
     }
     let mut counts: Vec<_> = counts.into_iter().collect();
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    let parts = counts
-        .into_iter()
-        .map(|(([one, several], rest), count)| format!("{count} {} {rest}", if count == 1 { one } else { several }));
-    let parts: Vec<_> = parts.collect();
 
-    let with = |verdict| nodes.iter().filter(|node| node.verdict == verdict).count();
-    let perhaps = Some(with(Verdict::Unknown))
-        .filter(|count| *count > 0)
-        .map(|count| format!(" and {count} may"))
-        .unwrap_or_default();
-    let colon = if parts.is_empty() { "" } else { ": " };
-    format!("{} of {} nodes fit{perhaps}{colon}{}", with(Verdict::Fits), nodes.len(), parts.join(", "))
+    let count_of = |verdict| nodes.iter().filter(|node| node.verdict == verdict).count();
+    let mut summary = format!("{} of {} nodes fit", count_of(Verdict::Fits), nodes.len());
+    let unknown = count_of(Verdict::Unknown);
+    if unknown > 0 {
+        summary += &format!(" and {unknown} may");
+    }
+    let mut separator = ":";
+    for (([singular, plural], rest), count) in counts {
+        let verb = if count == 1 { singular } else { plural };
+        summary += &format!("{separator} {count} {verb} {rest}");
+        separator = ",";
+    }
+    summary
 }

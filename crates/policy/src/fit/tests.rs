@@ -1,4 +1,5 @@
-//! What a single attempt of the real scheduler cannot show: placing many, nominated pods, and the unknown.
+//! The cases that the conformance test against kube-scheduler cannot cover: placing many pods, nominated pods, and the
+//! verdict `Unknown`.
 
 use nodekeep_fleet::{Fleet, Key, Section, Unreadable, Update, wire};
 use serde_json::{Value, json};
@@ -98,7 +99,7 @@ fn the_pods_of_nodes_left_out_move_and_no_longer_count_where_they_were() {
 }
 
 #[test]
-fn a_daemon_set_wants_every_node_that_welcomes_it() {
+fn a_daemon_set_wants_every_node_that_it_selects_and_tolerates() {
     let taint = json!({"spec": {"taints": [{"key": "x", "effect": "NoSchedule"}]}});
     let small = json!({"status": {"allocatable": {"cpu": "100m"}}});
     let fleet = fleet([

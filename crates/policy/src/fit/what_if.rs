@@ -19,35 +19,38 @@ use super::{
 };
 use crate::disruption::must_leave;
 
-/// A view to place pods on, one after another. Each counts for the next.
+/// A view of the Fleet in which pods are placed one after another. Each placed pod affects where later pods fit.
 pub struct WhatIf<'a> {
     fleet: &'a Fleet,
+    /// The kinds that could not be read into the Fleet's catalog.
     unreadable: &'a [Section],
-    /// The nodes that remain, by name.
+    /// The nodes that are not left out, sorted by name. A node's index in this list is called its position.
     pub(super) nodes: Vec<NodeInfo<'a>>,
-    /// Where each node is in `nodes`. Only rules about other pods need it.
+    /// Each node's position, by name. It is built on first use, because many pods have no rule that needs it.
     positions: OnceCell<HashMap<Text, usize>>,
     left_out: Vec<Host<'a>>,
+    /// The counts of the pods that have been placed in this view.
     placed: Census,
     cohort_index: RefCell<CohortIndex>,
     term_index: RefCell<TermIndex>,
     /// How the drained nodes count for topology spread.
     pub(super) drain_stage: DrainStage,
-    /// Where the next sample of nodes begins.
+    /// The position at which the next sample of nodes begins.
     pub(super) cursor: usize,
-    /// Those of the spread constraints met so far.
+    /// The cached domains of the spread constraints that have been checked so far.
     pub(super) layouts: RefCell<Vec<Layout>>,
-    /// How many more times a workload may be tried again.
+    /// How many more retries [`Self::place_all`] may make.
     pub(super) retries_left: usize,
 }
 
-/// Whether a node is there, and takes pods.
+/// How a node takes part in the simulation.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SchedulingState {
+    /// The node accepts pods that pass the filters.
     Open,
-    /// The node is being retired, and stands in for its replacement. It takes pods despite our cordon.
+    /// The node is being disrupted, and stands in for its replacement. It accepts pods despite nodekeep's cordon.
     Reopened,
-    /// The node's pods count, and it takes no more.
+    /// The node's existing pods count, but it accepts no more pods.
     Closed,
     /// The node is cordoned and its pods have left. The scheduler still counts it as a spread domain.
     Drained,
@@ -59,25 +62,27 @@ impl SchedulingState {
     }
 }
 
+/// A node's free resources, cached for the quick checks that most nodes fail.
 #[derive(Clone, Copy)]
 pub(super) struct Headroom {
-    /// Cpu and memory.
+    /// The free cpu and memory.
     pub(super) free: [i64; 2],
-    /// The free share of its scarcest standard resource.
+    /// The free fraction of cpu, memory or pod slots, whichever is lowest.
     share: f32,
 }
 
-/// A node with what has been placed on it.
+/// A node, with the pods that the view has placed on it. It corresponds to kube-scheduler's `NodeInfo`.
 pub(super) struct NodeInfo<'a> {
     pub(super) host: Host<'a>,
     pub(super) state: SchedulingState,
     placed: Vec<Arc<Pod>>,
+    /// The sum of the requests of the pods in `placed`.
     taken: Resources,
     headroom: OnceCell<Headroom>,
 }
 
 impl<'a> WhatIf<'a> {
-    /// The Fleet without the nodes for which `left_out` holds. `unreadable` names the kinds that its catalog lacks.
+    /// A view without the nodes that `left_out` matches. `unreadable` lists the kinds that could not be read.
     pub(crate) fn new(fleet: &'a Fleet, unreadable: &'a [Section], left_out: impl Fn(&Node) -> bool) -> Self {
         let (left_out, kept): (Vec<_>, Vec<_>) = fleet.hosts().partition(|host| left_out(host.node));
         let info = |host| NodeInfo {
@@ -109,7 +114,7 @@ impl<'a> WhatIf<'a> {
         (self.nodes.len(), self.left_out.len())
     }
 
-    /// The pods on the nodes left out that would need another node: the most important first, then the largest.
+    /// The pods on the left-out nodes that would need another node, highest priority first and then largest first.
     pub(crate) fn displaced(&self) -> Vec<Workload> {
         let pods = self.left_out.iter().flat_map(|host| host.pods());
         let mut pods: Vec<_> = pods.filter(|pod| pod.would_move()).cloned().collect();
@@ -117,24 +122,24 @@ impl<'a> WhatIf<'a> {
         pods.iter().map(Workload::successor_of).collect()
     }
 
-    /// The first pod on a node left out that cannot be read, and so is missing from [`Self::displaced`].
+    /// The first pod on a left-out node that cannot be decoded, and so is missing from [`Self::displaced`].
     pub(super) fn unreadable_displaced(&self) -> Option<String> {
         self.left_out.iter().flat_map(|host| host.unreadable_pods()).next().map(|pod| pod.key.to_string())
     }
 
-    /// Of the nodes where one more replica fits, the one with the most room, much as the scheduler would choose.
+    /// The position of the fitting node with the most free room, which approximates kube-scheduler's choice.
     pub(super) fn best_position(&self, workload: &Workload) -> Option<usize> {
         let filters = Filters::new(self, workload);
         let mut best: Option<(usize, f32)> = None;
         for (position, info) in self.nodes.iter().enumerate() {
-            if best.is_none_or(|(_, most)| info.free_share() > most) && filters.admits(info) {
+            if best.is_none_or(|(_, best_share)| info.free_share() > best_share) && filters.admits(info) {
                 best = Some((position, info.free_share()));
             }
         }
         best.map(|(position, _)| position)
     }
 
-    /// Puts a pod on a node, and gives the node's name.
+    /// Places a pod on a node without running the filters, and returns the node's name.
     pub(super) fn put(&mut self, position: usize, pod: &Arc<Pod>) -> Option<Text> {
         let info = self.nodes.get_mut(position)?;
         info.placed.push(Arc::clone(pod));
@@ -145,7 +150,7 @@ impl<'a> WhatIf<'a> {
         Some(info.host.node.name.clone())
     }
 
-    /// Takes back the pod that was last put on a node.
+    /// Removes and returns the pod that was last placed on a node.
     pub(super) fn take_last(&mut self, position: usize) -> Option<Arc<Pod>> {
         let info = self.nodes.get_mut(position)?;
         let pod = info.placed.pop()?;
@@ -167,7 +172,7 @@ impl<'a> WhatIf<'a> {
         !self.unreadable.contains(&section)
     }
 
-    /// The counts of the pods that run, and of those that we have placed.
+    /// The counts of the running pods, and the counts of the pods that this view has placed.
     pub(super) fn censuses(&self) -> impl Iterator<Item = &Census> + Clone {
         [self.fleet.census(), &self.placed].into_iter()
     }
@@ -182,18 +187,18 @@ impl<'a> WhatIf<'a> {
         self.term_index.borrow_mut().candidates(self.fleet.census(), labels)
     }
 
-    /// The nodes that hold pods of a cohort, each with how many. A node may come twice.
+    /// The nodes that hold pods of a cohort, each with the number of those pods. A node may appear twice.
     pub(super) fn nodes_of_cohort(&self, cohort: &Cohort) -> impl Iterator<Item = (&'a Node, u32)> {
         self.censuses().filter_map(|census| census.nodes_of_cohort(cohort)).flat_map(|nodes| self.remaining(nodes))
     }
 
-    /// The nodes that count for anti-affinity to the pods of a cohort. A node may come twice.
+    /// The nodes that count for anti-affinity to the pods of a cohort. A node may appear twice.
     pub(super) fn nodes_to_avoid(&self, cohort: &Cohort) -> impl Iterator<Item = &'a Node> {
         let counts = self.censuses().filter_map(|census| census.nodes_of_cohort(cohort));
         counts.flat_map(|nodes| self.still_holding(nodes, |pod| Cohort::of(pod) == *cohort))
     }
 
-    /// The nodes that hold pods with this namespace and these rules. A node may come twice.
+    /// The nodes that hold pods with the repeller's namespace and scheduling rules. A node may appear twice.
     pub(super) fn nodes_of_repeller(&self, repeller: &Repeller) -> impl Iterator<Item = &'a Node> {
         let counts = self.censuses().filter_map(|census| census.nodes_of_repeller(repeller));
         counts.flat_map(|nodes| {
@@ -201,8 +206,8 @@ impl<'a> WhatIf<'a> {
         })
     }
 
-    /// The nodes of some counts that still hold a counted pod. A drained node keeps its mirror pods and some of its
-    /// DaemonSets' until it is deleted, and their anti-affinity can close its whole zone to the evicted pods.
+    /// The nodes in `counts` that still hold a counted pod. A drained node keeps its mirror pods and some DaemonSet
+    /// pods until it is deleted, and their anti-affinity can keep the evicted pods out of its whole zone.
     fn still_holding(&self, counts: &Whereabouts, is_counted: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &'a Node> {
         counts.iter().filter_map(move |(name, _)| {
             let info = self.nodes.get(self.position(name)?)?;
@@ -217,7 +222,7 @@ impl<'a> WhatIf<'a> {
         })
     }
 
-    /// Those of some counts that are on nodes that remain.
+    /// The entries of `counts` whose nodes are neither left out nor drained.
     pub(super) fn remaining(&self, counts: &Whereabouts) -> impl Iterator<Item = (&'a Node, u32)> {
         counts.iter().filter_map(|(name, count)| {
             let info = self.nodes.get(self.position(name)?).filter(|info| info.state != SchedulingState::Drained)?;
@@ -226,20 +231,31 @@ impl<'a> WhatIf<'a> {
     }
 }
 
-/// The most important first, then the largest.
+/// What decides the order in which pods are placed. The fields are compared from top to bottom.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PlacementRank {
+    priority: i32,
+    cpu: i64,
+    memory: i64,
+}
+
+/// Sorts pods into the order of placement: highest priority first, then largest first, then by name.
 pub(super) fn sort_by_priority(pods: &mut [Arc<Pod>]) {
-    let weight = |pod: &Pod| {
-        (pod.placement.priority, [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)))
+    let rank = |pod: &Pod| PlacementRank {
+        priority: pod.placement.priority,
+        cpu: pod.demand.requests.get(&ResourceName::Cpu),
+        memory: pod.demand.requests.get(&ResourceName::Memory),
     };
-    pods.sort_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.key().cmp(&b.key())));
+    pods.sort_by(|a, b| rank(b).cmp(&rank(a)).then_with(|| a.key().cmp(&b.key())));
 }
 
 impl NodeInfo<'_> {
+    /// The free amount of a resource, after the requests of the placed pods.
     pub(super) fn free(&self, name: &ResourceName) -> i64 {
         self.host.free(name).saturating_sub(self.taken.get(name))
     }
 
-    /// The pods that hold room on it.
+    /// The node's unfinished pods, and the pods that have been placed on it.
     pub(super) fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.host.pods().filter(|pod| !pod.phase.is_finished()).chain(&self.placed).map(Arc::as_ref)
     }
@@ -256,6 +272,7 @@ impl NodeInfo<'_> {
         })
     }
 
+    /// Adds a pod's requests to `taken` if `sign` is 1, or subtracts them if it is -1.
     fn count(&mut self, pod: &Pod, sign: i64) {
         for (name, amount) in pod.demand.requests.iter().chain([(&ResourceName::Pods, 1)]) {
             self.taken.update(name, |taken| taken.saturating_add(amount.saturating_mul(sign)));

@@ -1,4 +1,4 @@
-//! What there is to place.
+//! Workloads to place, and how a manifest becomes the pod that the scheduler would see.
 
 use std::sync::Arc;
 
@@ -6,61 +6,63 @@ use nodekeep_fleet::{Claim, Pod, QuantityError, Section, Text, wire};
 
 use super::{Reason, WhatIf, defaults};
 
-/// The most replicas of one workload that can be asked for.
+/// The highest replica count that a fit request may give one workload.
 pub const MAX_REPLICAS: u32 = 100_000;
 
 /// How many pods a workload has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replicas {
-    /// So many.
+    /// A fixed number of pods.
     Count(u32),
-    /// One on each node that it selects and tolerates, as a DaemonSet has.
+    /// One pod on each node that the pod selects and tolerates, as for a DaemonSet.
     PerNode,
 }
 
 /// A workload as it was written, before the API server has seen it.
 pub struct Manifest {
-    /// Such as `Deployment`.
+    /// The workload's kind, such as `Deployment`.
     pub kind: String,
-    /// Its pod, under the workload's own namespace and name.
+    /// The pod template, with the workload's own namespace and name.
     pub pod: wire::Pod,
-    /// How many.
+    /// The number of pods.
     pub replicas: Replicas,
-    /// The PersistentVolumeClaims that are made along with it, if they do not exist.
+    /// The names of the PersistentVolumeClaims that are applied with the workload, and so need not exist yet.
     pub new_claims: Vec<String>,
-    /// The names of its `volumeClaimTemplates`.
+    /// The names of the workload's `volumeClaimTemplates`.
     pub claim_templates: Vec<String>,
 }
 
 impl Manifest {
-    /// About how many bytes bear on fit, once labels have been copied into the terms that ask for them.
+    /// Estimates the size in bytes of the parts that affect fit, so that a caller can reject an oversized workload.
+    /// The labels count once more for each term that may copy them through `matchLabelKeys`.
     pub fn rule_bytes(&self) -> usize {
         let wire::Pod { metadata, spec, .. } = &self.pod;
         let terms = spec.affinity.pod_affinity.required.iter().chain(&spec.affinity.pod_anti_affinity.required);
-        let copies = terms.filter(|term| !(term.match_label_keys.is_empty() && term.mismatch_label_keys.is_empty()));
+        let copying_terms =
+            terms.filter(|term| !(term.match_label_keys.is_empty() && term.mismatch_label_keys.is_empty()));
         let names = metadata.namespace.len() + metadata.name.len();
         let labels: usize = metadata.labels.iter().map(|label| label.key.len() + label.value.len()).sum();
         let claims: usize = self.claim_templates.iter().map(|template| template.len() + names).sum();
-        let copies = 1 + copies.count() + spec.topology_spread_constraints.len();
+        let copies = 1 + copying_terms.count() + spec.topology_spread_constraints.len();
         spec.protobuf_size() + (names + labels) * copies + claims
     }
 }
 
-/// Identical pods to place.
+/// A set of identical pods to place.
 pub struct Workload {
     pub(super) kind: Text,
     pub(super) pod: Arc<Pod>,
     pub(super) replicas: Replicas,
-    /// Whether the pod exists already, and its owner would make another like it.
+    /// Whether this is the replacement that an existing pod's owner would create.
     pub(super) is_successor: bool,
-    /// The only node that it may go to.
+    /// The pod's `nodeName`, which rules out every other node.
     pub(super) node_name: Option<Text>,
-    /// What holds on every node.
+    /// The reasons that do not depend on the node, such as a RuntimeClass that does not exist.
     pub(super) reasons_for_all_nodes: Vec<Reason>,
 }
 
 impl Workload {
-    /// The pod that its owner would make in place of this one.
+    /// The replacement that the owner of `pod` would create after an eviction.
     pub(super) fn successor_of(pod: &Arc<Pod>) -> Self {
         Self {
             kind: "Pod".into(),
@@ -76,28 +78,14 @@ impl Workload {
     pub(super) fn admit(manifest: Manifest, view: &WhatIf<'_>) -> Result<Self, QuantityError> {
         let Manifest { kind, pod: wire::Pod { mut metadata, mut spec, .. }, replicas, new_claims, claim_templates } =
             manifest;
-        // A pod that was read back from a cluster names the node that it is on, and its reader asks where else it fits.
-        let node_name = Text::non_empty(&std::mem::take(&mut spec.node_name)).filter(|_| metadata.uid.is_empty());
+        // A pod with a UID was exported from a cluster. Its `nodeName` says only where it runs now, and the user wants
+        // to know where else it fits.
+        let written_node_name = std::mem::take(&mut spec.node_name);
+        let node_name = if metadata.uid.is_empty() { Text::non_empty(&written_node_name) } else { None };
         metadata.deletion_timestamp = wire::Time::default();
-        let (name, revision) = (metadata.name.clone(), format!("new-{}", metadata.name));
-        let added = match kind.as_str() {
-            "Deployment" => vec![("pod-template-hash", &revision)],
-            "StatefulSet" | "DaemonSet" => vec![("controller-revision-hash", &revision)],
-            "Job" | "CronJob" => {
-                let name = if kind == "Job" { &name } else { &revision };
-                let (job, uid) = (
-                    ["job-name", "batch.kubernetes.io/job-name"],
-                    ["controller-uid", "batch.kubernetes.io/controller-uid"],
-                );
-                job.map(|key| (key, name)).into_iter().chain(uid.map(|key| (key, &revision))).collect()
-            }
-            _ => Vec::new(),
-        };
-        metadata
-            .labels
-            .extend(added.into_iter().map(|(key, value)| wire::Pair { key: key.into(), value: value.into() }));
+        add_controller_labels(&kind, &mut metadata);
         if node_name.is_some() {
-            // It passes the scheduler by, and a kubelet minds neither a cordon nor these taints.
+            // A pod with `nodeName` bypasses the scheduler, and the kubelet ignores cordons and NoSchedule taints.
             spec.tolerations.push(wire::Toleration {
                 operator: "Exists".into(),
                 effect: "NoSchedule".into(),
@@ -109,10 +97,7 @@ impl Workload {
         defaults::merge_label_keys(&mut spec.affinity, &metadata.labels);
         defaults::tolerate(&mut spec, "NoExecute", &["not-ready", "unreachable"]);
         if replicas == Replicas::PerNode {
-            let of_network = spec.host_network.then_some("network-unavailable");
-            let conditions =
-                ["unschedulable", "disk-pressure", "memory-pressure", "pid-pressure"].into_iter().chain(of_network);
-            defaults::tolerate(&mut spec, "NoSchedule", &conditions.collect::<Vec<_>>());
+            add_daemon_set_tolerations(&mut spec);
         }
         let reasons_for_all_nodes = apply_runtime_class(&mut spec, view).err().into_iter().collect();
 
@@ -137,7 +122,7 @@ impl Workload {
         })
     }
 
-    /// How many of its needs could each give a node a reason to refuse it.
+    /// The number of requests, host ports, claims and terms. Each can add one reason to every node's verdict.
     pub fn needs(&self) -> usize {
         let Pod { demand, placement, claims, .. } = &*self.pod;
         let claims = claims.as_ref().map_or(0, |claims| claims.volumes.len() + claims.devices.len());
@@ -145,7 +130,7 @@ impl Workload {
         demand.requests.iter().count() + placement.host_ports.len() + claims + terms
     }
 
-    /// The most pods that it can come to on so many nodes.
+    /// The highest number of pods that the workload can have in a cluster of `nodes` nodes.
     pub fn most_pods(&self, nodes: usize) -> usize {
         match self.replicas {
             Replicas::Count(count) => count as usize,
@@ -154,15 +139,42 @@ impl Workload {
     }
 }
 
+/// Adds the labels that a workload's controller puts on its pods, with values that no existing pod has.
+fn add_controller_labels(kind: &str, metadata: &mut wire::Meta) {
+    let revision = format!("new-{}", metadata.name);
+    let labels = &mut metadata.labels;
+    let mut add = |key: &str, value: &String| labels.push(wire::Pair { key: key.into(), value: value.into() });
+    match kind {
+        "Deployment" => add("pod-template-hash", &revision),
+        "StatefulSet" | "DaemonSet" => add("controller-revision-hash", &revision),
+        "Job" | "CronJob" => {
+            // A Job's own name is known. A CronJob generates a new name for each of its Jobs.
+            let job_name = if kind == "Job" { &metadata.name } else { &revision };
+            add("job-name", job_name);
+            add("batch.kubernetes.io/job-name", job_name);
+            add("controller-uid", &revision);
+            add("batch.kubernetes.io/controller-uid", &revision);
+        }
+        _ => {}
+    }
+}
+
+/// Adds the tolerations that the DaemonSet controller gives to its pods.
+fn add_daemon_set_tolerations(spec: &mut wire::PodSpec) {
+    defaults::tolerate(spec, "NoSchedule", &["unschedulable", "disk-pressure", "memory-pressure", "pid-pressure"]);
+    if spec.host_network {
+        defaults::tolerate(spec, "NoSchedule", &["network-unavailable"]);
+    }
+}
+
+/// Adds the overhead, node selector and tolerations of the pod's RuntimeClass, or says why that class is unavailable.
 fn apply_runtime_class(spec: &mut wire::PodSpec, view: &WhatIf<'_>) -> Result<(), Reason> {
     let Some(name) = Text::non_empty(&spec.runtime_class_name) else { return Ok(()) };
     let Some(class) = view.catalog().runtime_classes.facts("", &name) else {
-        let is_known = view.can_read(Section::RuntimeClass);
-        return Err(if is_known {
-            Reason::RuntimeClassMissing(name)
-        } else {
-            Reason::UnreadableKind(Section::RuntimeClass)
-        });
+        if !view.can_read(Section::RuntimeClass) {
+            return Err(Reason::UnreadableKind(Section::RuntimeClass));
+        }
+        return Err(Reason::RuntimeClassMissing(name));
     };
     class.apply_to(spec);
     Ok(())
