@@ -4,7 +4,7 @@
 const SILENCE_MS = 15_000;
 const RETRY_MS = 2000;
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -18,12 +18,12 @@ async function send(path, options = {}) {
   const response = await fetch(`api/v1/${path}`, { ...options, headers: token ? { authorization: `Bearer ${token}` } : {} });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, problem.message ?? `HTTP status ${response.status}`);
+  throw new ApiError(response.status, problem.message ?? `HTTP status ${response.status}`);
 }
 
 export const call = async (path, options) => (await send(path, options)).json();
 
-export const explain = (error) => (error instanceof Refusal ? error.message : "The inventory cannot be reached.");
+export const explain = (error) => (error instanceof ApiError ? error.message : "The inventory cannot be reached.");
 
 async function readEvents(selector, signal, handlers) {
   const silence = new AbortController();

@@ -6,7 +6,7 @@ import { STATES, amount, bar, byId, element, healthOf, rotationOf, setText, usag
 /** Pods and the words of blockers are not in the watch, so they are asked for. */
 const REFRESH_MS = 2000;
 let timer = null;
-let asking = new AbortController();
+let request = new AbortController();
 
 const part = (title, rows) => rows.length > 0 && [element("h3", {}, title), element("table", {}, rows)];
 const row = (head, ...cells) =>
@@ -50,8 +50,8 @@ function describe(node, fit) {
 /** Shows the node of this name, or closes the panel. `known` gives what the map has of it, and its fit. */
 export function showDetails(name, known) {
   clearTimeout(timer);
-  asking.abort();
-  const { signal } = (asking = new AbortController());
+  request.abort();
+  const { signal } = (request = new AbortController());
   const [panel, body] = [byId("details"), byId("details-body")];
   panel.hidden = !name;
   if (byId("details-title").textContent !== name) body.replaceChildren();
@@ -59,7 +59,7 @@ export function showDetails(name, known) {
   const refresh = async () => {
     const content = await call(`nodes/${encodeURIComponent(name)}`, { signal }).then(
       (node) => describe(node, known().fit),
-      (error) => [element("p", { className: "fault" }, explain(error)), known().node && describe(known().node, known().fit)],
+      (error) => [element("p", { className: "error" }, explain(error)), known().node && describe(known().node, known().fit)],
     );
     if (signal.aborted) return;
     const fresh = element("div", {}, content.flat(2));

@@ -6,22 +6,22 @@ import { byId, count, element } from "./words.js";
 /** Calls `show` with each node's verdict for the chosen workload, or with null. */
 export function onVerdicts(show) {
   const [form, manifest, answer, toggle] = ["fit-form", "manifest", "fit-answer", "fit-toggle"].map(byId);
-  let asking = new AbortController();
+  let request = new AbortController();
 
   function clear(...message) {
-    asking.abort();
+    request.abort();
     answer.replaceChildren(...message);
     show(null);
   }
 
-  function offer(workload, place) {
-    const light = () => show(new Map(workload.nodes.map((node) => [node.name, node])));
-    if (place === 0) light();
+  function workloadChoice(workload, place) {
+    const highlight = () => show(new Map(workload.nodes.map((node) => [node.name, node])));
+    if (place === 0) highlight();
     const fitting = `${workload.replicasThatFit} of ${count(workload.replicas, "pod")} fit`;
     return element(
       "label",
       { className: "workload" },
-      element("input", { type: "radio", name: "workload", checked: place === 0, onchange: light }),
+      element("input", { type: "radio", name: "workload", checked: place === 0, onchange: highlight }),
       element("strong", {}, `${workload.kind} ${workload.name}: ${fitting}`),
       element("span", {}, workload.shortfall ?? workload.summary),
     );
@@ -30,13 +30,13 @@ export function onVerdicts(show) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     clear("Checking…");
-    const { signal } = (asking = new AbortController());
+    const { signal } = (request = new AbortController());
     try {
       const { items } = await call("fit", { method: "POST", body: manifest.value, signal });
       const when = element("p", { className: "quiet" }, `As of ${new Date().toLocaleTimeString()}. Open a node to see why.`);
-      answer.replaceChildren(...items.map(offer), when);
+      answer.replaceChildren(...items.map(workloadChoice), when);
     } catch (error) {
-      if (!signal.aborted) clear(element("p", { className: "fault" }, explain(error)));
+      if (!signal.aborted) clear(element("p", { className: "error" }, explain(error)));
     }
   });
   form.addEventListener("reset", () => clear());

@@ -1,6 +1,6 @@
 // Holds the nodes and the view, keeps the view in the URL, and draws at most once a frame.
 
-import { Refusal, useToken, watch } from "./api.js";
+import { ApiError, useToken, watch } from "./api.js";
 import { showDetails } from "./details.js";
 import { onVerdicts } from "./fit.js";
 import { arrange, erase, groupOf, onPick, paint, summarize, tileOf } from "./map.js";
@@ -15,18 +15,18 @@ let view = {};
 let verdicts = null;
 let watching = new AbortController();
 /** What the next frame has to do. */
-let owed = null;
+let pending = null;
 
 function draw(names, { rearrange = false } = {}) {
-  if (!owed) requestAnimationFrame(frame);
-  owed ??= { names: new Set(), rearrange: false };
-  owed.rearrange ||= rearrange;
-  for (const name of names) owed.names.add(name);
+  if (!pending) requestAnimationFrame(frame);
+  pending ??= { names: new Set(), rearrange: false };
+  pending.rearrange ||= rearrange;
+  for (const name of names) pending.names.add(name);
 }
 
 function frame() {
-  const { names, rearrange } = owed;
-  owed = null;
+  const { names, rearrange } = pending;
+  pending = null;
   for (const name of names) {
     if (nodes.has(name)) paint(nodes.get(name), { fill: view.fill, picked: view.node, verdicts });
     else erase(name);
@@ -34,7 +34,7 @@ function frame() {
   const all = [...nodes.values()];
   if (rearrange) {
     arrange(nodes, view.group);
-    offerChoices(all);
+    updateSelects(all);
   }
   summarize(nodes, view.fill);
   showTotals(all);
@@ -42,7 +42,7 @@ function frame() {
   setText(byId("empty"), view.selector ? "No node matches this filter." : "The cluster has no nodes.");
 }
 
-function offerChoices(all) {
+function updateSelects(all) {
   const [labels, resources] = [new Set([view.group]), new Set([...BASICS, view.fill])];
   for (const node of all) {
     Object.keys(node.labels).forEach((label) => labels.add(label));
@@ -130,7 +130,7 @@ function connect() {
         replaceNodes([]);
         announce("lost", "Signed out", `Refused: ${error.message}.`);
       } else {
-        const why = error instanceof Refusal ? ` ${error.message}` : "";
+        const why = error instanceof ApiError ? ` ${error.message}` : "";
         announce("lost", "Reconnecting", `No connection to the inventory since ${lostAt}. This is what it last said.${why}`);
       }
     },
@@ -142,7 +142,7 @@ function openDetails() {
 }
 
 /** The URL is the only place where the view is kept. */
-function follow() {
+function applyUrl() {
   const [query, before] = [new URLSearchParams(location.search), view];
   view = Object.fromEntries(Object.entries(DEFAULTS).map(([key, value]) => [key, query.get(key) ?? value]));
   if (byId("selector").value.trim() !== view.selector) byId("selector").value = view.selector;
@@ -152,25 +152,25 @@ function follow() {
   draw(isSame ? [before.node, view.node] : nodes.keys(), { rearrange: !isSame });
 }
 
-function go(changes) {
+function navigate(changes) {
   const query = new URLSearchParams(Object.entries({ ...view, ...changes }).filter(([key, value]) => value !== DEFAULTS[key]));
   if (Object.entries(changes).every(([key, value]) => view[key] === value)) return;
   history.pushState(null, "", query.size ? `?${query}` : location.pathname);
-  follow();
+  applyUrl();
 }
 
 function closeDetails() {
   tileOf(view.node)?.focus();
-  go({ node: "" });
+  navigate({ node: "" });
 }
 
 let typing = null;
 byId("selector").addEventListener("input", ({ target }) => {
   clearTimeout(typing);
-  typing = setTimeout(() => go({ selector: target.value.trim() }), TYPING_MS);
+  typing = setTimeout(() => navigate({ selector: target.value.trim() }), TYPING_MS);
 });
 byId("view").addEventListener("submit", (event) => event.preventDefault());
-for (const id of ["group", "fill"]) byId(id).addEventListener("change", ({ target }) => go({ [id]: target.value }));
+for (const id of ["group", "fill"]) byId(id).addEventListener("change", ({ target }) => navigate({ [id]: target.value }));
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   useToken(byId("token").value);
@@ -185,9 +185,9 @@ addEventListener("keydown", (event) => {
     byId("selector").focus();
   }
 });
-addEventListener("popstate", follow);
+addEventListener("popstate", applyUrl);
 onPick((node) => {
-  go({ node });
+  navigate({ node });
   byId("details-title").focus();
 });
 onVerdicts((latest) => {
@@ -195,4 +195,4 @@ onVerdicts((latest) => {
   draw(nodes.keys());
   openDetails();
 });
-follow();
+applyUrl();

@@ -19,10 +19,10 @@ pub(crate) use self::ledger::url as ledger_url;
 use self::stored_budget::StoredBudget;
 use crate::Inventory;
 
-const PERIOD: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// A sweep stops deleting after either, so that what it goes by is fresh and each delete gets its Event.
-const DELETING_FOR: Duration = Duration::from_secs(5);
-const DELETES_PER_SWEEP: usize = 100;
+const MAX_DELETE_TIME: Duration = Duration::from_secs(5);
+const MAX_DELETES_PER_SWEEP: usize = 100;
 
 pub(crate) struct Collector {
     shell: Shell,
@@ -63,7 +63,7 @@ impl Collector {
     pub(crate) async fn run(mut self) {
         let health = self.inventory.health.clone();
         health.first_sync().await;
-        let mut ticks = interval(PERIOD);
+        let mut ticks = interval(SWEEP_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut last_sweep = Instant::now();
         loop {
@@ -76,7 +76,7 @@ impl Collector {
                 }
             }
             // We were frozen or starved, and saw nothing meanwhile.
-            if std::mem::replace(&mut last_sweep, Instant::now()).elapsed() > 3 * PERIOD {
+            if std::mem::replace(&mut last_sweep, Instant::now()).elapsed() > 3 * SWEEP_INTERVAL {
                 self.history.restart_all_quarantines();
             }
             self.sweep().await;
@@ -84,7 +84,7 @@ impl Collector {
     }
 
     async fn sweep(&mut self) {
-        self.consult_ledger().await;
+        self.refresh_tasks().await;
         let mut findings = self.find_garbage();
         let stored = self.block_excess(&mut findings).await;
         let findings: Arc<[Finding]> = findings.into();
@@ -93,8 +93,8 @@ impl Collector {
 
         let started = Instant::now();
         let unblocked = findings.iter().filter(|finding| finding.blocked_by.is_empty());
-        for finding in unblocked.take(DELETES_PER_SWEEP).take_while(|_| started.elapsed() < DELETING_FOR) {
-            let outcome = self.collect(finding, &mut stored).await;
+        for finding in unblocked.take(MAX_DELETES_PER_SWEEP).take_while(|_| started.elapsed() < MAX_DELETE_TIME) {
+            let outcome = self.delete(finding, &mut stored).await;
             // Whatever is still there must wait again, so that one stubborn object cannot use up the budget.
             self.history.restart_quarantine(finding);
             match outcome {
@@ -105,7 +105,7 @@ impl Collector {
         }
     }
 
-    async fn consult_ledger(&mut self) {
+    async fn refresh_tasks(&mut self) {
         let Some((client, is_up)) = &self.source else { return };
         let before = self.ledger.error().map(str::to_owned);
         client.refresh(&mut self.ledger).await;
@@ -118,7 +118,7 @@ impl Collector {
     }
 
     fn find_garbage(&mut self) -> Vec<Finding> {
-        let (cache, health) = (self.inventory.world.read(), &self.inventory.health);
+        let (cache, health) = (self.inventory.cache.read(), &self.inventory.health);
         let doubt = health.doubt();
         let snapshot = GcSnapshot {
             config: &self.config,

@@ -4,8 +4,8 @@ mod api;
 mod config;
 mod feeds;
 mod garbage;
+mod managed_node;
 mod metrics;
-mod retirement;
 mod state;
 mod view;
 mod watch;
@@ -51,7 +51,7 @@ pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
         "--api-listen is not a loopback address, so it needs --api-tls-cert and --api-tls-key"
     );
     let inventory = Inventory::new(offers, shell.cluster.health().clone());
-    inventory.world.write().fleet.catalog.scheduler_names = flags.scheduler_name;
+    inventory.cache.write().fleet.catalog.scheduler_names = flags.scheduler_name;
     feeds::start(&shell.cluster, &inventory, &gc);
     metrics::export(&shell, &inventory);
     let collector = Collector::new(&shell, &inventory, gc)?;

@@ -77,7 +77,7 @@ pub(crate) fn export(shell: &Shell, inventory: &Arc<Inventory>) {
     shell.exporters.add(move || {
         let reports = leadership.is_leader() && inventory.health.has_synced();
         let rooms: Arc<[NodeRoom]> =
-            inventory.world.read().fleet.hosts().filter(|_| reports).map(NodeRoom::of).collect();
+            inventory.cache.read().fleet.hosts().filter(|_| reports).map(NodeRoom::of).collect();
         let nodes = FAMILIES.into_iter().flat_map(move |family| {
             let rooms = Arc::clone(&rooms);
             (0..rooms.len()).step_by(NODES_PER_PART).map(move |first| {

@@ -12,12 +12,12 @@ use nodekeep_policy::{garbage::Finding, offers::Offers};
 use parking_lot::RwLock;
 use tokio::{net::TcpListener, sync::watch};
 
-use crate::{retirement::Retirement, watch::Journal};
+use crate::{managed_node::DisruptionView, watch::Journal};
 
 /// What the inventory knows. It can be fed and served without a cluster.
 pub struct Inventory {
     /// Locked before a journal, never after.
-    pub(crate) world: RwLock<Cache>,
+    pub(crate) cache: RwLock<Cache>,
     pub(crate) offers: Offers,
     pub(crate) health: Health,
     pub(crate) node_changes: Journal,
@@ -29,7 +29,7 @@ pub struct Inventory {
 #[derive(Default)]
 pub(crate) struct Cache {
     pub(crate) fleet: Fleet,
-    pub(crate) retirements: Store<Entry<Retirement>>,
+    pub(crate) managed_nodes: Store<Entry<DisruptionView>>,
     /// Each with the time at which we saw it change, whatever its node's clock says.
     pub(crate) heartbeats: Store<Entry<Heartbeat>>,
     pub(crate) jobs: Store<Entry<JobState>>,
@@ -39,7 +39,7 @@ impl Inventory {
     /// An empty one.
     pub fn new(offers: Offers, health: Health) -> Arc<Self> {
         Arc::new(Self {
-            world: RwLock::default(),
+            cache: RwLock::default(),
             offers,
             health,
             node_changes: Journal::default(),
@@ -55,7 +55,7 @@ impl Inventory {
 
     /// Applies an update of nodes.
     pub fn update_nodes(&self, update: Update<'_, Node>) {
-        let (fleet, mut changed) = (&mut self.world.write().fleet, Vec::new());
+        let (fleet, mut changed) = (&mut self.cache.write().fleet, Vec::new());
         fleet.update_nodes(update, |name| changed.push(name.clone()));
         self.node_changes.record(changed.iter().map(|name| Key::cluster(name)));
         // A pod is given with its node's address and attributes.
@@ -64,7 +64,7 @@ impl Inventory {
 
     /// Applies an update of pods.
     pub fn update_pods(&self, update: Update<'_, Pod>) {
-        let fleet = &mut self.world.write().fleet;
+        let fleet = &mut self.cache.write().fleet;
         match &update {
             Update::Put(pod) => {
                 let changed = once(pod).filter(|pod| fleet.pod(pod.key()) != Some(pod));
@@ -79,13 +79,13 @@ impl Inventory {
         fleet.update_pods(update, |node| self.node_changes.record(once_with(|| Key::cluster(node))));
     }
 
-    pub(crate) fn update_retirements(&self, update: Update<'_, Entry<Retirement>>) {
-        let retirements = &mut self.world.write().retirements;
-        retirements.update(update, |old, new| self.node_changes.record(new.or(old).map(|entry| entry.key.clone())));
+    pub(crate) fn update_managed_nodes(&self, update: Update<'_, Entry<DisruptionView>>) {
+        let managed_nodes = &mut self.cache.write().managed_nodes;
+        managed_nodes.update(update, |old, new| self.node_changes.record(new.or(old).map(|entry| entry.key.clone())));
     }
 
     pub(crate) fn update_heartbeats(&self, mut update: Update<'_, Entry<Heartbeat>>) {
-        let heartbeats = &mut self.world.write().heartbeats;
+        let heartbeats = &mut self.cache.write().heartbeats;
         if let Update::Put(Entry { key, facts }) = &mut update {
             let unchanged = heartbeats.get(key).filter(|known| known.facts.version == facts.version);
             facts.renewed = unchanged.map_or_else(Timestamp::now, |known| known.facts.renewed);

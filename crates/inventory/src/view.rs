@@ -8,7 +8,7 @@ use nodekeep_policy::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{retirement::Retirement, state::Cache};
+use crate::{managed_node::DisruptionView, state::Cache};
 
 /// A node and its room.
 #[derive(Serialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub(crate) struct Node<'a> {
     report: NodeReport<'a>,
     /// Only for a node that a DisruptionPolicy looks after.
     #[serde(skip_serializing_if = "Option::is_none")]
-    disruption: Option<Retirement>,
+    disruption: Option<DisruptionView>,
 }
 
 /// Where a pod runs.
@@ -58,13 +58,15 @@ impl Cache {
     /// It names no pod, so the right to list nodes is enough.
     pub(crate) fn node(&self, host: Host<'_>, offers: &Offers) -> Encoded {
         let room = NodeRoom::of(host);
-        let node =
-            Node { report: room.report(offers), disruption: self.retirement(host).map(Retirement::without_details) };
+        let node = Node {
+            report: room.report(offers),
+            disruption: self.disruption(host).map(DisruptionView::without_details),
+        };
         Encoded { json: to_json(&node), is_offered: node.report.is_offered() }
     }
 
     pub(crate) fn node_in_detail(&self, host: Host<'_>, offers: &Offers) -> Vec<u8> {
-        to_json(&Node { report: NodeRoom::with_pods(host).report(offers), disruption: self.retirement(host).cloned() })
+        to_json(&Node { report: NodeRoom::with_pods(host).report(offers), disruption: self.disruption(host).cloned() })
     }
 
     pub(crate) fn pod(&self, pod: &Pod, offers: &Offers) -> Encoded {
@@ -83,7 +85,7 @@ impl Cache {
     }
 
     /// A ManagedNode outlives its node, and says nothing of a later one of that name.
-    fn retirement(&self, host: Host<'_>) -> Option<&Retirement> {
-        self.retirements.facts("", &host.node.name).filter(|retirement| retirement.node_uid == host.node.uid)
+    fn disruption(&self, host: Host<'_>) -> Option<&DisruptionView> {
+        self.managed_nodes.facts("", &host.node.name).filter(|disruption| disruption.node_uid == host.node.uid)
     }
 }

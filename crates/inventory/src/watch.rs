@@ -30,9 +30,9 @@ const PART_BYTES: usize = 16 << 10;
 const PART_CHANGES: usize = 256;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// We remember up to 40 bytes for each object of each reader. A reader of few objects counts as one of `LEAST_SHARE`.
-static OBJECTS: Semaphore = Semaphore::const_new(256 * LEAST_SHARE);
-const LEAST_SHARE: usize = 5000;
+/// We remember up to 40 bytes for each object of each reader. A reader of few objects counts as one of `MIN_PERMITS`.
+static WATCHED_OBJECTS: Semaphore = Semaphore::const_new(256 * MIN_PERMITS);
+const MIN_PERMITS: usize = 5000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Topic {
@@ -62,7 +62,7 @@ enum SnapshotItem {
     Pod(Arc<Pod>),
 }
 
-enum Stage {
+enum StreamState {
     Snapshot { rest: std::vec::IntoIter<SnapshotItem> },
     Changes,
 }
@@ -71,7 +71,7 @@ pub(crate) struct Watcher {
     inventory: Arc<Inventory>,
     topic: Topic,
     selector: Selector,
-    stage: Stage,
+    state: StreamState,
     opening: Vec<u8>,
     sequence: Sequence,
     changes: watch::Receiver<Sequence>,
@@ -80,13 +80,13 @@ pub(crate) struct Watcher {
     hasher: RandomState,
     is_stale: bool,
     next_keep_alive: Instant,
-    share: SemaphorePermit<'static>,
+    permits: SemaphorePermit<'static>,
 }
 
 impl Watcher {
     /// `None` if too much is being watched already.
     pub(crate) fn start(inventory: Arc<Inventory>, topic: Topic, selector: Selector) -> Option<Self> {
-        let cache = inventory.world.read();
+        let cache = inventory.cache.read();
         let (members, changes): (Vec<_>, _) = if topic == Topic::Pods {
             let mut pods: Vec<_> = cache.fleet.pods().filter(|pod| selector.matches(&pod.labels)).collect();
             pods.sort_unstable_by_key(|pod| pod.key());
@@ -100,11 +100,11 @@ impl Watcher {
         let sequence = *changes.borrow();
         drop(cache);
         Some(Self {
-            share: OBJECTS.try_acquire_many(members.len().max(LEAST_SHARE).try_into().ok()?).ok()?,
+            permits: WATCHED_OBJECTS.try_acquire_many(members.len().max(MIN_PERMITS).try_into().ok()?).ok()?,
             inventory,
             topic,
             selector,
-            stage: Stage::Snapshot { rest: members.into_iter() },
+            state: StreamState::Snapshot { rest: members.into_iter() },
             opening: b"event: snapshot\ndata: {\"items\":[".into(),
             sequence,
             changes,
@@ -122,14 +122,14 @@ impl Watcher {
         while part.is_empty() {
             // Others get their turn, also while this reader's socket takes all that it is given.
             tokio::task::coop::consume_budget().await;
-            if matches!(self.stage, Stage::Snapshot { .. }) {
-                self.write_snapshot(&inventory.world.read(), &mut part);
+            if matches!(self.state, StreamState::Snapshot { .. }) {
+                self.write_snapshot(&inventory.cache.read(), &mut part);
                 continue;
             }
             self.changes.mark_unchanged();
             let has_more = self.write_changes(&inventory, &mut part).ok()?;
-            if self.sent.len() > self.share.num_permits() {
-                self.share.merge(OBJECTS.try_acquire_many(PART_CHANGES.try_into().ok()?).ok()?);
+            if self.sent.len() > self.permits.num_permits() {
+                self.permits.merge(WATCHED_OBJECTS.try_acquire_many(PART_CHANGES.try_into().ok()?).ok()?);
             }
             if self.next_keep_alive <= Instant::now() {
                 self.write_keep_alive(&mut part);
@@ -146,12 +146,12 @@ impl Watcher {
 
     /// An object that changes meanwhile is in the journal too, and is sent again if we were too early.
     fn write_snapshot(&mut self, cache: &Cache, part: &mut Vec<u8>) {
-        while let Stage::Snapshot { rest } = &mut self.stage
+        while let StreamState::Snapshot { rest } = &mut self.state
             && part.len() < PART_BYTES
         {
             let Some(member) = rest.next() else {
                 part.extend(b"]}\n\n");
-                self.stage = Stage::Changes;
+                self.state = StreamState::Changes;
                 return;
             };
             let key = match &member {
@@ -169,7 +169,7 @@ impl Watcher {
     /// Returns whether more may be waiting.
     fn write_changes(&mut self, inventory: &Inventory, part: &mut Vec<u8>) -> Result<bool, FellBehind> {
         let journal = if self.topic == Topic::Pods { &inventory.pod_changes } else { &inventory.node_changes };
-        let cache = inventory.world.read();
+        let cache = inventory.cache.read();
         for _ in 0..PART_CHANGES {
             let Some((sequence, key)) = journal.after(self.sequence)? else { return Ok(false) };
             self.sequence = sequence;

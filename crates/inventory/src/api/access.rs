@@ -29,17 +29,17 @@ use super::{
 };
 
 /// A right that is taken away holds for this long, and on an open watch for twice as long.
-const REMEMBERED_FOR: Duration = Duration::from_secs(10);
-const MAX_REMEMBERED: usize = 1024;
+const CACHE_TTL: Duration = Duration::from_secs(10);
+const MAX_CACHED_TOKENS: usize = 1024;
 const MAX_TOKEN_BYTES: usize = 8 << 10;
-/// Each takes at least `REVIEW_GAP`, so that made-up tokens cannot flood the API server through us.
-const REVIEWS_AT_ONCE: usize = 4;
-const REVIEW_GAP: Duration = Duration::from_millis(40);
-const PATIENCE: Duration = Duration::from_secs(3);
+/// Each takes at least `MIN_REVIEW_TIME`, so that made-up tokens cannot flood the API server through us.
+const MAX_CONCURRENT_REVIEWS: usize = 4;
+const MIN_REVIEW_TIME: Duration = Duration::from_millis(40);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Access {
     cluster: Cluster,
-    remembered: Mutex<HashMap<Box<str>, (Permission, Instant)>>,
+    cached: Mutex<HashMap<Box<str>, (Permission, Instant)>>,
     reviewing: Semaphore,
 }
 
@@ -83,14 +83,14 @@ pub(super) async fn check(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let needed = needed(&request);
+    let required = required_permission(&request);
     let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
     let token = token.filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()));
     let token = token.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "send a bearer token"))?.to_owned();
     let forbidden = |kind| Problem::new(StatusCode::FORBIDDEN, format!("you may not list {kind} across the cluster"));
     match access.permission(&token).await? {
-        permission if permission >= needed => {}
+        permission if permission >= required => {}
         Permission::Unauthenticated => {
             return Err(Problem::new(StatusCode::UNAUTHORIZED, "the cluster does not know this token"));
         }
@@ -104,8 +104,8 @@ pub(super) async fn check(
     // While the API server is away nobody can be cleared, and nothing new is sent either.
     let revoked = async move {
         loop {
-            sleep(REMEMBERED_FOR).await;
-            if access.permission(&token).await.is_ok_and(|permission| permission < needed) {
+            sleep(CACHE_TTL).await;
+            if access.permission(&token).await.is_ok_and(|permission| permission < required) {
                 return;
             }
         }
@@ -114,7 +114,7 @@ pub(super) async fn check(
 }
 
 /// A route is taken to name pods unless it is listed here.
-fn needed(request: &Request) -> Permission {
+fn required_permission(request: &Request) -> Permission {
     let watches_nodes = || Query::<WatchQuery>::try_from_uri(request.uri()).ok().is_none_or(|it| it.pods.is_none());
     match request.extensions().get().map(MatchedPath::as_str) {
         Some("/api/v1/nodes" | "/api/v1/summary" | "/api/v1/offers" | "/openapi.json") => Permission::Nodes,
@@ -125,29 +125,28 @@ fn needed(request: &Request) -> Permission {
 
 impl Access {
     pub(crate) fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), remembered: Mutex::default(), reviewing: Semaphore::new(REVIEWS_AT_ONCE) }
+        Self { cluster: cluster.clone(), cached: Mutex::default(), reviewing: Semaphore::new(MAX_CONCURRENT_REVIEWS) }
     }
 
     async fn permission(&self, token: &str) -> Result<Permission, Problem> {
-        let recall =
-            || self.remembered.lock().get(token).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR).map(|it| it.0);
+        let recall = || self.cached.lock().get(token).filter(|(_, at)| at.elapsed() < CACHE_TTL).map(|it| it.0);
         if let Some(permission) = recall() {
             return Ok(permission);
         }
         let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many tokens are waiting to be checked");
-        let _turn = timeout(PATIENCE, self.reviewing.acquire()).await.map_err(busy)?;
+        let _turn = timeout(QUEUE_TIMEOUT, self.reviewing.acquire()).await.map_err(busy)?;
         if let Some(permission) = recall() {
             return Ok(permission);
         }
-        let (permission, ()) = tokio::join!(self.review(token), sleep(REVIEW_GAP));
+        let (permission, ()) = tokio::join!(self.review(token), sleep(MIN_REVIEW_TIME));
         let permission = permission.map_err(|error| {
             tracing::warn!(%error, "cannot check a token");
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, "tokens cannot be checked now: the inventory's log says why")
         })?;
-        let remembered = &mut *self.remembered.lock();
-        remembered.retain(|_, (_, at)| at.elapsed() < REMEMBERED_FOR);
-        if remembered.len() < MAX_REMEMBERED {
-            remembered.insert(token.into(), (permission, Instant::now()));
+        let cached = &mut *self.cached.lock();
+        cached.retain(|_, (_, at)| at.elapsed() < CACHE_TTL);
+        if cached.len() < MAX_CACHED_TOKENS {
+            cached.insert(token.into(), (permission, Instant::now()));
         }
         Ok(permission)
     }

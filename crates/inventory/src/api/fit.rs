@@ -30,7 +30,7 @@ const MAX_RULE_BYTES_OF_ONE: usize = 8 << 10;
 const MAX_RULE_BYTES: usize = 1 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
-static AT_ONCE: Semaphore = Semaphore::const_new(2);
+static CONCURRENT_REQUESTS: Semaphore = Semaphore::const_new(2);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -47,7 +47,7 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryRes
     let Query(FitQuery { replicas, without, namespace }) = query?;
     let without = without.map(|text| selector("without", &text)).transpose()?;
     let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "two other questions are being answered");
-    let turn = AT_ONCE.try_acquire().map_err(busy)?;
+    let turn = CONCURRENT_REQUESTS.try_acquire().map_err(busy)?;
     let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the manifest did not arrive in time");
     let too_long = |_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the manifest is larger than 10 MiB");
     let body = timeout(BODY_DEADLINE, to_bytes(body, MAX_MANIFEST_BYTES)).await.map_err(slow)?.map_err(too_long)?;
@@ -65,7 +65,7 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryRes
         check_size(&manifests)?;
         let question = Question { manifests, replicas, without: without.as_ref() };
         let unreadable = nodekeep_client::unreadable_sections(&inventory.health);
-        answer(&inventory.world.read().fleet, &unreadable, question).map(|outcomes| (outcomes, turn))
+        answer(&inventory.cache.read().fleet, &unreadable, question).map(|outcomes| (outcomes, turn))
     });
     let failed = |error: tokio::task::JoinError| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
     let (outcomes, turn) = answering.await.map_err(failed)??;

@@ -58,9 +58,9 @@ pub(super) async fn offers(State(inventory): State<Arc<Inventory>>, query: Query
 
 fn list(inventory: Arc<Inventory>, labels: &str, is_wanted: fn(bool) -> bool) -> Reply {
     let selector = selector("selector", labels)?;
-    let names = inventory.world.read().node_names(&selector);
+    let names = inventory.cache.read().node_names(&selector);
     Ok(reply::items(names.into_iter().filter_map(move |name| {
-        let cache = inventory.world.read();
+        let cache = inventory.cache.read();
         let host = cache.fleet.host(&name).filter(|host| selector.matches(&host.node.labels))?;
         Some(cache.node(host, &inventory.offers)).filter(|node| is_wanted(node.is_offered)).map(|node| node.json)
     })))
@@ -71,7 +71,7 @@ pub(super) async fn node(
     name: Result<Path<String>, PathRejection>,
     query: QueryResult<NoParameters>,
 ) -> Reply {
-    let (name, _, cache) = (Text::from(&name?.0), query?, inventory.world.read());
+    let (name, _, cache) = (Text::from(&name?.0), query?, inventory.cache.read());
     let host = cache.fleet.host(&name).ok_or_else(|| not_found("node", &name, cache.fleet.unreadable_node(&name)))?;
     Ok(reply::json(cache.node_in_detail(host, &inventory.offers)))
 }
@@ -81,7 +81,7 @@ pub(super) async fn pod(
     names: Result<Path<(String, String)>, PathRejection>,
     query: QueryResult<NoParameters>,
 ) -> Reply {
-    let (Path((namespace, name)), _, cache) = (names?, query?, inventory.world.read());
+    let (Path((namespace, name)), _, cache) = (names?, query?, inventory.cache.read());
     let key = Key::new(&namespace, &name);
     let missing = || not_found("pod", &key.to_string(), cache.fleet.unreadable_pod(&key));
     Ok(reply::json(cache.pod(cache.fleet.pod(key.borrowed()).ok_or_else(missing)?, &inventory.offers).json))
@@ -98,7 +98,7 @@ pub(super) async fn summary(State(inventory): State<Arc<Inventory>>, query: Quer
     let Query(query) = query?;
     let (label, selector) = (Text::non_empty(&query.group_by), selector("selector", &query.selector)?);
     label.iter().try_for_each(|label| check_label_key(label)).map_err(|error| Problem::parameter("groupBy", error))?;
-    let cache = inventory.world.read();
+    let cache = inventory.cache.read();
     let rooms: Vec<_> =
         cache.fleet.hosts().filter(|host| selector.matches(&host.node.labels)).map(NodeRoom::of).collect();
     Ok(reply::items(room::summarize(&rooms, label.as_ref()).into_iter().map(|group| to_json(&group))))

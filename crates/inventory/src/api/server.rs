@@ -26,7 +26,7 @@ const MAX_REFUSALS: usize = 64;
 /// The most for the head of a request, and for what waits to be sent.
 const BUFFER_BYTES: usize = 32 << 10;
 /// For a handshake, and for the head of the next request.
-const PATIENCE: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(listener: TcpListener, router: Router, mut tls: Option<Tls>) {
     let busy = async || ([(CONNECTION, "close")], Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many connections"));
@@ -41,12 +41,12 @@ pub(super) async fn serve(listener: TcpListener, router: Router, mut tls: Option
         let free = desks.iter().find_map(|(seats, router)| Some((Arc::clone(seats).try_acquire_owned().ok()?, router)));
         let Some((seat, router)) = free else { continue };
         let (router, acceptor) = (router.clone(), tls.as_mut().map(Tls::acceptor));
-        tune(&stream);
+        set_socket_options(&stream);
         tokio::spawn(async move {
             match acceptor {
                 None => serve_connection(stream, router).await,
                 Some(acceptor) => {
-                    if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await {
+                    if let Ok(Ok(stream)) = timeout(READ_TIMEOUT, acceptor.accept(stream)).await {
                         serve_connection(stream, router).await;
                     }
                 }
@@ -57,7 +57,7 @@ pub(super) async fn serve(listener: TcpListener, router: Router, mut tls: Option
 }
 
 /// An event leaves at once, and the kernel drops a reader that has taken nothing for a minute.
-fn tune(stream: &TcpStream) {
+fn set_socket_options(stream: &TcpStream) {
     let _ = stream.set_nodelay(true);
     #[cfg(target_os = "linux")]
     let _ = rustix::net::sockopt::set_tcp_user_timeout(stream, 60_000);
@@ -65,7 +65,7 @@ fn tune(stream: &TcpStream) {
 
 async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(BUFFER_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(BUFFER_BYTES);
     if let Err(error) = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await {
         tracing::debug!(%error, "a connection has ended");
     }

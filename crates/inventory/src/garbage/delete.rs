@@ -12,11 +12,11 @@ use crate::state::Cache;
 /// The object of a finding, as it was read live.
 struct Target {
     metadata: wire::Meta,
-    needs_last_phase: bool,
+    is_unfinished_pod: bool,
 }
 
 impl Collector {
-    pub(super) async fn collect(&self, finding: &Finding, stored: &mut StoredBudget) -> Result<(), Error> {
+    pub(super) async fn delete(&self, finding: &Finding, stored: &mut StoredBudget) -> Result<(), Error> {
         let (mut live, is_node) = (Cache::default(), finding.rule == Rule::DeadNode);
         let target = if is_node {
             self.read_node(&finding.key, &mut live).await?
@@ -39,15 +39,15 @@ impl Collector {
         let unspent = stored.budget.clone();
         stored.write(&self.shell, unspent.with_delete(DeleteKind::of(finding.rule), Timestamp::now())).await?;
         let (kind, uid) = (if is_node { wire::Node::kind() } else { wire::Pod::kind() }, target.metadata.uid.clone());
-        let Target { metadata, needs_last_phase } = &target;
-        let must_fail = *needs_last_phase && finding.manner == Manner::Forced;
-        let failed = if must_fail { self.fail(finding, metadata).await } else { Ok(()) };
+        let Target { metadata, is_unfinished_pod } = &target;
+        let must_fail = *is_unfinished_pod && finding.manner == Manner::Forced;
+        let failed = if must_fail { self.mark_failed(finding, metadata).await } else { Ok(()) };
         // A pod that has been failed counts, even if its delete is then refused.
         let is_harmed = must_fail && failed.is_ok();
         let outcome = match (failed, finding.manner) {
             (Err(error), _) => Err(error),
             (Ok(()), Manner::Graceful) => self.shell.writer.delete(&kind, seen(metadata)).await,
-            (Ok(()), Manner::Forced) if must_fail => self.force_failed(metadata).await,
+            (Ok(()), Manner::Forced) if must_fail => self.force_delete_failed(metadata).await,
             (Ok(()), Manner::Forced) => self.shell.writer.delete_without_grace(&kind, seen(metadata)).await,
         };
         match &outcome {
@@ -69,7 +69,7 @@ impl Collector {
     }
 
     /// A Job counts a pod only once it has a last phase, which no kubelet will write for this one.
-    async fn fail(&self, finding: &Finding, pod: &wire::Meta) -> Result<(), Error> {
+    async fn mark_failed(&self, finding: &Finding, pod: &wire::Meta) -> Result<(), Error> {
         self.shell.writer.check_doubt()?;
         // With this reason, a Job's failure policy can tell that the pod was not at fault.
         let condition = json!({
@@ -84,7 +84,7 @@ impl Collector {
     }
 
     /// Failing the pod has given it a new version.
-    async fn force_failed(&self, pod: &wire::Meta) -> Result<(), Error> {
+    async fn force_delete_failed(&self, pod: &wire::Meta) -> Result<(), Error> {
         let kind = wire::Pod::kind();
         match self.shell.cluster.header(&kind, pod.key()).await?.filter(|failed| *failed.uid == pod.uid) {
             Some(failed) => self.shell.writer.delete_without_grace(&kind, failed.seen()).await,
@@ -94,7 +94,7 @@ impl Collector {
 
     async fn read_node(&self, key: &Key, live: &mut Cache) -> Result<Target, Error> {
         let node: wire::Node = self.get(key.borrowed()).await?.ok_or_else(|| Error::Outdated(key.to_string()))?;
-        let target = Target { metadata: node.metadata.clone(), needs_last_phase: false };
+        let target = Target { metadata: node.metadata.clone(), is_unfinished_pod: false };
         add(live, node)?;
         let (pods, unreadable) = Feed::<wire::Pod>::new(&self.shell.cluster).on_node(&key.name).list_live().await?;
         for update in pods.into_iter().map(Update::Put).chain(unreadable.into_iter().map(Update::SetAside)) {
@@ -103,7 +103,7 @@ impl Collector {
         // Last, so that the least time passes between this read and the delete.
         let lease = Key::new(NODE_LEASES, &key.name);
         let current = self.get::<wire::Lease>(lease.borrowed()).await?.map(Entry::<Heartbeat>::from);
-        let known = self.inventory.world.read().heartbeats.get(&lease).map(|known| known.facts.clone());
+        let known = self.inventory.cache.read().heartbeats.get(&lease).map(|known| known.facts.clone());
         if current.map(|current| current.facts.version).as_ref() != known.as_ref().map(|known| &known.version) {
             return Err(Error::Outdated(format!("Lease {lease}")));
         }
@@ -115,8 +115,8 @@ impl Collector {
 
     async fn read_pod(&self, key: &Key, live: &mut Cache) -> Result<Target, Error> {
         let pod: wire::Pod = self.get(key.borrowed()).await?.ok_or_else(|| Error::Outdated(key.to_string()))?;
-        let needs_last_phase = !Phase::from_wire(&pod.status.phase).is_finished();
-        let target = Target { metadata: pod.metadata.clone(), needs_last_phase };
+        let is_unfinished_pod = !Phase::from_wire(&pod.status.phase).is_finished();
+        let target = Target { metadata: pod.metadata.clone(), is_unfinished_pod };
         add(live, pod)?;
         let pod = live.fleet.pod(key.borrowed());
         let (node, job) = (pod.and_then(|pod| pod.node.clone()), pod.and_then(|pod| pod.job()));

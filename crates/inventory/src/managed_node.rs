@@ -21,19 +21,20 @@ struct Status {
     phase: Option<Text>,
     due: Option<Text>,
     blocked_by: Vec<Blocker>,
-    disruption: Progress,
+    disruption: DisruptionStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Progress {
+struct DisruptionStatus {
     waiting_for: Option<Text>,
 }
 
 /// How far a node is on its way out, as its ManagedNode says.
 #[derive(Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Retirement {
+#[schemars(rename = "Retirement")]
+pub(crate) struct DisruptionView {
     #[serde(skip)]
     pub(crate) node_uid: Box<str>,
     /// `Active`, or a step of a disruption, such as `Draining`.
@@ -60,7 +61,7 @@ struct Blocker {
     object: Option<Box<BlockingObject>>,
 }
 
-impl Retirement {
+impl DisruptionView {
     /// Without the messages and objects, which may name pods. Blockers that are then alike are given once.
     pub(crate) fn without_details(&self) -> Self {
         let without_details =
@@ -72,7 +73,7 @@ impl Retirement {
 }
 
 impl Wire for ManagedNode {
-    type Record = Entry<Retirement>;
+    type Record = Entry<DisruptionView>;
     json_kind!(Kind::of::<nodekeep_api::ManagedNode>());
 
     fn into_record(self) -> Result<Self::Record, String> {
@@ -83,7 +84,7 @@ impl Wire for ManagedNode {
             let state = code.map_or(BlockerState::Stuck, BlockerCode::usual_state);
             blocker.state = Some(Text::from(&format!("{state:?}")));
         }
-        let facts = Retirement {
+        let facts = DisruptionView {
             node_uid: self.spec.node_uid.into(),
             phase: phase.unwrap_or_else(|| "Active".into()),
             due,
