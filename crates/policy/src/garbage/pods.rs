@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use nodekeep_fleet::{JobState, Node, Phase, Pod};
 
 use super::{Action, Finding, GcSnapshot, Guard, GuardCode, Manner, Observations, Rule, external_tasks::LedgerStatus};
-use crate::disruption::opt_out;
+use crate::protection::opt_out;
 
 /// A rule that a pod matches, perhaps not yet for long enough.
 struct PodMatch {
