@@ -1,9 +1,10 @@
-// Calls the inventory. EventSource cannot send a token, so the watch is read from a fetch.
+// Calls the inventory's API. The watch is read with fetch, because EventSource cannot send a token.
 
-/** The server says something at least every 5 s. */
+/** The connection counts as lost after this long without data. The server sends a keep-alive every 5 s. */
 const SILENCE_MS = 15_000;
 const RETRY_MS = 2000;
 
+/** An error reply from the API, as opposed to a network failure. */
 export class ApiError extends Error {
   constructor(status, message) {
     super(message);
@@ -32,7 +33,8 @@ async function readEvents(selector, signal, handlers) {
     const query = new URLSearchParams({ selector });
     const response = await send(`watch?${query}`, { signal: AbortSignal.any([signal, silence.signal]) });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    let [unfinished, event] = ["", ""];
+    let unfinished = "";
+    let event = "";
     for (let chunk; !(chunk = await reader.read()).done && !signal.aborted; ) {
       clearTimeout(timer);
       timer = setTimeout(() => silence.abort(), SILENCE_MS);
@@ -50,7 +52,10 @@ async function readEvents(selector, signal, handlers) {
   }
 }
 
-/** Calls the handler of each event's name, and `lost` whenever the stream fails. Retries unless the user must act. */
+/**
+ * Watches the nodes, and calls the handler that has each event's name. If the stream fails, it calls `handlers.lost`
+ * and reconnects, unless the user must first correct the filter or the token.
+ */
 export async function watch(selector, signal, handlers) {
   while (!signal.aborted) {
     const error = await readEvents(selector, signal, handlers).catch((error) => error);

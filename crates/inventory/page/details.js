@@ -1,9 +1,9 @@
-// The panel of one node.
+// The panel that shows the details of one node.
 
 import { call, explain } from "./api.js";
 import { STATES, amount, bar, byId, element, healthOf, rotationOf, setText, usage } from "./words.js";
 
-/** Pods and the words of blockers are not in the watch, so they are asked for. */
+/** The panel polls at this interval, because the watch includes neither pods nor the messages of blockers. */
 const REFRESH_MS = 2000;
 let timer = null;
 let request = new AbortController();
@@ -47,13 +47,14 @@ function describe(node, fit) {
   ];
 }
 
-/** Shows the node of this name, or closes the panel. `known` gives what the map has of it, and its fit. */
+/** Shows the node `name`, or closes the panel if `name` is empty. `known` returns the watched node and its fit verdict. */
 export function showDetails(name, known) {
   clearTimeout(timer);
   request.abort();
-  const { signal } = (request = new AbortController());
-  const [panel, body] = [byId("details"), byId("details-body")];
-  panel.hidden = !name;
+  request = new AbortController();
+  const { signal } = request;
+  const body = byId("details-body");
+  byId("details").hidden = !name;
   if (byId("details-title").textContent !== name) body.replaceChildren();
   setText(byId("details-title"), name);
   const refresh = async () => {
@@ -63,7 +64,7 @@ export function showDetails(name, known) {
     );
     if (signal.aborted) return;
     const fresh = element("div", {}, content.flat(2));
-    // An unchanged panel keeps its selected text.
+    // Replacing the content would clear the user's text selection, so it is replaced only if it has changed.
     if (!fresh.isEqualNode(body.firstChild)) body.replaceChildren(fresh);
     timer = setTimeout(refresh, REFRESH_MS);
   };

@@ -1,11 +1,14 @@
-// The panel that asks where a manifest fits.
+// The panel that checks on which nodes the workloads of a pasted manifest fit.
 
 import { call, explain } from "./api.js";
 import { byId, count, element } from "./words.js";
 
-/** Calls `show` with each node's verdict for the chosen workload, or with null. */
+/** Calls `show` with each node's verdict for the chosen workload, or with null when the result is cleared. */
 export function onVerdicts(show) {
-  const [form, manifest, answer, toggle] = ["fit-form", "manifest", "fit-answer", "fit-toggle"].map(byId);
+  const form = byId("fit-form");
+  const manifest = byId("manifest");
+  const answer = byId("fit-answer");
+  const toggle = byId("fit-toggle");
   let request = new AbortController();
 
   function clear(...message) {
@@ -30,17 +33,20 @@ export function onVerdicts(show) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     clear("Checking…");
-    const { signal } = (request = new AbortController());
+    request = new AbortController();
+    const { signal } = request;
     try {
       const { items } = await call("fit", { method: "POST", body: manifest.value, signal });
-      const when = element("p", { className: "quiet" }, `As of ${new Date().toLocaleTimeString()}. Open a node to see why.`);
+      const when = element("p", { className: "quiet" }, `This was checked at ${new Date().toLocaleTimeString()}. Open a node to see its reasons.`);
       answer.replaceChildren(...items.map(workloadChoice), when);
     } catch (error) {
       if (!signal.aborted) clear(element("p", { className: "error" }, explain(error)));
     }
   });
   form.addEventListener("reset", () => clear());
-  manifest.addEventListener("input", ({ inputType }) => inputType === "insertFromPaste" && form.requestSubmit());
+  manifest.addEventListener("input", ({ inputType }) => {
+    if (inputType === "insertFromPaste") form.requestSubmit();
+  });
   toggle.addEventListener("click", () => {
     const opens = byId("fit").hidden;
     byId("fit").hidden = !opens;

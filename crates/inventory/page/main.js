@@ -1,10 +1,10 @@
-// Holds the nodes and the view, keeps the view in the URL, and draws at most once a frame.
+// The page's entry point. It holds the watched nodes, keeps the view settings in the URL, and draws at most once a frame.
 
 import { ApiError, useToken, watch } from "./api.js";
 import { showDetails } from "./details.js";
 import { onVerdicts } from "./fit.js";
 import { arrange, erase, groupOf, onPick, paint, summarize, tileOf } from "./map.js";
-import { STATES, bar, byId, element, healthOf, percent, rotationOf, setText, total, usage } from "./words.js";
+import { HEALTH_STATES, STATES, bar, byId, element, healthOf, percent, rotationOf, setText, total, usage } from "./words.js";
 
 const DEFAULTS = { selector: "", group: "topology.kubernetes.io/zone", fill: "cpu", node: "" };
 const BASICS = ["cpu", "memory", "pods"];
@@ -14,7 +14,7 @@ let nodes = new Map();
 let view = {};
 let verdicts = null;
 let watching = new AbortController();
-/** What the next frame has to do. */
+/** The work for the next frame: the names of the nodes to repaint, and whether to group the nodes again. */
 let pending = null;
 
 function draw(names, { rearrange = false } = {}) {
@@ -43,10 +43,13 @@ function frame() {
 }
 
 function updateSelects(all) {
-  const [labels, resources] = [new Set([view.group]), new Set([...BASICS, view.fill])];
+  const labels = new Set([view.group]);
+  const resources = new Set([...BASICS, view.fill]);
   for (const node of all) {
     Object.keys(node.labels).forEach((label) => labels.add(label));
-    Object.entries(node.resources).forEach(([name, { allocatable }]) => allocatable > 0 && resources.add(name));
+    for (const [name, { allocatable }] of Object.entries(node.resources)) {
+      if (allocatable > 0) resources.add(name);
+    }
   }
   for (const [id, choices] of [["group", [...labels.add("")].sort()], ["fill", [...resources]]]) {
     const select = byId(id);
@@ -71,10 +74,10 @@ function showTotals(all) {
   for (const node of all) {
     for (const state of [healthOf(node), rotationOf(node)]) if (state) counts[state] += 1;
   }
-  const states = Object.keys(STATES).slice(0, all.some((node) => node.disruption) ? undefined : 3);
-  const entry = (state, place) => {
+  const states = Object.keys(all.some((node) => node.disruption) ? STATES : HEALTH_STATES);
+  const entry = (state) => {
     const swatch = element("span", { className: "node" });
-    swatch.dataset[place < 3 ? "health" : "rotation"] = state;
+    swatch.dataset[state in HEALTH_STATES ? "health" : "rotation"] = state;
     return element("li", {}, swatch, `${counts[state].toLocaleString("en")} ${STATES[state]}`);
   };
   byId("legend").replaceChildren(...states.map(entry));
@@ -117,7 +120,7 @@ function connect() {
     },
     stale({ problems }) {
       if (problems.length === 0) announce("live", "Live");
-      else announce("stale", "Stale", `The inventory has lost the cluster, so this may be out of date. ${problems[0]}`);
+      else announce("stale", "Stale", `The inventory's view of the cluster is stale, so this page may be out of date. ${problems[0]}`);
     },
     lost(error) {
       lostAt ??= new Date().toLocaleTimeString();
@@ -128,10 +131,10 @@ function connect() {
         byId("login").hidden = false;
         byId("token").focus();
         replaceNodes([]);
-        announce("lost", "Signed out", `Refused: ${error.message}.`);
+        announce("lost", "Signed out", `The request was refused: ${error.message}.`);
       } else {
         const why = error instanceof ApiError ? ` ${error.message}` : "";
-        announce("lost", "Reconnecting", `No connection to the inventory since ${lostAt}. This is what it last said.${why}`);
+        announce("lost", "Reconnecting", `The page has had no connection to the inventory since ${lostAt}, and shows the last data it got.${why}`);
       }
     },
   });
@@ -141,9 +144,10 @@ function openDetails() {
   showDetails(view.node, () => ({ node: nodes.get(view.node), fit: verdicts?.get(view.node) }));
 }
 
-/** The URL is the only place where the view is kept. */
+/** Updates the page to match the URL, which is the only place where the view settings are stored. */
 function applyUrl() {
-  const [query, before] = [new URLSearchParams(location.search), view];
+  const query = new URLSearchParams(location.search);
+  const before = view;
   view = Object.fromEntries(Object.entries(DEFAULTS).map(([key, value]) => [key, query.get(key) ?? value]));
   if (byId("selector").value.trim() !== view.selector) byId("selector").value = view.selector;
   if (view.selector !== before.selector) connect();

@@ -1,4 +1,4 @@
-// The map: a tile for each node, in groups. A change repaints only its own tile.
+// Draws the map, which has one tile for each node, arranged in groups. A change to a node repaints only its own tile.
 
 import { STATES, bar, byId, count, element, healthOf, percent, rotationOf, setText, total, usage } from "./words.js";
 
@@ -6,7 +6,7 @@ const byName = new Intl.Collator("en", { numeric: true }).compare;
 const root = byId("map");
 const tiles = new Map();
 const sections = new Map();
-/** The one tile that Tab reaches. */
+/** The only tile that the Tab key reaches. The arrow keys move to the others. */
 let current = null;
 
 export const tileOf = (name) => tiles.get(name);
@@ -23,9 +23,11 @@ export function paint(node, { fill, picked, verdicts }) {
     const name = element("span", {}, node.name);
     tiles.set(node.name, element("button", { className: "node", value: node.name, tabIndex: -1 }, name));
   }
-  const [tile, sum] = [tiles.get(node.name), total([node], fill)];
+  const tile = tiles.get(node.name);
+  const sum = total([node], fill);
   const verdict = verdicts?.get(node.name)?.verdict ?? (verdicts ? "Unknown" : "");
-  const [health, rotation] = [healthOf(node), rotationOf(node)];
+  const health = healthOf(node);
+  const rotation = rotationOf(node);
   Object.assign(tile.dataset, { health, rotation, verdict });
   tile.style.setProperty("--fill", `${Math.min(100, percent(sum))}%`);
   tile.classList.toggle("lacking", sum.allocatable === 0);
@@ -40,7 +42,7 @@ export function erase(name) {
   tiles.delete(name);
 }
 
-/** Moves only the children that are out of place, so that focus and scrolling stay. */
+/** Gives `parent` these children in this order. It moves only misplaced ones, to keep the focus and the scroll position. */
 function order(parent, children) {
   const wanted = new Set(children);
   [...parent.children].filter((child) => !wanted.has(child)).forEach((child) => child.remove());
@@ -59,7 +61,9 @@ export function arrange(nodes, label) {
   [...sections.keys()].filter((value) => !groups.has(value)).forEach((value) => sections.delete(value));
   for (const [value, members] of groups) {
     if (!sections.has(value)) {
-      const [title, facts, grid] = [element("h2"), element("p"), element("div", { className: "tiles" })];
+      const title = element("h2");
+      const facts = element("p");
+      const grid = element("div", { className: "tiles" });
       sections.set(value, { title, facts, grid, section: element("section", {}, element("header", {}, title, facts), grid) });
     }
     const group = sections.get(value);
@@ -88,7 +92,7 @@ function makeCurrent(tile) {
   if (current) current.tabIndex = 0;
 }
 
-/** The tile in the next row, up or down, that is nearest to this one's column. */
+/** Finds the tile nearest to `all[from]` in the row above (`step` is -1) or in the row below (`step` is 1). */
 function across(all, from, step) {
   const origin = all[from].getBoundingClientRect();
   let best = null;

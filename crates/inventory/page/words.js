@@ -1,8 +1,8 @@
-// Amounts, states and elements. Text only ever enters the page as text.
+// Helpers that format amounts, name node states and create elements. A string is never parsed as HTML.
 
 export const byId = (id) => document.getElementById(id);
 
-/** An element with these properties. Children that are strings become text, and false ones are left out. */
+/** Creates an element with these properties. String children become text nodes, and falsy children are left out. */
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children.flat().filter(Boolean));
@@ -25,7 +25,7 @@ export function amount(resource, value) {
   return `${rounded(value / 1024 ** power)} ${units[power]}`;
 }
 
-/** What these nodes have of a resource, and how much of that is requested. */
+/** Sums the allocatable and the requested amount of one resource over these nodes. */
 export function total(nodes, resource) {
   const sum = { allocatable: 0, requested: 0 };
   for (const { resources } of nodes) {
@@ -45,21 +45,30 @@ export function bar(sum) {
   return made;
 }
 
-export const STATES = {
+/** The label of each state that `healthOf` returns. */
+export const HEALTH_STATES = {
   open: "ready",
   cordoned: "cordoned",
   unready: "not ready",
+};
+
+/** The label of each state that `healthOf` or `rotationOf` returns. */
+export const STATES = {
+  ...HEALTH_STATES,
   due: "due",
   blocked: "due, stuck",
   draining: "draining",
 };
 
-export const healthOf = (node) => (!node.ready ? "unready" : node.schedulable && !node.terminating ? "open" : "cordoned");
+export function healthOf(node) {
+  if (!node.ready) return "unready";
+  return node.schedulable && !node.terminating ? "open" : "cordoned";
+}
 
 export function rotationOf({ disruption }) {
   if (!disruption) return "";
   if (disruption.phase !== "Active") return "draining";
   if (!disruption.due) return "";
-  // A node that only waits has nothing wrong with it.
+  // A blocker in the state Waiting clears by itself, so only the other blockers make a node stuck.
   return disruption.blockedBy.every(({ state }) => state === "Waiting") ? "due" : "blocked";
 }

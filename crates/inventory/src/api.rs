@@ -1,4 +1,4 @@
-//! The HTTP API and the page.
+//! The routes of the HTTP API and of the web page.
 
 mod access;
 mod fit;
@@ -26,7 +26,7 @@ use self::problem::Problem;
 pub(crate) use self::{access::Access, tls::Tls};
 use crate::Inventory;
 
-/// Serves for good. Without TLS and tokens, `listener` must be on loopback.
+/// Serves the API and the page, and never returns. If `secure` is `None`, `listener` must be bound to loopback.
 pub(crate) async fn serve(inventory: &Arc<Inventory>, listener: TcpListener, secure: Option<(Tls, Access)>) {
     let (tls, access) = secure.unzip();
     let mut api = Router::new()
@@ -46,8 +46,10 @@ pub(crate) async fn serve(inventory: &Arc<Inventory>, listener: TcpListener, sec
     }
     let mut router = api
         .merge(page::routes())
-        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "no such route: /openapi.json lists them"))
-        .method_not_allowed_fallback(async || Problem::new(StatusCode::METHOD_NOT_ALLOWED, "see /openapi.json"));
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "this route does not exist: see /openapi.json"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not accept that method: see /openapi.json")
+        });
     if tls.is_none() {
         router = router.layer(from_fn(middleware::local_callers_only));
     }

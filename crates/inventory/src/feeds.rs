@@ -1,4 +1,4 @@
-//! Keeps the inventory equal to the cluster.
+//! Starts the feeds, which list and watch the cluster's objects to keep the inventory's cache up to date.
 
 use std::sync::Arc;
 
@@ -9,20 +9,9 @@ use nodekeep_policy::garbage::{Action, GcConfig, NODE_LEASES, Rule};
 use crate::{Inventory, managed_node::ManagedNode};
 
 pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &GcConfig) {
-    struct Catalog<'a>(&'a Cluster, &'a Arc<Inventory>);
-
-    impl EachSource for Catalog<'_> {
-        fn visit<S: Source>(&mut self) {
-            if S::SECTION.is_some() {
-                let feed = Feed::<S>::new(self.0).optional();
-                feed.spawn_for(self.1, |inventory, update| S::apply(&mut inventory.cache.write().fleet, update));
-            }
-        }
-    }
-
     Feed::<wire::Node>::new(cluster).spawn_for(inventory, Inventory::update_nodes);
     Feed::<wire::Pod>::new(cluster).spawn_for(inventory, Inventory::update_pods);
-    each_source(&mut Catalog(cluster, inventory));
+    each_source(&mut CatalogFeeds { cluster, inventory });
     Feed::<ManagedNode>::new(cluster).optional().spawn_for(inventory, Inventory::update_managed_nodes);
     if let Some(leases) = feed_for_guards::<wire::Lease>(cluster, gc, &[Rule::DeadNode]) {
         leases.in_namespace(NODE_LEASES).spawn_for(inventory, Inventory::update_heartbeats);
@@ -32,7 +21,24 @@ pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &GcConfig
     }
 }
 
-/// A feed that only the guards of these rules read. It is required if one of them deletes.
+/// Starts an optional feed for each of the other kinds that fit reads, such as PersistentVolumes and Namespaces.
+struct CatalogFeeds<'a> {
+    cluster: &'a Cluster,
+    inventory: &'a Arc<Inventory>,
+}
+
+impl EachSource for CatalogFeeds<'_> {
+    fn visit<S: Source>(&mut self) {
+        if S::SECTION.is_some() {
+            let feed = Feed::<S>::new(self.cluster).optional();
+            feed.spawn_for(self.inventory, |inventory, update| S::apply(&mut inventory.cache.write().fleet, update));
+        }
+    }
+}
+
+/// The feed of a kind that only the guards of `rules` read.
+///
+/// The feed is required if one of the rules deletes, and optional if they only report. There is none if all are ignored.
 fn feed_for_guards<W: Wire>(cluster: &Cluster, gc: &GcConfig, rules: &[Rule]) -> Option<Feed<W>> {
     match rules.iter().map(|rule| gc.action(*rule)).max()? {
         Action::Ignore => None,

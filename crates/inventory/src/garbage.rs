@@ -1,4 +1,6 @@
-//! Sweeps for garbage. Every replica does, so that each can report it; only the leader deletes.
+//! The garbage collector's loop. Every replica sweeps, so that each can serve the findings, but only the leader deletes.
+//!
+//! The rules and guards are in [`nodekeep_policy::garbage`]. This module supplies their inputs and makes the deletes.
 
 mod delete;
 mod ledger;
@@ -20,46 +22,56 @@ use self::stored_budget::StoredBudget;
 use crate::Inventory;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
-/// A sweep stops deleting after either, so that what it goes by is fresh and each delete gets its Event.
+/// A sweep stops deleting after this long, so that it never acts on old findings.
 const MAX_DELETE_TIME: Duration = Duration::from_secs(5);
+/// A sweep also stops after this many deletes, so that each delete still gets its Event.
 const MAX_DELETES_PER_SWEEP: usize = 100;
 
 pub(crate) struct Collector {
     shell: Shell,
     inventory: Arc<Inventory>,
     config: GcConfig,
-    source: Option<(LedgerClient, IntGauge)>,
-    ledger: ExternalTasks,
+    /// The connection to the ledger, if `gc.ledger` is set.
+    ledger: Option<LedgerConnection>,
+    tasks: ExternalTasks,
     history: GcHistory,
     deleted: IntCounterVec,
+}
+
+struct LedgerConnection {
+    client: LedgerClient,
+    is_up: IntGauge,
 }
 
 impl Collector {
     pub(crate) fn new(shell: &Shell, inventory: &Arc<Inventory>, config: GcConfig) -> anyhow::Result<Self> {
         let registry = shell.cluster.registry();
-        let deleted = Opts::new("nodekeep_garbage_deleted_total", "Nodes and pods that were deleted as garbage.");
+        let deleted =
+            Opts::new("nodekeep_garbage_deleted_total", "The number of nodes and pods that were deleted as garbage.");
         let deleted = IntCounterVec::new(deleted, &["rule"])?;
         registry.register(Box::new(deleted.clone()))?;
         for rule in Rule::ALL.into_iter().filter(|rule| *rule != Rule::LostTask) {
             deleted.with_label_values(&[rule.to_string()]);
         }
-        let source = config.ledger.as_ref().map(|source| {
-            let is_up = IntGauge::new("nodekeep_ledger_up", "Whether the ledger's latest reply could be used.")?;
+        let mut ledger = None;
+        if let Some(source) = &config.ledger {
+            let help = "The value is 1 if the ledger's latest reply could be used, and 0 otherwise.";
+            let is_up = IntGauge::new("nodekeep_ledger_up", help)?;
             registry.register(Box::new(is_up.clone()))?;
-            anyhow::Ok((LedgerClient::new(source)?, is_up))
-        });
-        let (shell, inventory, source) = (shell.clone(), Arc::clone(inventory), source.transpose()?);
+            ledger = Some(LedgerConnection { client: LedgerClient::new(source)?, is_up });
+        }
         Ok(Self {
-            shell,
-            inventory,
+            shell: shell.clone(),
+            inventory: Arc::clone(inventory),
             config,
-            source,
-            ledger: ExternalTasks::default(),
+            ledger,
+            tasks: ExternalTasks::default(),
             history: GcHistory::default(),
             deleted,
         })
     }
 
+    /// Sweeps at every interval once the caches have synced, and never returns.
     pub(crate) async fn run(mut self) {
         let health = self.inventory.health.clone();
         health.first_sync().await;
@@ -69,16 +81,17 @@ impl Collector {
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
-                // Also a doubt that has passed by the next sweep.
+                // The caches or the clock have become unreliable. The next sweep would miss that if they recovered first.
                 () = health.until_in_doubt(), if health.doubt().is_none() => {
                     self.history.restart_all_quarantines();
                     continue;
                 }
             }
-            // We were frozen or starved, and saw nothing meanwhile.
-            if std::mem::replace(&mut last_sweep, Instant::now()).elapsed() > 3 * SWEEP_INTERVAL {
+            // A long gap means that this process was frozen or starved of CPU, and observed nothing during that time.
+            if last_sweep.elapsed() > 3 * SWEEP_INTERVAL {
                 self.history.restart_all_quarantines();
             }
+            last_sweep = Instant::now();
             self.sweep().await;
         }
     }
@@ -89,60 +102,84 @@ impl Collector {
         let stored = self.block_excess(&mut findings).await;
         let findings: Arc<[Finding]> = findings.into();
         self.inventory.garbage.send_replace(Some(Arc::clone(&findings)));
-        let Some(mut stored) = stored.filter(|_| self.shell.leadership.is_leader()) else { return };
+        if let Some(stored) = stored
+            && self.shell.leadership.is_leader()
+        {
+            self.delete_unblocked(&findings, stored).await;
+        }
+    }
 
+    async fn delete_unblocked(&mut self, findings: &[Finding], mut stored: StoredBudget) {
         let started = Instant::now();
         let unblocked = findings.iter().filter(|finding| finding.blocked_by.is_empty());
-        for finding in unblocked.take(MAX_DELETES_PER_SWEEP).take_while(|_| started.elapsed() < MAX_DELETE_TIME) {
+        for finding in unblocked.take(MAX_DELETES_PER_SWEEP) {
+            if started.elapsed() >= MAX_DELETE_TIME {
+                return;
+            }
             let outcome = self.delete(finding, &mut stored).await;
-            // Whatever is still there must wait again, so that one stubborn object cannot use up the budget.
+            // An object that survives the delete goes back into quarantine, so that it cannot use up the delete budget.
             self.history.restart_quarantine(finding);
             match outcome {
                 Ok(()) => {}
-                Err(error) if error.is_stale() => tracing::info!(object = %finding.key, "not deleted: {error}"),
-                Err(error) => tracing::warn!(object = %finding.key, "cannot delete: {error}"),
+                Err(error) if error.is_stale() => {
+                    tracing::info!(object = %finding.key, "the garbage was not deleted: {error}");
+                }
+                Err(error) => tracing::warn!(object = %finding.key, "the garbage could not be deleted: {error}"),
             }
         }
     }
 
+    /// Fetches the ledger's tasks. The ledger's error is logged only when it changes.
     async fn refresh_tasks(&mut self) {
-        let Some((client, is_up)) = &self.source else { return };
-        let before = self.ledger.error().map(str::to_owned);
-        client.refresh(&mut self.ledger).await;
-        is_up.set(self.ledger.error().is_none().into());
-        match self.ledger.error() {
-            fault if fault == before.as_deref() => {}
-            Some(fault) => tracing::warn!("the ledger cannot be used, so it deletes nothing: {fault}"),
+        let Some(LedgerConnection { client, is_up }) = &self.ledger else { return };
+        let previous_error = self.tasks.error().map(str::to_owned);
+        client.refresh(&mut self.tasks).await;
+        let error = self.tasks.error();
+        is_up.set(error.is_none().into());
+        if error == previous_error.as_deref() {
+            return;
+        }
+        match error {
+            Some(error) => tracing::warn!("the ledger cannot be used, so no pod is deleted because of it: {error}"),
             None => tracing::info!("the ledger can be used again"),
         }
     }
 
     fn find_garbage(&mut self) -> Vec<Finding> {
-        let (cache, health) = (self.inventory.cache.read(), &self.inventory.health);
+        let cache = self.inventory.cache.read();
+        let health = &self.inventory.health;
         let doubt = health.doubt();
         let snapshot = GcSnapshot {
             config: &self.config,
             fleet: &cache.fleet,
-            heartbeats: health.is_synced(&wire::Lease::kind().name).then_some(&cache.heartbeats),
-            jobs: health.is_synced(&wire::Job::kind().name).then_some(&cache.jobs),
-            ledger: &self.ledger,
+            heartbeats: if health.is_synced(&wire::Lease::kind().name) { Some(&cache.heartbeats) } else { None },
+            jobs: if health.is_synced(&wire::Job::kind().name) { Some(&cache.jobs) } else { None },
+            ledger: &self.tasks,
             doubt: doubt.as_deref(),
             now: Timestamp::now(),
         };
         snapshot.find_garbage(Some(&mut self.history))
     }
 
-    /// Blocks what the hour has no room for. Reads nothing unless something is about to be deleted.
+    /// Blocks the findings that exceed the hourly delete budget, and returns that budget.
+    ///
+    /// It returns `None` if the budget cannot be read, which blocks every finding. If every finding is blocked already,
+    /// it returns `None` without reading the budget, so that an idle collector sends no request.
     async fn block_excess(&self, findings: &mut [Finding]) -> Option<StoredBudget> {
-        findings.iter().find(|finding| finding.blocked_by.is_empty())?;
-        let stored = StoredBudget::read(&self.shell).await;
-        match &stored {
-            Ok(stored) => stored.budget.block_excess(&self.config, findings, Timestamp::now()),
+        if findings.iter().all(|finding| !finding.blocked_by.is_empty()) {
+            return None;
+        }
+        match StoredBudget::read(&self.shell).await {
+            Ok(stored) => {
+                stored.budget.block_excess(&self.config, findings, Timestamp::now());
+                Some(stored)
+            }
             Err(why) => {
-                let unblocked = findings.iter_mut().filter(|finding| finding.blocked_by.is_empty());
-                unblocked.for_each(|finding| finding.blocked_by.push(GuardCode::Budget.because(why)));
+                for finding in findings.iter_mut().filter(|finding| finding.blocked_by.is_empty()) {
+                    finding.blocked_by.push(GuardCode::Budget.because(&why));
+                }
+                None
             }
         }
-        stored.ok()
     }
 }

@@ -1,4 +1,5 @@
-//! The inventory: what room each node really has, which nodes are on offer, and which nodes and pods are garbage.
+//! The inventory reports each node's free resources, offers nodes to external schedulers, and finds and deletes garbage
+//! nodes and pods. It serves all of this through an HTTP API, a web page and metrics.
 
 mod api;
 mod config;
@@ -22,19 +23,20 @@ use crate::{
 };
 pub use crate::{config::Config, garbage::LedgerClient, state::Inventory};
 
-/// The inventory's own flags.
+/// The flags that only the inventory has.
 #[derive(clap::Args, Debug)]
 pub struct Flags {
-    /// Where to serve the API and the page. Any address but loopback needs TLS
+    /// The address on which to serve the API and the page. An address other than loopback needs TLS
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8081")]
     api_listen: SocketAddr,
-    /// The API's certificate chain, in PEM. With it, every request needs a bearer token
+    /// The API's certificate chain, in PEM. If it is set, every API request needs a bearer token
     #[arg(long, value_name = "FILE", requires = "api_tls_key")]
     api_tls_cert: Option<PathBuf>,
-    /// The private key of that certificate, in PEM
+    /// The private key of --api-tls-cert, in PEM
     #[arg(long, value_name = "FILE", requires = "api_tls_cert")]
     api_tls_key: Option<PathBuf>,
-    /// A YAML file with `offers` and `gc` [default: offer every open node, and only report garbage]
+    /// A YAML file with the sections `offers` and `gc` [default: offer every node that accepts pods, and report
+    /// garbage without deleting it]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// A scheduler profile that runs the default filters, so that its pods can be known to fit. May be repeated
@@ -42,7 +44,7 @@ pub struct Flags {
     scheduler_name: Vec<Text>,
 }
 
-/// Runs the inventory. Returns only if it cannot start.
+/// Runs the inventory. It returns only if the inventory cannot start.
 pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
     let Config { offers, gc } = Config::read(flags.config.as_deref())?;
     let tls = flags.api_tls_cert.zip(flags.api_tls_key).map(|(cert, key)| Tls::open(cert, key)).transpose()?;

@@ -1,4 +1,5 @@
-//! What the disruption controller says of a node, where it is installed.
+//! Reads each node's disruption status from its ManagedNode. ManagedNodes exist only if the disruption controller is
+//! installed.
 
 use nodekeep_api::{BlockerCode, BlockerState, BlockingObject};
 use nodekeep_client::{Kind, Wire, json_kind};
@@ -14,7 +15,7 @@ pub(crate) struct ManagedNode {
     status: Status,
 }
 
-/// Codes are kept as text, since the controller may be newer than we are.
+/// The status fields that the inventory reads. Codes stay strings, because a newer controller may write unknown ones.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
@@ -30,39 +31,42 @@ struct DisruptionStatus {
     waiting_for: Option<Text>,
 }
 
-/// How far a node is on its way out, as its ManagedNode says.
+/// A node's disruption status, taken from its ManagedNode.
 #[derive(Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Retirement")]
 pub(crate) struct DisruptionView {
     #[serde(skip)]
     pub(crate) node_uid: Box<str>,
-    /// `Active`, or a step of a disruption, such as `Draining`.
+    /// The phase is `Active` if the node is not being disrupted. Otherwise it is the current step, such as `Draining`.
     phase: Text,
-    /// Why it should go, if it should.
+    /// The reason why the node is due for disruption, or null if it is not due.
     due: Option<Text>,
+    /// The blockers that keep the node from being disrupted now.
     blocked_by: Box<[Blocker]>,
-    /// Only where one node was asked for.
+    /// What the disruption is waiting for. It is set only in the reply for a single node.
     #[serde(skip_serializing_if = "Option::is_none")]
     waiting_for: Option<Text>,
 }
 
+/// One reason why a node is not disrupted now.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Blocker {
+    /// The reason, as a stable code.
     code: Text,
-    /// `Waiting` if the blocker passes by itself, or `Stuck` if someone must act.
+    /// The state is `Waiting` if the blocker will clear by itself, or `Stuck` if someone must act.
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<Text>,
-    /// Only where one node was asked for.
+    /// The reason, as a sentence for people. It is set only in the reply for a single node.
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<Text>,
-    /// The object at fault, if there is one. Only where one node was asked for.
+    /// The object that causes the blocker, if there is one. It is set only in the reply for a single node.
     #[serde(skip_serializing_if = "Option::is_none")]
     object: Option<Box<BlockingObject>>,
 }
 
 impl DisruptionView {
-    /// Without the messages and objects, which may name pods. Blockers that are then alike are given once.
+    /// Returns a copy without the messages and objects, which may name pods. Repeated blockers are then merged.
     pub(crate) fn without_details(&self) -> Self {
         let without_details =
             |it: &Blocker| Blocker { code: it.code.clone(), state: it.state.clone(), message: None, object: None };
@@ -78,7 +82,7 @@ impl Wire for ManagedNode {
 
     fn into_record(self) -> Result<Self::Record, String> {
         let Status { phase, due, mut blocked_by, disruption } = self.status;
-        // An earlier version of the controller writes no state.
+        // Earlier versions of the controller write no state, so it is derived from the code.
         for blocker in blocked_by.iter_mut().filter(|blocker| blocker.state.is_none()) {
             let code = serde_json::from_value::<BlockerCode>(blocker.code.as_str().into());
             let state = code.map_or(BlockerState::Stuck, BlockerCode::usual_state);

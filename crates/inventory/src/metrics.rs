@@ -1,4 +1,4 @@
-//! The gauges of nodes and garbage.
+//! The gauges for nodes and garbage, which are computed from the cache at each scrape.
 
 use std::sync::Arc;
 
@@ -11,9 +11,10 @@ use nodekeep_runtime::{Exposition, Shell};
 
 use crate::Inventory;
 
-/// A scrape is sent in parts of this many nodes, so its text is never held whole.
+/// A scrape is sent in parts of this many nodes, so that its whole text is never in memory.
 const NODES_PER_PART: usize = 100;
 
+/// A gauge that has samples for every node.
 #[derive(Clone, Copy)]
 struct Family {
     name: &'static str,
@@ -31,17 +32,17 @@ enum Samples {
 const FAMILIES: [Family; 8] = [
     Family {
         name: "nodekeep_node_capacity",
-        help: "What the machine has.",
+        help: "The node's capacity of the resource.",
         samples: Samples::PerResource(|amounts| amounts.capacity),
     },
     Family {
         name: "nodekeep_node_allocatable",
-        help: "What pods may use.",
+        help: "The amount of the node's resource that pods may use.",
         samples: Samples::PerResource(|amounts| amounts.allocatable),
     },
     Family {
         name: "nodekeep_node_requested",
-        help: "What the scheduler holds for the node's pods.",
+        help: "The sum of the requests of the node's pods, as the scheduler counts them.",
         samples: Samples::PerResource(|amounts| amounts.requested),
     },
     Family {
@@ -51,45 +52,38 @@ const FAMILIES: [Family; 8] = [
     },
     Family {
         name: "nodekeep_node_free",
-        help: "Allocatable less requested. It can be negative.",
+        help: "The node's allocatable amount minus its requested amount. It can be negative.",
         samples: Samples::PerResource(|amounts| amounts.free),
     },
     Family {
         name: "nodekeep_node_ready",
-        help: "Whether the node is Ready.",
+        help: "The value is 1 if the node is Ready, and 0 otherwise.",
         samples: Samples::PerNode(|room| room.node.ready.into()),
     },
     Family {
         name: "nodekeep_node_created_timestamp_seconds",
-        help: "When the node joined.",
+        help: "The time at which the Node object was created.",
         samples: Samples::PerNode(|room| room.node.created.as_second()),
     },
     Family {
         name: "nodekeep_node_info",
-        help: "Always 1, labelled with facts about the node.",
+        help: "The labels describe the node, and the value is always 1.",
         samples: Samples::Info,
     },
 ];
 
-/// Only the leader reports, so that a sum over replicas counts no node twice.
+/// Registers the gauges. Only the leader reports them, so that a sum over all replicas counts each node once.
 pub(crate) fn export(shell: &Shell, inventory: &Arc<Inventory>) {
-    let (leadership, inventory) = (shell.leadership.clone(), Arc::clone(inventory));
+    let leadership = shell.leadership.clone();
+    let inventory = Arc::clone(inventory);
     shell.exporters.add(move || {
-        let reports = leadership.is_leader() && inventory.health.has_synced();
-        let rooms: Arc<[NodeRoom]> =
-            inventory.cache.read().fleet.hosts().filter(|_| reports).map(NodeRoom::of).collect();
-        let nodes = FAMILIES.into_iter().flat_map(move |family| {
-            let rooms = Arc::clone(&rooms);
-            (0..rooms.len()).step_by(NODES_PER_PART).map(move |first| {
-                let mut text = Exposition::default();
-                if first == 0 {
-                    text.gauge(family.name, family.help);
-                }
-                rooms.iter().skip(first).take(NODES_PER_PART).for_each(|room| family.write(room, &mut text));
-                text
-            })
-        });
-        nodes.chain(reports.then(|| garbage(&inventory)))
+        let mut rooms: Arc<[NodeRoom]> = Arc::default();
+        let mut garbage_part = None;
+        if leadership.is_leader() && inventory.health.has_synced() {
+            rooms = inventory.cache.read().fleet.hosts().map(NodeRoom::of).collect();
+            garbage_part = Some(garbage(&inventory));
+        }
+        FAMILIES.into_iter().flat_map(move |family| family.parts(Arc::clone(&rooms))).chain(garbage_part)
     });
 }
 
@@ -97,7 +91,7 @@ fn garbage(inventory: &Inventory) -> Exposition {
     const NAME: &str = "nodekeep_garbage";
     let mut text = Exposition::default();
     if let Some(findings) = &*inventory.garbage.borrow() {
-        text.gauge(NAME, "What the latest sweep found, whether or not it may be deleted.");
+        text.gauge(NAME, "The number of garbage objects in the latest sweep, including those that a guard blocks.");
         for rule in Rule::ALL {
             text.sample(NAME, &[("rule", &rule.to_string())], findings.iter().filter(|it| it.rule == rule).count());
         }
@@ -106,6 +100,20 @@ fn garbage(inventory: &Inventory) -> Exposition {
 }
 
 impl Family {
+    /// The family's text, in parts that are each written only when the scrape is ready to send them.
+    fn parts(self, rooms: Arc<[NodeRoom]>) -> impl Iterator<Item = Exposition> {
+        (0..rooms.len()).step_by(NODES_PER_PART).map(move |first| {
+            let mut text = Exposition::default();
+            if first == 0 {
+                text.gauge(self.name, self.help);
+            }
+            for room in rooms.iter().skip(first).take(NODES_PER_PART) {
+                self.write(room, &mut text);
+            }
+            text
+        })
+    }
+
     fn write(self, room: &NodeRoom, text: &mut Exposition) {
         let node = &room.node;
         match self.samples {

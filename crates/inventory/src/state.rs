@@ -1,4 +1,4 @@
-//! All that the inventory knows, and how a change reaches those who watch.
+//! The inventory's cache of the cluster. Each update is also recorded in a journal, from which watchers are served.
 
 use std::{
     iter::{once, once_with},
@@ -14,15 +14,15 @@ use tokio::{net::TcpListener, sync::watch};
 
 use crate::{managed_node::DisruptionView, watch::Journal};
 
-/// What the inventory knows. It can be fed and served without a cluster.
+/// The state that the feeds write and the API reads. A benchmark can update and serve it without a cluster.
 pub struct Inventory {
-    /// Locked before a journal, never after.
+    /// Code that needs both locks must take this one before a journal's, or it could deadlock.
     pub(crate) cache: RwLock<Cache>,
     pub(crate) offers: Offers,
     pub(crate) health: Health,
     pub(crate) node_changes: Journal,
     pub(crate) pod_changes: Journal,
-    /// The findings of the latest sweep.
+    /// The findings of the latest garbage sweep, or `None` before the first sweep.
     pub(crate) garbage: watch::Sender<Option<Arc<[Finding]>>>,
 }
 
@@ -30,13 +30,13 @@ pub struct Inventory {
 pub(crate) struct Cache {
     pub(crate) fleet: Fleet,
     pub(crate) managed_nodes: Store<Entry<DisruptionView>>,
-    /// Each with the time at which we saw it change, whatever its node's clock says.
+    /// The nodes' Leases. `renewed` is when the inventory saw the Lease change, because a node's clock may be wrong.
     pub(crate) heartbeats: Store<Entry<Heartbeat>>,
     pub(crate) jobs: Store<Entry<JobState>>,
 }
 
 impl Inventory {
-    /// An empty one.
+    /// Creates an inventory with an empty cache.
     pub fn new(offers: Offers, health: Health) -> Arc<Self> {
         Arc::new(Self {
             cache: RwLock::default(),
@@ -48,23 +48,25 @@ impl Inventory {
         })
     }
 
-    /// Serves the API to loopback's callers, for good.
+    /// Serves the API without TLS or tokens, and never returns. `listener` must be bound to a loopback address.
     pub async fn serve_locally(self: Arc<Self>, listener: TcpListener) {
         crate::api::serve(&self, listener, None).await;
     }
 
-    /// Applies an update of nodes.
+    /// Applies an update to the cached nodes, and notifies the watchers.
     pub fn update_nodes(&self, update: Update<'_, Node>) {
-        let (fleet, mut changed) = (&mut self.cache.write().fleet, Vec::new());
+        let fleet = &mut self.cache.write().fleet;
+        let mut changed = Vec::new();
         fleet.update_nodes(update, |name| changed.push(name.clone()));
         self.node_changes.record(changed.iter().map(|name| Key::cluster(name)));
-        // A pod is given with its node's address and attributes.
+        // The API serves a pod with its node's address and attributes, so the node's pods have changed too.
         self.pod_changes.record(changed.iter().flat_map(|name| fleet.pods_on(name)).map(|pod| pod.key().into()));
     }
 
-    /// Applies an update of pods.
+    /// Applies an update to the cached pods, and notifies the watchers.
     pub fn update_pods(&self, update: Update<'_, Pod>) {
         let fleet = &mut self.cache.write().fleet;
+        // The journal gets lazy iterators, so that no pod is compared and no key is copied while nobody watches.
         match &update {
             Update::Put(pod) => {
                 let changed = once(pod).filter(|pod| fleet.pod(pod.key()) != Some(pod));
@@ -87,11 +89,13 @@ impl Inventory {
     pub(crate) fn update_heartbeats(&self, mut update: Update<'_, Entry<Heartbeat>>) {
         let heartbeats = &mut self.cache.write().heartbeats;
         if let Update::Put(Entry { key, facts }) = &mut update {
-            let unchanged = heartbeats.get(key).filter(|known| known.facts.version == facts.version);
-            facts.renewed = unchanged.map_or_else(Timestamp::now, |known| known.facts.renewed);
+            facts.renewed = match heartbeats.get(key) {
+                Some(known) if known.facts.version == facts.version => known.facts.renewed,
+                _ => Timestamp::now(),
+            };
         }
         match update {
-            // Something has written it, and that is all that we need to know.
+            // A Lease that cannot be decoded was still written by something, so it counts as never expiring.
             Update::SetAside(lease) => {
                 let facts = Heartbeat { version: "".into(), renewed: Timestamp::MAX, duration: Default::default() };
                 heartbeats.update(Update::Put(Entry { key: lease.key, facts }), |_, _| ());

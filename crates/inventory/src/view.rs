@@ -1,4 +1,4 @@
-//! Nodes and pods as the API gives them.
+//! The JSON in which the API serves nodes and pods.
 
 use nodekeep_fleet::{Host, Phase, Pod, Selector, Text};
 use nodekeep_policy::{
@@ -10,17 +10,17 @@ use serde::Serialize;
 
 use crate::{managed_node::DisruptionView, state::Cache};
 
-/// A node and its room.
+/// A node, with its total and free resources.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Node<'a> {
     #[serde(flatten)]
     report: NodeReport<'a>,
-    /// Only for a node that a DisruptionPolicy looks after.
+    /// The node's disruption status. It is set only if the node has a ManagedNode.
     #[serde(skip_serializing_if = "Option::is_none")]
     disruption: Option<DisruptionView>,
 }
 
-/// Where a pod runs.
+/// A pod, and the node that it runs on.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Pod")]
@@ -30,22 +30,23 @@ pub(crate) struct PodLocation<'a> {
     phase: Phase,
     ready: bool,
     terminating: bool,
-    /// The node that it is bound to, which may be gone.
+    /// The name of the node that the pod is bound to. That node may no longer exist.
     node: Option<&'a str>,
-    /// That node's internal address.
+    /// The internal address of the pod's node.
     host_address: Option<&'a str>,
-    /// That node's attributes.
+    /// The attributes of the pod's node.
     attributes: Attributes<'a>,
 }
 
-/// A node or pod in JSON, and whether it is on offer.
+/// A node or a pod that has been encoded as JSON.
 pub(crate) struct Encoded {
     pub(crate) json: Vec<u8>,
+    /// Whether the object is a node that is offered to external schedulers.
     pub(crate) is_offered: bool,
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
-    // Our types have only text for keys, and a Vec takes every write.
+    // This cannot fail, because every map in the API has string keys and a write to a Vec always succeeds.
     serde_json::to_vec(value).unwrap_or_default()
 }
 
@@ -55,7 +56,7 @@ impl Cache {
         selected.map(|host| host.node.name.clone()).collect()
     }
 
-    /// It names no pod, so the right to list nodes is enough.
+    /// Encodes a node for lists and watches. The result names no pod, so a caller needs only the right to list nodes.
     pub(crate) fn node(&self, host: Host<'_>, offers: &Offers) -> Encoded {
         let room = NodeRoom::of(host);
         let node = Node {
@@ -65,6 +66,7 @@ impl Cache {
         Encoded { json: to_json(&node), is_offered: node.report.is_offered() }
     }
 
+    /// Encodes a node with its pods and its blockers' messages. A caller also needs the right to list pods.
     pub(crate) fn node_in_detail(&self, host: Host<'_>, offers: &Offers) -> Vec<u8> {
         to_json(&Node { report: NodeRoom::with_pods(host).report(offers), disruption: self.disruption(host).cloned() })
     }
@@ -84,7 +86,8 @@ impl Cache {
         Encoded { json: to_json(&location), is_offered: false }
     }
 
-    /// A ManagedNode outlives its node, and says nothing of a later one of that name.
+    /// The status of the node's ManagedNode. The UIDs must match, because a ManagedNode can outlive its node and a new
+    /// node can take the same name.
     fn disruption(&self, host: Host<'_>) -> Option<&DisruptionView> {
         self.managed_nodes.facts("", &host.node.name).filter(|disruption| disruption.node_uid == host.node.uid)
     }

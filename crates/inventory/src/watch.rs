@@ -1,4 +1,7 @@
-//! One reader's stream of server-sent events. Each part is made only when the connection can take it.
+//! One client's watch, as a stream of server-sent events: first a snapshot, and then every change.
+//!
+//! The stream is produced in parts. Each part is encoded only when the connection is ready to send it, so nothing is
+//! queued for a slow client.
 
 mod journal;
 
@@ -26,14 +29,16 @@ use crate::{
 };
 
 const PART_BYTES: usize = 16 << 10;
-/// So many changes are looked at before other work gets a turn.
+/// A watcher handles at most this many changes before it yields to other tasks.
 const PART_CHANGES: usize = 256;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// We remember up to 40 bytes for each object of each reader. A reader of few objects counts as one of `MIN_PERMITS`.
+/// Limits the memory of all watchers together. One permit covers one object of one watcher, which takes up to 40 bytes.
 static WATCHED_OBJECTS: Semaphore = Semaphore::const_new(256 * MIN_PERMITS);
+/// Every watcher takes at least this many permits, which limits the number of watchers to 256.
 const MIN_PERMITS: usize = 5000;
 
+/// The objects that a client watches.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Topic {
     Nodes,
@@ -41,19 +46,29 @@ pub(crate) enum Topic {
     Pods,
 }
 
+impl Topic {
+    fn journal(self, inventory: &Inventory) -> &Journal {
+        match self {
+            Self::Nodes | Self::Offers => &inventory.node_changes,
+            Self::Pods => &inventory.pod_changes,
+        }
+    }
+}
+
 /// The data of a `remove` event.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Removed<'a> {
-    /// Only for a pod.
+    /// The pod's namespace. It is left out for a node.
     #[serde(skip_serializing_if = "str::is_empty")]
     namespace: &'a str,
+    /// The name of the node or pod.
     name: &'a str,
 }
 
 /// The data of a `stale` event.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Stale {
-    /// Why what was sent may be out of date. Empty once it no longer is.
+    /// The reasons why the data sent so far may be out of date. The list is empty once the data is current again.
     problems: Vec<String>,
 }
 
@@ -72,10 +87,12 @@ pub(crate) struct Watcher {
     topic: Topic,
     selector: Selector,
     state: StreamState,
+    /// The start of the `snapshot` event, which is sent as the first part.
     opening: Vec<u8>,
+    /// The latest change in the journal that this watcher has handled.
     sequence: Sequence,
     changes: watch::Receiver<Sequence>,
-    /// What the reader holds: for the hash of each key, that of its JSON.
+    /// The objects that the client has. It maps the hash of an object's key to the hash of the JSON that was last sent.
     sent: HashMap<u64, u64>,
     hasher: RandomState,
     is_stale: bool,
@@ -84,27 +101,28 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    /// `None` if too much is being watched already.
+    /// Starts a watch. It returns `None` if the other watchers leave too few permits in [`WATCHED_OBJECTS`].
     pub(crate) fn start(inventory: Arc<Inventory>, topic: Topic, selector: Selector) -> Option<Self> {
+        // The cache stays locked until the journal's position has been read, so that no change can be missed.
         let cache = inventory.cache.read();
-        let (members, changes): (Vec<_>, _) = if topic == Topic::Pods {
+        let items: Vec<_> = if topic == Topic::Pods {
             let mut pods: Vec<_> = cache.fleet.pods().filter(|pod| selector.matches(&pod.labels)).collect();
             pods.sort_unstable_by_key(|pod| pod.key());
-            (pods.into_iter().cloned().map(SnapshotItem::Pod).collect(), inventory.pod_changes.subscribe())
+            pods.into_iter().cloned().map(SnapshotItem::Pod).collect()
         } else {
-            (
-                cache.node_names(&selector).into_iter().map(SnapshotItem::Node).collect(),
-                inventory.node_changes.subscribe(),
-            )
+            cache.node_names(&selector).into_iter().map(SnapshotItem::Node).collect()
         };
+        let changes = topic.journal(&inventory).subscribe();
         let sequence = *changes.borrow();
         drop(cache);
+
+        let needed_permits = u32::try_from(items.len().max(MIN_PERMITS)).ok()?;
         Some(Self {
-            permits: WATCHED_OBJECTS.try_acquire_many(members.len().max(MIN_PERMITS).try_into().ok()?).ok()?,
+            permits: WATCHED_OBJECTS.try_acquire_many(needed_permits).ok()?,
             inventory,
             topic,
             selector,
-            state: StreamState::Snapshot { rest: members.into_iter() },
+            state: StreamState::Snapshot { rest: items.into_iter() },
             opening: b"event: snapshot\ndata: {\"items\":[".into(),
             sequence,
             changes,
@@ -115,12 +133,13 @@ impl Watcher {
         })
     }
 
-    /// `None` ends the stream.
+    /// Waits for the next part of the stream. It returns `None`, which ends the stream, if the client has fallen too far
+    /// behind or needs more permits than are left.
     pub(crate) async fn next_part(&mut self) -> Option<Vec<u8>> {
         let inventory = Arc::clone(&self.inventory);
         let mut part = std::mem::take(&mut self.opening);
         while part.is_empty() {
-            // Others get their turn, also while this reader's socket takes all that it is given.
+            // Yield to other tasks, even if the client reads so fast that this task never has to wait.
             tokio::task::coop::consume_budget().await;
             if matches!(self.state, StreamState::Snapshot { .. }) {
                 self.write_snapshot(&inventory.cache.read(), &mut part);
@@ -144,31 +163,34 @@ impl Watcher {
         Some(part)
     }
 
-    /// An object that changes meanwhile is in the journal too, and is sent again if we were too early.
+    /// Writes the next part of the `snapshot` event. An object that changes after it was written is in the journal, so
+    /// an `update` event follows.
     fn write_snapshot(&mut self, cache: &Cache, part: &mut Vec<u8>) {
         while let StreamState::Snapshot { rest } = &mut self.state
             && part.len() < PART_BYTES
         {
-            let Some(member) = rest.next() else {
+            let Some(item) = rest.next() else {
                 part.extend(b"]}\n\n");
                 self.state = StreamState::Changes;
                 return;
             };
-            let key = match &member {
+            let key = match &item {
                 SnapshotItem::Node(name) => KeyRef { namespace: "", name },
                 SnapshotItem::Pod(pod) => pod.key(),
             };
             if let Some(object) = self.look_up(cache, key, |encode| Arc::new(encode())) {
-                part.extend((!self.sent.is_empty()).then_some(b','));
+                if !self.sent.is_empty() {
+                    part.push(b',');
+                }
                 part.extend(&object.json);
                 self.sent.insert(self.hasher.hash_one(key), self.hasher.hash_one(&object.json));
             }
         }
     }
 
-    /// Returns whether more may be waiting.
+    /// Writes an event for each of the next changes that concerns this client. It returns whether more changes may remain.
     fn write_changes(&mut self, inventory: &Inventory, part: &mut Vec<u8>) -> Result<bool, FellBehind> {
-        let journal = if self.topic == Topic::Pods { &inventory.pod_changes } else { &inventory.node_changes };
+        let journal = self.topic.journal(inventory);
         let cache = inventory.cache.read();
         for _ in 0..PART_CHANGES {
             let Some((sequence, key)) = journal.after(self.sequence)? else { return Ok(false) };
@@ -190,18 +212,23 @@ impl Watcher {
         Ok(true)
     }
 
-    /// Shows both ends that the connection lives, and tells the reader if we have lost the cluster.
+    /// Writes a `stale` event if the cache has become stale or current again. Otherwise it writes a comment, so that both
+    /// ends notice a dead connection.
     fn write_keep_alive(&mut self, part: &mut Vec<u8>) {
         let problems = self.inventory.health.problems();
-        if std::mem::replace(&mut self.is_stale, !problems.is_empty()) == self.is_stale {
+        let is_stale = !problems.is_empty();
+        if is_stale == self.is_stale {
             part.extend(b":\n\n");
         } else {
+            self.is_stale = is_stale;
             write_event(part, "stale", &to_json(&Stale { problems }));
         }
         self.next_keep_alive = Instant::now() + KEEP_ALIVE_INTERVAL;
     }
 
-    /// The object as it is now, if this reader wants it.
+    /// The object's current JSON, or `None` if the object is gone or this client does not watch it.
+    ///
+    /// `share` is given the function that encodes the object, and may return another watcher's result instead.
     fn look_up(
         &self,
         cache: &Cache,
@@ -214,7 +241,11 @@ impl Watcher {
             return Some(share(&|| cache.pod(pod, offers)));
         }
         let host = cache.fleet.host(&key.name.into()).filter(|host| self.selector.matches(&host.node.labels))?;
-        Some(share(&|| cache.node(host, offers))).filter(|node| node.is_offered || self.topic == Topic::Nodes)
+        let node = share(&|| cache.node(host, offers));
+        if self.topic == Topic::Offers && !node.is_offered {
+            return None;
+        }
+        Some(node)
     }
 }
 

@@ -95,13 +95,13 @@ fn a_lost_connection_is_said_plainly_and_mended() -> Result<()> {
 
         // As a dead port-forward does, this leaves the connection open.
         inventory.daemon.signal(Signal::STOP)?;
-        page.expect_text("#notice", "No connection to the inventory").await?;
+        page.expect_text("#notice", "no connection to the inventory").await?;
         page.photograph("lost").await?;
         plane.api.create("/api/v1/nodes", &fleet::node(1)).await?;
         inventory.daemon.signal(Signal::CONT)?;
         page.expect(&format!("[$('#connection').textContent, {TILES}]"), json!(["Live", 2])).await?;
         plane.stop(Tool::ApiServer);
-        page.expect_text("#notice", "The inventory has lost the cluster").await?;
+        page.expect_text("#notice", "view of the cluster is stale").await?;
         page.expect_clean_console().await
     })
 }

@@ -1,4 +1,6 @@
-//! Who may look, where the API is not private: whoever the cluster lets list the same things.
+//! Authentication and authorization for the API, when it is served with TLS.
+//!
+//! A caller sends a Kubernetes bearer token, and may read only what the cluster's RBAC would let that token list.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -28,21 +30,35 @@ use super::{
     stream::{EVENT_STREAM, WatchQuery},
 };
 
-/// A right that is taken away holds for this long, and on an open watch for twice as long.
+/// How long a token's permission is cached. A revoked right works for up to this long, or twice that on an open watch.
 const CACHE_TTL: Duration = Duration::from_secs(10);
 const MAX_CACHED_TOKENS: usize = 1024;
 const MAX_TOKEN_BYTES: usize = 8 << 10;
-/// Each takes at least `MIN_REVIEW_TIME`, so that made-up tokens cannot flood the API server through us.
+/// Together with `MIN_REVIEW_TIME`, this limits the rate of reviews, so that invalid tokens cannot flood the API server.
 const MAX_CONCURRENT_REVIEWS: usize = 4;
 const MIN_REVIEW_TIME: Duration = Duration::from_millis(40);
+/// How long a request may wait for its token's review to start.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Access {
     cluster: Cluster,
-    cached: Mutex<HashMap<Box<str>, (Permission, Instant)>>,
+    /// The results of recent reviews, by token.
+    cached: Mutex<HashMap<Box<str>, CachedPermission>>,
     reviewing: Semaphore,
 }
 
+struct CachedPermission {
+    permission: Permission,
+    reviewed_at: Instant,
+}
+
+impl CachedPermission {
+    fn is_fresh(&self) -> bool {
+        self.reviewed_at.elapsed() < CACHE_TTL
+    }
+}
+
+/// What a token may list across the cluster. Each variant allows everything that the ones above it allow.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Permission {
     Unauthenticated,
@@ -78,21 +94,21 @@ struct Authorization {
     allowed: bool,
 }
 
+/// Rejects a request whose token lacks the route's permission, and ends an open watch once its token has lost it.
 pub(super) async fn check(
     State(access): State<Arc<Access>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
     let required = required_permission(&request);
-    let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-    let token = token.filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()));
-    let token = token.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "send a bearer token"))?.to_owned();
+    let Some(token) = bearer_token(&request).map(str::to_owned) else {
+        return Err(Problem::new(StatusCode::UNAUTHORIZED, "the API needs authentication: send a bearer token"));
+    };
     let forbidden = |kind| Problem::new(StatusCode::FORBIDDEN, format!("you may not list {kind} across the cluster"));
     match access.permission(&token).await? {
         permission if permission >= required => {}
         Permission::Unauthenticated => {
-            return Err(Problem::new(StatusCode::UNAUTHORIZED, "the cluster does not know this token"));
+            return Err(Problem::new(StatusCode::UNAUTHORIZED, "the cluster does not accept this token"));
         }
         Permission::Nothing => return Err(forbidden("nodes")),
         Permission::Nodes | Permission::NodesAndPods => return Err(forbidden("pods")),
@@ -101,7 +117,7 @@ pub(super) async fn check(
     if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != EVENT_STREAM) {
         return Ok(response);
     }
-    // While the API server is away nobody can be cleared, and nothing new is sent either.
+    // A failed review does not end the watch. While the API server is unreachable, the watch sends no new data anyway.
     let revoked = async move {
         loop {
             sleep(CACHE_TTL).await;
@@ -113,7 +129,17 @@ pub(super) async fn check(
     Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked))))
 }
 
-/// A route is taken to name pods unless it is listed here.
+fn bearer_token(request: &Request) -> Option<&str> {
+    let header = request.headers().get(AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = header.split_once(' ')?;
+    let token = token.trim();
+    if !scheme.eq_ignore_ascii_case("bearer") || token.is_empty() || token.len() > MAX_TOKEN_BYTES {
+        return None;
+    }
+    Some(token)
+}
+
+/// A route needs the right to list pods too, unless it is listed here as one whose replies name no pod.
 fn required_permission(request: &Request) -> Permission {
     let watches_nodes = || Query::<WatchQuery>::try_from_uri(request.uri()).ok().is_none_or(|it| it.pods.is_none());
     match request.extensions().get().map(MatchedPath::as_str) {
@@ -129,28 +155,35 @@ impl Access {
     }
 
     async fn permission(&self, token: &str) -> Result<Permission, Problem> {
-        let recall = || self.cached.lock().get(token).filter(|(_, at)| at.elapsed() < CACHE_TTL).map(|it| it.0);
-        if let Some(permission) = recall() {
+        if let Some(permission) = self.cached_permission(token) {
             return Ok(permission);
         }
-        let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many tokens are waiting to be checked");
-        let _turn = timeout(QUEUE_TIMEOUT, self.reviewing.acquire()).await.map_err(busy)?;
-        if let Some(permission) = recall() {
+        let Ok(_permit) = timeout(QUEUE_TIMEOUT, self.reviewing.acquire()).await else {
+            let why = "too many tokens are waiting to be checked: try again";
+            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
+        };
+        // Another request may have had the same token reviewed during the wait.
+        if let Some(permission) = self.cached_permission(token) {
             return Ok(permission);
         }
         let (permission, ()) = tokio::join!(self.review(token), sleep(MIN_REVIEW_TIME));
         let permission = permission.map_err(|error| {
-            tracing::warn!(%error, "cannot check a token");
+            tracing::warn!(%error, "a token could not be checked with the API server");
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, "tokens cannot be checked now: the inventory's log says why")
         })?;
         let cached = &mut *self.cached.lock();
-        cached.retain(|_, (_, at)| at.elapsed() < CACHE_TTL);
+        cached.retain(|_, entry| entry.is_fresh());
         if cached.len() < MAX_CACHED_TOKENS {
-            cached.insert(token.into(), (permission, Instant::now()));
+            cached.insert(token.into(), CachedPermission { permission, reviewed_at: Instant::now() });
         }
         Ok(permission)
     }
 
+    fn cached_permission(&self, token: &str) -> Option<Permission> {
+        self.cached.lock().get(token).filter(|entry| entry.is_fresh()).map(|entry| entry.permission)
+    }
+
+    /// Asks the API server who owns the token, and whether that user may list nodes and pods.
     async fn review(&self, token: &str) -> Result<Permission, Error> {
         let question = json!({"spec": {"token": token}});
         let Reviewed { status: Authentication { authenticated, user } } =
@@ -158,7 +191,7 @@ impl Access {
         if !authenticated {
             return Ok(Permission::Unauthenticated);
         }
-        for (resource, without) in [("nodes", Permission::Nothing), ("pods", Permission::Nodes)] {
+        for (resource, if_denied) in [("nodes", Permission::Nothing), ("pods", Permission::Nodes)] {
             let question = json!({"spec": {
                 "user": user.username,
                 "uid": user.uid,
@@ -169,7 +202,7 @@ impl Access {
             let Reviewed { status: Authorization { allowed } } =
                 self.cluster.review(&Kind::of::<SubjectAccessReview>(), &question).await?;
             if !allowed {
-                return Ok(without);
+                return Ok(if_denied);
             }
         }
         Ok(Permission::NodesAndPods)

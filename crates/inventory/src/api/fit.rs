@@ -1,9 +1,9 @@
-//! `POST /api/v1/fit`
+//! The route `POST /api/v1/fit`, with the limits that keep one request from stalling the inventory.
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    body::{Body, to_bytes},
+    body::{Body, Bytes, to_bytes},
     extract::{Query, State},
     http::StatusCode,
 };
@@ -21,12 +21,16 @@ use super::{
 };
 use crate::{Inventory, view::to_json};
 
-/// The feeds wait while pods are placed. These keep that to about a second, and the reply to a few dozen megabytes.
+// The cache is locked while pods are placed, so updates from the cluster must wait. These three limits keep that wait
+// to about a second, and the reply to a few dozen megabytes.
 const MAX_PODS_TIMES_NODES: usize = 2_000_000;
 const MAX_WORKLOADS_TIMES_NODES: usize = 100_000;
 const MAX_NEEDS_TIMES_NODES: usize = 500_000;
-/// A usual pod has under 1 KiB.
+/// In the limits on pods, needs and retries, a smaller cluster counts as having this many nodes.
+const MIN_NODES: usize = 100;
+/// The size limit for one workload's labels, scheduling rules and resources. A typical pod has under 1 KiB of them.
 const MAX_RULE_BYTES_OF_ONE: usize = 8 << 10;
+/// The same size limit for all the workloads of a request together.
 const MAX_RULE_BYTES: usize = 1 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -35,53 +39,63 @@ static CONCURRENT_REQUESTS: Semaphore = Semaphore::const_new(2);
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FitQuery {
-    /// How many pods of each workload, in place of what the manifest says.
+    /// The number of pods to place for each workload. It overrides the replica counts in the manifest.
     replicas: Option<u32>,
-    /// Leave out the nodes with these labels. With no manifest, their pods are placed.
+    /// A label selector for the nodes to leave out. If there is no manifest, the pods of those nodes are placed.
     without: Option<String>,
-    /// The namespace of objects that have none.
+    /// The namespace for the manifest's objects that do not name one.
     namespace: Option<String>,
 }
 
 pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryResult<FitQuery>, body: Body) -> Reply {
     let Query(FitQuery { replicas, without, namespace }) = query?;
     let without = without.map(|text| selector("without", &text)).transpose()?;
-    let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "two other questions are being answered");
-    let turn = CONCURRENT_REQUESTS.try_acquire().map_err(busy)?;
-    let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the manifest did not arrive in time");
-    let too_long = |_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the manifest is larger than 10 MiB");
-    let body = timeout(BODY_DEADLINE, to_bytes(body, MAX_MANIFEST_BYTES)).await.map_err(slow)?.map_err(too_long)?;
-
+    let Ok(permit) = CONCURRENT_REQUESTS.try_acquire() else {
+        let why = "two other fit requests are in progress: try again";
+        return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
+    };
+    let body = read_body(body).await?;
     if replicas.is_some() && body.is_empty() {
-        return Err(Problem::parameter("replicas", "it needs a manifest"));
+        return Err(Problem::parameter("replicas", "this parameter needs a manifest in the request's body"));
     }
 
     let answering = spawn_blocking(move || {
-        let namespace = namespace.as_deref().unwrap_or("default");
-        let manifests = (without.is_none() || !body.is_empty())
-            .then(|| Workloads::new(namespace).read(&*body)?.finish())
-            .transpose();
-        let manifests = manifests.map_err(|error| Problem::parameter("manifest", error))?.unwrap_or_default();
+        let manifests = if without.is_some() && body.is_empty() {
+            Vec::new()
+        } else {
+            parse_manifests(&body, namespace.as_deref().unwrap_or("default"))?
+        };
         check_size(&manifests)?;
         let question = Question { manifests, replicas, without: without.as_ref() };
         let unreadable = nodekeep_client::unreadable_sections(&inventory.health);
-        answer(&inventory.cache.read().fleet, &unreadable, question).map(|outcomes| (outcomes, turn))
+        answer(&inventory.cache.read().fleet, &unreadable, question).map(|outcomes| (outcomes, permit))
     });
     let failed = |error: tokio::task::JoinError| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
-    let (outcomes, turn) = answering.await.map_err(failed)??;
-    // The turn lasts until the answer has been sent, or slow readers could pile answers up.
+    let (outcomes, permit) = answering.await.map_err(failed)??;
+    // The permit is held until the reply has been sent. Otherwise, replies to slow clients could pile up in memory.
     Ok(reply::items(outcomes.into_iter().map(move |outcome| {
-        let _turn = &turn;
+        let _permit = &permit;
         to_json(&outcome)
     })))
 }
 
+async fn read_body(body: Body) -> Result<Bytes, Problem> {
+    match timeout(BODY_DEADLINE, to_bytes(body, MAX_MANIFEST_BYTES)).await {
+        Ok(Ok(body)) => Ok(body),
+        Ok(Err(_)) => Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the manifest is larger than 10 MiB")),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the manifest did not arrive in time")),
+    }
+}
+
+fn parse_manifests(body: &[u8], namespace: &str) -> Result<Vec<Manifest>, Problem> {
+    let invalid = |error| Problem::parameter("manifest", error);
+    Workloads::new(namespace).read(body).map_err(invalid)?.finish().map_err(invalid)
+}
+
 fn check_size(manifests: &[Manifest]) -> Result<(), Problem> {
     if let Some(Manifest { kind, pod, .. }) = manifests.iter().find(|it| it.rule_bytes() > MAX_RULE_BYTES_OF_ONE) {
-        return Err(too_many(&format!(
-            "the labels, rules and resources of {kind} {:.320}",
-            pod.metadata.key().to_string()
-        )));
+        let name = pod.metadata.key().to_string();
+        return Err(too_many(&format!("the labels, rules and resources of {kind} {name:.320}")));
     }
     if manifests.iter().map(Manifest::rule_bytes).sum::<usize>() > MAX_RULE_BYTES {
         return Err(too_many(&format!("the labels, rules and resources of {} workloads", manifests.len())));
@@ -94,20 +108,28 @@ fn answer(fleet: &Fleet, unreadable: &[Section], question: Question<'_>) -> Resu
         .prepare(fleet, unreadable)
         .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.to_string()))?;
     let (nodes, _) = view.node_counts();
+    let counted_nodes = nodes.max(MIN_NODES);
+
     let pods: usize = workloads.iter().map(|workload| workload.most_pods(nodes)).sum();
-    if pods.saturating_mul(nodes.max(100)) > MAX_PODS_TIMES_NODES || workloads.len() * nodes > MAX_WORKLOADS_TIMES_NODES
-    {
+    let has_too_many_pods = pods.saturating_mul(counted_nodes) > MAX_PODS_TIMES_NODES;
+    let has_too_many_workloads = workloads.len() * nodes > MAX_WORKLOADS_TIMES_NODES;
+    if has_too_many_pods || has_too_many_workloads {
         return Err(too_many(&format!("{pods} pods of {} workloads on {nodes} nodes", workloads.len())));
     }
     let needs: usize = workloads.iter().map(Workload::needs).sum();
-    if needs * nodes.max(100) > MAX_NEEDS_TIMES_NODES {
+    if needs * counted_nodes > MAX_NEEDS_TIMES_NODES {
         return Err(too_many(&format!("{needs} resources, ports, claims and terms on {nodes} nodes")));
     }
-    view.limit_retries(2 * MAX_WORKLOADS_TIMES_NODES / nodes.max(100));
+
+    view.limit_retries(2 * MAX_WORKLOADS_TIMES_NODES / counted_nodes);
     let outcomes: Vec<_> = view.place_all(&workloads, Detail::Always).collect();
-    if outcomes.len() < workloads.len() { Err(too_many("the workloads that wait for others")) } else { Ok(outcomes) }
+    if outcomes.len() < workloads.len() {
+        return Err(too_many("the retries of workloads that wait for others"));
+    }
+    Ok(outcomes)
 }
 
 fn too_many(what: &str) -> Problem {
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("{what} are too many here: use kubectl nodekeep fit"))
+    let why = format!("{what} are too many for the API: use kubectl nodekeep fit instead");
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why)
 }

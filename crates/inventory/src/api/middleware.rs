@@ -1,4 +1,4 @@
-//! What a request must pass before it is answered.
+//! The checks that run before a request reaches its route, and the headers that are added to every reply.
 
 use std::net::IpAddr;
 
@@ -18,7 +18,8 @@ use nodekeep_client::Health;
 
 use super::Problem;
 
-/// Half a cluster would look like a whole one with room to spare.
+/// Answers 503 until the first sync, because nodes whose pods have not been listed yet would appear to have free room.
+/// After that, it adds a `Warning` header to replies for as long as the cache is stale.
 pub(super) async fn require_sync(State(health): State<Health>, request: Request, next: Next) -> Response {
     let problems = health.problems();
     if !health.has_synced() {
@@ -31,25 +32,28 @@ pub(super) async fn require_sync(State(health): State<Health>, request: Request,
     response
 }
 
-/// Otherwise a web page could point its own name at loopback, and read the API through its visitor's browser.
+/// Rejects a request whose `Host` or `Origin` is not local. This prevents DNS rebinding, in which a web site points its
+/// own name at loopback to read the API through a visitor's browser.
 pub(super) async fn local_callers_only(request: Request, next: Next) -> Result<Response, Problem> {
     let authority = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_local = |host: &str| {
-        host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    };
     if !authority.is_some_and(|authority| is_local(authority.host())) {
         return Err(Problem::new(StatusCode::FORBIDDEN, "the Host header must be localhost or a loopback address"));
     }
-    // A foreign page could not read the reply, but it could keep us busy.
-    let origin = request.headers().get(ORIGIN).map(|origin| Uri::try_from(origin.as_bytes()));
-    if origin.is_some_and(|origin| !origin.is_ok_and(|origin| origin.host().is_some_and(is_local))) {
+    // Another site's page could not read the reply, but it could keep the inventory busy with requests.
+    if let Some(origin) = request.headers().get(ORIGIN)
+        && !Uri::try_from(origin.as_bytes()).is_ok_and(|origin| origin.host().is_some_and(is_local))
+    {
         return Err(Problem::new(StatusCode::FORBIDDEN, "the Origin header must be localhost or a loopback address"));
     }
     Ok(next.run(request).await)
 }
 
-/// The page runs only its own files, and the browser refuses it every way to turn text into markup.
+fn is_local(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// The Content-Security-Policy lets the page load only its own files, and forbids every way to turn text into markup.
 pub(super) async fn add_security_headers(response: Response) -> impl IntoResponse {
     let policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \

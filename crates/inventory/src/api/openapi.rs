@@ -1,4 +1,4 @@
-//! `/openapi.json`, from the types that the routes read and write.
+//! Generates `/openapi.json` from the types of the routes' parameters and replies.
 
 use axum::Json;
 use nodekeep_policy::{fit::Outcome, garbage::Finding, room::Group};
@@ -19,7 +19,8 @@ use crate::{
 
 const JSON: &str = "application/json";
 
-/// The data of an event: a list for `snapshot`, an object for `update`, its name for `remove`, and `stale`.
+/// The data of a watch event. A `snapshot` has a list of objects, an `update` has one object, a `remove` has an object's
+/// name, and `stale` has a list of problems.
 #[derive(JsonSchema)]
 #[schemars(untagged)]
 #[expect(dead_code, reason = "only its schema is used")]
@@ -40,14 +41,22 @@ struct Paths {
 pub(super) async fn document() -> Json<Value> {
     let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
     let mut api = Paths { schemas: settings.for_serialize().into_generator(), paths: Map::new() };
-    api.add::<NodesQuery, Items<Node>>("get /api/v1/nodes", "The nodes, by name", JSON);
-    api.add::<NoParameters, Node>("get /api/v1/nodes/{name}", "A node with its pods", JSON);
-    api.add::<SummaryQuery, Items<Group>>("get /api/v1/summary", "Totals for each group of nodes", JSON);
-    api.add::<NodesQuery, Items<Node>>("get /api/v1/offers", "The nodes that a scheduler may use now", JSON);
-    api.add::<NoParameters, PodLocation>("get /api/v1/pods/{namespace}/{name}", "Where a pod runs", JSON);
-    api.add::<NoParameters, Items<Finding>>("get /api/v1/garbage", "The garbage of the latest sweep", JSON);
-    api.add::<WatchQuery, WatchEvent>("get /api/v1/watch", "A snapshot, and then every change", EVENT_STREAM);
-    api.add::<FitQuery, Items<Outcome>>("post /api/v1/fit", "Whether the workloads of a manifest fit", JSON);
+    api.add::<NodesQuery, Items<Node>>("get /api/v1/nodes", "Lists the nodes, sorted by name", JSON);
+    api.add::<NoParameters, Node>("get /api/v1/nodes/{name}", "Gets one node with its pods", JSON);
+    api.add::<SummaryQuery, Items<Group>>("get /api/v1/summary", "Sums the resources of each group of nodes", JSON);
+    api.add::<NodesQuery, Items<Node>>("get /api/v1/offers", "Lists the nodes that a scheduler may use now", JSON);
+    api.add::<NoParameters, PodLocation>(
+        "get /api/v1/pods/{namespace}/{name}",
+        "Gets the node that a pod runs on",
+        JSON,
+    );
+    api.add::<NoParameters, Items<Finding>>(
+        "get /api/v1/garbage",
+        "Lists the garbage that the latest sweep found",
+        JSON,
+    );
+    api.add::<WatchQuery, WatchEvent>("get /api/v1/watch", "Streams a snapshot, and then every change", EVENT_STREAM);
+    api.add::<FitQuery, Items<Outcome>>("post /api/v1/fit", "Checks whether a manifest's workloads fit", JSON);
     Json(json!({
         "openapi": "3.1.0",
         "info": {"title": "nodekeep inventory", "version": env!("CARGO_PKG_VERSION")},
@@ -55,12 +64,13 @@ pub(super) async fn document() -> Json<Value> {
         "paths": api.paths,
         "components": {
             "schemas": api.schemas.take_definitions(true),
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "Needed with TLS."}},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "A Kubernetes token is required if the API uses TLS."}},
         },
     }))
 }
 
 impl Paths {
+    /// Adds a route such as `get /api/v1/nodes`. `Q` is the type of its query parameters, and `R` is that of its reply.
     fn add<Q: JsonSchema, R: JsonSchema>(&mut self, route: &str, summary: &str, media_type: &str) {
         let (method, path) = route.split_once(' ').unwrap_or_default();
         let in_path = path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
@@ -69,7 +79,8 @@ impl Paths {
         let query = Q::json_schema(&mut self.schemas);
         let in_query = query.get("properties").and_then(Value::as_object).into_iter().flatten();
         let in_query = in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}));
-        let (reply, refusal) = (self.schemas.subschema_for::<R>(), self.schemas.subschema_for::<ProblemBody>());
+        let reply = self.schemas.subschema_for::<R>();
+        let problem = self.schemas.subschema_for::<ProblemBody>();
         let mut operation = Map::from_iter([
             ("summary".into(), summary.into()),
             ("parameters".into(), in_path.chain(in_query).collect()),
@@ -77,7 +88,7 @@ impl Paths {
                 "responses".into(),
                 json!({
                     "200": {"description": summary, "content": {media_type: {"schema": reply}}},
-                    "default": {"description": "A refusal", "content": {JSON: {"schema": refusal}}},
+                    "default": {"description": "The request failed.", "content": {JSON: {"schema": problem}}},
                 }),
             ),
         ]);

@@ -1,9 +1,10 @@
-//! The web page. Its files hold nothing of the cluster, so they need no token.
+//! Serves the web page's files. They contain no data from the cluster, so they need no token.
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
+/// The route, content type and content of each file.
 const FILES: [(&str, &str, &str); 9] = [
     ("/", "text/html; charset=utf-8", include_str!("../../page/index.html")),
     ("/page/icon.svg", "image/svg+xml", include_str!("../../page/icon.svg")),
@@ -17,7 +18,9 @@ const FILES: [(&str, &str, &str); 9] = [
 ];
 
 pub(super) fn routes() -> Router {
-    let add =
-        |router: Router, (path, kind, text)| router.route(path, get(async move || ([(CONTENT_TYPE, kind)], text)));
-    FILES.into_iter().fold(Router::new(), add)
+    let mut router = Router::new();
+    for (path, content_type, text) in FILES {
+        router = router.route(path, get(async move || ([(CONTENT_TYPE, content_type)], text)));
+    }
+    router
 }

@@ -1,4 +1,4 @@
-//! Error replies.
+//! The API's error replies.
 
 use std::fmt::Display;
 
@@ -19,12 +19,13 @@ pub(super) struct Problem {
     message: String,
 }
 
-/// Why a request was refused.
+/// The reason why a request failed.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Problem")]
 pub(super) struct ProblemBody {
     /// The name of the HTTP status, such as `BadRequest`.
     code: String,
+    /// The reason, as a sentence for people.
     message: String,
 }
 
@@ -33,8 +34,9 @@ impl Problem {
         Self { status, message: message.into() }
     }
 
-    pub(super) fn parameter(name: &str, fault: impl Display) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, format!("{name}: {fault}"))
+    /// The reply to a request in which the parameter `name` is invalid.
+    pub(super) fn parameter(name: &str, error: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, format!("{name}: {error}"))
     }
 }
 
@@ -53,11 +55,11 @@ impl From<PathRejection> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let code = self.status.canonical_reason().unwrap_or_default().replace(' ', "");
-        let advice = match self.status {
+        let headers = match self.status {
             StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
-        (self.status, advice, Json(ProblemBody { code, message: self.message })).into_response()
+        (self.status, headers, Json(ProblemBody { code, message: self.message })).into_response()
     }
 }

@@ -1,4 +1,4 @@
-//! The routes that give what is known now.
+//! The routes that return the current contents of the cache.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) struct NoParameters {}
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NodesQuery {
-    /// Only the nodes with these labels, as for `kubectl -l`.
+    /// A label selector, as for `kubectl -l`. Only the nodes that match it are included.
     #[serde(default)]
     selector: String,
 }
@@ -36,10 +36,10 @@ pub(super) struct NodesQuery {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct SummaryQuery {
-    /// Only the nodes with these labels, as for `kubectl -l`.
+    /// A label selector, as for `kubectl -l`. Only the nodes that match it are included.
     #[serde(default)]
     selector: String,
-    /// The label whose values make the groups.
+    /// The label by which the nodes are grouped. There is one group for each of its values.
     #[serde(default)]
     group_by: String,
 }
@@ -49,20 +49,31 @@ pub(super) fn selector(parameter: &str, text: &str) -> Result<Selector, Problem>
 }
 
 pub(super) async fn nodes(State(inventory): State<Arc<Inventory>>, query: QueryResult<NodesQuery>) -> Reply {
-    list(inventory, &query?.selector, |_| true)
+    list(inventory, &query?.selector, Listing::AllNodes)
 }
 
 pub(super) async fn offers(State(inventory): State<Arc<Inventory>>, query: QueryResult<NodesQuery>) -> Reply {
-    list(inventory, &query?.selector, |is_offered| is_offered)
+    list(inventory, &query?.selector, Listing::OfferedNodes)
 }
 
-fn list(inventory: Arc<Inventory>, labels: &str, is_wanted: fn(bool) -> bool) -> Reply {
+#[derive(Clone, Copy, PartialEq)]
+enum Listing {
+    AllNodes,
+    OfferedNodes,
+}
+
+/// Lists nodes. Each node is looked up again when it is sent, so that a slow client does not keep the cache locked.
+fn list(inventory: Arc<Inventory>, labels: &str, listing: Listing) -> Reply {
     let selector = selector("selector", labels)?;
     let names = inventory.cache.read().node_names(&selector);
     Ok(reply::items(names.into_iter().filter_map(move |name| {
         let cache = inventory.cache.read();
         let host = cache.fleet.host(&name).filter(|host| selector.matches(&host.node.labels))?;
-        Some(cache.node(host, &inventory.offers)).filter(|node| is_wanted(node.is_offered)).map(|node| node.json)
+        let node = cache.node(host, &inventory.offers);
+        if listing == Listing::OfferedNodes && !node.is_offered {
+            return None;
+        }
+        Some(node.json)
     })))
 }
 
@@ -71,7 +82,9 @@ pub(super) async fn node(
     name: Result<Path<String>, PathRejection>,
     query: QueryResult<NoParameters>,
 ) -> Reply {
-    let (name, _, cache) = (Text::from(&name?.0), query?, inventory.cache.read());
+    let name = Text::from(&name?.0);
+    let Query(NoParameters {}) = query?;
+    let cache = inventory.cache.read();
     let host = cache.fleet.host(&name).ok_or_else(|| not_found("node", &name, cache.fleet.unreadable_node(&name)))?;
     Ok(reply::json(cache.node_in_detail(host, &inventory.offers)))
 }
@@ -81,12 +94,17 @@ pub(super) async fn pod(
     names: Result<Path<(String, String)>, PathRejection>,
     query: QueryResult<NoParameters>,
 ) -> Reply {
-    let (Path((namespace, name)), _, cache) = (names?, query?, inventory.cache.read());
+    let Path((namespace, name)) = names?;
+    let Query(NoParameters {}) = query?;
+    let cache = inventory.cache.read();
     let key = Key::new(&namespace, &name);
-    let missing = || not_found("pod", &key.to_string(), cache.fleet.unreadable_pod(&key));
-    Ok(reply::json(cache.pod(cache.fleet.pod(key.borrowed()).ok_or_else(missing)?, &inventory.offers).json))
+    let Some(pod) = cache.fleet.pod(key.borrowed()) else {
+        return Err(not_found("pod", &key.to_string(), cache.fleet.unreadable_pod(&key)));
+    };
+    Ok(reply::json(cache.pod(pod, &inventory.offers).json))
 }
 
+/// The reply for an object that is not in the cache, either because it does not exist or because it cannot be decoded.
 fn not_found(kind: &str, name: &str, unreadable: Option<&Unreadable>) -> Problem {
     match unreadable {
         Some(it) => Problem::new(StatusCode::BAD_GATEWAY, format!("{kind} {name} cannot be read: {}", it.error)),
@@ -96,8 +114,11 @@ fn not_found(kind: &str, name: &str, unreadable: Option<&Unreadable>) -> Problem
 
 pub(super) async fn summary(State(inventory): State<Arc<Inventory>>, query: QueryResult<SummaryQuery>) -> Reply {
     let Query(query) = query?;
-    let (label, selector) = (Text::non_empty(&query.group_by), selector("selector", &query.selector)?);
-    label.iter().try_for_each(|label| check_label_key(label)).map_err(|error| Problem::parameter("groupBy", error))?;
+    let selector = selector("selector", &query.selector)?;
+    let label = Text::non_empty(&query.group_by);
+    if let Some(label) = &label {
+        check_label_key(label).map_err(|error| Problem::parameter("groupBy", error))?;
+    }
     let cache = inventory.cache.read();
     let rooms: Vec<_> =
         cache.fleet.hosts().filter(|host| selector.matches(&host.node.labels)).map(NodeRoom::of).collect();
@@ -105,8 +126,9 @@ pub(super) async fn summary(State(inventory): State<Arc<Inventory>>, query: Quer
 }
 
 pub(super) async fn garbage(State(inventory): State<Arc<Inventory>>, query: QueryResult<NoParameters>) -> Reply {
-    let (_, mut sweeps) = (query?, inventory.garbage.subscribe());
-    // The first sweep follows the first sync at once.
+    let Query(NoParameters {}) = query?;
+    let mut sweeps = inventory.garbage.subscribe();
+    // This wait is short, because the route is served only after the first sync, and the first sweep starts right then.
     let findings =
         sweeps.wait_for(Option::is_some).await.ok().and_then(|findings| findings.clone()).unwrap_or_default();
     Ok(reply::items((0..).map_while(move |index| findings.get(index).map(to_json))))

@@ -1,4 +1,4 @@
-//! Replies in JSON. A list is written as the connection takes it, so a slow reader holds little.
+//! JSON replies. A list is encoded only as fast as the client reads it, so a slow client uses little memory.
 
 use std::{convert::Infallible, iter};
 
@@ -12,9 +12,9 @@ use schemars::JsonSchema;
 
 const PART_BYTES: usize = 16 << 10;
 
-/// What [`items`] writes.
+/// The schema of the reply that [`items`] writes.
 #[derive(JsonSchema)]
-#[schemars(rename = "{T}List", description = "A list.")]
+#[schemars(rename = "{T}List", description = "The reply holds a list of objects in `items`.")]
 pub(super) struct Items<T> {
     #[expect(dead_code, reason = "only its schema is used")]
     items: Vec<T>,
@@ -24,7 +24,7 @@ pub(super) fn json(body: impl Into<Body>) -> Response {
     ([(CONTENT_TYPE, "application/json")], body.into()).into_response()
 }
 
-/// `{"items": […]}`, of items that are JSON already.
+/// Streams the reply `{"items": […]}`. Each item must already be encoded as JSON.
 pub(super) fn items(items: impl Iterator<Item = Vec<u8>> + Send + 'static) -> Response {
     let separated = items.enumerate().map(|(index, item)| if index == 0 { item } else { [b",", &*item].concat() });
     let mut pieces = iter::once(b"{\"items\":[".into()).chain(separated).chain([b"]}".into()]);
@@ -37,9 +37,10 @@ pub(super) fn items(items: impl Iterator<Item = Vec<u8>> + Send + 'static) -> Re
         }
         Some(part)
     });
-    let taking_turns = stream::iter(parts).then(async |part| {
+    // Yield to other tasks between parts, even if the client reads so fast that this task never has to wait.
+    let yielding = stream::iter(parts).then(async |part| {
         tokio::task::coop::consume_budget().await;
         Ok::<_, Infallible>(part)
     });
-    json(Body::from_stream(taking_turns))
+    json(Body::from_stream(yielding))
 }

@@ -1,4 +1,4 @@
-//! Accepts connections, within limits of number, size and time.
+//! The HTTP server. It limits the number of connections, the size of their buffers and how long they may be idle.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,26 +21,34 @@ use tokio::{
 use super::{Problem, Tls};
 
 const MAX_CONNECTIONS: usize = 512;
-/// So many more are told why they are refused. The rest are only closed.
+/// Beyond `MAX_CONNECTIONS`, this many more connections get a 429 reply. Any others are closed without a reply.
 const MAX_REFUSALS: usize = 64;
-/// The most for the head of a request, and for what waits to be sent.
+/// The size limit for a request's headers, and for the data that is waiting to be sent.
 const BUFFER_BYTES: usize = 32 << 10;
-/// For a handshake, and for the head of the next request.
+/// How long a client may take to finish the TLS handshake, or to send the headers of its next request.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(listener: TcpListener, router: Router, mut tls: Option<Tls>) {
-    let busy = async || ([(CONNECTION, "close")], Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many connections"));
-    let desks = [(MAX_CONNECTIONS, router), (MAX_REFUSALS, Router::new().fallback(busy))];
-    let desks = desks.map(|(seats, router)| (Arc::new(Semaphore::new(seats)), router));
+    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
+    let refusing_router = Router::new().fallback(async || {
+        let problem = Problem::new(StatusCode::TOO_MANY_REQUESTS, "the inventory has too many connections: try again");
+        ([(CONNECTION, "close")], problem)
+    });
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Most likely we are out of files, and trying again at once would only spin.
+            // The process has most likely run out of file descriptors, so an immediate retry would only spin.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let free = desks.iter().find_map(|(seats, router)| Some((Arc::clone(seats).try_acquire_owned().ok()?, router)));
-        let Some((seat, router)) = free else { continue };
-        let (router, acceptor) = (router.clone(), tls.as_mut().map(Tls::acceptor));
+        let (permit, router) = if let Ok(permit) = Arc::clone(&connections).try_acquire_owned() {
+            (permit, router.clone())
+        } else if let Ok(permit) = Arc::clone(&refusals).try_acquire_owned() {
+            (permit, refusing_router.clone())
+        } else {
+            continue;
+        };
+        let acceptor = tls.as_mut().map(Tls::acceptor);
         set_socket_options(&stream);
         tokio::spawn(async move {
             match acceptor {
@@ -51,12 +59,12 @@ pub(super) async fn serve(listener: TcpListener, router: Router, mut tls: Option
                     }
                 }
             }
-            drop(seat);
+            drop(permit);
         });
     }
 }
 
-/// An event leaves at once, and the kernel drops a reader that has taken nothing for a minute.
+/// Makes the kernel send each event without delay, and close the connection if the client reads nothing for a minute.
 fn set_socket_options(stream: &TcpStream) {
     let _ = stream.set_nodelay(true);
     #[cfg(target_os = "linux")]
@@ -67,6 +75,6 @@ async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, router: R
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(BUFFER_BYTES);
     if let Err(error) = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await {
-        tracing::debug!(%error, "a connection has ended");
+        tracing::debug!(%error, "a connection ended with an error");
     }
 }

@@ -1,4 +1,4 @@
-//! `GET /api/v1/watch`
+//! The route `GET /api/v1/watch`, which streams a [`Watcher`]'s events.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -26,31 +26,32 @@ pub(super) const EVENT_STREAM: &str = "text/event-stream";
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WatchQuery {
-    /// Only the nodes with these labels, as for `kubectl -l`.
+    /// A label selector, as for `kubectl -l`. Only the nodes that match it are watched.
     selector: Option<String>,
-    /// Only the nodes that are offered.
+    /// If this is true, only the nodes that are offered are watched.
     #[serde(default)]
     offers: bool,
-    /// The pods with these labels, in place of nodes. Empty for all.
+    /// A label selector for pods. If it is given, those pods are watched instead of nodes. An empty one matches all pods.
     pub(super) pods: Option<String>,
 }
 
 pub(super) async fn watch(State(inventory): State<Arc<Inventory>>, query: QueryResult<WatchQuery>) -> Reply {
-    let (topic, selector) = match query? {
-        Query(WatchQuery { pods: Some(labels), selector: None, offers: false }) => {
-            (Topic::Pods, selector("pods", &labels)?)
+    let Query(query) = query?;
+    let (topic, selector) = if let Some(labels) = &query.pods {
+        if query.selector.is_some() || query.offers {
+            return Err(Problem::parameter("pods", "this parameter cannot be combined with offers or selector"));
         }
-        Query(WatchQuery { pods: Some(_), .. }) => {
-            return Err(Problem::parameter("pods", "it goes with neither offers nor selector"));
-        }
-        Query(WatchQuery { selector: labels, offers, .. }) => {
-            (if offers { Topic::Offers } else { Topic::Nodes }, selector("selector", &labels.unwrap_or_default())?)
-        }
+        (Topic::Pods, selector("pods", labels)?)
+    } else {
+        let topic = if query.offers { Topic::Offers } else { Topic::Nodes };
+        (topic, selector("selector", &query.selector.unwrap_or_default())?)
     };
-    let busy = || Problem::new(StatusCode::TOO_MANY_REQUESTS, "too much is being watched already");
-    let watcher = Watcher::start(inventory, topic, selector).ok_or_else(busy)?;
+    let Some(watcher) = Watcher::start(inventory, topic, selector) else {
+        let why = "the inventory is at its limit of watched objects: close another watch, or try again later";
+        return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
+    };
     let parts =
         stream::unfold(watcher, async |mut watcher| Some((Ok::<_, Infallible>(watcher.next_part().await?), watcher)));
-    // The second header keeps an nginx in between from holding events back.
+    // The header x-accel-buffering stops an nginx proxy from buffering the events.
     Ok(([(CONTENT_TYPE.as_str(), EVENT_STREAM), ("x-accel-buffering", "no")], Body::from_stream(parts)).into_response())
 }

@@ -1,6 +1,11 @@
-//! The API's certificate, which may be renewed while we run.
+//! The API's TLS certificate. Its files are read again while the inventory runs, so that a renewal needs no restart.
 
-use std::{fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use rustls::{
@@ -13,31 +18,32 @@ use tokio_rustls::TlsAcceptor;
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub(crate) struct Tls {
-    files: [PathBuf; 2],
+    certificate: PathBuf,
+    key: PathBuf,
     acceptor: TlsAcceptor,
     read_at: Instant,
 }
 
 impl Tls {
     pub(crate) fn open(certificate: PathBuf, key: PathBuf) -> Result<Self> {
-        let files = [certificate, key];
-        Ok(Self { acceptor: read(&files)?, files, read_at: Instant::now() })
+        Ok(Self { acceptor: read(&certificate, &key)?, certificate, key, read_at: Instant::now() })
     }
 
+    /// The acceptor for a new connection. If the files have become invalid, the previous certificate stays in use.
     pub(super) fn acceptor(&mut self) -> TlsAcceptor {
         if self.read_at.elapsed() > READ_AGAIN_AFTER {
             self.read_at = Instant::now();
-            match read(&self.files) {
+            match read(&self.certificate, &self.key) {
                 Ok(acceptor) => self.acceptor = acceptor,
-                Err(error) => tracing::warn!("keeping the certificate that we have: {error:#}"),
+                Err(error) => tracing::warn!("the previous TLS certificate stays in use: {error:#}"),
             }
         }
         self.acceptor.clone()
     }
 }
 
-fn read([certificate, key]: &[PathBuf; 2]) -> Result<TlsAcceptor> {
-    let pem = |path: &PathBuf| {
+fn read(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
+    let pem = |path: &Path| {
         let text = fs::read_to_string(path).with_context(|| path.display().to_string())?;
         anyhow::Ok(text.trim_start_matches('\u{feff}').as_bytes().to_vec())
     };
@@ -47,6 +53,6 @@ fn read([certificate, key]: &[PathBuf; 2]) -> Result<TlsAcceptor> {
     let private = private.with_context(|| format!("{} holds no private key in PEM", key.display()))?;
     #[expect(deprecated, reason = "it picks the one provider that is compiled in, which is the one that kube uses")]
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, private);
-    Ok(Arc::new(config.with_context(|| format!("{} does not go with {}", key.display(), certificate.display()))?)
-        .into())
+    let mismatch = || format!("the key {} does not match the certificate {}", key.display(), certificate.display());
+    Ok(Arc::new(config.with_context(mismatch)?).into())
 }

@@ -1,4 +1,5 @@
-//! The ConfigMap that holds the last hour's deletes. Each is written there before it is made.
+//! The ConfigMap that counts the last hour's deletes, so that the hourly limit survives a restart or a new leader.
+//! Each delete is recorded in it before the delete is sent.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use nodekeep_client::{Error, Header, Kind, WireHeader};
@@ -12,7 +13,7 @@ const NAME: &str = "nodekeep-inventory-gc";
 
 pub(super) struct StoredBudget {
     pub(super) budget: DeleteBudget,
-    /// `None` until the first delete.
+    /// The ConfigMap's metadata, or `None` if it does not exist. The first delete creates it.
     header: Option<Header>,
 }
 
@@ -29,23 +30,25 @@ struct Data {
 }
 
 impl StoredBudget {
-    /// An error says why nothing may be deleted.
+    /// Reads the ConfigMap. An error becomes the message of a guard that blocks every delete.
     pub(super) async fn read(shell: &Shell) -> Result<Self, String> {
         let key = Key::new(&shell.namespace, NAME);
         let stored = shell.cluster.get::<Stored>(&Kind::of::<ConfigMap>(), key.borrowed()).await;
-        let Some(Stored { metadata, data }) =
-            stored.map_err(|error| format!("cannot read ConfigMap {key}: {error}"))?
-        else {
+        let stored =
+            stored.map_err(|error| format!("ConfigMap {key}, which counts deletes, cannot be read: {error}"))?;
+        let Some(Stored { metadata, data }) = stored else {
             return Ok(Self { budget: DeleteBudget::default(), header: None });
         };
-        let budget = data.deletes.and_then(|deletes| serde_json::from_str(&deletes).ok());
-        let budget = budget.ok_or_else(|| format!("ConfigMap {key} holds no counts: delete it to count anew"))?;
+        let Some(budget) = data.deletes.and_then(|deletes| serde_json::from_str(&deletes).ok()) else {
+            return Err(format!("ConfigMap {key} holds no valid count of deletes: delete it to start a new count"));
+        };
         Ok(Self { budget, header: Some(metadata.into()) })
     }
 
-    /// Fails if another has written since we read.
+    /// Stores `budget`. It fails if someone else has written the ConfigMap since this process last read or wrote it.
     pub(super) async fn write(&mut self, shell: &Shell, budget: DeleteBudget) -> Result<(), Error> {
-        let (kind, labels) = (Kind::of::<ConfigMap>(), json!({"app.kubernetes.io/part-of": "nodekeep"}));
+        let kind = Kind::of::<ConfigMap>();
+        let labels = json!({"app.kubernetes.io/part-of": "nodekeep"});
         let body =
             json!({"metadata": {"name": NAME, "labels": labels}, "data": {"deletes": json!(budget).to_string()}});
         let written = match &self.header {

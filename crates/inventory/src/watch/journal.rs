@@ -1,6 +1,7 @@
-//! Which objects have changed, in the order of their latest change.
+//! The journal lists the keys of the objects that have changed, in the order of each object's latest change.
 //!
-//! A reader holds only its place in this. So a slow one costs nothing, and finds each object once, as it then is.
+//! A watcher stores only its position in the journal, so a slow watcher uses no extra memory. If an object changes many
+//! times before the watcher reaches it, the watcher sends it once, in its current state.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -13,12 +14,12 @@ use tokio::sync::watch;
 
 use crate::view::Encoded;
 
-/// A reader that is behind by more objects than this is cut off.
+/// The journal holds this many objects. A watcher that falls further behind is disconnected.
 const CAPACITY: usize = 20_000;
-/// Readers that keep up share the encoding of this many changes.
+/// The JSON of this many recent changes is cached, so that watchers that keep up encode each object only once.
 const SHARED_ENCODINGS: usize = 256;
 
-/// The number of a change.
+/// A position in the journal. Each change gets the next number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Sequence(u64);
 
@@ -32,17 +33,17 @@ pub(crate) struct Journal {
 struct Entries {
     in_order: BTreeMap<Sequence, Arc<Key>>,
     sequences: HashMap<Arc<Key>, Sequence>,
-    /// The latest change that is no longer held.
+    /// The latest change that was dropped because the journal was full.
     forgotten: Sequence,
     encodings: BTreeMap<Sequence, Arc<Encoded>>,
 }
 
-/// The reader has missed a change.
+/// The journal has dropped a change that the watcher had not yet read.
 #[derive(Debug, PartialEq)]
 pub(super) struct FellBehind;
 
 impl Journal {
-    /// Does not look at `changed` while nobody reads.
+    /// Records that these objects have changed. While there is no watcher, `changed` is not iterated.
     pub(crate) fn record(&self, changed: impl IntoIterator<Item = Key>) {
         let entries = &mut *self.entries.lock();
         if self.latest.is_closed() {
@@ -54,7 +55,9 @@ impl Journal {
         for key in changed.into_iter().map(Arc::new) {
             self.latest.send_modify(|sequence| sequence.0 += 1);
             let sequence = *self.latest.borrow();
-            entries.sequences.remove(&key).and_then(|earlier| entries.in_order.remove(&earlier));
+            if let Some(earlier) = entries.sequences.remove(&key) {
+                entries.in_order.remove(&earlier);
+            }
             entries.sequences.insert(Arc::clone(&key), sequence);
             entries.in_order.insert(sequence, key);
             if entries.in_order.len() > CAPACITY
@@ -66,22 +69,23 @@ impl Journal {
         }
     }
 
-    /// The journal is kept for as long as someone holds one of these.
+    /// Returns a receiver of the latest position. The journal records changes only while such a receiver exists.
     pub(super) fn subscribe(&self) -> watch::Receiver<Sequence> {
         self.latest.subscribe()
     }
 
+    /// The first change after `sequence`, or `None` if there is no later change.
     pub(super) fn after(&self, sequence: Sequence) -> Result<Option<(Sequence, Arc<Key>)>, FellBehind> {
         let entries = self.entries.lock();
-        let next = entries.in_order.range(Sequence(sequence.0 + 1)..).next();
         if sequence < entries.forgotten {
-            Err(FellBehind)
-        } else {
-            Ok(next.map(|(sequence, key)| (*sequence, Arc::clone(key))))
+            return Err(FellBehind);
         }
+        let next = entries.in_order.range(Sequence(sequence.0 + 1)..).next();
+        Ok(next.map(|(sequence, key)| (*sequence, Arc::clone(key))))
     }
 
-    /// The object of a change. It cannot be out of date, since a later change would have moved it to another place.
+    /// The JSON of the object that changed at `sequence`, which `encode` produces if it is not cached. The cached JSON
+    /// cannot be out of date, because a later change gives the object a new sequence number.
     pub(super) fn encoding(&self, sequence: Sequence, encode: impl FnOnce() -> Encoded) -> Arc<Encoded> {
         let encodings = &mut self.entries.lock().encodings;
         let encoded = Arc::clone(encodings.entry(sequence).or_insert_with(|| Arc::new(encode())));
