@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use nodekeep_client::Wire;
 use nodekeep_fleet::wire;
 use nodekeep_policy::garbage::{ExternalTasks, Finding, GcConfig, GcHistory, GcSnapshot, GuardCode, Rule};
-use nodekeep_runtime::Shell;
+use nodekeep_runtime::ControllerContext;
 use prometheus::{IntCounterVec, IntGauge, Opts};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
@@ -28,7 +28,7 @@ const MAX_DELETE_TIME: Duration = Duration::from_secs(5);
 const MAX_DELETES_PER_SWEEP: usize = 100;
 
 pub(crate) struct Collector {
-    shell: Shell,
+    context: ControllerContext,
     inventory: Arc<Inventory>,
     config: GcConfig,
     /// The connection to the ledger, if `gc.ledger` is set.
@@ -44,8 +44,12 @@ struct LedgerConnection {
 }
 
 impl Collector {
-    pub(crate) fn new(shell: &Shell, inventory: &Arc<Inventory>, config: GcConfig) -> anyhow::Result<Self> {
-        let registry = shell.cluster.registry();
+    pub(crate) fn new(
+        context: &ControllerContext,
+        inventory: &Arc<Inventory>,
+        config: GcConfig,
+    ) -> anyhow::Result<Self> {
+        let registry = context.cluster.registry();
         let deleted =
             Opts::new("nodekeep_garbage_deleted_total", "The number of nodes and pods that were deleted as garbage.");
         let deleted = IntCounterVec::new(deleted, &["rule"])?;
@@ -61,7 +65,7 @@ impl Collector {
             ledger = Some(LedgerConnection { client: LedgerClient::new(source)?, is_up });
         }
         Ok(Self {
-            shell: shell.clone(),
+            context: context.clone(),
             inventory: Arc::clone(inventory),
             config,
             ledger,
@@ -103,7 +107,7 @@ impl Collector {
         let findings: Arc<[Finding]> = findings.into();
         self.inventory.garbage.send_replace(Some(Arc::clone(&findings)));
         if let Some(stored) = stored
-            && self.shell.leadership.is_leader()
+            && self.context.leadership.is_leader()
         {
             self.delete_unblocked(&findings, stored).await;
         }
@@ -169,7 +173,7 @@ impl Collector {
         if findings.iter().all(|finding| !finding.blocked_by.is_empty()) {
             return None;
         }
-        match StoredBudget::read(&self.shell).await {
+        match StoredBudget::read(&self.context).await {
             Ok(stored) => {
                 stored.budget.block_excess(&self.config, findings, Timestamp::now());
                 Some(stored)

@@ -15,7 +15,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::ensure;
 use nodekeep_fleet::Text;
-use nodekeep_runtime::Shell;
+use nodekeep_runtime::ControllerContext;
 
 use crate::{
     api::{Access, Tls},
@@ -45,22 +45,22 @@ pub struct Flags {
 }
 
 /// Runs the inventory. It returns only if the inventory cannot start.
-pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
+pub async fn run(context: ControllerContext, flags: Flags) -> anyhow::Result<()> {
     let Config { offers, gc } = Config::read(flags.config.as_deref())?;
     let tls = flags.api_tls_cert.zip(flags.api_tls_key).map(|(cert, key)| Tls::open(cert, key)).transpose()?;
     ensure!(
         tls.is_some() || flags.api_listen.ip().is_loopback(),
         "--api-listen is not a loopback address, so it needs --api-tls-cert and --api-tls-key"
     );
-    let inventory = Inventory::new(offers, shell.cluster.health().clone());
+    let inventory = Inventory::new(offers, context.cluster.health().clone());
     inventory.cache.write().fleet.catalog.scheduler_names = flags.scheduler_name;
-    feeds::start(&shell.cluster, &inventory, &gc);
-    metrics::export(&shell, &inventory);
-    let collector = Collector::new(&shell, &inventory, gc)?;
+    feeds::start(&context.cluster, &inventory, &gc);
+    metrics::export(&context, &inventory);
+    let collector = Collector::new(&context, &inventory, gc)?;
 
     let listener = nodekeep_runtime::bind("--api-listen", flags.api_listen).await?;
     tracing::info!(address = %listener.local_addr()?, "serving the API");
-    let secure = tls.map(|tls| (tls, Access::new(&shell.cluster)));
+    let secure = tls.map(|tls| (tls, Access::new(&context.cluster)));
     tokio::join!(api::serve(&inventory, listener, secure), collector.run());
     Ok(())
 }

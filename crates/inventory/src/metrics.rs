@@ -7,7 +7,7 @@ use nodekeep_policy::{
     garbage::Rule,
     room::{NodeRoom, ResourceAmounts},
 };
-use nodekeep_runtime::{Exposition, Shell};
+use nodekeep_runtime::{ControllerContext, Exposition};
 
 use crate::Inventory;
 
@@ -73,10 +73,10 @@ const FAMILIES: [Family; 8] = [
 ];
 
 /// Registers the gauges. Only the leader reports them, so that a sum over all replicas counts each node once.
-pub(crate) fn export(shell: &Shell, inventory: &Arc<Inventory>) {
-    let leadership = shell.leadership.clone();
+pub(crate) fn export(context: &ControllerContext, inventory: &Arc<Inventory>) {
+    let leadership = context.leadership.clone();
     let inventory = Arc::clone(inventory);
-    shell.exporters.add(move || {
+    context.exporters.add(move || {
         let mut rooms: Arc<[NodeRoom]> = Arc::default();
         let mut garbage_part = None;
         if leadership.is_leader() && inventory.health.has_synced() {

@@ -7,7 +7,7 @@ use axum::{
     extract::{Query, State},
     http::StatusCode,
 };
-use nodekeep_fleet::{Fleet, Section};
+use nodekeep_fleet::{CatalogKind, Fleet};
 use nodekeep_manifest::{MAX_MANIFEST_BYTES, Workloads};
 use nodekeep_policy::fit::{Detail, Manifest, Outcome, Question, Workload};
 use schemars::JsonSchema;
@@ -103,7 +103,7 @@ fn check_size(manifests: &[Manifest]) -> Result<(), Problem> {
     Ok(())
 }
 
-fn answer(fleet: &Fleet, unreadable: &[Section], question: Question<'_>) -> Result<Vec<Outcome>, Problem> {
+fn answer(fleet: &Fleet, unreadable: &[CatalogKind], question: Question<'_>) -> Result<Vec<Outcome>, Problem> {
     let (mut view, workloads) = question
         .prepare(fleet, unreadable)
         .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.to_string()))?;

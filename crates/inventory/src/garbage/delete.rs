@@ -1,7 +1,7 @@
 //! Deletes one garbage node or pod, after an uncached read has confirmed the finding.
 
 use jiff::Timestamp;
-use nodekeep_client::{Error, Event, Feed, Kind, Seen, Severity, Source, Wire};
+use nodekeep_client::{Error, Event, Feed, Kind, Preconditions, Severity, Source, Wire};
 use nodekeep_fleet::{Entry, Heartbeat, Key, KeyRef, Phase, Update, wire};
 use nodekeep_policy::garbage::{DeleteKind, Finding, GcSnapshot, Manner, NODE_LEASES, Rule};
 use serde_json::json;
@@ -22,17 +22,17 @@ impl Collector {
         let target = self.confirm(finding).await?;
 
         let uncharged = stored.budget.clone();
-        stored.write(&self.shell, uncharged.with_delete(DeleteKind::of(finding.rule), Timestamp::now())).await?;
+        stored.write(&self.context, uncharged.with_delete(DeleteKind::of(finding.rule), Timestamp::now())).await?;
 
         let Target { kind, metadata, is_unfinished_pod } = &target;
         let first_write = match finding.manner {
-            Manner::Graceful => self.shell.writer.delete(kind, seen(metadata)).await,
+            Manner::Graceful => self.context.writer.delete(kind, preconditions(metadata)).await,
             Manner::Forced if *is_unfinished_pod => self.mark_failed(finding, metadata).await,
-            Manner::Forced => self.shell.writer.delete_without_grace(kind, seen(metadata)).await,
+            Manner::Forced => self.context.writer.delete_without_grace(kind, preconditions(metadata)).await,
         };
         if let Err(error) = first_write {
             if error.has_changed_nothing() {
-                stored.write(&self.shell, uncharged).await?;
+                stored.write(&self.context, uncharged).await?;
             }
             return Err(error);
         }
@@ -70,7 +70,7 @@ impl Collector {
     fn record_delete(&self, finding: &Finding, target: Target) {
         let Finding { rule, key, message, since, .. } = finding;
         self.deleted.with_label_values(&[rule.to_string()]).inc();
-        self.shell.events.publish(Event {
+        self.context.events.publish(Event {
             kind: target.kind,
             key: key.clone(),
             uid: target.metadata.uid.into(),
@@ -82,7 +82,7 @@ impl Collector {
 
     /// Sets the pod's phase to Failed. A Job counts a pod only once it has finished, and no kubelet will report that.
     async fn mark_failed(&self, finding: &Finding, pod: &wire::Meta) -> Result<(), Error> {
-        self.shell.writer.check_doubt()?;
+        self.context.writer.check_doubt()?;
         // This condition lets a Job's pod failure policy see that the pod did not cause its own failure.
         let condition = json!({
             "type": "DisruptionTarget",
@@ -92,15 +92,15 @@ impl Collector {
             "lastTransitionTime": wire::Time::from(Timestamp::now()),
         });
         let status = json!({"status": {"phase": Phase::Failed, "conditions": [condition]}});
-        self.shell.writer.patch_status(&wire::Pod::kind(), seen(pod), status).await
+        self.context.writer.patch_status(&wire::Pod::kind(), preconditions(pod), status).await
     }
 
     /// Deletes a pod that was just marked Failed. It reads the pod again, because that changed its resourceVersion.
     async fn force_delete_failed(&self, pod: &wire::Meta) -> Result<(), Error> {
         let kind = wire::Pod::kind();
-        match self.shell.cluster.header(&kind, pod.key()).await? {
+        match self.context.cluster.header(&kind, pod.key()).await? {
             Some(current) if *current.uid == pod.uid => {
-                self.shell.writer.delete_without_grace(&kind, current.seen()).await
+                self.context.writer.delete_without_grace(&kind, current.seen()).await
             }
             // The pod is gone, or a new pod has taken its name.
             _ => Ok(()),
@@ -112,7 +112,7 @@ impl Collector {
         let node: wire::Node = self.get(key.borrowed()).await?.ok_or_else(|| Error::Outdated(key.to_string()))?;
         let target = Target { kind: wire::Node::kind(), metadata: node.metadata.clone(), is_unfinished_pod: false };
         add(live, node)?;
-        let (pods, unreadable) = Feed::<wire::Pod>::new(&self.shell.cluster).on_node(&key.name).list_live().await?;
+        let (pods, unreadable) = Feed::<wire::Pod>::new(&self.context.cluster).on_node(&key.name).list_live().await?;
         for update in pods.into_iter().map(Update::Put).chain(unreadable.into_iter().map(Update::SetAside)) {
             live.fleet.update_pods(update, |_| ());
         }
@@ -161,7 +161,7 @@ impl Collector {
     }
 
     async fn get<W: Wire>(&self, key: KeyRef<'_>) -> Result<Option<W>, Error> {
-        self.shell.cluster.get(&W::kind(), key).await
+        self.context.cluster.get(&W::kind(), key).await
     }
 }
 
@@ -170,6 +170,6 @@ fn add<S: Source>(live: &mut Cache, object: S) -> Result<(), Error> {
     Ok(())
 }
 
-fn seen(metadata: &wire::Meta) -> Seen<'_> {
-    Seen { key: metadata.key(), uid: &metadata.uid, version: &metadata.resource_version }
+fn preconditions(metadata: &wire::Meta) -> Preconditions<'_> {
+    Preconditions { key: metadata.key(), uid: &metadata.uid, version: &metadata.resource_version }
 }

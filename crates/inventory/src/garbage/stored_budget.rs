@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use nodekeep_client::{Error, Header, Kind, WireHeader};
 use nodekeep_fleet::Key;
 use nodekeep_policy::garbage::DeleteBudget;
-use nodekeep_runtime::Shell;
+use nodekeep_runtime::ControllerContext;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -31,9 +31,9 @@ struct Data {
 
 impl StoredBudget {
     /// Reads the ConfigMap. An error becomes the message of a guard that blocks every delete.
-    pub(super) async fn read(shell: &Shell) -> Result<Self, String> {
-        let key = Key::new(&shell.namespace, NAME);
-        let stored = shell.cluster.get::<Stored>(&Kind::of::<ConfigMap>(), key.borrowed()).await;
+    pub(super) async fn read(context: &ControllerContext) -> Result<Self, String> {
+        let key = Key::new(&context.namespace, NAME);
+        let stored = context.cluster.get::<Stored>(&Kind::of::<ConfigMap>(), key.borrowed()).await;
         let stored =
             stored.map_err(|error| format!("ConfigMap {key}, which counts deletes, cannot be read: {error}"))?;
         let Some(Stored { metadata, data }) = stored else {
@@ -46,14 +46,14 @@ impl StoredBudget {
     }
 
     /// Stores `budget`. It fails if someone else has written the ConfigMap since this process last read or wrote it.
-    pub(super) async fn write(&mut self, shell: &Shell, budget: DeleteBudget) -> Result<(), Error> {
+    pub(super) async fn write(&mut self, context: &ControllerContext, budget: DeleteBudget) -> Result<(), Error> {
         let kind = Kind::of::<ConfigMap>();
         let labels = json!({"app.kubernetes.io/part-of": "nodekeep"});
         let body =
             json!({"metadata": {"name": NAME, "labels": labels}, "data": {"deletes": json!(budget).to_string()}});
         let written = match &self.header {
-            Some(header) => shell.writer.patch(&kind, header.seen(), body).await?,
-            None => shell.writer.create(&kind, &shell.namespace, &body).await?,
+            Some(header) => context.writer.patch(&kind, header.seen(), body).await?,
+            None => context.writer.create(&kind, &context.namespace, &body).await?,
         };
         *self = Self { budget, header: Some(written.read::<Stored>()?.metadata.into()) };
         Ok(())

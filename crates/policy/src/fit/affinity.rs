@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use hashbrown::HashSet;
-use nodekeep_fleet::{AffinityTerm, Cohort, Labels, Node, Pod, Section, Selector, Text};
+use nodekeep_fleet::{AffinityTerm, CatalogKind, LabelGroup, Labels, Node, Pod, Selector, Text};
 
 use super::{Reason, WhatIf};
 
@@ -54,7 +54,7 @@ impl<'a> Matcher<'a> {
         if *selector == Selector::default() {
             return true;
         }
-        if !self.view.can_read(Section::Namespace) {
+        if !self.view.can_read(CatalogKind::Namespace) {
             self.needed_namespaces.set(true);
             return false;
         }
@@ -65,42 +65,43 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// The cohorts that match all of `terms`, which belong to `pod`.
-    fn cohorts_matching_all(&self, pod: &Pod, terms: &[AffinityTerm]) -> Vec<Cohort> {
+    /// The label groups that match all of `terms`, which belong to `pod`.
+    fn groups_matching_all(&self, pod: &Pod, terms: &[AffinityTerm]) -> Vec<LabelGroup> {
         let Some(selector) = terms.first().and_then(|term| term.selector.as_ref()) else { return Vec::new() };
-        let mut cohorts = self.view.cohorts_matching(selector);
-        cohorts.retain(|cohort| {
-            terms.iter().all(|term| self.matches(term, &pod.namespace, &cohort.namespace, &cohort.labels))
+        let mut groups = self.view.groups_matching(selector);
+        groups.retain(|group| {
+            terms.iter().all(|term| self.matches(term, &pod.namespace, &group.namespace, &group.labels))
         });
-        cohorts
+        groups
     }
 
     fn required_domains(&self, pod: &Pod) -> Vec<Domains<'a>> {
         let terms = &pod.placement.affinity;
-        let cohorts = self.cohorts_matching_all(pod, terms);
+        let groups = self.groups_matching_all(pod, terms);
         let domains_of = |term: &AffinityTerm| -> Domains<'a> {
-            let nodes = cohorts.iter().flat_map(|cohort| self.view.nodes_of_cohort(cohort));
+            let nodes = groups.iter().flat_map(|group| self.view.nodes_of_label_group(group));
             nodes.filter_map(|(node, _)| node.labels.get(&term.topology_key)).collect()
         };
         terms.iter().map(domains_of).collect()
     }
 
     fn avoided_domains(&self, pod: &Pod, term: &AffinityTerm) -> Domains<'a> {
-        let cohorts = self.cohorts_matching_all(pod, std::slice::from_ref(term));
-        let nodes = cohorts.iter().flat_map(|cohort| self.view.nodes_to_avoid(cohort));
+        let groups = self.groups_matching_all(pod, std::slice::from_ref(term));
+        let nodes = groups.iter().flat_map(|group| self.view.nodes_to_avoid(group));
         nodes.filter_map(|node| node.labels.get(&term.topology_key)).collect()
     }
 
     fn forbidden_domains(&self, pod: &Pod) -> Vec<ForbiddenDomains<'a>> {
         let mut forbidden: Vec<ForbiddenDomains<'a>> = Vec::new();
         for existing in self.view.anti_affinity_candidates(&pod.labels) {
-            let (namespace, _) = &existing.repeller;
+            let (namespace, _) = &existing.group;
             let Some(term) = existing.term() else { continue };
             if !self.matches(term, namespace, &pod.namespace, &pod.labels) {
                 continue;
             }
             let key = &term.topology_key;
-            let domains = self.view.nodes_of_repeller(&existing.repeller).filter_map(|node| node.labels.get(key));
+            let domains =
+                self.view.nodes_of_anti_affinity_group(&existing.group).filter_map(|node| node.labels.get(key));
             match forbidden.iter_mut().find(|known| known.key == *key && known.namespace == *namespace) {
                 Some(known) => known.domains.extend(domains),
                 None => forbidden.push(ForbiddenDomains {
@@ -136,7 +137,7 @@ impl<'a> Affinity<'a> {
         self.check_anti_affinity(node, nominated, reasons);
         self.check_existing_anti_affinity(node, nominated, reasons);
         if self.matcher.needed_namespaces.get() {
-            reasons.push(Reason::UnreadableKind(Section::Namespace));
+            reasons.push(Reason::UnreadableKind(CatalogKind::Namespace));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 use nodekeep_fleet::{
-    Catalog, Claim, DeviceClaim, Node, NodeSelector, Pod, Section, StorageClass, TOPOLOGY_LABELS, Text, Volume,
+    Catalog, CatalogKind, Claim, DeviceClaim, Node, NodeSelector, Pod, StorageClass, TOPOLOGY_LABELS, Text, Volume,
 };
 
 use super::{Reason, WhatIf, Workload, what_if::NodeInfo};
@@ -78,7 +78,7 @@ impl<'a> ClaimRules<'a> {
         }
         self.to_attach.extend(attachable(self.catalog, pod, claim));
         let facts = self.catalog.volume_claims.facts(&pod.namespace, &claim.name);
-        let mut users = view.censuses().filter_map(|census| census.users_of(&pod.namespace, &claim.name));
+        let mut users = view.pod_counts().filter_map(|counts| counts.users_of(&pod.namespace, &claim.name));
         if facts.is_some_and(|facts| facts.is_exclusive) && users.any(|nodes| view.remaining(nodes).next().is_some()) {
             self.reasons_for_all_nodes.push(Reason::VolumeInUse { claim: claim.name.clone() });
         }
@@ -93,8 +93,8 @@ impl<'a> ClaimRules<'a> {
             // The allocation has no node selector, so its devices are available on every node.
             Some(DeviceClaim::Allocated(None)) => {}
             Some(DeviceClaim::Terminating) => self.devices.push((&claim.name, None)),
-            None if !view.can_read(Section::ResourceClaim) => {
-                self.reasons_for_all_nodes.push(Reason::UnreadableKind(Section::ResourceClaim));
+            None if !view.can_read(CatalogKind::ResourceClaim) => {
+                self.reasons_for_all_nodes.push(Reason::UnreadableKind(CatalogKind::ResourceClaim));
             }
             Some(DeviceClaim::Unallocated) | None => {
                 self.reasons_for_all_nodes.push(Reason::DeviceNotAllocated { claim: claim.name.clone() });
@@ -117,9 +117,9 @@ impl<'a> ClaimRules<'a> {
     }
 
     fn collect_attachments(&mut self, view: &WhatIf<'_>) {
-        for section in [Section::CSINode, Section::VolumeAttachment] {
-            if !view.can_read(section) {
-                self.reasons_for_all_nodes.push(Reason::UnreadableKind(section));
+        for kind in [CatalogKind::CSINode, CatalogKind::VolumeAttachment] {
+            if !view.can_read(kind) {
+                self.reasons_for_all_nodes.push(Reason::UnreadableKind(kind));
             }
         }
         for attachment in self.catalog.attachments.iter().map(|entry| &entry.facts) {
@@ -187,26 +187,26 @@ fn bound_volume<'a>(view: &WhatIf<'a>, pod: &Pod, claim: &Claim) -> Result<&'a V
     let catalog = view.catalog();
     let unusable = |fault| Reason::VolumeUnusable { claim: claim.name.clone(), fault };
     // A missing object makes the claim unusable only if objects of that kind can be read.
-    let missing =
-        |section, fault| if view.can_read(section) { unusable(fault) } else { Reason::UnreadableKind(section) };
+    let missing = |kind, fault| if view.can_read(kind) { unusable(fault) } else { Reason::UnreadableKind(kind) };
     let not_provisioned = || Reason::VolumeNotProvisioned { claim: claim.name.clone() };
     if claim.is_generated {
         return Err(not_provisioned());
     }
     let Some(facts) = catalog.volume_claims.facts(&pod.namespace, &claim.name) else {
-        return Err(missing(Section::PersistentVolumeClaim, "does not exist"));
+        return Err(missing(CatalogKind::PersistentVolumeClaim, "does not exist"));
     };
     if facts.is_unusable {
         return Err(unusable("is being deleted or has lost its volume"));
     }
     match &facts.volume {
-        Some(volume) if facts.is_bound => {
-            catalog.volumes.facts("", volume).ok_or_else(|| missing(Section::PersistentVolume, "has lost its volume"))
-        }
+        Some(volume) if facts.is_bound => catalog
+            .volumes
+            .facts("", volume)
+            .ok_or_else(|| missing(CatalogKind::PersistentVolume, "has lost its volume")),
         None if catalog.storage_classes.facts("", &facts.class).is_some_and(|class| class.waits_for_pod) => {
             Err(not_provisioned())
         }
-        _ => Err(missing(Section::StorageClass, "is not bound")),
+        _ => Err(missing(CatalogKind::StorageClass, "is not bound")),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The names that earlier releases exported from this module.
 
-use nodekeep_fleet::{Fleet, Section};
+use nodekeep_fleet::{CatalogKind, Fleet};
 
 use super::{Question, QuestionError, WhatIf, Workload};
 
@@ -9,7 +9,7 @@ impl Question<'_> {
     pub fn pose<'f>(
         self,
         fleet: &'f Fleet,
-        unreadable: &'f [Section],
+        unreadable: &'f [CatalogKind],
     ) -> Result<(WhatIf<'f>, Vec<Workload>), QuestionError> {
         self.prepare(fleet, unreadable)
     }

@@ -1,6 +1,6 @@
 //! A fit request from a user, made through the API or the plugin.
 
-use nodekeep_fleet::{Fleet, QuantityError, Section, Selector};
+use nodekeep_fleet::{CatalogKind, Fleet, QuantityError, Selector};
 
 use super::{Manifest, Replicas, WhatIf, Workload};
 
@@ -33,7 +33,7 @@ impl Question<'_> {
     pub fn prepare<'f>(
         self,
         fleet: &'f Fleet,
-        unreadable: &'f [Section],
+        unreadable: &'f [CatalogKind],
     ) -> Result<(WhatIf<'f>, Vec<Workload>), QuestionError> {
         let view =
             WhatIf::new(fleet, unreadable, |node| self.without.is_some_and(|selector| selector.matches(&node.labels)));

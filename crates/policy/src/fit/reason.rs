@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use nodekeep_fleet::{HostPort, ResourceName, Section, Taint, Text};
+use nodekeep_fleet::{CatalogKind, HostPort, ResourceName, Taint, Text};
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
@@ -57,7 +57,7 @@ pub enum Reason {
     OtherScheduler(Text),
     Gated(Text),
     UnreadablePod(String),
-    UnreadableKind(Section),
+    UnreadableKind(CatalogKind),
 }
 
 impl Reason {
@@ -91,7 +91,7 @@ impl Reason {
     /// Whether this reason makes the verdict `Unknown` despite any other reason. Another scheduler may not run these
     /// filters at all, and a RuntimeClass that cannot be read may add tolerations.
     fn overrides_other_reasons(&self) -> bool {
-        matches!(self, Self::OtherScheduler(_) | Self::UnreadableKind(Section::RuntimeClass))
+        matches!(self, Self::OtherScheduler(_) | Self::UnreadableKind(CatalogKind::RuntimeClass))
     }
 
     /// Whether this reason leads to the verdict `Unknown`, rather than `No`.
@@ -178,7 +178,7 @@ impl fmt::Display for Reason {
             Self::OtherScheduler(name) => write!(f, "the pod uses scheduler {name}, whose filters are unknown"),
             Self::Gated(gate) => write!(f, "the pod waits for scheduling gate {gate}"),
             Self::UnreadablePod(pod) => write!(f, "pod {pod} on the node cannot be read"),
-            Self::UnreadableKind(section) => write!(f, "{section:?} objects cannot be read"),
+            Self::UnreadableKind(kind) => write!(f, "{kind:?} objects cannot be read"),
         }
     }
 }

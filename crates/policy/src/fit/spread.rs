@@ -83,13 +83,13 @@ impl<'a> Domains<'a> {
     fn count(view: &'a WhatIf<'a>, pod: &Pod, index: usize, rule: &'a Spread) -> Self {
         let domains = Layout::domains(view, pod, index, rule);
         let mut counts: HashMap<_, _> = domains.into_iter().map(|domain| (domain, 0)).collect();
-        let mut cohorts = match &rule.selector {
-            Some(selector) if *selector != Selector::default() => view.cohorts_matching(selector),
+        let mut groups = match &rule.selector {
+            Some(selector) if *selector != Selector::default() => view.groups_matching(selector),
             // In kube-scheduler, an empty selector counts no existing pod, though it matches the new pod itself.
             _ => Vec::new(),
         };
-        cohorts.retain(|cohort| cohort.namespace == pod.namespace && !cohort.terminating);
-        let nodes = cohorts.iter().flat_map(|cohort| view.nodes_of_cohort(cohort));
+        groups.retain(|group| group.namespace == pod.namespace && !group.terminating);
+        let nodes = groups.iter().flat_map(|group| view.nodes_of_label_group(group));
         for (node, pods) in nodes.chain(last_replica(view, pod, rule)) {
             if let Some(count) = domain(pod, rule, node).and_then(|domain| counts.get_mut(domain)) {
                 *count += i64::from(pods);

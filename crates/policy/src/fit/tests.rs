@@ -1,7 +1,7 @@
 //! The cases that the conformance test against kube-scheduler cannot cover: placing many pods, nominated pods, and the
 //! verdict `Unknown`.
 
-use nodekeep_fleet::{Fleet, Key, Section, Unreadable, Update, wire};
+use nodekeep_fleet::{CatalogKind, Fleet, Key, Unreadable, Update, wire};
 use serde_json::{Value, json};
 
 use super::*;
@@ -50,7 +50,7 @@ fn place(view: &mut WhatIf<'_>, pod: Value, replicas: Replicas) -> Outcome {
 }
 
 /// The verdict and reason codes of each node.
-fn verdicts(fleet: &Fleet, unreadable: &[Section], spec: Value) -> Vec<String> {
+fn verdicts(fleet: &Fleet, unreadable: &[CatalogKind], spec: Value) -> Vec<String> {
     let outcome = place(&mut WhatIf::new(fleet, unreadable, |_| false), web("", spec), Replicas::Count(1));
     let describe = |node: &NodeFit| {
         node.reasons.iter().fold(format!("{:?}", node.verdict), |text, reason| format!("{text} {}", reason.code()))
@@ -139,7 +139,7 @@ fn what_cannot_be_known_is_unknown_and_a_sure_no_stays_no() {
     for (unreadable, spec, expected) in [
         (&[][..], claim("new"), "Unknown VolumeNotProvisioned"),
         (&[], claim("absent"), "No VolumeUnusable"),
-        (&[Section::PersistentVolumeClaim], claim("absent"), "Unknown Unreadable"),
+        (&[CatalogKind::PersistentVolumeClaim], claim("absent"), "Unknown Unreadable"),
         (&[], json!({"volumes": [{"name": "v", "ephemeral": {}}]}), "Unknown VolumeNotProvisioned"),
         (
             &[],
@@ -149,7 +149,7 @@ fn what_cannot_be_known_is_unknown_and_a_sure_no_stays_no() {
         (&[], json!({"schedulingGates": [{"name": "quota"}]}), "Unknown SchedulingGated"),
         (&[], json!({"runtimeClassName": "absent"}), "No RuntimeClassMissing"),
         (&[], by_namespace.clone(), "Fits"),
-        (&[Section::Namespace], by_namespace, "Unknown Unreadable"),
+        (&[CatalogKind::Namespace], by_namespace, "Unknown Unreadable"),
     ] {
         let verdicts = verdicts(&fleet, unreadable, spec);
         assert_eq!(verdicts[0], expected);
@@ -159,7 +159,7 @@ fn what_cannot_be_known_is_unknown_and_a_sure_no_stays_no() {
         verdicts(&fleet, &[], json!({"schedulerName": "x"})),
         ["Unknown OtherScheduler", "Unknown Cordoned OtherScheduler"]
     );
-    let sandboxed = verdicts(&fleet, &[Section::RuntimeClass], json!({"runtimeClassName": "x"}));
+    let sandboxed = verdicts(&fleet, &[CatalogKind::RuntimeClass], json!({"runtimeClassName": "x"}));
     assert_eq!(sandboxed, ["Unknown Unreadable", "Unknown Cordoned Unreadable"]);
     assert_eq!(verdicts(&fleet, &[], json!({"nodeName": "cordoned"})), ["No NodeAffinity", "Fits"]);
     fleet.update_pods(

@@ -7,14 +7,14 @@ use std::{
 
 use hashbrown::HashMap;
 use nodekeep_fleet::{
-    Catalog, Census, Cohort, Fleet, Host, Labels, Node, Pod, Repeller, ResourceName, Resources, Section, Selector,
-    Text, Whereabouts,
+    AntiAffinityGroup, Catalog, CatalogKind, Fleet, Host, LabelGroup, Labels, Node, Pod, PodCounts, PodsPerNode,
+    ResourceName, Resources, Selector, Text,
 };
 
 use super::{
     Workload,
     filters::Filters,
-    pod_index::{CohortIndex, RepellingTerm, TermIndex},
+    pod_index::{AntiAffinityTerm, LabelGroupIndex, TermIndex},
     spread::{DrainStage, Layout},
 };
 use crate::disruption::must_leave;
@@ -23,15 +23,15 @@ use crate::disruption::must_leave;
 pub struct WhatIf<'a> {
     fleet: &'a Fleet,
     /// The kinds that could not be read into the Fleet's catalog.
-    unreadable: &'a [Section],
+    unreadable: &'a [CatalogKind],
     /// The nodes that are not left out, sorted by name. A node's index in this list is called its position.
     pub(super) nodes: Vec<NodeInfo<'a>>,
     /// Each node's position, by name. It is built on first use, because many pods have no rule that needs it.
     positions: OnceCell<HashMap<Text, usize>>,
     left_out: Vec<Host<'a>>,
     /// The counts of the pods that have been placed in this view.
-    placed: Census,
-    cohort_index: RefCell<CohortIndex>,
+    placed: PodCounts,
+    label_group_index: RefCell<LabelGroupIndex>,
     term_index: RefCell<TermIndex>,
     /// How the drained nodes count for topology spread.
     pub(super) drain_stage: DrainStage,
@@ -83,7 +83,7 @@ pub(super) struct NodeInfo<'a> {
 
 impl<'a> WhatIf<'a> {
     /// A view without the nodes that `left_out` matches. `unreadable` lists the kinds that could not be read.
-    pub(crate) fn new(fleet: &'a Fleet, unreadable: &'a [Section], left_out: impl Fn(&Node) -> bool) -> Self {
+    pub(crate) fn new(fleet: &'a Fleet, unreadable: &'a [CatalogKind], left_out: impl Fn(&Node) -> bool) -> Self {
         let (left_out, kept): (Vec<_>, Vec<_>) = fleet.hosts().partition(|host| left_out(host.node));
         let info = |host| NodeInfo {
             host,
@@ -99,8 +99,8 @@ impl<'a> WhatIf<'a> {
             nodes,
             positions: OnceCell::new(),
             left_out,
-            placed: Census::default(),
-            cohort_index: RefCell::default(),
+            placed: PodCounts::default(),
+            label_group_index: RefCell::default(),
             term_index: RefCell::default(),
             drain_stage: DrainStage::AllPodsLeft,
             cursor: 0,
@@ -145,7 +145,7 @@ impl<'a> WhatIf<'a> {
         info.placed.push(Arc::clone(pod));
         info.count(pod, 1);
         self.placed.count(pod, &info.host.node.name, 1);
-        self.cohort_index.get_mut().add_placed(self.fleet.census(), pod);
+        self.label_group_index.get_mut().add_placed(self.fleet.census(), pod);
         self.term_index.get_mut().add_placed(self.fleet.census(), pod);
         Some(info.host.node.name.clone())
     }
@@ -168,47 +168,45 @@ impl<'a> WhatIf<'a> {
         &self.fleet.catalog
     }
 
-    pub(super) fn can_read(&self, section: Section) -> bool {
-        !self.unreadable.contains(&section)
+    pub(super) fn can_read(&self, kind: CatalogKind) -> bool {
+        !self.unreadable.contains(&kind)
     }
 
     /// The counts of the running pods, and the counts of the pods that this view has placed.
-    pub(super) fn censuses(&self) -> impl Iterator<Item = &Census> + Clone {
+    pub(super) fn pod_counts(&self) -> impl Iterator<Item = &PodCounts> + Clone {
         [self.fleet.census(), &self.placed].into_iter()
     }
 
-    /// The cohorts of running or placed pods whose labels `selector` matches, in any namespace.
-    pub(super) fn cohorts_matching(&self, selector: &Selector) -> Vec<Cohort> {
-        self.cohort_index.borrow_mut().matching(self.fleet.census(), selector)
+    /// The label groups of running or placed pods whose labels `selector` matches, in any namespace.
+    pub(super) fn groups_matching(&self, selector: &Selector) -> Vec<LabelGroup> {
+        self.label_group_index.borrow_mut().matching(self.fleet.census(), selector)
     }
 
     /// The anti-affinity terms of running or placed pods that may match a pod with these labels.
-    pub(super) fn anti_affinity_candidates(&self, labels: &Labels) -> Vec<RepellingTerm> {
+    pub(super) fn anti_affinity_candidates(&self, labels: &Labels) -> Vec<AntiAffinityTerm> {
         self.term_index.borrow_mut().candidates(self.fleet.census(), labels)
     }
 
-    /// The nodes that hold pods of a cohort, each with the number of those pods. A node may appear twice.
-    pub(super) fn nodes_of_cohort(&self, cohort: &Cohort) -> impl Iterator<Item = (&'a Node, u32)> {
-        self.censuses().filter_map(|census| census.nodes_of_cohort(cohort)).flat_map(|nodes| self.remaining(nodes))
+    /// The nodes that hold pods of a label group, each with the number of those pods. A node may appear twice.
+    pub(super) fn nodes_of_label_group(&self, group: &LabelGroup) -> impl Iterator<Item = (&'a Node, u32)> {
+        self.pod_counts().filter_map(|counts| counts.nodes_of_cohort(group)).flat_map(|nodes| self.remaining(nodes))
     }
 
-    /// The nodes that count for anti-affinity to the pods of a cohort. A node may appear twice.
-    pub(super) fn nodes_to_avoid(&self, cohort: &Cohort) -> impl Iterator<Item = &'a Node> {
-        let counts = self.censuses().filter_map(|census| census.nodes_of_cohort(cohort));
-        counts.flat_map(|nodes| self.still_holding(nodes, |pod| Cohort::of(pod) == *cohort))
+    /// The nodes that count for anti-affinity to the pods of a label group. A node may appear twice.
+    pub(super) fn nodes_to_avoid(&self, group: &LabelGroup) -> impl Iterator<Item = &'a Node> {
+        let counts = self.pod_counts().filter_map(|counts| counts.nodes_of_cohort(group));
+        counts.flat_map(|nodes| self.still_holding(nodes, |pod| LabelGroup::of(pod) == *group))
     }
 
-    /// The nodes that hold pods with the repeller's namespace and scheduling rules. A node may appear twice.
-    pub(super) fn nodes_of_repeller(&self, repeller: &Repeller) -> impl Iterator<Item = &'a Node> {
-        let counts = self.censuses().filter_map(|census| census.nodes_of_repeller(repeller));
-        counts.flat_map(|nodes| {
-            self.still_holding(nodes, |pod| pod.namespace == repeller.0 && pod.placement == repeller.1)
-        })
+    /// The nodes that hold pods with the anti-affinity group's namespace and scheduling rules. A node may appear twice.
+    pub(super) fn nodes_of_anti_affinity_group(&self, group: &AntiAffinityGroup) -> impl Iterator<Item = &'a Node> {
+        let counts = self.pod_counts().filter_map(|counts| counts.nodes_of_repeller(group));
+        counts.flat_map(|nodes| self.still_holding(nodes, |pod| pod.namespace == group.0 && pod.placement == group.1))
     }
 
     /// The nodes in `counts` that still hold a counted pod. A drained node keeps its mirror pods and some DaemonSet
     /// pods until it is deleted, and their anti-affinity can keep the evicted pods out of its whole zone.
-    fn still_holding(&self, counts: &Whereabouts, is_counted: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &'a Node> {
+    fn still_holding(&self, counts: &PodsPerNode, is_counted: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &'a Node> {
         counts.iter().filter_map(move |(name, _)| {
             let info = self.nodes.get(self.position(name)?)?;
             if info.state != SchedulingState::Drained {
@@ -223,7 +221,7 @@ impl<'a> WhatIf<'a> {
     }
 
     /// The entries of `counts` whose nodes are neither left out nor drained.
-    pub(super) fn remaining(&self, counts: &Whereabouts) -> impl Iterator<Item = (&'a Node, u32)> {
+    pub(super) fn remaining(&self, counts: &PodsPerNode) -> impl Iterator<Item = (&'a Node, u32)> {
         counts.iter().filter_map(|(name, count)| {
             let info = self.nodes.get(self.position(name)?).filter(|info| info.state != SchedulingState::Drained)?;
             Some((&**info.host.node, *count))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nodekeep_fleet::{Claim, Pod, QuantityError, Section, Text, wire};
+use nodekeep_fleet::{CatalogKind, Claim, Pod, QuantityError, Text, wire};
 
 use super::{Reason, WhatIf, defaults};
 
@@ -171,8 +171,8 @@ fn add_daemon_set_tolerations(spec: &mut wire::PodSpec) {
 fn apply_runtime_class(spec: &mut wire::PodSpec, view: &WhatIf<'_>) -> Result<(), Reason> {
     let Some(name) = Text::non_empty(&spec.runtime_class_name) else { return Ok(()) };
     let Some(class) = view.catalog().runtime_classes.facts("", &name) else {
-        if !view.can_read(Section::RuntimeClass) {
-            return Err(Reason::UnreadableKind(Section::RuntimeClass));
+        if !view.can_read(CatalogKind::RuntimeClass) {
+            return Err(Reason::UnreadableKind(CatalogKind::RuntimeClass));
         }
         return Err(Reason::RuntimeClassMissing(name));
     };
