@@ -38,7 +38,8 @@ impl EachSource for CatalogFeeds<'_> {
 
 /// The feed of a kind that only the guards of `rules` read.
 ///
-/// The feed is required if one of the rules deletes, and optional if they only report. There is none if all are ignored.
+/// The feed is required if one of the rules deletes, and optional if they only report. There is none if all are
+/// ignored.
 fn feed_for_guards<W: Wire>(cluster: &Cluster, gc: &GcConfig, rules: &[Rule]) -> Option<Feed<W>> {
     match rules.iter().map(|rule| gc.action(*rule)).max()? {
         Action::Ignore => None,

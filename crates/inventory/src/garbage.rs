@@ -1,4 +1,5 @@
-//! The garbage collector's loop. Every replica sweeps, so that each can serve the findings, but only the leader deletes.
+//! The garbage collector's loop. Every replica sweeps, so that each can serve the findings, but only the leader
+//! deletes.
 //!
 //! The rules and guards are in [`nodekeep_policy::garbage`]. This module supplies their inputs and makes the deletes.
 
@@ -85,7 +86,8 @@ impl Collector {
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
-                // The caches or the clock have become unreliable. The next sweep would miss that if they recovered first.
+                // The caches or the clock have become unreliable. The next sweep would miss that if they recovered
+                // first.
                 () = health.until_in_doubt(), if health.doubt().is_none() => {
                     self.history.restart_all_quarantines();
                     continue;

@@ -133,8 +133,8 @@ impl Watcher {
         })
     }
 
-    /// Waits for the next part of the stream. It returns `None`, which ends the stream, if the client has fallen too far
-    /// behind or needs more permits than are left.
+    /// Waits for the next part of the stream. It returns `None`, which ends the stream, if the client has fallen too
+    /// far behind or needs more permits than are left.
     pub(crate) async fn next_part(&mut self) -> Option<Vec<u8>> {
         let inventory = Arc::clone(&self.inventory);
         let mut part = std::mem::take(&mut self.opening);
@@ -188,7 +188,8 @@ impl Watcher {
         }
     }
 
-    /// Writes an event for each of the next changes that concerns this client. It returns whether more changes may remain.
+    /// Writes an event for each of the next changes that concerns this client. It returns whether more changes may
+    /// remain.
     fn write_changes(&mut self, inventory: &Inventory, part: &mut Vec<u8>) -> Result<bool, FellBehind> {
         let journal = self.topic.journal(inventory);
         let cache = inventory.cache.read();
@@ -212,8 +213,8 @@ impl Watcher {
         Ok(true)
     }
 
-    /// Writes a `stale` event if the cache has become stale or current again. Otherwise it writes a comment, so that both
-    /// ends notice a dead connection.
+    /// Writes a `stale` event if the cache has become stale or current again. Otherwise it writes a comment, so that
+    /// both ends notice a dead connection.
     fn write_keep_alive(&mut self, part: &mut Vec<u8>) {
         let problems = self.inventory.health.problems();
         let is_stale = !problems.is_empty();

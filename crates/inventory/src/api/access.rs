@@ -34,7 +34,8 @@ use super::{
 const CACHE_TTL: Duration = Duration::from_secs(10);
 const MAX_CACHED_TOKENS: usize = 1024;
 const MAX_TOKEN_BYTES: usize = 8 << 10;
-/// Together with `MIN_REVIEW_TIME`, this limits the rate of reviews, so that invalid tokens cannot flood the API server.
+/// Together with `MIN_REVIEW_TIME`, this limits the rate of reviews, so that invalid tokens cannot flood the API
+/// server.
 const MAX_CONCURRENT_REVIEWS: usize = 4;
 const MIN_REVIEW_TIME: Duration = Duration::from_millis(40);
 /// How long a request may wait for its token's review to start.

@@ -19,8 +19,8 @@ use crate::{
 
 const JSON: &str = "application/json";
 
-/// The data of a watch event. A `snapshot` has a list of objects, an `update` has one object, a `remove` has an object's
-/// name, and `stale` has a list of problems.
+/// The data of a watch event. A `snapshot` has a list of objects, an `update` has one object, a `remove` has an
+/// object's name, and `stale` has a list of problems.
 #[derive(JsonSchema)]
 #[schemars(untagged)]
 #[expect(dead_code, reason = "only its schema is used")]
@@ -57,6 +57,7 @@ pub(super) async fn document() -> Json<Value> {
     );
     api.add::<WatchQuery, WatchEvent>("get /api/v1/watch", "Streams a snapshot, and then every change", EVENT_STREAM);
     api.add::<FitQuery, Items<Outcome>>("post /api/v1/fit", "Checks whether a manifest's workloads fit", JSON);
+    let token_description = "A Kubernetes token is required if the API uses TLS.";
     Json(json!({
         "openapi": "3.1.0",
         "info": {"title": "nodekeep inventory", "version": env!("CARGO_PKG_VERSION")},
@@ -64,7 +65,7 @@ pub(super) async fn document() -> Json<Value> {
         "paths": api.paths,
         "components": {
             "schemas": api.schemas.take_definitions(true),
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "A Kubernetes token is required if the API uses TLS."}},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": token_description}},
         },
     }))
 }

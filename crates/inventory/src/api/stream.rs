@@ -31,7 +31,8 @@ pub(super) struct WatchQuery {
     /// If this is true, only the nodes that are offered are watched.
     #[serde(default)]
     offers: bool,
-    /// A label selector for pods. If it is given, those pods are watched instead of nodes. An empty one matches all pods.
+    /// A label selector for pods. If it is given, those pods are watched instead of nodes. An empty one matches all
+    /// pods.
     pub(super) pods: Option<String>,
 }
 

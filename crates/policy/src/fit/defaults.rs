@@ -2,8 +2,8 @@
 
 use nodekeep_fleet::wire;
 
-/// Applies the API server's defaults: a missing request is set to the limit, and with `hostNetwork` a missing `hostPort`
-/// is set to the `containerPort`.
+/// Applies the API server's defaults: a missing request is set to the limit, and with `hostNetwork` a missing
+/// `hostPort` is set to the `containerPort`.
 pub fn default_resources(spec: &mut wire::PodSpec) {
     for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
         limits_become_requests(&mut container.resources, |_| true);

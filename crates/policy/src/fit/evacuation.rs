@@ -74,7 +74,8 @@ impl WhatIf<'_> {
         }
     }
 
-    /// Places pods that are already Pending, so that a drain cannot count on their room. Pods that do not fit are ignored.
+    /// Places pods that are already Pending, so that a drain cannot count on their room. Pods that do not fit are
+    /// ignored.
     pub(crate) fn admit_waiting(&mut self, mut pods: Vec<Arc<Pod>>) {
         sort_by_priority(&mut pods);
         // Once a pod does not fit, identical pods are skipped. A pod with claims may have failed because of them.
@@ -202,7 +203,8 @@ impl WhatIf<'_> {
 
     /// Places a pod on the fitting node with the most free room, and returns that node's position and name.
     ///
-    /// Only a sample of the nodes is compared, starting where the last sample ended. The sample grows until a node fits.
+    /// Only a sample of the nodes is compared, starting where the last sample ended. The sample grows until a node
+    /// fits.
     fn place_on_sample(&mut self, pod: &Arc<Pod>) -> Option<(usize, Text)> {
         let workload = Workload::successor_of(pod);
         let filters = Filters::new(self, &workload);

@@ -1,5 +1,5 @@
-//! Runs every filter for one pod. Like kube-scheduler's PreFilter step, [`Filters::new`] computes the cluster-wide state
-//! once, before any node is checked.
+//! Runs every filter for one pod. Like kube-scheduler's PreFilter step, [`Filters::new`] computes the cluster-wide
+//! state once, before any node is checked.
 
 use std::sync::Arc;
 
@@ -42,7 +42,8 @@ impl<'a> Filters<'a> {
         }
     }
 
-    /// Whether the pod fits on the node. The cheapest checks come first, because in a full cluster nearly all nodes fail.
+    /// Whether the pod fits on the node. The cheapest checks come first, because in a full cluster nearly all nodes
+    /// fail.
     pub(super) fn admits(&self, info: &NodeInfo<'_>) -> bool {
         let has_room =
             || self.size.into_iter().zip(info.headroom().free).all(|(wanted, free)| wanted == 0 || wanted <= free);
@@ -56,7 +57,8 @@ impl<'a> Filters<'a> {
     pub(super) fn reasons(&self, info: &NodeInfo<'_>) -> Vec<Reason> {
         let pod = &self.workload.pod;
         let node = info.host.node;
-        // After preemption, the scheduler reserves room for a nominated pod against all pods of equal or lower priority.
+        // After preemption, the scheduler reserves room for a nominated pod against all pods of equal or lower
+        // priority.
         let holds_room = |other: &&Pod| other.placement.priority >= pod.placement.priority && other.key() != pod.key();
         let nominated: Vec<_> = info.host.nominated_pods().map(Arc::as_ref).filter(holds_room).collect();
 

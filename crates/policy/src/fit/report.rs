@@ -145,7 +145,7 @@ impl WhatIf<'_> {
             replicas,
             replicas_that_fit: chosen.len(),
             summary: if skipped_verdicts { String::new() } else { summarize(&nodes) },
-            shortfall: is_partial.then(|| summarize(&self.judge(workload))),
+            shortfall: if is_partial { Some(summarize(&self.judge(workload))) } else { None },
             placements,
             nodes,
         }
@@ -183,7 +183,8 @@ impl WhatIf<'_> {
     }
 }
 
-/// Summarizes verdicts, as in "3 of 40 nodes fit: 30 lack cpu, 7 have taint x". A node counts under each of its reasons.
+/// Summarizes verdicts, as in "3 of 40 nodes fit: 30 lack cpu, 7 have taint x". A node counts under each of its
+/// reasons.
 pub(super) fn summarize(nodes: &[NodeFit]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for node in nodes {

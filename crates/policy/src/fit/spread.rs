@@ -35,8 +35,8 @@ struct Domains<'a> {
     lowest: [i64; 2],
 }
 
-/// For each of a pod's constraints, the positions in the view of each domain's nodes. A view caches its layouts, because
-/// most pods with spread constraints have the same domains.
+/// For each of a pod's constraints, the positions in the view of each domain's nodes. A view caches its layouts,
+/// because most pods with spread constraints have the same domains.
 pub(super) struct Layout {
     placement: Shared<Placement>,
     constraints: Vec<HashMap<Text, Vec<usize>>>,

@@ -216,7 +216,7 @@ impl<'a> WhatIf<'a> {
                 return None;
             }
             let keeps_one = info.pods().any(|pod| !must_leave(pod) && is_counted(pod));
-            keeps_one.then_some(&**info.host.node)
+            if keeps_one { Some(&**info.host.node) } else { None }
         })
     }
 

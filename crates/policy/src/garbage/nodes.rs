@@ -77,7 +77,10 @@ fn foreign_guard(node: &Node) -> Option<Guard> {
 
 fn disrupting_guard(node: &Node) -> Option<Guard> {
     let is_marked = node.annotations.value(marks::MARKS).is_some() || node.has_taint(marks::DISRUPTED_TAINT);
-    is_marked.then(|| GuardCode::Disrupting.because("the disruption controller has cordoned the node"))
+    if !is_marked {
+        return None;
+    }
+    Some(GuardCode::Disrupting.because("the disruption controller has cordoned the node"))
 }
 
 fn opt_out_guard(host: Host<'_>, now: Timestamp) -> Option<Guard> {
@@ -105,6 +108,8 @@ fn unreadable_pod_guard(host: Host<'_>) -> Option<Guard> {
 }
 
 fn finalizers_guard(node: &Node) -> Option<Guard> {
-    let why = "the node has already been deleted, and is waiting for its finalizers";
-    node.terminating.then(|| GuardCode::Finalizers.because(why))
+    if !node.terminating {
+        return None;
+    }
+    Some(GuardCode::Finalizers.because("the node has already been deleted, and is waiting for its finalizers"))
 }
