@@ -5,6 +5,7 @@
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
 
 mod baseline;
+mod compat;
 mod condition;
 mod disruption_policy;
 mod duration;
@@ -17,6 +18,7 @@ mod simulated_node_group;
 mod third_party_service;
 
 pub use baseline::*;
+pub use compat::*;
 pub use condition::*;
 pub use disruption_policy::*;
 pub use duration::*;

@@ -80,7 +80,7 @@ pub struct ManagedNodeStatus {
     pub last_attempt: Option<Box<Attempt>>,
     /// What has gone wrong with its machine in the latest disruption.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub mishap: Option<Box<Mishap>>,
+    pub mishap: Option<Box<MachineFailure>>,
     /// The latest run of the policy's gate for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Box<GateRun>>,

@@ -78,7 +78,8 @@ pub struct Undo {
 
 /// Something that has gone wrong with a machine. It halts the policy until that is resumed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Mishap {
+#[schemars(rename = "Mishap")]
+pub struct MachineFailure {
     /// When.
     #[schemars(with = "Time")]
     pub at: Timestamp,
