@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Conditions;
 
-/// Patterns for a node's `status.nodeInfo`, where `*` stands for any text and `?` for one character.
-/// A field that is left out is not checked.
+/// Patterns that the fields of a node's `status.nodeInfo` must match. In a pattern, `*` matches any text and `?`
+/// matches one character. A field that is left out is not checked.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "nodekeep.dev",
@@ -15,7 +15,8 @@ use crate::Conditions;
     kind = "NodeBaseline",
     category = "nodekeep",
     status = "NodeBaselineStatus",
-    doc = "The software that nodes should run. A node that differs has drifted, if its DisruptionPolicy names this.",
+    doc = "A NodeBaseline describes the software that nodes should run. If a DisruptionPolicy names it in \
+           `due.expect.baseline`, each node of that policy that runs other software has drifted.",
     printcolumn(name = "Kubelet", type_ = "string", json_path = ".spec.kubeletVersion"),
     printcolumn(name = "OS", type_ = "string", json_path = ".spec.osImage"),
     printcolumn(name = "Policies", type_ = "string", json_path = ".status.policies"),
@@ -24,31 +25,31 @@ use crate::Conditions;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeBaselineSpec {
-    /// Such as `v1.34.*`.
+    /// The pattern that the node's kubelet version must match, such as `v1.34.*`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub kubelet_version: Option<String>,
-    /// Such as `Ubuntu 24.04*`.
+    /// The pattern that the node's OS image must match, such as `Ubuntu 24.04*`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub os_image: Option<String>,
-    /// Such as `6.12.*`.
+    /// The pattern that the node's kernel version must match, such as `6.12.*`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub kernel_version: Option<String>,
-    /// Such as `containerd://2.*`.
+    /// The pattern that the node's container runtime and its version must match, such as `containerd://2.*`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub container_runtime_version: Option<String>,
 }
 
-/// What the disruption controller last saw.
+/// The state of the baseline, as the disruption controller last observed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeBaselineStatus {
-    /// The generation that this status describes.
+    /// The `metadata.generation` that the controller had seen when it wrote this status.
     pub observed_generation: i64,
-    /// `Ready`.
+    /// The baseline's only condition is `Ready`, which is true while the baseline is valid.
     pub conditions: Conditions,
     /// The DisruptionPolicies that name this baseline.
     pub policies: Vec<String>,

@@ -8,35 +8,35 @@ use serde::{Deserialize, Serialize};
 
 use crate::{lenient::known_entries, schema::Time};
 
-/// What has been observed of an object.
+/// The conditions of an object, with at most one of each type.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
 pub struct Conditions(#[serde(deserialize_with = "known_entries")] Vec<Condition>);
 
-/// One observation.
+/// One aspect of an object's current state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// What it is about.
+    /// The name of the condition, such as `Ready`.
     #[serde(rename = "type")]
     #[schemars(with = "String")]
     pub kind: ConditionType,
-    /// Whether it holds.
+    /// Whether the condition applies to the object: `True` or `False`.
     pub status: Truth,
-    /// Why, as a stable code.
+    /// A stable CamelCase code that says why the condition has this status.
     #[schemars(with = "String")]
     pub reason: Reason,
-    /// Why, in words.
+    /// A human-readable explanation of the reason. Its wording may change between versions.
     pub message: String,
-    /// When `status` last changed.
+    /// The time at which the condition's `status` last changed.
     #[schemars(with = "Time")]
     pub last_transition_time: Timestamp,
-    /// The generation of the object that it describes.
+    /// The `metadata.generation` of the object when the condition was set.
     #[serde(default)]
     pub observed_generation: i64,
 }
 
-/// What a condition is about.
+/// The name of a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ConditionType {
     /// The object is valid and in effect.
@@ -47,35 +47,36 @@ pub enum ConditionType {
     Drifted,
     /// The node runs no workload.
     Empty,
-    /// The policy starts no node until someone resumes it.
+    /// A failure has stopped the policy. It starts no disruption until someone resumes it.
     Halted,
-    /// The policy's budgets leave some hours or some reason without a limit.
+    /// The policy's budgets set no limit at some hours, or for some reason to disrupt a node.
     Unlimited,
-    /// The object is not Ready, and will not be until someone acts. Flux then fails at once.
+    /// The object is not Ready, and will not be until someone acts. Flux reads this condition, and fails at once
+    /// instead of waiting for its timeout.
     Stalled,
-    /// The policy starts no node, because it has the annotation `nodekeep.dev/paused`.
+    /// The policy starts no disruption, because it has the annotation `nodekeep.dev/paused`.
     Paused,
     /// No node of the policy has the label that `oneDomainAtATime` names, so that setting limits nothing.
     NoDomains,
 }
 
-/// Whether a condition holds.
+/// The status of a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Truth {
-    /// It does.
+    /// The condition applies to the object.
     True,
-    /// It does not.
+    /// The condition does not apply to the object.
     False,
 }
 
-/// The stable code of a condition or event.
+/// The stable code of a condition or an Event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
-    /// All is well.
+    /// The object is valid, and the controller has acted on its latest spec.
     Reconciled,
-    /// The spec has a fault that the API server could not see.
+    /// The spec has an error that the API server's validation could not detect.
     InvalidSpec,
-    /// Our clock is too far from the API server's.
+    /// The controller's clock differs too much from the API server's.
     ClockSkew,
     /// Another policy selects some of the same nodes.
     Overlap,
@@ -93,19 +94,19 @@ pub enum Reason {
     BaselineDrifted,
     /// Cluster API says that the node's Machine is not up to date.
     ProviderDrifted,
-    /// By `rotateBefore` or the rotate annotation.
+    /// Someone has asked for the node to be replaced, with `rotateBefore` or the annotation `nodekeep.dev/rotate`.
     RotationRequested,
-    /// Only DaemonSet, mirror, finished or leaving pods are on the node.
+    /// Only DaemonSet, mirror, finished or terminating pods are on the node.
     NoWorkloads,
-    /// A drained node was not removed in time.
+    /// A drained node was not removed within `provider.timeout`.
     RemovalLate,
-    /// No new node was Ready in time.
+    /// No replacement node became Ready within `provider.timeout`.
     ReplacementLate,
-    /// An evicted workload was not whole in time.
+    /// An evicted workload did not regain its Ready pods within `provider.timeout`.
     RecoveryLate,
     /// A new node differs from what its policy expects.
     BornDrifted,
-    /// The provider or the gate is switched off, or lacks what it needs.
+    /// The provider or the gate is disabled, or lacks an object or a permission that it needs.
     ProviderUnavailable,
     /// A Job of the provider has failed.
     ProviderFailed,
@@ -121,47 +122,48 @@ pub enum Reason {
     DomainLabelMissing,
     /// No budget applies, at some hours or always.
     NoBudget,
-    /// The source lists no address.
+    /// The endpoint source lists no address.
     NoEndpoints,
-    /// No probe has given a verdict yet.
+    /// No probe has returned a result yet.
     Probing,
     /// Some addresses are unhealthy or refused.
     SomeUnhealthy,
     /// Every address is unhealthy or refused.
     NoneHealthy,
-    /// The source cannot be read.
+    /// The endpoint source cannot be read.
     SourceError,
-    /// The source has turned empty, and is not believed yet.
+    /// The endpoint source has just begun to list no address, and the controller does not trust that answer yet.
     SourceEmpty,
-    /// The source is a Service of another namespace, which has not consented.
+    /// The endpoint source is a Service in another namespace, and that Service is not exported to this namespace.
     NotExported,
-    /// No Service is selected and has asked to be filled.
+    /// No selected Service has the annotation `nodekeep.dev/fill-from` that asks for these endpoints.
     ServiceNotFound,
-    /// The Service's name is taken by an object that we may not use.
+    /// A Service of that name exists, and the controller is not allowed to use it.
     ServiceConflict,
-    /// The API server refused one of our writes.
+    /// The API server refused a write of the controller.
     WriteFailed,
-    /// A group has too few or too many nodes, or some are not Ready.
+    /// A SimulatedNodeGroup has too few or too many nodes, or some of its nodes are not Ready.
     NodesNotReady,
-    /// A later version wrote it. Its message says what it means.
+    /// A later version of nodekeep wrote a reason that this version does not know. The message explains it.
     #[serde(other)]
     Unrecognized,
 }
 
-/// A reason with its explanation.
+/// A reason code together with the message that explains it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
-    /// The stable code.
+    /// The stable code of the reason.
     pub reason: Reason,
-    /// Names the object at fault and, where it can, the remedy.
+    /// The explanation. It names the object at fault and, where possible, says how to fix the problem.
     pub message: String,
 }
 
-/// Whether an object is in effect, and why or why not.
+/// The content of a `Ready` condition: `Ok` if the object is in effect and `Err` if it is not, each with the reason.
 pub type Readiness = Result<Finding, Finding>;
 
 impl Reason {
-    /// Not where an object is merely missing, since the same apply may be about to make it.
+    /// Whether the problem lasts until someone acts. A missing object does not count, because the same `kubectl apply`
+    /// may be about to create it.
     fn needs_a_person(self) -> bool {
         use Reason::*;
         matches!(
@@ -180,7 +182,7 @@ impl Reason {
         )
     }
 
-    /// Pairs it with a message.
+    /// Combines this reason with the message that explains it.
     pub fn because(self, message: impl Into<String>) -> Finding {
         Finding { reason: self, message: message.into() }
     }
@@ -192,22 +194,22 @@ impl fmt::Display for Reason {
     }
 }
 
-/// When, and of which generation, an observation is made.
+/// The time and the object generation to record in a condition that is being set.
 #[derive(Clone, Copy, Debug)]
 pub struct Observed {
-    /// The time.
+    /// The time of the observation.
     pub at: Timestamp,
     /// The object's `metadata.generation`.
     pub generation: i64,
 }
 
-/// A time as Kubernetes stores it.
+/// Drops the fraction of a second from a time, as Kubernetes does when it stores one.
 pub fn whole_second(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 impl Conditions {
-    /// The condition of this type.
+    /// Returns the condition of this type, if it is present.
     pub fn get(&self, kind: ConditionType) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.kind == kind)
     }
@@ -217,9 +219,9 @@ impl Conditions {
         self.get(kind).is_some_and(|condition| condition.status == Truth::True)
     }
 
-    /// Sets `Ready` to true or false, and `Stalled` with it.
+    /// Sets `Ready` to true or false. Also sets `Stalled` if someone must act, and clears it otherwise.
     pub fn set_ready(&mut self, readiness: Readiness, observed: Observed) {
-        let stall = readiness.as_ref().err().filter(|fault| fault.reason.needs_a_person());
+        let stall = readiness.as_ref().err().filter(|problem| problem.reason.needs_a_person());
         self.set_or_clear(ConditionType::Stalled, stall.cloned(), observed);
         match readiness {
             Ok(finding) => self.set(ConditionType::Ready, Truth::True, finding, observed),
@@ -227,7 +229,7 @@ impl Conditions {
         }
     }
 
-    /// Sets a condition that is either true or absent.
+    /// Sets the condition to true if there is a finding, and removes the condition if there is none.
     pub fn set_or_clear(&mut self, kind: ConditionType, finding: Option<Finding>, observed: Observed) {
         match finding {
             Some(finding) => self.set(kind, Truth::True, finding, observed),
@@ -236,9 +238,10 @@ impl Conditions {
     }
 
     fn set(&mut self, kind: ConditionType, status: Truth, Finding { reason, message }: Finding, observed: Observed) {
-        let unchanged = self.get(kind).filter(|condition| condition.status == status);
-        let last_transition_time =
-            unchanged.map_or(whole_second(observed.at), |condition| condition.last_transition_time);
+        let last_transition_time = match self.get(kind) {
+            Some(previous) if previous.status == status => previous.last_transition_time,
+            _ => whole_second(observed.at),
+        };
         let observed_generation = observed.generation;
         self.0.retain(|condition| condition.kind != kind);
         self.0.push(Condition { kind, status, reason, message, last_transition_time, observed_generation });

@@ -1,4 +1,4 @@
-//! DisruptionPolicy: which nodes we look after, and when they should go.
+//! DisruptionPolicy: which nodes nodekeep manages, and when and how it drains and removes them.
 
 mod drain;
 mod pace;
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{drain::*, pace::*, provider::*, status::*};
 use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
 
-/// Which nodes to look after, and when they should go.
+/// The nodes that the policy manages, and when and how they are drained and removed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "nodekeep.dev",
@@ -23,9 +23,11 @@ use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
     kind = "DisruptionPolicy",
     category = "nodekeep",
     status = "DisruptionPolicyStatus",
-    doc = "Adopts the nodes that it selects, says when each is due, and in mode Enforce retires it.",
+    doc = "A DisruptionPolicy adopts the nodes that it selects, and reports which of them are due because they have \
+           expired, drifted or become empty. In mode Enforce it also disrupts those nodes: it cordons and drains \
+           them, and has a provider remove them.",
     validation = Rule::new("size(self.metadata.name) <= 63")
-        .message("the name becomes a label value: write at most 63 characters"),
+        .message("a policy's name is used as a label value: write a name of at most 63 characters"),
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
     printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes"),
     printcolumn(name = "Due", type_ = "integer", json_path = ".status.due"),
@@ -49,81 +51,89 @@ use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "self.mode != 'Enforce' || has(self.provider)",
-    "message": "mode Enforce needs a provider, such as provider: {type: DrainOnly}",
+    "message": "mode Enforce needs a provider to remove drained nodes: add one, such as provider: {type: DrainOnly}",
 }]))]
 pub struct DisruptionPolicySpec {
-    /// The nodes to adopt. Control-plane nodes and Karpenter's are never adopted.
+    /// Selects the nodes that the policy adopts. The selector must not be empty. Control-plane nodes and nodes that
+    /// Karpenter manages are never adopted.
     pub node_selector: LabelSelector,
-    /// Whether to act.
+    /// Whether the policy disrupts nodes or only reports on them.
+    ///
+    /// - `Observe`: The policy reports which nodes are due and what would block them. It changes no node.
+    /// - `Enforce`: The policy cordons, drains and removes the nodes that are due. This mode needs `provider`.
     #[serde(default)]
     pub mode: Mode,
-    /// When a node should go.
+    /// The rules that make a node due, which means that it should be drained and removed.
     #[serde(default)]
     pub due: Due,
-    /// How fast nodes may go.
+    /// Limits on how many nodes are disrupted at a time, and on when disruptions may happen.
     #[serde(default)]
     pub pace: Pace,
-    /// How a node is emptied.
+    /// The checks that a node must pass before it is drained, and the timing of the drain.
     #[serde(default)]
     pub drain: Drain,
-    /// What removes a drained node.
+    /// The provider that removes a node once it is drained. It is required in mode Enforce.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<Provider>,
 }
 
-/// Whether a policy acts.
+/// Whether a policy disrupts nodes or only reports on them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Mode {
-    /// It only says which nodes are due, and what would block them.
+    /// The policy reports which nodes are due and what would block them. It changes no node.
     #[default]
     Observe,
-    /// It retires them.
+    /// The policy cordons, drains and removes the nodes that are due.
     Enforce,
 }
 
-/// When a node should go.
+/// The rules that make a node due, which means that it should be drained and removed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Due {
-    /// A node has expired this long after its creation, such as `21d`.
+    /// The age at which a node expires, such as `21d`, or `Never`. The age counts from the Node's creation, or from the
+    /// last time that its machine was replaced in place.
     pub expire_after: Period,
-    /// Brings each node's expiry forward by a fixed share of this, so that nodes made together do not expire together.
+    /// The most by which a node's expiry is brought forward, such as `1d`, so that nodes that were created together do
+    /// not expire together. Each node's UID determines its share of this duration.
     pub expire_jitter: Duration,
-    /// A node is due once it has run no workload for this long, such as `10m`.
+    /// How long a node must run no workload before it is due, such as `10m`, or `Never`. DaemonSet, mirror and finished
+    /// pods do not count as workloads.
     pub empty_after: Period,
-    /// Once this time has passed, every node created before it has drifted.
+    /// A time that requests a one-off rotation. Once this time has passed, every node that was created before it counts
+    /// as drifted.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>", extend("x-kubernetes-validations" = [{
         "rule": "self < timestamp('9000-01-01T00:00:00Z')",
-        "message": "write a time before the year 9000, or leave it out for never",
+        "message": "rotateBefore must be before the year 9000: write an earlier time, or leave it out for never",
     }]))]
     pub rotate_before: Option<Timestamp>,
-    /// What a node should look like. One that does not has drifted.
+    /// The labels, annotations, taints and software that each node should have. A node that differs has drifted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
 }
 
-/// What a node should look like.
+/// The labels, annotations, taints and software that each node should have.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Expect {
-    /// Labels that it must have, with these values.
+    /// The labels that each node must have, with exactly these values.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 100))]
     pub labels: BTreeMap<String, String>,
-    /// Annotations that it must have, with these values.
+    /// The annotations that each node must have, with exactly these values.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 100))]
     pub annotations: BTreeMap<String, String>,
-    /// Taints that it must have.
+    /// The taints that each node must have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub taints: Vec<Taint>,
-    /// Tests that its labels must pass.
+    /// The requirements that each node's labels must meet, such as a list of allowed instance types.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub requirements: Vec<LabelRequirement>,
-    /// The name of the NodeBaseline that its software must match.
+    /// The name of the NodeBaseline that each node's software must match.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub baseline: Option<String>,
@@ -132,24 +142,28 @@ pub struct Expect {
 /// A node's taint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
-    /// Its key.
+    /// The taint's key.
     #[schemars(length(min = 1, max = 317))]
     pub key: String,
-    /// Its value. Leave it out for a taint without one.
+    /// The taint's value. Leave it out for a taint that has no value.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 63))]
     pub value: String,
-    /// Its effect.
+    /// The taint's effect on pods that do not tolerate it.
+    ///
+    /// - `NoSchedule`: New pods are not scheduled on the node.
+    /// - `PreferNoSchedule`: The scheduler avoids the node if it can.
+    /// - `NoExecute`: New pods are not scheduled on the node, and running pods are evicted.
     pub effect: TaintEffect,
 }
 
-/// How hard a taint pushes pods away.
+/// The effect of a taint on pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum TaintEffect {
-    /// New pods stay away.
+    /// New pods are not scheduled on the node.
     NoSchedule,
-    /// New pods avoid the node if they can.
+    /// The scheduler avoids the node if it can.
     PreferNoSchedule,
-    /// Running pods leave too.
+    /// New pods are not scheduled on the node, and running pods are evicted.
     NoExecute,
 }

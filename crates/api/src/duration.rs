@@ -1,4 +1,4 @@
-//! Durations as Go writes them, plus days.
+//! Durations in Go's syntax, with the extra unit `d` for days.
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// What the API server admits. The digit counts keep each part under about 300 years.
+/// The durations that the API server accepts. The limits on digits keep each part under about 300 years.
 const PATTERN: &str = "0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m\
                        |[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+";
 
@@ -31,30 +31,30 @@ pub struct Duration(std::time::Duration);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Period {
-    /// The time never comes.
+    /// The period never ends.
     #[default]
     Never,
-    /// The time comes after this long.
+    /// The period ends after this duration.
     After(Duration),
 }
 
-/// A string that is not a duration.
+/// The error for a string that cannot be parsed as a duration.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a duration: write numbers with the units d, h, m, s or ms, such as 21d or 1h30m")]
 pub struct DurationError(String);
 
 impl Duration {
-    /// So many seconds.
+    /// Creates a duration from a number of seconds.
     pub const fn from_secs(seconds: u64) -> Self {
         Self(std::time::Duration::from_secs(seconds))
     }
 
-    /// The standard library's form of it.
+    /// Returns the duration as the standard library's type.
     pub fn get(self) -> std::time::Duration {
         self.0
     }
 
-    /// The instant this long after `start`, or the end of time.
+    /// Returns the time that is this long after `start`, or `Timestamp::MAX` if that would overflow.
     pub fn after(self, start: Timestamp) -> Timestamp {
         SignedDuration::try_from(self.0).and_then(|length| start.checked_add(length)).unwrap_or(Timestamp::MAX)
     }
@@ -79,12 +79,13 @@ fn parse(text: &str) -> Option<std::time::Duration> {
         return Some(std::time::Duration::ZERO);
     }
     let in_number = |character: char| character.is_ascii_digit() || character == '.';
-    let (mut rest, mut nanos) = (text, 0_u128);
+    let mut rest = text;
+    let mut nanos = 0_u128;
     loop {
         let (number, tail) = rest.split_at(rest.find(|character| !in_number(character))?);
         let (unit, tail) = tail.split_at(tail.find(in_number).unwrap_or(tail.len()));
-        let (_, unit) = UNITS.into_iter().find(|(name, _)| *name == unit)?;
-        nanos = nanos.checked_add(scaled(number, unit)?)?;
+        let (_, unit_nanos) = UNITS.into_iter().find(|(name, _)| *name == unit)?;
+        nanos = nanos.checked_add(to_nanos(number, unit_nanos)?)?;
         if tail.is_empty() {
             return Some(std::time::Duration::new(
                 (nanos / SECOND).try_into().ok()?,
@@ -95,7 +96,8 @@ fn parse(text: &str) -> Option<std::time::Duration> {
     }
 }
 
-fn scaled(number: &str, unit: u128) -> Option<u128> {
+/// Multiplies a decimal number such as `1.5` by `unit`, which is in nanoseconds, without floating-point error.
+fn to_nanos(number: &str, unit: u128) -> Option<u128> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let whole = if whole.is_empty() && !fraction.is_empty() { 0 } else { whole.parse::<u128>().ok()? };
     let mut digits = fraction.chars().rev().map(|digit| digit.to_digit(10));

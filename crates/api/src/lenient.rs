@@ -1,9 +1,9 @@
-//! Reads the lists of a status, to which another tool or a later version may have added.
+//! Decodes the lists in a status, where another tool or a later version may have added entries of unknown kinds.
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 
-/// Leaves out the entries that we do not know, so that they do not cost us the rest of the status.
+/// Skips the entries that cannot be decoded, so that one unknown entry does not make the whole status unreadable.
 pub(crate) fn known_entries<'de, D: Deserializer<'de>, T: DeserializeOwned>(list: D) -> Result<Vec<T>, D::Error> {
     Ok(Vec::<Value>::deserialize(list)?.into_iter().filter_map(|entry| T::deserialize(entry).ok()).collect())
 }

@@ -1,7 +1,8 @@
-//! The custom resources of nodekeep, and the marks that it reads and writes on other objects.
+//! The custom resources of nodekeep, and the labels, annotations and taints that it uses on other objects.
 //!
-//! Doc comments on fields become the descriptions that `kubectl explain` shows. Whatever CEL can check is refused at
-//! `kubectl apply`, with a message that says what to write.
+//! Doc comments on fields become the descriptions that `kubectl explain` shows. Doc comments on enum variants do not,
+//! so a field of an enum type lists the values itself. Every error that a CEL rule can detect is refused at `kubectl
+//! apply`, with a message that says what to write instead.
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
 
 mod baseline;
@@ -29,7 +30,7 @@ pub use selector::*;
 pub use simulated_node_group::*;
 pub use third_party_service::*;
 
-/// Every definition, with the name of the one chart that installs it.
+/// Returns every CustomResourceDefinition, each with the name of the one chart that installs it.
 pub fn definitions() -> Vec<(&'static str, CustomResourceDefinition)> {
     vec![
         ("disruption", DisruptionPolicy::crd()),

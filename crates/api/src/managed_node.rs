@@ -1,4 +1,4 @@
-//! ManagedNode: our record of one adopted node.
+//! ManagedNode: the disruption controller's record of one adopted node.
 
 mod blocker;
 mod disruption;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{blocker::*, disruption::*, provision::*, replacement::*};
 use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::known_entries, schema::Time};
 
-/// Which node this is about. The controller writes it.
+/// Identifies the Node that this ManagedNode describes. The controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "nodekeep.dev",
@@ -21,8 +21,9 @@ use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::
     kind = "ManagedNode",
     category = "nodekeep",
     status = "ManagedNodeStatus",
-    doc = "Says whether the Node of the same name is due to be retired, and how far that has come. \
-           Deleting it removes no node.",
+    doc = "A ManagedNode reports whether the Node of the same name is due for disruption, what blocks it, and how far \
+           its disruption has got. The controller creates one for each node that a DisruptionPolicy adopts. \
+           Deleting a ManagedNode does not remove the node.",
     printcolumn(name = "Policy", type_ = "string", json_path = ".metadata.labels.nodekeep\\.dev/policy"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Due", type_ = "string", json_path = ".status.due"),
@@ -35,66 +36,85 @@ use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::
     printcolumn(name = "Why-Blocked", type_ = "string", priority = 1, json_path = ".status.blockedBy[0].message")
 )]
 pub struct ManagedNodeSpec {
-    /// The UID of the Node. A later Node of the same name is another node.
+    /// The UID of the Node. A Node that is created later under the same name counts as a different node.
     #[serde(rename = "nodeUID")]
     #[schemars(length(min = 1, max = 128), extend("x-kubernetes-validations" = [{
         "rule": "self == oldSelf",
-        "message": "nodeUID cannot change: delete the ManagedNode, and the controller makes a new one",
+        "message": "nodeUID cannot be changed: delete the ManagedNode, and the controller will create a new one",
     }]))]
     pub node_uid: String,
 }
 
-/// What the disruption controller last saw.
+/// The state of the node and of its disruption, as the disruption controller last observed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ManagedNodeStatus {
-    /// The generation that this status describes.
+    /// The `metadata.generation` that the controller had seen when it wrote this status.
     pub observed_generation: i64,
-    /// `Expired`, `Drifted` and `Empty` are true or absent. `Ready` is false while one of them cannot be checked.
+    /// The node's conditions. `Expired`, `Drifted` and `Empty` are either true or absent. `Ready` is false while the
+    /// controller cannot evaluate one of those three. It is not the Node's own `Ready` condition.
     pub conditions: Conditions,
-    /// The first reason why the node should go, if there is one.
+    /// Why the node should be disrupted. It is the first of these that applies, and is absent if the node is not due.
+    ///
+    /// - `Expired`: The node has reached the policy's `due.expireAfter`.
+    /// - `Drifted`: The node differs from what is expected of it, or someone has asked for its rotation.
+    /// - `Empty`: The node has run no workload for the policy's `due.emptyAfter`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub due: Option<DueReason>,
-    /// When the node expires.
+    /// The time at which the node expires, with `expireJitter` applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub expires_at: Option<Timestamp>,
-    /// When its machine was last replaced under the same Node. Its age counts from then.
+    /// The time at which the node's machine was last replaced in place, keeping the same Node object. The node's age
+    /// counts from this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub renewed_at: Option<Timestamp>,
-    /// When the node was first seen Ready and without startup taints. Before that it is never empty.
+    /// The time at which the node was first seen Ready and without startup taints. Until then it does not count as
+    /// empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub initialized_at: Option<Timestamp>,
-    /// What stands in the way of retiring the node.
+    /// The blockers that keep the node from being disrupted now.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "known_entries")]
     pub blocked_by: Vec<Blocker>,
-    /// Where the node is on its way out.
+    /// How far the node's disruption has got. In every phase but Active, the node is in flight and counts against the
+    /// policy's budgets.
+    ///
+    /// - `Active`: The node is in service, and is not being disrupted.
+    /// - `Marked`: The node is cordoned and tainted. Its pods will be checked again before the drain.
+    /// - `Surging`: A machine is being added to replace the node, or is being removed again after an abort.
+    /// - `Draining`: The node's pods are being evicted.
+    /// - `Removing`: The node is drained, and is waiting for the provider to remove it.
+    /// - `Recovering`: The node is gone. The controller is waiting for its replacement and its workloads to be Ready.
     pub phase: NodePhase,
-    /// The disruption that is under way.
+    /// The progress of the node's current disruption. It is absent while the node is not in flight.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disruption: Option<Box<Disruption>>,
-    /// The latest disruption that backed out.
+    /// The node's most recent disruption that was aborted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_attempt: Option<Box<Attempt>>,
-    /// What has gone wrong with its machine in the latest disruption.
+    /// A failure to add, replace or remove a machine during the node's latest disruption. It halts the policy until
+    /// someone resumes the policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mishap: Option<Box<MachineFailure>>,
-    /// The latest run of the policy's gate for it.
+    /// The latest run of the policy's gate Job for this node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Box<GateRun>>,
-    /// Set on a node that joined after its policy began to retire nodes, until it is seen Ready and as expected.
+    /// Set on a node that joined after its policy's first disruption, until the node is seen Ready and not drifted.
+    ///
+    /// - `Pending`: The node has not passed that check yet. It is not disrupted, and does not count as a replacement.
+    /// - `BornDrifted`: The node was still drifted five minutes after it became Ready, which halts the policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probation: Option<Probation>,
-    /// When it failed that probation.
+    /// The time at which `probation` became `BornDrifted`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub born_drifted_at: Option<Timestamp>,
 }
 
 impl ManagedNodeStatus {
-    /// The condition that makes the node due.
+    /// Returns the condition that makes the node due, if the node is due.
     pub fn cause(&self) -> Option<&Condition> {
         self.conditions.get(match self.due? {
             DueReason::Expired => ConditionType::Expired,
@@ -103,38 +123,39 @@ impl ManagedNodeStatus {
         })
     }
 
-    /// Whether the node has backed out of the disruption that this slot was for.
+    /// Whether the disruption that `reservation` was made for has been aborted.
     pub fn has_given_up(&self, reservation: &Reservation) -> bool {
         self.last_attempt.as_ref().is_some_and(|attempt| attempt.started_at == reservation.started_at)
     }
 
-    /// The slot in `ledger` of the node with this status and UID, unless it has given that up.
+    /// Returns this node's reservation in `ledger`, unless the disruption that it was made for has been aborted.
     pub fn slot_in<'a>(&self, ledger: &'a Ledger, node_uid: &str) -> Option<&'a Reservation> {
-        ledger.reservations.iter().find(|held| held.node_uid == node_uid).filter(|held| !self.has_given_up(held))
+        let reservation = ledger.reservations.iter().find(|reservation| reservation.node_uid == node_uid)?;
+        if self.has_given_up(reservation) { None } else { Some(reservation) }
     }
 }
 
-/// Whether a new node is as its policy expects.
+/// The state of a new node that has not yet been seen Ready and free of drift.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Probation {
-    /// Not yet. It is no replacement, and does not start.
+    /// The node has not passed the check yet. It is not disrupted, and does not count as a replacement.
     Pending,
-    /// It was still drifted five minutes after it was Ready.
+    /// The node was still drifted five minutes after it became Ready.
     BornDrifted,
 }
 
-/// Why a node should go, most urgent first.
+/// Why a node should be disrupted. The most urgent reason comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum DueReason {
-    /// It has reached `expireAfter`.
+    /// The node has reached `expireAfter`.
     Expired,
-    /// It differs from what is expected.
+    /// The node differs from what is expected of it, or someone has asked for its rotation.
     Drifted,
-    /// It has been empty for `emptyAfter`.
+    /// The node has run no workload for `emptyAfter`.
     Empty,
 }
 
 impl DueReason {
-    /// Every reason.
+    /// Every reason, with the most urgent first.
     pub const ALL: [Self; 3] = [Self::Expired, Self::Drifted, Self::Empty];
 }

@@ -1,12 +1,12 @@
-//! Labels, annotations and taints with a meaning to us.
+//! The labels, annotations and taints that nodekeep reads or writes.
 
 /// The label of a ManagedNode, or of a Job, that names its DisruptionPolicy.
 pub const POLICY: &str = "nodekeep.dev/policy";
 
-/// The label of a provider's or a gate's Job that says what it does.
+/// The label of a provider's or a gate's Job that names the Job's action, such as `replace` or `gate`.
 pub const ACTION: &str = "nodekeep.dev/action";
 
-/// The annotation of such a Job that names its node.
+/// The annotation of a provider's or a gate's Job that names the node that the Job is for.
 pub const NODE: &str = "nodekeep.dev/node";
 
 /// The annotation that keeps cluster-autoscaler from removing a node, with the value `true`.
@@ -15,7 +15,7 @@ pub const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-dis
 /// The taint of a node that cluster-autoscaler is removing.
 pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
-/// The annotation with which a pod tells cluster-autoscaler, and us, whether it may be evicted.
+/// The annotation with which a pod tells cluster-autoscaler, and nodekeep, whether it may be evicted.
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 /// The annotation that makes a node count as drifted, with any value but `false`.
@@ -27,16 +27,16 @@ pub const PAUSED: &str = "nodekeep.dev/paused";
 /// The annotation that clears a policy's halt when its value changes.
 pub const RESUME: &str = "nodekeep.dev/resume";
 
-/// The annotation of a node that lists the marks that we have put on it.
+/// The annotation of a node that lists the cordon, taints, labels and annotations that nodekeep has added to it.
 pub const MARKS: &str = "nodekeep.dev/marks";
 
-/// The NoSchedule taint of a node that is going. The prefix keeps cluster-autoscaler from copying it to new nodes.
+/// The NoSchedule taint of a node in flight. The prefix keeps cluster-autoscaler from copying the taint to new nodes.
 pub const DISRUPTED_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodekeep-disrupted";
 
-/// The NoSchedule taint that stands for a cordon.
+/// The NoSchedule taint that Kubernetes puts on a cordoned node.
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
-/// The PreferNoSchedule taint of a node that waits its turn.
+/// The PreferNoSchedule taint of a node that is due, and whose disruption has not started yet.
 pub const DUE_TAINT: &str = "nodekeep.dev/due";
 
 /// The label that takes a node out of load balancers.
@@ -45,7 +45,7 @@ pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-lo
 /// The annotation, or label, with which a node or pod opts out of disruption.
 pub const DO_NOT_DISRUPT: &str = "nodekeep.dev/do-not-disrupt";
 
-/// The labels of nodes that are never adopted: the control plane's, and Karpenter's.
+/// The labels of nodes that are never adopted: control-plane nodes, and nodes that Karpenter manages.
 pub const NEVER_ADOPTED: [&str; 6] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/controlplane",
@@ -55,7 +55,7 @@ pub const NEVER_ADOPTED: [&str; 6] = [
     "karpenter.sh/provisioner-name",
 ];
 
-/// How the keys of taints begin that a node carries only while it starts up.
+/// The key prefixes of the taints that a node carries only while it starts up.
 pub const STARTUP_TAINT_PREFIXES: [&str; 4] = [
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cluster.x-k8s.io/uninitialized",
@@ -63,19 +63,20 @@ pub const STARTUP_TAINT_PREFIXES: [&str; 4] = [
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 ];
 
-/// The annotation of a Service that lists the namespaces which may use it as a source, or holds `*`.
+/// The annotation of a Service that lists the namespaces that may use it as an endpoint source. `*` allows all.
 pub const EXPORT_TO: &str = "nodekeep.dev/export-to";
 
-/// The annotation of a Service that names the ThirdPartyService which may fill it.
+/// The annotation of a Service that names the ThirdPartyService that may write its endpoints.
 pub const FILL_FROM: &str = "nodekeep.dev/fill-from";
 
-/// The label of a Secret that may be sent to a registry, with the value `true`.
+/// The label that allows a Secret to be sent to a service registry as credentials, with the value `true`.
 pub const CREDENTIALS: &str = "nodekeep.dev/credentials";
 
-/// The annotation that hands a node to the simulator, with the value `true`. Also the key of the simulator's taint.
+/// The annotation that makes the simulator run a node, with the value `true`. It is also the key of the simulator's
+/// taint.
 pub const SIMULATED: &str = "nodekeep.dev/simulated";
 
-/// kwok's annotation to the same effect, and its value.
+/// The key and value of kwok's annotation, which also makes the simulator run a node.
 pub const KWOK: (&str, &str) = ("kwok.x-k8s.io/node", "fake");
 
 /// The label of a node that names its SimulatedNodeGroup.
@@ -84,7 +85,7 @@ pub const SIMULATED_GROUP: &str = "nodekeep.dev/simulated-group";
 /// The annotation of a Lease that holds the time of the simulator's last renewal.
 pub const SIMULATED_RENEWAL: &str = "nodekeep.dev/simulated-renewal";
 
-/// The annotation that gives a simulated node a fault.
+/// The annotation that injects a fault into a simulated node: `NotReady` or `Partition`.
 pub const FAULT: &str = "nodekeep.dev/fault";
 
 /// The annotation that says how long after its creation a simulated node becomes Ready.
@@ -99,5 +100,5 @@ pub const RUN_TIME: &str = "nodekeep.dev/run-time";
 /// The annotation that says how long a simulated pod takes to stop.
 pub const STOP_TIME: &str = "nodekeep.dev/stop-time";
 
-/// The annotation that says how a simulated pod exits.
+/// The annotation that sets the exit code of a simulated pod.
 pub const EXIT_CODE: &str = "nodekeep.dev/exit-code";

@@ -1,12 +1,13 @@
 //! The schemas of the two Kubernetes types that our resources use, for `#[schemars(with = ...)]`.
 //!
-//! k8s-openapi has them behind its `schemars` feature, which makes that crate take two thirds longer to compile.
+//! k8s-openapi provides these schemas behind its `schemars` feature, but that feature makes k8s-openapi take two thirds
+//! longer to compile.
 
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-/// Stands for `meta/v1.Time`.
+/// The schema of `meta/v1.Time`.
 pub(crate) enum Time {}
 
 impl JsonSchema for Time {
@@ -24,7 +25,7 @@ impl JsonSchema for Time {
     }
 }
 
-/// Stands for `intstr.IntOrString`.
+/// The schema of `intstr.IntOrString`.
 pub(crate) enum IntOrString {}
 
 impl JsonSchema for IntOrString {

@@ -1,45 +1,51 @@
-//! How a node is emptied.
+//! `spec.drain` of a DisruptionPolicy: the checks before a drain, and the timing of the drain.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Duration;
 
-/// How a node is emptied.
+/// The checks that a node must pass before it is drained, and the timing of the drain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "self.timeout.matches('[1-9]')",
-    "message": "timeout must be above zero",
+    "message": "drain.timeout must be above zero: write a duration such as 1h",
 }, {
     "rule": "!has(self.forceAfter) || self.forceAfter.matches('[1-9]')",
-    "message": "forceAfter must be above zero: leave it out to force nothing",
+    "message": "forceAfter must be above zero: write a duration such as 24h, or leave it out to never force a drain",
 }, {
     "rule": "!has(self.waitForJobs) || self.waitForJobs.matches('[1-9]')",
     "message": "waitForJobs must be above zero: leave it out to evict the pods of Jobs without waiting",
 }]))]
 pub struct Drain {
-    /// A node starts only if its pods are known to fit on the others.
+    /// If true, a node is disrupted only if its pods are known to fit on the other nodes.
     pub require_fit: bool,
-    /// A node starts only if its pods' PodDisruptionBudgets allow a disruption. Evictions honour them either way.
+    /// If true, a node is cordoned only if the PodDisruptionBudgets of its pods allow a disruption. Evictions respect
+    /// PodDisruptionBudgets whatever this is set to.
     #[serde(rename = "checkPDBsFirst")]
     pub check_pdbs_first: bool,
-    /// The kinds of data on a node that may be lost with it.
+    /// The kinds of local data that may be lost when a node is removed. Any other kind blocks the node.
+    ///
+    /// - `EmptyDir`: A workload's writable emptyDir volume.
+    /// - `HostPath`: A workload's writable hostPath volume.
+    /// - `LocalVolume`: A bound PersistentVolume that no other node can use. Its pods need not fit on another node.
     #[schemars(length(max = 3))]
     pub allow_local_data: Vec<LocalData>,
-    /// How long after marking a node to check it again, before the first eviction.
+    /// How long to wait after cordoning a node. The node's pods are then checked again, before the first eviction.
     pub settle_time: Duration,
-    /// If set, a cordoned node waits up to this long for the running pods of Jobs to finish, even those that opted out.
-    /// After that, such pods are evicted, and one that opted out makes the node back out.
+    /// If set, a cordoned node waits up to this long for the running pods of Jobs to finish, even pods that have opted
+    /// out of disruption. After that time the remaining pods are evicted, but if one of them has opted out, the
+    /// disruption is aborted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_jobs: Option<Duration>,
     /// How long to wait between taking a node out of load balancers and evicting its first pod.
     pub load_balancer_delay: Duration,
-    /// A drain that takes longer backs out. That node then waits an hour, and twice as long each further time.
-    /// The time starts after `waitForJobs` and `loadBalancerDelay`.
+    /// How long a drain may take before the disruption is aborted. The node is tried again after an hour, and that
+    /// delay doubles with each further failure. The time starts after `waitForJobs` and `loadBalancerDelay`.
     pub timeout: Duration,
-    /// If set, a drain never times out. After this long, its pods are deleted despite their budgets and opt-outs.
-    /// The time starts after `waitForJobs` and `loadBalancerDelay`.
+    /// If set, a drain never times out. Once it has taken this long, the remaining pods are deleted, despite their
+    /// PodDisruptionBudgets and opt-outs. The time starts after `waitForJobs` and `loadBalancerDelay`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force_after: Option<Duration>,
 }
@@ -59,13 +65,13 @@ impl Default for Drain {
     }
 }
 
-/// Data that is lost with a node.
+/// A kind of data that is lost when its node is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum LocalData {
-    /// A workload's writable emptyDir.
+    /// A workload's writable emptyDir volume.
     EmptyDir,
-    /// A workload's writable hostPath.
+    /// A workload's writable hostPath volume.
     HostPath,
-    /// A bound PersistentVolume that no other node can use. Its pods then need no room elsewhere.
+    /// A bound PersistentVolume that no other node can use. If its loss is allowed, its pods need not fit elsewhere.
     LocalVolume,
 }

@@ -1,37 +1,46 @@
-//! What removes a drained node.
+//! `spec.provider` and `spec.pace.gate` of a DisruptionPolicy: what removes a drained node, and what approves a start.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Duration;
 
-/// What removes a drained node.
+/// The settings of the provider that removes a node once it is drained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "self.timeout.matches('[1-9]')",
-    "message": "timeout must be above zero",
+    "message": "provider.timeout must be above zero: write a duration such as 30m",
 }, {
     "rule": "self.type != 'Job' || has(self.job)",
-    "message": "type Job needs a CronJob, such as job: {cronJobName: replace-node}",
+    "message": "provider type Job needs a CronJob to create its Jobs from: name one, \
+                such as job: {cronJobName: replace-node}",
 }, {
     "rule": "self.type == 'Job' || !has(self.job) || !self.job.surge",
-    "message": "only type Job can surge",
+    "message": "only provider type Job can surge: set type to Job, or set job.surge to false",
 }]))]
 pub struct Provider {
-    /// Which.
+    /// How a drained node is removed.
+    ///
+    /// - `DrainOnly`: The controller only drains the node. Another tool, such as cluster-autoscaler, removes it.
+    /// - `DeleteNode`: The controller deletes the Node object. This does not stop the machine.
+    /// - `Job`: The controller runs a Job of your own, which replaces or removes the machine. See `job`.
+    /// - `ClusterAPI`: The controller deletes the node's Machine, or scales down its MachineDeployment if the node is
+    ///   empty. See `clusterAPI`.
     #[serde(rename = "type")]
     pub kind: ProviderType,
-    /// Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
+    /// If true, a removed node counts against the budget until its replacement is Ready. No replacement is awaited
+    /// under DrainOnly, or for a node that was removed because it was empty.
     #[serde(default = "yes")]
     pub await_replacement: bool,
-    /// How long each of removal, replacement and recovery may take. Past it, the policy halts.
+    /// How long each of these may take: the node's removal, the arrival of its replacement, and the recovery of its
+    /// workloads. If one takes longer, the policy halts until someone resumes it.
     #[serde(default = "half_an_hour")]
     pub timeout: Duration,
-    /// The settings of type Job. Other types leave them unused.
+    /// The settings for provider type Job. Other types ignore them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<JobProvider>,
-    /// The settings of type ClusterAPI. Other types leave them unused.
+    /// The settings for provider type ClusterAPI. Other types ignore them.
     #[serde(default, rename = "clusterAPI", skip_serializing_if = "Option::is_none")]
     pub cluster_api: Option<ClusterApiProvider>,
 }
@@ -45,58 +54,61 @@ fn half_an_hour() -> Duration {
 }
 
 impl Provider {
-    /// The settings of its Jobs, if it is of that type.
+    /// Returns the Job settings, but only if the provider's type is Job.
     pub fn jobs(&self) -> Option<&JobProvider> {
-        self.job.as_ref().filter(|_| self.kind == ProviderType::Job)
+        if self.kind == ProviderType::Job { self.job.as_ref() } else { None }
     }
 
-    /// The Secret that leads to its Machines, if they are in another cluster.
+    /// Returns the name of the Secret with the management cluster's kubeconfig, if the Machines are in another cluster.
     pub fn kubeconfig_secret(&self) -> Option<&str> {
         self.cluster_api.as_ref()?.kubeconfig_secret.as_deref()
     }
 }
 
-/// What removes a drained node.
+/// How a drained node is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ProviderType {
-    /// Another tool does, such as cluster-autoscaler.
+    /// The controller only drains the node. Another tool, such as cluster-autoscaler, removes it.
     DrainOnly,
-    /// The controller deletes the Node object. That stops no machine.
+    /// The controller deletes the Node object. This does not stop the machine.
     DeleteNode,
-    /// A Job of your own ends the machine.
+    /// The controller runs a Job from the user's template, which replaces or removes the machine.
     Job,
-    /// The controller deletes the node's Machine, or shrinks its MachineDeployment.
+    /// The controller deletes the node's Machine, or scales down its MachineDeployment if the node is empty.
     #[serde(rename = "ClusterAPI")]
     ClusterApi,
 }
 
-/// Runs a Job for each machine to replace, remove or add.
+/// The settings of the provider that runs a Job for each machine to replace, remove or add.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct JobProvider {
-    /// A suspended CronJob in the controller's namespace, whose template the Jobs are made from.
+    /// The name of a suspended CronJob in the controller's namespace. Each Job is created from its template, and learns
+    /// what to do from the environment variables `NODEKEEP_ACTION` and `NODEKEEP_NODE`.
     #[schemars(length(max = 52), pattern(OBJECT_NAME))]
     pub cron_job_name: String,
-    /// Add a machine, and wait until it is Ready, before the drain.
+    /// If true, a Job adds a machine first, and the old node is drained only once the new node is Ready.
     #[serde(default)]
     pub surge: bool,
 }
 
-/// Where the Machines are.
+/// The settings of the provider that removes machines through Cluster API.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterApiProvider {
-    /// A Secret in the controller's namespace whose key `value` is a kubeconfig for them. By default they are here.
+    /// The name of a Secret in the controller's namespace whose key `value` holds a kubeconfig for the management
+    /// cluster. Leave it out if the Machines are in this cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub kubeconfig_secret: Option<String>,
 }
 
-/// A check that must pass before each start.
+/// A check that is run as a Job and must succeed before each disruption starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Gate {
-    /// A suspended CronJob in the controller's namespace. A Job from its template must succeed.
+    /// The name of a suspended CronJob in the controller's namespace. For each node, a Job is created from its
+    /// template, and the node is not disrupted until such a Job succeeds.
     #[schemars(length(max = 52), pattern(OBJECT_NAME))]
     pub cron_job_name: String,
 }

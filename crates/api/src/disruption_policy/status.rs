@@ -1,4 +1,4 @@
-//! What a policy's nodes are doing, and what it has promised them.
+//! The status of a DisruptionPolicy: counts of its nodes, and the budget that is reserved for those in flight.
 
 use std::collections::BTreeMap;
 
@@ -8,96 +8,107 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Conditions, DueReason, schema::Time};
 
-/// What the disruption controller last saw, and its record of starts.
+/// The state of the policy's nodes as the disruption controller last observed it, and the record of its disruptions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DisruptionPolicyStatus {
-    /// The generation that this status describes.
+    /// The `metadata.generation` that the controller had seen when it wrote this status.
     pub observed_generation: i64,
-    /// `Ready` is always present. `Halted`, `Paused`, and the warnings `Unlimited` and `NoDomains` are true or absent.
+    /// The policy's conditions. `Ready` is always present, and says whether the policy is valid and in effect. The
+    /// others are either true or absent.
+    ///
+    /// - `Halted`: A failure has stopped the policy until someone resumes it.
+    /// - `Paused`: Someone has paused the policy.
+    /// - `Stalled`: The policy is not Ready, and will not be until someone acts.
+    /// - `Unlimited`: A warning that no budget applies at some hours, or to some reason.
+    /// - `NoDomains`: A warning that no node has the label that `pace.oneDomainAtATime` names.
     pub conditions: Conditions,
-    /// How many nodes it has adopted.
+    /// The number of nodes that the policy has adopted.
     pub nodes: i32,
-    /// How many of them should go, for any reason.
+    /// The number of the policy's nodes that are due, for any reason.
     pub due: i32,
-    /// How many have expired.
+    /// The number of the policy's nodes that have expired.
     pub expired: i32,
-    /// How many have drifted.
+    /// The number of the policy's nodes that have drifted.
     pub drifted: i32,
-    /// How many are empty, whether or not `emptyAfter` has passed.
+    /// The number of the policy's nodes that are empty, whether or not `emptyAfter` has passed.
     pub empty: i32,
-    /// How many disruptions are under way.
+    /// The number of disruptions that have started and not yet ended.
     pub in_flight: i32,
-    /// How many more nodes the budgets would let start now, by reason. A reason that is absent has no limit.
+    /// How many more disruptions the budgets would allow to start now, by reason. A reason that is absent has no limit.
     #[schemars(with = "BTreeMap<String, i32>")]
     pub allowed: BTreeMap<DueReason, i32>,
-    /// The same in short: one number, or one each for Expired, Drifted and Empty.
+    /// A summary of `allowed` for `kubectl get`: one number, or one each for Expired, Drifted and Empty.
     pub allowance: String,
-    /// `open`, or when windows and freezes next let a node start. Absent without either.
+    /// `open` if the windows and freezes allow a disruption to start now, and otherwise the next time that they do. It
+    /// is absent if the policy has neither windows nor freezes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<String>,
-    /// The nodes that a surge added and that were kept when it backed out.
-    /// The next node of the same zone uses one of them instead of adding a machine.
+    /// The names of the nodes that a surge added and that were kept when its disruption was aborted. The next
+    /// disruption in the same zone uses one of these spares instead of adding a machine.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spares: Vec<String>,
-    /// The controller's own record. A node starts only once it is written here.
+    /// The controller's own record of the policy's disruptions. A disruption is recorded here before its node is
+    /// cordoned. Do not edit it.
     pub ledger: Ledger,
 }
 
-/// What must hold across restarts.
+/// The state of a policy that must survive a restart of the controller.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ledger {
-    /// The budget slots that are taken.
+    /// One entry for each node in flight. Each entry counts against the policy's budgets.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reservations: Vec<Reservation>,
-    /// When the latest nodes started, oldest first.
+    /// The start times of the latest disruptions, oldest first. They are used to enforce `pace.rate`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<Time>")]
     pub starts: Vec<Timestamp>,
-    /// The domain of the latest start.
+    /// The value of the `oneDomainAtATime` label on the node whose disruption started last.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub domain: Option<String>,
-    /// Nodes created after this joined since the policy first started a node.
+    /// A node that was created after this time joined after the policy's first disruption started. Such a node is
+    /// checked for drift when it joins.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub newcomers_after: Option<Timestamp>,
-    /// The UIDs of new nodes that have replaced one, for as long as they could be taken for another's replacement.
+    /// The UIDs of new nodes that have been counted as a replacement. They are kept so that no new node is counted as
+    /// the replacement of two nodes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replacements: Vec<String>,
     /// The UIDs of the nodes in `status.spares`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spares: Vec<String>,
-    /// The value of the resume annotation when last seen.
+    /// The last value that the controller saw in the annotation `nodekeep.dev/resume`. A new value clears a halt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume: Option<String>,
-    /// When a halt was last cleared. What went wrong before that halts nothing again.
+    /// The time at which a halt was last cleared. A failure from before that time does not halt the policy again.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub resumed_at: Option<Timestamp>,
 }
 
-/// One node's budget slot.
+/// The place in a policy's budget that one node holds while it is in flight.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Reservation {
-    /// The node's name.
+    /// The name of the node that is being disrupted.
     pub node: String,
-    /// Its UID.
+    /// The UID of the node that is being disrupted.
     #[serde(rename = "nodeUID")]
     pub node_uid: String,
-    /// Why it goes.
+    /// Why the node is being disrupted: it has `Expired`, has `Drifted` or is `Empty`.
     pub reason: DueReason,
-    /// When it started. This tells one attempt from the next.
+    /// The time at which the disruption started. It also tells one attempt on the node from the next.
     #[schemars(with = "Time")]
     pub started_at: Timestamp,
-    /// Only a node created after this can replace it.
+    /// Only a node that was created after this time can count as the replacement.
     #[schemars(with = "Time")]
     pub newcomers_after: Timestamp,
-    /// Its value of the label `oneDomainAtATime`.
+    /// The node's value of the label that `oneDomainAtATime` names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub domain: Option<String>,
-    /// The name of the Ready node that has replaced it.
+    /// The name of the Ready node that has replaced this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replacement: Option<String>,
     /// The UID of the replacement, if that is a spare and no machine is added for this node.

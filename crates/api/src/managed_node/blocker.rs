@@ -1,4 +1,4 @@
-//! What keeps a node from being retired.
+//! Blockers: the reasons why a node cannot be disrupted now.
 
 use std::fmt;
 
@@ -9,31 +9,34 @@ use strum::VariantArray;
 
 use crate::schema::Time;
 
-/// One thing that stands in the way of retiring a node.
+/// One reason why a node cannot be disrupted now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocker {
-    /// What, as a stable code.
+    /// A stable CamelCase code for the kind of blocker, such as `PodDisruptionBudget` or `NoRoom`.
     #[schemars(with = "String")]
     pub code: BlockerCode,
-    /// What, in words.
+    /// A human-readable explanation of the blocker. Its wording may change between versions.
     pub message: String,
-    /// Whether the blocker passes by itself. It is absent only where an earlier version wrote the status.
+    /// Whether the blocker clears by itself. It is absent only if an earlier version wrote the status.
+    ///
+    /// - `Stuck`: The blocker stays until someone acts.
+    /// - `Waiting`: The blocker will clear without anyone's help.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<BlockerState>,
     /// The object that blocks the node, if one does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub object: Option<Box<BlockingObject>>,
-    /// Since when the node has had a blocker with this code and state.
+    /// The time since which the node has had a blocker with this code and state.
     #[schemars(with = "Time")]
     pub since: Timestamp,
 }
 
-/// Whether a blocker passes by itself.
+/// Whether a blocker clears by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum BlockerState {
-    /// Someone must act.
+    /// The blocker stays until someone acts.
     Stuck,
-    /// The blocker passes with no one's help.
+    /// The blocker will clear without anyone's help.
     Waiting,
 }
 
@@ -56,64 +59,64 @@ impl fmt::Display for BlockingObject {
     }
 }
 
-/// The stable code of a [`Blocker`]. Those that are least likely to pass by themselves come first.
+/// The stable code of a [`Blocker`]. The codes that are least likely to clear by themselves come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
 pub enum BlockerCode {
     /// The status of the policy, or of one of its ManagedNodes, cannot be read by this version.
     UnreadableStatus,
     /// Two policies select the node.
     Overlap,
-    /// Our clock is too far from the API server's.
+    /// The controller's clock differs too much from the API server's.
     ClockSkew,
-    /// The policy has halted.
+    /// A failure has halted the policy.
     Halted,
     /// The policy is paused.
     Paused,
-    /// The provider cannot be used, or would not take the node.
+    /// The provider cannot be used, or would refuse to remove this node.
     Provider,
-    /// The node is unready or new, or another tool has it.
+    /// The node is unready or still starting, or another tool has cordoned it or is removing it.
     NodeBusy,
-    /// The node or one of its pods has opted out.
+    /// The node or one of its pods has opted out of disruption.
     DoNotDisrupt,
-    /// No controller would recreate one of its pods.
+    /// A pod on the node has no controller that would recreate it.
     UnmanagedPod,
-    /// Data would be lost with it.
+    /// Removing the node would lose local data.
     LocalData,
-    /// One of its pods could return after its eviction, and may not go down with the node.
+    /// A pod could return to the node after its eviction, and is not allowed to be stopped together with the node.
     ToleratesDrain,
-    /// One of its pods may not be evicted now.
+    /// A PodDisruptionBudget does not allow a pod on the node to be evicted now.
     PodDisruptionBudget,
-    /// Something other than a PodDisruptionBudget, such as a webhook, refuses to let one of its pods be evicted.
+    /// Something other than a PodDisruptionBudget, such as a webhook, refuses the eviction of a pod on the node.
     EvictionRefused,
-    /// One of its pods is not known to fit elsewhere.
+    /// A pod on the node is not known to fit on any other node.
     NoRoom,
     /// The node is cordoned, and waits for the pod of a Job to finish.
     RunningJob,
-    /// Its last attempt backed out.
+    /// The node's last disruption was aborted, and the delay before the next attempt has not passed.
     Backoff,
-    /// Too few nodes would be left.
+    /// Removing the empty node would leave fewer nodes than `pace.minNodes`.
     MinNodes,
-    /// A freeze is on.
+    /// One of the policy's freezes is in effect.
     Freeze,
-    /// No window is open.
+    /// The policy has windows, and none of them is open.
     OutsideWindow,
-    /// Too many nodes have started lately.
+    /// As many disruptions have started recently as `pace.rate` allows.
     Rate,
-    /// Another domain has a node that is going or unready.
+    /// A node in another domain of `pace.oneDomainAtATime` is in flight or unready.
     OtherDomain,
-    /// Too many nodes are going or unavailable.
+    /// As many nodes are in flight or unavailable as the budget allows.
     Budget,
-    /// The policy's gate has not passed for it.
+    /// The policy's gate Job has not succeeded for this node.
     Gate,
-    /// The policy only observes.
+    /// The policy's mode is Observe.
     ObserveMode,
 }
 
 impl BlockerCode {
-    /// Every code.
+    /// Every code, in the order of declaration.
     pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 
-    /// The state that a blocker with this code has, unless whoever reports the blocker knows better.
+    /// Returns the default state of a blocker with this code. The check that reports a blocker may override it.
     pub fn usual_state(self) -> BlockerState {
         match self {
             Self::Paused
@@ -143,7 +146,7 @@ impl BlockerCode {
         }
     }
 
-    /// Whether the code means that the user has told the whole policy to start no node.
+    /// Whether the code means that the user has told the whole policy to start no disruption.
     pub fn holds_policy(self) -> bool {
         matches!(self, Self::ObserveMode | Self::Paused)
     }

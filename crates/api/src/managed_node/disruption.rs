@@ -1,4 +1,4 @@
-//! How far a node's retirement has come.
+//! The progress of a node's disruption, as its ManagedNode stores it.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -6,56 +6,58 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Call, DueReason, Machine, Provider, ReplacementNeeds, Surge, schema::Time};
 
-/// Where a node is on its way out. All but Active hold a budget slot.
+/// How far a node's disruption has got. In every phase but Active, the node counts against its policy's budgets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum NodePhase {
-    /// It is in service.
+    /// The node is in service, and is not being disrupted.
     #[default]
     Active,
-    /// It is cordoned, and will be checked again.
+    /// The node is cordoned and tainted. Its pods will be checked again before the drain.
     Marked,
-    /// A machine is being added for it, or removed again.
+    /// A machine is being added to replace the node, or is being removed again after an abort.
     Surging,
-    /// Its pods are being evicted.
+    /// The node's pods are being evicted.
     Draining,
-    /// It is drained, and the provider has it.
+    /// The node is drained, and is waiting for the provider to remove it.
     Removing,
-    /// It is gone. Its replacement and its workloads are awaited.
+    /// The node is gone. The controller is waiting for its replacement and its workloads to be Ready.
     Recovering,
 }
 
 impl NodePhase {
-    /// Those that hold a budget slot.
+    /// The phases in which a node is in flight, and counts against its policy's budgets.
     pub const IN_FLIGHT: [Self; 5] = [Self::Marked, Self::Surging, Self::Draining, Self::Removing, Self::Recovering];
 }
 
-/// A disruption that is under way.
+/// The progress of a disruption that is in flight.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Disruption {
-    /// Why the node goes.
+    /// Why the node is being disrupted: it has `Expired`, has `Drifted` or is `Empty`.
     pub reason: DueReason,
-    /// The `startedAt` of its reservation.
+    /// The time at which the disruption started. It equals `startedAt` of the node's reservation in the policy's
+    /// status.
     #[schemars(with = "Time")]
     pub started_at: Timestamp,
-    /// When the present phase began.
+    /// The time at which the current phase began.
     #[schemars(with = "Time")]
     pub since: Timestamp,
-    /// What it waits for, in words.
+    /// A human-readable description of what the disruption is waiting for.
     #[serde(default)]
     pub waiting_for: String,
-    /// The policy's provider when the node was handed to it.
+    /// A copy of the policy's provider settings. Once the node is handed to the provider, the copy no longer follows
+    /// the policy.
     pub provider: Provider,
-    /// The node, as the provider is told of it.
+    /// The identity of the node and its machine, as it is passed to the provider.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<Machine>,
-    /// What the provider has in hand.
-    #[serde(default, skip_serializing_if = "is_blank")]
+    /// The state of the provider's current operation.
+    #[serde(default, skip_serializing_if = "is_default_call")]
     pub call: Call,
-    /// The machine that is added before the drain.
+    /// The state of the surge, which adds a machine before the drain. It is absent if the disruption has no surge.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub surge: Option<Surge>,
-    /// Whether the machine came back under the same Node, and so is its own replacement.
+    /// Whether the machine came back under the same Node object. Such a node is its own replacement.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_place: bool,
     /// What a new node must have to count as the replacement.
@@ -64,33 +66,34 @@ pub struct Disruption {
     /// The wait for the node's Jobs under `drain.waitForJobs`. It is absent if no Job was running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_wait: Option<JobWait>,
-    /// When `drain.loadBalancerDelay` had passed and evictions could begin. The drain's timeouts start then.
+    /// The time at which `drain.loadBalancerDelay` ended and evictions could begin. The drain's timeouts start then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub evicting_since: Option<Timestamp>,
-    /// Since when the node has waited for kured before it backs out.
+    /// The time since which an abort has been waiting for kured to finish with the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub awaiting_kured_since: Option<Timestamp>,
-    /// When the newest of the node's pods was created, as the evictions began.
+    /// The creation time of the newest pod that was on the node when the evictions began. A newer pod arrived during
+    /// the drain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub newest_pod: Option<Timestamp>,
-    /// The owners of its pods, which must be whole again before the slot is free.
+    /// The workloads that own the evicted pods. The node counts against the budget until they have recovered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<EvictedWorkload>,
-    /// When its last pod and volume had left.
+    /// The time at which the node's last pod had left and its last volume had detached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub drained_at: Option<Timestamp>,
-    /// Whether the drain outlasted `forceAfter`, so that pods may have been left on the node.
+    /// Whether the drain took longer than `drain.forceAfter`. If it did, pods may have been left on the node.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forced: bool,
-    /// When its replacement was Ready.
+    /// The time at which the node's replacement was found to be Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub replaced_at: Option<Timestamp>,
-    /// When the wait was found to have outlasted the provider's timeout.
+    /// The time at which the controller found that the current wait had exceeded `provider.timeout`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub late_at: Option<Timestamp>,
@@ -100,49 +103,51 @@ pub struct Disruption {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct JobWait {
-    /// When the wait ended. It ends only inside a window.
+    /// The time at which the wait ended. If the policy has windows, the wait ends only while one is open.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub ended_at: Option<Timestamp>,
 }
 
-fn is_blank(call: &Call) -> bool {
+fn is_default_call(call: &Call) -> bool {
     *call == Call::default()
 }
 
-/// The owner of an evicted pod.
+/// The workload that owns an evicted pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EvictedWorkload {
-    /// Its namespace.
+    /// The workload's namespace.
     pub namespace: String,
-    /// Its name.
+    /// The workload's name.
     pub name: String,
-    /// Its kind.
+    /// The workload's kind, such as `ReplicaSet`.
     pub kind: String,
-    /// Its `apiVersion`.
+    /// The workload's API version, such as `apps/v1`.
     pub api_version: String,
-    /// How many of its pods were Ready before.
+    /// How many of the workload's pods were Ready before the drain.
     pub ready: i32,
-    /// If its pods tolerate the drain, when the newest was created as their eviction began. A newer one stays on the node.
+    /// Set only if the workload's pods tolerate the cordon. It is the creation time of the newest such pod when their
+    /// eviction began. A newer pod has come back to the node, and is not evicted again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub newest_evicted_pod: Option<Timestamp>,
 }
 
-/// A disruption that backed out.
+/// A disruption that was aborted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
-    /// The `startedAt` of its reservation.
+    /// The time at which the aborted disruption had started. It equals `startedAt` of the reservation that was made for
+    /// it.
     #[schemars(with = "Time")]
     pub started_at: Timestamp,
-    /// Why it backed out.
+    /// Why the disruption was aborted.
     pub message: String,
-    /// The node does not start again before this.
+    /// The earliest time at which the node's next disruption may start.
     #[schemars(with = "Time")]
     pub retry_at: Timestamp,
-    /// How many of the node's drains have failed.
+    /// How many of the node's drains have failed. Each failure doubles the delay before the next attempt.
     #[serde(default)]
     pub failures: i32,
     /// The UID of the node that the attempt's surge added, if that node was kept as a spare.

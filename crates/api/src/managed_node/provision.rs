@@ -1,4 +1,4 @@
-//! What has been asked of a provider or a gate on a node's behalf.
+//! The operations that a provider or a gate runs for a node, as its ManagedNode stores them.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -6,105 +6,107 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Reason, schema::Time};
 
-/// A node as a provider is told of it. It is kept, since the Node may go before the provider is done.
+/// The identity of a node and its machine, as it is passed to a provider. It is stored because the Node may be deleted
+/// before the provider has finished.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Machine {
     /// The name of the Node.
     pub node: String,
-    /// Its UID.
+    /// The UID of the Node.
     #[serde(rename = "nodeUID")]
     pub node_uid: String,
-    /// Its provider ID.
+    /// The Node's `spec.providerID`, which identifies the machine in its cloud.
     #[serde(rename = "providerID")]
     pub provider_id: String,
-    /// Its zone.
+    /// The zone that the Node is in.
     pub zone: String,
-    /// Its boot ID. With another, the Node stands for a machine that has been replaced in place.
+    /// The Node's boot ID. If the Node later reports a different boot ID, its machine has been replaced in place.
     #[serde(rename = "bootID")]
     pub boot_id: String,
-    /// The namespace of the Cluster API Machine that the Node names.
+    /// The namespace of the Cluster API Machine that the Node's annotations name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub machine_namespace: String,
-    /// The name of that Machine.
+    /// The name of the Cluster API Machine that the Node's annotations name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub machine_name: String,
 }
 
-/// The operation that the provider has in hand.
+/// The state of a provider's current operation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Call {
-    /// How often it has begun, failed and been resumed.
+    /// How many times the operation has been retried, each time after it failed and someone resumed the policy.
     pub retries: i32,
-    /// Whether it is known to have begun. It is then only followed.
+    /// Whether the operation is known to have begun. From then on the controller only polls it, and never starts it
+    /// again.
     pub begun: bool,
 }
 
-/// A machine that is added before the drain.
+/// The state of a surge, which adds a machine before the old node is drained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Surge {
-    /// The policy's selector, by which the new node is found even if the policy is deleted.
+    /// The policy's node selector. It is stored so that the new node can be found even if the policy is deleted.
     pub selector: String,
-    /// The new node is created after this.
+    /// Only a node that was created after this time can be the one that the surge added.
     #[schemars(with = "Time")]
     pub newcomers_after: Timestamp,
-    /// Whether the provider has added it.
+    /// Whether the provider has reported that it added the machine.
     #[serde(default)]
     pub added: bool,
-    /// Its node.
+    /// The identity of the node that the surge added, once that node has been found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<Machine>,
-    /// Set once the disruption backs out, and the machine is to be removed again.
+    /// Set once the disruption is aborted, and the added machine has to be removed again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Undo>,
 }
 
-/// A surge that is being taken back.
+/// The state of removing a surge's machine again after an abort.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Undo {
-    /// Why the disruption backs out.
+    /// Why the disruption is being aborted.
     pub message: String,
-    /// Whether that counts as a failed drain.
+    /// Whether the abort counts as a failed drain, which lengthens the delay before the next attempt.
     #[serde(default)]
     pub failed: bool,
-    /// When the new node was found to run no workload. It is cordoned from then on.
+    /// The time at which the added node was found to run no workload. It is cordoned from then on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub idle_since: Option<Timestamp>,
 }
 
-/// Something that has gone wrong with a machine. It halts the policy until that is resumed.
+/// A failure to add, replace or remove a machine. It halts the policy until someone resumes the policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Mishap")]
 pub struct MachineFailure {
-    /// When.
+    /// The time at which the failure was recorded.
     #[schemars(with = "Time")]
     pub at: Timestamp,
-    /// What, as a stable code.
+    /// A stable CamelCase code for the failure, such as `ProviderFailed`.
     #[schemars(with = "String")]
     pub reason: Reason,
-    /// What, in words.
+    /// A human-readable explanation of the failure.
     pub message: String,
 }
 
-/// The latest run of a policy's gate for this node.
+/// The latest run of a policy's gate Job for one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GateRun {
-    /// When it was asked for. This tells one run from the next.
+    /// The time at which the run was requested. It also tells one run from the next.
     #[schemars(with = "Time")]
     pub started_at: Timestamp,
-    /// When it passed or failed.
+    /// The time at which the run succeeded or failed. It is absent while the run is in progress.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub ended_at: Option<Timestamp>,
-    /// Why it failed.
+    /// Why the run failed. It is absent unless the run has failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
-    /// How many runs in a row have failed.
+    /// How many runs in a row have failed for this node.
     #[serde(default)]
     pub failures: i32,
 }
