@@ -47,8 +47,7 @@ fn tidy(value: &mut Value) -> Result<()> {
             }
             for (key, field) in fields {
                 match field {
-                    // Doc comments are wrapped for the source, and kubectl wraps them for the terminal.
-                    Value::String(text) if key == "description" => *text = text.replace('\n', " "),
+                    Value::String(text) if key == "description" => *text = unwrap_lines(text),
                     _ => unambiguous(key).and_then(|()| tidy(field))?,
                 }
             }
@@ -57,6 +56,19 @@ fn tidy(value: &mut Value) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// Joins the lines of a doc comment, because kubectl wraps a description for the terminal itself. Each item of a list
+/// keeps its own line.
+fn unwrap_lines(comment: &str) -> String {
+    let mut text = String::new();
+    for line in comment.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        if !text.is_empty() {
+            text.push(if line.starts_with("- ") { '\n' } else { ' ' });
+        }
+        text.push_str(line);
+    }
+    text
 }
 
 /// Rejects a word that YAML 1.1 reads as a boolean. The CRDs are written as YAML 1.2, but Kubernetes reads 1.1.

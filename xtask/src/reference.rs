@@ -54,7 +54,7 @@ fn write_fields(page: &mut String, prefix: &str, schema: &Value) -> Result<()> {
         };
         if !prefix.is_empty() {
             let about = field.get("description").and_then(Value::as_str).unwrap_or_default();
-            writeln!(page, "| `{path}` | {kind} | {default} | {} |", about.replace('|', "\\|"))?;
+            writeln!(page, "| `{path}` | {kind} | {default} | {} |", about.replace('|', "\\|").replace('\n', "<br>"))?;
         }
         write_fields(page, &format!("{path}."), item)?;
     }
