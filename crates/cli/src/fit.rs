@@ -98,7 +98,7 @@ fn write_workload(out: &mut impl Write, output: &output::Flags, outcome: &Outcom
 fn node_row(outcome: &Outcome, node: &NodeFit) -> Vec<(String, Cell)> {
     let tone = match node.verdict {
         Verdict::Fits => Tone::Good,
-        Verdict::Unknown => Tone::Doubtful,
+        Verdict::Unknown => Tone::Warning,
         Verdict::No => Tone::Bad,
     };
     let placed = outcome.placements.get(&node.name).copied().unwrap_or_default();

@@ -1,6 +1,7 @@
 //! `kubectl nodekeep`: the controllers' answers, with nothing installed in the cluster.
 
 mod completion;
+mod control;
 mod fit;
 mod garbage;
 mod nodes;
@@ -8,7 +9,6 @@ mod output;
 mod plan;
 mod preview;
 mod source;
-mod steer;
 mod why;
 
 use std::{io, process::ExitCode};
@@ -46,7 +46,7 @@ enum Command {
     /// List dead nodes and pods, and what keeps each from being deleted. It deletes nothing
     Garbage(garbage::Flags),
     #[command(flatten)]
-    Steer(steer::Command),
+    Control(control::Command),
     /// Print a script that completes commands and flags in a shell
     Completion(completion::Flags),
 }
@@ -78,7 +78,7 @@ fn run(Cli { command, source }: Cli) -> Result<Answer> {
         Command::Plan(flags) => plan::run(&flags, &source, &mut out),
         Command::Why(flags) => why::run(&flags, &source, &mut out),
         Command::Garbage(flags) => garbage::run(&flags, &source, &mut out),
-        Command::Steer(command) => steer::run(command, &source, &mut out),
+        Command::Control(command) => control::run(command, &source, &mut out),
         Command::Completion(flags) => completion::run(&flags, &mut out),
     };
     io::Write::flush(&mut out)?;

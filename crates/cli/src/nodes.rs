@@ -139,7 +139,7 @@ impl<'a> Columns<'a> {
         let tone = match (node.ready, status.len()) {
             (false, _) => Tone::Bad,
             (true, 1) => Tone::Plain,
-            (true, _) => Tone::Doubtful,
+            (true, _) => Tone::Warning,
         };
         let mut row =
             vec![("NAME".into(), node.name.as_str().into()), ("STATUS".into(), Cell::Text(status.join(","), tone))];
@@ -197,7 +197,7 @@ impl<'a> Columns<'a> {
         let percent = i128::from(requested) * 100 / i128::from(allocatable.max(1));
         let tone = match percent {
             ..75 => Tone::Good,
-            75..90 => Tone::Doubtful,
+            75..90 => Tone::Warning,
             _ => Tone::Bad,
         };
         let rounded = name.unit().rounded(requested);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Result;
 use nodekeep_api::{BlockerState, ConditionType, DueReason};
-use nodekeep_policy::disruption::{Intent, Obstacle, PoolPlan, Verdict};
+use nodekeep_policy::disruption::{CurrentBlocker, PlanMode, PoolPlan, Verdict};
 use serde::Serialize;
 
 use crate::{
@@ -30,7 +30,7 @@ struct Item<'a> {
 }
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
-    let ((plan, _), output) = (flags.preview.plan(source, Intent::Preview, None)?, &flags.output);
+    let ((plan, _), output) = (flags.preview.plan(source, PlanMode::Preview, None)?, &flags.output);
     let pools = plan.pools.iter();
     match output.output {
         Some(Format::Json | Format::Yaml) => output
@@ -108,7 +108,7 @@ fn write_pool(out: &mut impl Write, output: &output::Flags, pool: &PoolPlan) -> 
 }
 
 /// The first stuck obstacle of each code and object, with the nodes that have one.
-fn stuck_objects(verdicts: &[Verdict]) -> Vec<(&Obstacle, Vec<&str>)> {
+fn stuck_objects(verdicts: &[Verdict]) -> Vec<(&CurrentBlocker, Vec<&str>)> {
     let mut by_object = BTreeMap::new();
     for verdict in verdicts {
         for obstacle in verdict.blocked_by.iter().filter(|obstacle| obstacle.state == BlockerState::Stuck) {
@@ -138,7 +138,7 @@ fn state_cell(verdict: &Verdict) -> (String, Cell) {
     ("STATE".into(), cell)
 }
 
-fn row(verdict: &Verdict, obstacles: &[&Obstacle], messages: Messages) -> Vec<(String, Cell)> {
+fn row(verdict: &Verdict, obstacles: &[&CurrentBlocker], messages: Messages) -> Vec<(String, Cell)> {
     let mut codes: Vec<_> = obstacles.iter().map(|obstacle| format!("{:?}", obstacle.code)).collect();
     codes.dedup();
     let explained: Vec<_> = match messages {

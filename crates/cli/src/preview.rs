@@ -9,7 +9,7 @@ use nodekeep_client::{Custom, CustomKind, Kind};
 use nodekeep_disruption::World;
 use nodekeep_fleet::{Operator, Requirement, Selector, Store, Update};
 use nodekeep_manifest::{Fault, decode, decode_strictly, read_objects};
-use nodekeep_policy::disruption::{self, Clock, Intent, Plan};
+use nodekeep_policy::disruption::{self, Clock, Plan, PlanMode};
 use serde_json::{Value, json};
 
 use crate::{
@@ -40,7 +40,7 @@ fn time(text: &str) -> Result<Timestamp, &'static str> {
 
 /// Policies and baselines that the user gave.
 #[derive(Default)]
-struct Given {
+struct GivenObjects {
     policies: Vec<Custom<DisruptionPolicy>>,
     baselines: Vec<Custom<NodeBaseline>>,
 }
@@ -81,7 +81,7 @@ fn expression(Requirement { key, operator }: &Requirement) -> Value {
 
 impl Flags {
     /// The plan, with only the pools that were asked about, and what it was made from.
-    pub(crate) fn plan(&self, source: &source::Flags, intent: Intent, focus: Option<&str>) -> Result<(Plan, World)> {
+    pub(crate) fn plan(&self, source: &source::Flags, intent: PlanMode, focus: Option<&str>) -> Result<(Plan, World)> {
         source.check_stdin(&self.filename)?;
         let given = self.given()?;
         let asked: BTreeSet<_> = given.policies.iter().map(|policy| policy.header.key.name.to_string()).collect();
@@ -116,8 +116,8 @@ impl Flags {
         Ok((plan, world))
     }
 
-    fn given(&self) -> Result<Given> {
-        let mut given = Given::default();
+    fn given(&self) -> Result<GivenObjects> {
+        let mut given = GivenObjects::default();
         if let Some((selector, lifetime)) = self.selector.as_ref().zip(self.expire_after) {
             let selector =
                 json!({"matchExpressions": selector.requirements().iter().map(expression).collect::<Value>()});

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use nodekeep_api::{BlockerState, ConditionType, ManagedNodeStatus, NodePhase, marks};
 use nodekeep_disruption::World;
 use nodekeep_fleet::Key;
-use nodekeep_policy::disruption::{Focus, Intent, Obstacle, foreign_label};
+use nodekeep_policy::disruption::{CurrentBlocker, NodeExplanation, PlanMode, foreign_label};
 use serde::Serialize;
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 #[group(skip)]
 pub(crate) struct Flags {
     /// The node
-    #[arg(value_parser = crate::steer::node_name)]
+    #[arg(value_parser = crate::control::node_name)]
     node: String,
     #[command(flatten)]
     preview: preview::Flags,
@@ -38,7 +38,7 @@ struct Item<'a> {
     waiting_for: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<BlockerState>,
-    blocked_by: &'a [Obstacle],
+    blocked_by: &'a [CurrentBlocker],
     pods: Vec<Destination<'a>>,
 }
 
@@ -52,7 +52,7 @@ struct Destination<'a> {
 }
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
-    let (plan, world) = flags.preview.plan(source, Intent::Explain, Some(&flags.node))?;
+    let (plan, world) = flags.preview.plan(source, PlanMode::Explain, Some(&flags.node))?;
     let Some(focus) = plan.focus.or_else(|| departed(&world, &flags.node)) else {
         writeln!(out, "{}", printable(&unadopted(&world, &flags.node)?))?;
         return Ok(Answer::No);
@@ -79,10 +79,10 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
 }
 
 /// A ManagedNode outlives its Node while it recovers.
-fn departed(world: &World, node: &str) -> Option<Focus> {
+fn departed(world: &World, node: &str) -> Option<NodeExplanation> {
     let record = world.records.get(&Key::cluster(node)).filter(|record| record.status.phase != NodePhase::Active)?;
     let policy = record.header.labels.value(marks::POLICY).unwrap_or_default().into();
-    Some(Focus { policy, status: record.status.clone(), blocked_by: Vec::new(), moves: Vec::new() })
+    Some(NodeExplanation { policy, status: record.status.clone(), blocked_by: Vec::new(), moves: Vec::new() })
 }
 
 fn unadopted(world: &World, name: &str) -> Result<String> {
@@ -103,7 +103,7 @@ fn cause(status: &ManagedNodeStatus) -> String {
     status.cause().map_or_else(prospects, |cause| cause.message.clone())
 }
 
-fn item<'a>(name: &'a str, Focus { policy, status, blocked_by, moves }: &'a Focus) -> Item<'a> {
+fn item<'a>(name: &'a str, NodeExplanation { policy, status, blocked_by, moves }: &'a NodeExplanation) -> Item<'a> {
     let pods = moves.iter().map(|next| Destination {
         namespace: &next.pod.namespace,
         name: &next.pod.name,
@@ -118,7 +118,7 @@ fn item<'a>(name: &'a str, Focus { policy, status, blocked_by, moves }: &'a Focu
         reason: status.due,
         message: cause(status),
         waiting_for,
-        state: Obstacle::state_of(blocked_by),
+        state: CurrentBlocker::state_of(blocked_by),
         blocked_by,
         pods: pods.collect(),
     }
@@ -138,7 +138,7 @@ fn describe(item: &Item<'_>) -> Vec<String> {
     ];
     lines.extend(item.waiting_for.filter(|what| !what.is_empty()).map(|what| format!("Waiting for:  {what}")));
     let label = if item.reason.is_some() { "Blocked by: " } else { "If it were: " };
-    for Obstacle { code, state, message, .. } in item.blocked_by {
+    for CurrentBlocker { code, state, message, .. } in item.blocked_by {
         let state = match state {
             BlockerState::Waiting => "waiting",
             BlockerState::Stuck => "stuck",

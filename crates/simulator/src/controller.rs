@@ -12,8 +12,8 @@ use crate::{
     lease::{self, Lease},
     node::{self, Node},
     pod::{self, Pod},
+    state::{ClusterState, Group},
     templates::Templates,
-    world::{Group, World},
 };
 
 /// The changes of many nodes within this time make one pass over their group.
@@ -25,7 +25,7 @@ pub(crate) struct Controller {
     pub(crate) templates: Templates,
     /// The nodes that the flags ask for.
     pub(crate) named: BTreeSet<Text>,
-    pub(crate) world: Mutex<World>,
+    pub(crate) state: Mutex<ClusterState>,
     // Each has its own workers, so that no flood of pods can starve a Lease.
     groups: Queue<Text>,
     leases: Queue<Text>,
@@ -37,7 +37,7 @@ impl Controller {
     pub(crate) fn start(shell: Shell, flags: Flags, templates: Templates, named: BTreeSet<Text>) -> Arc<Self> {
         let cluster = &shell.cluster.clone();
         let this = Arc::new(Self {
-            world: Mutex::new(World { take_over: flags.take_over_selector.clone(), ..World::default() }),
+            state: Mutex::new(ClusterState { take_over: flags.take_over_selector.clone(), ..ClusterState::default() }),
             groups: Queue::new("groups", cluster),
             leases: Queue::new("leases", cluster),
             nodes: Queue::new("nodes", cluster),
@@ -48,7 +48,7 @@ impl Controller {
             named,
         });
         Feed::<Group>::new(cluster).spawn_for(&this, |this, update| {
-            this.world.lock().groups.update(update, |old, new| {
+            this.state.lock().groups.update(update, |old, new| {
                 new.or(old).into_iter().for_each(|group| this.groups.add(Text::from(&*group.header.key.name)));
             });
         });
@@ -70,15 +70,15 @@ impl Controller {
                 self.leases.run(workers, || (), async |name| self.reconcile_lease(&name).await),
                 self.nodes.run(workers, || (), async |name| self.reconcile_node(&name).await),
                 self.groups.run(workers, || (), async |name| self.reconcile_group(&name).await),
-                self.pods.run(workers, || self.revisit_all(), async |key| self.reconcile_pod(&key).await),
+                self.pods.run(workers, || self.requeue_all(), async |key| self.reconcile_pod(&key).await),
             );
         };
         self.shell.leadership.during_terms(term).await;
     }
 
     fn node_changed(&self, update: Update<'_, Node>) {
-        let mut world = self.world.lock();
-        let World { nodes, addresses, expected, initialized, .. } = &mut *world;
+        let mut state = self.state.lock();
+        let ClusterState { nodes, addresses, pending_creates, initialized, .. } = &mut *state;
         let mut concern_pods = Vec::new();
         nodes.update(update, |old, new| {
             let [before, after] = [old, new].map(|node| node.map(|node| node.ips.as_slice()).unwrap_or_default());
@@ -89,9 +89,9 @@ impl Controller {
             if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
                 initialized.remove(&gone.uid);
             }
-            let concerns_group = old.zip(new).is_none_or(|(old, new)| !old.is_same_to_group(new));
+            let concerns_group = old.zip(new).is_none_or(|(old, new)| !old.is_unchanged_for_group(new));
             for node in old.into_iter().chain(new) {
-                expected.arrived(&node.name);
+                pending_creates.remove(&node.name);
                 node.group
                     .iter()
                     .filter(|_| concerns_group)
@@ -100,22 +100,22 @@ impl Controller {
                 self.nodes.add(node.name.clone());
             }
             concern_pods.extend(
-                new.filter(|new| old.is_none_or(|old| !old.is_same_to_pods(new))).map(|node| node.name.clone()),
+                new.filter(|new| old.is_none_or(|old| !old.is_unchanged_for_pods(new))).map(|node| node.name.clone()),
             );
         });
-        concern_pods.iter().for_each(|node| self.revisit_pods(&world, node));
+        concern_pods.iter().for_each(|node| self.requeue_pods(&state, node));
     }
 
     pub(crate) fn lease_changed(&self, update: Update<'_, Lease>) {
-        let mut world = self.world.lock();
+        let mut state = self.state.lock();
         // Our own renewals come both as replies and through the feed, in either order.
         if let Update::Put(lease) = &update
-            && world.leases.get(&lease.key).is_some_and(|known| known.supersedes(lease))
+            && state.leases.get(&lease.key).is_some_and(|known| known.supersedes(lease))
         {
             return;
         }
         let mut changed_hands = Vec::new();
-        world.leases.update(update, |old, new| {
+        state.leases.update(update, |old, new| {
             if old.map(|lease| lease.is_ours) != new.map(|lease| lease.is_ours) {
                 changed_hands.extend(new.or(old).map(|lease| Text::from(&*lease.key.name)));
             } else if let Some(anothers) = new.filter(|lease| !lease.is_ours) {
@@ -123,14 +123,14 @@ impl Controller {
             }
         });
         for node in changed_hands {
-            self.revisit_pods(&world, &node);
+            self.requeue_pods(&state, &node);
             self.leases.add(node.clone());
             self.nodes.add(node);
         }
     }
 
     fn pod_changed(&self, update: Update<'_, Pod>) {
-        let World { pods, pods_by_node, addresses, awaiting_address, .. } = &mut *self.world.lock();
+        let ClusterState { pods, pods_by_node, addresses, awaiting_address, .. } = &mut *self.state.lock();
         pods.update(update, |old, new| {
             let [before, after] = [old, new].map(|pod| pod.map(Pod::held_ips).unwrap_or_default());
             let mut has_room = addresses.exchange(before, after);
@@ -160,26 +160,26 @@ impl Controller {
         });
     }
 
-    fn revisit_pods(&self, world: &World, node: &Text) {
-        world.pods_on(node).for_each(|pod| self.pods.add(pod.key.clone()));
+    fn requeue_pods(&self, state: &ClusterState, node: &Text) {
+        state.pods_on(node).for_each(|pod| self.pods.add(pod.key.clone()));
     }
 
-    fn revisit_all(&self) {
-        let world = self.world.lock();
-        world.groups.iter().for_each(|group| self.groups.add(Text::from(&*group.header.key.name)));
+    fn requeue_all(&self) {
+        let state = self.state.lock();
+        state.groups.iter().for_each(|group| self.groups.add(Text::from(&*group.header.key.name)));
         self.named.iter().for_each(|name| self.nodes.add(name.clone()));
-        for node in world.nodes.iter() {
+        for node in state.nodes.iter() {
             node.group.iter().for_each(|group| self.groups.add(group.name.clone()));
             self.leases.add(node.name.clone());
             self.nodes.add(node.name.clone());
-            self.revisit_pods(&world, &node.name);
+            self.requeue_pods(&state, &node.name);
         }
     }
 
     fn gauges(&self) -> Option<Exposition> {
-        let world = self.shell.leadership.is_leader().then(|| self.world.lock())?;
-        let held = || world.nodes.iter().filter(|node| world.held(&node.name).is_some());
-        let running = held().flat_map(|node| world.pods_on(&node.name)).filter(|pod| !pod.phase.is_finished());
+        let state = self.shell.leadership.is_leader().then(|| self.state.lock())?;
+        let held = || state.nodes.iter().filter(|node| state.controlled_node(&node.name).is_some());
+        let running = held().flat_map(|node| state.pods_on(&node.name)).filter(|pod| !pod.phase.is_finished());
         let mut text = Exposition::default();
         for (name, help, count) in [
             ("nodekeep_simulated_nodes", "The nodes that the simulator runs.", held().count()),

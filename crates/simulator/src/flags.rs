@@ -7,7 +7,7 @@ use clap::value_parser;
 use ipnet::IpNet;
 use nodekeep_fleet::{Selector, Text, check_label_value};
 
-use crate::timing::LONGEST_SILENCE;
+use crate::timing::MAX_RENEWAL_GAP;
 
 /// The simulator's own flags.
 #[derive(clap::Args, Debug)]
@@ -58,7 +58,7 @@ fn selector(text: &str) -> Result<Selector> {
 
 fn interval(text: &str) -> Result<Duration> {
     let interval = text.parse::<nodekeep_api::Duration>()?.get();
-    ensure!((Duration::from_secs(1)..=LONGEST_SILENCE).contains(&interval), "write 1s to 30s");
+    ensure!((Duration::from_secs(1)..=MAX_RENEWAL_GAP).contains(&interval), "write 1s to 30s");
     Ok(interval)
 }
 

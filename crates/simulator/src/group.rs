@@ -12,12 +12,12 @@ use nodekeep_client::{Error, Next, Wire as _};
 use nodekeep_fleet::{Key, Text};
 use serde_json::{Map, Value, json};
 
-pub(crate) use self::plan::Expected;
-use self::plan::{PATIENCE, Plan, ZONE, plan};
+pub(crate) use self::plan::PendingCreates;
+use self::plan::{PENDING_CREATE_TIMEOUT, Plan, ZONE, plan};
 use crate::{
     controller::Controller,
     node::{self, Node},
-    world::Group,
+    state::Group,
 };
 
 fn new_node(group: &Group, spec: &SimulatedNodeGroupSpec, name: &str, zone: Option<&str>) -> Map<String, Value> {
@@ -43,12 +43,12 @@ fn new_node(group: &Group, spec: &SimulatedNodeGroupSpec, name: &str, zone: Opti
 impl Controller {
     pub(crate) async fn reconcile_group(&self, name: &Text) -> Result<Next, Error> {
         let key = Key::cluster(name);
-        let group = self.world.lock().groups.get(&key).cloned();
+        let group = self.state.lock().groups.get(&key).cloned();
         // Whoever deletes it has chosen whether its nodes go with it.
         if group.as_ref().is_some_and(|group| group.header.terminating) {
             return Ok(Next::OnChange);
         }
-        let plan = plan(&mut self.world.lock(), name, group.as_deref());
+        let plan = plan(&mut self.state.lock(), name, group.as_deref());
         let removed = self.remove_nodes(&key, group.as_deref(), &plan.remove).await;
         let Some(group) = group else { return removed.map(|()| Next::OnChange) };
         let added = self.add_nodes(&group, &plan.add).await;
@@ -64,7 +64,7 @@ impl Controller {
             selector: format!("{}={name}", marks::SIMULATED_GROUP),
         };
         self.shell.writer.set_status(&group, &status).await?;
-        removed.and(added).map(|()| if plan.is_unsettled { Next::After(PATIENCE) } else { Next::OnChange })
+        removed.and(added).map(|()| if plan.is_resizing { Next::After(PENDING_CREATE_TIMEOUT) } else { Next::OnChange })
     }
 
     async fn add_nodes(&self, group: &Group, nodes: &[(Text, Option<String>)]) -> Result<(), Error> {
@@ -73,14 +73,14 @@ impl Controller {
             let outcome = self.create_node(name, new_node(group, spec, name, zone.as_deref())).await;
             // Without a reply, the node may yet appear.
             if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Unreachable(_))) {
-                self.world.lock().expected.arrived(name);
+                self.state.lock().pending_creates.remove(name);
             }
             outcome
         };
         // One first: a template that the API server refuses would fail them all.
         let Some((first, rest)) = nodes.split_first() else { return Ok(()) };
         if let Err(error) = create(first).await {
-            rest.iter().for_each(|(name, _)| self.world.lock().expected.arrived(name));
+            rest.iter().for_each(|(name, _)| self.state.lock().pending_creates.remove(name));
             return Err(error);
         }
         self.all(rest.iter().map(create)).await
@@ -112,7 +112,7 @@ fn readiness(group: &Group, plan: &Plan, failure: Option<&Error>) -> Readiness {
         return Err(Reason::WriteFailed.because(format!("a Node from spec.template is refused: {cause}")));
     }
     let count = format!("{} of {} nodes are Ready", plan.ready, spec.replicas);
-    if plan.is_unsettled || plan.ready < plan.nodes {
+    if plan.is_resizing || plan.ready < plan.nodes {
         Err(Reason::NodesNotReady.because(count))
     } else {
         Ok(Reason::Reconciled.because(count))

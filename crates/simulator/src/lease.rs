@@ -95,8 +95,8 @@ impl Lease {
 impl Controller {
     pub(crate) async fn reconcile_lease(&self, name: &Text) -> Result<Next, Error> {
         let (node, lease) = {
-            let world = self.world.lock();
-            (world.reachable(name).cloned(), world.leases.get(&lease_key(name)).cloned())
+            let state = self.state.lock();
+            (state.reachable_node(name).cloned(), state.leases.get(&lease_key(name)).cloned())
         };
         let Some(node) = node else { return Ok(Next::OnChange) };
         let (now, period) = (Timestamp::now(), self.flags.heartbeat_interval);
@@ -117,7 +117,7 @@ impl Controller {
                 let key = lease_key(name);
                 let live: Option<Wire> =
                     self.shell.cluster.get(&Kind::of::<coordination::Lease>(), key.borrowed()).await?;
-                self.world.lock().leases.update(Update::Remove(key.borrowed()), |_, _| ());
+                self.state.lock().leases.update(Update::Remove(key.borrowed()), |_, _| ());
                 live.into_iter().for_each(|live| self.lease_changed(Update::Put(live.into())));
                 return Err(error);
             }

@@ -6,15 +6,15 @@
 mod addresses;
 mod annotations;
 mod controller;
+mod create;
 mod flags;
 mod group;
 mod lease;
-mod named;
 mod node;
 mod pod;
+mod state;
 mod templates;
 mod timing;
-mod world;
 
 pub use flags::Flags;
 use nodekeep_runtime::Shell;

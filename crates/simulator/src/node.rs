@@ -23,7 +23,7 @@ pub(crate) use self::{
 use crate::{
     controller::Controller,
     templates::Template,
-    timing::{next_beat, plus},
+    timing::{next_heartbeat, plus},
 };
 
 /// Half of the range that is set aside for benchmarks. Pods have the other half.
@@ -34,8 +34,8 @@ const IDLE_REPORT: Duration = Duration::from_secs(300);
 impl Controller {
     pub(crate) async fn reconcile_node(&self, name: &Text) -> Result<Next, Error> {
         let (exists, held) = {
-            let world = self.world.lock();
-            (world.node(name).is_some(), world.held(name).cloned())
+            let state = self.state.lock();
+            (state.node(name).is_some(), state.controlled_node(name).cloned())
         };
         let Some(node) = held else {
             return if !exists && self.named.contains(name) {
@@ -44,18 +44,20 @@ impl Controller {
                 Ok(Next::OnChange)
             };
         };
-        node.complaints.iter().for_each(|complaint| self.warn_of_node(name, &node.uid, "InvalidAnnotation", complaint));
+        node.annotation_errors
+            .iter()
+            .for_each(|error| self.warn_about_node(name, &node.uid, "InvalidAnnotation", error));
 
         let now = Timestamp::now();
         let initialization =
-            self.templates.initialization.as_ref().filter(|_| !self.world.lock().initialized.contains(&node.uid));
+            self.templates.initialization.as_ref().filter(|_| !self.state.lock().initialized.contains(&node.uid));
         let heartbeat = self.templates.heartbeat.as_ref();
         let period = if heartbeat.is_some() { self.flags.heartbeat_interval } else { IDLE_REPORT };
         // The stored time is rounded down, by less than a second.
         let last = node.condition("Ready").map(|ready| ready.heartbeat).unwrap_or_default();
-        let due = next_beat(name, last, period).max(plus(last, Duration::from_secs(1)));
-        let drifted = heartbeat.is_none() && status::has_drifted(&node, now);
-        if due > now && !drifted && initialization.is_none() && !status::is_lacking(&node, now) {
+        let due = next_heartbeat(name, last, period).max(plus(last, Duration::from_secs(1)));
+        let drifted = heartbeat.is_none() && status::differs_from_defaults(&node, now);
+        if due > now && !drifted && initialization.is_none() && !status::needs_status(&node, now) {
             return Ok(Next::at(Some(if node.boots_at > now { due.min(node.boots_at) } else { due })));
         }
 
@@ -69,20 +71,20 @@ impl Controller {
         };
         match write(overlays.clone()).await {
             Err(error) if error.is_rejection() && !overlays.is_empty() => {
-                self.warn_of_node(name, &node.uid, "TemplateFailed", &error.to_string());
+                self.warn_about_node(name, &node.uid, "TemplateFailed", &error.to_string());
                 write(Vec::new()).await?
             }
             outcome => outcome?,
         };
         if initialization.is_some() {
-            self.world.lock().initialized.insert(node.uid.clone());
+            self.state.lock().initialized.insert(node.uid.clone());
         }
         // The write comes back through the feed, unless it changed nothing.
         Ok(Next::After(period))
     }
 
     fn new_address(&self, node: &Node) -> Option<IpAddr> {
-        let own = || self.world.lock().addresses.reserve(&node.uid, &[NODE_RANGE]).ok()?.pop();
+        let own = || self.state.lock().addresses.reserve(&node.uid, &[NODE_RANGE]).ok()?.pop();
         node.ips.is_empty().then(|| self.flags.node_ip.or_else(own)).flatten()
     }
 
@@ -100,11 +102,11 @@ impl Controller {
         let object: Value = self.shell.cluster.get(&Wire::kind(), node.seen().key).await?.unwrap_or_default();
         let rendered =
             templates.into_iter().map(|template| template.render(&object, new_ip.or(node.ips.first().copied())));
-        let report = |fault: String| self.warn_of_node(&node.name, &node.uid, "TemplateFailed", &fault);
+        let report = |fault: String| self.warn_about_node(&node.name, &node.uid, "TemplateFailed", &fault);
         Ok(rendered.filter_map(|rendered| rendered.map_err(report).ok()).collect())
     }
 
-    pub(crate) fn warn_of_node(&self, name: &str, uid: &str, reason: &str, note: &str) {
+    pub(crate) fn warn_about_node(&self, name: &str, uid: &str, reason: &str, note: &str) {
         let (kind, key) = (Wire::kind(), Key::cluster(name));
         self.shell.events.publish(Event {
             kind,

@@ -19,7 +19,7 @@ pub(crate) fn after_waiting(rounded_start: Timestamp, wait: Duration) -> Timesta
 
 /// When a node's next beat is due, given its last. Each node has its own place in the period, so that the beats of
 /// nodes that started together spread evenly; it reaches that place with one gap of a half to one and a half periods.
-pub(crate) fn next_beat(node: &str, last: Timestamp, period: Duration) -> Timestamp {
+pub(crate) fn next_heartbeat(node: &str, last: Timestamp, period: Duration) -> Timestamp {
     let millis = i64::try_from(period.as_millis()).unwrap_or(i64::MAX).max(1);
     let place = BuildHasherDefault::<DefaultHasher>::default().hash_one(node).cast_signed().rem_euclid(millis);
     let earliest = plus(last, period / 2);
@@ -28,11 +28,11 @@ pub(crate) fn next_beat(node: &str, last: Timestamp, period: Duration) -> Timest
 }
 
 /// The controller manager gives a node up after 40 s of silence, or 50 s since Kubernetes 1.32.
-pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+pub(crate) const MAX_RENEWAL_GAP: Duration = Duration::from_secs(30);
 
 /// When a node's Lease is due.
 pub(crate) fn next_renewal(node: &str, last: Timestamp, period: Duration) -> Timestamp {
-    next_beat(node, last, period).min(plus(last, LONGEST_SILENCE))
+    next_heartbeat(node, last, period).min(plus(last, MAX_RENEWAL_GAP))
 }
 
 #[cfg(test)]
@@ -44,14 +44,14 @@ mod tests {
         let (start, period) = (Timestamp::from_second(1000).unwrap(), Duration::from_secs(10));
         let mut per_second = [0; 10];
         for node in (0..5000).map(|number| format!("node-{number}")) {
-            let first = next_beat(&node, start, period);
+            let first = next_heartbeat(&node, start, period);
             assert!((1005..1015).contains(&first.as_second()));
             assert_eq!(
-                next_beat(&node, plus(first, Duration::from_secs(2)), period),
+                next_heartbeat(&node, plus(first, Duration::from_secs(2)), period),
                 plus(first, period),
                 "lateness adds up"
             );
-            assert!(next_renewal(&node, start, LONGEST_SILENCE).as_second() <= 1030);
+            assert!(next_renewal(&node, start, MAX_RENEWAL_GAP).as_second() <= 1030);
             per_second[usize::try_from(first.as_second() % 10).unwrap()] += 1;
         }
         assert!(per_second.iter().all(|count| (420..580).contains(count)), "{per_second:?}");

@@ -8,7 +8,7 @@ use anyhow::Result;
 pub(crate) enum Tone {
     Plain,
     Good,
-    Doubtful,
+    Warning,
     Bad,
 }
 
@@ -57,7 +57,7 @@ impl Table {
             for ((text, tone), width) in line.into_iter().zip(&widths) {
                 let code = match tone {
                     Tone::Good if colour => "\x1b[32m",
-                    Tone::Doubtful if colour => "\x1b[33m",
+                    Tone::Warning if colour => "\x1b[33m",
                     Tone::Bad if colour => "\x1b[31m",
                     _ => "",
                 };
@@ -72,11 +72,11 @@ impl Table {
     pub(super) fn write_csv(&self, out: &mut impl Write, with_header: bool) -> Result<()> {
         let mut csv = csv::Writer::from_writer(out);
         if with_header && !self.rows.is_empty() {
-            csv.write_record(self.header.iter().map(|name| inert(name)))?;
+            csv.write_record(self.header.iter().map(|name| escape_formula(name)))?;
         }
         for row in &self.rows {
             csv.write_record(row.iter().map(|cell| match cell {
-                Cell::Text(text, _) => inert(text),
+                Cell::Text(text, _) => escape_formula(text),
                 Cell::Number(_, number, _) => number.to_string(),
             }))?;
         }
@@ -90,7 +90,7 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// A spreadsheet would run a cell that begins as a formula does.
-fn inert(text: &str) -> String {
+fn escape_formula(text: &str) -> String {
     let text = printable(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }

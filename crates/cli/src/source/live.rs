@@ -23,22 +23,22 @@ pub(crate) struct Session {
 }
 
 #[derive(Default)]
-struct Loading {
+struct LoadState {
     fleet: Fleet,
     objects: usize,
     complaints: Vec<String>,
 }
 
-type Listing = (Kind, Option<Section>, Result<(), Error>);
+type ListResult = (Kind, Option<Section>, Result<(), Error>);
 
-struct Lists<'a> {
+struct ListRequests<'a> {
     cluster: &'a Cluster,
     scope: Scope,
-    loading: &'a Mutex<Loading>,
-    started: Vec<LocalBoxFuture<'a, Listing>>,
+    loading: &'a Mutex<LoadState>,
+    started: Vec<LocalBoxFuture<'a, ListResult>>,
 }
 
-impl EachSource for Lists<'_> {
+impl EachSource for ListRequests<'_> {
     fn visit<S: Source>(&mut self) {
         if S::SECTION.is_some() && matches!(self.scope, Scope::NodesAndPods | Scope::WithLiveness) {
             return;
@@ -79,7 +79,7 @@ impl Session {
 
     pub(super) fn load(&self, scope: Scope) -> Result<Snapshot> {
         let loading = Mutex::default();
-        let mut lists = Lists { cluster: &self.cluster, scope, loading: &loading, started: Vec::new() };
+        let mut lists = ListRequests { cluster: &self.cluster, scope, loading: &loading, started: Vec::new() };
         each_source(&mut lists);
         let listings = self.runtime.block_on(async {
             tokio::select! {
@@ -109,7 +109,7 @@ impl Session {
             }
             (false, _) => {}
         }
-        let Loading { fleet, complaints, .. } = std::mem::take(&mut *loading.lock());
+        let LoadState { fleet, complaints, .. } = std::mem::take(&mut *loading.lock());
         complaints.iter().for_each(|complaint| warn(&format!("warning: {complaint}")));
         let mut world = World { fleet, ..World::default() };
         if scope == Scope::WithPolicies {
@@ -121,7 +121,7 @@ impl Session {
 }
 
 /// A small cluster is read before anything shows.
-async fn show_progress<Never>(loading: &Mutex<Loading>) -> Never {
+async fn show_progress<Never>(loading: &Mutex<LoadState>) -> Never {
     loop {
         tokio::time::sleep(Duration::from_millis(300)).await;
         progress(&format!("Reading the cluster: {} objects", loading.lock().objects));

@@ -9,32 +9,32 @@ use std::{
 use jiff::Timestamp;
 use nodekeep_fleet::Text;
 
-use super::balance::{Expendability, Member, additions, removals};
+use super::balance::{GroupNode, RemovalPriority, additions, removals};
 use crate::{
     lease::lease_key,
     node::{Fault, Node},
-    world::{Group, World},
+    state::{ClusterState, Group},
 };
 
 pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
 /// The most nodes that one pass adds or removes, so that a change of mind takes effect soon.
 const BATCH: usize = 200;
 /// How long a node that we have asked for counts without being seen.
-pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+pub(super) const PENDING_CREATE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Nodes that we have asked for and the feed has not brought yet.
 /// Without them, a lagging cache would have us ask again.
 #[derive(Default)]
-pub(crate) struct Expected(BTreeMap<Text, Expectation>);
+pub(crate) struct PendingCreates(BTreeMap<Text, PendingCreate>);
 
-struct Expectation {
+struct PendingCreate {
     group_uid: Box<str>,
     zone: Option<String>,
     since: Instant,
 }
 
-impl Expected {
-    pub(crate) fn arrived(&mut self, node: &Text) {
+impl PendingCreates {
+    pub(crate) fn remove(&mut self, node: &Text) {
         self.0.remove(node);
     }
 }
@@ -45,26 +45,26 @@ pub(super) struct Plan {
     pub(super) remove: Vec<Arc<Node>>,
     pub(super) nodes: usize,
     pub(super) ready: usize,
-    pub(super) is_unsettled: bool,
+    pub(super) is_resizing: bool,
 }
 
-fn expendability(world: &World, node: &Node) -> Expendability {
-    match world.leases.get(&lease_key(&node.name)).and_then(|lease| lease.held_by_another_for()) {
-        Some(_) => Expendability::Untouchable,
-        None if node.fault == Some(Fault::Partition) => Expendability::Partitioned,
-        None if node.cordoned || !node.is_ready() => Expendability::Idle,
-        None => Expendability::Serving,
+fn removal_priority(state: &ClusterState, node: &Node) -> RemovalPriority {
+    match state.leases.get(&lease_key(&node.name)).and_then(|lease| lease.held_by_another_for()) {
+        Some(_) => RemovalPriority::Never,
+        None if node.fault == Some(Fault::Partition) => RemovalPriority::Partitioned,
+        None if node.cordoned || !node.is_ready() => RemovalPriority::Idle,
+        None => RemovalPriority::Serving,
     }
 }
 
-pub(super) fn plan(world: &mut World, name: &Text, group: Option<&Group>) -> Plan {
-    world.expected.0.retain(|_, expectation| expectation.since.elapsed() < PATIENCE);
+pub(super) fn plan(state: &mut ClusterState, name: &Text, group: Option<&Group>) -> Plan {
+    state.pending_creates.0.retain(|_, pending| pending.since.elapsed() < PENDING_CREATE_TIMEOUT);
     let made_for_name = |node: &&Arc<Node>| node.group.as_ref().is_some_and(|owner| owner.name == *name);
-    let owned = world.nodes.iter().filter(made_for_name).filter(|node| world.is_marked(node) && !node.terminating);
+    let owned = state.nodes.iter().filter(made_for_name).filter(|node| state.is_marked(node) && !node.terminating);
     let is_current = |uid: &str| group.is_some_and(|group| *group.header.uid == *uid);
     let (current, orphans): (Vec<_>, Vec<_>) =
         owned.partition(|node| node.group.iter().any(|owner| is_current(&owner.uid)));
-    let orphans = orphans.into_iter().filter(|node| expendability(world, node) > Expendability::Untouchable);
+    let orphans = orphans.into_iter().filter(|node| removal_priority(state, node) > RemovalPriority::Never);
     let mut plan = Plan {
         remove: orphans.take(BATCH).cloned().collect(),
         nodes: current.len(),
@@ -73,31 +73,30 @@ pub(super) fn plan(world: &mut World, name: &Text, group: Option<&Group>) -> Pla
     };
     let Some((group, Ok(spec))) = group.map(|group| (group, &group.spec)) else { return plan };
 
-    let seen = current.iter().map(|node| Member {
-        expendability: expendability(world, node),
+    let seen = current.iter().map(|node| GroupNode {
+        removal_priority: removal_priority(state, node),
         created: node.created,
         zone: node.labels.value(ZONE),
         id: &node.name,
     });
-    let coming = world.expected.0.iter().filter(|(_, expectation)| is_current(&expectation.group_uid));
-    let coming = coming.map(|(id, Expectation { zone, .. })| Member {
-        expendability: Expendability::Untouchable,
+    let coming = state.pending_creates.0.iter().filter(|(_, pending)| is_current(&pending.group_uid));
+    let coming = coming.map(|(id, PendingCreate { zone, .. })| GroupNode {
+        removal_priority: RemovalPriority::Never,
         created: Timestamp::MAX,
         zone: zone.as_deref(),
         id,
     });
     let members: Vec<_> = seen.chain(coming).collect();
     let (have, want) = (members.len(), usize::try_from(spec.replicas).unwrap_or_default());
-    plan.is_unsettled = plan.nodes != want;
+    plan.is_resizing = plan.nodes != want;
     let zones = additions(&members, &spec.zones, want.saturating_sub(have).min(BATCH));
     plan.add = zones.into_iter().map(|zone| (new_name(name), zone.map(String::from))).collect();
     let surplus = removals(members, &spec.zones, have.saturating_sub(want).min(BATCH));
-    plan.remove.extend(surplus.into_iter().filter_map(|name| world.node(name).cloned()));
+    plan.remove.extend(surplus.into_iter().filter_map(|name| state.node(name).cloned()));
 
     for (node, zone) in &plan.add {
-        let expectation =
-            Expectation { group_uid: group.header.uid.clone(), zone: zone.clone(), since: Instant::now() };
-        world.expected.0.insert(node.clone(), expectation);
+        let pending = PendingCreate { group_uid: group.header.uid.clone(), zone: zone.clone(), since: Instant::now() };
+        state.pending_creates.0.insert(node.clone(), pending);
     }
     plan
 }

@@ -10,7 +10,7 @@ use nodekeep_client::{Seen, Wire, protobuf_kind};
 use nodekeep_fleet::{Key, Keyed, Labels, Resources, Text};
 
 use super::wire;
-use crate::{timing::after_waiting, world::Group};
+use crate::{state::Group, timing::after_waiting};
 
 #[derive(PartialEq)]
 pub(crate) struct Node {
@@ -24,11 +24,11 @@ pub(crate) struct Node {
     pub(crate) labels: Labels,
     /// Whether an annotation marks it as simulated.
     pub(crate) annotated: bool,
-    pub(crate) group: Option<Membership>,
+    pub(crate) group: Option<GroupOwner>,
     pub(crate) fault: Option<Fault>,
     pub(super) boots_at: Timestamp,
     /// What is wrong with its annotations.
-    pub(super) complaints: Vec<String>,
+    pub(super) annotation_errors: Vec<String>,
     pub(crate) pod_cidrs: Vec<IpNet>,
     /// Its internal addresses.
     pub(crate) ips: Vec<IpAddr>,
@@ -41,7 +41,7 @@ pub(crate) struct Node {
 }
 
 #[derive(PartialEq)]
-pub(crate) struct Membership {
+pub(crate) struct GroupOwner {
     pub(crate) name: Text,
     pub(crate) uid: Text,
 }
@@ -78,12 +78,12 @@ impl Node {
     }
 
     /// Whether nothing that bears on its group differs.
-    pub(crate) fn is_same_to_group(&self, other: &Self) -> bool {
-        self.is_same_to_pods(other) && (&self.group, self.terminating) == (&other.group, other.terminating)
+    pub(crate) fn is_unchanged_for_group(&self, other: &Self) -> bool {
+        self.is_unchanged_for_pods(other) && (&self.group, self.terminating) == (&other.group, other.terminating)
     }
 
     /// Whether nothing that bears on its pods differs, as after a heartbeat.
-    pub(crate) fn is_same_to_pods(&self, other: &Self) -> bool {
+    pub(crate) fn is_unchanged_for_pods(&self, other: &Self) -> bool {
         let facts = |node: &Self| (node.annotated, node.fault, node.is_ready());
         facts(self) == facts(other)
             && (&self.labels, &self.pod_cidrs, &self.ips) == (&other.labels, &other.pod_cidrs, &other.ips)
@@ -102,17 +102,17 @@ impl Wire for wire::Node {
 
     fn into_record(self) -> Result<Node, String> {
         let Self { metadata, spec, status } = self;
-        let mut complaints = Vec::new();
+        let mut annotation_errors = Vec::new();
         let fault = metadata.annotation(marks::FAULT).and_then(|fault| match fault {
             "NotReady" => Some(Fault::NotReady),
             "Partition" => Some(Fault::Partition),
             other => {
-                complaints.push(format!("{}: write NotReady or Partition, not \"{other:.64}\"", marks::FAULT));
+                annotation_errors.push(format!("{}: write NotReady or Partition, not \"{other:.64}\"", marks::FAULT));
                 None
             }
         });
         let boot_time =
-            crate::annotations::duration(&metadata, marks::BOOT_TIME, &mut complaints).unwrap_or(Duration::ZERO);
+            crate::annotations::duration(&metadata, marks::BOOT_TIME, &mut annotation_errors).unwrap_or(Duration::ZERO);
         let created = metadata.creation_timestamp.timestamp().unwrap_or_default();
         let group = Group::kind();
         let owner = metadata.owner_references.iter().find(|owner| group.is(&owner.api_version, &owner.kind));
@@ -129,10 +129,10 @@ impl Wire for wire::Node {
             annotated: [(marks::SIMULATED, "true"), marks::KWOK]
                 .into_iter()
                 .any(|(key, value)| metadata.annotation(key) == Some(value)),
-            group: owner.map(|owner| Membership { name: Text::from(&owner.name), uid: Text::from(&owner.uid) }),
+            group: owner.map(|owner| GroupOwner { name: Text::from(&owner.name), uid: Text::from(&owner.uid) }),
             fault,
             boots_at: after_waiting(created, boot_time),
-            complaints,
+            annotation_errors,
             pod_cidrs: spec.pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect(),
             ips: internal.filter_map(|address| address.address.parse().ok()).collect(),
             capacity: Resources::from_wire(&status.capacity).map_err(|error| error.to_string())?,

@@ -19,7 +19,7 @@ const READY: &str = "KubeletReady";
 const NOT_READY: &str = "KubeletNotReady";
 
 /// Why the node must be unready, whatever a template says.
-fn trouble(node: &Node, now: Timestamp) -> Option<&'static str> {
+fn not_ready_message(node: &Node, now: Timestamp) -> Option<&'static str> {
     match node.fault {
         Some(Fault::NotReady) => Some("the node has a simulated fault"),
         _ => (now < node.boots_at).then_some("the node is booting"),
@@ -27,18 +27,20 @@ fn trouble(node: &Node, now: Timestamp) -> Option<&'static str> {
 }
 
 /// Whether its `Ready` condition is wrong, or it lacks what every node has.
-pub(super) fn is_lacking(node: &Node, now: Timestamp) -> bool {
+pub(super) fn needs_status(node: &Node, now: Timestamp) -> bool {
     let ready = node.condition("Ready").filter(|ready| ready.holds.is_some());
     let in_trouble = ready.map(|ready| ready.holds == Some(false) && *ready.reason == *NOT_READY);
-    in_trouble != Some(trouble(node, now).is_some()) || node.ips.is_empty() || node.capacity.iter().next().is_none()
+    in_trouble != Some(not_ready_message(node, now).is_some())
+        || node.ips.is_empty()
+        || node.capacity.iter().next().is_none()
 }
 
 /// Whether anything differs from what [`report`] would give without templates.
-pub(super) fn has_drifted(node: &Node, now: Timestamp) -> bool {
+pub(super) fn differs_from_defaults(node: &Node, now: Timestamp) -> bool {
     let pressed =
         PRESSURES.iter().any(|(kind, _)| node.condition(kind).is_none_or(|pressure| pressure.holds != Some(false)));
     pressed
-        || node.is_ready() == trouble(node, now).is_some()
+        || node.is_ready() == not_ready_message(node, now).is_some()
         || !node.blank_info.is_empty()
         || missing_labels(node).next().is_some()
 }
@@ -78,7 +80,7 @@ pub(super) fn report(node: &Node, ip: Option<IpAddr>, overlays: Vec<Map<String, 
             (_, value) => drop(status.insert(field, value)),
         }
     }
-    if let Some(trouble) = trouble(node, now) {
+    if let Some(trouble) = not_ready_message(node, now) {
         conditions.insert("Ready".into(), condition("Ready", false, NOT_READY, trouble));
     }
     // The next heartbeat is timed from this.

@@ -29,9 +29,9 @@ pub(crate) struct Pod {
     pub(super) deletion: Option<Deletion>,
     pub(super) template: Shared<Template>,
     /// The size that its spec asks for.
-    pub(super) wanted: Shared<Size>,
-    /// The size that it has been given. The same as `wanted`, but for a resize.
-    pub(super) enacted: Shared<Size>,
+    pub(super) desired: Shared<Size>,
+    /// The size that it has been given. The same as `desired`, but for a resize.
+    pub(super) allocated: Shared<Size>,
     pub(crate) phase: Phase,
     pub(super) started: Option<Timestamp>,
     pub(super) ips: Box<[IpAddr]>,
@@ -47,7 +47,7 @@ pub(super) struct Template {
     pub(super) script: Script,
     pub(super) host_network: bool,
     /// What is wrong with its annotations.
-    pub(super) complaints: Vec<String>,
+    pub(super) annotation_errors: Vec<String>,
 }
 
 /// The containers with their resources.
@@ -89,8 +89,8 @@ impl Wire for wire::Pod {
         let Self { metadata, mut spec, status } = self;
         let condition = |kind: &str| status.conditions.iter().find(|condition| condition.kind == kind);
         let holds = |condition: &wire::Condition| condition.status == "True";
-        let wanted = size(&spec)?;
-        let enacted = if take_reported_resources(&mut spec, &status) { size(&spec)? } else { wanted.clone() };
+        let desired = size(&spec)?;
+        let allocated = if take_reported_resources(&mut spec, &status) { size(&spec)? } else { desired.clone() };
         let deletion = metadata.deletion_timestamp.timestamp().map(|deadline| {
             let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds);
             Deletion { asked: deadline.checked_sub(grace).unwrap_or(deadline), deadline }
@@ -103,8 +103,8 @@ impl Wire for wire::Pod {
             node: Text::non_empty(&spec.node_name),
             deletion,
             template: Shared::new(template(&metadata, &spec)),
-            wanted,
-            enacted,
+            desired,
+            allocated,
             phase: Phase::from_wire(&status.phase),
             started: status.start_time.timestamp(),
             ips: status.pod_ips.iter().filter_map(|entry| entry.ip.parse().ok()).collect(),
@@ -116,10 +116,10 @@ impl Wire for wire::Pod {
 }
 
 fn template(metadata: &Meta, spec: &wire::Spec) -> Template {
-    let mut complaints = Vec::new();
+    let mut annotation_errors = Vec::new();
     let [start_time, run_time, stop_time] = [marks::START_TIME, marks::RUN_TIME, marks::STOP_TIME]
-        .map(|key| annotations::duration(metadata, key, &mut complaints));
-    let exit_code = annotations::exit_code(metadata, marks::EXIT_CODE, &mut complaints);
+        .map(|key| annotations::duration(metadata, key, &mut annotation_errors));
+    let exit_code = annotations::exit_code(metadata, marks::EXIT_CODE, &mut annotation_errors);
     let fails = exit_code.is_some_and(|code| code != 0);
     let is_job =
         metadata.owner_references.iter().any(|owner| owner.kind == "Job" && owner.api_version.starts_with("batch/"));
@@ -133,7 +133,7 @@ fn template(metadata: &Meta, spec: &wire::Spec) -> Template {
         restarts: fails && spec.restart_policy != "Never",
         is_service,
     };
-    Template { script, host_network: spec.host_network, complaints }
+    Template { script, host_network: spec.host_network, annotation_errors }
 }
 
 /// Puts the resources that the status reports in place of the spec's. Returns whether any differed.

@@ -40,16 +40,16 @@ pub(super) fn patch(status: &Status) -> Value {
 }
 
 /// A reason with its message.
-pub(super) type Because = (&'static str, String);
+pub(super) type ReasonAndMessage = (&'static str, String);
 
 /// All that a pod's status is made from.
-pub(super) struct Report<'a> {
+pub(super) struct StatusInput<'a> {
     pub(super) pod: &'a Pod,
     pub(super) size: &'a Size,
     /// Why a resize is not granted.
-    pub(super) resize_pending: Option<Because>,
+    pub(super) resize_pending: Option<ReasonAndMessage>,
     /// Its addresses, or why it has no sandbox.
-    pub(super) sandbox: Result<Vec<IpAddr>, Because>,
+    pub(super) sandbox: Result<Vec<IpAddr>, ReasonAndMessage>,
     pub(super) host_ips: &'a [IpAddr],
     pub(super) node_is_ready: bool,
     pub(super) timeline: &'a Timeline,
@@ -57,7 +57,7 @@ pub(super) struct Report<'a> {
     pub(super) now: Timestamp,
 }
 
-impl Report<'_> {
+impl StatusInput<'_> {
     pub(super) fn status(&self) -> Status {
         let ips = |ips: &[IpAddr]| ips.iter().map(|ip| Ip { ip: ip.to_string() }).collect::<Vec<_>>();
         let first = |ips: &[Ip]| ips.first().map(|entry| entry.ip.clone()).unwrap_or_default();

@@ -86,8 +86,8 @@ impl Timeline {
 
     /// The stage at `now`, and when it ends.
     pub(super) fn at(&self, now: Timestamp, deletion: Option<Deletion>) -> (Stage, Option<Timestamp>) {
-        let Some(Deletion { asked, deadline }) = deletion else { return self.undisturbed(now) };
-        let (stage, _) = self.undisturbed(asked.min(now));
+        let Some(Deletion { asked, deadline }) = deletion else { return self.without_deletion(now) };
+        let (stage, _) = self.without_deletion(asked.min(now));
         let Stage::Running { since, restarts, .. } = stage else {
             return match stage {
                 Stage::BackingOff { restarts, last: run } | Stage::Ended { restarts, run } => {
@@ -107,7 +107,7 @@ impl Timeline {
         (Stage::Ended { restarts, run: Run { started: since, finished, exit_code } }, None)
     }
 
-    fn undisturbed(&self, now: Timestamp) -> (Stage, Option<Timestamp>) {
+    fn without_deletion(&self, now: Timestamp) -> (Stage, Option<Timestamp>) {
         let now = now.max(self.origin);
         if let Some(step) = (0..=self.init_containers).find(|step| now < self.step_begins(step + 1)) {
             return (Stage::Starting { step }, Some(self.step_begins(step + 1)));

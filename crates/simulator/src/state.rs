@@ -11,7 +11,7 @@ use nodekeep_fleet::{Key, Selector, Store, Text};
 
 use crate::{
     addresses::Addresses,
-    group::Expected,
+    group::PendingCreates,
     lease::{Lease, lease_key},
     node::{Fault, Node},
     pod::Pod,
@@ -20,7 +20,7 @@ use crate::{
 pub(crate) type Group = Custom<SimulatedNodeGroup>;
 
 #[derive(Default)]
-pub(crate) struct World {
+pub(crate) struct ClusterState {
     pub(crate) take_over: Option<Selector>,
     pub(crate) groups: Store<Group>,
     pub(crate) nodes: Store<Node>,
@@ -30,12 +30,12 @@ pub(crate) struct World {
     pub(crate) addresses: Addresses,
     /// The pods that found their range full.
     pub(crate) awaiting_address: BTreeSet<Key>,
-    pub(crate) expected: Expected,
+    pub(crate) pending_creates: PendingCreates,
     /// The UIDs of the nodes that have had the initialization template.
     pub(crate) initialized: BTreeSet<Box<str>>,
 }
 
-impl World {
+impl ClusterState {
     pub(crate) fn node(&self, name: &str) -> Option<&Arc<Node>> {
         self.nodes.get(&Key::cluster(name))
     }
@@ -45,13 +45,13 @@ impl World {
     }
 
     /// The node, if it is marked for us and not cut off.
-    pub(crate) fn reachable(&self, name: &str) -> Option<&Arc<Node>> {
+    pub(crate) fn reachable_node(&self, name: &str) -> Option<&Arc<Node>> {
         self.node(name).filter(|node| self.is_marked(node) && node.fault != Some(Fault::Partition))
     }
 
     /// The node, if we may write to it and its pods: it is reachable, and we were the last to renew its Lease.
-    pub(crate) fn held(&self, name: &str) -> Option<&Arc<Node>> {
-        self.reachable(name).filter(|_| self.leases.get(&lease_key(name)).is_some_and(|lease| lease.is_ours))
+    pub(crate) fn controlled_node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.reachable_node(name).filter(|_| self.leases.get(&lease_key(name)).is_some_and(|lease| lease.is_ours))
     }
 
     pub(crate) fn pods_on(&self, node: &Text) -> impl Iterator<Item = &Arc<Pod>> {

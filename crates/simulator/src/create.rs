@@ -19,7 +19,7 @@ impl Controller {
             },
             Err(fault) => fault,
         };
-        self.warn_of_node(name, "", "TemplateFailed", &fault);
+        self.warn_about_node(name, "", "TemplateFailed", &fault);
         Ok(Next::After(Duration::from_secs(300)))
     }
 

@@ -56,16 +56,16 @@ pub(crate) fn node_name(text: &str) -> Result<String, &'static str> {
 pub(crate) fn run(command: Command, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
     let session = source.connect()?;
     let cluster = session.cluster();
-    let steerer = Steerer { cluster, writer: Writer::new(cluster.clone(), Leadership::uncontested()) };
-    session.block_on(steerer.run(command, out)).map(|()| Answer::Yes)
+    let writer = ClusterWriter { cluster, writer: Writer::new(cluster.clone(), Leadership::uncontested()) };
+    session.block_on(writer.run(command, out)).map(|()| Answer::Yes)
 }
 
-struct Steerer<'a> {
+struct ClusterWriter<'a> {
     cluster: &'a Cluster,
     writer: Writer,
 }
 
-impl Steerer<'_> {
+impl ClusterWriter<'_> {
     async fn run(&self, command: Command, out: &mut impl Write) -> Result<()> {
         let (now, pause) = (Timestamp::now(), json!({marks::PAUSED: "true"}));
         match command {
