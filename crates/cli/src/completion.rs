@@ -1,4 +1,4 @@
-//! Completion, for a shell directly and through kubectl.
+//! Completes commands and flags, either through a shell script or when kubectl asks.
 
 use std::{env, io::Write, path::Path};
 
@@ -11,19 +11,20 @@ use crate::{Answer, Cli, output};
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The shell
+    /// The shell to print the script for
     shell: Shell,
 }
 
 pub(crate) fn run(flags: &Flags, out: &mut impl Write) -> Result<Answer> {
-    // Into memory first, since the generator panics on a failed write.
+    // The script is generated in memory first, because the generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(flags.shell, &mut Cli::command(), "kubectl-nodekeep", &mut script);
     out.write_all(&script)?;
     Ok(Answer::Yes)
 }
 
-/// kubectl completes a plugin's arguments by running a program of this name, which may be a link to us.
+/// Whether this program was run as `kubectl_complete-nodekeep`. kubectl runs a program of that name to complete the
+/// plugin's arguments, and users create it as a link to this binary.
 pub(crate) fn is_asked_by_kubectl() -> bool {
     env::args_os()
         .next()
@@ -32,12 +33,13 @@ pub(crate) fn is_asked_by_kubectl() -> bool {
 
 pub(crate) fn answer_kubectl() -> Result<Answer> {
     let words: Vec<_> = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    // With no candidate, kubectl offers files.
-    writeln!(output::Stdout::default(), "{}", candidates(&words).join("\n"))?;
+    // If no completion is printed, kubectl offers file names.
+    writeln!(output::Stdout::default(), "{}", completions(&words).join("\n"))?;
     Ok(Answer::Yes)
 }
 
-fn candidates(words: &[String]) -> Vec<String> {
+/// Returns the completions of the last of `words`, which is the word that is being typed.
+fn completions(words: &[String]) -> Vec<String> {
     let (typed, before) = words.split_last().map_or(("", words), |(typed, before)| (typed, before));
     let mut root = Cli::command();
     root.build();
@@ -55,7 +57,7 @@ fn candidates(words: &[String]) -> Vec<String> {
         }
         None => command.get_subcommands().map(|command| command.get_name().into()).collect(),
     };
-    all.into_iter().filter(|candidate| candidate.starts_with(typed)).collect()
+    all.into_iter().filter(|completion| completion.starts_with(typed)).collect()
 }
 
 #[cfg(test)]
@@ -71,7 +73,7 @@ mod tests {
             ("nodes -o y", "yaml"),
             ("fit -f ", ""),
         ] {
-            assert_eq!(candidates(&line.split(' ').map(String::from).collect::<Vec<_>>()).join(" "), expected);
+            assert_eq!(completions(&line.split(' ').map(String::from).collect::<Vec<_>>()).join(" "), expected);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `kubectl nodekeep rotate`, `pause`, `resume` and `release`: the commands that write.
+//! `kubectl nodekeep rotate`, `pause`, `resume` and `release`: the commands that change the cluster.
 
 use std::io::Write;
 
@@ -17,40 +17,44 @@ use crate::{
 };
 
 type Policy = Custom<DisruptionPolicy>;
+
+/// How many times a patch is tried if the object keeps changing between the read and the write.
 const ATTEMPTS: usize = 10;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Make nodes due, so that their policy retires them at its own pace
+    /// Mark nodes as due, so that their policy disrupts them when its budgets and windows allow
     Rotate {
-        /// The nodes
+        /// The names of the nodes to rotate
         #[arg(required = true, value_name = "NODE", value_parser = node_name)]
         nodes: Vec<String>,
     },
-    /// Stop a policy from starting nodes. Those that have started go on
+    /// Stop a policy from starting new disruptions. Disruptions that are in flight continue
     Pause {
-        /// The DisruptionPolicy
+        /// The name of the DisruptionPolicy to pause
         policy: String,
     },
-    /// Let a paused or halted policy go on
+    /// Let a paused or halted policy start disruptions again
     Resume {
-        /// The DisruptionPolicy
+        /// The name of the DisruptionPolicy to resume
         policy: String,
     },
-    /// Pause every policy, back out of every drain, and lift our marks from nodes
+    /// Pause every policy, abort every drain, and remove the cordons, taints, labels and annotations that nodekeep added
+    /// to nodes
     Release {
-        /// Also lift them from nodes that are drained and wait to be removed
+        /// Also release the nodes that are already drained and are waiting to be removed
         #[arg(long)]
         all: bool,
     },
 }
 
-/// Takes what `kubectl get -o name` prints, too.
+/// Parses a node's name. It also accepts `node/NAME`, which `kubectl get -o name` prints.
 pub(crate) fn node_name(text: &str) -> Result<String, &'static str> {
-    Some(text.strip_prefix("node/").unwrap_or(text))
-        .filter(|name| !name.is_empty())
-        .map(Into::into)
-        .ok_or("it is empty")
+    let name = text.strip_prefix("node/").unwrap_or(text);
+    if name.is_empty() {
+        return Err("the node's name is empty");
+    }
+    Ok(name.into())
 }
 
 pub(crate) fn run(command: Command, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
@@ -67,18 +71,19 @@ struct ClusterWriter<'a> {
 
 impl ClusterWriter<'_> {
     async fn run(&self, command: Command, out: &mut impl Write) -> Result<()> {
-        let (now, pause) = (Timestamp::now(), json!({marks::PAUSED: "true"}));
+        let now = Timestamp::now();
+        let pause = json!({marks::PAUSED: "true"});
         match command {
             Command::Rotate { nodes } => {
-                // A misspelt name must not leave the job half done.
+                // Every name is checked first, so that a misspelt name leaves all of the nodes unchanged.
                 for node in &nodes {
                     self.find(&wire::Node::kind(), node).await?;
                 }
                 for node in &nodes {
                     self.annotate(&wire::Node::kind(), node, json!({marks::ROTATE: format!("{now:.0}")})).await?;
                     writeln!(out, "node/{node} is due")?;
-                    if let Ok(Some(why)) = self.why_it_stays(node).await {
-                        warn(&format!("warning: node {node} will stay, because {why}"));
+                    if let Ok(Some(why)) = self.why_not_disrupted(node).await {
+                        warn(&format!("warning: node {node} will not be disrupted, because {why}"));
                     }
                 }
             }
@@ -104,6 +109,7 @@ impl ClusterWriter<'_> {
         Ok(())
     }
 
+    /// Reads the metadata of a cluster-scoped object, and fails if the object does not exist.
     async fn find(&self, kind: &Kind, name: &str) -> Result<nodekeep_client::Header> {
         let missing = || format!("there is no {} named {name:?}", kind.name);
         anyhow::ensure!(name.starts_with(char::is_alphanumeric), missing());
@@ -123,16 +129,19 @@ impl ClusterWriter<'_> {
         outcome.with_context(|| format!("cannot annotate {} {name}", kind.name))
     }
 
-    async fn why_it_stays(&self, node: &str) -> Result<Option<String>, Error> {
-        let record = match self.cluster.header(&Kind::of::<ManagedNode>(), Key::cluster(node).borrowed()).await {
+    /// Returns the reason why no policy will disrupt the node although it is due, if there is such a reason.
+    async fn why_not_disrupted(&self, node: &str) -> Result<Option<String>, Error> {
+        let managed_node = match self.cluster.header(&Kind::of::<ManagedNode>(), Key::cluster(node).borrowed()).await {
             Err(error) if error.is_not_served() => None,
-            record => record?,
+            outcome => outcome?,
         };
-        let Some(name) = record.as_ref().and_then(|record| record.labels.value(marks::POLICY)) else {
+        let Some(name) = managed_node.as_ref().and_then(|header| header.labels.value(marks::POLICY)) else {
             return Ok(Some("no DisruptionPolicy has adopted it".into()));
         };
         let policy: Option<Policy> = self.cluster.get(&Policy::kind(), Key::cluster(name).borrowed()).await?;
-        let observes = policy.is_some_and(|policy| policy.spec.is_ok_and(|spec| spec.mode == Mode::Observe));
-        Ok(observes.then(|| format!("DisruptionPolicy {name} only observes")))
+        if policy.is_some_and(|policy| policy.spec.is_ok_and(|spec| spec.mode == Mode::Observe)) {
+            return Ok(Some(format!("DisruptionPolicy {name} is in mode Observe")));
+        }
+        Ok(None)
     }
 }

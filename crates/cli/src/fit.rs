@@ -1,4 +1,4 @@
-//! `kubectl nodekeep fit`
+//! `kubectl nodekeep fit`: checks whether pods fit in the cluster.
 
 use std::{io::Write, path::PathBuf};
 
@@ -14,23 +14,23 @@ use crate::{
     source::{self, Scope, with_input},
 };
 
-/// A table that is not wide shows no more nodes than this for a workload.
+/// The default table shows at most this many nodes for each workload.
 const MAX_ROWS: usize = 20;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("pods").required(true).multiple(true).args(["filename", "without"])))]
 pub(crate) struct Flags {
-    /// A manifest with Pods or workloads, which are placed in order; - is standard input
+    /// Place the Pods and workloads of this manifest, in order. Use - for standard input
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
-    /// How many pods of each workload to place [default: as many as it asks for]
+    /// Place this many pods of each workload [default: as many as the workload asks for]
     #[arg(long, value_name = "COUNT", requires = "filename")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
     replicas: Option<u32>,
-    /// Leave out the nodes that match this label selector. Without -f, the pods to place are those on them
+    /// Leave out the nodes that match this label selector. Without -f, place the pods that run on those nodes
     #[arg(long, value_name = "SELECTOR")]
     without: Option<Selector>,
-    /// The namespace of workloads that name none [default: the context's]
+    /// Use this namespace for workloads that do not name one [default: the namespace of the kubeconfig context]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
     #[command(flatten)]
@@ -44,21 +44,25 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     let read = |found: Workloads, path: &PathBuf| with_input(path, |input| found.read(input));
     let found = flags.filename.iter().try_fold(Workloads::new(namespace), read)?;
     let manifests = if flags.filename.is_empty() { Vec::new() } else { found.finish()? };
-    let (snapshot, moves_pods) = (source.load(Scope::WithCatalog)?, manifests.is_empty());
+    let snapshot = source.load(Scope::WithCatalog)?;
+    // Without a manifest, the question is whether the pods of the left-out nodes fit on the other nodes.
+    let moves_pods = manifests.is_empty();
     let question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref() };
     let (mut view, workloads) = question.pose(&snapshot.world.fleet, &snapshot.unreadable)?;
     let (remaining, left_out) = view.node_counts();
     let is_text = matches!(flags.output.output, None | Some(Format::Wide));
     let detail = if moves_pods && is_text { Detail::OnFailure } else { Detail::Always };
-    let mut misfits = 0;
-    let outcomes = view.place_all(&workloads, detail).inspect(|outcome| misfits += usize::from(!outcome.is_complete()));
+    let mut not_fitting = 0;
+    let outcomes =
+        view.place_all(&workloads, detail).inspect(|outcome| not_fitting += usize::from(!outcome.is_complete()));
 
     match flags.output.output {
         Some(Format::Json | Format::Yaml) => flags.output.write_items(out, outcomes)?,
-        Some(Format::Csv) => flags.output.write_table(out, &as_csv(outcomes))?,
+        Some(Format::Csv) => flags.output.write_table(out, &csv_table(outcomes))?,
         _ if moves_pods => {
-            let table = as_moves(outcomes, flags.output.output == Some(Format::Wide));
-            let (fitting, all) = (workloads.len() - misfits, workloads.len());
+            let table = moves_table(outcomes, flags.output.output == Some(Format::Wide));
+            let all = workloads.len();
+            let fitting = all - not_fitting;
             writeln!(
                 out,
                 "{fitting} of {all} pods fit elsewhere, with {left_out} of {} nodes left out",
@@ -66,31 +70,46 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
             )?;
             flags.output.write_table(out, &table)?;
         }
-        _ => outcomes
-            .enumerate()
-            .try_for_each(|(position, outcome)| write_workload(out, &flags.output, &outcome, position))?,
+        _ => {
+            for (position, outcome) in outcomes.enumerate() {
+                if position > 0 {
+                    writeln!(out)?;
+                }
+                write_workload(out, &flags.output, &outcome)?;
+            }
+        }
     }
-    Ok(if misfits == 0 { Answer::Yes } else { Answer::No })
+    Ok(if not_fitting == 0 { Answer::Yes } else { Answer::No })
 }
 
-fn write_workload(out: &mut impl Write, output: &output::Flags, outcome: &Outcome, position: usize) -> Result<()> {
+/// The order of a workload's rows: first the nodes that its pods are placed on, then the other nodes that could take
+/// them, then the nodes that refuse them for the fewest reasons.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RowOrder {
+    has_no_placement: bool,
+    does_not_fit: bool,
+    reasons: usize,
+}
+
+fn write_workload(out: &mut impl Write, output: &output::Flags, outcome: &Outcome) -> Result<()> {
     let Outcome { kind, namespace, name, replicas, replicas_that_fit, summary, .. } = outcome;
     let shortfall =
         outcome.shortfall.as_ref().map(|shortfall| format!("; after that, {shortfall}")).unwrap_or_default();
     let count = format!("{kind} {namespace}/{name}: {replicas_that_fit} of {replicas} replicas fit{shortfall}");
-    writeln!(out, "{}{}\n{}\n", if position == 0 { "" } else { "\n" }, printable(summary), printable(&count))?;
+    writeln!(out, "{}\n{}\n", printable(summary), printable(&count))?;
 
     let mut nodes: Vec<_> = outcome.nodes.iter().collect();
-    // Where it goes, then where else it could, then the near misses.
-    nodes.sort_by_key(|node| {
-        (!outcome.placements.contains_key(&node.name), node.verdict == Verdict::No, node.reasons.len())
+    nodes.sort_by_key(|node| RowOrder {
+        has_no_placement: !outcome.placements.contains_key(&node.name),
+        does_not_fit: node.verdict == Verdict::No,
+        reasons: node.reasons.len(),
     });
     let hidden = if output.output.is_some() { 0 } else { nodes.len().saturating_sub(MAX_ROWS) };
     let mut table = Table::default();
     nodes.iter().take(nodes.len() - hidden).for_each(|node| table.push(node_row(outcome, node)));
     output.write_table(out, &table)?;
     if hidden > 0 {
-        writeln!(out, "and {hidden} more; -o wide shows all")?;
+        writeln!(out, "The table shows {MAX_ROWS} of {} nodes. Use -o wide to show them all.", nodes.len())?;
     }
     Ok(())
 }
@@ -111,32 +130,33 @@ fn node_row(outcome: &Outcome, node: &NodeFit) -> Vec<(String, Cell)> {
     ]
 }
 
-fn identity(outcome: &Outcome) -> [(String, Cell); 2] {
+fn name_cells(outcome: &Outcome) -> [(String, Cell); 2] {
     [("NAMESPACE".into(), outcome.namespace.as_str().into()), ("NAME".into(), (*outcome.name).into())]
 }
 
-fn as_csv(outcomes: impl Iterator<Item = Outcome>) -> Table {
+fn csv_table(outcomes: impl Iterator<Item = Outcome>) -> Table {
     let mut table = Table::default();
     for outcome in outcomes {
         for node in &outcome.nodes {
             let kind = [("KIND".into(), outcome.kind.as_str().into())];
-            table.push(kind.into_iter().chain(identity(&outcome)).chain(node_row(&outcome, node)).collect());
+            table.push(kind.into_iter().chain(name_cells(&outcome)).chain(node_row(&outcome, node)).collect());
         }
     }
     table
 }
 
-/// The pods that have nowhere to go, or with `all`, where every pod goes.
-fn as_moves(outcomes: impl Iterator<Item = Outcome>, all: bool) -> Table {
+/// Returns a table of the pods that fit on no other node. With `all`, it lists every pod and the node that it goes to.
+fn moves_table(outcomes: impl Iterator<Item = Outcome>, all: bool) -> Table {
     let mut table = Table::default();
     for outcome in outcomes.filter(|outcome| all || !outcome.is_complete()) {
-        let node = outcome.placements.keys().next().map(|node| node.as_str()).unwrap_or_default();
-        let goes_to = all.then(|| ("GOES-TO".into(), node.into()));
-        let why = (
-            "WHY-NOT".into(),
-            Cell::Text(outcome.summary.clone(), if outcome.is_complete() { Tone::Plain } else { Tone::Bad }),
-        );
-        table.push(identity(&outcome).into_iter().chain(goes_to).chain([why]).collect());
+        let mut row = Vec::from(name_cells(&outcome));
+        if all {
+            let node = outcome.placements.keys().next().map(|node| node.as_str()).unwrap_or_default();
+            row.push(("GOES-TO".into(), node.into()));
+        }
+        let tone = if outcome.is_complete() { Tone::Plain } else { Tone::Bad };
+        row.push(("WHY-NOT".into(), Cell::Text(outcome.summary.clone(), tone)));
+        table.push(row);
     }
     table
 }

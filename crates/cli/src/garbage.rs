@@ -1,4 +1,4 @@
-//! `kubectl nodekeep garbage`
+//! `kubectl nodekeep garbage`: lists dead nodes and pods, and deletes nothing.
 
 use std::{io::Write, path::PathBuf};
 
@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The inventory's config file [default: every rule, with its default time]
+    /// Read the garbage collection rules from this inventory config file [default: every rule, with its default delay]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -26,7 +26,7 @@ pub(crate) struct Flags {
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
     let config = Config::read(flags.config.as_deref())?.gc;
     let snapshot = source.open()?.load(Scope::WithLiveness)?;
-    let ledger = config.ledger.as_ref().map(consult).transpose()?.unwrap_or_default();
+    let ledger = config.ledger.as_ref().map(read_ledger).transpose()?.unwrap_or_default();
     let scene = Scene {
         config: &config,
         fleet: &snapshot.world.fleet,
@@ -37,31 +37,39 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
         now: Timestamp::now(),
     };
     let findings = scene.survey(None);
-    warn("note: with no history, this goes by the objects' timestamps; the inventory also waits to see for itself");
+    warn(
+        "note: this list is based only on the objects' timestamps. The inventory also waits until it has observed an object \
+         for long enough, so it may list fewer",
+    );
     if flags.output.is_structured() {
         return flags.output.write_items(out, findings.iter()).map(|()| Answer::Yes);
     }
     if findings.is_empty() {
-        warn("No garbage found");
+        warn("No dead nodes or pods were found.");
     }
     let mut table = Table::default();
     findings.iter().for_each(|finding| table.push(row(finding, flags.output.output)));
     flags.output.write_table(out, &table).map(|()| Answer::Yes)
 }
 
-fn consult(source: &LedgerSource) -> Result<Ledger> {
-    let (client, mut ledger) = (LedgerClient::new(source)?, Ledger::default());
+/// Asks the outside system, which the config calls the ledger, which pods should exist.
+fn read_ledger(source: &LedgerSource) -> Result<Ledger> {
+    let client = LedgerClient::new(source)?;
+    let mut ledger = Ledger::default();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(client.refresh(&mut ledger));
-    if let Some(fault) = ledger.fault() {
-        warn(&format!("warning: the ledger cannot be used: {fault}"));
+    if let Some(error) = ledger.fault() {
+        warn(&format!("warning: the ledger cannot be used: {error}"));
     }
     Ok(ledger)
 }
 
 fn row(finding: &Finding, format: Option<Format>) -> Vec<(String, Cell)> {
-    let codes: Vec<_> = finding.blocked_by.iter().map(|guard| format!("{:?}", guard.code)).collect();
-    let guards = finding.blocked_by.iter().filter(|_| format.is_some()).map(|guard| guard.message.as_str());
-    let why: Vec<_> = [finding.message.as_str()].into_iter().chain(guards).collect();
+    let codes: Vec<_> = finding.blocked_by.iter().map(|blocker| format!("{:?}", blocker.code)).collect();
+    let mut why = vec![finding.message.as_str()];
+    // The default table shows only the codes of the blockers. The wide table and CSV add their messages.
+    if format.is_some() {
+        why.extend(finding.blocked_by.iter().map(|blocker| blocker.message.as_str()));
+    }
     vec![
         ("RULE".into(), finding.rule.to_string().into()),
         ("NAMESPACE".into(), finding.key.namespace.as_str().into()),

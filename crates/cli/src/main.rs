@@ -1,4 +1,5 @@
-//! `kubectl nodekeep`: the controllers' answers, with nothing installed in the cluster.
+//! `kubectl nodekeep`: the kubectl plugin. It gives the same answers as the controllers, and needs nothing to be
+//! installed in the cluster.
 
 mod completion;
 mod control;
@@ -19,12 +20,13 @@ use clap::{Parser, Subcommand};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Says what room a cluster's nodes have, whether pods fit on them, and which nodes should go
+/// Show the free resources of a cluster's nodes, whether pods fit on them, and which nodes are due for disruption
 #[derive(Parser)]
 #[command(
     name = "kubectl-nodekeep",
     version,
-    after_help = "Exit status: 0 done, 1 the answer is no, 2 bad input or no cluster."
+    after_help = "The exit status is 0 on success, 1 if the answer is no (for example, a pod does not fit), and 2 if the \
+                  input is invalid or the cluster cannot be used."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -35,15 +37,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what room each node has
+    /// Show the requested and free resources of each node
     Nodes(nodes::Flags),
-    /// Say whether pods fit, where, and if not why
+    /// Check whether pods fit in the cluster, and show where they fit or why they do not
     Fit(fit::Flags),
-    /// Show which nodes are due, which would start, and what blocks the others, as if every policy enforced
+    /// Show which nodes are due, which would be disrupted now and what blocks the others, as if every policy were in
+    /// mode Enforce
     Plan(plan::Flags),
-    /// Say what makes a node due, what blocks it, and where its pods would go
+    /// Explain why a node is due, what blocks its disruption, and where its pods would go
     Why(why::Flags),
-    /// List dead nodes and pods, and what keeps each from being deleted. It deletes nothing
+    /// List dead nodes and pods, and what blocks the deletion of each. This command deletes nothing
     Garbage(garbage::Flags),
     #[command(flatten)]
     Control(control::Command),
@@ -51,7 +54,7 @@ enum Command {
     Completion(completion::Flags),
 }
 
-/// The answer to a command's question.
+/// The answer to a command's question, which determines the exit status.
 #[derive(Clone, Copy, PartialEq)]
 enum Answer {
     Yes,

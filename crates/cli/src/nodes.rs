@@ -1,4 +1,4 @@
-//! `kubectl nodekeep nodes`
+//! `kubectl nodekeep nodes`: shows the requested and free resources of each node.
 
 use std::{cmp::Reverse, collections::BTreeSet, io::Write};
 
@@ -19,16 +19,16 @@ const BAR_WIDTH: usize = 10;
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// Only the nodes that match this label selector
+    /// Show only the nodes that match this label selector
     #[arg(short = 'l', long)]
     selector: Option<Selector>,
-    /// Show totals for each value of this label
+    /// Show the totals for each value of this label, instead of a row for each node
     #[arg(long, value_name = "LABEL", value_parser = label, conflicts_with = "label_columns")]
     group_by: Option<Text>,
     /// Show these labels as columns
     #[arg(short = 'L', long, value_name = "LABEL,...", value_delimiter = ',', value_parser = label)]
     label_columns: Vec<Text>,
-    /// The order
+    /// Sort the rows in this order
     #[arg(long, value_name = "ORDER", default_value = "name")]
     sort_by: Order,
     #[command(flatten)]
@@ -37,17 +37,17 @@ pub(crate) struct Flags {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Order {
-    /// By name
+    /// Sort by name
     Name,
-    /// The largest share of cpu requested first
+    /// Put the highest percentage of requested cpu first
     Cpu,
-    /// The largest share of memory requested first
+    /// Put the highest percentage of requested memory first
     Memory,
-    /// The largest share of pod slots taken first
+    /// Put the highest percentage of used pod slots first
     Pods,
-    /// The most free cpu first
+    /// Put the most free cpu first
     FreeCpu,
-    /// The most free memory first
+    /// Put the most free memory first
     FreeMemory,
 }
 
@@ -56,6 +56,7 @@ fn label(key: &str) -> Result<Text, SelectorError> {
 }
 
 impl Order {
+    /// Returns the sort key of a row. The rows arrive sorted by name, and the sort is stable.
     fn key(self, resources: &Resources<Account>) -> Reverse<i128> {
         let share = |name| {
             let account = resources.get(name);
@@ -95,7 +96,7 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
         rooms.iter().for_each(|room| table.push(columns.of_node(room)));
     }
     if rooms.is_empty() {
-        warn("No nodes found");
+        warn("No nodes were found.");
     }
     flags.output.write_table(out, &table).map(|()| Answer::Yes)
 }
@@ -109,12 +110,13 @@ struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    /// A narrow table has the standard resources and those that pods ask for by a domain's name, such as GPUs.
+    /// Chooses the resources to show. The default table has cpu, memory, pods and extended resources such as GPUs. The
+    /// wide table has every resource that some node offers or some pod requests.
     fn new(flags: &'a Flags, rooms: &[NodeRoom]) -> Self {
         let is_wide = flags.output.output.is_some();
         let is_shown = |name: &ResourceName, account: Account| match name {
             ResourceName::Cpu | ResourceName::Memory | ResourceName::Pods => true,
-            _ => (account.allocatable, account.requested) != (0, 0) && (is_wide || name.as_str().contains('/')),
+            _ => (account.allocatable != 0 || account.requested != 0) && (is_wide || name.as_str().contains('/')),
         };
         let accounts = rooms.iter().flat_map(|room| room.resources.iter());
         Self {
@@ -129,17 +131,19 @@ impl<'a> Columns<'a> {
 
     fn of_node(&self, room: &NodeRoom) -> Row {
         let node = &room.node;
-        let states = [
-            (node.ready, "Ready"),
-            (!node.ready, "NotReady"),
-            (node.unschedulable, "SchedulingDisabled"),
-            (node.terminating, "Terminating"),
-        ];
-        let status: Vec<_> = states.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word).collect();
-        let tone = match (node.ready, status.len()) {
-            (false, _) => Tone::Bad,
-            (true, 1) => Tone::Plain,
-            (true, _) => Tone::Warning,
+        let mut status = vec![if node.ready { "Ready" } else { "NotReady" }];
+        if node.unschedulable {
+            status.push("SchedulingDisabled");
+        }
+        if node.terminating {
+            status.push("Terminating");
+        }
+        let tone = if !node.ready {
+            Tone::Bad
+        } else if node.unschedulable || node.terminating {
+            Tone::Warning
+        } else {
+            Tone::Plain
         };
         let mut row =
             vec![("NAME".into(), node.name.as_str().into()), ("STATUS".into(), Cell::Text(status.join(","), tone))];
@@ -179,20 +183,22 @@ impl<'a> Columns<'a> {
     fn of_resources(&self, resources: &Resources<Account>) -> Row {
         let mut row = Vec::new();
         for name in &self.resources {
-            let (account, title) = (resources.get(name), name.as_str().to_uppercase());
+            let account = resources.get(name);
+            let title = name.as_str().to_uppercase();
             row.push((format!("{title}-REQUESTED"), self.usage(name, account)));
             row.push((format!("{title}-FREE"), amount(name, account.free)));
             if self.is_wide {
                 row.push((format!("{title}-ALLOCATABLE"), amount(name, account.allocatable)));
-                row.extend(
-                    (*name != ResourceName::Pods).then(|| (format!("{title}-LIMITS"), amount(name, account.limits))),
-                );
+                if *name != ResourceName::Pods {
+                    row.push((format!("{title}-LIMITS"), amount(name, account.limits)));
+                }
             }
         }
         row
     }
 
-    /// No cell holds a space unless it is for a terminal, so that `awk` and `sort` see columns.
+    /// Returns the cell that shows how much of a resource is requested. The cell contains spaces only on a terminal, so
+    /// that `awk` and `sort` can split piped output into columns.
     fn usage(&self, name: &ResourceName, Account { requested, allocatable, .. }: Account) -> Cell {
         let percent = i128::from(requested) * 100 / i128::from(allocatable.max(1));
         let tone = match percent {
@@ -215,7 +221,8 @@ fn amount(name: &ResourceName, amount: i64) -> Cell {
     Cell::Number(name.unit().rounded(amount), amount, if amount < 0 { Tone::Bad } else { Tone::Plain })
 }
 
-/// As kubectl heads a label's column, unless another would then have the same heading.
+/// Returns the heading of a label's column. As in kubectl, it is the key in upper case without its prefix. If two
+/// columns would then have the same heading, the whole key is used.
 fn heading(key: &Text, all: &[Text]) -> String {
     let short = |key: &Text| key.rsplit('/').next().unwrap_or_default().to_uppercase();
     if all.iter().any(|other| other != key && short(other) == short(key)) { key.to_string() } else { short(key) }

@@ -1,4 +1,4 @@
-//! Writing answers.
+//! Writes a command's output as a table, CSV, JSON or YAML, and its warnings to standard error.
 
 mod table;
 
@@ -13,7 +13,7 @@ pub(crate) use self::table::{Cell, Table, Tone, printable};
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The format [default: a table]
+    /// Print the output in this format [default: a table]
     #[arg(short, long, value_name = "FORMAT")]
     pub(crate) output: Option<Format>,
     /// Leave out the header of a table or of CSV
@@ -46,7 +46,7 @@ impl Flags {
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
     }
 
-    /// Writes `{"items": […]}` an item at a time.
+    /// Writes `{"items": […]}` as JSON or YAML. The items are written one by one, and are not collected first.
     pub(crate) fn write_items(&self, out: &mut impl Write, items: impl Iterator<Item: Serialize>) -> Result<()> {
         let items = Items { items: Streamed(std::cell::Cell::new(Some(items))) };
         if self.output == Some(Format::Yaml) {
@@ -66,6 +66,7 @@ impl Flags {
     }
 }
 
+/// Serializes an iterator as a list. It can be serialized only once.
 struct Streamed<I>(std::cell::Cell<Option<I>>);
 
 impl<I: Iterator<Item: Serialize>> Serialize for Streamed<I> {
@@ -74,7 +75,8 @@ impl<I: Iterator<Item: Serialize>> Serialize for Streamed<I> {
     }
 }
 
-/// Standard output that goes quiet once its reader has left, so that the exit status still gives the answer.
+/// Standard output that discards writes once the pipe is closed, for example by `head`. The command can then finish,
+/// and its exit status still gives the answer.
 #[derive(Default)]
 pub(crate) struct Stdout {
     is_closed: bool,
@@ -82,10 +84,12 @@ pub(crate) struct Stdout {
 
 impl Stdout {
     fn unless_closed(&mut self, write: impl FnOnce(&mut io::Stdout) -> io::Result<()>) -> io::Result<()> {
-        match (!self.is_closed).then(|| write(&mut io::stdout())) {
-            Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => self.is_closed = true,
-            Some(outcome) => outcome?,
-            None => {}
+        if self.is_closed {
+            return Ok(());
+        }
+        match write(&mut io::stdout()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.is_closed = true,
+            outcome => outcome?,
         }
         Ok(())
     }
@@ -101,12 +105,12 @@ impl Write for Stdout {
     }
 }
 
-/// One line on standard error. If that is closed, there is nobody to tell.
+/// Writes one line to standard error. A failed write is ignored, because there is nowhere else to report it.
 pub(crate) fn warn(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
-/// Replaces the progress line, on a terminal.
+/// Replaces the progress line on standard error, if that is a terminal.
 pub(crate) fn progress(line: &str) {
     if io::stderr().is_terminal() {
         let _ = write!(io::stderr(), "\r\x1b[K{line}");

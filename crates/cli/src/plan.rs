@@ -1,9 +1,9 @@
-//! `kubectl nodekeep plan`
+//! `kubectl nodekeep plan`: shows which nodes are due, which would be disrupted now, and what blocks the others.
 
 use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Result;
-use nodekeep_api::{BlockerState, ConditionType, DueReason};
+use nodekeep_api::{BlockerState, ConditionType, DisruptionPolicyStatus, DueReason};
 use nodekeep_policy::disruption::{CurrentBlocker, PlanMode, PoolPlan, Verdict};
 use serde::Serialize;
 
@@ -30,7 +30,8 @@ struct Item<'a> {
 }
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
-    let ((plan, _), output) = (flags.preview.plan(source, PlanMode::Preview, None)?, &flags.output);
+    let (plan, _) = flags.preview.plan(source, PlanMode::Preview, None)?;
+    let output = &flags.output;
     let pools = plan.pools.iter();
     match output.output {
         Some(Format::Json | Format::Yaml) => output
@@ -42,7 +43,7 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
             {
                 let mut cells = row(verdict, &verdict.blocked_by.iter().collect::<Vec<_>>(), Messages::All);
                 cells.insert(0, ("POLICY".into(), name.into()));
-                // The state comes last, so that the other columns keep their places.
+                // The state is the last column, so that scripts that read the other columns by position keep working.
                 cells.push(state_cell(verdict));
                 table.push(cells);
             }
@@ -61,16 +62,17 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
 /// Which of a node's blockers have their message in its row.
 #[derive(Clone, Copy)]
 enum Messages {
+    /// The row has the message of every blocker.
     All,
-    /// The first that is stuck, or else the first.
-    MostPressing,
+    /// The row has the message of the first blocker that is stuck, or of the first blocker if none is stuck.
+    MostUrgent,
 }
 
 fn heading(name: &str, PoolPlan { status, verdicts, .. }: &PoolPlan) -> String {
     let starts = verdicts.iter().filter(|verdict| verdict.starts).count();
-    let (nodes, due, going, allowed) = (status.nodes, status.due, status.in_flight, &status.allowance);
+    let DisruptionPolicyStatus { nodes, due, in_flight, allowance, .. } = status;
     let mut heading =
-        format!("{name}: {due} of {nodes} nodes due, {going} in flight, {allowed} allowed, {starts} would start");
+        format!("{name}: {due} of {nodes} nodes due, {in_flight} in flight, {allowance} allowed, {starts} would start");
     let stuck = verdicts.iter().filter(|verdict| verdict.state == Some(BlockerState::Stuck)).count();
     if stuck > 0 {
         heading += &format!(", {stuck} stuck");
@@ -85,43 +87,44 @@ fn write_pool(out: &mut impl Write, output: &output::Flags, pool: &PoolPlan) -> 
     if !pool.status.spares.is_empty() {
         writeln!(out, "Spares: {}", printable(&pool.status.spares.join(", ")))?;
     }
-    let messages = if output.output == Some(Format::Wide) { Messages::All } else { Messages::MostPressing };
+    let messages = if output.output == Some(Format::Wide) { Messages::All } else { Messages::MostUrgent };
     let mut table = Table::default();
     for verdict in &pool.verdicts {
-        // The pause has been shown once, above the table.
-        let own: Vec<_> = verdict.blocked_by.iter().filter(|obstacle| !obstacle.code.holds_policy()).collect();
+        // A pause applies to the whole policy, so it is shown above the table and not in each row.
+        let own: Vec<_> = verdict.blocked_by.iter().filter(|blocker| !blocker.code.holds_policy()).collect();
         let mut cells = row(verdict, &own, messages);
         cells.insert(cells.len() - 1, state_cell(verdict));
         table.push(cells);
     }
     output.write_table(out, &table)?;
 
-    let stuck = stuck_objects(&pool.verdicts);
+    let stuck = stuck_blockers(&pool.verdicts);
     if !stuck.is_empty() {
-        writeln!(out, "\nThese keep nodes stuck until someone acts:")?;
+        writeln!(out, "\nThese blockers keep nodes stuck until someone acts:")?;
     }
-    for (obstacle, nodes) in stuck {
-        let line = format!("  {:?} on {}: {}", obstacle.code, abridged(&nodes), obstacle.message);
+    for (blocker, nodes) in stuck {
+        let line = format!("  {:?} on {}: {}", blocker.code, short_list(&nodes), blocker.message);
         writeln!(out, "{}", printable(&line))?;
     }
     Ok(())
 }
 
-/// The first stuck obstacle of each code and object, with the nodes that have one.
-fn stuck_objects(verdicts: &[Verdict]) -> Vec<(&CurrentBlocker, Vec<&str>)> {
+/// Groups the stuck blockers by code and object. Returns the first blocker of each group, and the nodes that it blocks.
+fn stuck_blockers(verdicts: &[Verdict]) -> Vec<(&CurrentBlocker, Vec<&str>)> {
     let mut by_object = BTreeMap::new();
     for verdict in verdicts {
-        for obstacle in verdict.blocked_by.iter().filter(|obstacle| obstacle.state == BlockerState::Stuck) {
-            // Only the message tells apart the obstacles that have no object.
-            let identity = obstacle.object.as_deref().ok_or(&obstacle.message);
-            let (_, nodes) = by_object.entry((obstacle.code, identity)).or_insert((obstacle, Vec::new()));
+        for blocker in verdict.blocked_by.iter().filter(|blocker| blocker.state == BlockerState::Stuck) {
+            // Blockers that have no object can be told apart only by their messages.
+            let identity = blocker.object.as_deref().ok_or(&blocker.message);
+            let (_, nodes) = by_object.entry((blocker.code, identity)).or_insert((blocker, Vec::new()));
             nodes.push(verdict.name.as_str());
         }
     }
     by_object.into_values().collect()
 }
 
-fn abridged(nodes: &[&str]) -> String {
+/// Joins the first few node names, and counts the rest.
+fn short_list(nodes: &[&str]) -> String {
     const MOST_NAMED: usize = 3;
     match nodes.split_at_checked(MOST_NAMED) {
         Some((named, rest)) if !rest.is_empty() => format!("{} and {} more", named.join(", "), rest.len()),
@@ -138,14 +141,14 @@ fn state_cell(verdict: &Verdict) -> (String, Cell) {
     ("STATE".into(), cell)
 }
 
-fn row(verdict: &Verdict, obstacles: &[&CurrentBlocker], messages: Messages) -> Vec<(String, Cell)> {
-    let mut codes: Vec<_> = obstacles.iter().map(|obstacle| format!("{:?}", obstacle.code)).collect();
+fn row(verdict: &Verdict, blockers: &[&CurrentBlocker], messages: Messages) -> Vec<(String, Cell)> {
+    let mut codes: Vec<_> = blockers.iter().map(|blocker| format!("{:?}", blocker.code)).collect();
     codes.dedup();
     let explained: Vec<_> = match messages {
-        Messages::All => obstacles.iter().collect(),
-        Messages::MostPressing => obstacles.iter().min_by_key(|obstacle| obstacle.state).into_iter().collect(),
+        Messages::All => blockers.iter().collect(),
+        Messages::MostUrgent => blockers.iter().min_by_key(|blocker| blocker.state).into_iter().collect(),
     };
-    let why: Vec<_> = explained.into_iter().map(|obstacle| obstacle.message.as_str()).collect();
+    let why: Vec<_> = explained.into_iter().map(|blocker| blocker.message.as_str()).collect();
     vec![
         ("NODE".into(), verdict.name.as_str().into()),
         ("DUE".into(), format!("{:?}", verdict.reason).into()),

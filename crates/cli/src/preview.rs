@@ -1,4 +1,4 @@
-//! Which policies `plan` and `why` ask about, and at what time.
+//! Runs the planner for `plan` and `why`, with the policies and the time that their flags give.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -9,7 +9,7 @@ use nodekeep_client::{Custom, CustomKind, Kind};
 use nodekeep_disruption::World;
 use nodekeep_fleet::{Operator, Requirement, Selector, Store, Update};
 use nodekeep_manifest::{Fault, decode, decode_strictly, read_objects};
-use nodekeep_policy::disruption::{self, Clock, Plan, PlanMode};
+use nodekeep_policy::disruption::{self, Clock, Plan, PlanMode, PoolPlan};
 use serde_json::{Value, json};
 
 use crate::{
@@ -20,43 +20,50 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// DisruptionPolicies and NodeBaselines, taken as if applied; - is standard input [default: the cluster's]
+    /// Preview the DisruptionPolicies and NodeBaselines in this file, as if they were applied. Use - for standard input
+    /// [default: the policies in the cluster]
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
-    /// Instead, a policy with the defaults for the nodes that match this label selector
+    /// Preview a policy with default settings for the nodes that match this label selector, instead of the policies in
+    /// the cluster
     #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "filename", requires = "expire_after")]
     selector: Option<Selector>,
-    /// That policy's expireAfter, such as 21d
+    /// Set expireAfter of the policy that --selector previews, such as 21d
     #[arg(long, value_name = "DURATION", requires = "selector")]
     expire_after: Option<nodekeep_api::Duration>,
-    /// The time to plan for, such as 2027-01-04T09:00:00+01:00 [default: now]
+    /// Plan for this time, such as 2027-01-04T09:00:00+01:00 [default: now]
     #[arg(long, value_name = "TIME", value_parser = time)]
     at: Option<Timestamp>,
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {
-    text.parse().map_err(|_| "write a date, a time and an offset, such as 2027-01-04T09:00:00Z")
+    text.parse().map_err(|_| "write a date, a time and a UTC offset, such as 2027-01-04T09:00:00Z")
 }
 
-/// Policies and baselines that the user gave.
+/// The policies and baselines that the user gave in files or flags.
 #[derive(Default)]
 struct GivenObjects {
     policies: Vec<Custom<DisruptionPolicy>>,
     baselines: Vec<Custom<NodeBaseline>>,
 }
 
-/// No API server has checked it, so a misspelt field would otherwise pass for its default.
-fn checked<K: CustomKind>(object: &Value) -> Result<Custom<K>, Fault> {
+/// Decodes an object from a file, and refuses unknown fields. No API server has validated the object, so a misspelt
+/// field would otherwise be ignored and its default used.
+fn decode_checked<K: CustomKind>(object: &Value) -> Result<Custom<K>, Fault> {
     let mut fields = object.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
-    if let Some(stray) = fields.find(|field| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field)) {
-        return Err(Fault::new("unknown field: it may belong under spec").under(&[stray]));
+    if let Some(unknown) = fields.find(|field| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field)) {
+        return Err(Fault::new("unknown field: check whether it belongs under spec").under(&[unknown]));
     }
     decode_strictly::<K::Spec>(object.get("spec").unwrap_or(&json!({}))).map_err(|fault| fault.under(&["spec"]))?;
     let custom: Custom<K> = decode(object)?;
-    if custom.header.key.name.is_empty() { Err(Fault::new("it has no metadata.name")) } else { Ok(custom) }
+    if custom.header.key.name.is_empty() {
+        return Err(Fault::new("the object has no name: set metadata.name"));
+    }
+    Ok(custom)
 }
 
-/// As `kubectl apply` would: the status stays, and a cluster-scoped object has no namespace.
+/// Puts `given` into `store` as `kubectl apply` would. An existing object keeps its status and annotations, and the
+/// namespace is dropped because these kinds are cluster-scoped.
 fn apply<K: CustomKind<Status: Clone>>(store: &mut Store<Custom<K>>, mut given: Custom<K>) {
     given.header.key.namespace = "".into();
     if let Some(known) = store.get(&given.header.key) {
@@ -67,7 +74,8 @@ fn apply<K: CustomKind<Status: Clone>>(store: &mut Store<Custom<K>>, mut given: 
     store.update(Update::Put(given), |_, _| ());
 }
 
-fn expression(Requirement { key, operator }: &Requirement) -> Value {
+/// Converts one requirement of a `-l` selector into an entry of `matchExpressions`.
+fn match_expression(Requirement { key, operator }: &Requirement) -> Value {
     let (operator, values) = match operator {
         Operator::In(values) => ("In", json!(values)),
         Operator::NotIn(values) => ("NotIn", json!(values)),
@@ -79,9 +87,24 @@ fn expression(Requirement { key, operator }: &Requirement) -> Value {
     json!({"key": key, "operator": operator, "values": values})
 }
 
+/// Prints a warning for each problem in a policy's conditions. An invalid spec is an error if the user gave the policy.
+fn report_problems(name: &str, pool: &PoolPlan, is_given: bool) -> Result<()> {
+    for kind in [ConditionType::Ready, ConditionType::Unlimited, ConditionType::NoDomains] {
+        let Some(condition) = pool.status.conditions.get(kind) else { continue };
+        if condition.reason == Reason::InvalidSpec && is_given {
+            bail!("DisruptionPolicy {name}: {}", condition.message);
+        }
+        if condition.reason != Reason::Reconciled {
+            warn(&format!("warning: DisruptionPolicy {name}: {}", condition.message));
+        }
+    }
+    Ok(())
+}
+
 impl Flags {
-    /// The plan, with only the pools that were asked about, and what it was made from.
-    pub(crate) fn plan(&self, source: &source::Flags, intent: PlanMode, focus: Option<&str>) -> Result<(Plan, World)> {
+    /// Runs the planner, and returns the plan with the cluster state that it was made from. If the user gave policies,
+    /// the plan contains only those. `node` names a node to explain.
+    pub(crate) fn plan(&self, source: &source::Flags, mode: PlanMode, node: Option<&str>) -> Result<(Plan, World)> {
         source.check_stdin(&self.filename)?;
         let given = self.given()?;
         let asked: BTreeSet<_> = given.policies.iter().map(|policy| policy.header.key.name.to_string()).collect();
@@ -93,25 +116,15 @@ impl Flags {
         given.baselines.into_iter().for_each(|baseline| apply(&mut world.baselines, baseline));
         ensure!(
             world.policies.iter().next().is_some(),
-            "there is no DisruptionPolicy: give one with -f, or try -l pool=workers --expire-after 21d"
+            "there is no DisruptionPolicy to preview: give one with -f, or try -l pool=workers --expire-after 21d"
         );
 
-        let (pools, clock) =
-            (world.compile_pools(), Clock { now: self.at.unwrap_or_else(Timestamp::now), skewed: false });
-        let mut plan = disruption::plan(&world.scene(&pools, &unreadable, clock), intent, focus);
+        let pools = world.compile_pools();
+        let clock = Clock { now: self.at.unwrap_or_else(Timestamp::now), skewed: false };
+        let mut plan = disruption::plan(&world.scene(&pools, &unreadable, clock), mode, node);
         plan.pools.retain(|name, _| asked.is_empty() || asked.contains(name));
         for (name, pool) in &plan.pools {
-            for condition in [ConditionType::Ready, ConditionType::Unlimited, ConditionType::NoDomains]
-                .map(|kind| pool.status.conditions.get(kind))
-            {
-                match condition.map(|condition| (condition.reason, &condition.message)) {
-                    None | Some((Reason::Reconciled, _)) => {}
-                    Some((Reason::InvalidSpec, fault)) if asked.contains(name) => {
-                        bail!("DisruptionPolicy {name}: {fault}")
-                    }
-                    Some((_, message)) => warn(&format!("warning: DisruptionPolicy {name}: {message}")),
-                }
-            }
+            report_problems(name, pool, asked.contains(name))?;
         }
         Ok((plan, world))
     }
@@ -120,29 +133,28 @@ impl Flags {
         let mut given = GivenObjects::default();
         if let Some((selector, lifetime)) = self.selector.as_ref().zip(self.expire_after) {
             let selector =
-                json!({"matchExpressions": selector.requirements().iter().map(expression).collect::<Value>()});
+                json!({"matchExpressions": selector.requirements().iter().map(match_expression).collect::<Value>()});
             let spec = json!({"nodeSelector": selector, "due": {"expireAfter": Period::After(lifetime)}});
             given.policies.push(serde_json::from_value(json!({"metadata": {"name": "preview"}, "spec": spec}))?);
         }
         for path in &self.filename {
             let count = given.policies.len() + given.baselines.len();
-
             with_input(path, |input| {
                 read_objects(
                     input,
                     || reopen(path),
                     |object| {
                         if is_kind(object, &Kind::of::<DisruptionPolicy>()) {
-                            given.policies.push(checked(object)?);
+                            given.policies.push(decode_checked(object)?);
                         } else if is_kind(object, &Kind::of::<NodeBaseline>()) {
-                            given.baselines.push(checked(object)?);
+                            given.baselines.push(decode_checked(object)?);
                         }
                         Ok(())
                     },
                 )
             })?;
             let has_more = given.policies.len() + given.baselines.len() > count;
-            ensure!(has_more, "{} holds no DisruptionPolicy or NodeBaseline", path.display());
+            ensure!(has_more, "{} contains no DisruptionPolicy or NodeBaseline", path.display());
         }
         Ok(given)
     }

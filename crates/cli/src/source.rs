@@ -1,4 +1,4 @@
-//! Where the Fleet comes from: a cluster, or a dump of one.
+//! Loads the cluster's objects, either from the API server or from a dump made with `kubectl get`.
 
 mod dump;
 mod live;
@@ -23,40 +23,45 @@ pub(crate) use self::policies::list;
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The kubeconfig file [default: $KUBECONFIG or ~/.kube/config]
+    /// Use this kubeconfig file [default: $KUBECONFIG or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context [default: the current one]
+    /// Use this kubeconfig context [default: the current context]
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// Read the output of `kubectl get nodes,pods,... -A -o json|yaml` instead of a cluster; - is standard input
+    /// Read the output of `kubectl get nodes,pods,... -A -o json|yaml` from this file instead of a cluster. Use -
+    /// for standard input
     #[arg(long, global = true, value_name = "DUMP", conflicts_with_all = ["kubeconfig", "context"])]
     from: Vec<PathBuf>,
-    /// A scheduler profile that runs the default filters, so that its pods can be known to fit. May be repeated
+    /// Assume that this scheduler profile runs the default filters, so that the fit of its pods can be checked. This
+    /// flag may be repeated
     #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
     scheduler_name: Vec<Text>,
 }
 
-/// Which kinds a command needs.
+/// The kinds of object that a command needs. Every scope includes nodes and pods.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
+    /// The command needs nothing else.
     NodesAndPods,
-    /// The nodes' Leases and the Jobs, but no catalog.
+    /// The command also needs the nodes' Leases and the Jobs.
     WithLiveness,
+    /// The command also needs the catalog: the other objects that affect scheduling, such as volumes and namespaces.
     WithCatalog,
-    /// The catalog, PodDisruptionBudgets, and our own resources.
+    /// The command also needs the catalog, PodDisruptionBudgets and nodekeep's own resources.
     WithPolicies,
 }
 
+/// The objects that were loaded for a command.
 #[derive(Default)]
 pub(crate) struct Snapshot {
     pub(crate) world: World,
-    /// The kinds of the catalog that could not be had.
+    /// The kinds in the catalog that the user may not list, or that the dump leaves out.
     pub(crate) unreadable: Vec<Section>,
     pub(crate) liveness: Liveness,
 }
 
-/// A cluster that has been found, or dumps; nothing has been read yet.
+/// A cluster connection or a list of dumps, from which nothing has been read yet.
 pub(crate) struct Source<'a> {
     origin: Origin<'a>,
     scheduler_names: &'a [Text],
@@ -75,15 +80,15 @@ impl Flags {
     }
 
     pub(crate) fn connect(&self) -> Result<live::Session> {
-        ensure!(self.from.is_empty(), "this command changes a cluster, so it cannot take --from");
+        ensure!(self.from.is_empty(), "this command changes a cluster, so it cannot take --from: remove that flag");
         live::Session::open(&Connection { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() })
     }
 
-    /// Checks that of the dumps and these other files, at most one is `-`.
+    /// Checks that at most one of the dumps and `others` is `-`, because standard input can be read only once.
     pub(crate) fn check_stdin(&self, others: &[PathBuf]) -> Result<()> {
         ensure!(
             others.iter().chain(&self.from).filter(|path| is_stdin(path)).count() < 2,
-            "only one file can be standard input"
+            "standard input can be read only once: give - for at most one file"
         );
         Ok(())
     }
@@ -107,22 +112,25 @@ impl Source<'_> {
     }
 }
 
-/// Whether an object of a file is of this kind. One that was written by hand may lack its `apiVersion`.
+/// Whether an object from a file is of this kind. An object that was written by hand may leave out its `apiVersion`.
 pub(crate) fn is_kind(object: &Value, kind: &Kind) -> bool {
     let text = |field| object.get(field).and_then(Value::as_str);
     kind.is(text("apiVersion").unwrap_or(&kind.api_version), text("kind").unwrap_or_default())
 }
 
-/// A file that can be read a second time, to find the line of a fault.
+/// Opens a file a second time, to find the line of an error. Returns `None` for a pipe, which cannot be read again.
 pub(crate) fn reopen(path: &Path) -> Option<File> {
-    (!is_stdin(path) && path.is_file()).then(|| File::open(path).ok()).flatten()
+    if is_stdin(path) || !path.is_file() {
+        return None;
+    }
+    File::open(path).ok()
 }
 
 fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Runs `read` on a file, or on standard input for `-`, and puts its name before any error.
+/// Runs `read` on a file, or on standard input for `-`, and prefixes any error with the file's name.
 pub(crate) fn with_input<T, E: Into<anyhow::Error>>(
     path: &Path,
     read: impl FnOnce(Box<dyn Read>) -> Result<T, E>,

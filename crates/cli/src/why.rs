@@ -1,4 +1,4 @@
-//! `kubectl nodekeep why`
+//! `kubectl nodekeep why`: explains why a node is due, what blocks it, and where its pods would go.
 
 use std::io::Write;
 
@@ -18,7 +18,7 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The node
+    /// The name of the node to explain
     #[arg(value_parser = crate::control::node_name)]
     node: String,
     #[command(flatten)]
@@ -53,11 +53,11 @@ struct Destination<'a> {
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
     let (plan, world) = flags.preview.plan(source, PlanMode::Explain, Some(&flags.node))?;
-    let Some(focus) = plan.focus.or_else(|| departed(&world, &flags.node)) else {
-        writeln!(out, "{}", printable(&unadopted(&world, &flags.node)?))?;
+    let Some(explanation) = plan.focus.or_else(|| explain_deleted_node(&world, &flags.node)) else {
+        writeln!(out, "{}", printable(&why_not_adopted(&world, &flags.node)?))?;
         return Ok(Answer::No);
     };
-    let item = item(&flags.node, &focus);
+    let item = item(&flags.node, &explanation);
     if flags.output.is_structured() {
         flags.output.write_items(out, [item].into_iter())?;
         return Ok(Answer::Yes);
@@ -78,29 +78,39 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
     Ok(Answer::Yes)
 }
 
-/// A ManagedNode outlives its Node while it recovers.
-fn departed(world: &World, node: &str) -> Option<NodeExplanation> {
-    let record = world.records.get(&Key::cluster(node)).filter(|record| record.status.phase != NodePhase::Active)?;
-    let policy = record.header.labels.value(marks::POLICY).unwrap_or_default().into();
-    Some(NodeExplanation { policy, status: record.status.clone(), blocked_by: Vec::new(), moves: Vec::new() })
+/// Explains a node that is in flight but that the planner does not know. A ManagedNode remains after its Node has been
+/// deleted, until the replacement and the evicted workloads are Ready.
+fn explain_deleted_node(world: &World, node: &str) -> Option<NodeExplanation> {
+    let managed_node = world.records.get(&Key::cluster(node))?;
+    if managed_node.status.phase == NodePhase::Active {
+        return None;
+    }
+    let policy = managed_node.header.labels.value(marks::POLICY).unwrap_or_default().into();
+    Some(NodeExplanation { policy, status: managed_node.status.clone(), blocked_by: Vec::new(), moves: Vec::new() })
 }
 
-fn unadopted(world: &World, name: &str) -> Result<String> {
-    let Some(host) = world.fleet.host(&name.into()) else { bail!("there is no node {name}") };
+/// Says why no policy has adopted the node, or fails if the node does not exist.
+fn why_not_adopted(world: &World, name: &str) -> Result<String> {
+    let Some(host) = world.fleet.host(&name.into()) else { bail!("there is no node {name} in the cluster") };
     Ok(match foreign_label(host.node) {
         Some(label) => format!("node {name} is never adopted, because it has the label {label}"),
-        None => format!("no sound DisruptionPolicy selects node {name}"),
+        None => format!("no valid DisruptionPolicy selects node {name}"),
     })
 }
 
-fn cause(status: &ManagedNodeStatus) -> String {
-    let expiry = status.expires_at.map(|at| format!("it expires at {at}"));
-    let emptiness = status
-        .conditions
-        .get(ConditionType::Empty)
-        .map(|empty| format!("it is empty since {}", empty.last_transition_time));
-    let prospects = || [expiry, emptiness].into_iter().flatten().collect::<Vec<_>>().join(", and ");
-    status.cause().map_or_else(prospects, |cause| cause.message.clone())
+/// Says why the node is due. For a node that is not due, it says what will make it due, if anything will.
+fn due_message(status: &ManagedNodeStatus) -> String {
+    if let Some(cause) = status.cause() {
+        return cause.message.clone();
+    }
+    let mut parts = Vec::new();
+    if let Some(expires_at) = status.expires_at {
+        parts.push(format!("the node expires at {expires_at}"));
+    }
+    if let Some(empty) = status.conditions.get(ConditionType::Empty) {
+        parts.push(format!("the node has been empty since {}", empty.last_transition_time));
+    }
+    parts.join(", and ")
 }
 
 fn item<'a>(name: &'a str, NodeExplanation { policy, status, blocked_by, moves }: &'a NodeExplanation) -> Item<'a> {
@@ -116,7 +126,7 @@ fn item<'a>(name: &'a str, NodeExplanation { policy, status, blocked_by, moves }
         policy,
         phase: status.phase,
         reason: status.due,
-        message: cause(status),
+        message: due_message(status),
         waiting_for,
         state: CurrentBlocker::state_of(blocked_by),
         blocked_by,
@@ -124,6 +134,8 @@ fn item<'a>(name: &'a str, NodeExplanation { policy, status, blocked_by, moves }
     }
 }
 
+/// Returns the lines that are printed above the table of pods. For a node that is not due, the blockers are those that
+/// would apply if it were.
 fn describe(item: &Item<'_>) -> Vec<String> {
     let colon = if item.message.is_empty() { "" } else { ": " };
     let mut lines = vec![
@@ -136,16 +148,23 @@ fn describe(item: &Item<'_>) -> Vec<String> {
             item.message
         ),
     ];
-    lines.extend(item.waiting_for.filter(|what| !what.is_empty()).map(|what| format!("Waiting for:  {what}")));
-    let label = if item.reason.is_some() { "Blocked by: " } else { "If it were: " };
+    if let Some(waiting_for) = item.waiting_for
+        && !waiting_for.is_empty()
+    {
+        lines.push(format!("Waiting for:  {waiting_for}"));
+    }
     for CurrentBlocker { code, state, message, .. } in item.blocked_by {
         let state = match state {
             BlockerState::Waiting => "waiting",
             BlockerState::Stuck => "stuck",
         };
-        lines.push(format!("{label}  {code:?}: {message} ({state})"));
+        lines.push(format!("Blockers:     {code:?}: {message} ({state})"));
     }
-    lines.extend((item.blocked_by.is_empty() && item.phase == NodePhase::Active).then(|| format!("{label}  nothing")));
-    lines.extend((!item.pods.is_empty()).then(String::new));
+    if item.blocked_by.is_empty() && item.phase == NodePhase::Active {
+        lines.push("Blockers:     none".into());
+    }
+    if !item.pods.is_empty() {
+        lines.push(String::new());
+    }
     lines
 }

@@ -1,9 +1,10 @@
-//! Rows of cells, as aligned text or CSV.
+//! A table of cells, which is written as aligned text or as CSV.
 
 use std::io::Write;
 
 use anyhow::Result;
 
+/// The colour of a cell on a terminal.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Tone {
     Plain,
@@ -14,7 +15,7 @@ pub(crate) enum Tone {
 
 pub(crate) enum Cell {
     Text(String, Tone),
-    /// What people are shown, and the number that a spreadsheet gets.
+    /// A number, with the text that the table shows and the exact value that CSV gets.
     Number(String, i64, Tone),
 }
 
@@ -31,7 +32,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// Adds a row. Every row has the same columns, and the first names them.
+    /// Adds a row, given as pairs of a column's heading and its cell. Every row must have the same columns.
     pub(crate) fn push(&mut self, row: Vec<(String, Cell)>) {
         let (header, cells) = row.into_iter().unzip();
         self.header = header;
@@ -44,10 +45,11 @@ impl Table {
                 (if text.is_empty() { "<none>".into() } else { printable(text) }, *tone)
             }
         };
-        let header = (with_header && !self.rows.is_empty())
-            .then(|| self.header.iter().map(|name| (printable(name), Tone::Plain)).collect());
-        let lines: Vec<Vec<_>> =
-            header.into_iter().chain(self.rows.iter().map(|row| row.iter().map(shown).collect())).collect();
+        let mut lines: Vec<Vec<_>> = Vec::new();
+        if with_header && !self.rows.is_empty() {
+            lines.push(self.header.iter().map(|name| (printable(name), Tone::Plain)).collect());
+        }
+        lines.extend(self.rows.iter().map(|row| row.iter().map(shown).collect()));
         let mut widths = vec![0; self.header.len()];
         for line in &lines {
             widths.iter_mut().zip(line).for_each(|(width, (text, _))| *width = text.chars().count().max(*width));
@@ -84,12 +86,12 @@ impl Table {
     }
 }
 
-/// Text from a file or a cluster must not steer the terminal.
+/// Replaces control characters, so that text from a file or a cluster cannot send escape sequences to the terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.chars().map(|character| if character.is_control() { char::REPLACEMENT_CHARACTER } else { character }).collect()
 }
 
-/// A spreadsheet would run a cell that begins as a formula does.
+/// Puts `'` before text that begins like a formula, because a spreadsheet would otherwise run it.
 fn escape_formula(text: &str) -> String {
     let text = printable(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
@@ -108,7 +110,8 @@ mod tests {
                 ("N".into(), Cell::Number(format!("{number}m"), number, Tone::Bad)),
             ]);
         }
-        let (mut csv, mut text) = (Vec::new(), Vec::new());
+        let mut csv = Vec::new();
+        let mut text = Vec::new();
         table.write_csv(&mut csv, true).unwrap();
         table.write_text(&mut text, false, false).unwrap();
         assert_eq!(

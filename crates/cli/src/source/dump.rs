@@ -1,4 +1,4 @@
-//! Reads a Fleet from the output of `kubectl get`.
+//! Loads a snapshot from the output of `kubectl get`.
 
 use std::path::PathBuf;
 
@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::{Liveness, Scope, Snapshot, is_kind, policies, reopen, with_input};
 use crate::output::warn;
 
+/// Decodes the objects of one kind into the Fleet.
 struct Reader {
     kind: Kind,
     section: Option<Section>,
@@ -39,7 +40,7 @@ fn put<S: Source>(fleet: &mut Fleet, object: S) -> Result<(), Fault> {
     Ok(())
 }
 
-/// A dump that was written by hand has not been through the API server.
+/// Reads a pod and applies the API server's defaults, which a dump that was written by hand lacks.
 fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), Fault> {
     let mut pod: wire::Pod = decode(object)?;
     if pod.metadata.namespace.is_empty() {
@@ -50,7 +51,9 @@ fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), Fault> {
 }
 
 pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
-    let (mut world, mut liveness, mut readers) = (World::default(), Liveness::default(), Readers::default());
+    let mut world = World::default();
+    let mut liveness = Liveness::default();
+    let mut readers = Readers::default();
     each_source(&mut readers);
     for path in paths {
         let read = |object: &Value| match readers.0.iter_mut().find(|reader| is_kind(object, &reader.kind)) {
@@ -65,14 +68,18 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
         with_input(path, |input| read_objects(input, || reopen(path), read))?;
     }
     if scope == Scope::WithPolicies && world.budgets.iter().next().is_none() {
-        warn("warning: the dump holds no PodDisruptionBudget, so none blocks a node");
+        warn("warning: the dump contains no PodDisruptionBudget, so no node is shown as blocked by one");
     }
     let fleet = &world.fleet;
-    ensure!(fleet.hosts().next().is_some(), "the dump holds no Node: make it with `kubectl get nodes,pods -A -o json`");
+    ensure!(
+        fleet.hosts().next().is_some(),
+        "the dump contains no Node: create the dump with `kubectl get nodes,pods -A -o json`"
+    );
     if fleet.pods().next().is_none() {
-        warn("warning: the dump holds no Pod, so every node counts as empty");
+        warn("warning: the dump contains no Pod, so every node counts as empty");
     }
-    // Pods name objects of the other kinds, so the lack of one shows that it was left out. Of these, there may be none.
+    // A kind that has no object in the dump counts as unreadable, because it was probably left out. These two kinds are
+    // exceptions: no pod refers to them, and a cluster may have none.
     let may_be_none = [Section::CSINode, Section::VolumeAttachment];
     let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
     Ok(Snapshot { world, liveness, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })

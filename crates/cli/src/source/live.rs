@@ -1,4 +1,4 @@
-//! Reads a cluster once.
+//! Loads a snapshot from the API server, by listing each kind once.
 
 use std::{
     io::{self, IsTerminal},
@@ -17,20 +17,30 @@ use tokio::runtime::Runtime;
 use super::{Liveness, Scope, Snapshot, policies};
 use crate::output::{progress, warn};
 
+/// A connection to a cluster, with the runtime that drives its requests.
 pub(crate) struct Session {
     cluster: Cluster,
     runtime: Runtime,
 }
 
+/// What the concurrent list requests have read so far.
 #[derive(Default)]
 struct LoadState {
     fleet: Fleet,
     objects: usize,
-    complaints: Vec<String>,
+    /// A message for each object that could not be decoded.
+    decode_errors: Vec<String>,
 }
 
-type ListResult = (Kind, Option<Section>, Result<(), Error>);
+/// The outcome of listing one kind.
+struct ListResult {
+    kind: Kind,
+    /// The kind's section of the catalog. It is `None` for nodes and pods, which every command needs.
+    section: Option<Section>,
+    outcome: Result<(), Error>,
+}
 
+/// Starts a list request for each kind that `scope` needs.
 struct ListRequests<'a> {
     cluster: &'a Cluster,
     scope: Scope,
@@ -48,11 +58,17 @@ impl EachSource for ListRequests<'_> {
             let mut loading = loading.lock();
             loading.objects += 1;
             if let Update::SetAside(object) = &update {
-                loading.complaints.push(format!("{} {} cannot be read: {}", S::kind().name, object.key, object.error));
+                loading.decode_errors.push(format!(
+                    "{} {} cannot be read: {}",
+                    S::kind().name,
+                    object.key,
+                    object.error
+                ));
             }
             S::apply(&mut loading.fleet, update);
         });
-        self.started.push(Box::pin(async { (S::kind(), S::SECTION, listing.await) }));
+        self.started
+            .push(Box::pin(async { ListResult { kind: S::kind(), section: S::SECTION, outcome: listing.await } }));
     }
 }
 
@@ -89,41 +105,53 @@ impl Session {
         });
         progress("");
 
-        let (mut unreadable, mut forbidden, mut fatal) = (Vec::new(), Vec::new(), false);
-        for (kind, section, outcome) in listings {
-            match outcome {
-                Ok(()) => {}
-                Err(error) if error.is_not_served() && section.is_some() => {}
-                Err(error) if error.is(StatusCode::FORBIDDEN) => {
-                    forbidden.push(kind.resource());
-                    fatal |= section.is_none();
-                    unreadable.extend(section);
-                }
-                Err(error) => bail!("cannot list {}: {error}", kind.resource()),
-            }
-        }
-        match (fatal, forbidden.join(", ")) {
-            (true, kinds) => bail!("you may not list {kinds} across the cluster"),
-            (false, kinds) if !kinds.is_empty() => {
-                warn(&format!("warning: you may not list {kinds}; answers that depend on them are Unknown"))
-            }
-            (false, _) => {}
-        }
-        let LoadState { fleet, complaints, .. } = std::mem::take(&mut *loading.lock());
-        complaints.iter().for_each(|complaint| warn(&format!("warning: {complaint}")));
+        let unreadable = forbidden_sections(listings)?;
+        let LoadState { fleet, decode_errors, .. } = std::mem::take(&mut *loading.lock());
+        decode_errors.iter().for_each(|error| warn(&format!("warning: {error}")));
         let mut world = World { fleet, ..World::default() };
         if scope == Scope::WithPolicies {
             self.block_on(policies::load(&self.cluster, &mut world))?;
         }
-        let liveness = (scope == Scope::WithLiveness).then(|| self.block_on(Liveness::load(&self.cluster)));
-        Ok(Snapshot { world, unreadable, liveness: liveness.transpose()?.unwrap_or_default() })
+        let mut liveness = Liveness::default();
+        if scope == Scope::WithLiveness {
+            liveness = self.block_on(Liveness::load(&self.cluster))?;
+        }
+        Ok(Snapshot { world, unreadable, liveness })
     }
 }
 
-/// A small cluster is read before anything shows.
+/// Returns the kinds in the catalog that the user may not list, and warns about them. Fails if the user may not list
+/// nodes or pods, or if a request failed for another reason.
+fn forbidden_sections(results: Vec<ListResult>) -> Result<Vec<Section>> {
+    let mut sections = Vec::new();
+    let mut resources = Vec::new();
+    let mut lacks_required_kind = false;
+    for ListResult { kind, section, outcome } in results {
+        match outcome {
+            Ok(()) => {}
+            Err(error) if error.is_not_served() && section.is_some() => {}
+            Err(error) if error.is(StatusCode::FORBIDDEN) => {
+                resources.push(kind.resource());
+                lacks_required_kind |= section.is_none();
+                sections.extend(section);
+            }
+            Err(error) => bail!("cannot list {}: {error}", kind.resource()),
+        }
+    }
+    let resources = resources.join(", ");
+    if lacks_required_kind {
+        bail!("you may not list {resources} across the cluster: ask for that permission, or read a dump with --from");
+    }
+    if !resources.is_empty() {
+        warn(&format!("warning: you may not list {resources}, so the answers that depend on them are Unknown"));
+    }
+    Ok(sections)
+}
+
+/// Shows how many objects have been read. It waits before the first update, so a small cluster shows no progress line.
 async fn show_progress<Never>(loading: &Mutex<LoadState>) -> Never {
     loop {
         tokio::time::sleep(Duration::from_millis(300)).await;
-        progress(&format!("Reading the cluster: {} objects", loading.lock().objects));
+        progress(&format!("Reading the cluster: {} objects so far", loading.lock().objects));
     }
 }

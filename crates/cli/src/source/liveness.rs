@@ -1,4 +1,4 @@
-//! The nodes' Leases and the Jobs, which only `garbage` reads.
+//! Loads the nodes' Leases and the Jobs, which only `garbage` reads.
 
 use anyhow::{Context, Result};
 use http::StatusCode;
@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::is_kind;
 use crate::output::warn;
 
-/// `None` is a kind that we may not list, or that a dump leaves out.
+/// The objects that show whether a node or a Job is still alive. A field is `None` if the user may not list its kind,
+/// or if the dump leaves that kind out.
 #[derive(Default)]
 pub(crate) struct Liveness {
     pub(crate) heartbeats: Option<Store<Entry<Heartbeat>>>,
@@ -26,6 +27,7 @@ impl Liveness {
         })
     }
 
+    /// Adds an object from a dump, if it is a Lease or a Job.
     pub(super) fn read(&mut self, object: &Value) -> Result<(), Fault> {
         if is_kind(object, &wire::Lease::kind()) {
             let lease = decode::<wire::Lease>(object)?.into();
@@ -42,10 +44,13 @@ where
     T: PartialEq + Send + Sync,
     W: Wire<Record = Entry<T>>,
 {
-    let (mut store, resource) = (Store::default(), W::kind().resource());
+    let mut store = Store::default();
+    let resource = W::kind().resource();
     match feed.list_once(|update| store.update(update, |_, _| ())).await {
         Err(error) if error.is(StatusCode::FORBIDDEN) => {
-            warn(&format!("warning: you may not list {resource}; what depends on them is blocked as Unreadable"));
+            warn(&format!(
+                "warning: you may not list {resource}, so the findings that depend on them have the blocker Unreadable"
+            ));
             Ok(None)
         }
         outcome => outcome.map(|()| Some(store)).with_context(|| format!("cannot list {resource}")),

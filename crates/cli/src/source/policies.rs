@@ -1,4 +1,4 @@
-//! The kinds that only questions about disruption need.
+//! Loads the kinds that only the disruption commands need: PodDisruptionBudgets and nodekeep's own resources.
 
 use anyhow::{Result, bail};
 use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline};
@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::is_kind;
 use crate::output::warn;
 
-/// Adds a dump's object to `world`, if it is of one of these kinds.
+/// Adds an object from a dump to `world`, if it is of one of these kinds.
 pub(super) fn read(world: &mut World, object: &Value) -> Result<(), Fault> {
     fn put<W: Wire<Record: Keyed + PartialEq>>(store: &mut Store<W::Record>, object: &Value) -> Result<(), Fault> {
         if is_kind(object, &W::kind()) {
@@ -25,7 +25,7 @@ pub(super) fn read(world: &mut World, object: &Value) -> Result<(), Fault> {
     put::<Custom<ManagedNode>>(&mut world.records, object)
 }
 
-/// A kind that the cluster does not serve has no objects.
+/// Lists the objects of one kind. The list is empty if the cluster does not serve that kind.
 pub(crate) async fn list<W: Wire<Record: Keyed + PartialEq + Send + Sync>>(
     cluster: &Cluster,
 ) -> Result<Store<W::Record>> {

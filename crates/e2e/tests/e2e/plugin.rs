@@ -147,7 +147,7 @@ c      No        0        taint gpu:NoSchedule is not tolerated
                 "error: bad.yaml: line 3: spec.template.spec.containers[0].resources.limits.cpu: \"1 core\" is not",
             ),
             ("fit -f absent.yaml", 2, "error: absent.yaml: No such file"),
-            ("nodes --from bad.yaml", 2, "holds no Node"),
+            ("nodes --from bad.yaml", 2, "contains no Node"),
             ("nodes --context there", 2, "it has: local"),
             ("nodes -l a=b,", 2, "is not a label key"),
         ] {
@@ -188,7 +188,9 @@ fn it_logs_in_by_an_exec_plugin_and_names_what_it_may_not_read() -> Result<()> {
         };
 
         let refused = as_reader("nodes", "")?;
-        same((refused.status, &*refused.err), (Some(2), "error: you may not list nodes, pods across the cluster\n"))?;
+        let error = "error: you may not list nodes, pods across the cluster: \
+                     ask for that permission, or read a dump with --from\n";
+        same((refused.status, &*refused.err), (Some(2), error))?;
         plane.kubectl(&["create", "clusterrole", "reader", "--verb=list", "--resource=nodes,pods"]).await?;
         plane
             .kubectl(&[

@@ -60,6 +60,12 @@ fn a_policy_is_previewed_with_nothing_installed() -> Result<()> {
             &json!({"/reason": "Expired", "/blockedBy/0/code": "ObserveMode", "/pods/0/goesTo": "a"}),
         )?;
 
+        let not_due = plugin(&plane, "why b -l pool --expire-after 21d", "")?.out;
+        contains(&not_due, "Due:          no: the node expires at ")?;
+        contains(&not_due, "Blockers:     ")?;
+        let unselected = plugin(&plane, "why b -l pool=other --expire-after 21d", "")?;
+        same((unselected.status, &*unselected.out), (Some(1), "no valid DisruptionPolicy selects node b\n"))?;
+
         let of_profile = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"schedulerName": "packer"}});
         plane.api.create_pod(&pod("packed", "b", "0", of_profile)).await?;
         for (flag, code) in [("", "NoRoom"), (" --scheduler-name packer", "ObserveMode")] {
@@ -74,7 +80,7 @@ fn a_policy_is_previewed_with_nothing_installed() -> Result<()> {
             ("plan -f -", POLICY.replace("nodes: 1", "nodes: 101%"), "0% to 100%"),
             ("plan -f -", POLICY.replace("  pace:", "pace:"), "pace: unknown field"),
             ("plan -f -", POLICY.replace("  pace:", "  mode: Enforce\n  pace:"), "spec.provider"),
-            ("plan -f dump", String::new(), "holds no DisruptionPolicy"),
+            ("plan -f dump", String::new(), "contains no DisruptionPolicy"),
             ("why x -f -", POLICY.into(), "there is no node x"),
             ("rotate a x", String::new(), "there is no Node named \"x\""),
             ("pause p", String::new(), "does not serve disruptionpolicies.nodekeep.dev"),
