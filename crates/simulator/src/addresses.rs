@@ -1,4 +1,4 @@
-//! Hands out IP addresses that nothing else holds.
+//! Allocates unused IP addresses to simulated nodes and pods.
 
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
@@ -7,19 +7,22 @@ use std::{
 
 use ipnet::IpNet;
 
+/// Tracks which IP addresses are in use, and allocates free ones.
 #[derive(Default)]
 pub(crate) struct Addresses {
     /// How many objects and reservations hold each address.
     holders: BTreeMap<IpAddr, u16>,
-    /// By UID: what has been handed out and has not yet come back through a feed.
+    /// The addresses that are allocated to an object but are not in its cached status yet, by the object's UID.
     reserved: BTreeMap<Box<str>, Vec<IpAddr>>,
-    /// Where the search in each range goes on, so that a freed address is not reused at once.
+    /// The offset at which the next search in each range starts, so that a freed address is not reused at once.
     cursors: BTreeMap<IpNet, u128>,
+    /// The ranges that are known to have no free address.
     full: BTreeSet<IpNet>,
 }
 
 impl Addresses {
-    /// Follows one object from holding `old` to holding `new`. Returns whether that gave room to a range that had none.
+    /// Records that an object's addresses changed from `old` to `new`. Returns whether that freed an address in a range
+    /// that was full.
     pub(crate) fn exchange(&mut self, old: &[IpAddr], new: &[IpAddr]) -> bool {
         for ip in new {
             let holders = self.holders.entry(*ip).or_default();
@@ -38,7 +41,8 @@ impl Addresses {
         self.full.len() < were_full
     }
 
-    /// One address from each range, the same each time for an object. The error is a range that has run out.
+    /// Reserves one address from each range for the object `uid`. A repeated call returns the same addresses. If a
+    /// range has no free address, that range is returned as the error.
     pub(crate) fn reserve(&mut self, uid: &str, ranges: &[IpNet]) -> Result<Vec<IpAddr>, IpNet> {
         let in_ranges = |ips: &&Vec<IpAddr>| {
             ips.len() == ranges.len() && ips.iter().zip(ranges).all(|(ip, range)| range.contains(ip))
@@ -54,7 +58,8 @@ impl Addresses {
         Ok(ips)
     }
 
-    /// Ends a reservation, once its object shows addresses or needs none. Returns as [`Self::exchange`] does.
+    /// Ends an object's reservation, once its status has addresses or it needs none. Returns whether that freed an
+    /// address in a range that was full.
     pub(crate) fn release(&mut self, uid: &str) -> bool {
         self.reserved.remove(uid).is_some_and(|ips| self.exchange(&ips, &[]))
     }
@@ -63,7 +68,7 @@ impl Addresses {
         if self.full.contains(&range) {
             return None;
         }
-        // The first address is the network's, and in IPv4 the last is for broadcast.
+        // The first address of a range is the network address, and in IPv4 the last is the broadcast address.
         let (first, count) = match range {
             IpNet::V4(range) => {
                 (u128::from(range.network().to_bits()) + 1, u128::from(range.hostmask().to_bits()).saturating_sub(1))

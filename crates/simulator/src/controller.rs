@@ -16,17 +16,17 @@ use crate::{
     templates::Templates,
 };
 
-/// The changes of many nodes within this time make one pass over their group.
+/// A group is reconciled this long after one of its nodes changes, so that one pass handles many changes.
 const GROUP_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Controller {
     pub(crate) shell: Shell,
     pub(crate) flags: Flags,
     pub(crate) templates: Templates,
-    /// The nodes that the flags ask for.
+    /// The names of the nodes that `--node-name` and `--generate-node-name` ask for.
     pub(crate) named: BTreeSet<Text>,
     pub(crate) state: Mutex<ClusterState>,
-    // Each has its own workers, so that no flood of pods can starve a Lease.
+    // Each queue has its own workers, so that a large number of pods cannot delay the renewal of a Lease.
     groups: Queue<Text>,
     leases: Queue<Text>,
     nodes: Queue<Text>,
@@ -64,7 +64,7 @@ impl Controller {
         self.shell.cluster.health().first_sync().await;
         let workers = self.flags.workers.into();
         let term = async || {
-            // Each queue drops what is added before it runs, so the last to start fills them all.
+            // A queue drops the keys that are added before it runs. The pod queue starts last, so it fills all four.
             tokio::join!(
                 biased;
                 self.leases.run(workers, || (), async |name| self.reconcile_lease(&name).await),
@@ -79,7 +79,7 @@ impl Controller {
     fn node_changed(&self, update: Update<'_, Node>) {
         let mut state = self.state.lock();
         let ClusterState { nodes, addresses, pending_creates, initialized, .. } = &mut *state;
-        let mut concern_pods = Vec::new();
+        let mut nodes_with_affected_pods = Vec::new();
         nodes.update(update, |old, new| {
             let [before, after] = [old, new].map(|node| node.map(|node| node.ips.as_slice()).unwrap_or_default());
             addresses.exchange(before, after);
@@ -89,40 +89,41 @@ impl Controller {
             if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
                 initialized.remove(&gone.uid);
             }
-            let concerns_group = old.zip(new).is_none_or(|(old, new)| !old.is_unchanged_for_group(new));
+            let affects_group = old.zip(new).is_none_or(|(old, new)| !old.is_unchanged_for_group(new));
             for node in old.into_iter().chain(new) {
                 pending_creates.remove(&node.name);
-                node.group
-                    .iter()
-                    .filter(|_| concerns_group)
-                    .for_each(|group| self.groups.add_within(group.name.clone(), GROUP_DELAY));
+                if affects_group && let Some(group) = &node.group {
+                    self.groups.add_within(group.name.clone(), GROUP_DELAY);
+                }
                 self.leases.add(node.name.clone());
                 self.nodes.add(node.name.clone());
             }
-            concern_pods.extend(
-                new.filter(|new| old.is_none_or(|old| !old.is_unchanged_for_pods(new))).map(|node| node.name.clone()),
-            );
+            if let Some(new) = new
+                && old.is_none_or(|old| !old.is_unchanged_for_pods(new))
+            {
+                nodes_with_affected_pods.push(new.name.clone());
+            }
         });
-        concern_pods.iter().for_each(|node| self.requeue_pods(&state, node));
+        nodes_with_affected_pods.iter().for_each(|node| self.requeue_pods(&state, node));
     }
 
     pub(crate) fn lease_changed(&self, update: Update<'_, Lease>) {
         let mut state = self.state.lock();
-        // Our own renewals come both as replies and through the feed, in either order.
+        // The simulator sees each of its own renewals twice, in the reply and in the feed, in either order.
         if let Update::Put(lease) = &update
             && state.leases.get(&lease.key).is_some_and(|known| known.supersedes(lease))
         {
             return;
         }
-        let mut changed_hands = Vec::new();
+        let mut holder_changed = Vec::new();
         state.leases.update(update, |old, new| {
             if old.map(|lease| lease.is_ours) != new.map(|lease| lease.is_ours) {
-                changed_hands.extend(new.or(old).map(|lease| Text::from(&*lease.key.name)));
-            } else if let Some(anothers) = new.filter(|lease| !lease.is_ours) {
-                self.leases.add(Text::from(&*anothers.key.name));
+                holder_changed.extend(new.or(old).map(|lease| Text::from(&*lease.key.name)));
+            } else if let Some(foreign) = new.filter(|lease| !lease.is_ours) {
+                self.leases.add(Text::from(&*foreign.key.name));
             }
         });
-        for node in changed_hands {
+        for node in holder_changed {
             self.requeue_pods(&state, &node);
             self.leases.add(node.clone());
             self.nodes.add(node);
@@ -133,17 +134,18 @@ impl Controller {
         let ClusterState { pods, pods_by_node, addresses, awaiting_address, .. } = &mut *self.state.lock();
         pods.update(update, |old, new| {
             let [before, after] = [old, new].map(|pod| pod.map(Pod::held_ips).unwrap_or_default());
-            let mut has_room = addresses.exchange(before, after);
+            let mut freed_address = addresses.exchange(before, after);
             if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid || !new.needs_ips())) {
-                has_room |= addresses.release(&old.uid);
+                freed_address |= addresses.release(&old.uid);
                 awaiting_address.remove(&old.key);
             }
-            if has_room {
+            if freed_address {
                 std::mem::take(awaiting_address).into_iter().for_each(|key| self.pods.add(key));
             }
 
             let [from, to] = [old, new].map(|pod| pod.and_then(|pod| Some((pod.node.as_ref()?, &pod.key))));
-            if let Some((node, key)) = from.filter(|_| from != to)
+            if from != to
+                && let Some((node, key)) = from
                 && let Some(keys) = pods_by_node.get_mut(node)
             {
                 keys.retain(|other| other != key);
@@ -177,13 +179,20 @@ impl Controller {
     }
 
     fn gauges(&self) -> Option<Exposition> {
-        let state = self.shell.leadership.is_leader().then(|| self.state.lock())?;
-        let held = || state.nodes.iter().filter(|node| state.controlled_node(&node.name).is_some());
-        let running = held().flat_map(|node| state.pods_on(&node.name)).filter(|pod| !pod.phase.is_finished());
+        if !self.shell.leadership.is_leader() {
+            return None;
+        }
+        let state = self.state.lock();
+        let controlled = || state.nodes.iter().filter(|node| state.controlled_node(&node.name).is_some());
+        let running = controlled().flat_map(|node| state.pods_on(&node.name)).filter(|pod| !pod.phase.is_finished());
         let mut text = Exposition::default();
         for (name, help, count) in [
-            ("nodekeep_simulated_nodes", "The nodes that the simulator runs.", held().count()),
-            ("nodekeep_simulated_pods", "The unfinished pods on those nodes.", running.count()),
+            ("nodekeep_simulated_nodes", "The number of nodes that the simulator runs.", controlled().count()),
+            (
+                "nodekeep_simulated_pods",
+                "The number of unfinished pods on the nodes that the simulator runs.",
+                running.count(),
+            ),
         ] {
             text.gauge(name, help);
             text.sample(name, &[], count);

@@ -1,4 +1,4 @@
-//! Plays the cloud for one SimulatedNodeGroup.
+//! Reconciles a SimulatedNodeGroup: creates and deletes its nodes, as a cloud provider would.
 
 mod balance;
 mod plan;
@@ -44,7 +44,7 @@ impl Controller {
     pub(crate) async fn reconcile_group(&self, name: &Text) -> Result<Next, Error> {
         let key = Key::cluster(name);
         let group = self.state.lock().groups.get(&key).cloned();
-        // Whoever deletes it has chosen whether its nodes go with it.
+        // While a group is being deleted, the propagation policy of that delete decides what happens to its nodes.
         if group.as_ref().is_some_and(|group| group.header.terminating) {
             return Ok(Next::OnChange);
         }
@@ -53,7 +53,8 @@ impl Controller {
         let Some(group) = group else { return removed.map(|()| Next::OnChange) };
         let added = self.add_nodes(&group, &plan.add).await;
 
-        let (generation, mut conditions) = (group.header.generation, group.status.conditions.clone());
+        let generation = group.header.generation;
+        let mut conditions = group.status.conditions.clone();
         conditions
             .set_ready(readiness(&group, &plan, added.as_ref().err()), Observed { at: Timestamp::now(), generation });
         let status = SimulatedNodeGroupStatus {
@@ -71,19 +72,19 @@ impl Controller {
         let Ok(spec) = &group.spec else { return Ok(()) };
         let create = async |(name, zone): &(Text, Option<String>)| {
             let outcome = self.create_node(name, new_node(group, spec, name, zone.as_deref())).await;
-            // Without a reply, the node may yet appear.
+            // If the API server did not reply, the node may still have been created, so it stays pending.
             if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Unreachable(_))) {
                 self.state.lock().pending_creates.remove(name);
             }
             outcome
         };
-        // One first: a template that the API server refuses would fail them all.
+        // One node is created first, because a template that the API server refuses would fail for every node.
         let Some((first, rest)) = nodes.split_first() else { return Ok(()) };
         if let Err(error) = create(first).await {
             rest.iter().for_each(|(name, _)| self.state.lock().pending_creates.remove(name));
             return Err(error);
         }
-        self.all(rest.iter().map(create)).await
+        self.write_all(rest.iter().map(create)).await
     }
 
     async fn remove_nodes(&self, key: &Key, group: Option<&Group>, nodes: &[Arc<Node>]) -> Result<(), Error> {
@@ -91,11 +92,12 @@ impl Controller {
             return Ok(());
         }
         self.shell.cluster.confirm(&Group::kind(), key.borrowed(), group.map(|group| &group.header)).await?;
-        self.all(nodes.iter().map(async |node| self.shell.writer.delete(&node::Wire::kind(), node.seen()).await)).await
+        self.write_all(nodes.iter().map(async |node| self.shell.writer.delete(&node::Wire::kind(), node.seen()).await))
+            .await
     }
 
-    /// Runs every write, and gives the first error.
-    async fn all(&self, writes: impl Iterator<Item: Future<Output = Result<(), Error>>>) -> Result<(), Error> {
+    /// Runs all of the writes concurrently, and returns the first error.
+    async fn write_all(&self, writes: impl Iterator<Item: Future<Output = Result<(), Error>>>) -> Result<(), Error> {
         stream::iter(writes)
             .buffer_unordered(self.flags.workers.into())
             .fold(Ok(()), async |all, one| all.and(one))
@@ -104,12 +106,13 @@ impl Controller {
 }
 
 fn readiness(group: &Group, plan: &Plan, failure: Option<&Error>) -> Readiness {
-    let spec = group.spec.as_ref().map_err(|fault| Reason::InvalidSpec.because(fault))?;
+    let spec = group.spec.as_ref().map_err(|error| Reason::InvalidSpec.because(error))?;
     if let Some(refusal) = failure.filter(|error| error.is_rejection()) {
-        // Without the node's name, which differs at each attempt.
+        // The node's name is cut from the message, because it differs at each attempt and would change the status.
         let refusal = refusal.to_string();
         let cause = refusal.split_once("\" is ").map_or(refusal.as_str(), |(_, cause)| cause);
-        return Err(Reason::WriteFailed.because(format!("a Node from spec.template is refused: {cause}")));
+        return Err(Reason::WriteFailed
+            .because(format!("the API server refuses the Nodes that are created from spec.template: {cause}")));
     }
     let count = format!("{} of {} nodes are Ready", plan.ready, spec.replicas);
     if plan.is_resizing || plan.ready < plan.nodes {

@@ -1,7 +1,9 @@
-//! A node's Lease: its heartbeat, and the proof that nobody else runs it.
+//! Renews the Leases of simulated nodes. A Lease is the node's heartbeat, and also shows whether a real kubelet runs
+//! the node.
 //!
-//! A kubelet and we both hold it under the node's name. So each renewal of ours also writes its time into an
-//! annotation, and a `renewTime` that differs from it is someone else's.
+//! A kubelet and the simulator both write the node's name as the holder, so the holder does not tell them apart.
+//! Instead, the simulator copies the time of each of its renewals into an annotation. If `renewTime` differs from that
+//! annotation, something else renewed the Lease.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +18,7 @@ use serde_json::json;
 use crate::{controller::Controller, node::Node, timing::next_renewal};
 
 pub(crate) const NAMESPACE: &str = "kube-node-lease";
-/// The kubelet's.
+/// The duration of a Lease, which is the same as the kubelet's default.
 const DURATION_SECONDS: u64 = 40;
 
 pub(crate) fn lease_key(node: &str) -> Key {
@@ -42,10 +44,12 @@ pub(crate) struct Lease {
     pub(crate) key: Key,
     uid: Box<str>,
     version: Box<str>,
+    /// Whether the simulator made the last renewal.
     pub(crate) is_ours: bool,
     renewed: Timestamp,
     duration: Duration,
-    /// Another's Lease is judged by when we saw it change, and not by its holder's clock.
+    /// When the simulator saw this version. Another holder's Lease expires relative to this time, because that holder's
+    /// clock may be wrong.
     seen: Instant,
 }
 
@@ -80,31 +84,32 @@ impl Keyed for Lease {
 }
 
 impl Lease {
-    /// Whether `other` is this version again, or one of our own renewals that this has overtaken.
+    /// Whether `other` can be ignored, because it is this same version or an older renewal by the simulator.
     pub(crate) fn supersedes(&self, other: &Self) -> bool {
         let number = |lease: &Self| lease.version.parse::<u64>().ok();
         self.uid == other.uid && (self.version == other.version || (other.is_ours && number(other) < number(self)))
     }
 
-    /// For how much longer someone else counts as renewing it.
+    /// Returns how much longer another holder's Lease is valid, or `None` if it has expired or is the simulator's own.
     pub(crate) fn held_by_another_for(&self) -> Option<Duration> {
-        self.duration.checked_sub(self.seen.elapsed()).filter(|_| !self.is_ours)
+        if self.is_ours {
+            return None;
+        }
+        self.duration.checked_sub(self.seen.elapsed())
     }
 }
 
 impl Controller {
     pub(crate) async fn reconcile_lease(&self, name: &Text) -> Result<Next, Error> {
-        let (node, lease) = {
-            let state = self.state.lock();
-            (state.reachable_node(name).cloned(), state.leases.get(&lease_key(name)).cloned())
-        };
-        let Some(node) = node else { return Ok(Next::OnChange) };
-        let (now, period) = (Timestamp::now(), self.flags.heartbeat_interval);
+        let Some(node) = self.state.lock().reachable_node(name).cloned() else { return Ok(Next::OnChange) };
+        let lease = self.state.lock().leases.get(&lease_key(name)).cloned();
+        let now = Timestamp::now();
+        let period = self.flags.heartbeat_interval;
         if let Some(lease) = &lease {
             if let Some(wait) = lease.held_by_another_for() {
                 return Ok(Next::After(wait));
             }
-            // If our clock has been put back, a renewal in the future must not silence the node.
+            // If the clock has been set back, the last renewal lies in the future. The Lease is then renewed at once.
             let due = next_renewal(name, lease.renewed, period);
             if lease.is_ours && (lease.renewed..due).contains(&now) {
                 return Ok(Next::at(Some(due)));
@@ -112,7 +117,8 @@ impl Controller {
         }
         match self.renew(&node, lease.as_deref(), now).await {
             Ok(renewed) => self.lease_changed(Update::Put(renewed.into())),
-            // What we hold is wrong, and after a restore of etcd it would pass for newer than the truth.
+            // The cached Lease is out of date. It is removed before the live one is stored, because after a restore of
+            // etcd it would have the higher resourceVersion and be kept.
             Err(error) if error.is_stale() => {
                 let key = lease_key(name);
                 let live: Option<Wire> =
@@ -127,7 +133,8 @@ impl Controller {
     }
 
     async fn renew(&self, node: &Node, lease: Option<&Lease>, now: Timestamp) -> Result<Wire, Error> {
-        let (kind, now) = (<Wire as nodekeep_client::Wire>::kind(), MicroTime(now));
+        let kind = <Wire as nodekeep_client::Wire>::kind();
+        let now = MicroTime(now);
         let annotations = json!({marks::SIMULATED_RENEWAL: now});
         let spec = json!({"holderIdentity": node.name, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now});
         let reply = match lease {

@@ -1,7 +1,7 @@
-//! The simulator: nodes without machines, and pods without containers.
+//! The simulator runs nodes that have no machines, and pods that have no containers.
 //!
-//! It plays the kubelet for the nodes that are marked for it, and the cloud for SimulatedNodeGroups.
-//! Everything is worked out from API objects and the time, so a restart changes nothing.
+//! It acts as the kubelet of the nodes that are marked as simulated, and as the cloud provider of SimulatedNodeGroups.
+//! It computes every status from API objects and the current time, so a restart changes nothing.
 
 mod addresses;
 mod annotations;

@@ -1,4 +1,4 @@
-//! Plays the kubelet for one node's status.
+//! Reconciles a simulated node: writes the status that its kubelet would report.
 
 mod record;
 mod status;
@@ -26,38 +26,32 @@ use crate::{
     timing::{next_heartbeat, plus},
 };
 
-/// Half of the range that is set aside for benchmarks. Pods have the other half.
+/// The range of node addresses. It is half of 198.18.0.0/15, which is reserved for benchmarks. By default, pods use the
+/// other half.
 const NODE_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(198, 19, 0, 0), 16));
-/// How often an idle kubelet repeats its status.
+/// How often a kubelet reports a node's status if nothing has changed.
 const IDLE_REPORT: Duration = Duration::from_secs(300);
 
 impl Controller {
     pub(crate) async fn reconcile_node(&self, name: &Text) -> Result<Next, Error> {
-        let (exists, held) = {
-            let state = self.state.lock();
-            (state.node(name).is_some(), state.controlled_node(name).cloned())
-        };
-        let Some(node) = held else {
-            return if !exists && self.named.contains(name) {
-                self.create_named(name).await
-            } else {
-                Ok(Next::OnChange)
-            };
-        };
+        if self.named.contains(name) && self.state.lock().node(name).is_none() {
+            return self.create_named(name).await;
+        }
+        let Some(node) = self.state.lock().controlled_node(name).cloned() else { return Ok(Next::OnChange) };
         node.annotation_errors
             .iter()
             .for_each(|error| self.warn_about_node(name, &node.uid, "InvalidAnnotation", error));
 
         let now = Timestamp::now();
-        let initialization =
-            self.templates.initialization.as_ref().filter(|_| !self.state.lock().initialized.contains(&node.uid));
+        let is_initialized = self.state.lock().initialized.contains(&node.uid);
+        let initialization = if is_initialized { None } else { self.templates.initialization.as_ref() };
         let heartbeat = self.templates.heartbeat.as_ref();
         let period = if heartbeat.is_some() { self.flags.heartbeat_interval } else { IDLE_REPORT };
-        // The stored time is rounded down, by less than a second.
+        // The stored heartbeat time is rounded down to the second, so the next one is at least a second after it.
         let last = node.condition("Ready").map(|ready| ready.heartbeat).unwrap_or_default();
         let due = next_heartbeat(name, last, period).max(plus(last, Duration::from_secs(1)));
-        let drifted = heartbeat.is_none() && status::differs_from_defaults(&node, now);
-        if due > now && !drifted && initialization.is_none() && !status::needs_status(&node, now) {
+        let differs = heartbeat.is_none() && status::differs_from_defaults(&node, now);
+        if due > now && !differs && initialization.is_none() && !status::needs_status(&node, now) {
             return Ok(Next::at(Some(if node.boots_at > now { due.min(node.boots_at) } else { due })));
         }
 
@@ -79,16 +73,22 @@ impl Controller {
         if initialization.is_some() {
             self.state.lock().initialized.insert(node.uid.clone());
         }
-        // The write comes back through the feed, unless it changed nothing.
+        // The feed requeues the node after this write. The timer is for a write that changed nothing, and so has no event.
         Ok(Next::After(period))
     }
 
+    /// Returns the address to give to the node, or `None` if it already has one or no address is free.
     fn new_address(&self, node: &Node) -> Option<IpAddr> {
-        let own = || self.state.lock().addresses.reserve(&node.uid, &[NODE_RANGE]).ok()?.pop();
-        node.ips.is_empty().then(|| self.flags.node_ip.or_else(own)).flatten()
+        if !node.ips.is_empty() {
+            return None;
+        }
+        if self.flags.node_ip.is_some() {
+            return self.flags.node_ip;
+        }
+        self.state.lock().addresses.reserve(&node.uid, &[NODE_RANGE]).ok()?.pop()
     }
 
-    /// A template that fails gives an Event, and the node goes on without it.
+    /// Renders the status templates for a node. A template that fails is skipped, and is reported in an Event.
     async fn render(
         &self,
         node: &Node,
@@ -98,19 +98,18 @@ impl Controller {
         if templates.is_empty() {
             return Ok(Vec::new());
         }
-        // A template may read any field, and we keep only a few.
+        // The whole Node is read from the API server, because a template may use any field and the cache has only a few.
         let object: Value = self.shell.cluster.get(&Wire::kind(), node.seen().key).await?.unwrap_or_default();
         let rendered =
             templates.into_iter().map(|template| template.render(&object, new_ip.or(node.ips.first().copied())));
-        let report = |fault: String| self.warn_about_node(&node.name, &node.uid, "TemplateFailed", &fault);
+        let report = |error: String| self.warn_about_node(&node.name, &node.uid, "TemplateFailed", &error);
         Ok(rendered.filter_map(|rendered| rendered.map_err(report).ok()).collect())
     }
 
     pub(crate) fn warn_about_node(&self, name: &str, uid: &str, reason: &str, note: &str) {
-        let (kind, key) = (Wire::kind(), Key::cluster(name));
         self.shell.events.publish(Event {
-            kind,
-            key,
+            kind: Wire::kind(),
+            key: Key::cluster(name),
             uid: uid.into(),
             severity: Severity::Warning,
             reason: reason.into(),

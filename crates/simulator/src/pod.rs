@@ -1,4 +1,4 @@
-//! Plays the kubelet for one pod.
+//! Reconciles a pod on a simulated node: writes the status that the kubelet would report, and completes its deletion.
 
 mod record;
 mod status;
@@ -27,9 +27,13 @@ use crate::{
 /// How often a deferred resize is tried again.
 const RESIZE_RETRY: Duration = Duration::from_secs(1);
 
+/// What to do next for a pod. The timestamps say when to reconcile it again.
 enum Action {
+    /// Write nothing.
     Wait(Option<Timestamp>),
+    /// Apply this patch to the pod's status.
     Report(Arc<Pod>, Value, Option<Timestamp>),
+    /// Delete the pod without a grace period, because its containers have stopped.
     Remove(Arc<Pod>),
 }
 
@@ -48,17 +52,17 @@ impl Controller {
     }
 
     fn next_action(&self, state: &mut ClusterState, key: &Key, now: Timestamp) -> Action {
-        let pod = state.pods.get(key).cloned();
-        let Some((node, pod)) = pod.and_then(|pod| Some((state.controlled_node(pod.node.as_ref()?)?.clone(), pod)))
-        else {
+        let Some(pod) = state.pods.get(key).cloned() else { return Action::Wait(None) };
+        let Some(node) = pod.node.as_ref().and_then(|name| state.controlled_node(name)).cloned() else {
             return Action::Wait(None);
         };
-        // The API server would let a finished pod run again. Finalizers are for their owners to lift.
+        // The status of a finished pod is never written, because the API server would let the pod run again. If its
+        // grace period is already zero, only finalizers hold it, and their owners must remove those.
         if pod.phase.is_finished() {
-            let awaits_us = pod.deletion.is_some_and(|deletion| deletion.asked < deletion.deadline);
-            return if awaits_us { Action::Remove(pod) } else { Action::Wait(None) };
+            let in_grace_period = pod.deletion.is_some_and(|deletion| deletion.asked < deletion.deadline);
+            return if in_grace_period { Action::Remove(pod) } else { Action::Wait(None) };
         }
-        // The node is booting, or its own status is about to be mended.
+        // A node that is not Ready and has no fault is still booting, or its status is about to be corrected.
         if !node.is_ready() && node.fault != Some(Fault::NotReady) && pod.deletion.is_none() {
             return Action::Wait(None);
         }
@@ -68,7 +72,7 @@ impl Controller {
         let mut timeline =
             Timeline { script: pod.template.script, origin, init_containers: pod.desired.init_containers.len() };
         if pod.phase == Phase::Running && now < timeline.step_begins(timeline.init_containers + 1) {
-            // Its start time was raised after it had started.
+            // The start-time annotation was raised after the pod had started. The pod must not become Pending again.
             timeline.script.start_time = Duration::ZERO;
         }
         let sandbox = self.sandbox(state, &pod, &node);
@@ -77,7 +81,8 @@ impl Controller {
             (Err(_), Some(_)) => (Stage::killed(now), None),
             (Err(_), None) => (Stage::Starting { step: 0 }, None),
         };
-        let resize_pending = resize_blocker(state, &pod, &node).filter(|_| !matches!(stage, Stage::Ended { .. }));
+        let has_ended = matches!(stage, Stage::Ended { .. });
+        let resize_pending = if has_ended { None } else { resize_blocker(state, &pod, &node) };
         if resize_pending.is_some() {
             until = until.into_iter().chain([plus(now, RESIZE_RETRY)]).min();
         }
@@ -101,14 +106,19 @@ impl Controller {
         Action::Report(pod, status::patch(&status), until)
     }
 
-    /// The pod's addresses, or why it has none.
+    /// Returns the pod's addresses, and reserves them if it has none yet. The error says why the pod can have no sandbox.
     fn sandbox(&self, state: &mut ClusterState, pod: &Pod, node: &Node) -> Result<Vec<IpAddr>, ReasonAndMessage> {
-        match (pod.deletion, node.fault) {
-            _ if !pod.ips.is_empty() => return Ok(pod.ips.to_vec()),
-            (Some(_), _) => return Err(ReasonAndMessage::default()),
-            (_, Some(_)) => return Err(("NodeNotReady", "the node has a simulated fault".into())),
-            _ if pod.template.host_network => return Ok(node.ips.iter().take(1).copied().collect()),
-            _ => {}
+        if !pod.ips.is_empty() {
+            return Ok(pod.ips.to_vec());
+        }
+        if pod.deletion.is_some() {
+            return Err(ReasonAndMessage::default());
+        }
+        if node.fault.is_some() {
+            return Err(("NodeNotReady", "the node has a simulated fault".into()));
+        }
+        if pod.template.host_network {
+            return Ok(node.ips.iter().take(1).copied().collect());
         }
         let ranges = if node.pod_cidrs.is_empty() { std::slice::from_ref(&self.flags.cidr) } else { &node.pod_cidrs };
         state.addresses.reserve(&pod.uid, ranges).map_err(|range| {
@@ -120,11 +130,10 @@ impl Controller {
     }
 
     fn warn_about_pod(&self, pod: &Pod, reason: &str, note: &str) {
-        let (kind, key, uid) = (Wire::kind(), pod.key.clone(), pod.uid.clone());
         self.shell.events.publish(Event {
-            kind,
-            key,
-            uid,
+            kind: Wire::kind(),
+            key: pod.key.clone(),
+            uid: pod.uid.clone(),
             severity: Severity::Warning,
             reason: reason.into(),
             note: note.into(),
@@ -132,7 +141,7 @@ impl Controller {
     }
 }
 
-/// Why the pod cannot have the size that it asks for.
+/// Returns the reason why the node cannot grant the pod's in-place resize, if there is one.
 fn resize_blocker(state: &ClusterState, pod: &Pod, node: &Node) -> Option<ReasonAndMessage> {
     let grows = |name: &&ResourceName| pod.desired.requests.get(name) > pod.allocated.requests.get(name);
     let growing = || [ResourceName::Cpu, ResourceName::Memory].iter().filter(grows);

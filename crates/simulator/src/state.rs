@@ -1,4 +1,4 @@
-//! All that the simulator knows of the cluster.
+//! The simulator's cache of the cluster, and the state that it keeps in memory.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,6 +21,7 @@ pub(crate) type Group = Custom<SimulatedNodeGroup>;
 
 #[derive(Default)]
 pub(crate) struct ClusterState {
+    /// The value of `--take-over-selector`.
     pub(crate) take_over: Option<Selector>,
     pub(crate) groups: Store<Group>,
     pub(crate) nodes: Store<Node>,
@@ -28,10 +29,10 @@ pub(crate) struct ClusterState {
     pub(crate) pods: Store<Pod>,
     pub(crate) pods_by_node: BTreeMap<Text, Vec<Key>>,
     pub(crate) addresses: Addresses,
-    /// The pods that found their range full.
+    /// The pods that have no address because their range is full. They are requeued when an address is freed.
     pub(crate) awaiting_address: BTreeSet<Key>,
     pub(crate) pending_creates: PendingCreates,
-    /// The UIDs of the nodes that have had the initialization template.
+    /// The UIDs of the nodes to which this process has applied the initialization template.
     pub(crate) initialized: BTreeSet<Box<str>>,
 }
 
@@ -40,18 +41,22 @@ impl ClusterState {
         self.nodes.get(&Key::cluster(name))
     }
 
+    /// Whether the node is marked as simulated, by an annotation or by `--take-over-selector`.
     pub(crate) fn is_marked(&self, node: &Node) -> bool {
         node.annotated || self.take_over.as_ref().is_some_and(|selector| selector.matches(&node.labels))
     }
 
-    /// The node, if it is marked for us and not cut off.
+    /// Returns the node if it is marked as simulated and does not have the fault `Partition`.
     pub(crate) fn reachable_node(&self, name: &str) -> Option<&Arc<Node>> {
         self.node(name).filter(|node| self.is_marked(node) && node.fault != Some(Fault::Partition))
     }
 
-    /// The node, if we may write to it and its pods: it is reachable, and we were the last to renew its Lease.
+    /// Returns the node if the simulator may write to it and its pods. That requires that the node is reachable, and
+    /// that the simulator was the last to renew its Lease.
     pub(crate) fn controlled_node(&self, name: &str) -> Option<&Arc<Node>> {
-        self.reachable_node(name).filter(|_| self.leases.get(&lease_key(name)).is_some_and(|lease| lease.is_ours))
+        let node = self.reachable_node(name)?;
+        let lease = self.leases.get(&lease_key(name))?;
+        if lease.is_ours { Some(node) } else { None }
     }
 
     pub(crate) fn pods_on(&self, node: &Text) -> impl Iterator<Item = &Arc<Pod>> {

@@ -1,4 +1,4 @@
-//! Optional Go templates that give YAML for a node or its status.
+//! Loads and renders the optional Go templates, which produce YAML for a node or its status.
 
 use std::{
     cell::Cell,
@@ -23,7 +23,8 @@ const MAX_BYTES: usize = 1 << 20;
 static START_TIME: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
 
 thread_local! {
-    /// Template functions are plain function pointers, and can be told nothing otherwise.
+    /// The value that the template function `NodeIP` returns. A template function is a plain function pointer, so it
+    /// cannot capture the value.
     static NODE_IP: Cell<Option<IpAddr>> = const { Cell::new(None) };
 }
 
@@ -50,10 +51,10 @@ pub(crate) struct Template(gtmpl_ng::Template);
 impl Template {
     fn load(path: &Path) -> Result<Self> {
         let read = || {
-            // Whatever an editor saved: with a byte order mark, as UTF-16, with CRLF.
+            // The file may have a byte order mark, be in UTF-16 or use CRLF, depending on the editor that saved it.
             let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(File::open(path)?);
             let text = io::read_to_string(decoded.take(MAX_BYTES as u64 + 1))?;
-            ensure!(text.len() <= MAX_BYTES, "it is larger than 1 MiB");
+            ensure!(text.len() <= MAX_BYTES, "the file is larger than 1 MiB");
             Ok(text.replace("\r\n", "\n"))
         };
         let text = read().with_context(|| format!("cannot read template {}", path.display()))?;
@@ -69,42 +70,43 @@ impl Template {
             NODE_IP
                 .get()
                 .map(|ip| ip.to_string().into())
-                .ok_or_else(|| FuncError::Generic("NodeIP needs --node-ip here".into()))
+                .ok_or_else(|| FuncError::Generic("the node has no address yet: set --node-ip to use NodeIP".into()))
         });
         template.add_func("YAML", yaml);
         template.parse(text).map_err(|error| match error {
-            ParseError::WithContext(place, fault) => anyhow!("{name}:{}: {fault}", place.line),
-            fault => anyhow!("{name}:{}: {fault}", text.lines().count()),
+            ParseError::WithContext(place, error) => anyhow!("{name}:{}: {error}", place.line),
+            error => anyhow!("{name}:{}: {error}", text.lines().count()),
         })?;
         Ok(Self(template))
     }
 
-    /// Runs it on `object`, and reads the result as a YAML mapping.
+    /// Renders the template with `object` as its input, and parses the output as a YAML mapping.
     pub(crate) fn render(&self, object: &Value, node_ip: Option<IpAddr>) -> Result<Map<String, Value>, String> {
         NODE_IP.set(node_ip);
         let render = || -> Result<_> {
             let text = self.0.render(&Context::from(serde_json::from_value::<gtmpl_ng::Value>(object.clone())?))?;
-            let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text).context("its output is not YAML")?;
+            let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text).context("the output is not YAML")?;
             yaml.apply_merge()?;
             let mapping: Option<_> =
-                serde_json::from_value(serde_json::to_value(yaml)?).context("its output is not a mapping")?;
+                serde_json::from_value(serde_json::to_value(yaml)?).context("the output is not a YAML mapping")?;
             Ok(mapping.unwrap_or_default())
         };
         render().map_err(|error| format!("template {}: {error:#}", self.0.name))
     }
 }
 
-/// `YAML VALUE [LEVELS]`: with levels, it starts on a new line, indented by two spaces for each.
+/// Implements the template function `YAML VALUE [LEVELS]`, which prints a value as YAML. If `LEVELS` is given, the
+/// output starts on a new line and is indented by two spaces for each level.
 fn yaml(arguments: &[gtmpl_ng::Value]) -> Result<gtmpl_ng::Value, FuncError> {
-    let fault = |text: &dyn std::fmt::Display| FuncError::Generic(format!("YAML: {text}"));
+    let invalid = |text: &dyn std::fmt::Display| FuncError::Generic(format!("YAML: {text}"));
     let (value, levels) = match arguments {
         [value] => (value, 0),
-        [value, levels] => (value, levels.to_string().parse::<u8>().map_err(|error| fault(&error))?),
-        _ => return Err(fault(&"give a value, and optionally a number of levels")),
+        [value, levels] => (value, levels.to_string().parse::<u8>().map_err(|error| invalid(&error))?),
+        _ => return Err(invalid(&"give a value, and optionally a number of levels")),
     };
-    // Through JSON, which sorts the keys.
-    let text = serde_yaml::to_string(&serde_json::to_value(value).map_err(|error| fault(&error))?)
-        .map_err(|error| fault(&error))?;
+    // The value is converted to JSON first, because that sorts its keys.
+    let text = serde_yaml::to_string(&serde_json::to_value(value).map_err(|error| invalid(&error))?)
+        .map_err(|error| invalid(&error))?;
     let indented = || format!("\n{text}").replace('\n', &format!("\n{}", "  ".repeat(levels.into())));
     Ok(if levels == 0 { text.clone() } else { indented() }.into())
 }
@@ -133,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_names_the_file_and_line() {
+    fn an_error_names_the_file_and_line() {
         for (text, place) in
             [("a: 1\nb: {{ Nope }}\nc: 1", "t.tpl:2: "), ("a: 1\n\n{{ if .x }}", "t.tpl:3: "), ("{{ .a\n", "t.tpl:")]
         {

@@ -1,8 +1,8 @@
-//! Keeps a group even across its zones as it grows and shrinks.
+//! Chooses which zones gain or lose nodes, so that a group stays evenly spread over its zones.
 
 use std::collections::BTreeMap;
 
-/// A node of the group. Of two in a zone, the greater is removed first.
+/// A node of the group. Within a zone, the node that sorts last is removed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct GroupNode<'a, T> {
     pub(super) removal_priority: RemovalPriority,
@@ -11,18 +11,30 @@ pub(super) struct GroupNode<'a, T> {
     pub(super) id: T,
 }
 
+/// How early a node is removed when its group shrinks. Later variants are removed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum RemovalPriority {
-    /// Someone else renews its Lease, or it is not in our cache yet.
+    /// The node is never removed, because something else renews its Lease or because it is not in the cache yet.
     Never,
-    /// Removing it would end someone's experiment.
+    /// The node has the fault `Partition`. It is removed last, because someone is probably testing with it.
     Partitioned,
+    /// The node is Ready and schedulable.
     Serving,
-    /// Cordoned or unready.
+    /// The node is cordoned or not Ready.
     Idle,
 }
 
-/// The zone of each node to add: always the one that has the fewest.
+/// The sort key of a zone. The zone with the greatest key loses the next node.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ZoneOrder {
+    /// The priority of the node that the zone would lose next.
+    removal_priority: Option<RemovalPriority>,
+    /// Whether the zone is missing from the group's `spec.zones`.
+    is_unlisted: bool,
+    nodes: usize,
+}
+
+/// Returns a zone for each of `count` new nodes. Each node goes to the zone that has the fewest nodes at that point.
 pub(super) fn additions<'a, T>(
     members: &[GroupNode<'_, T>],
     zones: &'a [String],
@@ -38,15 +50,17 @@ pub(super) fn additions<'a, T>(
     std::iter::repeat_with(next).take(count).collect()
 }
 
-/// The nodes to remove: the most expendable, then from a zone that is no longer listed, then from the largest zone.
+/// Returns up to `count` nodes to remove. Nodes with a higher removal priority go first. Among equals, a node in a zone
+/// that is no longer listed goes first, and then a node in the largest zone.
 pub(super) fn removals<T: Ord>(members: Vec<GroupNode<'_, T>>, zones: &[String], count: usize) -> Vec<T> {
     let mut by_zone = BTreeMap::<_, Vec<_>>::new();
     members.into_iter().for_each(|member| by_zone.entry(member.zone).or_default().push(member));
     by_zone.values_mut().for_each(|members| members.sort());
     let next = || {
-        let (_, members) = by_zone.iter_mut().max_by_key(|(zone, members)| {
-            let unlisted = !zones.iter().any(|listed| Some(listed.as_str()) == **zone);
-            (members.last().map(|member| member.removal_priority), unlisted, members.len())
+        let (_, members) = by_zone.iter_mut().max_by_key(|(zone, members)| ZoneOrder {
+            removal_priority: members.last().map(|member| member.removal_priority),
+            is_unlisted: !zones.iter().any(|listed| Some(listed.as_str()) == **zone),
+            nodes: members.len(),
         })?;
         members.pop().filter(|member| member.removal_priority > RemovalPriority::Never).map(|member| member.id)
     };

@@ -1,4 +1,4 @@
-//! What a group has, and what one pass should add or remove.
+//! Counts a group's nodes, and decides which nodes one pass adds or removes.
 
 use std::{
     collections::BTreeMap,
@@ -17,13 +17,13 @@ use crate::{
 };
 
 pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
-/// The most nodes that one pass adds or removes, so that a change of mind takes effect soon.
+/// The most nodes that one pass adds or removes, so that a later change of `replicas` takes effect soon.
 const BATCH: usize = 200;
-/// How long a node that we have asked for counts without being seen.
+/// How long a newly created node counts as a member of its group before it has to appear in the cache.
 pub(super) const PENDING_CREATE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Nodes that we have asked for and the feed has not brought yet.
-/// Without them, a lagging cache would have us ask again.
+/// The nodes that the simulator has asked the API server to create, and that are not in the cache yet. They count as
+/// members of their group, or a lagging cache would make the simulator create too many nodes.
 #[derive(Default)]
 pub(crate) struct PendingCreates(BTreeMap<Text, PendingCreate>);
 
@@ -39,12 +39,15 @@ impl PendingCreates {
     }
 }
 
+/// The changes that one pass makes to a group, and the counts for the group's status.
 #[derive(Default)]
 pub(super) struct Plan {
+    /// The name and zone of each node to create.
     pub(super) add: Vec<(Text, Option<String>)>,
     pub(super) remove: Vec<Arc<Node>>,
     pub(super) nodes: usize,
     pub(super) ready: usize,
+    /// Whether the number of nodes differs from `spec.replicas`.
     pub(super) is_resizing: bool,
 }
 
@@ -57,6 +60,8 @@ fn removal_priority(state: &ClusterState, node: &Node) -> RemovalPriority {
     }
 }
 
+/// Plans one pass over the group `name`, and records the nodes to add as pending. `group` is `None` if the group has
+/// been deleted. Nodes that a deleted group of this name has left behind are removed.
 pub(super) fn plan(state: &mut ClusterState, name: &Text, group: Option<&Group>) -> Plan {
     state.pending_creates.0.retain(|_, pending| pending.since.elapsed() < PENDING_CREATE_TIMEOUT);
     let made_for_name = |node: &&Arc<Node>| node.group.as_ref().is_some_and(|owner| owner.name == *name);
@@ -87,7 +92,8 @@ pub(super) fn plan(state: &mut ClusterState, name: &Text, group: Option<&Group>)
         id,
     });
     let members: Vec<_> = seen.chain(coming).collect();
-    let (have, want) = (members.len(), usize::try_from(spec.replicas).unwrap_or_default());
+    let have = members.len();
+    let want = usize::try_from(spec.replicas).unwrap_or_default();
     plan.is_resizing = plan.nodes != want;
     let zones = additions(&members, &spec.zones, want.saturating_sub(have).min(BATCH));
     plan.add = zones.into_iter().map(|zone| (new_name(name), zone.map(String::from))).collect();

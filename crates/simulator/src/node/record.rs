@@ -1,4 +1,4 @@
-//! The simulator's record of a node.
+//! The fields of a Node that the simulator caches.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -22,30 +22,33 @@ pub(crate) struct Node {
     pub(crate) terminating: bool,
     pub(crate) cordoned: bool,
     pub(crate) labels: Labels,
-    /// Whether an annotation marks it as simulated.
+    /// Whether an annotation marks the node as simulated.
     pub(crate) annotated: bool,
     pub(crate) group: Option<GroupOwner>,
     pub(crate) fault: Option<Fault>,
     pub(super) boots_at: Timestamp,
-    /// What is wrong with its annotations.
+    /// A message for each of the node's annotations that cannot be parsed.
     pub(super) annotation_errors: Vec<String>,
     pub(crate) pod_cidrs: Vec<IpNet>,
-    /// Its internal addresses.
+    /// The node's addresses of type `InternalIP`.
     pub(crate) ips: Vec<IpAddr>,
     pub(super) capacity: Resources,
     pub(crate) allocatable: Resources,
     pub(super) conditions: Vec<Condition>,
-    /// The operating system and architecture that it claims.
+    /// The operating system and architecture in the node's `status.nodeInfo`.
     pub(super) platform: [Option<Text>; 2],
+    /// The names of the fields of `status.nodeInfo` that are empty.
     pub(super) blank_info: Vec<&'static str>,
 }
 
+/// The SimulatedNodeGroup that owns a node.
 #[derive(PartialEq)]
 pub(crate) struct GroupOwner {
     pub(crate) name: Text,
     pub(crate) uid: Text,
 }
 
+/// A fault that the annotation `nodekeep.dev/fault` injects into a node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
     /// The kubelet reports that it cannot run pods.
@@ -57,7 +60,7 @@ pub(crate) enum Fault {
 #[derive(PartialEq)]
 pub(super) struct Condition {
     pub(super) kind: Text,
-    /// `None` is `Unknown`.
+    /// Whether the condition is true. It is `None` if its status is `Unknown`.
     pub(super) holds: Option<bool>,
     pub(super) reason: Text,
     pub(super) heartbeat: Timestamp,
@@ -77,16 +80,19 @@ impl Node {
         self.condition("Ready").is_some_and(|ready| ready.holds == Some(true))
     }
 
-    /// Whether nothing that bears on its group differs.
+    /// Whether the two versions of the node agree on every field that affects its group.
     pub(crate) fn is_unchanged_for_group(&self, other: &Self) -> bool {
-        self.is_unchanged_for_pods(other) && (&self.group, self.terminating) == (&other.group, other.terminating)
+        self.is_unchanged_for_pods(other) && self.group == other.group && self.terminating == other.terminating
     }
 
-    /// Whether nothing that bears on its pods differs, as after a heartbeat.
+    /// Whether the two versions of the node agree on every field that affects its pods, as they do after a heartbeat.
     pub(crate) fn is_unchanged_for_pods(&self, other: &Self) -> bool {
-        let facts = |node: &Self| (node.annotated, node.fault, node.is_ready());
-        facts(self) == facts(other)
-            && (&self.labels, &self.pod_cidrs, &self.ips) == (&other.labels, &other.pod_cidrs, &other.ips)
+        self.annotated == other.annotated
+            && self.fault == other.fault
+            && self.is_ready() == other.is_ready()
+            && self.labels == other.labels
+            && self.pod_cidrs == other.pod_cidrs
+            && self.ips == other.ips
     }
 }
 
@@ -107,7 +113,10 @@ impl Wire for wire::Node {
             "NotReady" => Some(Fault::NotReady),
             "Partition" => Some(Fault::Partition),
             other => {
-                annotation_errors.push(format!("{}: write NotReady or Partition, not \"{other:.64}\"", marks::FAULT));
+                annotation_errors.push(format!(
+                    "the annotation {} is ignored: write NotReady or Partition, not \"{other:.64}\"",
+                    marks::FAULT
+                ));
                 None
             }
         });
@@ -139,7 +148,7 @@ impl Wire for wire::Node {
             allocatable: Resources::from_wire(&status.allocatable).map_err(|error| error.to_string())?,
             conditions: status.conditions.iter().map(Condition::from).collect(),
             platform: [&status.node_info.operating_system, &status.node_info.architecture]
-                .map(|claim| Text::non_empty(claim)),
+                .map(|value| Text::non_empty(value)),
             blank_info: blank_fields(&status.node_info),
         })
     }

@@ -1,4 +1,4 @@
-//! The status that a kubelet would report for a node.
+//! Builds the status that a kubelet would report for a node.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -18,34 +18,39 @@ const PRESSURES: [(&str, &str); 3] = [
 const READY: &str = "KubeletReady";
 const NOT_READY: &str = "KubeletNotReady";
 
-/// Why the node must be unready, whatever a template says.
+/// Returns the reason why the node must not be Ready, if there is one. It overrides any template.
 fn not_ready_message(node: &Node, now: Timestamp) -> Option<&'static str> {
-    match node.fault {
-        Some(Fault::NotReady) => Some("the node has a simulated fault"),
-        _ => (now < node.boots_at).then_some("the node is booting"),
+    if node.fault == Some(Fault::NotReady) {
+        return Some("the node has a simulated fault");
     }
+    if now < node.boots_at {
+        return Some("the node is booting");
+    }
+    None
 }
 
-/// Whether its `Ready` condition is wrong, or it lacks what every node has.
+/// Whether the status must be written even if a template controls it: the `Ready` condition is missing or disagrees
+/// with the node's fault or boot, or the node has no address or no capacity.
 pub(super) fn needs_status(node: &Node, now: Timestamp) -> bool {
-    let ready = node.condition("Ready").filter(|ready| ready.holds.is_some());
-    let in_trouble = ready.map(|ready| ready.holds == Some(false) && *ready.reason == *NOT_READY);
-    in_trouble != Some(not_ready_message(node, now).is_some())
-        || node.ips.is_empty()
-        || node.capacity.iter().next().is_none()
+    let Some(ready) = node.condition("Ready") else { return true };
+    let Some(is_ready) = ready.holds else { return true };
+    let reports_not_ready = !is_ready && *ready.reason == *NOT_READY;
+    let must_be_not_ready = not_ready_message(node, now).is_some();
+    reports_not_ready != must_be_not_ready || node.ips.is_empty() || node.capacity.iter().next().is_none()
 }
 
-/// Whether anything differs from what [`report`] would give without templates.
+/// Whether the node differs from what [`report`] would write without templates.
 pub(super) fn differs_from_defaults(node: &Node, now: Timestamp) -> bool {
-    let pressed =
+    let has_pressure =
         PRESSURES.iter().any(|(kind, _)| node.condition(kind).is_none_or(|pressure| pressure.holds != Some(false)));
-    pressed
+    has_pressure
         || node.is_ready() == not_ready_message(node, now).is_some()
         || !node.blank_info.is_empty()
         || missing_labels(node).next().is_some()
 }
 
-/// A strategic merge patch. What the node has, it keeps; `overlays` come from templates, and win over our defaults.
+/// Returns a strategic merge patch for the node's status. Defaults fill only the fields that the node lacks. `overlays`
+/// are the output of templates, and override the defaults.
 pub(super) fn report(node: &Node, ip: Option<IpAddr>, overlays: Vec<Map<String, Value>>, now: Timestamp) -> Value {
     let condition = |kind: &str, holds: bool, reason: &str, message: &str| {
         let since = node.condition(kind).filter(|old| old.holds == Some(holds)).and_then(|old| old.since);
@@ -59,8 +64,8 @@ pub(super) fn report(node: &Node, ip: Option<IpAddr>, overlays: Vec<Map<String, 
     conditions.insert("Ready".into(), condition("Ready", true, READY, "the simulator runs this node"));
 
     let mut status = Map::from_iter([
-        ("capacity".into(), fill(&node.capacity, &node.allocatable)),
-        ("allocatable".into(), fill(&node.allocatable, &node.capacity)),
+        ("capacity".into(), missing_resources(&node.capacity, &node.allocatable)),
+        ("allocatable".into(), missing_resources(&node.allocatable, &node.capacity)),
         ("nodeInfo".into(), node.blank_info.iter().map(|field| (*field, default_info(node, field))).collect()),
     ]);
     if let Some(ip) = ip {
@@ -80,10 +85,10 @@ pub(super) fn report(node: &Node, ip: Option<IpAddr>, overlays: Vec<Map<String, 
             (_, value) => drop(status.insert(field, value)),
         }
     }
-    if let Some(trouble) = not_ready_message(node, now) {
-        conditions.insert("Ready".into(), condition("Ready", false, NOT_READY, trouble));
+    if let Some(message) = not_ready_message(node, now) {
+        conditions.insert("Ready".into(), condition("Ready", false, NOT_READY, message));
     }
-    // The next heartbeat is timed from this.
+    // The next heartbeat is scheduled from this time, so a template must not override it.
     if let Some(Value::Object(ready)) = conditions.get_mut("Ready") {
         ready.insert("lastHeartbeatTime".into(), json!(Time::from(now)));
     }
@@ -91,8 +96,8 @@ pub(super) fn report(node: &Node, ip: Option<IpAddr>, overlays: Vec<Map<String, 
     json!({"metadata": {"labels": missing_labels(node).collect::<Value>()}, "status": status})
 }
 
-/// The standard resources that `own` lacks: as in `other` if that has them, else our defaults.
-fn fill(own: &Resources, other: &Resources) -> Value {
+/// Returns the amounts of cpu, memory and pods that `own` lacks. Each is taken from `other`, or else from the defaults.
+fn missing_resources(own: &Resources, other: &Resources) -> Value {
     let has = |resources: &Resources, name: &ResourceName| resources.iter().any(|(other, _)| other == name);
     let amount = |name: &ResourceName, default: &str| match name {
         _ if !has(other, name) => default.into(),
@@ -119,16 +124,17 @@ fn default_info(node: &Node, field: &str) -> String {
     }
 }
 
-/// The labels that a kubelet sets, given the operating system and architecture that the node claims.
+/// Returns the labels that a kubelet sets, given the operating system and architecture that the node reports.
 pub(crate) fn kubelet_labels<'a>(
     name: &'a str,
     [os, arch]: [Option<&'a str>; 2],
 ) -> impl Iterator<Item = (&'static str, &'a str)> {
-    // A node's name may be too long for a label.
-    let hostname = (name.len() <= 63).then_some(("kubernetes.io/hostname", name));
-    [("kubernetes.io/os", os.unwrap_or("linux")), ("kubernetes.io/arch", arch.unwrap_or("amd64"))]
-        .into_iter()
-        .chain(hostname)
+    let mut labels = vec![("kubernetes.io/os", os.unwrap_or("linux")), ("kubernetes.io/arch", arch.unwrap_or("amd64"))];
+    // A node's name may be too long for a label value.
+    if name.len() <= 63 {
+        labels.push(("kubernetes.io/hostname", name));
+    }
+    labels.into_iter()
 }
 
 fn missing_labels(node: &Node) -> impl Iterator<Item = (&'static str, &str)> {

@@ -1,4 +1,4 @@
-//! What the simulator reads of a Node.
+//! The fields of a Node that the simulator decodes, from protobuf or JSON.
 
 use nodekeep_fleet::wire::{Amount, Meta, NodeAddress, Time, amounts};
 use prost::Message;

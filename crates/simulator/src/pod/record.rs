@@ -1,4 +1,4 @@
-//! The simulator's record of a pod.
+//! The fields of a Pod that the simulator caches.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -15,10 +15,11 @@ use super::{
 };
 use crate::annotations;
 
-/// How long a Job's pod runs unless it says otherwise.
+/// How long a Job's pod runs if it has no run-time annotation.
 const DEFAULT_RUN_TIME: Duration = Duration::from_secs(1);
 
-/// Of its status it keeps the facts that the next one is made from, and a fingerprint to compare that with.
+/// A cached pod. It does not keep the whole status, but only the fields that the next status is built from, and a
+/// fingerprint that shows whether the next status differs.
 #[derive(PartialEq)]
 pub(crate) struct Pod {
     pub(crate) key: Key,
@@ -28,29 +29,31 @@ pub(crate) struct Pod {
     pub(crate) node: Option<Text>,
     pub(super) deletion: Option<Deletion>,
     pub(super) template: Shared<Template>,
-    /// The size that its spec asks for.
+    /// The resources that the pod's spec asks for.
     pub(super) desired: Shared<Size>,
-    /// The size that it has been given. The same as `desired`, but for a resize.
+    /// The resources that the pod has been given. They differ from `desired` only during an in-place resize.
     pub(super) allocated: Shared<Size>,
     pub(crate) phase: Phase,
     pub(super) started: Option<Timestamp>,
     pub(super) ips: Box<[IpAddr]>,
+    /// Whether all of the pod's readiness gates are true.
     pub(super) gates_are_open: bool,
-    /// For each of [`CONDITIONS`] that it has: whether it holds, and since when.
+    /// The status and last transition time of each of [`CONDITIONS`], if the pod has that condition.
     pub(super) transitions: [Option<(bool, fleet::wire::Time)>; CONDITIONS.len()],
+    /// The [`fingerprint`] of the pod's current status.
     pub(super) reported: u64,
 }
 
-/// What replicas have in common, size aside.
+/// The settings that the replicas of a workload share, apart from their resources. Equal values are stored once.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Template {
     pub(super) script: Script,
     pub(super) host_network: bool,
-    /// What is wrong with its annotations.
+    /// A message for each of the pod's annotations that cannot be parsed.
     pub(super) annotation_errors: Vec<String>,
 }
 
-/// The containers with their resources.
+/// A pod's containers with their resources, and the pod's total requests.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Size {
     pub(super) init_containers: Vec<wire::Container>,
@@ -65,7 +68,7 @@ impl Pod {
         Seen { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
     }
 
-    /// The addresses that no other pod may have.
+    /// Returns the addresses that this pod occupies, and that no other pod may be given.
     pub(crate) fn held_ips(&self) -> &[IpAddr] {
         if self.template.host_network || self.phase.is_finished() { &[] } else { &self.ips }
     }
@@ -136,7 +139,7 @@ fn template(metadata: &Meta, spec: &wire::Spec) -> Template {
     Template { script, host_network: spec.host_network, annotation_errors }
 }
 
-/// Puts the resources that the status reports in place of the spec's. Returns whether any differed.
+/// Replaces the resources in `spec` with those that `status` reports. Returns whether any of them differed.
 fn take_reported_resources(spec: &mut wire::Spec, status: &wire::Status) -> bool {
     let mut resized = false;
     for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {

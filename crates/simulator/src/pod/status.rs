@@ -1,4 +1,4 @@
-//! The status that a kubelet would report for a pod.
+//! Builds the status that a kubelet would report for a pod.
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
@@ -17,18 +17,18 @@ use super::{
 };
 
 const RESIZE_PENDING: &str = "PodResizePending";
-/// The conditions that are the kubelet's. We leave all others alone.
+/// The pod conditions that the kubelet owns. The simulator leaves all others unchanged.
 pub(super) const CONDITIONS: [&str; 5] =
     ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready", RESIZE_PENDING];
 
-/// The same for two statuses whose kubelet-owned parts are.
+/// Returns a hash of the parts of a status that the kubelet owns.
 pub(super) fn fingerprint(mut status: Status) -> u64 {
     status.conditions.retain(|condition| CONDITIONS.contains(&condition.kind.as_str()));
     status.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
     BuildHasherDefault::<DefaultHasher>::default().hash_one(status)
 }
 
-/// A strategic merge patch that gives the pod this status.
+/// Returns a strategic merge patch that gives the pod this status.
 pub(super) fn patch(status: &Status) -> Value {
     let mut fields = json!(status);
     if let Some(Value::Array(conditions)) = fields.get_mut("conditions")
@@ -39,16 +39,16 @@ pub(super) fn patch(status: &Status) -> Value {
     json!({"status": fields})
 }
 
-/// A reason with its message.
+/// The reason and the message of a pod condition.
 pub(super) type ReasonAndMessage = (&'static str, String);
 
-/// All that a pod's status is made from.
+/// The inputs from which a pod's status is built.
 pub(super) struct StatusInput<'a> {
     pub(super) pod: &'a Pod,
     pub(super) size: &'a Size,
-    /// Why a resize is not granted.
+    /// Why the pod's in-place resize is not granted, if one is pending.
     pub(super) resize_pending: Option<ReasonAndMessage>,
-    /// Its addresses, or why it has no sandbox.
+    /// The pod's addresses, or the reason why it has no sandbox.
     pub(super) sandbox: Result<Vec<IpAddr>, ReasonAndMessage>,
     pub(super) host_ips: &'a [IpAddr],
     pub(super) node_is_ready: bool,
@@ -62,7 +62,7 @@ impl StatusInput<'_> {
         let ips = |ips: &[IpAddr]| ips.iter().map(|ip| Ip { ip: ip.to_string() }).collect::<Vec<_>>();
         let first = |ips: &[Ip]| ips.first().map(|entry| entry.ip.clone()).unwrap_or_default();
         let pod_ips = ips(self.sandbox.as_deref().unwrap_or_default());
-        // The API server takes one address of each family.
+        // The API server accepts at most one host address of each IP family.
         let other_family =
             self.host_ips.iter().find(|ip| self.host_ips.first().is_some_and(|first| first.is_ipv4() != ip.is_ipv4()));
         let host_ips = ips(&self.host_ips.first().into_iter().chain(other_family).copied().collect::<Vec<_>>());
@@ -79,7 +79,7 @@ impl StatusInput<'_> {
             conditions: self.conditions(),
             host_ip: first(&host_ips),
             pod_ip: first(&pod_ips),
-            // The script's clock starts once the pod has a sandbox.
+            // The pod's script runs from its start time, which is set only once the pod has a sandbox.
             start_time: self.sandbox.as_ref().map_or(Time::default(), |_| self.timeline.origin.into()),
             container_statuses: self.size.containers.iter().map(|container| self.app_container(container)).collect(),
             init_container_statuses: inits.collect(),
@@ -89,7 +89,7 @@ impl StatusInput<'_> {
         }
     }
 
-    /// How many init containers are done with, or for a sidecar, started.
+    /// Returns how many init containers have completed. A sidecar counts once it has started.
     fn steps_done(&self) -> usize {
         match self.stage {
             _ if self.sandbox.is_err() => 0,
@@ -98,21 +98,52 @@ impl StatusInput<'_> {
         }
     }
 
-    fn conditions(&self) -> Vec<Condition> {
-        let unless = |bad: bool, reason: &'static str| bad.then(|| (reason, String::new()));
-        let containers = match self.stage {
+    /// Returns why the pod has no running sandbox, or `None` if it has one.
+    fn why_no_sandbox(&self) -> Option<ReasonAndMessage> {
+        match (&self.sandbox, self.stage) {
+            (Err(cause), _) => Some(cause.clone()),
+            (Ok(_), Stage::Ended { .. }) => Some(ReasonAndMessage::default()),
+            (Ok(_), _) => None,
+        }
+    }
+
+    fn why_not_initialized(&self) -> Option<&'static str> {
+        if self.steps_done() < self.size.init_containers.len() { Some("ContainersNotInitialized") } else { None }
+    }
+
+    fn why_containers_not_ready(&self) -> Option<&'static str> {
+        match self.stage {
             Stage::Running { .. } => None,
-            Stage::Ended { run, .. } => unless(true, if run.exit_code == 0 { "PodCompleted" } else { "PodFailed" }),
-            Stage::Starting { .. } | Stage::BackingOff { .. } => unless(true, "ContainersNotReady"),
-        };
-        let ready = (containers.clone())
-            .or(unless(!self.node_is_ready, "NodeNotReady"))
-            .or(unless(!self.pod.gates_are_open, "ReadinessGatesNotReady"));
-        let sandbox = self.sandbox.clone().err().or(unless(matches!(self.stage, Stage::Ended { .. }), ""));
-        let initialized = unless(self.steps_done() < self.size.init_containers.len(), "ContainersNotInitialized");
-        let states =
-            [sandbox, initialized, containers, ready].map(|trouble| (trouble.is_none(), trouble.unwrap_or_default()));
-        let states = states.into_iter().chain(self.resize_pending.clone().map(|because| (true, because)));
+            Stage::Ended { run: Run { exit_code: 0, .. }, .. } => Some("PodCompleted"),
+            Stage::Ended { .. } => Some("PodFailed"),
+            Stage::Starting { .. } | Stage::BackingOff { .. } => Some("ContainersNotReady"),
+        }
+    }
+
+    fn why_not_ready(&self) -> Option<&'static str> {
+        if let Some(reason) = self.why_containers_not_ready() {
+            return Some(reason);
+        }
+        if !self.node_is_ready {
+            return Some("NodeNotReady");
+        }
+        if !self.pod.gates_are_open {
+            return Some("ReadinessGatesNotReady");
+        }
+        None
+    }
+
+    fn conditions(&self) -> Vec<Condition> {
+        let without_message = |reason| (reason, String::new());
+        // These are in the order of `CONDITIONS`. Each condition is true unless there is a reason against it.
+        let reasons_against = [
+            self.why_no_sandbox(),
+            self.why_not_initialized().map(without_message),
+            self.why_containers_not_ready().map(without_message),
+            self.why_not_ready().map(without_message),
+        ];
+        let states = reasons_against.map(|cause| (cause.is_none(), cause.unwrap_or_default()));
+        let states = states.into_iter().chain(self.resize_pending.clone().map(|cause| (true, cause)));
 
         let conditions = CONDITIONS.into_iter().zip(self.pod.transitions).zip(states);
         let conditions = conditions.map(|((kind, before), (holds, (reason, message)))| Condition {
@@ -142,7 +173,8 @@ impl StatusInput<'_> {
     }
 
     fn init_container(&self, step: usize, container: &Container) -> ContainerStatus {
-        let (started, is_sidecar) = (self.timeline.step_begins(step), container.restart_policy == "Always");
+        let started = self.timeline.step_begins(step);
+        let is_sidecar = container.restart_policy == "Always";
         let is_done = step < self.steps_done();
         let state = match self.stage {
             Stage::Ended { run, .. } if is_sidecar || !is_done => {
@@ -153,7 +185,7 @@ impl StatusInput<'_> {
             _ => terminated(Run { started, finished: self.timeline.step_begins(step + 1), exit_code: 0 }),
         };
         let status = self.container(container, state, 0);
-        // The kubelet calls a plain init container ready once it has completed.
+        // The kubelet reports an init container that is not a sidecar as ready once it has completed.
         ContainerStatus { ready: if is_sidecar { status.ready } else { is_done }, ..status }
     }
 

@@ -1,4 +1,4 @@
-//! Where a pod is in its life, as a pure function of its script and the time.
+//! Computes the stage of a pod's life, as a pure function of its script and the time.
 
 use std::time::Duration;
 
@@ -9,24 +9,25 @@ use crate::timing::{after_waiting, plus};
 const SIGKILL: u8 = 137;
 const SIGTERM: u8 = 143;
 
-/// How a pod behaves.
+/// How a simulated pod behaves, as its annotations, owner and restart policy determine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Script {
     pub(super) start_time: Duration,
-    /// `None` runs until it is deleted.
+    /// How long the pod runs before it exits. With `None`, it runs until it is deleted.
     pub(super) run_time: Option<Duration>,
     pub(super) stop_time: Duration,
     pub(super) exit_code: u8,
-    /// Whether it is restarted in place when it exits.
+    /// Whether the pod's containers are restarted when they exit.
     pub(super) restarts: bool,
-    /// Whether it is meant to run for good, and so takes SIGTERM as a clean end.
+    /// Whether the pod is meant to run indefinitely. Such a pod exits with 0 on SIGTERM.
     pub(super) is_service: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Deletion {
+    /// The time at which the pod's deletion was requested.
     pub(super) asked: Timestamp,
-    /// The end of its grace period.
+    /// The end of the pod's grace period.
     pub(super) deadline: Timestamp,
 }
 
@@ -40,7 +41,8 @@ pub(super) struct Run {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stage {
-    /// This init container is running. One past the last means that the app containers are being made.
+    /// The init container with the index `step` is running. An index past the last init container means that the app
+    /// containers are being created.
     Starting {
         step: usize,
     },
@@ -60,7 +62,7 @@ pub(super) enum Stage {
 }
 
 impl Stage {
-    /// The end of a pod that was deleted before it ran.
+    /// Returns the final stage of a pod that was deleted before its app containers ran.
     pub(super) fn killed(at: Timestamp) -> Self {
         Self::Ended { restarts: 0, run: Run { started: at, finished: at, exit_code: SIGKILL } }
     }
@@ -74,7 +76,8 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    /// When a step of starting begins. The steps share the start time equally, and the one after the last is running.
+    /// Returns when a step of the pod's startup begins. There is one step for each init container and one for creating
+    /// the app containers, and they share the start time equally. A later step gives the time at which the pod runs.
     pub(super) fn step_begins(&self, step: usize) -> Timestamp {
         let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
         let share = self.script.start_time / count(self.init_containers + 1);
@@ -84,7 +87,7 @@ impl Timeline {
         )
     }
 
-    /// The stage at `now`, and when it ends.
+    /// Returns the pod's stage at `now`, and the time at which that stage ends.
     pub(super) fn at(&self, now: Timestamp, deletion: Option<Deletion>) -> (Stage, Option<Timestamp>) {
         let Some(Deletion { asked, deadline }) = deletion else { return self.without_deletion(now) };
         let (stage, _) = self.without_deletion(asked.min(now));
@@ -112,7 +115,9 @@ impl Timeline {
         if let Some(step) = (0..=self.init_containers).find(|step| now < self.step_begins(step + 1)) {
             return (Stage::Starting { step }, Some(self.step_begins(step + 1)));
         }
-        let (mut since, mut restarts, mut last) = (self.step_begins(self.init_containers + 1), 0, None);
+        let mut since = self.step_begins(self.init_containers + 1);
+        let mut restarts = 0;
+        let mut last = None;
         let Some(run_time) = self.script.run_time else { return (Stage::Running { since, restarts, last }, None) };
         let mut finished = after_waiting(self.origin, self.script.start_time.saturating_add(run_time));
         loop {
@@ -127,12 +132,14 @@ impl Timeline {
             if now < since {
                 return (Stage::BackingOff { restarts, last: run }, Some(since));
             }
-            (finished, restarts, last) = (plus(since, run_time), restarts + 1, Some(run));
+            finished = plus(since, run_time);
+            restarts += 1;
+            last = Some(run);
         }
     }
 }
 
-/// The kubelet's: none at first, then 10 s, doubling up to 5 minutes.
+/// Returns the kubelet's delay before a restart: none for the first, then 10 s, doubling up to 5 minutes.
 fn crash_backoff(restarts: i32) -> Duration {
     Duration::from_secs(if restarts == 0 { 0 } else { (5 << restarts.min(6)).min(300) })
 }
@@ -145,12 +152,13 @@ mod tests {
         Timestamp::from_second(count).unwrap()
     }
 
-    /// Each stage up to second 100, with the second at which it begins.
-    /// `deletion` is when it is asked and must be over.
+    /// Lists each stage of a pod up to second 100, with the second at which it begins. `deletion` is the second at
+    /// which the pod is deleted, and the second at which its grace period ends.
     fn life(script: Script, init_containers: usize, deletion: Option<(i64, i64)>) -> String {
         let timeline = Timeline { script, origin: second(0), init_containers };
         let deletion = deletion.map(|(asked, deadline)| Deletion { asked: second(asked), deadline: second(deadline) });
-        let (mut now, mut stages) = (deletion.map_or(second(0), |deletion| deletion.asked), Vec::new());
+        let mut now = deletion.map_or(second(0), |deletion| deletion.asked);
+        let mut stages = Vec::new();
         while now < second(100) {
             let (stage, until) = timeline.at(now, deletion);
             let name = match stage {
@@ -167,7 +175,8 @@ mod tests {
 
     #[test]
     fn a_pod_starts_in_steps_runs_and_exits_or_crash_loops() {
-        let (service, seconds) = (Script { is_service: true, ..Script::default() }, Duration::from_secs);
+        let service = Script { is_service: true, ..Script::default() };
+        let seconds = Duration::from_secs;
         assert_eq!(life(service, 2, None), "run0@0");
         assert_eq!(life(Script { start_time: seconds(9), ..service }, 2, None), "step0@0 step1@4 step2@7 run0@10");
         let job = Script { run_time: Some(seconds(5)), exit_code: 3, ..Script::default() };
@@ -180,7 +189,8 @@ mod tests {
 
     #[test]
     fn deletion_stops_a_pod_within_its_grace_period() {
-        let (service, seconds) = (Script { is_service: true, ..Script::default() }, Duration::from_secs);
+        let service = Script { is_service: true, ..Script::default() };
+        let seconds = Duration::from_secs;
         assert_eq!(life(service, 0, Some((10, 40))), "exit0@10");
         assert_eq!(life(Script { stop_time: seconds(5), ..service }, 0, Some((10, 40))), "run0@10 exit0@16");
         assert_eq!(life(Script { stop_time: seconds(50), ..service }, 0, Some((10, 40))), "run0@10 exit137@40");

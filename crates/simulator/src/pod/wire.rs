@@ -1,4 +1,4 @@
-//! What the simulator reads of a Pod. The status is also what it writes.
+//! The fields of a Pod that the simulator decodes, from protobuf or JSON. It also writes the status with these types.
 
 use nodekeep_fleet::wire::{Amount, Meta, Requirements, Time, amounts, amounts_as_map};
 use prost::Message;
