@@ -1,6 +1,8 @@
 crds:
   properties:
     enabled:
-      description: Install and upgrade the CRDs with the chart. They survive an uninstall. Turn off if you apply crds/.
+      description: |-
+        If true, the chart installs and upgrades the CRDs, and an uninstall leaves them in place. Set it to false if
+        you apply crds/ yourself.
       type: boolean
       default: true

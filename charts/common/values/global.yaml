@@ -1,20 +1,22 @@
 global:
-  description: These apply to every nodekeep chart of the release.
-  # A parent chart's globals arrive here too. With no parent, _checks.tpl refuses other keys.
+  description: These values apply to every nodekeep chart of the release.
+  # Other keys are allowed, because a parent chart's globals appear here too. Without a parent, _checks.tpl refuses them.
   additionalProperties: true
   properties:
     imageRegistry:
-      description: Where you pushed the images, such as registry.example.com/nodekeep. Unset, they must be on the nodes.
+      description: |-
+        The registry that you pushed the images to, such as registry.example.com/nodekeep. If it is not set, the
+        images must already be on the nodes.
       type: string
       pattern: ^([A-Za-z0-9\[][\w.\[\]:-]*(/[a-z0-9][a-z0-9._-]*)*/?)?$
       default: ""
     imageTag:
-      description: The tag of every image. By default the chart's appVersion.
+      description: The tag of every image. The default is the chart's appVersion.
       type: string
       pattern: ^(\w[\w.-]{0,127})?$
       default: ""
     imagePullSecrets:
-      description: "Secrets for pulling them, as [registry] or [{name: registry}]."
+      description: "The image pull Secrets for every image, written as [registry] or [{name: registry}]."
       type: array
       items: {anyOf: [{type: string}, {kubernetes: LocalObjectReference}]}
       default: []

@@ -1,62 +1,71 @@
 resources:
   description: |-
-    The request covers 1,000 nodes and 30,000 pods (docs/performance.md).
-    The limit covers 5,000 and 150,000, with room for fit questions.
+    The container's resources. The default request is enough for 1,000 nodes and 30,000 pods (docs/performance.md).
+    The default limit is enough for 5,000 nodes and 150,000 pods, with memory to spare for fit requests.
   default:
     limits: {memory: 256Mi}
 api:
   properties:
     tlsSecret:
       description: |-
-        A Secret with tls.crt and tls.key. With it the API gets a Service, and asks every caller for a bearer token.
-        Without it the API listens only on the pod's loopback.
+        The name of a Secret with tls.crt and tls.key. If it is set, the API gets a Service and requires a bearer
+        token from every caller. Otherwise the API listens only on the pod's loopback address.
       type: string
       pattern: ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?)?$
       default: ""
     from:
-      description: Who the NetworkPolicy lets reach that Service. By default anyone.
+      description: The NetworkPolicy peers that may reach the API's Service. An empty list allows anyone.
       type: array
       items: {kubernetes: NetworkPolicyPeer}
       default: []
 offers:
-  description: Which nodes are offered to a custom scheduler (docs/inventory.md).
+  description: These values choose the nodes that are offered to a custom scheduler (docs/inventory.md).
   properties:
     excludeZones: &names
-      description: Zones whose nodes are not ours.
+      description: The zones whose nodes are not offered.
       type: array
       items: {type: string}
       default: []
     schedulerTaint:
       properties:
-        key: {description: The key of a taint that says whose a node is., type: string, default: ""}
-        value: {description: The value that makes it ours., type: string, default: ""}
+        key: {description: The key of a taint that assigns a node to a scheduler., type: string, default: ""}
+        value: {description: A node with another value in that taint is not offered., type: string, default: ""}
     tolerations:
-      description: As in a pod.
+      description: A node is offered despite the taints that these tolerations match. Write them as in a pod.
       type: array
       items: {kubernetes: Toleration}
       default: []
     attributePrefixes:
       <<: *names
-      description: Annotations with these prefixes become attributes.
+      description: A node's annotations that begin with one of these prefixes become its attributes.
     requiredAttributes:
       <<: *names
-      description: A node that lacks one of these is not offered.
+      description: A node that lacks one of these attributes is not offered.
 gc:
-  description: Garbage collection (docs/garbage.md). The right to delete is granted only for rules that delete.
+  description: |-
+    The rules of garbage collection (docs/garbage.md). The chart grants the permission to delete only for rules whose
+    action is Delete.
   properties:
     deadNode:
       properties:
-        action: &action {description: "Ignore, Report or Delete.", enum: [Ignore, Report, Delete], default: Report}
+        action: &action
+          description: "What to do with the objects that the rule finds: Ignore, Report or Delete."
+          enum: [Ignore, Report, Delete]
+          default: Report
         after: &after
-          description: How long it must have held.
+          description: How long an object must have matched the rule before it counts as garbage.
           type: string
           pattern: ^([0-9]+(\.[0-9]+)?(d|h|m|s|ms))+$
           default: 1h
-        selector: {description: "Only these nodes, as for kubectl -l. Delete needs it.", type: string, default: ""}
+        selector:
+          description: The rule applies only to the nodes that match this label selector. The action Delete requires it.
+          type: string
+          default: ""
         conditions:
           <<: *names
           items: {type: string, not: {const: Ready}}
-          description: Conditions that, while True, make a node dead without waiting for `after`.
+          description: |-
+            The node conditions that make a node count as dead while they are True, without waiting for `after`.
     orphanedPod:
       properties: {action: *action, after: {<<: *after, default: 1m}}
     terminalPod:
@@ -69,16 +78,33 @@ gc:
       properties: {action: *action, after: {<<: *after, default: 5m}}
     ledger:
       properties:
-        url: {description: Where to ask which pods should exist., type: string, pattern: '^(https?://[^@/\s]+(/\S*)?)?$', default: ""}
-        selector: {description: "The pods that it answers for, as for kubectl -l.", type: string, default: ""}
+        url:
+          description: The URL of an outside system that lists the pods that should exist.
+          type: string
+          pattern: '^(https?://[^@/\s]+(/\S*)?)?$'
+          default: ""
+        selector:
+          description: The label selector of the pods that the outside system is responsible for.
+          type: string
+          default: ""
     maxDeletesPerHour:
       properties:
-        nodes: {description: Of nodes., type: integer, minimum: 0, maximum: 1000000, default: 10}
-        pods: {description: Of pods., type: integer, minimum: 0, maximum: 1000000, default: 1000}
+        nodes:
+          description: The most nodes that may be deleted in an hour.
+          type: integer
+          minimum: 0
+          maximum: 1000000
+          default: 10
+        pods:
+          description: The most pods that may be deleted in an hour.
+          type: integer
+          minimum: 0
+          maximum: 1000000
+          default: 1000
 schedulerNames:
   description: |-
-    The names of further scheduler profiles that run the default filters. The pods of any other scheduler are not
-    known to fit anywhere. default-scheduler and GKE's optimize-utilization scheduler need not be listed.
+    The names of other scheduler profiles that run the default filters. The pods of a scheduler that is not listed are
+    not known to fit on any node. You need not list default-scheduler or GKE's optimize-utilization scheduler.
   type: array
   uniqueItems: true
   items: {type: string, pattern: '^[^,\s]{1,253}$'}

@@ -1,13 +1,18 @@
 extraArgs:
-  description: More flags, such as --no-taint or --take-over-selector=type=fake. Those that the chart sets are refused.
+  description: |-
+    Extra flags for the simulator, such as --no-taint or --take-over-selector=type=fake. The chart refuses the flags
+    that it sets itself.
 affinity:
-  description: The default keeps the simulator off its groups' nodes, where it would only seem to run.
+  description: |-
+    The pods' affinity. The default keeps the simulator off the nodes of SimulatedNodeGroups, where its pod would be
+    reported as running but would not run.
   default:
     nodeAffinity:
       requiredDuringSchedulingIgnoredDuringExecution:
         nodeSelectorTerms:
           - matchExpressions: [{key: nodekeep.dev/simulated-group, operator: DoesNotExist}]
 resources:
-  description: The request covers 1,000 nodes and 10,000 pods (docs/performance.md).
+  description: |-
+    The container's resources. The default request is enough for 1,000 nodes and 10,000 pods (docs/performance.md).
   default:
     limits: {memory: 256Mi}

@@ -1,4 +1,4 @@
-# Prometheus rules for nodekeep. docs/monitoring.md has a runbook entry for each.
+# These are the Prometheus alerts for nodekeep. docs/monitoring.md has a runbook entry for each of them.
 groups:
   - name: nodekeep
     rules:
@@ -9,21 +9,21 @@ groups:
         annotations:
           summary: DisruptionPolicy {{ $labels.policy }} has halted, and retires no node until it is resumed.
       - alert: NodekeepNodeBlocked
-        # A halt has an alert of its own.
+        # The code Halted is left out, because NodekeepPoolHalted covers it.
         expr: max by (policy, code) (nodekeep_disruption_longest_stuck_seconds{code!="Halted"}) > 6 * 3600
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: A due node of DisruptionPolicy {{ $labels.policy }} has been blocked by {{ $labels.code }} for over 6 hours.
       - alert: NodekeepDrainKeepsFailing
-        # The wait after a failed drain is an hour and doubles, so it is over 6 hours from the fourth failure on.
+        # The delay after a failed drain starts at an hour and doubles, so it exceeds 6 hours from the fourth failure on.
         expr: max by (policy) (nodekeep_disruption_longest_blocked_seconds{code="Backoff"}) > 6 * 3600
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The drain of a node of DisruptionPolicy {{ $labels.policy }} has failed at least four times.
       - alert: NodekeepBudgetStuck
-        # Three days outlast a budget that is 0 at weekends.
+        # The threshold is three days, so that a budget of 0 at weekends does not fire the alert.
         expr: |
           max by (policy) (nodekeep_disruption_longest_blocked_seconds{code="Budget"}) > 3 * 86400
             unless max by (policy) (max_over_time(nodekeep_disruption_in_flight_nodes[3d])) > 0
@@ -39,7 +39,7 @@ groups:
         annotations:
           summary: A node of DisruptionPolicy {{ $labels.policy }} is over 3 days older than its expireAfter.
       - alert: NodekeepNoReadyEndpoint
-        # A scrape that adds a namespace of its own renames ours.
+        # If the scrape adds its own namespace label, Prometheus renames the series' label to exported_namespace.
         expr: max by (namespace, exported_namespace, name) (nodekeep_endpoints_ready_addresses) == 0
         for: 2m
         labels: {severity: critical}
@@ -59,7 +59,8 @@ groups:
         annotations:
           summary: A replica of {{ $labels.program }} cannot keep its {{ $labels.kind }} objects current.
       - alert: NodekeepNoLeader
-        # Also for a controller of which no replica can be scraped any more. The chart adds those that it installs.
+        # This also fires if no replica of a controller can be scraped any more. The chart adds an absent() clause for
+        # each controller that it installs.
         expr: |
           max by (program) (max_over_time(nodekeep_build_info[2h]))
             unless max by (program) (nodekeep_leader * on (job, instance) group_left (program) nodekeep_build_info) == 1

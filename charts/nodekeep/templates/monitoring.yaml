@@ -5,7 +5,7 @@ labels: {{- merge (dict "app.kubernetes.io/part-of" "nodekeep") (.labels | defau
 {{- end }}
 
 {{- if .Values.alerts.enabled }}
-{{- /* Only a live cluster lists kinds, so `helm template` passes. */}}
+{{- /* Only a live cluster lists apps/v1/Deployment, so `helm template` skips this check. */}}
 {{- if and (.Capabilities.APIVersions.Has "apps/v1/Deployment") (not (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1")) }}
 {{- fail "alerts.enabled needs the Prometheus Operator's CRDs, which this cluster lacks" }}
 {{- end }}

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: disruption
-description: Retires the nodes that have expired, drifted or emptied
+description: Drains and removes the nodes that have expired, drifted or become empty
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.31.0-0"

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: inventory
-description: Says what room each node really has
+description: Reports the free resources of each node, and finds dead nodes and pods
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.31.0-0"

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: simulator
-description: Runs nodes without machines
+description: Runs simulated nodes and pods, for test clusters
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.31.0-0"

@@ -13,11 +13,11 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
-  # To tell which DaemonSets must be Ready on a replacement.
+  # The controller reads DaemonSets to tell which of them must have a Ready pod on a replacement node.
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
-  # To tell whether pods fit elsewhere, and which volumes a node holds.
+  # The controller reads these to tell whether pods fit on other nodes, and which volumes a node has.
   - apiGroups: [""]
     resources: [namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
@@ -49,11 +49,12 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # Only for drain.forceAfter.
+  # The controller deletes pods only for drain.forceAfter.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  # How many pods an evicted workload wants, and whether an eviction ends a Job. A scale holds nothing but counts.
+  # The controller reads how many replicas an evicted workload wants, and whether an eviction would fail a Job.
+  # The scale subresource exposes only replica counts and a selector.
   - apiGroups: ["*"]
     resources: ["*/scale"]
     verbs: [get]

@@ -1,6 +1,6 @@
 {{- if .Values.allowEnforce }}
 {{- $name := print (include "nodekeep.name" . | trunc 55 | trimSuffix "-" | trimSuffix ".") "-release" }}
-{{- /* Under a name of their own, so that neither the Deployment nor its budget counts the hook's pod. */}}
+{{- /* The hook has its own name label, so that the Deployment and its PodDisruptionBudget do not select its pod. */}}
 {{- $labels := set (include "nodekeep.labels" . | fromYaml) "app.kubernetes.io/name" "nodekeep-disruption-release" }}
 {{- $hook := dict "helm.sh/hook" "pre-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $metadata := dict "name" $name "namespace" .Release.Namespace "labels" $labels "annotations" $hook | toYaml }}
@@ -34,7 +34,7 @@ spec:
 {{- end }}
 ---
 {{- $_ := set $hook "helm.sh/hook-weight" "1" }}
-{{- /* Every node that it may run on could be one that we have cordoned. */}}
+{{- /* The hook tolerates nodekeep's taint and the cordon, because every node that could run it may be in flight. */}}
 {{- $ours := list "status-taint.cluster-autoscaler.kubernetes.io/nodekeep-disrupted" "node.kubernetes.io/unschedulable" }}
 {{- $values := deepCopy .Values }}
 {{- range $ours }}

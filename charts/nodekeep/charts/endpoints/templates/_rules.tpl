@@ -1,4 +1,4 @@
-{{- /* Needed only where ThirdPartyServices are served. */}}
+{{- /* The controller needs these rules only in the namespaces whose ThirdPartyServices it serves. */}}
 {{- define "nodekeep.endpoints.servingRules" -}}
 - apiGroups: [nodekeep.dev]
   resources: [thirdpartyservices]

@@ -4,14 +4,14 @@ metadata:
   name: {{ include "nodekeep.clusterName" . }}
   labels: {{- include "nodekeep.labels" . | nindent 4 }}
 rules:
-  # Their addresses may not be published or probed.
+  # The controller reads these to learn the cluster's own addresses, which it must not publish or probe.
   - apiGroups: [""]
     resources: [nodes, pods, services]
     verbs: [list, watch]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
-  # A Service of any namespace may be a source.
+  # The controller reads all EndpointSlices, because a Service in any namespace may be an endpoint source.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

@@ -1,4 +1,4 @@
-{{- /* The rules of gc that are not ignored, and those that delete, as JSON. */}}
+{{- /* Renders two lists as JSON: the gc rules that are not ignored (looking), and those that delete (deleting). */}}
 {{- define "inventory.rules" -}}
 {{- $found := dict "looking" list "deleting" list }}
 {{- range $name := list "deadNode" "orphanedPod" "terminalPod" "stuckPod" "pendingDeletedPod" "unknownPod" }}
@@ -27,6 +27,6 @@
 {{- end }}
 {{- if not $gc.ledger.url }}{{ $_ := unset $gc "ledger" }}{{ end }}
 {{- if not $offers.schedulerTaint.key }}{{ $_ := unset $offers "schedulerTaint" }}{{ end }}
-{{- range $tab, $limit := $gc.maxDeletesPerHour }}{{ $_ := set $gc.maxDeletesPerHour $tab (int64 $limit) }}{{ end }}
+{{- range $kind, $limit := $gc.maxDeletesPerHour }}{{ $_ := set $gc.maxDeletesPerHour $kind (int64 $limit) }}{{ end }}
 {{- dict "offers" $offers "gc" $gc | toPrettyJson }}
 {{- end }}

@@ -7,7 +7,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch]
-  # For /api/v1/fit. Without one of these, the answers that depend on it are Unknown.
+  # /api/v1/fit reads these kinds. If it may not read one, the answers that depend on that kind are Unknown.
   - apiGroups: [""]
     resources: [namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
@@ -20,7 +20,7 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
-  # For the page, where the disruption controller is installed.
+  # The inventory's page shows ManagedNodes, if the disruption controller is installed.
   - apiGroups: [nodekeep.dev]
     resources: [managednodes]
     verbs: [list, watch]
