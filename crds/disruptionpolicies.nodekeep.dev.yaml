@@ -63,10 +63,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Adopts the nodes that it selects, says when each is due, and in mode Enforce retires it.
+        description: 'A DisruptionPolicy adopts the nodes that it selects, and reports which of them are due because they have expired, drifted or become empty. In mode Enforce it also disrupts those nodes: it cordons and drains them, and has a provider remove them.'
         properties:
           spec:
-            description: Which nodes to look after, and when they should go.
+            description: The nodes that the policy manages, and when and how they are drained and removed.
             properties:
               drain:
                 default:
@@ -77,14 +77,18 @@ spec:
                   requireFit: true
                   settleTime: 15s
                   timeout: 1h
-                description: How a node is emptied.
+                description: The checks that a node must pass before it is drained, and the timing of the drain.
                 properties:
                   allowLocalData:
                     default:
                     - EmptyDir
-                    description: The kinds of data on a node that may be lost with it.
+                    description: |-
+                      The kinds of local data that may be lost when a node is removed. Any other kind blocks the node.
+                      - `EmptyDir`: A workload's writable emptyDir volume.
+                      - `HostPath`: A workload's writable hostPath volume.
+                      - `LocalVolume`: A bound PersistentVolume that no other node can use. Its pods need not fit on another node.
                     items:
-                      description: Data that is lost with a node.
+                      description: A kind of data that is lost when its node is removed.
                       enum:
                       - EmptyDir
                       - HostPath
@@ -94,10 +98,10 @@ spec:
                     type: array
                   checkPDBsFirst:
                     default: true
-                    description: A node starts only if its pods' PodDisruptionBudgets allow a disruption. Evictions honour them either way.
+                    description: If true, a node is cordoned only if the PodDisruptionBudgets of its pods allow a disruption. Evictions respect PodDisruptionBudgets whatever this is set to.
                     type: boolean
                   forceAfter:
-                    description: If set, a drain never times out. After this long, its pods are deleted despite their budgets and opt-outs. The time starts after `waitForJobs` and `loadBalancerDelay`.
+                    description: If set, a drain never times out. Once it has taken this long, the remaining pods are deleted, despite their PodDisruptionBudgets and opt-outs. The time starts after `waitForJobs` and `loadBalancerDelay`.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -114,11 +118,11 @@ spec:
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   requireFit:
                     default: true
-                    description: A node starts only if its pods are known to fit on the others.
+                    description: If true, a node is disrupted only if its pods are known to fit on the other nodes.
                     type: boolean
                   settleTime:
                     default: 15s
-                    description: How long after marking a node to check it again, before the first eviction.
+                    description: How long to wait after cordoning a node. The node's pods are then checked again, before the first eviction.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -126,14 +130,14 @@ spec:
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   timeout:
                     default: 1h
-                    description: A drain that takes longer backs out. That node then waits an hour, and twice as long each further time. The time starts after `waitForJobs` and `loadBalancerDelay`.
+                    description: How long a drain may take before the disruption is aborted. The node is tried again after an hour, and that delay doubles with each further failure. The time starts after `waitForJobs` and `loadBalancerDelay`.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   waitForJobs:
-                    description: If set, a cordoned node waits up to this long for the running pods of Jobs to finish, even those that opted out. After that, such pods are evicted, and one that opted out makes the node back out.
+                    description: If set, a cordoned node waits up to this long for the running pods of Jobs to finish, even pods that have opted out of disruption. After that time the remaining pods are evicted, but if one of them has opted out, the disruption is aborted.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -142,9 +146,9 @@ spec:
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                 type: object
                 x-kubernetes-validations:
-                - message: timeout must be above zero
+                - message: 'drain.timeout must be above zero: write a duration such as 1h'
                   rule: self.timeout.matches('[1-9]')
-                - message: 'forceAfter must be above zero: leave it out to force nothing'
+                - message: 'forceAfter must be above zero: write a duration such as 24h, or leave it out to never force a drain'
                   rule: '!has(self.forceAfter) || self.forceAfter.matches(''[1-9]'')'
                 - message: 'waitForJobs must be above zero: leave it out to evict the pods of Jobs without waiting'
                   rule: '!has(self.waitForJobs) || self.waitForJobs.matches(''[1-9]'')'
@@ -153,28 +157,28 @@ spec:
                   emptyAfter: Never
                   expireAfter: Never
                   expireJitter: 0s
-                description: When a node should go.
+                description: The rules that make a node due, which means that it should be drained and removed.
                 properties:
                   emptyAfter:
                     default: Never
-                    description: A node is due once it has run no workload for this long, such as `10m`.
+                    description: How long a node must run no workload before it is due, such as `10m`, or `Never`. DaemonSet, mirror and finished pods do not count as workloads.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: write Never, or a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                       rule: self.matches('^(Never|0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   expect:
-                    description: What a node should look like. One that does not has drifted.
+                    description: The labels, annotations, taints and software that each node should have. A node that differs has drifted.
                     nullable: true
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
-                        description: Annotations that it must have, with these values.
+                        description: The annotations that each node must have, with exactly these values.
                         maxProperties: 100
                         type: object
                       baseline:
-                        description: The name of the NodeBaseline that its software must match.
+                        description: The name of the NodeBaseline that each node's software must match.
                         maxLength: 253
                         minLength: 1
                         nullable: true
@@ -182,21 +186,30 @@ spec:
                       labels:
                         additionalProperties:
                           type: string
-                        description: Labels that it must have, with these values.
+                        description: The labels that each node must have, with exactly these values.
                         maxProperties: 100
                         type: object
                       requirements:
-                        description: Tests that its labels must pass.
+                        description: The requirements that each node's labels must meet, such as a list of allowed instance types.
                         items:
-                          description: A test of one label. An absent label passes only NotIn and DoesNotExist.
+                          description: A requirement on one label. An object that lacks the label meets only NotIn and DoesNotExist.
                           properties:
                             key:
-                              description: The label to test.
+                              description: The key of the label that the requirement applies to.
                               maxLength: 317
                               minLength: 1
                               type: string
                             operator:
-                              description: How to test it.
+                              description: |-
+                                How the label is compared with `values`.
+                                - `In`: The label's value is one of `values`.
+                                - `NotIn`: The label is absent, or its value is none of `values`.
+                                - `Exists`: The label is present.
+                                - `DoesNotExist`: The label is absent.
+                                - `Gt`: The label's value is an integer greater than the given value.
+                                - `Lt`: The label's value is an integer less than the given value.
+                                - `Gte`: The label's value is an integer greater than or equal to the given value.
+                                - `Lte`: The label's value is an integer less than or equal to the given value.
                               enum:
                               - In
                               - NotIn
@@ -208,7 +221,7 @@ spec:
                               - Lte
                               type: string
                             values:
-                              description: What to test it against.
+                              description: The values to compare the label with. In and NotIn need at least one. Gt, Lt, Gte and Lte need exactly one whole number. Exists and DoesNotExist take none.
                               items:
                                 maxLength: 63
                                 type: string
@@ -219,33 +232,37 @@ spec:
                           - operator
                           type: object
                           x-kubernetes-validations:
-                          - message: 'In and NotIn need at least one value, such as values: [a, b]'
+                          - message: 'the operators In and NotIn need at least one value, such as values: [a, b]'
                             rule: '!(self.operator in [''In'', ''NotIn'']) || has(self.values) && size(self.values) > 0'
-                          - message: 'Exists and DoesNotExist take no values: remove them, or write In or NotIn'
+                          - message: 'the operators Exists and DoesNotExist take no values: remove the values, or use In or NotIn'
                             rule: '!(self.operator in [''Exists'', ''DoesNotExist'']) || !has(self.values) || size(self.values) == 0'
-                          - message: 'Gt, Lt, Gte and Lte need one whole number, such as values: [''4'']'
+                          - message: 'the operators Gt, Lt, Gte and Lte need exactly one whole number, such as values: [''4'']'
                             rule: '!(self.operator in [''Gt'', ''Lt'', ''Gte'', ''Lte'']) || has(self.values) && size(self.values) == 1 && self.values[0].matches(''^[0-9]{1,18}$'')'
                         maxItems: 100
                         type: array
                       taints:
-                        description: Taints that it must have.
+                        description: The taints that each node must have.
                         items:
                           description: A node's taint.
                           properties:
                             effect:
-                              description: Its effect.
+                              description: |-
+                                The taint's effect on pods that do not tolerate it.
+                                - `NoSchedule`: New pods are not scheduled on the node.
+                                - `PreferNoSchedule`: The scheduler avoids the node if it can.
+                                - `NoExecute`: New pods are not scheduled on the node, and running pods are evicted.
                               enum:
                               - NoSchedule
                               - PreferNoSchedule
                               - NoExecute
                               type: string
                             key:
-                              description: Its key.
+                              description: The taint's key.
                               maxLength: 317
                               minLength: 1
                               type: string
                             value:
-                              description: Its value. Leave it out for a taint without one.
+                              description: The taint's value. Leave it out for a taint that has no value.
                               maxLength: 63
                               type: string
                           required:
@@ -257,7 +274,7 @@ spec:
                     type: object
                   expireAfter:
                     default: Never
-                    description: A node has expired this long after its creation, such as `21d`.
+                    description: The age at which a node expires, such as `21d`, or `Never`. The age counts from the Node's creation, or from the last time that its machine was replaced in place.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -265,43 +282,55 @@ spec:
                       rule: self.matches('^(Never|0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   expireJitter:
                     default: 0s
-                    description: Brings each node's expiry forward by a fixed share of this, so that nodes made together do not expire together.
+                    description: The most by which a node's expiry is brought forward, such as `1d`, so that nodes that were created together do not expire together. Each node's UID determines its share of this duration.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   rotateBefore:
-                    description: Once this time has passed, every node created before it has drifted.
+                    description: A time that requests a one-off rotation. Once this time has passed, every node that was created before it counts as drifted.
                     format: date-time
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: write a time before the year 9000, or leave it out for never
+                    - message: 'rotateBefore must be before the year 9000: write an earlier time, or leave it out for never'
                       rule: self < timestamp('9000-01-01T00:00:00Z')
                 type: object
               mode:
                 default: Observe
-                description: Whether to act.
+                description: |-
+                  Whether the policy disrupts nodes or only reports on them.
+                  - `Observe`: The policy reports which nodes are due and what would block them. It changes no node.
+                  - `Enforce`: The policy cordons, drains and removes the nodes that are due. This mode needs `provider`.
                 enum:
                 - Observe
                 - Enforce
                 type: string
               nodeSelector:
-                description: The nodes to adopt. Control-plane nodes and Karpenter's are never adopted.
+                description: Selects the nodes that the policy adopts. The selector must not be empty. Control-plane nodes and nodes that Karpenter manages are never adopted.
                 properties:
                   matchExpressions:
-                    description: Further tests of labels.
+                    description: The requirements that an object's labels must all meet.
                     items:
-                      description: A test of one label. An absent label passes only NotIn and DoesNotExist.
+                      description: A requirement on one label. An object that lacks the label meets only NotIn and DoesNotExist.
                       properties:
                         key:
-                          description: The label to test.
+                          description: The key of the label that the requirement applies to.
                           maxLength: 317
                           minLength: 1
                           type: string
                         operator:
-                          description: How to test it.
+                          description: |-
+                            How the label is compared with `values`.
+                            - `In`: The label's value is one of `values`.
+                            - `NotIn`: The label is absent, or its value is none of `values`.
+                            - `Exists`: The label is present.
+                            - `DoesNotExist`: The label is absent.
+                            - `Gt`: The label's value is an integer greater than the given value.
+                            - `Lt`: The label's value is an integer less than the given value.
+                            - `Gte`: The label's value is an integer greater than or equal to the given value.
+                            - `Lte`: The label's value is an integer less than or equal to the given value.
                           enum:
                           - In
                           - NotIn
@@ -313,7 +342,7 @@ spec:
                           - Lte
                           type: string
                         values:
-                          description: What to test it against.
+                          description: The values to compare the label with. In and NotIn need at least one. Gt, Lt, Gte and Lte need exactly one whole number. Exists and DoesNotExist take none.
                           items:
                             maxLength: 63
                             type: string
@@ -324,18 +353,18 @@ spec:
                       - operator
                       type: object
                       x-kubernetes-validations:
-                      - message: 'In and NotIn need at least one value, such as values: [a, b]'
+                      - message: 'the operators In and NotIn need at least one value, such as values: [a, b]'
                         rule: '!(self.operator in [''In'', ''NotIn'']) || has(self.values) && size(self.values) > 0'
-                      - message: 'Exists and DoesNotExist take no values: remove them, or write In or NotIn'
+                      - message: 'the operators Exists and DoesNotExist take no values: remove the values, or use In or NotIn'
                         rule: '!(self.operator in [''Exists'', ''DoesNotExist'']) || !has(self.values) || size(self.values) == 0'
-                      - message: 'Gt, Lt, Gte and Lte need one whole number, such as values: [''4'']'
+                      - message: 'the operators Gt, Lt, Gte and Lte need exactly one whole number, such as values: [''4'']'
                         rule: '!(self.operator in [''Gt'', ''Lt'', ''Gte'', ''Lte'']) || has(self.values) && size(self.values) == 1 && self.values[0].matches(''^[0-9]{1,18}$'')'
                     maxItems: 100
                     type: array
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: Labels that must have exactly these values.
+                    description: The labels that an object must have, with exactly these values.
                     maxProperties: 100
                     type: object
                 type: object
@@ -347,17 +376,17 @@ spec:
                   budgets:
                   - nodes: 10%
                   minNodes: 0
-                description: How fast nodes may go.
+                description: Limits on how many nodes are disrupted at a time, and on when disruptions may happen.
                 properties:
                   budgets:
                     default:
                     - nodes: 10%
-                    description: How many nodes may be going or unavailable at once. The lowest budget that applies counts; with none, any number.
+                    description: Limits on how many of the policy's nodes may be in flight or unavailable at the same time. If several budgets apply, the lowest is used. If no budget applies, there is no limit.
                     items:
-                      description: A limit on the nodes that are going or unavailable at once.
+                      description: A limit on how many nodes may be in flight or unavailable at the same time.
                       properties:
                         duration:
-                          description: For how long.
+                          description: How long the budget applies after each time of `schedule`, such as `8h`. It is required with `schedule`.
                           maxLength: 32
                           nullable: true
                           type: string
@@ -365,15 +394,19 @@ spec:
                           - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                             rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                         nodes:
-                          description: A number, or a share of the policy's nodes such as `10%`, rounded up.
+                          description: How many nodes may be in flight or unavailable at the same time. Write a number, or a percentage of the policy's nodes such as `10%`, which is rounded up.
                           maximum: 999999999.0
                           minimum: 0.0
                           pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
                           x-kubernetes-int-or-string: true
                         reasons:
-                          description: It limits only the nodes that are due for these reasons. By default it limits all.
+                          description: |-
+                            The budget applies only to nodes that are due for one of these reasons. By default it applies to every reason.
+                            - `Expired`: The node has reached `due.expireAfter`.
+                            - `Drifted`: The node differs from what is expected of it, or someone has asked for its rotation.
+                            - `Empty`: The node has run no workload for `due.emptyAfter`.
                           items:
-                            description: Why a node should go, most urgent first.
+                            description: Why a node should be disrupted. The most urgent reason comes first.
                             enum:
                             - Expired
                             - Drifted
@@ -383,13 +416,13 @@ spec:
                           nullable: true
                           type: array
                         schedule:
-                          description: It applies only for `duration` after each time of this cron schedule.
+                          description: A cron schedule, such as `0 9 * * mon-fri`. If it is set, the budget applies only for `duration` after each scheduled time. By default the budget always applies.
                           maxLength: 256
                           minLength: 1
                           nullable: true
                           type: string
                         timeZone:
-                          description: The schedule's time zone, such as `Europe/Berlin`. By default UTC.
+                          description: The time zone of `schedule`, such as `Europe/Berlin`. The default is UTC.
                           maxLength: 64
                           nullable: true
                           type: string
@@ -397,27 +430,27 @@ spec:
                       - nodes
                       type: object
                       x-kubernetes-validations:
-                      - message: 'a schedule needs a duration, and a duration a schedule, such as schedule: ''0 9 * * mon-fri'', duration: 8h'
+                      - message: 'a schedule needs a duration, and a duration needs a schedule: set both, such as schedule: ''0 9 * * mon-fri'', duration: 8h'
                         rule: has(self.schedule) == has(self.duration)
-                      - message: a timeZone needs a schedule
+                      - message: 'a timeZone needs a schedule: add a schedule and a duration, or remove the timeZone'
                         rule: '!has(self.timeZone) || has(self.schedule)'
-                      - message: write a duration above zero
+                      - message: 'a budget''s duration must be above zero: write a duration such as 8h'
                         rule: '!has(self.duration) || self.duration.matches(''[1-9]'')'
-                      - message: 'empty reasons would limit nothing: name some, or leave reasons out to limit all'
+                      - message: 'a budget with empty reasons would limit nothing: list at least one reason, or leave reasons out to apply the budget to every reason'
                         rule: '!has(self.reasons) || size(self.reasons) > 0'
                     maxItems: 50
                     type: array
                   freezes:
-                    description: Times in which no node starts. A drain that meets one backs out.
+                    description: Periods in which no disruption starts. A drain that is still running when a freeze begins is aborted.
                     items:
-                      description: One stretch of time.
+                      description: A single period in which no node is disrupted.
                       properties:
                         from:
-                          description: When it begins.
+                          description: The time at which the freeze begins.
                           format: date-time
                           type: string
                         until:
-                          description: When it ends.
+                          description: The time at which the freeze ends.
                           format: date-time
                           type: string
                       required:
@@ -425,16 +458,16 @@ spec:
                       - until
                       type: object
                       x-kubernetes-validations:
-                      - message: until must be after from, and before the year 9000
+                      - message: 'a freeze must end after it begins: until must be after from, and before the year 9000'
                         rule: self.from < self.until && self.until < timestamp('9000-01-01T00:00:00Z')
                     maxItems: 100
                     type: array
                   gate:
-                    description: A Job that must succeed before each start.
+                    description: A check of your own, which is run as a Job and must succeed before each disruption starts.
                     nullable: true
                     properties:
                       cronJobName:
-                        description: A suspended CronJob in the controller's namespace. A Job from its template must succeed.
+                        description: The name of a suspended CronJob in the controller's namespace. For each node, a Job is created from its template, and the node is not disrupted until such a Job succeeds.
                         maxLength: 52
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
@@ -443,28 +476,28 @@ spec:
                     type: object
                   minNodes:
                     default: 0
-                    description: Emptiness leaves this many Ready, schedulable nodes.
+                    description: The number of Ready, schedulable nodes to keep when empty nodes are removed. It does not limit the disruption of expired or drifted nodes.
                     format: int32
                     minimum: 0.0
                     type: integer
                   oneDomainAtATime:
-                    description: A node label, such as `topology.kubernetes.io/zone`. Only nodes with one value of it go at a time.
+                    description: The key of a node label, such as `topology.kubernetes.io/zone`. Nodes with the same value of this label form a domain, and only the nodes of one domain are disrupted at a time.
                     maxLength: 317
                     minLength: 1
                     nullable: true
                     type: string
                   rate:
-                    description: How many nodes may start in a stretch of time.
+                    description: A limit on how many disruptions may start within a period. Disruptions that were aborted count too.
                     nullable: true
                     properties:
                       nodes:
-                        description: At most this many.
+                        description: The most disruptions that may start within any period of the length `per`.
                         format: int32
                         maximum: 1000.0
                         minimum: 1.0
                         type: integer
                       per:
-                        description: In any stretch of this length.
+                        description: The length of the sliding period in which starts are counted, such as `24h`.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -475,27 +508,27 @@ spec:
                     - per
                     type: object
                     x-kubernetes-validations:
-                    - message: per must be above zero
+                    - message: 'rate.per must be above zero: write a duration such as 24h'
                       rule: self.per.matches('[1-9]')
                   windows:
-                    description: If there are any, no node starts and no pod is evicted outside them. A drain that reaches the end backs out.
+                    description: Recurring maintenance windows. If any are listed, no disruption starts and no pod is evicted outside them. A drain that is still running when its window closes is aborted.
                     items:
-                      description: A recurring stretch of time.
+                      description: A recurring period in which nodes may be disrupted.
                       properties:
                         duration:
-                          description: How long it stays open.
+                          description: How long the window stays open each time, such as `8h`.
                           maxLength: 32
                           type: string
                           x-kubernetes-validations:
                           - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                             rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                         schedule:
-                          description: When it opens, as a cron schedule such as `0 9 * * mon-fri`.
+                          description: When the window opens, as a cron schedule such as `0 9 * * mon-fri`.
                           maxLength: 256
                           minLength: 1
                           type: string
                         timeZone:
-                          description: The schedule's time zone, such as `Europe/Berlin`. By default UTC.
+                          description: The time zone of `schedule`, such as `Europe/Berlin`. The default is UTC.
                           maxLength: 64
                           nullable: true
                           type: string
@@ -504,56 +537,61 @@ spec:
                       - schedule
                       type: object
                       x-kubernetes-validations:
-                      - message: write a duration above zero
+                      - message: 'a window''s duration must be above zero: write a duration such as 8h'
                         rule: self.duration.matches('[1-9]')
                     maxItems: 50
                     type: array
                 type: object
               provider:
-                description: What removes a drained node.
+                description: The provider that removes a node once it is drained. It is required in mode Enforce.
                 nullable: true
                 properties:
                   awaitReplacement:
                     default: true
-                    description: Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
+                    description: If true, a removed node counts against the budget until its replacement is Ready. No replacement is awaited under DrainOnly, or for a node that was removed because it was empty.
                     type: boolean
                   clusterAPI:
-                    description: The settings of type ClusterAPI. Other types leave them unused.
+                    description: The settings for provider type ClusterAPI. Other types ignore them.
                     nullable: true
                     properties:
                       kubeconfigSecret:
-                        description: A Secret in the controller's namespace whose key `value` is a kubeconfig for them. By default they are here.
+                        description: The name of a Secret in the controller's namespace whose key `value` holds a kubeconfig for the management cluster. Leave it out if the Machines are in this cluster.
                         maxLength: 253
                         nullable: true
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
                     type: object
                   job:
-                    description: The settings of type Job. Other types leave them unused.
+                    description: The settings for provider type Job. Other types ignore them.
                     nullable: true
                     properties:
                       cronJobName:
-                        description: A suspended CronJob in the controller's namespace, whose template the Jobs are made from.
+                        description: The name of a suspended CronJob in the controller's namespace. Each Job is created from its template, and learns what to do from the environment variables `NODEKEEP_ACTION` and `NODEKEEP_NODE`.
                         maxLength: 52
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
                       surge:
                         default: false
-                        description: Add a machine, and wait until it is Ready, before the drain.
+                        description: If true, a Job adds a machine first, and the old node is drained only once the new node is Ready.
                         type: boolean
                     required:
                     - cronJobName
                     type: object
                   timeout:
                     default: 30m
-                    description: How long each of removal, replacement and recovery may take. Past it, the policy halts.
+                    description: 'How long each of these may take: the node''s removal, the arrival of its replacement, and the recovery of its workloads. If one takes longer, the policy halts until someone resumes it.'
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   type:
-                    description: Which.
+                    description: |-
+                      How a drained node is removed.
+                      - `DrainOnly`: The controller only drains the node. Another tool, such as cluster-autoscaler, removes it.
+                      - `DeleteNode`: The controller deletes the Node object. This does not stop the machine.
+                      - `Job`: The controller runs a Job of your own, which replaces or removes the machine. See `job`.
+                      - `ClusterAPI`: The controller deletes the node's Machine, or scales down its MachineDeployment if the node is empty. See `clusterAPI`.
                     enum:
                     - DrainOnly
                     - DeleteNode
@@ -564,61 +602,67 @@ spec:
                 - type
                 type: object
                 x-kubernetes-validations:
-                - message: timeout must be above zero
+                - message: 'provider.timeout must be above zero: write a duration such as 30m'
                   rule: self.timeout.matches('[1-9]')
-                - message: 'type Job needs a CronJob, such as job: {cronJobName: replace-node}'
+                - message: 'provider type Job needs a CronJob to create its Jobs from: name one, such as job: {cronJobName: replace-node}'
                   rule: self.type != 'Job' || has(self.job)
-                - message: only type Job can surge
+                - message: 'only provider type Job can surge: set type to Job, or set job.surge to false'
                   rule: self.type == 'Job' || !has(self.job) || !self.job.surge
             required:
             - nodeSelector
             type: object
             x-kubernetes-validations:
-            - message: 'mode Enforce needs a provider, such as provider: {type: DrainOnly}'
+            - message: 'mode Enforce needs a provider to remove drained nodes: add one, such as provider: {type: DrainOnly}'
               rule: self.mode != 'Enforce' || has(self.provider)
           status:
             default:
               observedGeneration: -1
-            description: What the disruption controller last saw, and its record of starts.
+            description: The state of the policy's nodes as the disruption controller last observed it, and the record of its disruptions.
             nullable: true
             properties:
               allowance:
-                description: 'The same in short: one number, or one each for Expired, Drifted and Empty.'
+                description: 'A summary of `allowed` for `kubectl get`: one number, or one each for Expired, Drifted and Empty.'
                 type: string
               allowed:
                 additionalProperties:
                   format: int32
                   type: integer
-                description: How many more nodes the budgets would let start now, by reason. A reason that is absent has no limit.
+                description: How many more disruptions the budgets would allow to start now, by reason. A reason that is absent has no limit.
                 type: object
               conditions:
-                description: '`Ready` is always present. `Halted`, `Paused`, and the warnings `Unlimited` and `NoDomains` are true or absent.'
+                description: |-
+                  The policy's conditions. `Ready` is always present, and says whether the policy is valid and in effect. The others are either true or absent.
+                  - `Halted`: A failure has stopped the policy until someone resumes it.
+                  - `Paused`: Someone has paused the policy.
+                  - `Stalled`: The policy is not Ready, and will not be until someone acts.
+                  - `Unlimited`: A warning that no budget applies at some hours, or to some reason.
+                  - `NoDomains`: A warning that no node has the label that `pace.oneDomainAtATime` names.
                 items:
-                  description: One observation.
+                  description: One aspect of an object's current state.
                   properties:
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: The time at which the condition's `status` last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, in words.
+                      description: A human-readable explanation of the reason. Its wording may change between versions.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation of the object that it describes.
+                      description: The `metadata.generation` of the object when the condition was set.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, as a stable code.
+                      description: A stable CamelCase code that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: 'Whether the condition applies to the object: `True` or `False`.'
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: What it is about.
+                      description: The name of the condition, such as `Ready`.
                       type: string
                   required:
                   - lastTransitionTime
@@ -632,70 +676,70 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               drifted:
-                description: How many have drifted.
+                description: The number of the policy's nodes that have drifted.
                 format: int32
                 type: integer
               due:
-                description: How many of them should go, for any reason.
+                description: The number of the policy's nodes that are due, for any reason.
                 format: int32
                 type: integer
               empty:
-                description: How many are empty, whether or not `emptyAfter` has passed.
+                description: The number of the policy's nodes that are empty, whether or not `emptyAfter` has passed.
                 format: int32
                 type: integer
               expired:
-                description: How many have expired.
+                description: The number of the policy's nodes that have expired.
                 format: int32
                 type: integer
               inFlight:
-                description: How many disruptions are under way.
+                description: The number of disruptions that have started and not yet ended.
                 format: int32
                 type: integer
               ledger:
-                description: The controller's own record. A node starts only once it is written here.
+                description: The controller's own record of the policy's disruptions. A disruption is recorded here before its node is cordoned. Do not edit it.
                 properties:
                   domain:
-                    description: The domain of the latest start.
+                    description: The value of the `oneDomainAtATime` label on the node whose disruption started last.
                     nullable: true
                     type: string
                   newcomersAfter:
-                    description: Nodes created after this joined since the policy first started a node.
+                    description: A node that was created after this time joined after the policy's first disruption started. Such a node is checked for drift when it joins.
                     format: date-time
                     nullable: true
                     type: string
                   replacements:
-                    description: The UIDs of new nodes that have replaced one, for as long as they could be taken for another's replacement.
+                    description: The UIDs of new nodes that have been counted as a replacement. They are kept so that no new node is counted as the replacement of two nodes.
                     items:
                       type: string
                     type: array
                   reservations:
-                    description: The budget slots that are taken.
+                    description: One entry for each node in flight. Each entry counts against the policy's budgets.
                     items:
-                      description: One node's budget slot.
+                      description: The place in a policy's budget that one node holds while it is in flight.
                       properties:
                         domain:
-                          description: Its value of the label `oneDomainAtATime`.
+                          description: The node's value of the label that `oneDomainAtATime` names.
                           nullable: true
                           type: string
                         newcomersAfter:
-                          description: Only a node created after this can replace it.
+                          description: Only a node that was created after this time can count as the replacement.
                           format: date-time
                           type: string
                         node:
-                          description: The node's name.
+                          description: The name of the node that is being disrupted.
                           type: string
                         nodeUID:
-                          description: Its UID.
+                          description: The UID of the node that is being disrupted.
                           type: string
                         reason:
-                          description: Why it goes.
+                          description: 'Why the node is being disrupted: it has `Expired`, has `Drifted` or is `Empty`.'
                           enum:
                           - Expired
                           - Drifted
                           - Empty
                           type: string
                         replacement:
-                          description: The name of the Ready node that has replaced it.
+                          description: The name of the Ready node that has replaced this node.
                           nullable: true
                           type: string
                         spareUID:
@@ -703,7 +747,7 @@ spec:
                           nullable: true
                           type: string
                         startedAt:
-                          description: When it started. This tells one attempt from the next.
+                          description: The time at which the disruption started. It also tells one attempt on the node from the next.
                           format: date-time
                           type: string
                         unusableReplacement:
@@ -719,11 +763,11 @@ spec:
                       type: object
                     type: array
                   resume:
-                    description: The value of the resume annotation when last seen.
+                    description: The last value that the controller saw in the annotation `nodekeep.dev/resume`. A new value clears a halt.
                     nullable: true
                     type: string
                   resumedAt:
-                    description: When a halt was last cleared. What went wrong before that halts nothing again.
+                    description: The time at which a halt was last cleared. A failure from before that time does not halt the policy again.
                     format: date-time
                     nullable: true
                     type: string
@@ -733,7 +777,7 @@ spec:
                       type: string
                     type: array
                   starts:
-                    description: When the latest nodes started, oldest first.
+                    description: The start times of the latest disruptions, oldest first. They are used to enforce `pace.rate`.
                     items:
                       description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
                       format: date-time
@@ -741,19 +785,19 @@ spec:
                     type: array
                 type: object
               nextWindow:
-                description: '`open`, or when windows and freezes next let a node start. Absent without either.'
+                description: '`open` if the windows and freezes allow a disruption to start now, and otherwise the next time that they do. It is absent if the policy has neither windows nor freezes.'
                 nullable: true
                 type: string
               nodes:
-                description: How many nodes it has adopted.
+                description: The number of nodes that the policy has adopted.
                 format: int32
                 type: integer
               observedGeneration:
-                description: The generation that this status describes.
+                description: The `metadata.generation` that the controller had seen when it wrote this status.
                 format: int64
                 type: integer
               spares:
-                description: The nodes that a surge added and that were kept when it backed out. The next node of the same zone uses one of them instead of adding a machine.
+                description: The names of the nodes that a surge added and that were kept when its disruption was aborted. The next disruption in the same zone uses one of these spares instead of adding a machine.
                 items:
                   type: string
                 type: array
@@ -763,7 +807,7 @@ spec:
         title: DisruptionPolicy
         type: object
         x-kubernetes-validations:
-        - message: 'the name becomes a label value: write at most 63 characters'
+        - message: 'a policy''s name is used as a label value: write a name of at most 63 characters'
           rule: size(self.metadata.name) <= 63
     served: true
     storage: true

@@ -49,18 +49,18 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Says whether the Node of the same name is due to be retired, and how far that has come. Deleting it removes no node.
+        description: A ManagedNode reports whether the Node of the same name is due for disruption, what blocks it, and how far its disruption has got. The controller creates one for each node that a DisruptionPolicy adopts. Deleting a ManagedNode does not remove the node.
         properties:
           spec:
-            description: Which node this is about. The controller writes it.
+            description: Identifies the Node that this ManagedNode describes. The controller writes it.
             properties:
               nodeUID:
-                description: The UID of the Node. A later Node of the same name is another node.
+                description: The UID of the Node. A Node that is created later under the same name counts as a different node.
                 maxLength: 128
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: 'nodeUID cannot change: delete the ManagedNode, and the controller makes a new one'
+                - message: 'nodeUID cannot be changed: delete the ManagedNode, and the controller will create a new one'
                   rule: self == oldSelf
             required:
             - nodeUID
@@ -68,19 +68,19 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the disruption controller last saw.
+            description: The state of the node and of its disruption, as the disruption controller last observed it.
             nullable: true
             properties:
               blockedBy:
-                description: What stands in the way of retiring the node.
+                description: The blockers that keep the node from being disrupted now.
                 items:
-                  description: One thing that stands in the way of retiring a node.
+                  description: One reason why a node cannot be disrupted now.
                   properties:
                     code:
-                      description: What, as a stable code.
+                      description: A stable CamelCase code for the kind of blocker, such as `PodDisruptionBudget` or `NoRoom`.
                       type: string
                     message:
-                      description: What, in words.
+                      description: A human-readable explanation of the blocker. Its wording may change between versions.
                       type: string
                     object:
                       description: The object that blocks the node, if one does.
@@ -100,11 +100,11 @@ spec:
                       - name
                       type: object
                     since:
-                      description: Since when the node has had a blocker with this code and state.
+                      description: The time since which the node has had a blocker with this code and state.
                       format: date-time
                       type: string
                     state:
-                      description: Whether a blocker passes by itself.
+                      description: Whether a blocker clears by itself.
                       enum:
                       - Stuck
                       - Waiting
@@ -117,38 +117,38 @@ spec:
                   type: object
                 type: array
               bornDriftedAt:
-                description: When it failed that probation.
+                description: The time at which `probation` became `BornDrifted`.
                 format: date-time
                 nullable: true
                 type: string
               conditions:
-                description: '`Expired`, `Drifted` and `Empty` are true or absent. `Ready` is false while one of them cannot be checked.'
+                description: The node's conditions. `Expired`, `Drifted` and `Empty` are either true or absent. `Ready` is false while the controller cannot evaluate one of those three. It is not the Node's own `Ready` condition.
                 items:
-                  description: One observation.
+                  description: One aspect of an object's current state.
                   properties:
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: The time at which the condition's `status` last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, in words.
+                      description: A human-readable explanation of the reason. Its wording may change between versions.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation of the object that it describes.
+                      description: The `metadata.generation` of the object when the condition was set.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, as a stable code.
+                      description: A stable CamelCase code that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: 'Whether the condition applies to the object: `True` or `False`.'
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: What it is about.
+                      description: The name of the condition, such as `Ready`.
                       type: string
                   required:
                   - lastTransitionTime
@@ -162,71 +162,71 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               disruption:
-                description: The disruption that is under way.
+                description: The progress of the node's current disruption. It is absent while the node is not in flight.
                 nullable: true
                 properties:
                   awaitingKuredSince:
-                    description: Since when the node has waited for kured before it backs out.
+                    description: The time since which an abort has been waiting for kured to finish with the node.
                     format: date-time
                     nullable: true
                     type: string
                   call:
-                    description: What the provider has in hand.
+                    description: The state of the provider's current operation.
                     properties:
                       begun:
                         default: false
-                        description: Whether it is known to have begun. It is then only followed.
+                        description: Whether the operation is known to have begun. From then on the controller only polls it, and never starts it again.
                         type: boolean
                       retries:
                         default: 0
-                        description: How often it has begun, failed and been resumed.
+                        description: How many times the operation has been retried, each time after it failed and someone resumed the policy.
                         format: int32
                         type: integer
                     type: object
                   drainedAt:
-                    description: When its last pod and volume had left.
+                    description: The time at which the node's last pod had left and its last volume had detached.
                     format: date-time
                     nullable: true
                     type: string
                   evictingSince:
-                    description: When `drain.loadBalancerDelay` had passed and evictions could begin. The drain's timeouts start then.
+                    description: The time at which `drain.loadBalancerDelay` ended and evictions could begin. The drain's timeouts start then.
                     format: date-time
                     nullable: true
                     type: string
                   forced:
-                    description: Whether the drain outlasted `forceAfter`, so that pods may have been left on the node.
+                    description: Whether the drain took longer than `drain.forceAfter`. If it did, pods may have been left on the node.
                     type: boolean
                   inPlace:
-                    description: Whether the machine came back under the same Node, and so is its own replacement.
+                    description: Whether the machine came back under the same Node object. Such a node is its own replacement.
                     type: boolean
                   jobWait:
                     description: The wait for the node's Jobs under `drain.waitForJobs`. It is absent if no Job was running.
                     nullable: true
                     properties:
                       endedAt:
-                        description: When the wait ended. It ends only inside a window.
+                        description: The time at which the wait ended. If the policy has windows, the wait ends only while one is open.
                         format: date-time
                         nullable: true
                         type: string
                     type: object
                   lateAt:
-                    description: When the wait was found to have outlasted the provider's timeout.
+                    description: The time at which the controller found that the current wait had exceeded `provider.timeout`.
                     format: date-time
                     nullable: true
                     type: string
                   machine:
-                    description: The node, as the provider is told of it.
+                    description: The identity of the node and its machine, as it is passed to the provider.
                     nullable: true
                     properties:
                       bootID:
                         default: ''
-                        description: Its boot ID. With another, the Node stands for a machine that has been replaced in place.
+                        description: The Node's boot ID. If the Node later reports a different boot ID, its machine has been replaced in place.
                         type: string
                       machineName:
-                        description: The name of that Machine.
+                        description: The name of the Cluster API Machine that the Node's annotations name.
                         type: string
                       machineNamespace:
-                        description: The namespace of the Cluster API Machine that the Node names.
+                        description: The namespace of the Cluster API Machine that the Node's annotations name.
                         type: string
                       node:
                         default: ''
@@ -234,66 +234,71 @@ spec:
                         type: string
                       nodeUID:
                         default: ''
-                        description: Its UID.
+                        description: The UID of the Node.
                         type: string
                       providerID:
                         default: ''
-                        description: Its provider ID.
+                        description: The Node's `spec.providerID`, which identifies the machine in its cloud.
                         type: string
                       zone:
                         default: ''
-                        description: Its zone.
+                        description: The zone that the Node is in.
                         type: string
                     type: object
                   newestPod:
-                    description: When the newest of the node's pods was created, as the evictions began.
+                    description: The creation time of the newest pod that was on the node when the evictions began. A newer pod arrived during the drain.
                     format: date-time
                     nullable: true
                     type: string
                   provider:
-                    description: The policy's provider when the node was handed to it.
+                    description: A copy of the policy's provider settings. Once the node is handed to the provider, the copy no longer follows the policy.
                     properties:
                       awaitReplacement:
                         default: true
-                        description: Hold the node's budget slot until a new node is Ready. Never done under DrainOnly, or for an empty node.
+                        description: If true, a removed node counts against the budget until its replacement is Ready. No replacement is awaited under DrainOnly, or for a node that was removed because it was empty.
                         type: boolean
                       clusterAPI:
-                        description: The settings of type ClusterAPI. Other types leave them unused.
+                        description: The settings for provider type ClusterAPI. Other types ignore them.
                         nullable: true
                         properties:
                           kubeconfigSecret:
-                            description: A Secret in the controller's namespace whose key `value` is a kubeconfig for them. By default they are here.
+                            description: The name of a Secret in the controller's namespace whose key `value` holds a kubeconfig for the management cluster. Leave it out if the Machines are in this cluster.
                             maxLength: 253
                             nullable: true
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
                         type: object
                       job:
-                        description: The settings of type Job. Other types leave them unused.
+                        description: The settings for provider type Job. Other types ignore them.
                         nullable: true
                         properties:
                           cronJobName:
-                            description: A suspended CronJob in the controller's namespace, whose template the Jobs are made from.
+                            description: The name of a suspended CronJob in the controller's namespace. Each Job is created from its template, and learns what to do from the environment variables `NODEKEEP_ACTION` and `NODEKEEP_NODE`.
                             maxLength: 52
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
                           surge:
                             default: false
-                            description: Add a machine, and wait until it is Ready, before the drain.
+                            description: If true, a Job adds a machine first, and the old node is drained only once the new node is Ready.
                             type: boolean
                         required:
                         - cronJobName
                         type: object
                       timeout:
                         default: 30m
-                        description: How long each of removal, replacement and recovery may take. Past it, the policy halts.
+                        description: 'How long each of these may take: the node''s removal, the arrival of its replacement, and the recovery of its workloads. If one takes longer, the policy halts until someone resumes it.'
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
                         - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                           rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                       type:
-                        description: Which.
+                        description: |-
+                          How a drained node is removed.
+                          - `DrainOnly`: The controller only drains the node. Another tool, such as cluster-autoscaler, removes it.
+                          - `DeleteNode`: The controller deletes the Node object. This does not stop the machine.
+                          - `Job`: The controller runs a Job of your own, which replaces or removes the machine. See `job`.
+                          - `ClusterAPI`: The controller deletes the node's Machine, or scales down its MachineDeployment if the node is empty. See `clusterAPI`.
                         enum:
                         - DrainOnly
                         - DeleteNode
@@ -304,21 +309,21 @@ spec:
                     - type
                     type: object
                     x-kubernetes-validations:
-                    - message: timeout must be above zero
+                    - message: 'provider.timeout must be above zero: write a duration such as 30m'
                       rule: self.timeout.matches('[1-9]')
-                    - message: 'type Job needs a CronJob, such as job: {cronJobName: replace-node}'
+                    - message: 'provider type Job needs a CronJob to create its Jobs from: name one, such as job: {cronJobName: replace-node}'
                       rule: self.type != 'Job' || has(self.job)
-                    - message: only type Job can surge
+                    - message: 'only provider type Job can surge: set type to Job, or set job.surge to false'
                       rule: self.type == 'Job' || !has(self.job) || !self.job.surge
                   reason:
-                    description: Why the node goes.
+                    description: 'Why the node is being disrupted: it has `Expired`, has `Drifted` or is `Empty`.'
                     enum:
                     - Expired
                     - Drifted
                     - Empty
                     type: string
                   replacedAt:
-                    description: When its replacement was Ready.
+                    description: The time at which the node's replacement was found to be Ready.
                     format: date-time
                     nullable: true
                     type: string
@@ -347,10 +352,10 @@ spec:
                         description: The extended resources that the node's workloads requested, in total.
                         type: object
                       selector:
-                        description: The policy's node selector. The replacement is found by it even if the policy is deleted.
+                        description: The policy's node selector. It is stored so that the replacement can be found even if the policy is deleted.
                         type: string
                       taints:
-                        description: The node's taints, each as `key:effect`. The replacement may have these, and those that the policy expects.
+                        description: The node's taints, each as `key:effect`. The replacement may have these taints, and those that the policy expects.
                         items:
                           type: string
                         type: array
@@ -359,34 +364,34 @@ spec:
                     - selector
                     type: object
                   since:
-                    description: When the present phase began.
+                    description: The time at which the current phase began.
                     format: date-time
                     type: string
                   startedAt:
-                    description: The `startedAt` of its reservation.
+                    description: The time at which the disruption started. It equals `startedAt` of the node's reservation in the policy's status.
                     format: date-time
                     type: string
                   surge:
-                    description: The machine that is added before the drain.
+                    description: The state of the surge, which adds a machine before the drain. It is absent if the disruption has no surge.
                     nullable: true
                     properties:
                       added:
                         default: false
-                        description: Whether the provider has added it.
+                        description: Whether the provider has reported that it added the machine.
                         type: boolean
                       machine:
-                        description: Its node.
+                        description: The identity of the node that the surge added, once that node has been found.
                         nullable: true
                         properties:
                           bootID:
                             default: ''
-                            description: Its boot ID. With another, the Node stands for a machine that has been replaced in place.
+                            description: The Node's boot ID. If the Node later reports a different boot ID, its machine has been replaced in place.
                             type: string
                           machineName:
-                            description: The name of that Machine.
+                            description: The name of the Cluster API Machine that the Node's annotations name.
                             type: string
                           machineNamespace:
-                            description: The namespace of the Cluster API Machine that the Node names.
+                            description: The namespace of the Cluster API Machine that the Node's annotations name.
                             type: string
                           node:
                             default: ''
@@ -394,39 +399,39 @@ spec:
                             type: string
                           nodeUID:
                             default: ''
-                            description: Its UID.
+                            description: The UID of the Node.
                             type: string
                           providerID:
                             default: ''
-                            description: Its provider ID.
+                            description: The Node's `spec.providerID`, which identifies the machine in its cloud.
                             type: string
                           zone:
                             default: ''
-                            description: Its zone.
+                            description: The zone that the Node is in.
                             type: string
                         type: object
                       newcomersAfter:
-                        description: The new node is created after this.
+                        description: Only a node that was created after this time can be the one that the surge added.
                         format: date-time
                         type: string
                       selector:
-                        description: The policy's selector, by which the new node is found even if the policy is deleted.
+                        description: The policy's node selector. It is stored so that the new node can be found even if the policy is deleted.
                         type: string
                       undo:
-                        description: Set once the disruption backs out, and the machine is to be removed again.
+                        description: Set once the disruption is aborted, and the added machine has to be removed again.
                         nullable: true
                         properties:
                           failed:
                             default: false
-                            description: Whether that counts as a failed drain.
+                            description: Whether the abort counts as a failed drain, which lengthens the delay before the next attempt.
                             type: boolean
                           idleSince:
-                            description: When the new node was found to run no workload. It is cordoned from then on.
+                            description: The time at which the added node was found to run no workload. It is cordoned from then on.
                             format: date-time
                             nullable: true
                             type: string
                           message:
-                            description: Why the disruption backs out.
+                            description: Why the disruption is being aborted.
                             type: string
                         required:
                         - message
@@ -437,32 +442,32 @@ spec:
                     type: object
                   waitingFor:
                     default: ''
-                    description: What it waits for, in words.
+                    description: A human-readable description of what the disruption is waiting for.
                     type: string
                   workloads:
-                    description: The owners of its pods, which must be whole again before the slot is free.
+                    description: The workloads that own the evicted pods. The node counts against the budget until they have recovered.
                     items:
-                      description: The owner of an evicted pod.
+                      description: The workload that owns an evicted pod.
                       properties:
                         apiVersion:
-                          description: Its `apiVersion`.
+                          description: The workload's API version, such as `apps/v1`.
                           type: string
                         kind:
-                          description: Its kind.
+                          description: The workload's kind, such as `ReplicaSet`.
                           type: string
                         name:
-                          description: Its name.
+                          description: The workload's name.
                           type: string
                         namespace:
-                          description: Its namespace.
+                          description: The workload's namespace.
                           type: string
                         newestEvictedPod:
-                          description: If its pods tolerate the drain, when the newest was created as their eviction began. A newer one stays on the node.
+                          description: Set only if the workload's pods tolerate the cordon. It is the creation time of the newest such pod when their eviction began. A newer pod has come back to the node, and is not evicted again.
                           format: date-time
                           nullable: true
                           type: string
                         ready:
-                          description: How many of its pods were Ready before.
+                          description: How many of the workload's pods were Ready before the drain.
                           format: int32
                           type: integer
                       required:
@@ -480,7 +485,7 @@ spec:
                 - startedAt
                 type: object
               due:
-                description: Why a node should go, most urgent first.
+                description: Why a node should be disrupted. The most urgent reason comes first.
                 enum:
                 - Expired
                 - Drifted
@@ -488,54 +493,54 @@ spec:
                 nullable: true
                 type: string
               expiresAt:
-                description: When the node expires.
+                description: The time at which the node expires, with `expireJitter` applied.
                 format: date-time
                 nullable: true
                 type: string
               gate:
-                description: The latest run of the policy's gate for it.
+                description: The latest run of the policy's gate Job for this node.
                 nullable: true
                 properties:
                   endedAt:
-                    description: When it passed or failed.
+                    description: The time at which the run succeeded or failed. It is absent while the run is in progress.
                     format: date-time
                     nullable: true
                     type: string
                   failure:
-                    description: Why it failed.
+                    description: Why the run failed. It is absent unless the run has failed.
                     nullable: true
                     type: string
                   failures:
                     default: 0
-                    description: How many runs in a row have failed.
+                    description: How many runs in a row have failed for this node.
                     format: int32
                     type: integer
                   startedAt:
-                    description: When it was asked for. This tells one run from the next.
+                    description: The time at which the run was requested. It also tells one run from the next.
                     format: date-time
                     type: string
                 required:
                 - startedAt
                 type: object
               initializedAt:
-                description: When the node was first seen Ready and without startup taints. Before that it is never empty.
+                description: The time at which the node was first seen Ready and without startup taints. Until then it does not count as empty.
                 format: date-time
                 nullable: true
                 type: string
               lastAttempt:
-                description: The latest disruption that backed out.
+                description: The node's most recent disruption that was aborted.
                 nullable: true
                 properties:
                   failures:
                     default: 0
-                    description: How many of the node's drains have failed.
+                    description: How many of the node's drains have failed. Each failure doubles the delay before the next attempt.
                     format: int32
                     type: integer
                   message:
-                    description: Why it backed out.
+                    description: Why the disruption was aborted.
                     type: string
                   retryAt:
-                    description: The node does not start again before this.
+                    description: The earliest time at which the node's next disruption may start.
                     format: date-time
                     type: string
                   spareUID:
@@ -543,7 +548,7 @@ spec:
                     nullable: true
                     type: string
                   startedAt:
-                    description: The `startedAt` of its reservation.
+                    description: The time at which the aborted disruption had started. It equals `startedAt` of the reservation that was made for it.
                     format: date-time
                     type: string
                 required:
@@ -552,18 +557,18 @@ spec:
                 - startedAt
                 type: object
               mishap:
-                description: What has gone wrong with its machine in the latest disruption.
+                description: A failure to add, replace or remove a machine during the node's latest disruption. It halts the policy until someone resumes the policy.
                 nullable: true
                 properties:
                   at:
-                    description: When.
+                    description: The time at which the failure was recorded.
                     format: date-time
                     type: string
                   message:
-                    description: What, in words.
+                    description: A human-readable explanation of the failure.
                     type: string
                   reason:
-                    description: What, as a stable code.
+                    description: A stable CamelCase code for the failure, such as `ProviderFailed`.
                     type: string
                 required:
                 - at
@@ -571,11 +576,18 @@ spec:
                 - reason
                 type: object
               observedGeneration:
-                description: The generation that this status describes.
+                description: The `metadata.generation` that the controller had seen when it wrote this status.
                 format: int64
                 type: integer
               phase:
-                description: Where the node is on its way out.
+                description: |-
+                  How far the node's disruption has got. In every phase but Active, the node is in flight and counts against the policy's budgets.
+                  - `Active`: The node is in service, and is not being disrupted.
+                  - `Marked`: The node is cordoned and tainted. Its pods will be checked again before the drain.
+                  - `Surging`: A machine is being added to replace the node, or is being removed again after an abort.
+                  - `Draining`: The node's pods are being evicted.
+                  - `Removing`: The node is drained, and is waiting for the provider to remove it.
+                  - `Recovering`: The node is gone. The controller is waiting for its replacement and its workloads to be Ready.
                 enum:
                 - Active
                 - Marked
@@ -585,14 +597,14 @@ spec:
                 - Recovering
                 type: string
               probation:
-                description: Whether a new node is as its policy expects.
+                description: The state of a new node that has not yet been seen Ready and free of drift.
                 enum:
                 - Pending
                 - BornDrifted
                 nullable: true
                 type: string
               renewedAt:
-                description: When its machine was last replaced under the same Node. Its age counts from then.
+                description: The time at which the node's machine was last replaced in place, keeping the same Node object. The node's age counts from this time.
                 format: date-time
                 nullable: true
                 type: string

@@ -32,31 +32,31 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: The software that nodes should run. A node that differs has drifted, if its DisruptionPolicy names this.
+        description: A NodeBaseline describes the software that nodes should run. If a DisruptionPolicy names it in `due.expect.baseline`, each node of that policy that runs other software has drifted.
         properties:
           spec:
-            description: Patterns for a node's `status.nodeInfo`, where `*` stands for any text and `?` for one character. A field that is left out is not checked.
+            description: Patterns that the fields of a node's `status.nodeInfo` must match. In a pattern, `*` matches any text and `?` matches one character. A field that is left out is not checked.
             properties:
               containerRuntimeVersion:
-                description: Such as `containerd://2.*`.
+                description: The pattern that the node's container runtime and its version must match, such as `containerd://2.*`.
                 maxLength: 256
                 minLength: 1
                 nullable: true
                 type: string
               kernelVersion:
-                description: Such as `6.12.*`.
+                description: The pattern that the node's kernel version must match, such as `6.12.*`.
                 maxLength: 256
                 minLength: 1
                 nullable: true
                 type: string
               kubeletVersion:
-                description: Such as `v1.34.*`.
+                description: The pattern that the node's kubelet version must match, such as `v1.34.*`.
                 maxLength: 256
                 minLength: 1
                 nullable: true
                 type: string
               osImage:
-                description: Such as `Ubuntu 24.04*`.
+                description: The pattern that the node's OS image must match, such as `Ubuntu 24.04*`.
                 maxLength: 256
                 minLength: 1
                 nullable: true
@@ -65,37 +65,37 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the disruption controller last saw.
+            description: The state of the baseline, as the disruption controller last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`.'
+                description: The baseline's only condition is `Ready`, which is true while the baseline is valid.
                 items:
-                  description: One observation.
+                  description: One aspect of an object's current state.
                   properties:
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: The time at which the condition's `status` last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, in words.
+                      description: A human-readable explanation of the reason. Its wording may change between versions.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation of the object that it describes.
+                      description: The `metadata.generation` of the object when the condition was set.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, as a stable code.
+                      description: A stable CamelCase code that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: 'Whether the condition applies to the object: `True` or `False`.'
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: What it is about.
+                      description: The name of the condition, such as `Ready`.
                       type: string
                   required:
                   - lastTransitionTime
@@ -109,7 +109,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               observedGeneration:
-                description: The generation that this status describes.
+                description: The `metadata.generation` that the controller had seen when it wrote this status.
                 format: int64
                 type: integer
               policies:

@@ -1,42 +1,44 @@
 # Generated from charts/common/values by `cargo xtask charts`.
 
-# These apply to every nodekeep chart of the release.
+# These values apply to every nodekeep chart of the release.
 global:
-  # Where you pushed the images, such as registry.example.com/nodekeep. Unset, they must be on the nodes.
+  # The registry that you pushed the images to, such as registry.example.com/nodekeep. If it is not set, the
+  # images must already be on the nodes.
   imageRegistry: ''
-  # The tag of every image. By default the chart's appVersion.
+  # The tag of every image. The default is the chart's appVersion.
   imageTag: ''
-  # Secrets for pulling them, as [registry] or [{name: registry}].
+  # The image pull Secrets for every image, written as [registry] or [{name: registry}].
   imagePullSecrets: []
 
-# Says what room each node really has.
-# Like each section below, it takes all the values in charts/NAME/values.yaml.
+# The inventory reports the free resources of each node. This section and the next three each accept all the values
+# in charts/NAME/values.yaml.
 inventory:
   enabled: true
 
-# Retires the nodes that have expired, drifted or emptied.
+# The disruption controller drains and removes the nodes that have expired, drifted or become empty.
 disruption:
   enabled: true
 
-# Puts servers outside the cluster behind ordinary Services.
+# The endpoints controller puts servers outside the cluster behind ordinary Services.
 endpoints:
   enabled: true
 
-# Runs nodes without machines. For test clusters.
+# The simulator runs nodes that have no machines. It is meant for test clusters.
 simulator:
   enabled: false
 
 alerts:
-  # Adds files/alerts.yaml as a PrometheusRule, for the Prometheus Operator (docs/monitoring.md).
+  # If true, the chart installs files/alerts.yaml as a PrometheusRule for the Prometheus Operator
+  # (docs/monitoring.md).
   enabled: false
   # The labels by which your Prometheus selects rules.
   labels: {}
-  # Where your team reads docs/monitoring.md. Each alert then links to its entry there.
+  # The URL at which your team reads docs/monitoring.md. If it is set, each alert links to its entry there.
   runbookURL: ''
 
 dashboard:
-  # Adds files/dashboard.json as a ConfigMap, for Grafana's sidecar.
+  # If true, the chart installs files/dashboard.json as a ConfigMap for Grafana's sidecar.
   enabled: false
-  # The labels by which that sidecar selects dashboards.
+  # The labels by which Grafana's sidecar selects dashboards.
   labels:
     grafana_dashboard: '1'

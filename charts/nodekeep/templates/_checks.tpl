@@ -1,5 +1,5 @@
 {{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
-{{- /* What the schema cannot see: values that contradict each other. */}}
+{{- /* Refuses values that contradict each other, which the schema cannot detect. */}}
 {{- define "nodekeep.check" -}}
 {{- $values := .Values }}
 {{- $at := .Chart.IsRoot | ternary "" (print .Chart.Name ".") }}
@@ -71,14 +71,14 @@
 {{- end }}
 {{- end }}
 
-{{- /* Only a live cluster lists kinds, so `helm template` passes. */}}
+{{- /* Only a live cluster lists apps/v1/Deployment, so `helm template` skips this check. */}}
 {{- $served := .Capabilities.APIVersions }}
 {{- if and $values.serviceMonitor.enabled ($served.Has "apps/v1/Deployment") (not ($served.Has "monitoring.coreos.com/v1")) }}
 {{- fail (printf "%sserviceMonitor.enabled needs the Prometheus Operator's CRDs, which this cluster lacks" $at) }}
 {{- end }}
 {{- end }}
 
-{{- /* What only a parent chart could give a meaning. */}}
+{{- /* Refuses values that have a meaning only under a parent chart, if there is no parent. */}}
 {{- define "nodekeep.checkRoot" -}}
 {{- if .Chart.IsRoot }}
 {{- if and (hasKey .Values "enabled") (not .Values.enabled) }}
@@ -90,7 +90,7 @@
 {{- end }}
 {{- end }}
 
-{{- /* A quantity as a plain number. */}}
+{{- /* Converts a quantity such as 128Mi to a plain number. */}}
 {{- define "nodekeep.amount" -}}
 {{- $units := dict "" 1 "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
 {{- $unit := regexFind "[A-Za-z]+$" (toString .) }}

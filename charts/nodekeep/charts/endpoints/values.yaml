@@ -1,37 +1,40 @@
 # Generated from charts/common/values by `cargo xtask charts`.
 
-# These apply to every nodekeep chart of the release.
+# These values apply to every nodekeep chart of the release.
 global:
-  # Where you pushed the images, such as registry.example.com/nodekeep. Unset, they must be on the nodes.
+  # The registry that you pushed the images to, such as registry.example.com/nodekeep. If it is not set, the
+  # images must already be on the nodes.
   imageRegistry: ''
-  # The tag of every image. By default the chart's appVersion.
+  # The tag of every image. The default is the chart's appVersion.
   imageTag: ''
-  # Secrets for pulling them, as [registry] or [{name: registry}].
+  # The image pull Secrets for every image, written as [registry] or [{name: registry}].
   imagePullSecrets: []
 
 image:
-  # The image's name, without a tag. global.imageRegistry goes before it.
+  # The image's name, without a tag. It is prefixed with global.imageRegistry, if that is set.
   repository: nodekeep-endpoints
-  # By default global.imageTag, else the chart's appVersion.
+  # The image's tag. The default is global.imageTag or, if that is not set, the chart's appVersion.
   tag: ''
-  # Pins the image, whatever its tag points to. Written as sha256:HEX.
+  # The image's digest, written as sha256:HEX. It pins the image, whatever its tag points to.
   digest: ''
-  # Always, IfNotPresent or Never.
+  # The image pull policy: Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 
-# Secrets in the release's namespace, as [registry] or [{name: registry}]. Added to global.imagePullSecrets.
+# The image pull Secrets in the release's namespace, written as [registry] or [{name: registry}]. They are added to
+# global.imagePullSecrets.
 imagePullSecrets: []
 
-# One replica leads, and the others stand by.
+# The number of replicas. One replica is the leader, and the others are on standby.
 replicas: 2
 
-# error, warn, info, debug or trace.
+# The least severe level that is logged: error, warn, info, debug or trace.
 logLevel: info
 
-# text or json.
+# The format of the log: text or json.
 logFormat: text
 
-# The request covers 1,000 resources of 10 addresses, among 1,000 nodes and 30,000 pods (docs/performance.md).
+# The container's resources. The default request is enough for 1,000 ThirdPartyServices with 10 addresses each, in a
+# cluster of 1,000 nodes and 30,000 pods (docs/performance.md).
 resources:
   requests:
     cpu: 100m
@@ -39,28 +42,29 @@ resources:
   limits:
     memory: 256Mi
 
-# More flags for the controller. Those that the chart sets itself are refused.
+# Extra flags for the controller. The chart refuses the flags that it sets itself.
 extraArgs: []
 
-# More environment variables, as in a container: [{name: HTTPS_PROXY, value: …}].
+# Extra environment variables, written as in a container: [{name: HTTPS_PROXY, value: …}].
 extraEnv: []
 
-# Volumes for the pods, for files that a flag names.
+# Extra volumes for the pods, for example to provide a file that a flag names.
 extraVolumes: []
 
-# Where the container sees them.
+# The paths at which extraVolumes are mounted in the container.
 extraVolumeMounts: []
 
-# Labels for every object of the chart.
+# The labels to add to every object of the chart.
 commonLabels: {}
 
-# Labels for the pods alone.
+# The labels to add to the pods only.
 podLabels: {}
 
-# Annotations for the pods.
+# The annotations to add to the pods.
 podAnnotations: {}
 
-# Meets Pod Security `restricted`. On OpenShift, set runAsUser and runAsGroup to null.
+# The pods' security context. The default meets the Pod Security level `restricted`. On OpenShift, set runAsUser and
+# runAsGroup to null.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -68,20 +72,21 @@ podSecurityContext:
   seccompProfile:
     type: RuntimeDefault
 
-# The pods' PriorityClass.
+# The name of the pods' PriorityClass.
 priorityClassName: ''
 
-# Labels that a node must have to run the pods.
+# The labels that a node must have to run the pods.
 nodeSelector:
   kubernetes.io/os: linux
 
-# Taints that the pods bear.
+# The pods' tolerations.
 tolerations: []
 
 # The pods' affinity.
 affinity: {}
 
-# An entry without a labelSelector gets the pods' own. The defaults only prefer, so one node is enough.
+# The pods' topology spread constraints. An entry without a labelSelector selects the chart's own pods. The defaults
+# are only preferences, so the pods also run in a cluster with one node.
 topologySpreadConstraints:
 - topologyKey: kubernetes.io/hostname
   maxSkew: 1
@@ -91,51 +96,57 @@ topologySpreadConstraints:
   whenUnsatisfiable: ScheduleAnyway
 
 podDisruptionBudget:
-  # Lets a drain take one replica at a time. With a single replica there is no budget.
+  # If true, a PodDisruptionBudget lets a drain evict one replica at a time. It is not created for a single
+  # replica.
   enabled: true
 
 networkPolicy:
-  # Closes every port but those that the chart serves.
+  # If true, a NetworkPolicy closes every port except those that the chart serves.
   enabled: true
-  # Who may scrape, as NetworkPolicy peers. Empty means anyone.
+  # The NetworkPolicy peers that may scrape the metrics. An empty list allows anyone.
   metricsFrom: []
-  # Where the pods may connect, as egress rules. Anywhere by default; they must reach the API server.
+  # The egress rules of the NetworkPolicy. The default allows all traffic. Any other rules must let the pods reach
+  # the API server.
   egress:
   - {}
 
-# Puts prometheus.io/scrape on the pods, unless there is a ServiceMonitor.
+# If true, the pods get the prometheus.io/scrape annotations, unless serviceMonitor.enabled is true.
 scrapeAnnotations: true
 
 serviceMonitor:
-  # Makes a ServiceMonitor, and a headless Service for it. Needs the Prometheus Operator's CRDs.
+  # If true, the chart creates a ServiceMonitor and a headless Service for it. This needs the Prometheus
+  # Operator's CRDs.
   enabled: false
-  # Labels by which your Prometheus selects it, such as {release: kube-prometheus-stack}.
+  # The labels by which your Prometheus selects the ServiceMonitor, such as {release: kube-prometheus-stack}.
   labels: {}
-  # How often to scrape, such as 30s. By default as often as Prometheus does.
+  # The scrape interval, such as 30s. By default, Prometheus uses its global interval.
   interval: ''
 
 crds:
-  # Install and upgrade the CRDs with the chart. They survive an uninstall. Turn off if you apply crds/.
+  # If true, the chart installs and upgrades the CRDs, and an uninstall leaves them in place. Set it to false if
+  # you apply crds/ yourself.
   enabled: true
 
-# Serve only this namespace's ThirdPartyServices, with no right to write elsewhere. By default all.
+# If set, the controller serves only the ThirdPartyServices in this namespace, and gets no permission to write
+# Services or endpoints elsewhere. By default it serves all namespaces.
 watchNamespace: ''
 
-# The namespaces whose Secrets the controller may read, for sources with a secretRef. They must exist.
+# The namespaces in which the controller may read Secrets, for sources that have a secretRef. The namespaces must
+# exist.
 secretNamespaces: []
 
-# The DNS server to ask, as IP:PORT. By default the pod's own.
+# The DNS server to query, as IP:PORT. By default, the controller uses the pod's own DNS server.
 dnsServer: ''
 
-# Addresses that may be dialled and published though a wider range is denied (docs/endpoints.md).
+# The address ranges that may be probed and published, even if a wider range is denied (docs/endpoints.md).
 allowCIDRs: []
 
-# Addresses to refuse, beside the cluster's own.
+# The address ranges to refuse, in addition to the cluster's own addresses.
 denyCIDRs: []
 
-# Registries that may be asked though their address is denied, as HOST:PORT.
+# The service registries that may be queried even if their address is denied, each as HOST:PORT.
 allowRegistries: []
 
-# Lets holders of the roles edit and admin write ThirdPartyServices.
-# They can then have any address probed and published that the address policy does not deny.
+# If true, users with the roles edit and admin may write ThirdPartyServices. They can then have the controller probe
+# and publish any address that is not denied.
 aggregateToEdit: false

@@ -1,38 +1,40 @@
 # Generated from charts/common/values by `cargo xtask charts`.
 
-# These apply to every nodekeep chart of the release.
+# These values apply to every nodekeep chart of the release.
 global:
-  # Where you pushed the images, such as registry.example.com/nodekeep. Unset, they must be on the nodes.
+  # The registry that you pushed the images to, such as registry.example.com/nodekeep. If it is not set, the
+  # images must already be on the nodes.
   imageRegistry: ''
-  # The tag of every image. By default the chart's appVersion.
+  # The tag of every image. The default is the chart's appVersion.
   imageTag: ''
-  # Secrets for pulling them, as [registry] or [{name: registry}].
+  # The image pull Secrets for every image, written as [registry] or [{name: registry}].
   imagePullSecrets: []
 
 image:
-  # The image's name, without a tag. global.imageRegistry goes before it.
+  # The image's name, without a tag. It is prefixed with global.imageRegistry, if that is set.
   repository: nodekeep-inventory
-  # By default global.imageTag, else the chart's appVersion.
+  # The image's tag. The default is global.imageTag or, if that is not set, the chart's appVersion.
   tag: ''
-  # Pins the image, whatever its tag points to. Written as sha256:HEX.
+  # The image's digest, written as sha256:HEX. It pins the image, whatever its tag points to.
   digest: ''
-  # Always, IfNotPresent or Never.
+  # The image pull policy: Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 
-# Secrets in the release's namespace, as [registry] or [{name: registry}]. Added to global.imagePullSecrets.
+# The image pull Secrets in the release's namespace, written as [registry] or [{name: registry}]. They are added to
+# global.imagePullSecrets.
 imagePullSecrets: []
 
-# One replica leads, and the others stand by.
+# The number of replicas. One replica is the leader, and the others are on standby.
 replicas: 2
 
-# error, warn, info, debug or trace.
+# The least severe level that is logged: error, warn, info, debug or trace.
 logLevel: info
 
-# text or json.
+# The format of the log: text or json.
 logFormat: text
 
-# The request covers 1,000 nodes and 30,000 pods (docs/performance.md).
-# The limit covers 5,000 and 150,000, with room for fit questions.
+# The container's resources. The default request is enough for 1,000 nodes and 30,000 pods (docs/performance.md).
+# The default limit is enough for 5,000 nodes and 150,000 pods, with memory to spare for fit requests.
 resources:
   requests:
     cpu: 10m
@@ -40,28 +42,29 @@ resources:
   limits:
     memory: 256Mi
 
-# More flags for the controller. Those that the chart sets itself are refused.
+# Extra flags for the controller. The chart refuses the flags that it sets itself.
 extraArgs: []
 
-# More environment variables, as in a container: [{name: HTTPS_PROXY, value: …}].
+# Extra environment variables, written as in a container: [{name: HTTPS_PROXY, value: …}].
 extraEnv: []
 
-# Volumes for the pods, for files that a flag names.
+# Extra volumes for the pods, for example to provide a file that a flag names.
 extraVolumes: []
 
-# Where the container sees them.
+# The paths at which extraVolumes are mounted in the container.
 extraVolumeMounts: []
 
-# Labels for every object of the chart.
+# The labels to add to every object of the chart.
 commonLabels: {}
 
-# Labels for the pods alone.
+# The labels to add to the pods only.
 podLabels: {}
 
-# Annotations for the pods.
+# The annotations to add to the pods.
 podAnnotations: {}
 
-# Meets Pod Security `restricted`. On OpenShift, set runAsUser and runAsGroup to null.
+# The pods' security context. The default meets the Pod Security level `restricted`. On OpenShift, set runAsUser and
+# runAsGroup to null.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -69,20 +72,21 @@ podSecurityContext:
   seccompProfile:
     type: RuntimeDefault
 
-# The pods' PriorityClass.
+# The name of the pods' PriorityClass.
 priorityClassName: ''
 
-# Labels that a node must have to run the pods.
+# The labels that a node must have to run the pods.
 nodeSelector:
   kubernetes.io/os: linux
 
-# Taints that the pods bear.
+# The pods' tolerations.
 tolerations: []
 
 # The pods' affinity.
 affinity: {}
 
-# An entry without a labelSelector gets the pods' own. The defaults only prefer, so one node is enough.
+# The pods' topology spread constraints. An entry without a labelSelector selects the chart's own pods. The defaults
+# are only preferences, so the pods also run in a cluster with one node.
 topologySpreadConstraints:
 - topologyKey: kubernetes.io/hostname
   maxSkew: 1
@@ -92,99 +96,103 @@ topologySpreadConstraints:
   whenUnsatisfiable: ScheduleAnyway
 
 podDisruptionBudget:
-  # Lets a drain take one replica at a time. With a single replica there is no budget.
+  # If true, a PodDisruptionBudget lets a drain evict one replica at a time. It is not created for a single
+  # replica.
   enabled: true
 
 networkPolicy:
-  # Closes every port but those that the chart serves.
+  # If true, a NetworkPolicy closes every port except those that the chart serves.
   enabled: true
-  # Who may scrape, as NetworkPolicy peers. Empty means anyone.
+  # The NetworkPolicy peers that may scrape the metrics. An empty list allows anyone.
   metricsFrom: []
-  # Where the pods may connect, as egress rules. Anywhere by default; they must reach the API server.
+  # The egress rules of the NetworkPolicy. The default allows all traffic. Any other rules must let the pods reach
+  # the API server.
   egress:
   - {}
 
-# Puts prometheus.io/scrape on the pods, unless there is a ServiceMonitor.
+# If true, the pods get the prometheus.io/scrape annotations, unless serviceMonitor.enabled is true.
 scrapeAnnotations: true
 
 serviceMonitor:
-  # Makes a ServiceMonitor, and a headless Service for it. Needs the Prometheus Operator's CRDs.
+  # If true, the chart creates a ServiceMonitor and a headless Service for it. This needs the Prometheus
+  # Operator's CRDs.
   enabled: false
-  # Labels by which your Prometheus selects it, such as {release: kube-prometheus-stack}.
+  # The labels by which your Prometheus selects the ServiceMonitor, such as {release: kube-prometheus-stack}.
   labels: {}
-  # How often to scrape, such as 30s. By default as often as Prometheus does.
+  # The scrape interval, such as 30s. By default, Prometheus uses its global interval.
   interval: ''
 
 api:
-  # A Secret with tls.crt and tls.key. With it the API gets a Service, and asks every caller for a bearer token.
-  # Without it the API listens only on the pod's loopback.
+  # The name of a Secret with tls.crt and tls.key. If it is set, the API gets a Service and requires a bearer
+  # token from every caller. Otherwise the API listens only on the pod's loopback address.
   tlsSecret: ''
-  # Who the NetworkPolicy lets reach that Service. By default anyone.
+  # The NetworkPolicy peers that may reach the API's Service. An empty list allows anyone.
   from: []
 
-# Which nodes are offered to a custom scheduler (docs/inventory.md).
+# These values choose the nodes that are offered to a custom scheduler (docs/inventory.md).
 offers:
-  # Zones whose nodes are not ours.
+  # The zones whose nodes are not offered.
   excludeZones: []
   schedulerTaint:
-    # The key of a taint that says whose a node is.
+    # The key of a taint that assigns a node to a scheduler.
     key: ''
-    # The value that makes it ours.
+    # A node with another value in that taint is not offered.
     value: ''
-  # As in a pod.
+  # A node is offered despite the taints that these tolerations match. Write them as in a pod.
   tolerations: []
-  # Annotations with these prefixes become attributes.
+  # A node's annotations that begin with one of these prefixes become its attributes.
   attributePrefixes: []
-  # A node that lacks one of these is not offered.
+  # A node that lacks one of these attributes is not offered.
   requiredAttributes: []
 
-# Garbage collection (docs/garbage.md). The right to delete is granted only for rules that delete.
+# The rules of garbage collection (docs/garbage.md). The chart grants the permission to delete only for rules whose
+# action is Delete.
 gc:
   deadNode:
-    # Ignore, Report or Delete.
+    # What to do with the objects that the rule finds: Ignore, Report or Delete.
     action: Report
-    # How long it must have held.
+    # How long an object must have matched the rule before it counts as garbage.
     after: 1h
-    # Only these nodes, as for kubectl -l. Delete needs it.
+    # The rule applies only to the nodes that match this label selector. The action Delete requires it.
     selector: ''
-    # Conditions that, while True, make a node dead without waiting for `after`.
+    # The node conditions that make a node count as dead while they are True, without waiting for `after`.
     conditions: []
   orphanedPod:
-    # Ignore, Report or Delete.
+    # What to do with the objects that the rule finds: Ignore, Report or Delete.
     action: Report
-    # How long it must have held.
+    # How long an object must have matched the rule before it counts as garbage.
     after: 1m
   terminalPod:
-    # Ignore, Report or Delete.
+    # What to do with the objects that the rule finds: Ignore, Report or Delete.
     action: Report
-    # How long it must have held.
+    # How long an object must have matched the rule before it counts as garbage.
     after: 24h
   stuckPod:
-    # Ignore, Report or Delete.
+    # What to do with the objects that the rule finds: Ignore, Report or Delete.
     action: Report
-    # How long it must have held.
+    # How long an object must have matched the rule before it counts as garbage.
     after: 30m
   pendingDeletedPod:
-    # Ignore, Report or Delete.
+    # What to do with the objects that the rule finds: Ignore, Report or Delete.
     action: Report
-    # How long it must have held.
+    # How long an object must have matched the rule before it counts as garbage.
     after: 1m
   unknownPod:
-    # Ignore, Report or Delete.
+    # What to do with the objects that the rule finds: Ignore, Report or Delete.
     action: Report
-    # How long it must have held.
+    # How long an object must have matched the rule before it counts as garbage.
     after: 5m
   ledger:
-    # Where to ask which pods should exist.
+    # The URL of an outside system that lists the pods that should exist.
     url: ''
-    # The pods that it answers for, as for kubectl -l.
+    # The label selector of the pods that the outside system is responsible for.
     selector: ''
   maxDeletesPerHour:
-    # Of nodes.
+    # The most nodes that may be deleted in an hour.
     nodes: 10
-    # Of pods.
+    # The most pods that may be deleted in an hour.
     pods: 1000
 
-# The names of further scheduler profiles that run the default filters. The pods of any other scheduler are not
-# known to fit anywhere. default-scheduler and GKE's optimize-utilization scheduler need not be listed.
+# The names of other scheduler profiles that run the default filters. The pods of a scheduler that is not listed are
+# not known to fit on any node. You need not list default-scheduler or GKE's optimize-utilization scheduler.
 schedulerNames: []

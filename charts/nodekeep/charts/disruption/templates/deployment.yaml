@@ -13,7 +13,7 @@ spec:
   replicas: {{ .Values.replicas | int64 }}
   revisionHistoryLimit: 3
   strategy:
-    # An old replica goes only once a new one has synced, so a bad upgrade stops nothing.
+    # An old replica is stopped only once a new one has synced its caches, so a bad upgrade causes no outage.
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}

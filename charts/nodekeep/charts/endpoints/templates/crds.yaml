@@ -1,5 +1,5 @@
 {{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
-{{- /* Templates rather than a crds/ folder, which Helm never upgrades. */ -}}
+{{- /* The CRDs are templates, because Helm never upgrades the CRDs in a crds/ folder. */ -}}
 {{- if .Values.crds.enabled }}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}

@@ -8,7 +8,7 @@ metadata:
   labels: {{- include "nodekeep.labels" . | nindent 4 }}
 spec:
   clusterIP: None
-  # An unready replica's metrics say what is wrong with it.
+  # Unready replicas are scraped too, because their metrics say what is wrong.
   publishNotReadyAddresses: true
   selector: {{- include "nodekeep.selector" . | nindent 4 }}
   ports:
@@ -26,7 +26,7 @@ spec:
     matchLabels: {{- include "nodekeep.selector" . | nindent 6 }}
   endpoints:
     - port: metrics
-      # The node and namespace of a series are those that it is about, not those of our pod.
+      # The labels node and namespace name the object that a series describes, so the scraped pod's must not replace them.
       honorLabels: true
       {{- with .Values.serviceMonitor.interval }}
       interval: {{ . }}

@@ -3,17 +3,17 @@
 {{ .Release.Name | trunc 50 | trimSuffix "-" | trimSuffix "." }}-{{ .Chart.Name }}
 {{- end }}
 
-{{- /* Cluster-scoped objects of releases in different namespaces must not collide. */}}
+{{- /* The name of a cluster-scoped object includes the namespace, so that releases in different namespaces do not collide. */}}
 {{- define "nodekeep.clusterName" -}}
 {{ include "nodekeep.name" . }}-{{ .Release.Namespace }}
 {{- end }}
 
-{{- /* Unlike a release's name, a Service's has no dot and begins with a letter. */}}
+{{- /* Unlike a release's name, a Service's name must have no dot and must begin with a letter. */}}
 {{- define "nodekeep.serviceName" -}}
 {{ regexReplaceAll "^[0-9]" (include "nodekeep.name" . | replace "." "-") "n${0}" }}
 {{- end }}
 
-{{- /* What one chart adds to its pods, as YAML: annotations, args, ports, volumes and volumeMounts. */}}
+{{- /* Renders the fields that one chart adds to its pods, as YAML: annotations, args, ports, volumes and volumeMounts. */}}
 {{- define "nodekeep.own" -}}
 {{- with .Files.Get "files/pod.tpl" }}{{ tpl . $ }}{{ end }}
 {{- end }}
@@ -55,9 +55,9 @@ labels: {{- include "nodekeep.labels" . | nindent 2 }}
 {{- with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
-{{- /* The fields of a pod's spec that say where and as whom it runs. */}}
+{{- /* Renders the fields of a pod's spec that say where the pod runs and as which user. */}}
 {{- define "nodekeep.pod" -}}
-# Otherwise a Service named nodekeep-<flag> could set that flag.
+# Service links are off, because the variables of a Service named nodekeep-<flag> could set that flag.
 enableServiceLinks: false
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 {{- with concat (.Values.global.imagePullSecrets | default list) (.Values.imagePullSecrets | default list) }}
@@ -75,7 +75,7 @@ volumes: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{- /* The fields of a container that do not depend on its arguments. */}}
+{{- /* Renders the fields of a container that do not depend on its arguments. */}}
 {{- define "nodekeep.container" -}}
 image: {{ include "nodekeep.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -85,7 +85,7 @@ env: {{- toYaml . | nindent 2 }}
 {{- with concat ((include "nodekeep.own" . | fromYaml).volumeMounts | default list) (.Values.extraVolumeMounts | default list) }}
 volumeMounts: {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- /* The API server would read a null amount as zero. */}}
+{{- /* Null amounts are left out, because the API server would read them as zero. */}}
 {{- $resources := dict }}
 {{- range $kind, $amounts := .Values.resources }}
 {{- range $name, $amount := $amounts }}
@@ -100,11 +100,11 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{- /* What every chart's notes begin with. */}}
+{{- /* Renders the lines that every chart's notes begin with. */}}
 {{- define "nodekeep.notes" -}}
-nodekeep-{{ .Chart.Name }} runs {{ include "nodekeep.image" . }}.
+nodekeep-{{ .Chart.Name }} runs the image {{ include "nodekeep.image" . }}.
 {{- if not (contains "/" (include "nodekeep.image" .)) }}
-No registry is set, so that image must be on the nodes. To pull it, set global.imageRegistry.
+No registry is set, so that image must already be on the nodes. To pull it, set global.imageRegistry.
 {{- end }}
 If a pod stays unready, its log names the CRD or permission that it lacks:
 

@@ -497,15 +497,24 @@ spec:
                       matchExpressions:
                         description: Further tests of labels.
                         items:
-                          description: A test of one label. An absent label passes only NotIn and DoesNotExist.
+                          description: A requirement on one label. An object that lacks the label meets only NotIn and DoesNotExist.
                           properties:
                             key:
-                              description: The label to test.
+                              description: The key of the label that the requirement applies to.
                               maxLength: 317
                               minLength: 1
                               type: string
                             operator:
-                              description: How to test it.
+                              description: |-
+                                How the label is compared with `values`.
+                                - `In`: The label's value is one of `values`.
+                                - `NotIn`: The label is absent, or its value is none of `values`.
+                                - `Exists`: The label is present.
+                                - `DoesNotExist`: The label is absent.
+                                - `Gt`: The label's value is an integer greater than the given value.
+                                - `Lt`: The label's value is an integer less than the given value.
+                                - `Gte`: The label's value is an integer greater than or equal to the given value.
+                                - `Lte`: The label's value is an integer less than or equal to the given value.
                               enum:
                               - In
                               - NotIn
@@ -517,7 +526,7 @@ spec:
                               - Lte
                               type: string
                             values:
-                              description: What to test it against.
+                              description: The values to compare the label with. In and NotIn need at least one. Gt, Lt, Gte and Lte need exactly one whole number. Exists and DoesNotExist take none.
                               items:
                                 maxLength: 63
                                 type: string
@@ -528,11 +537,11 @@ spec:
                           - operator
                           type: object
                           x-kubernetes-validations:
-                          - message: 'In and NotIn need at least one value, such as values: [a, b]'
+                          - message: 'the operators In and NotIn need at least one value, such as values: [a, b]'
                             rule: '!(self.operator in [''In'', ''NotIn'']) || has(self.values) && size(self.values) > 0'
-                          - message: 'Exists and DoesNotExist take no values: remove them, or write In or NotIn'
+                          - message: 'the operators Exists and DoesNotExist take no values: remove the values, or use In or NotIn'
                             rule: '!(self.operator in [''Exists'', ''DoesNotExist'']) || !has(self.values) || size(self.values) == 0'
-                          - message: 'Gt, Lt, Gte and Lte need one whole number, such as values: [''4'']'
+                          - message: 'the operators Gt, Lt, Gte and Lte need exactly one whole number, such as values: [''4'']'
                             rule: '!(self.operator in [''Gt'', ''Lt'', ''Gte'', ''Lte'']) || has(self.values) && size(self.values) == 1 && self.values[0].matches(''^[0-9]{1,18}$'')'
                         maxItems: 100
                         type: array
@@ -565,31 +574,31 @@ spec:
               conditions:
                 description: '`Ready` is true while the Service has a ready endpoint.'
                 items:
-                  description: One observation.
+                  description: One aspect of an object's current state.
                   properties:
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: The time at which the condition's `status` last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, in words.
+                      description: A human-readable explanation of the reason. Its wording may change between versions.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation of the object that it describes.
+                      description: The `metadata.generation` of the object when the condition was set.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, as a stable code.
+                      description: A stable CamelCase code that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: 'Whether the condition applies to the object: `True` or `False`.'
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: What it is about.
+                      description: The name of the condition, such as `Ready`.
                       type: string
                   required:
                   - lastTransitionTime

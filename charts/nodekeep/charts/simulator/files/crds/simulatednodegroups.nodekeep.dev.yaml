@@ -29,10 +29,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Keeps a number of simulated nodes. A deleted one comes back under a new name, from the current template.
+        description: A SimulatedNodeGroup keeps a number of simulated nodes in existence, as a cloud's node group does. A deleted node is replaced by one with a new name, which is created from the current template.
         properties:
           spec:
-            description: How many nodes to keep, and what a new one looks like.
+            description: The number of nodes in the group, and the template for new nodes.
             properties:
               bootTime:
                 default: 2s
@@ -44,75 +44,79 @@ spec:
                   rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
               replicas:
                 default: 1
-                description: How many nodes to keep.
+                description: The number of nodes that the group should have, from 0 to 20000.
                 format: int32
                 type: integer
                 x-kubernetes-validations:
-                - message: write 0 to 20000 replicas
+                - message: 'the number of replicas is out of range: write 0 to 20000'
                   rule: self >= 0 && self <= 20000
               template:
                 default:
                   nodeInfo: {}
-                description: What a new node looks like. Editing it changes no node that exists.
+                description: The template for new nodes. Editing it does not change the nodes that already exist.
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Its annotations.
+                    description: The annotations of each new node.
                     type: object
                   capacity:
                     additionalProperties:
                       description: IntOrString is a type that can hold an int32 or a string.  When used in JSON or YAML marshalling and unmarshalling, it produces or consumes the inner type.  This allows you to have, for example, a JSON field that can accept a name or number.
                       x-kubernetes-int-or-string: true
-                    description: Its capacity, all of which is allocatable. Unless given, cpu is 16, memory 64Gi and pods 110.
+                    description: The capacity of each new node, all of which is allocatable. The defaults are 16 cpu, 64Gi of memory and 110 pods.
                     type: object
                   labels:
                     additionalProperties:
                       type: string
-                    description: Its labels.
+                    description: The labels of each new node.
                     type: object
                   nodeInfo:
                     default: {}
-                    description: What it claims to run.
+                    description: The software that each new node reports in its `status.nodeInfo`. The simulator fills in the fields that are left out.
                     properties:
                       architecture:
-                        description: Such as `arm64`.
+                        description: The CPU architecture that the node reports, such as `arm64`.
                         type: string
                       containerRuntimeVersion:
-                        description: Such as `containerd://2.1.4`.
+                        description: The container runtime and version that the node reports, such as `containerd://2.1.4`.
                         type: string
                       kernelVersion:
-                        description: Such as `6.12.40`.
+                        description: The kernel version that the node reports, such as `6.12.40`.
                         type: string
                       kubeletVersion:
-                        description: Such as `v1.34.3`.
+                        description: The kubelet version that the node reports, such as `v1.34.3`.
                         type: string
                       operatingSystem:
-                        description: Such as `linux`.
+                        description: The operating system that the node reports, such as `linux`.
                         type: string
                       osImage:
-                        description: Such as `Ubuntu 24.04.3 LTS`.
+                        description: The OS image that the node reports, such as `Ubuntu 24.04.3 LTS`.
                         type: string
                     type: object
                   taints:
-                    description: Its taints, beside the simulator's own.
+                    description: The taints of each new node, in addition to the simulator's own taint.
                     items:
                       description: A node's taint.
                       properties:
                         effect:
-                          description: Its effect.
+                          description: |-
+                            The taint's effect on pods that do not tolerate it.
+                            - `NoSchedule`: New pods are not scheduled on the node.
+                            - `PreferNoSchedule`: The scheduler avoids the node if it can.
+                            - `NoExecute`: New pods are not scheduled on the node, and running pods are evicted.
                           enum:
                           - NoSchedule
                           - PreferNoSchedule
                           - NoExecute
                           type: string
                         key:
-                          description: Its key.
+                          description: The taint's key.
                           maxLength: 317
                           minLength: 1
                           type: string
                         value:
-                          description: Its value. Leave it out for a taint without one.
+                          description: The taint's value. Leave it out for a taint that has no value.
                           maxLength: 63
                           type: string
                       required:
@@ -123,7 +127,7 @@ spec:
                     type: array
                 type: object
               zones:
-                description: The zones to spread the nodes over.
+                description: The zones to spread the nodes over. A new node joins the zone that has the fewest nodes.
                 items:
                   maxLength: 63
                   minLength: 1
@@ -134,37 +138,37 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the simulator last saw.
+            description: The state of the group, as the simulator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready` is true while it has as many nodes as it should, and all are Ready.'
+                description: The group's conditions. `Ready` is true while the group has `spec.replicas` nodes and all of them are Ready.
                 items:
-                  description: One observation.
+                  description: One aspect of an object's current state.
                   properties:
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: The time at which the condition's `status` last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, in words.
+                      description: A human-readable explanation of the reason. Its wording may change between versions.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation of the object that it describes.
+                      description: The `metadata.generation` of the object when the condition was set.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, as a stable code.
+                      description: A stable CamelCase code that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: 'Whether the condition applies to the object: `True` or `False`.'
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: What it is about.
+                      description: The name of the condition, such as `Ready`.
                       type: string
                   required:
                   - lastTransitionTime
@@ -178,19 +182,19 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               observedGeneration:
-                description: The generation that this status describes.
+                description: The `metadata.generation` that the simulator had seen when it wrote this status.
                 format: int64
                 type: integer
               readyReplicas:
-                description: How many of them are Ready.
+                description: The number of the group's nodes that are Ready.
                 format: int32
                 type: integer
               replicas:
-                description: How many nodes it has.
+                description: The number of nodes that the group has.
                 format: int32
                 type: integer
               selector:
-                description: The label selector of its nodes.
+                description: The label selector that matches the group's nodes. The scale subresource reports it.
                 type: string
             type: object
         required:
@@ -198,7 +202,7 @@ spec:
         title: SimulatedNodeGroup
         type: object
         x-kubernetes-validations:
-        - message: 'the names of its nodes must fit in a label: write at most 54 characters'
+        - message: 'the group''s name is part of its nodes'' names, which must fit in a label value: write a name of at most 54 characters'
           rule: size(self.metadata.name) <= 54
     served: true
     storage: true
