@@ -5,7 +5,7 @@ use std::{io::Write, path::PathBuf};
 use anyhow::Result;
 use jiff::Timestamp;
 use nodekeep_inventory::{Config, LedgerClient};
-use nodekeep_policy::garbage::{Finding, Ledger, LedgerSource, Scene};
+use nodekeep_policy::garbage::{ExternalTasks, Finding, GcSnapshot, LedgerSource};
 
 use crate::{
     Answer,
@@ -27,7 +27,7 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
     let config = Config::read(flags.config.as_deref())?.gc;
     let snapshot = source.open()?.load(Scope::WithLiveness)?;
     let ledger = config.ledger.as_ref().map(read_ledger).transpose()?.unwrap_or_default();
-    let scene = Scene {
+    let gc_snapshot = GcSnapshot {
         config: &config,
         fleet: &snapshot.world.fleet,
         heartbeats: snapshot.liveness.heartbeats.as_ref(),
@@ -36,7 +36,7 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
         doubt: None,
         now: Timestamp::now(),
     };
-    let findings = scene.survey(None);
+    let findings = gc_snapshot.find_garbage(None);
     warn(
         "note: this list is based only on the objects' timestamps. The inventory also waits until it has observed an object \
          for long enough, so it may list fewer",
@@ -53,11 +53,11 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
 }
 
 /// Asks the outside system, which the config calls the ledger, which pods should exist.
-fn read_ledger(source: &LedgerSource) -> Result<Ledger> {
+fn read_ledger(source: &LedgerSource) -> Result<ExternalTasks> {
     let client = LedgerClient::new(source)?;
-    let mut ledger = Ledger::default();
+    let mut ledger = ExternalTasks::default();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(client.refresh(&mut ledger));
-    if let Some(error) = ledger.fault() {
+    if let Some(error) = ledger.error() {
         warn(&format!("warning: the ledger cannot be used: {error}"));
     }
     Ok(ledger)

@@ -8,7 +8,7 @@ use nodekeep_api::{ConditionType, DisruptionPolicy, NodeBaseline, Period, Reason
 use nodekeep_client::{Custom, CustomKind, Kind};
 use nodekeep_disruption::World;
 use nodekeep_fleet::{Operator, Requirement, Selector, Store, Update};
-use nodekeep_manifest::{Fault, decode, decode_strictly, read_objects};
+use nodekeep_manifest::{FieldError, decode, decode_strictly, read_objects};
 use nodekeep_policy::disruption::{self, Clock, Plan, PlanMode, PoolPlan};
 use serde_json::{Value, json};
 
@@ -49,15 +49,15 @@ struct GivenObjects {
 
 /// Decodes an object from a file, and refuses unknown fields. No API server has validated the object, so a misspelt
 /// field would otherwise be ignored and its default used.
-fn decode_checked<K: CustomKind>(object: &Value) -> Result<Custom<K>, Fault> {
+fn decode_checked<K: CustomKind>(object: &Value) -> Result<Custom<K>, FieldError> {
     let mut fields = object.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
     if let Some(unknown) = fields.find(|field| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field)) {
-        return Err(Fault::new("unknown field: check whether it belongs under spec").under(&[unknown]));
+        return Err(FieldError::new("unknown field: check whether it belongs under spec").under(&[unknown]));
     }
-    decode_strictly::<K::Spec>(object.get("spec").unwrap_or(&json!({}))).map_err(|fault| fault.under(&["spec"]))?;
+    decode_strictly::<K::Spec>(object.get("spec").unwrap_or(&json!({}))).map_err(|error| error.under(&["spec"]))?;
     let custom: Custom<K> = decode(object)?;
     if custom.header.key.name.is_empty() {
-        return Err(Fault::new("the object has no name: set metadata.name"));
+        return Err(FieldError::new("the object has no name: set metadata.name"));
     }
     Ok(custom)
 }

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nodekeep_client::{Connection, Kind};
 use nodekeep_disruption::World;
-use nodekeep_fleet::{Section, Text};
+use nodekeep_fleet::{CatalogKind, Text};
 use serde_json::Value;
 
 use self::liveness::Liveness;
@@ -57,7 +57,7 @@ pub(crate) enum Scope {
 pub(crate) struct Snapshot {
     pub(crate) world: World,
     /// The kinds in the catalog that the user may not list, or that the dump leaves out.
-    pub(crate) unreadable: Vec<Section>,
+    pub(crate) unreadable: Vec<CatalogKind>,
     pub(crate) liveness: Liveness,
 }
 

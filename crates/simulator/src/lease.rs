@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1 as coordination, apimachinery::pkg::apis::meta::v1::MicroTime};
 use nodekeep_api::marks;
-use nodekeep_client::{Error, Kind, Next, Seen};
+use nodekeep_client::{Error, Kind, Next, Preconditions};
 use nodekeep_fleet::{Key, Keyed, Text, Update, wire::Meta};
 use serde::Deserialize;
 use serde_json::json;
@@ -139,7 +139,7 @@ impl Controller {
         let spec = json!({"holderIdentity": node.name, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now});
         let reply = match lease {
             Some(lease) => {
-                let seen = Seen { key: lease.key.borrowed(), uid: &lease.uid, version: &lease.version };
+                let seen = Preconditions { key: lease.key.borrowed(), uid: &lease.uid, version: &lease.version };
                 self.shell
                     .writer
                     .patch(&kind, seen, json!({"metadata": {"annotations": annotations}, "spec": spec}))

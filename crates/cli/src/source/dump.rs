@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use nodekeep_client::{EachSource, Kind, Source, Wire, each_source};
 use nodekeep_disruption::World;
-use nodekeep_fleet::{Fleet, Section, Update, wire};
-use nodekeep_manifest::{Fault, decode, read_objects};
+use nodekeep_fleet::{CatalogKind, Fleet, Update, wire};
+use nodekeep_manifest::{FieldError, decode, read_objects};
 use nodekeep_policy::fit::default_resources;
 use serde_json::Value;
 
@@ -16,8 +16,8 @@ use crate::output::warn;
 /// Decodes the objects of one kind into the Fleet.
 struct Reader {
     kind: Kind,
-    section: Option<Section>,
-    read: fn(&mut Fleet, &Value) -> Result<(), Fault>,
+    section: Option<CatalogKind>,
+    read: fn(&mut Fleet, &Value) -> Result<(), FieldError>,
     has_read: bool,
 }
 
@@ -35,13 +35,13 @@ impl EachSource for Readers {
     }
 }
 
-fn put<S: Source>(fleet: &mut Fleet, object: S) -> Result<(), Fault> {
-    S::apply(fleet, Update::Put(object.into_record().map_err(Fault::new)?));
+fn put<S: Source>(fleet: &mut Fleet, object: S) -> Result<(), FieldError> {
+    S::apply(fleet, Update::Put(object.into_record().map_err(FieldError::new)?));
     Ok(())
 }
 
 /// Reads a pod and applies the API server's defaults, which a dump that was written by hand lacks.
-fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), Fault> {
+fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), FieldError> {
     let mut pod: wire::Pod = decode(object)?;
     if pod.metadata.namespace.is_empty() {
         pod.metadata.namespace = "default".into();
@@ -80,7 +80,7 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     }
     // A kind that has no object in the dump counts as unreadable, because it was probably left out. These two kinds are
     // exceptions: no pod refers to them, and a cluster may have none.
-    let may_be_none = [Section::CSINode, Section::VolumeAttachment];
+    let may_be_none = [CatalogKind::CSINode, CatalogKind::VolumeAttachment];
     let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
     Ok(Snapshot { world, liveness, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
 }

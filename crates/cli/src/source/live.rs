@@ -10,7 +10,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use http::StatusCode;
 use nodekeep_client::{Cluster, Connection, EachSource, Error, Feed, Kind, Source, each_source};
 use nodekeep_disruption::World;
-use nodekeep_fleet::{Fleet, Section, Update};
+use nodekeep_fleet::{CatalogKind, Fleet, Update};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
@@ -36,7 +36,7 @@ struct LoadState {
 struct ListResult {
     kind: Kind,
     /// The kind's section of the catalog. It is `None` for nodes and pods, which every command needs.
-    section: Option<Section>,
+    section: Option<CatalogKind>,
     outcome: Result<(), Error>,
 }
 
@@ -122,7 +122,7 @@ impl Session {
 
 /// Returns the kinds in the catalog that the user may not list, and warns about them. Fails if the user may not list
 /// nodes or pods, or if a request failed for another reason.
-fn forbidden_sections(results: Vec<ListResult>) -> Result<Vec<Section>> {
+fn forbidden_sections(results: Vec<ListResult>) -> Result<Vec<CatalogKind>> {
     let mut sections = Vec::new();
     let mut resources = Vec::new();
     let mut lacks_required_kind = false;

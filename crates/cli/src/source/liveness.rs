@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use http::StatusCode;
 use nodekeep_client::{Cluster, Feed, Wire};
 use nodekeep_fleet::{Entry, Heartbeat, JobState, Store, Update, wire};
-use nodekeep_manifest::{Fault, decode};
+use nodekeep_manifest::{FieldError, decode};
 use nodekeep_policy::garbage::NODE_LEASES;
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ impl Liveness {
     }
 
     /// Adds an object from a dump, if it is a Lease or a Job.
-    pub(super) fn read(&mut self, object: &Value) -> Result<(), Fault> {
+    pub(super) fn read(&mut self, object: &Value) -> Result<(), FieldError> {
         if is_kind(object, &wire::Lease::kind()) {
             let lease = decode::<wire::Lease>(object)?.into();
             self.heartbeats.get_or_insert_default().update(Update::Put(lease), |_, _| ());

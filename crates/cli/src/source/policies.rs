@@ -5,17 +5,17 @@ use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline};
 use nodekeep_client::{Cluster, Custom, Feed, Wire};
 use nodekeep_disruption::World;
 use nodekeep_fleet::{Keyed, Store, Unreadable, Update, wire};
-use nodekeep_manifest::{Fault, decode};
+use nodekeep_manifest::{FieldError, decode};
 use serde_json::Value;
 
 use super::is_kind;
 use crate::output::warn;
 
 /// Adds an object from a dump to `world`, if it is of one of these kinds.
-pub(super) fn read(world: &mut World, object: &Value) -> Result<(), Fault> {
-    fn put<W: Wire<Record: Keyed + PartialEq>>(store: &mut Store<W::Record>, object: &Value) -> Result<(), Fault> {
+pub(super) fn read(world: &mut World, object: &Value) -> Result<(), FieldError> {
+    fn put<W: Wire<Record: Keyed + PartialEq>>(store: &mut Store<W::Record>, object: &Value) -> Result<(), FieldError> {
         if is_kind(object, &W::kind()) {
-            store.update(Update::Put(decode::<W>(object)?.into_record().map_err(Fault::new)?), |_, _| ());
+            store.update(Update::Put(decode::<W>(object)?.into_record().map_err(FieldError::new)?), |_, _| ());
         }
         Ok(())
     }

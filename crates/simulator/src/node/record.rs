@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use nodekeep_api::marks;
-use nodekeep_client::{Seen, Wire, protobuf_kind};
+use nodekeep_client::{Preconditions, Wire, protobuf_kind};
 use nodekeep_fleet::{Key, Keyed, Labels, Resources, Text};
 
 use super::wire;
@@ -68,8 +68,8 @@ pub(super) struct Condition {
 }
 
 impl Node {
-    pub(crate) fn seen(&self) -> Seen<'_> {
-        Seen { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
+    pub(crate) fn seen(&self) -> Preconditions<'_> {
+        Preconditions { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
     }
 
     pub(super) fn condition(&self, kind: &str) -> Option<&Condition> {

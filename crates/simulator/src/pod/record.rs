@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
 use nodekeep_api::marks;
-use nodekeep_client::{Seen, Wire, protobuf_kind};
+use nodekeep_client::{Preconditions, Wire, protobuf_kind};
 use nodekeep_fleet::{self as fleet, Demand, Key, Keyed, Phase, Resources, Shared, Text, wire::Meta};
 
 use super::{
@@ -64,8 +64,8 @@ pub(super) struct Size {
 fleet::pooled!(Template, Size);
 
 impl Pod {
-    pub(super) fn seen(&self) -> Seen<'_> {
-        Seen { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
+    pub(super) fn seen(&self) -> Preconditions<'_> {
+        Preconditions { key: self.key.borrowed(), uid: &self.uid, version: &self.version }
     }
 
     /// Returns the addresses that this pod occupies, and that no other pod may be given.
