@@ -39,8 +39,8 @@ pub(crate) enum Command {
         /// The name of the DisruptionPolicy to resume
         policy: String,
     },
-    /// Pause every policy, abort every drain, and remove the cordons, taints, labels and annotations that nodekeep added
-    /// to nodes
+    /// Pause every policy, abort every drain, and remove the cordons, taints, labels and annotations that nodekeep
+    /// added to nodes
     Release {
         /// Also release the nodes that are already drained and are waiting to be removed
         #[arg(long)]

@@ -25,8 +25,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(
     name = "kubectl-nodekeep",
     version,
-    after_help = "The exit status is 0 on success, 1 if the answer is no (for example, a pod does not fit), and 2 if the \
-                  input is invalid or the cluster cannot be used."
+    after_help = "The exit status is 0 on success, 1 if the answer is no (for example, a pod does not fit), and 2 if \
+                  the input is invalid or the cluster cannot be used."
 )]
 struct Cli {
     #[command(subcommand)]

@@ -73,7 +73,7 @@ impl Controller {
         if initialization.is_some() {
             self.state.lock().initialized.insert(node.uid.clone());
         }
-        // The feed requeues the node after this write. The timer is for a write that changed nothing, and so has no event.
+        // The feed requeues the node after this write. The timer covers a write that changed nothing.
         Ok(Next::After(period))
     }
 
@@ -98,7 +98,7 @@ impl Controller {
         if templates.is_empty() {
             return Ok(Vec::new());
         }
-        // The whole Node is read from the API server, because a template may use any field and the cache has only a few.
+        // The whole Node is read live, because a template may use any field and the cache has only a few.
         let object: Value = self.shell.cluster.get(&Wire::kind(), node.seen().key).await?.unwrap_or_default();
         let rendered =
             templates.into_iter().map(|template| template.render(&object, new_ip.or(node.ips.first().copied())));

@@ -106,7 +106,7 @@ impl Controller {
         Action::Report(pod, status::patch(&status), until)
     }
 
-    /// Returns the pod's addresses, and reserves them if it has none yet. The error says why the pod can have no sandbox.
+    /// Returns the pod's addresses, and reserves them if it has none yet. The error says why it has no sandbox.
     fn sandbox(&self, state: &mut ClusterState, pod: &Pod, node: &Node) -> Result<Vec<IpAddr>, ReasonAndMessage> {
         if !pod.ips.is_empty() {
             return Ok(pod.ips.to_vec());

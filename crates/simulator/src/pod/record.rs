@@ -130,7 +130,7 @@ fn template(metadata: &Meta, spec: &wire::Spec) -> Template {
     let exits = if is_service { fails } else { is_job || exit_code.is_some() || run_time.is_some() };
     let script = Script {
         start_time: start_time.unwrap_or_default(),
-        run_time: exits.then(|| run_time.unwrap_or(DEFAULT_RUN_TIME)),
+        run_time: if exits { Some(run_time.unwrap_or(DEFAULT_RUN_TIME)) } else { None },
         stop_time: stop_time.unwrap_or_default(),
         exit_code: exit_code.unwrap_or_default(),
         restarts: fails && spec.restart_policy != "Never",
