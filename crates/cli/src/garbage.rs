@@ -38,8 +38,8 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
     };
     let findings = gc_snapshot.find_garbage(None);
     warn(
-        "note: this list is based only on the objects' timestamps. The inventory also waits until it has observed an object \
-         for long enough, so it may list fewer",
+        "note: this list is based only on the objects' timestamps. The inventory also waits until it has observed an \
+         object for long enough, so it may list fewer.",
     );
     if flags.output.is_structured() {
         return flags.output.write_items(out, findings.iter()).map(|()| Answer::Yes);
