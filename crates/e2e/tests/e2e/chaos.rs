@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use nodekeep_testkit::isolated;
 
-use self::{fault::Calamity, scene::Scene};
+use self::{fault::Calamity, referee::Referee, scene::Scene};
 
 /// A fault strikes up to this long after new work was given, which is about how long one node takes to go.
 const LATEST_STRIKE_MILLIS: u64 = 8000;
@@ -20,22 +20,26 @@ const AFTERMATH: Duration = Duration::from_secs(2);
 async fn endure(calamities: impl IntoIterator<Item = Calamity>, mut rng: Rng) -> Result<()> {
     let mut scene = Scene::start().await?;
     let api = scene.plane.api.clone();
+    let referee = Referee::default();
     let rounds = async {
         for (round, calamity) in (1..).zip(calamities) {
             println!("fault {round}: {calamity:?}");
             let survive = async {
+                referee.begin_round(calamity);
                 scene.give_work(round).await?;
                 tokio::time::sleep(Duration::from_millis(rng.u64(..LATEST_STRIKE_MILLIS))).await;
                 calamity.strike(&mut scene).await?;
                 scene.expect_done().await?;
                 fault::expect_calm(&scene, AFTERMATH).await?;
-                scene.expect_what_a_fresh_start_gives().await
+                scene.expect_what_a_fresh_start_gives().await?;
+                referee.end_round().await
             };
             survive.await.with_context(|| format!("fault {round}, {calamity:?}; {}", scene.last_words()))?;
         }
+        referee.expect_concurrent_drains()?;
         scene.expect_litter_gone().await
     };
-    tokio::select! { biased; breach = referee::judge(&api) => breach, outcome = rounds => outcome }
+    tokio::select! { biased; breach = referee.judge(&api) => breach, outcome = rounds => outcome }
 }
 
 #[test]

@@ -16,9 +16,12 @@ use crate::{
     support::{NAMESPACE, NODES, OURS, PODS, has, inventory_config, same},
 };
 
+// These four numbers are also in scene.yaml. Two nodes hold more pods than the PodDisruptionBudget lets go at once, so
+// concurrent drains compete for it.
 pub(super) const FLEET: usize = 5;
-pub(super) const BUDGET: usize = 1;
-pub(super) const REPLICAS: usize = 5;
+pub(super) const BUDGET: usize = 2;
+pub(super) const REPLICAS: usize = 10;
+pub(super) const MAX_UNAVAILABLE_PODS: usize = 2;
 pub(super) const HEALTHY: [&str; 2] = ["10.77.0.5", "10.77.0.6"];
 pub(super) const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 /// It goes down in one round, and comes back in the next.

@@ -9,7 +9,7 @@ metadata: {name: workers}
 spec:
   nodeSelector: {matchLabels: {pool: workers}}
   mode: Enforce
-  pace: {budgets: [{nodes: 1}]}
+  pace: {budgets: [{nodes: 2}]}
   drain: {settleTime: 0s}
   provider: {type: DeleteNode}
 ---
@@ -17,16 +17,16 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
 spec:
-  replicas: 5
+  replicas: 10
   selector: {matchLabels: {app: web}}
   template:
     metadata: {labels: {app: web}}
-    spec: {containers: [{name: web, image: web, resources: {requests: {cpu: "4"}}}]}
+    spec: {containers: [{name: web, image: web, resources: {requests: {cpu: "2"}}}]}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: web}
-spec: {maxUnavailable: 1, selector: {matchLabels: {app: web}}}
+spec: {maxUnavailable: 2, selector: {matchLabels: {app: web}}}
 ---
 apiVersion: v1
 kind: Pod
