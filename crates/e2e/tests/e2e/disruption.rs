@@ -9,6 +9,7 @@ mod replacements;
 mod rollback;
 mod rotation;
 mod two_nodes;
+mod upgrade;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
