@@ -40,7 +40,7 @@ fn the_map_follows_the_cluster_and_the_url() -> Result<()> {
         let home = format!("http://{}/", inventory.api_address);
         page.open(&home).await?;
         page.expect("$$('#map h2').map((it) => it.textContent)", json!(["zone-a", "zone-b", "zone-c"])).await?;
-        let legend = ["57 ready", "2 cordoned", "1 not ready", "9 due", "1 due, blocked", "2 draining"];
+        let legend = ["57 ready", "2 cordoned", "1 not ready", "9 due", "1 due, stuck", "2 draining"];
         page.expect("$$('#legend li').map((it) => it.textContent)", json!(legend)).await?;
         page.click("[data-rotation=blocked][value]").await?;
         page.expect_text("#details", "PodDisruptionBudget shop/queue").await?;
