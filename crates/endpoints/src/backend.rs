@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use nodekeep_api::{EndpointState, Finding, Port, Reason, ServicePort};
 
-use crate::source::{Facts, Server, Serves, Unusable};
+use crate::source::{InvalidEntry, ServedPorts, Server, ServerInfo};
 
 /// Addresses times ports times Services, so that one resource cannot take the controller's memory.
 const MAX_ENDPOINTS: usize = 20_000;
@@ -14,17 +14,17 @@ const MAX_ENDPOINTS: usize = 20_000;
 pub(crate) struct Backend<'a> {
     pub(crate) socket: SocketAddr,
     pub(crate) port: &'a ServicePort,
-    pub(crate) facts: &'a Facts,
+    pub(crate) info: &'a ServerInfo,
 }
 
 /// How a backend is, and why if it is not ready.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Verdict {
+pub(crate) struct EndpointHealth {
     pub(crate) state: EndpointState,
     pub(crate) reason: String,
 }
 
-impl Verdict {
+impl EndpointHealth {
     pub(crate) const READY: Self = Self::because(EndpointState::Ready, String::new());
 
     pub(crate) const fn because(state: EndpointState, reason: String) -> Self {
@@ -33,32 +33,32 @@ impl Verdict {
 }
 
 /// The backends, sorted and free of repeats, and the servers that serve no port.
-pub(crate) fn discover<'a>(servers: &'a [Server], ports: &'a [ServicePort]) -> (Vec<Backend<'a>>, Vec<Unusable>) {
+pub(crate) fn discover<'a>(servers: &'a [Server], ports: &'a [ServicePort]) -> (Vec<Backend<'a>>, Vec<InvalidEntry>) {
     let (mut backends, mut strays) = (Vec::new(), Vec::new());
-    for server @ Server { host, serves, facts } in servers {
+    for server @ Server { host, serves, info } in servers {
         let (own, served) = match serves {
-            Serves::Every => (None, ports.iter().collect()),
-            Serves::Number(number) => (Some(*number), with_number(*number, ports, true)),
-            Serves::Named { number, name, is_only } => {
+            ServedPorts::Every => (None, ports.iter().collect()),
+            ServedPorts::Number(number) => (Some(*number), with_number(*number, ports, true)),
+            ServedPorts::Named { number, name, is_only } => {
                 let named = ports.iter().find(|port| *port.name == **name);
                 (Some(*number), named.map_or_else(|| with_number(*number, ports, *is_only), |port| vec![port]))
             }
         };
         strays.extend(own.filter(|_| served.is_empty()).map(|own| (server, own.get())));
         let backend =
-            |port| Backend { socket: SocketAddr::new(*host, own.unwrap_or(target_port(port)).get()), port, facts };
+            |port| Backend { socket: SocketAddr::new(*host, own.unwrap_or(target_port(port)).get()), port, info };
         backends.extend(served.into_iter().map(backend));
     }
-    backends.sort_by_key(|backend| (backend.socket, &backend.port.name, backend.facts));
+    backends.sort_by_key(|backend| (backend.socket, &backend.port.name, backend.info));
     backends.dedup_by_key(|backend| (backend.socket, &backend.port.name));
     // A Service may well have more ports than were asked for.
-    strays.retain(|(server, _)| backends.is_empty() || !matches!(server.serves, Serves::Named { .. }));
-    let unusable = strays.into_iter().map(|(server, own)| Unusable {
+    strays.retain(|(server, _)| backends.is_empty() || !matches!(server.serves, ServedPorts::Named { .. }));
+    let invalid = strays.into_iter().map(|(server, own)| InvalidEntry {
         written: SocketAddr::new(server.host, own).to_string(),
-        name: server.facts.name.clone(),
+        name: server.info.name.clone(),
         fault: format!("{own} is not the port or targetPort of any entry in spec.ports: add it there"),
     });
-    (backends, unusable.collect())
+    (backends, invalid.collect())
 }
 
 /// Drops the backends beyond the limit, and says so.
@@ -95,18 +95,22 @@ mod tests {
                 address.split_once(':').map_or((address, None), |(host, port)| (host, port.parse().ok().map(Port)));
             let named = |number| {
                 if name.is_empty() {
-                    Serves::Number(number)
+                    ServedPorts::Number(number)
                 } else {
-                    Serves::Named { number, name: name.into(), is_only: false }
+                    ServedPorts::Named { number, name: name.into(), is_only: false }
                 }
             };
-            Server { host: host.parse().unwrap(), serves: port.map_or(Serves::Every, named), facts: Facts::default() }
+            Server {
+                host: host.parse().unwrap(),
+                serves: port.map_or(ServedPorts::Every, named),
+                info: ServerInfo::default(),
+            }
         };
         let (servers, ports): (Vec<_>, Vec<_>) =
             (addresses.iter().map(server).collect(), serde_json::from_value(ports.clone()).unwrap());
-        let (backends, unusable) = discover(&servers, &ports);
+        let (backends, invalid) = discover(&servers, &ports);
         let backends = backends.iter().map(|backend| format!("{} {}", backend.port.name, backend.socket));
-        backends.chain(unusable.iter().map(|entry| format!("refused {}", entry.written))).collect()
+        backends.chain(invalid.iter().map(|entry| format!("refused {}", entry.written))).collect()
     }
 
     #[test]

@@ -10,28 +10,28 @@ use parking_lot::Mutex;
 
 use crate::{
     Flags,
-    guard::{Guard, Holding, wire},
+    cache::{Cache, RangeOwners, Resource, service_name},
+    guard::{Guard, OwnedRanges, wire},
     metrics,
-    publish::{Content, Legacy, Object, Service, Slice},
-    source::{Dns, Secrets, Surroundings},
+    publish::{Content, LegacyEndpoints, Object, Service, Slice},
+    source::{Dns, Secrets, SourceContext},
     worker::Workers,
-    world::{Holders, Resource, World, service_name},
 };
 
 const WORKERS: usize = 8;
 
 pub(crate) struct Controller {
     pub(crate) shell: Shell,
-    pub(crate) world: Mutex<World>,
+    pub(crate) cache: Mutex<Cache>,
     /// Its guard is locked after `world`, never before.
-    pub(crate) surroundings: Arc<Surroundings>,
+    pub(crate) context: Arc<SourceContext>,
     pub(crate) queue: Arc<Queue<Key>>,
 }
 
 impl Controller {
     pub(crate) fn start(shell: Shell, flags: Flags) -> Arc<Self> {
         let (cluster, namespace) = (&shell.cluster.clone(), &flags.watch_namespace.unwrap_or_default());
-        let surroundings = Arc::new(Surroundings {
+        let context = Arc::new(SourceContext {
             cluster: cluster.clone(),
             dns: Dns::new(flags.dns_server),
             guard: Mutex::new(Guard::new(flags.allow_cidr, &flags.deny_cidr)),
@@ -40,12 +40,12 @@ impl Controller {
         });
         let this = Arc::new(Self {
             shell,
-            world: Mutex::default(),
-            surroundings,
+            cache: Mutex::default(),
+            context,
             queue: Arc::new(Queue::new("endpoints", cluster)),
         });
         Feed::<Resource>::new(cluster).in_namespace(namespace).spawn_for(&this, |this, update| {
-            this.world
+            this.cache
                 .lock()
                 .resources
                 .update(update, |old, new| new.or(old).into_iter().for_each(|any| this.revisit(&any.header.key)));
@@ -55,27 +55,27 @@ impl Controller {
         Feed::<Object<Slice>>::new(cluster).in_namespace(namespace).labelled(&Slice::selector()).spawn_for(
             &this,
             |this, update| {
-                this.world.lock().slices.update(update, |owner| this.revisit(owner), |_, _| ());
+                this.cache.lock().slices.update(update, |owner| this.revisit(owner), |_, _| ());
             },
         );
-        Feed::<Object<Legacy>>::new(cluster).in_namespace(namespace).labelled(&Legacy::selector()).spawn_for(
-            &this,
-            |this, update| {
-                this.world.lock().legacy.update(update, |owner| this.revisit(owner), |_, _| ());
-            },
-        );
+        Feed::<Object<LegacyEndpoints>>::new(cluster)
+            .in_namespace(namespace)
+            .labelled(&LegacyEndpoints::selector())
+            .spawn_for(&this, |this, update| {
+                this.cache.lock().legacy.update(update, |owner| this.revisit(owner), |_, _| ());
+            });
         Feed::<wire::Node>::new(cluster)
-            .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.nodes, update));
+            .spawn_for(&this, |this, update| this.holder_changed(|range_owners| &mut range_owners.nodes, update));
         Feed::<wire::Pod>::new(cluster)
-            .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.pods, update));
-        Feed::<wire::ServiceCidr>::new(cluster)
-            .optional()
-            .spawn_for(&this, |this, update| this.holder_changed(|holders| &mut holders.service_cidrs, update));
+            .spawn_for(&this, |this, update| this.holder_changed(|range_owners| &mut range_owners.pods, update));
+        Feed::<wire::ServiceCidr>::new(cluster).optional().spawn_for(&this, |this, update| {
+            this.holder_changed(|range_owners| &mut range_owners.service_cidrs, update)
+        });
         let exporter = Arc::clone(&this);
         this.shell.exporters.add(move || {
-            let (world, leads) = (exporter.world.lock(), exporter.shell.leadership.is_leader());
-            let readiness = leads.then(|| metrics::export_readiness(&world.resources));
-            [metrics::export(&world.workers), readiness.unwrap_or_default()]
+            let (cache, leads) = (exporter.cache.lock(), exporter.shell.leadership.is_leader());
+            let readiness = leads.then(|| metrics::export_readiness(&cache.resources));
+            [metrics::export(&cache.workers), readiness.unwrap_or_default()]
         });
         this
     }
@@ -91,8 +91,8 @@ impl Controller {
     }
 
     fn service_changed(&self, update: Update<'_, Object<Service>>) {
-        let World { services, resources, workers, .. } = &mut *self.world.lock();
-        let mut guard = self.surroundings.guard.lock();
+        let Cache { services, resources, workers, .. } = &mut *self.cache.lock();
+        let mut guard = self.context.guard.lock();
         services.update(
             update,
             |owner| self.revisit(owner),
@@ -123,10 +123,10 @@ impl Controller {
         );
     }
 
-    fn holder_changed(&self, store: fn(&mut Holders) -> &mut Store<Holding>, update: Update<'_, Holding>) {
-        let World { holders, workers, .. } = &mut *self.world.lock();
-        let mut guard = self.surroundings.guard.lock();
-        store(holders).update(update, |old, new| {
+    fn holder_changed(&self, store: fn(&mut RangeOwners) -> &mut Store<OwnedRanges>, update: Update<'_, OwnedRanges>) {
+        let Cache { range_owners, workers, .. } = &mut *self.cache.lock();
+        let mut guard = self.context.guard.lock();
+        store(range_owners).update(update, |old, new| {
             let [before, after] = [old, new].map(|holding| holding.map(|holding| &*holding.ranges).unwrap_or_default());
             guard.exchange(before, after, |range| workers.concerned_by(range).for_each(|key| self.revisit(key)));
         });
@@ -137,9 +137,9 @@ impl Controller {
     }
 
     fn revisit_all(&self) {
-        let world = self.world.lock();
-        let owners = world.services.owners().chain(world.slices.owners()).chain(world.legacy.owners());
-        world.resources.iter().map(|resource| &resource.header.key).chain(owners).for_each(|key| self.revisit(key));
+        let cache = self.cache.lock();
+        let owners = cache.services.owners().chain(cache.slices.owners()).chain(cache.legacy.owners());
+        cache.resources.iter().map(|resource| &resource.header.key).chain(owners).for_each(|key| self.revisit(key));
     }
 }
 
@@ -148,6 +148,6 @@ struct Probing<'a>(&'a Controller);
 
 impl Drop for Probing<'_> {
     fn drop(&mut self) {
-        self.0.world.lock().workers = Workers::default();
+        self.0.cache.lock().workers = Workers::default();
     }
 }

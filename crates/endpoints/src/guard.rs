@@ -54,12 +54,12 @@ const RESERVED: [(Denial, &str); 5] = [
 
 /// The ranges that one object holds.
 #[derive(PartialEq)]
-pub(crate) struct Holding {
+pub(crate) struct OwnedRanges {
     pub(crate) key: Key,
     pub(crate) ranges: Box<[(IpNet, Denial)]>,
 }
 
-impl Keyed for Holding {
+impl Keyed for OwnedRanges {
     fn key(&self) -> &Key {
         &self.key
     }
@@ -90,17 +90,17 @@ impl Guard {
         mut changed: impl FnMut(IpNet),
     ) {
         for range in new {
-            let holders = self.denied.entry(range.clone()).or_default();
-            *holders += 1;
-            if *holders == 1 {
+            let range_owners = self.denied.entry(range.clone()).or_default();
+            *range_owners += 1;
+            if *range_owners == 1 {
                 changed(range.0);
             }
         }
         for range in old {
-            if let Entry::Occupied(mut holders) = self.denied.entry(range.clone()) {
-                *holders.get_mut() -= 1;
-                if *holders.get() == 0 {
-                    holders.remove();
+            if let Entry::Occupied(mut range_owners) = self.denied.entry(range.clone()) {
+                *range_owners.get_mut() -= 1;
+                if *range_owners.get() == 0 {
+                    range_owners.remove();
                     changed(range.0);
                 }
             }
@@ -137,7 +137,7 @@ impl Guard {
 }
 
 /// Why the guard may not know all of the cluster's addresses. Meanwhile no new address is dialled or published.
-pub(crate) fn doubt_about_addresses(health: &Health) -> Option<&'static str> {
+pub(crate) fn why_ranges_are_incomplete(health: &Health) -> Option<&'static str> {
     if !health.problems().is_empty() {
         return Some("the controller is out of touch with the cluster");
     }

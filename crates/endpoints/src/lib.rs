@@ -5,21 +5,21 @@
 
 mod address;
 mod backend;
+mod cache;
 mod controller;
 mod flags;
 mod guard;
-mod listener;
+mod last_known;
 mod metrics;
 mod probe;
 mod publish;
 mod readiness;
-mod recall;
 mod reconcile;
 mod source;
 mod status;
+mod subscriber;
 mod transport;
 mod worker;
-mod world;
 
 use nodekeep_runtime::Shell;
 

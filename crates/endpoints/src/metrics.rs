@@ -6,8 +6,8 @@ use nodekeep_fleet::Store;
 use nodekeep_runtime::Exposition;
 
 use crate::{
+    cache::Resource,
     worker::{Worker, Workers},
-    world::Resource,
 };
 
 /// From the status, since a resource that publishes nothing has no worker.
@@ -45,23 +45,23 @@ pub(crate) fn export(workers: &Workers) -> Exposition {
     const AGE: &str = "nodekeep_endpoints_source_age_seconds";
     text.gauge(AGE, "How old the last good list is while the source fails, and else 0.");
     let age = |since| Timestamp::now().duration_since(since).as_secs().max(0) as f64;
-    each(&mut text, AGE, None, &|worker| worker.recall.status.stale_since.map_or(0.0, age));
+    each(&mut text, AGE, None, &|worker| worker.last_known.status.stale_since.map_or(0.0, age));
 
     const ERRORS: &str = "nodekeep_endpoints_source_errors_total";
     text.family(ERRORS, "counter", "Failed attempts to read the source.");
-    each(&mut text, ERRORS, None, &|worker| worker.listener.tally.lock().source_errors as f64);
+    each(&mut text, ERRORS, None, &|worker| worker.subscriber.counters.lock().source_errors as f64);
 
     const PROBES: &str = "nodekeep_endpoints_probes_total";
-    let tally = |worker: &Worker| *worker.listener.tally.lock();
+    let counters = |worker: &Worker| *worker.subscriber.counters.lock();
     text.family(PROBES, "counter", "Probes, by result.");
-    each(&mut text, PROBES, Some(("result", "success")), &|worker| tally(worker).probes_passed as f64);
-    each(&mut text, PROBES, Some(("result", "failure")), &|worker| tally(worker).probes_failed as f64);
+    each(&mut text, PROBES, Some(("result", "success")), &|worker| counters(worker).probes_passed as f64);
+    each(&mut text, PROBES, Some(("result", "failure")), &|worker| counters(worker).probes_failed as f64);
 
     const SECONDS: &str = "nodekeep_endpoints_probe_duration_seconds";
     text.family(SECONDS, "summary", "How long probes took.");
-    each(&mut text, &format!("{SECONDS}_sum"), None, &|worker| tally(worker).probing.as_secs_f64());
+    each(&mut text, &format!("{SECONDS}_sum"), None, &|worker| counters(worker).probing.as_secs_f64());
     each(&mut text, &format!("{SECONDS}_count"), None, &|worker| {
-        (tally(worker).probes_passed + tally(worker).probes_failed) as f64
+        (counters(worker).probes_passed + counters(worker).probes_failed) as f64
     });
     text
 }

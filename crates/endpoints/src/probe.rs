@@ -13,7 +13,7 @@ use nodekeep_fleet::Text;
 use tokio::{net::TcpStream, time::timeout};
 
 use self::http::HttpCheck;
-pub(crate) use self::schedule::{Probers, Urgency};
+pub(crate) use self::schedule::{FirstCheck, Probers};
 use crate::backend::Backend;
 
 /// What one check dials. Backends with the same target share its fate.
@@ -56,20 +56,20 @@ pub(crate) struct Check {
 }
 
 #[derive(Debug, PartialEq)]
-enum Failure {
+enum ProbeError {
     /// The target is at fault. The text never holds any of its reply.
-    Theirs(String),
+    Target(String),
     /// We ran out of sockets, which says nothing of the target.
-    Ours,
+    OutOfSockets,
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for ProbeError {
     fn from(error: io::Error) -> Self {
         const ENFILE: i32 = 23;
         const EMFILE: i32 = 24;
         match error.raw_os_error() {
-            Some(ENFILE | EMFILE) => Self::Ours,
-            _ => Self::Theirs(error.kind().to_string()),
+            Some(ENFILE | EMFILE) => Self::OutOfSockets,
+            _ => Self::Target(error.kind().to_string()),
         }
     }
 }
@@ -98,20 +98,20 @@ impl Check {
 
     pub(crate) fn target(&self, backend: &Backend<'_>) -> Target {
         let socket = SocketAddr::new(backend.socket.ip(), self.port.map_or(backend.socket.port(), Port::get));
-        let domain = backend.facts.domain.clone().filter(|_| !matches!(self.method, Method::Tcp));
-        Target { socket, scheme: self.scheme.or(backend.facts.scheme).unwrap_or(Scheme::Http), domain }
+        let domain = backend.info.domain.clone().filter(|_| !matches!(self.method, Method::Tcp));
+        Target { socket, scheme: self.scheme.or(backend.info.scheme).unwrap_or(Scheme::Http), domain }
     }
 
-    async fn run(&self, target: &Target) -> Result<(), Failure> {
+    async fn run(&self, target: &Target) -> Result<(), ProbeError> {
         let attempt = async {
             match &self.method {
                 Method::Http(http) => http.run(target).await,
                 // Boxed, so that the other checks do not take the room of an HTTP/2 connection.
                 Method::Grpc(service) => Box::pin(grpc::check(target.socket, &target.authority(), service)).await,
-                Method::Tcp => TcpStream::connect(target.socket).await.map(drop).map_err(Failure::from),
+                Method::Tcp => TcpStream::connect(target.socket).await.map(drop).map_err(ProbeError::from),
             }
         };
-        let too_slow = |_| Failure::Theirs(format!("no answer within {}s", self.timeout.as_secs()));
+        let too_slow = |_| ProbeError::Target(format!("no answer within {}s", self.timeout.as_secs()));
         timeout(self.timeout, attempt).await.map_err(too_slow)?
     }
 }

@@ -5,26 +5,26 @@ use std::collections::BTreeMap;
 use nodekeep_api::{EndpointState, WhenAllFail};
 
 use crate::{
-    backend::{Backend, Verdict},
+    backend::{Backend, EndpointHealth},
     probe::Target,
 };
 
 /// A backend that may be published.
-pub(crate) struct Admitted<'a> {
+pub(crate) struct Endpoint<'a> {
     pub(crate) backend: Backend<'a>,
     pub(crate) target: Option<Target>,
     /// The probe's verdict, if it has one yet. Without a probe it passes.
-    pub(crate) probed: Option<Verdict>,
+    pub(crate) probed: Option<EndpointHealth>,
     /// Whether it gets traffic. Until [`decide`], whether it did.
     pub(crate) ready: bool,
 }
 
-impl Admitted<'_> {
-    fn health(&self) -> Verdict {
-        match (&self.backend.facts.down, &self.probed) {
-            (Some(why), _) => Verdict::because(EndpointState::Unhealthy, format!("its source says: {why}")),
+impl Endpoint<'_> {
+    fn health(&self) -> EndpointHealth {
+        match (&self.backend.info.down, &self.probed) {
+            (Some(why), _) => EndpointHealth::because(EndpointState::Unhealthy, format!("its source says: {why}")),
             (None, Some(verdict)) => verdict.clone(),
-            (None, None) => Verdict::because(EndpointState::NotReady, "its probe has no verdict yet".into()),
+            (None, None) => EndpointHealth::because(EndpointState::NotReady, "its probe has no verdict yet".into()),
         }
     }
 }
@@ -33,25 +33,25 @@ impl Admitted<'_> {
 type Lowest = BTreeMap<EndpointState, u16>;
 
 /// Sets `ready` on each, and returns what its status should say.
-pub(crate) fn decide(admitted: &mut [Admitted<'_>], when_all_fail: WhenAllFail) -> Vec<Verdict> {
+pub(crate) fn decide(admitted: &mut [Endpoint<'_>], when_all_fail: WhenAllFail) -> Vec<EndpointHealth> {
     let mut ports = BTreeMap::<&str, Lowest>::new();
     for each in admitted.iter() {
-        let (Backend { port, facts, .. }, state) = (&each.backend, each.health().state);
-        let lowest = ports.entry(&port.name).or_default().entry(state).or_insert(facts.priority);
-        *lowest = facts.priority.min(*lowest);
+        let (Backend { port, info, .. }, state) = (&each.backend, each.health().state);
+        let lowest = ports.entry(&port.name).or_default().entry(state).or_insert(info.priority);
+        *lowest = info.priority.min(*lowest);
     }
-    let judge = |each: &mut Admitted<'_>| {
-        let (health, priority) = (each.health(), each.backend.facts.priority);
+    let judge = |each: &mut Endpoint<'_>| {
+        let (health, priority) = (each.health(), each.backend.info.priority);
         let lowest = |state| ports.get(&*each.backend.port.name).and_then(|port| port.get(&state)).copied();
         let better = |state| lowest(state).filter(|lowest| *lowest < priority);
         // A standby must not take the first writes only because its probe came first.
         let undecided =
             better(EndpointState::NotReady).filter(|_| !each.ready && better(EndpointState::Unhealthy).is_none());
-        let preferred = better(EndpointState::Ready).or(undecided).filter(|_| health == Verdict::READY);
+        let preferred = better(EndpointState::Ready).or(undecided).filter(|_| health == EndpointHealth::READY);
         let is_kept = each.ready && when_all_fail == WhenAllFail::KeepLast && lowest(EndpointState::Ready).is_none();
-        each.ready = is_kept || health == Verdict::READY && preferred.is_none();
+        each.ready = is_kept || health == EndpointHealth::READY && preferred.is_none();
         preferred.map_or(health, |first| {
-            Verdict::because(EndpointState::NotReady, format!("it stands by for priority {first}"))
+            EndpointHealth::because(EndpointState::NotReady, format!("it stands by for priority {first}"))
         })
     };
     admitted.iter_mut().map(judge).collect()
@@ -62,24 +62,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::source::Facts;
+    use crate::source::ServerInfo;
 
     /// Each backend is its priority, `+`, `-` or `?` from its probe or `x` from its source, and `r` if it is ready.
     fn ready(backends: &str, when_all_fail: WhenAllFail) -> String {
         let port = serde_json::from_value(json!({"port": 1})).unwrap();
-        let facts = |word: &str| Facts {
+        let info = |word: &str| ServerInfo {
             priority: u16::from(word.as_bytes()[0] - b'0'),
             down: word.contains('x').then(|| "down".into()),
-            ..Facts::default()
+            ..ServerInfo::default()
         };
-        let all: Vec<_> = backends.split(' ').map(|word| (word, facts(word))).collect();
-        let admitted = all.iter().map(|(word, facts)| Admitted {
-            backend: Backend { socket: ([192, 0, 2, 1], 1).into(), port: &port, facts },
+        let all: Vec<_> = backends.split(' ').map(|word| (word, info(word))).collect();
+        let admitted = all.iter().map(|(word, info)| Endpoint {
+            backend: Backend { socket: ([192, 0, 2, 1], 1).into(), port: &port, info },
             target: None,
             probed: match word.as_bytes()[1] {
                 b'?' => None,
-                b'-' => Some(Verdict::because(EndpointState::Unhealthy, String::new())),
-                _ => Some(Verdict::READY),
+                b'-' => Some(EndpointHealth::because(EndpointState::Unhealthy, String::new())),
+                _ => Some(EndpointHealth::READY),
             },
             ready: word.ends_with('r'),
         });

@@ -2,37 +2,37 @@
 
 mod apply;
 mod decide;
+mod events;
 mod idle;
-mod news;
-mod standings;
+mod published_readiness;
 
 use nodekeep_api::{EndpointState, Reason};
 use nodekeep_client::{Error, Event, Next};
 use nodekeep_fleet::Key;
 
 use self::decide::Decision;
-pub(crate) use self::{decide::Report, news::Troubles};
-use crate::{controller::Controller, publish::Plan, status, world::Resource};
+pub(crate) use self::{decide::Report, events::FailingEndpoints};
+use crate::{cache::Resource, controller::Controller, publish::Plan, status};
 
 impl Controller {
     pub(crate) async fn reconcile(&self, key: &Key) -> Result<Next, Error> {
-        let resource = self.world.lock().resources.get(key).cloned();
+        let resource = self.cache.lock().resources.get(key).cloned();
         let plan = match &resource {
             Some(resource) if !resource.header.terminating => return self.serve(resource).await,
             // Whoever deletes it has chosen whether its objects go with it.
-            Some(_) => self.screen_idle(&mut self.world.lock(), key, |_| true),
+            Some(_) => self.screen_idle(&mut self.cache.lock(), key, |_| true),
             None => {
-                let world = &mut self.world.lock();
-                Plan::remove(world, key).and(self.screen_idle(world, key, |slice| slice.header.owner.is_none()))
+                let cache = &mut self.cache.lock();
+                Plan::remove(cache, key).and(self.screen_idle(cache, key, |slice| slice.header.owner.is_none()))
             }
         };
-        self.world.lock().workers.stop(key);
+        self.cache.lock().workers.stop(key);
         self.apply(key, resource.as_deref(), plan).await?;
         Ok(Next::OnChange)
     }
 
     async fn serve(&self, resource: &Resource) -> Result<Next, Error> {
-        let Decision { plan, mut report, changes_at } = self.decide(&mut self.world.lock(), resource);
+        let Decision { plan, mut report, changes_at } = self.decide(&mut self.cache.lock(), resource);
         let had_service = plan.first_service.is_none();
         let applied = self.apply(&resource.header.key, Some(resource), plan).await;
         match &applied {
@@ -50,9 +50,12 @@ impl Controller {
                 report.fault.get_or_insert_with(|| reason.because(error.to_string()));
             }
         }
-        let (fault, troubles) = (report.fault.clone(), news::troubles(&report.entries));
-        let told = self.world.lock().workers.told(&resource.header.key);
-        let news = news::since(&told.unwrap_or_else(|| news::troubles(&resource.status.endpoints)), &report.entries);
+        let (fault, failing_endpoints) = (report.fault.clone(), events::failing_endpoints(&report.entries));
+        let told = self.cache.lock().workers.told(&resource.header.key);
+        let events = events::since(
+            &told.unwrap_or_else(|| events::failing_endpoints(&resource.status.endpoints)),
+            &report.entries,
+        );
         if let Some(error) = &resource.status_error {
             // A later version may have written the status, so it is kept. The slices are published all the same.
             tracing::warn!(%error, "the status of ThirdPartyService {} cannot be read, and is not updated", resource.header.key);
@@ -60,8 +63,9 @@ impl Controller {
         }
         let status = status::status(resource, report);
         self.shell.writer.set_status(resource, &status).await?;
-        self.world.lock().workers.tell(&resource.header.key, troubles);
-        for (severity, reason, note) in news::of_the_whole(&resource.status, &status, fault).into_iter().chain(news) {
+        self.cache.lock().workers.tell(&resource.header.key, failing_endpoints);
+        for (severity, reason, note) in events::of_the_whole(&resource.status, &status, fault).into_iter().chain(events)
+        {
             self.shell.events.publish(Event::about(resource, severity, reason, note));
         }
         applied.map(|()| Next::at(changes_at))

@@ -21,8 +21,8 @@ use parking_lot::Mutex;
 
 pub(crate) use self::{
     credentials::Secrets,
-    dns::{Dns, Trouble},
-    follow::{Answer, Listing, Subscriptions},
+    dns::{Dns, DnsProblem},
+    follow::{Listing, SourceState, Subscriptions},
     query::Query,
 };
 use crate::{
@@ -41,7 +41,7 @@ trait Source: Send + 'static {
 }
 
 /// What sources have in common.
-pub(crate) struct Surroundings {
+pub(crate) struct SourceContext {
     pub(crate) cluster: Cluster,
     pub(crate) dns: Dns,
     pub(crate) guard: Mutex<Guard>,
@@ -52,7 +52,7 @@ pub(crate) struct Surroundings {
 
 /// What a source says of a server, beside where it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Facts {
+pub(crate) struct ServerInfo {
     /// Why the source holds it to be unhealthy. It sorts first, so of two entries for one server a healthy one wins.
     pub(crate) down: Option<Text>,
     pub(crate) priority: u16,
@@ -60,18 +60,18 @@ pub(crate) struct Facts {
     pub(crate) scheme: Option<Scheme>,
     /// The host name that its address came from.
     pub(crate) domain: Option<Text>,
-    pub(crate) pod: Option<Arc<PodFacts>>,
+    pub(crate) pod: Option<Arc<PodInfo>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct PodFacts {
+pub(crate) struct PodInfo {
     pub(crate) reference: Reference,
     pub(crate) node: Option<Text>,
 }
 
 /// Which ports of the Service an address serves.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Serves {
+pub(crate) enum ServedPorts {
     Every,
     /// It has a port of its own.
     Number(Port),
@@ -83,7 +83,7 @@ pub(crate) enum Serves {
     },
 }
 
-impl Serves {
+impl ServedPorts {
     fn port(&self) -> Option<Port> {
         match self {
             Self::Every => None,
@@ -96,35 +96,37 @@ impl Serves {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Server<H = IpAddr> {
     pub(crate) host: H,
-    pub(crate) serves: Serves,
-    pub(crate) facts: Facts,
+    pub(crate) serves: ServedPorts,
+    pub(crate) info: ServerInfo,
 }
 
 /// An entry that names no server that we can use.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Unusable {
+pub(crate) struct InvalidEntry {
     pub(crate) written: String,
     pub(crate) name: Option<Text>,
     pub(crate) fault: String,
 }
 
-type Entry = Result<Server<Host>, Unusable>;
+type Entry = Result<Server<Host>, InvalidEntry>;
 
 /// `port` stands for an address that has none of its own.
-fn entry(written: &str, port: Option<Port>, facts: Facts) -> Entry {
+fn entry(written: &str, port: Option<Port>, info: ServerInfo) -> Entry {
     match written.parse::<Address>() {
         Ok(Address { host, port: own, scheme }) => Ok(Server {
             host,
-            serves: own.or(port).map_or(Serves::Every, Serves::Number),
-            facts: Facts { scheme, ..facts },
+            serves: own.or(port).map_or(ServedPorts::Every, ServedPorts::Number),
+            info: ServerInfo { scheme, ..info },
         }),
-        Err(fault) => Err(Unusable { written: format!("{written:.300}"), name: facts.name, fault: fault.to_string() }),
+        Err(fault) => {
+            Err(InvalidEntry { written: format!("{written:.300}"), name: info.name, fault: fault.to_string() })
+        }
     }
 }
 
 /// The same for what a registry wrote. Whoever chose the URL must not learn from us what else it serves.
-fn foreign_entry(written: &str, port: Option<Port>, facts: Facts) -> Entry {
-    entry(written, port, facts).map_err(|unusable| Unusable { written: "(not an address)".into(), ..unusable })
+fn foreign_entry(written: &str, port: Option<Port>, info: ServerInfo) -> Entry {
+    entry(written, port, info).map_err(|invalid| InvalidEntry { written: "(not an address)".into(), ..invalid })
 }
 
 fn short_name(name: &str) -> Option<Text> {
@@ -136,26 +138,26 @@ fn too_many() -> String {
 }
 
 /// An entry of a registry that gives the port apart.
-fn with_port(written: &str, port: Result<Option<Port>, String>, facts: Facts) -> Entry {
-    let server = foreign_entry(written, port.clone().unwrap_or_default(), facts)?;
-    port.map_err(|fault| Unusable { written: server.host.to_string(), name: server.facts.name.clone(), fault })?;
+fn with_port(written: &str, port: Result<Option<Port>, String>, info: ServerInfo) -> Entry {
+    let server = foreign_entry(written, port.clone().unwrap_or_default(), info)?;
+    port.map_err(|fault| InvalidEntry { written: server.host.to_string(), name: server.info.name.clone(), fault })?;
     Ok(server)
 }
 
 #[cfg(test)]
 fn describe(entries: Vec<Entry>) -> Vec<String> {
-    let describe = |Server { host, serves, facts }: Server<Host>| {
-        let port = if let Serves::Number(port) = serves { Some(port.get().to_string()) } else { None };
+    let describe = |Server { host, serves, info }: Server<Host>| {
+        let port = if let ServedPorts::Number(port) = serves { Some(port.get().to_string()) } else { None };
         let words = [
             Some(host.to_string()),
             port,
-            facts.scheme.map(|scheme| format!("{scheme:?}")),
-            facts.down.map(|down| down.to_string()),
+            info.scheme.map(|scheme| format!("{scheme:?}")),
+            info.down.map(|down| down.to_string()),
         ];
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };
     entries
         .into_iter()
-        .map(|entry| entry.map_or_else(|unusable| format!("refused {}", unusable.written), describe))
+        .map(|entry| entry.map_or_else(|invalid| format!("refused {}", invalid.written), describe))
         .collect()
 }

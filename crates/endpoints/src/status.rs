@@ -7,21 +7,21 @@ use nodekeep_api::{
 };
 
 use crate::{
-    backend::{Backend, Verdict},
+    backend::{Backend, EndpointHealth},
+    cache::{Resource, service_name},
     publish::Reference,
     reconcile::Report,
-    source::Unusable,
-    world::{Resource, service_name},
+    source::InvalidEntry,
 };
 
 const MAX_ENTRIES: usize = 100;
 const MAX_SERVICES: usize = 10;
 
-pub(crate) fn entry(backend: &Backend<'_>, verdict: Verdict) -> EndpointStatus {
+pub(crate) fn entry(backend: &Backend<'_>, verdict: EndpointHealth) -> EndpointStatus {
     EndpointStatus {
         address: backend.socket.to_string(),
-        name: backend.facts.name.as_deref().or(backend.facts.domain.as_deref()).map(Into::into),
-        target_ref: backend.facts.pod.as_ref().map(|pod| {
+        name: backend.info.name.as_deref().or(backend.info.domain.as_deref()).map(Into::into),
+        target_ref: backend.info.pod.as_ref().map(|pod| {
             let Reference { kind, namespace, name, uid, .. } = &pod.reference;
             let [kind, namespace, name, uid] = [kind, namespace, name, uid].map(ToString::to_string);
             Box::new(TargetRef { kind, namespace, name, uid })
@@ -32,7 +32,7 @@ pub(crate) fn entry(backend: &Backend<'_>, verdict: Verdict) -> EndpointStatus {
     }
 }
 
-pub(crate) fn unusable_entry(entry: &Unusable) -> EndpointStatus {
+pub(crate) fn invalid_entry(entry: &InvalidEntry) -> EndpointStatus {
     EndpointStatus {
         address: entry.written.clone(),
         name: entry.name.as_deref().map(Into::into),

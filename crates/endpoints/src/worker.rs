@@ -12,13 +12,13 @@ use nodekeep_client::Queue;
 use nodekeep_fleet::Key;
 
 use crate::{
-    backend::{Backend, Verdict},
+    backend::{Backend, EndpointHealth},
     guard,
-    listener::Listener,
-    probe::{Check, Probers, Target, Urgency},
-    recall::Recall,
-    reconcile::Troubles,
-    source::{Answer, Query, Subscriptions, Surroundings},
+    last_known::LastKnownServers,
+    probe::{Check, FirstCheck, Probers, Target},
+    reconcile::FailingEndpoints,
+    source::{Query, SourceContext, SourceState, Subscriptions},
+    subscriber::Subscriber,
 };
 
 #[derive(Default)]
@@ -36,23 +36,23 @@ pub(crate) struct Worker {
     key: Arc<Key>,
     /// Of the resource. A later one of its name inherits nothing.
     uid: Box<str>,
-    pub(crate) listener: Arc<Listener>,
-    pub(crate) recall: Recall,
+    pub(crate) subscriber: Arc<Subscriber>,
+    pub(crate) last_known: LastKnownServers,
     /// How many of its endpoints are in each state, worst first.
     pub(crate) counts: [usize; 4],
     /// The sockets that it last gave traffic, sorted. Until it has decided, its slices tell.
     pub(crate) ready: Option<Box<[SocketAddr]>>,
     /// What its Events have said. Until the first, its status tells.
-    told: Option<Troubles>,
+    told: Option<FailingEndpoints>,
     query: Option<Arc<Query>>,
     listed: Box<[IpAddr]>,
     check: Option<Arc<Check>>,
     /// Each with the verdict that stands until its prober has one. Sorted.
-    targets: Vec<(Target, Option<Verdict>)>,
+    targets: Vec<(Target, Option<EndpointHealth>)>,
 }
 
 /// One resource's worker, with what it shares with the others.
-pub(crate) struct Crew<'a> {
+pub(crate) struct WorkerHandle<'a> {
     pub(crate) worker: &'a mut Worker,
     by_address: &'a mut BTreeSet<(IpAddr, Arc<Key>)>,
     sources: &'a mut Subscriptions,
@@ -65,21 +65,21 @@ impl Workers {
     }
 
     /// `recall` is what a new worker starts from.
-    pub(crate) fn crew(
+    pub(crate) fn handle(
         &mut self,
         key: &Key,
         uid: &str,
         queue: &Arc<Queue<Key>>,
-        recall: impl FnOnce() -> Recall,
-    ) -> Crew<'_> {
+        last_known: impl FnOnce() -> LastKnownServers,
+    ) -> WorkerHandle<'_> {
         if self.by_resource.get(key).is_some_and(|worker| *worker.uid != *uid) {
             self.stop(key);
         }
         let worker = self.by_resource.entry(Arc::new(key.clone())).or_insert_with_key(|key| Worker {
             key: Arc::clone(key),
             uid: uid.into(),
-            listener: Listener::new(Key::clone(key), Arc::clone(queue)),
-            recall: recall(),
+            subscriber: Subscriber::new(Key::clone(key), Arc::clone(queue)),
+            last_known: last_known(),
             counts: [0; 4],
             ready: None,
             told: None,
@@ -88,25 +88,34 @@ impl Workers {
             check: None,
             targets: Vec::new(),
         });
-        Crew { worker, by_address: &mut self.by_address, sources: &mut self.sources, probers: &mut self.probers }
+        WorkerHandle {
+            worker,
+            by_address: &mut self.by_address,
+            sources: &mut self.sources,
+            probers: &mut self.probers,
+        }
     }
 
     pub(crate) fn stop(&mut self, resource: &Key) {
         let Some(worker) = &mut self.by_resource.remove(resource) else { return };
-        let mut crew =
-            Crew { worker, by_address: &mut self.by_address, sources: &mut self.sources, probers: &mut self.probers };
-        crew.unsubscribe();
-        crew.list(&[]);
-        crew.probe(None, &[], |_| None);
+        let mut handle = WorkerHandle {
+            worker,
+            by_address: &mut self.by_address,
+            sources: &mut self.sources,
+            probers: &mut self.probers,
+        };
+        handle.unsubscribe();
+        handle.list(&[]);
+        handle.probe(None, &[], |_| None);
     }
 
-    pub(crate) fn told(&self, resource: &Key) -> Option<Troubles> {
+    pub(crate) fn told(&self, resource: &Key) -> Option<FailingEndpoints> {
         self.by_resource.get(resource)?.told.clone()
     }
 
-    pub(crate) fn tell(&mut self, resource: &Key, troubles: Troubles) {
+    pub(crate) fn tell(&mut self, resource: &Key, failing_endpoints: FailingEndpoints) {
         if let Some(worker) = self.by_resource.get_mut(resource) {
-            worker.told = Some(troubles);
+            worker.told = Some(failing_endpoints);
         }
     }
 
@@ -126,19 +135,19 @@ impl Workers {
     }
 }
 
-impl Crew<'_> {
+impl WorkerHandle<'_> {
     /// Follows this source from now on, and gives its latest answer.
-    pub(crate) fn subscribe(&mut self, query: &Query, surroundings: &Arc<Surroundings>) -> Answer {
+    pub(crate) fn subscribe(&mut self, query: &Query, context: &Arc<SourceContext>) -> SourceState {
         if self.worker.query.as_deref() != Some(query) {
             self.unsubscribe();
-            self.sources.join(self.worker.query.insert(Arc::new(query.clone())), &self.worker.listener, surroundings);
+            self.sources.join(self.worker.query.insert(Arc::new(query.clone())), &self.worker.subscriber, context);
         }
         self.sources.answer(query)
     }
 
     pub(crate) fn unsubscribe(&mut self) {
         if let Some(old) = self.worker.query.take() {
-            self.sources.leave(&old, &self.worker.listener);
+            self.sources.leave(&old, &self.worker.subscriber);
         }
     }
 
@@ -162,9 +171,9 @@ impl Crew<'_> {
         &mut self,
         check: Option<Check>,
         backends: &[Backend<'_>],
-        published: impl Fn(&Backend<'_>) -> Option<Verdict>,
-    ) -> Vec<(Option<Target>, Option<Verdict>)> {
-        let Worker { listener, check: current, targets, .. } = &mut *self.worker;
+        published: impl Fn(&Backend<'_>) -> Option<EndpointHealth>,
+    ) -> Vec<(Option<Target>, Option<EndpointHealth>)> {
+        let Worker { subscriber, check: current, targets, .. } = &mut *self.worker;
         let (old_check, mut old) = (current.clone(), BTreeMap::from_iter(std::mem::take(targets)));
         let is_same = old_check.as_ref().map(|old| &old.settings) == check.as_ref().map(|new| &new.settings);
         if !is_same {
@@ -172,15 +181,16 @@ impl Crew<'_> {
         }
         let mut new = BTreeMap::new();
         let mut judge = |backend: &Backend<'_>| {
-            let Some(check) = &*current else { return (None, Some(Verdict::READY)) };
+            let Some(check) = &*current else { return (None, Some(EndpointHealth::READY)) };
             let target = check.target(backend);
             let standing = new.entry(target.clone()).or_insert_with(|| {
                 let latest = || self.probers.verdict(old_check.as_ref()?, &target);
                 let known =
                     old.get(&target).map_or_else(|| published(backend), |standing| latest().or(standing.clone()));
                 if !(is_same && old.remove(&target).is_some()) {
-                    let urgency = if known.is_some() { Urgency::Known } else { Urgency::New { crowd: backends.len() } };
-                    self.probers.join(check, &target, listener, urgency);
+                    let urgency =
+                        if known.is_some() { FirstCheck::Known } else { FirstCheck::New { crowd: backends.len() } };
+                    self.probers.join(check, &target, subscriber, urgency);
                 }
                 known
             });
@@ -189,7 +199,7 @@ impl Crew<'_> {
         };
         let verdicts = backends.iter().map(&mut judge).collect();
         if let Some(check) = old_check {
-            old.into_keys().for_each(|target| self.probers.leave(&check, target, listener));
+            old.into_keys().for_each(|target| self.probers.leave(&check, target, subscriber));
         }
         *targets = new.into_iter().collect();
         verdicts

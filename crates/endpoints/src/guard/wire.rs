@@ -12,7 +12,7 @@ use nodekeep_fleet::{
 use prost::Message;
 use serde::Deserialize;
 
-use super::{Denial, Holding};
+use super::{Denial, OwnedRanges};
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -86,11 +86,11 @@ struct ServiceCidrSpec {
 macro_rules! holder {
     ($wire:ty, $kind:ty) => {
         impl Wire for $wire {
-            type Record = Holding;
+            type Record = OwnedRanges;
             protobuf_kind!($kind);
 
-            fn into_record(self) -> Result<Holding, String> {
-                Ok(Holding { key: self.metadata.key().into(), ranges: self.ranges().collect() })
+            fn into_record(self) -> Result<OwnedRanges, String> {
+                Ok(OwnedRanges { key: self.metadata.key().into(), ranges: self.ranges().collect() })
             }
         }
     };

@@ -7,7 +7,7 @@ use http::{HeaderMap, Request};
 use prost::Message;
 use tokio::net::TcpStream;
 
-use super::Failure;
+use super::ProbeError;
 use crate::transport::driving;
 
 /// Before each message: whether it is compressed, and its length.
@@ -26,13 +26,13 @@ struct CheckResponse {
     status: i32,
 }
 
-pub(super) async fn check(socket: SocketAddr, authority: &str, service: &str) -> Result<(), Failure> {
+pub(super) async fn check(socket: SocketAddr, authority: &str, service: &str) -> Result<(), ProbeError> {
     let request = Request::post(format!("http://{authority}/grpc.health.v1.Health/Check"))
         .header("content-type", "application/grpc")
         .header("te", "trailers")
         .header("user-agent", "nodekeep-probe")
         .body(())
-        .map_err(|_| Failure::Theirs("invalid host".into()))?;
+        .map_err(|_| ProbeError::Target("invalid host".into()))?;
     let message = CheckRequest { service: service.into() }.encode_to_vec();
     let mut frame = vec![0];
     frame.put_u32(message.len().try_into().unwrap_or_default());
@@ -56,8 +56,8 @@ pub(super) async fn check(socket: SocketAddr, authority: &str, service: &str) ->
         };
         driving(connection, call).await
     };
-    let (trailers, body) = exchange.await.map_err(|_| Failure::Theirs("no whole gRPC reply".into()))?;
-    judge(&trailers, &body).map_err(Failure::Theirs)
+    let (trailers, body) = exchange.await.map_err(|_| ProbeError::Target("no whole gRPC reply".into()))?;
+    judge(&trailers, &body).map_err(ProbeError::Target)
 }
 
 fn judge(trailers: &HeaderMap, body: &[u8]) -> Result<(), String> {

@@ -15,7 +15,7 @@ use tokio::{
 use url::{Position, Url};
 
 use super::{
-    Failure, Target,
+    ProbeError, Target,
     reply::{self, Reply},
     tls,
 };
@@ -69,7 +69,7 @@ impl HttpCheck {
     }
 
     /// Follows redirects on the same host. One to another host passes unfollowed, so only the checked IP is dialled.
-    pub(super) async fn run(&self, target: &Target) -> Result<(), Failure> {
+    pub(super) async fn run(&self, target: &Target) -> Result<(), ProbeError> {
         let (authority, mut redirected) = (target.authority(), None::<Url>);
         for _ in 0..MAX_REQUESTS {
             let hop = match &redirected {
@@ -85,13 +85,13 @@ impl HttpCheck {
                     }
                 }
                 Reply { status: 200..400, .. } => return Ok(()),
-                Reply { status, .. } => return Err(Failure::Theirs(format!("HTTP status {status}"))),
+                Reply { status, .. } => return Err(ProbeError::Target(format!("HTTP status {status}"))),
             }
         }
-        Err(Failure::Theirs(format!("stopped after {MAX_REQUESTS} redirects")))
+        Err(ProbeError::Target(format!("stopped after {MAX_REQUESTS} redirects")))
     }
 
-    async fn get(&self, hop: &Hop<'_>) -> Result<Reply, Failure> {
+    async fn get(&self, hop: &Hop<'_>) -> Result<Reply, ProbeError> {
         let host = self.host.as_deref().unwrap_or(hop.authority);
         let request =
             [b"GET ", hop.path.as_bytes(), b" HTTP/1.1\r\nHost: ", host.as_bytes(), b"\r\n", &self.headers, b"\r\n"];
@@ -135,8 +135,8 @@ fn path(url: &Url) -> &str {
     &url[Position::BeforePath..Position::AfterQuery]
 }
 
-fn bad_redirect() -> Failure {
-    Failure::Theirs("invalid redirect".into())
+fn bad_redirect() -> ProbeError {
+    ProbeError::Target("invalid redirect".into())
 }
 
 async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
@@ -147,13 +147,13 @@ async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     socket.connect(address).await
 }
 
-async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: &[u8]) -> Result<Reply, Failure> {
+async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: &[u8]) -> Result<Reply, ProbeError> {
     let reply = async {
         stream.write_all(request).await.ok()?;
         stream.flush().await.ok()?;
         reply::read(&mut stream).await
     };
-    reply.await.ok_or_else(|| Failure::Theirs("no whole HTTP reply".into()))
+    reply.await.ok_or_else(|| ProbeError::Target("no whole HTTP reply".into()))
 }
 
 #[cfg(test)]
@@ -165,7 +165,7 @@ mod tests {
     use super::*;
     use crate::probe::Check;
 
-    async fn probe(http_get: Value) -> Result<(), Failure> {
+    async fn probe(http_get: Value) -> Result<(), ProbeError> {
         let wants_headers = async |headers: HeaderMap| {
             if headers[HOST] == "db.example" && headers["x-key"] == "1" {
                 StatusCode::OK
@@ -207,9 +207,9 @@ mod tests {
             ("/loop", "stopped after 10 redirects"),
             ("/silent", "no answer within 1s"),
         ] {
-            assert_eq!(probe(json!({"path": path})).await, Err(Failure::Theirs(reason.into())));
+            assert_eq!(probe(json!({"path": path})).await, Err(ProbeError::Target(reason.into())));
         }
-        assert_eq!(probe(json!({"scheme": "HTTPS"})).await, Err(Failure::Theirs("the TLS handshake failed".into())));
+        assert_eq!(probe(json!({"scheme": "HTTPS"})).await, Err(ProbeError::Target("the TLS handshake failed".into())));
     }
 
     #[tokio::test]

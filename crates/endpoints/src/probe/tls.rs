@@ -16,7 +16,7 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::Failure;
+use super::ProbeError;
 
 static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
     #[expect(deprecated, reason = "it picks the one provider that is compiled in, which is the one that kube uses")]
@@ -32,9 +32,9 @@ pub(super) async fn connect(
     stream: TcpStream,
     host: Option<&str>,
     ip: IpAddr,
-) -> Result<TlsStream<TcpStream>, Failure> {
+) -> Result<TlsStream<TcpStream>, ProbeError> {
     let name = host.and_then(|host| ServerName::try_from(host.to_owned()).ok()).unwrap_or(ip.into());
-    CONNECTOR.connect(name, stream).await.map_err(|_| Failure::Theirs("the TLS handshake failed".into()))
+    CONNECTOR.connect(name, stream).await.map_err(|_| ProbeError::Target("the TLS handshake failed".into()))
 }
 
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Content, Object, object::MANAGER};
-use crate::world::{Owned, Resource};
+use crate::cache::{OwnedStore, Resource};
 
 /// One write.
 pub(crate) enum Write {
@@ -18,17 +18,17 @@ pub(crate) enum Write {
 }
 
 /// Labels or annotations that an object must have, or with `None`, must not. Others are left alone.
-pub(super) type Tags = BTreeMap<String, Option<String>>;
+pub(super) type MetadataPatch = BTreeMap<String, Option<String>>;
 
-pub(super) fn tags<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> Tags {
+pub(super) fn tags<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> MetadataPatch {
     pairs.into_iter().map(|(key, value)| (key.into(), value.map(Into::into))).collect()
 }
 
 /// An object as it should be.
-pub(super) struct Draft<C> {
+pub(super) struct Desired<C> {
     pub(super) name: String,
-    pub(super) labels: Tags,
-    pub(super) annotations: Tags,
+    pub(super) labels: MetadataPatch,
+    pub(super) annotations: MetadataPatch,
     pub(super) content: C,
 }
 
@@ -42,13 +42,13 @@ struct Body<C> {
 /// Makes or mends what is wanted, and only then deletes the rest.
 pub(super) fn converge<C: Content>(
     resource: &Resource,
-    existing: &Owned<C>,
-    wanted: impl IntoIterator<Item = Draft<C>>,
+    existing: &OwnedStore<C>,
+    wanted: impl IntoIterator<Item = Desired<C>>,
 ) -> Vec<Write> {
     let owned =
         existing.of(&resource.header.key).filter(|object| object.header.owner.is_some() || object.belongs_to(resource));
     let mut unwanted: BTreeMap<_, _> = owned.map(|object| (&*object.header.key.name, object)).collect();
-    let write = |draft: Draft<C>| match unwanted.remove(draft.name.as_str()) {
+    let write = |draft: Desired<C>| match unwanted.remove(draft.name.as_str()) {
         Some(object) if object.belongs_to(resource) && draft.content.can_replace(&object.content) => {
             repair(resource, object, draft)
         }
@@ -60,8 +60,8 @@ pub(super) fn converge<C: Content>(
     writes
 }
 
-pub(super) fn creation<C: Content>(resource: &Resource, draft: Draft<C>) -> Write {
-    let Draft { name, mut labels, mut annotations, content } = draft;
+pub(super) fn creation<C: Content>(resource: &Resource, draft: Desired<C>) -> Write {
+    let Desired { name, mut labels, mut annotations, content } = draft;
     labels.insert(C::MANAGED_BY.into(), Some(MANAGER.into()));
     [&mut labels, &mut annotations].into_iter().for_each(|tags| tags.retain(|_, value| value.is_some()));
     let metadata =
@@ -69,11 +69,13 @@ pub(super) fn creation<C: Content>(resource: &Resource, draft: Draft<C>) -> Writ
     Write::Create { kind: C::kind(), name, body: json!(Body { metadata, content }) }
 }
 
-fn repair<C: Content>(resource: &Resource, object: &Object<C>, draft: Draft<C>) -> Option<Write> {
-    let (Draft { mut labels, annotations, mut content, .. }, header) = (draft, &object.header);
+fn repair<C: Content>(resource: &Resource, object: &Object<C>, draft: Desired<C>) -> Option<Write> {
+    let (Desired { mut labels, annotations, mut content, .. }, header) = (draft, &object.header);
     labels.insert(C::MANAGED_BY.into(), Some(MANAGER.into()));
     content.inherit(&object.content);
-    let has = |actual: &Labels, wanted: &Tags| wanted.iter().all(|(key, value)| actual.value(key) == value.as_deref());
+    let has = |actual: &Labels, wanted: &MetadataPatch| {
+        wanted.iter().all(|(key, value)| actual.value(key) == value.as_deref())
+    };
     if content == object.content
         && header.owner.is_some()
         && has(&header.labels, &labels)

@@ -7,8 +7,8 @@ use nodekeep_client::Owner;
 use nodekeep_fleet::Text;
 use serde::{Deserialize, Serialize};
 
-use super::service::Face;
-use crate::{backend::Verdict, readiness::Admitted, source::Facts};
+use super::service::ServiceLayout;
+use crate::{backend::EndpointHealth, readiness::Endpoint, source::ServerInfo};
 
 /// The ports on which an address serves, with the number that each has there.
 pub(super) type PortSet = Vec<PortEntry>;
@@ -50,7 +50,7 @@ pub(crate) struct Reference {
 /// What a restart must know of an endpoint, and a slice has no field for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Note {
+pub(super) struct SavedInfo {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) name: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,26 +68,26 @@ pub(super) struct Note {
 
 /// All that is published of one address, beside its ports.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Member {
+pub(super) struct AddressEntry {
     pub(super) ready: bool,
     pub(super) hostname: Option<Text>,
     pub(super) node: Option<Text>,
     pub(super) reference: Reference,
-    pub(super) note: Note,
+    pub(super) note: SavedInfo,
 }
 
-pub(super) type Members = BTreeMap<IpAddr, Member>;
+pub(super) type Addresses = BTreeMap<IpAddr, AddressEntry>;
 /// For each set of ports, the addresses that serve it.
-pub(super) type Groups = BTreeMap<PortSet, Members>;
+pub(super) type Groups = BTreeMap<PortSet, Addresses>;
 
 /// Ports of an address go together only if one check decides them all, so no verdict moves an address between sets.
-pub(super) fn group(admitted: &[Admitted<'_>], face: &Face, owner: &Owner, namespace: &Text) -> Groups {
+pub(super) fn group(admitted: &[Endpoint<'_>], face: &ServiceLayout, owner: &Owner, namespace: &Text) -> Groups {
     let [api_version, kind, name, uid] = [&owner.api_version, &owner.kind, &owner.name, &owner.uid].map(Text::from);
     let ours = Reference { api_version: Some(api_version), kind, namespace: namespace.clone(), name, uid };
     let mut fates = BTreeMap::<_, PortSet>::new();
     let mut repeats = BTreeMap::<_, usize>::new();
     for each in admitted {
-        let (backend, member) = (&each.backend, Member::new(each, face.is_headless, &ours));
+        let (backend, member) = (&each.backend, AddressEntry::new(each, face.is_headless, &ours));
         for port in face.ports_for(backend.port) {
             // A set has each name once, and one address may serve a name on several of its ports.
             let repeat = repeats
@@ -106,18 +106,18 @@ pub(super) fn group(admitted: &[Admitted<'_>], face: &Face, owner: &Owner, names
     groups
 }
 
-impl Member {
-    fn new(admitted: &Admitted<'_>, is_headless: bool, ours: &Reference) -> Self {
-        let (Facts { down, priority, name, scheme, domain, pod }, ready) =
-            (admitted.backend.facts.clone(), admitted.ready);
-        let passes = admitted.probed == Some(Verdict::READY);
+impl AddressEntry {
+    fn new(admitted: &Endpoint<'_>, is_headless: bool, ours: &Reference) -> Self {
+        let (ServerInfo { down, priority, name, scheme, domain, pod }, ready) =
+            (admitted.backend.info.clone(), admitted.ready);
+        let passes = admitted.probed == Some(EndpointHealth::READY);
         let label = || name.as_deref().and_then(dns_label).or_else(|| dns_label(domain.as_deref()?.split('.').next()?));
         Self {
             ready,
             hostname: is_headless.then(label).flatten(),
             node: pod.as_ref().and_then(|pod| pod.node.clone()),
             reference: pod.as_ref().map_or(ours, |pod| &pod.reference).clone(),
-            note: Note {
+            note: SavedInfo {
                 // A pod's is in its reference.
                 name: name.clone().filter(|name| pod.as_ref().is_none_or(|pod| pod.reference.name != *name)),
                 priority: Some(priority).filter(|priority| *priority > 0),

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Content, DOMAIN, Object, Reference,
-    converge::{Draft, tags},
+    converge::{Desired, tags},
     groups::{Groups, PortSet},
     object::exact,
-    service::Face,
+    service::ServiceLayout,
 };
 
 /// As many addresses as Kubernetes' own controller puts in one, and how that says that there are more.
@@ -21,7 +21,7 @@ const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Legacy {
+pub(crate) struct LegacyEndpoints {
     #[serde(deserialize_with = "exact")]
     subsets: Vec<Subset>,
 }
@@ -48,15 +48,15 @@ struct Address {
     target_ref: Option<Reference>,
 }
 
-impl Legacy {
+impl LegacyEndpoints {
     /// It has the labels of its Service, and no others.
     pub(super) fn draft(
         name: &str,
         groups: &Groups,
-        face: &Face,
+        face: &ServiceLayout,
         domain: Option<&str>,
         existing: Option<&Object<Self>>,
-    ) -> Draft<Self> {
+    ) -> Desired<Self> {
         let subsets = groups.iter().map(|(ports, members)| {
             let addresses = |wanted: bool| {
                 let members = members
@@ -85,7 +85,7 @@ impl Legacy {
         labels.extend(face.labels.clone());
         // Otherwise the controller manager would copy it into a second set of slices.
         labels.extend(tags([("endpointslice.kubernetes.io/skip-mirror", Some("true"))]));
-        Draft {
+        Desired {
             name: name.into(),
             labels,
             annotations: tags([(DOMAIN, domain), (OVER_CAPACITY, is_cut.then_some("truncated"))]),
@@ -109,7 +109,7 @@ impl Legacy {
     }
 }
 
-impl Content for Legacy {
+impl Content for LegacyEndpoints {
     fn kind() -> Kind {
         Kind::of::<core::Endpoints>()
     }

@@ -4,7 +4,7 @@ use nodekeep_client::{Header, Kind, Wire, WireHeader};
 use nodekeep_fleet::{Key, KeyRef, Keyed, Labels};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
-use crate::world::Resource;
+use crate::cache::Resource;
 
 pub(super) const MANAGER: &str = "endpoints.nodekeep.dev";
 

@@ -4,17 +4,17 @@ use nodekeep_fleet::Key;
 
 use super::{
     Slice,
-    groups::{Groups, Members},
-    slice::{Family, SERVICE_NAME, Sheet},
+    groups::{Addresses, Groups},
+    slice::{Family, PackedSlice, SERVICE_NAME},
 };
-use crate::world::{Owned, Resource};
+use crate::cache::{OwnedStore, Resource};
 
 /// As many as Kubernetes' own controller puts in one.
 const CAPACITY: usize = 100;
 
 /// Shares the slices of one resource out among its Services.
 pub(super) struct Packer<'a> {
-    slices: &'a Owned<Slice>,
+    slices: &'a OwnedStore<Slice>,
     resource: &'a Resource,
     services: &'a [String],
     /// The numbers that no new slice has been given yet.
@@ -22,12 +22,12 @@ pub(super) struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub(super) fn new(slices: &'a Owned<Slice>, resource: &'a Resource, services: &'a [String]) -> Self {
+    pub(super) fn new(slices: &'a OwnedStore<Slice>, resource: &'a Resource, services: &'a [String]) -> Self {
         Self { slices, resource, services, numbers: 0.. }
     }
 
     /// The slices that a Service should have, by name.
-    pub(super) fn pack(&mut self, service: &str, groups: &Groups) -> Vec<(String, Sheet)> {
+    pub(super) fn pack(&mut self, service: &str, groups: &Groups) -> Vec<(String, PackedSlice)> {
         let (key, uid) = (&self.resource.header.key, &self.resource.header.uid);
         // One whose Service has been renamed, or whose label has been changed, goes to the first.
         let home = |label: Option<&str>| {
@@ -49,16 +49,16 @@ fn repack(
     groups: &Groups,
     mut spare: Vec<(String, &Slice)>,
     mut free_names: impl Iterator<Item = String>,
-) -> Vec<(String, Sheet)> {
+) -> Vec<(String, PackedSlice)> {
     let (mut packed, mut homeless) = (Vec::new(), Vec::new());
     for (ports, members) in groups {
         for family in [Family::IPv4, Family::IPv6] {
             let of_family = members.iter().filter(|(ip, _)| ip.is_ipv4() == (family == Family::IPv4));
-            let mut waiting: Members = of_family.map(|(ip, member)| (*ip, member.clone())).collect();
+            let mut waiting: Addresses = of_family.map(|(ip, member)| (*ip, member.clone())).collect();
             let mut kept = Vec::new();
             spare.retain(|(name, slice)| {
                 let fits = slice.address_type == family && slice.ports == *ports;
-                let staying: Members =
+                let staying: Addresses =
                     slice.addresses().filter(|_| fits).filter_map(|ip| waiting.remove_entry(&ip)).collect();
                 let is_spare = staying.is_empty();
                 kept.extend((!is_spare).then(|| (name.clone(), staying)));
@@ -66,12 +66,12 @@ fn repack(
             });
             for (name, mut members) in kept {
                 fill(&mut members, &mut waiting);
-                packed.push((name, Sheet { family, ports: ports.clone(), members }));
+                packed.push((name, PackedSlice { family, ports: ports.clone(), members }));
             }
             while !waiting.is_empty() {
-                let mut members = Members::new();
+                let mut members = Addresses::new();
                 fill(&mut members, &mut waiting);
-                homeless.push(Sheet { family, ports: ports.clone(), members });
+                homeless.push(PackedSlice { family, ports: ports.clone(), members });
             }
         }
     }
@@ -83,7 +83,7 @@ fn repack(
     packed
 }
 
-fn fill(members: &mut Members, waiting: &mut Members) {
+fn fill(members: &mut Addresses, waiting: &mut Addresses) {
     let room = CAPACITY.saturating_sub(members.len());
     members.extend(std::iter::from_fn(|| waiting.pop_first()).take(room));
 }
@@ -93,13 +93,13 @@ mod tests {
     use std::{collections::BTreeMap, net::IpAddr};
 
     use super::*;
-    use crate::publish::groups::{Member, PortEntry};
+    use crate::publish::groups::{AddressEntry, PortEntry};
 
     type Slices = BTreeMap<String, Slice>;
 
     fn groups(port: u16, numbers: impl Iterator<Item = u8>) -> Groups {
         let port = PortEntry { name: "".into(), protocol: Default::default(), app_protocol: None, port: port.into() };
-        let ready = Member { ready: true, ..Member::default() };
+        let ready = AddressEntry { ready: true, ..AddressEntry::default() };
         [(vec![port], numbers.map(|number| (IpAddr::from([192, 0, 2, number]), ready.clone())).collect())].into()
     }
 
@@ -127,7 +127,7 @@ mod tests {
         assert_eq!(step(&slices, &groups(80, 0..=250)).1, ["2"]);
 
         let mut one_down = groups(80, 1..=250);
-        one_down.values_mut().next().unwrap().insert([192, 0, 2, 150].into(), Member::default());
+        one_down.values_mut().next().unwrap().insert([192, 0, 2, 150].into(), AddressEntry::default());
         assert_eq!(step(&slices, &one_down).1, ["1"]);
     }
 
@@ -138,7 +138,7 @@ mod tests {
         assert!(step(&slices, &Groups::new()).0.is_empty());
 
         let mut v6 = groups(80, 0..0);
-        v6.values_mut().next().unwrap().insert("2001:db8::1".parse().unwrap(), Member::default());
+        v6.values_mut().next().unwrap().insert("2001:db8::1".parse().unwrap(), AddressEntry::default());
         let (after, _) = step(&slices, &v6);
         assert_eq!((after.len(), after["1"].address_type), (1, Family::IPv6));
     }

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Content, DOMAIN, Object,
-    converge::{Draft, Tags, tags},
+    converge::{Desired, MetadataPatch, tags},
     groups::PortEntry,
     object::exact,
 };
 use crate::{
     backend::target_port,
+    cache::Resource,
     guard::{Denial, wire::range},
-    world::Resource,
 };
 
 /// Without it, a dual-stack cluster would route only its primary family.
@@ -65,14 +65,14 @@ struct Port {
 }
 
 /// What the endpoints of a Service must agree with.
-pub(super) struct Face {
+pub(super) struct ServiceLayout {
     pub(super) is_headless: bool,
-    pub(super) labels: Tags,
+    pub(super) labels: MetadataPatch,
     /// By the name of our port, those of the Service that it serves.
     ports: BTreeMap<String, Vec<PortEntry>>,
 }
 
-impl Face {
+impl ServiceLayout {
     pub(super) fn ports_for(&self, ours: &ServicePort) -> &[PortEntry] {
         self.ports.get(&ours.name).map_or(&[], Vec::as_slice)
     }
@@ -84,10 +84,10 @@ impl Service {
         spec: &ThirdPartyServiceSpec,
         domain: Option<&str>,
         existing: Option<&Object<Self>>,
-    ) -> Draft<Self> {
+    ) -> Desired<Self> {
         let ServiceOptions { headless, labels, mut annotations, .. } = spec.service.clone().unwrap_or_default();
         annotations.extend(domain.map(|domain| (DOMAIN.into(), domain.into())));
-        let (mut lists, mut wanted) = (Tags::new(), [Tags::new(), Tags::new()]);
+        let (mut lists, mut wanted) = (MetadataPatch::new(), [MetadataPatch::new(), MetadataPatch::new()]);
         for ((list, given), wanted) in
             [(OUR_LABELS, labels), (OUR_ANNOTATIONS, annotations)].into_iter().zip(&mut wanted)
         {
@@ -109,11 +109,15 @@ impl Service {
             cluster_ip: if headless { HEADLESS } else { "" }.into(),
             ..Spec::default()
         };
-        Draft { name: name.into(), labels, annotations, content: Self { spec } }
+        Desired { name: name.into(), labels, annotations, content: Self { spec } }
     }
 
     /// Of a Service that exists, or is ours and will be as `draft` says, or both.
-    pub(super) fn face(existing: Option<&Object<Self>>, draft: Option<&Draft<Self>>, ours: &[ServicePort]) -> Face {
+    pub(super) fn face(
+        existing: Option<&Object<Self>>,
+        draft: Option<&Desired<Self>>,
+        ours: &[ServicePort],
+    ) -> ServiceLayout {
         let present = existing.into_iter().flat_map(|service| service.header.labels.iter());
         let mut labels = tags(present.map(|(key, value)| (key.as_str(), Some(value.as_str()))));
         labels.extend(draft.into_iter().flat_map(|draft| draft.labels.clone()));
@@ -129,7 +133,7 @@ impl Service {
                 }
             }
         }
-        Face { is_headless: spec.is_some_and(|spec| !is_assigned(&spec.cluster_ip)), labels, ports }
+        ServiceLayout { is_headless: spec.is_some_and(|spec| !is_assigned(&spec.cluster_ip)), labels, ports }
     }
 
     /// Its cluster IPs, for the guard.

@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Content, Object, Reference,
-    converge::{Draft, tags},
-    groups::{Member, Members, Note, PortSet},
+    converge::{Desired, tags},
+    groups::{AddressEntry, Addresses, PortSet, SavedInfo},
     object::exact,
 };
-use crate::source::{Facts, PodFacts, Server, Serves};
+use crate::source::{PodInfo, ServedPorts, Server, ServerInfo};
 
 pub(super) const SERVICE_NAME: &str = "kubernetes.io/service-name";
-/// The annotation that holds the [`Note`] of each address that has one, as JSON.
+/// The annotation that holds the [`SavedInfo`] of each address that has one, as JSON.
 const NOTES: &str = "nodekeep.dev/backends";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub(crate) struct Slice {
     #[serde(deserialize_with = "exact")]
     pub(super) ports: PortSet,
     #[serde(deserialize_with = "exact")]
-    endpoints: Vec<Endpoint>,
+    endpoints: Vec<SliceEndpoint>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub(super) enum Family {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Endpoint {
+struct SliceEndpoint {
     addresses: Box<[IpAddr]>,
     conditions: Conditions,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,19 +69,22 @@ impl Content for Slice {
 }
 
 /// What one slice should hold.
-pub(super) struct Sheet {
+pub(super) struct PackedSlice {
     pub(super) family: Family,
     pub(super) ports: PortSet,
-    pub(super) members: Members,
+    pub(super) members: Addresses,
 }
 
-impl Sheet {
-    pub(super) fn draft(self, name: String, service: &str, is_headless: bool) -> Draft<Slice> {
-        let notes =
-            self.members.iter().map(|(ip, member)| (ip, &member.note)).filter(|(_, note)| **note != Note::default());
+impl PackedSlice {
+    pub(super) fn draft(self, name: String, service: &str, is_headless: bool) -> Desired<Slice> {
+        let notes = self
+            .members
+            .iter()
+            .map(|(ip, member)| (ip, &member.note))
+            .filter(|(_, note)| **note != SavedInfo::default());
         let notes = Some(notes.collect::<BTreeMap<_, _>>()).filter(|notes| !notes.is_empty());
         let notes = notes.and_then(|notes| serde_json::to_string(&notes).ok());
-        let endpoint = |(ip, Member { ready, hostname, node, reference, .. })| Endpoint {
+        let endpoint = |(ip, AddressEntry { ready, hostname, node, reference, .. })| SliceEndpoint {
             addresses: [ip].into(),
             // All three, since an absent `serving` counts as true.
             conditions: Conditions { ready: Some(ready), serving: Some(ready), terminating: Some(false) },
@@ -89,7 +92,7 @@ impl Sheet {
             node_name: node,
             target_ref: Some(reference),
         };
-        Draft {
+        Desired {
             name,
             // kube-proxy passes over a slice that is labelled headless.
             labels: tags([
@@ -122,13 +125,13 @@ impl Slice {
             self.endpoints.iter().filter_map(|endpoint| Some((endpoint.addresses.first()?.to_canonical(), endpoint)));
         endpoints.flat_map(move |(host, endpoint)| {
             let pod = endpoint.target_ref.clone().filter(|reference| *reference.kind == *"Pod");
-            let pod = pod.map(|reference| Arc::new(PodFacts { reference, node: endpoint.node_name.clone() }));
-            let facts = Facts { name: endpoint.hostname.clone(), pod, ..Facts::default() };
-            let named = ports().map(|(number, name)| Serves::Named { number, name: name.clone(), is_only: true });
+            let pod = pod.map(|reference| Arc::new(PodInfo { reference, node: endpoint.node_name.clone() }));
+            let info = ServerInfo { name: endpoint.hostname.clone(), pod, ..ServerInfo::default() };
+            let named = ports().map(|(number, name)| ServedPorts::Named { number, name: name.clone(), is_only: true });
             // A headless Service may have no ports.
-            let serves = named.chain(self.ports.is_empty().then_some(Serves::Every));
+            let serves = named.chain(self.ports.is_empty().then_some(ServedPorts::Every));
             serves.map(move |serves| {
-                (Server { host, serves, facts: facts.clone() }, endpoint.conditions.ready != Some(false))
+                (Server { host, serves, info: info.clone() }, endpoint.conditions.ready != Some(false))
             })
         })
     }
@@ -145,13 +148,13 @@ pub(crate) struct Published {
 impl Object<Slice> {
     pub(crate) fn published(&self) -> impl Iterator<Item = Published> {
         let notes = self.annotations.value(NOTES).and_then(|notes| serde_json::from_str(notes).ok());
-        let notes: BTreeMap<IpAddr, Note> = notes.unwrap_or_default();
+        let notes: BTreeMap<IpAddr, SavedInfo> = notes.unwrap_or_default();
         self.content.servers().map(move |(server, ready)| {
-            let Note { name, domain, scheme, priority, down, passes } =
+            let SavedInfo { name, domain, scheme, priority, down, passes } =
                 notes.get(&server.host).cloned().unwrap_or_default();
-            let (pod, priority) = (server.facts.pod.clone(), priority.unwrap_or_default());
+            let (pod, priority) = (server.info.pod.clone(), priority.unwrap_or_default());
             let name = name.or_else(|| Some(pod.as_ref()?.reference.name.clone()));
-            let server = Server { facts: Facts { down, priority, name, scheme, domain, pod }, ..server };
+            let server = Server { info: ServerInfo { down, priority, name, scheme, domain, pod }, ..server };
             Published { server, ready, passes: passes.unwrap_or(ready) }
         })
     }

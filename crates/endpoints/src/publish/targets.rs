@@ -3,10 +3,10 @@
 use nodekeep_api::{Finding, Reason, ThirdPartyServiceSpec, marks};
 use nodekeep_fleet::Key;
 
-use crate::world::{Resource, World, service_name};
+use crate::cache::{Cache, Resource, service_name};
 
 #[derive(Default)]
-pub(crate) struct Targets {
+pub(crate) struct TargetServices {
     /// The Services that get its endpoints.
     pub(crate) filled: Vec<String>,
     /// Those that it makes and keeps.
@@ -15,16 +15,16 @@ pub(crate) struct Targets {
     pub(crate) fault: Option<Finding>,
 }
 
-impl Targets {
+impl TargetServices {
     /// An error if the spec does not say which. Nothing may then be changed.
-    pub(crate) fn find(world: &World, resource: &Resource, spec: &ThirdPartyServiceSpec) -> Result<Self, Finding> {
+    pub(crate) fn find(cache: &Cache, resource: &Resource, spec: &ThirdPartyServiceSpec) -> Result<Self, Finding> {
         let Some(selector) = spec.service.as_ref().and_then(|service| service.selector.as_ref()) else {
-            return Ok(Self::named(world, resource));
+            return Ok(Self::named(cache, resource));
         };
         let selector = nodekeep_policy::selector::compile("spec.service.selector", &selector.into())?;
         let (Key { namespace, name }, mut targets) = (&resource.header.key, Self::default());
         let selected =
-            world.services.all.in_namespace(namespace).filter(|service| selector.matches(&service.header.labels));
+            cache.services.all.in_namespace(namespace).filter(|service| selector.matches(&service.header.labels));
         for service in selected.filter(|service| service.header.annotations.value(marks::FILL_FROM) == Some(name)) {
             match service.refusal() {
                 Some(why) => targets.fault = targets.fault.or(Some(Reason::ServiceConflict.because(why))),
@@ -40,10 +40,10 @@ impl Targets {
 
     /// After a rename the old Service is filled until the new one exists: a typo must not cost clients their cluster
     /// IP.
-    fn named(world: &World, resource: &Resource) -> Self {
+    fn named(cache: &Cache, resource: &Resource) -> Self {
         let name = service_name(resource);
-        let named = world.services.all.get(&Key::new(&resource.header.key.namespace, name));
-        let mut candidates = named.into_iter().chain(world.services.of(&resource.header.key));
+        let named = cache.services.all.get(&Key::new(&resource.header.key.namespace, name));
+        let mut candidates = named.into_iter().chain(cache.services.of(&resource.header.key));
         let current =
             candidates.find(|service| service.conflict(resource).is_none()).map(|service| &*service.header.key.name);
         let conflict = named.and_then(|service| service.conflict(resource));

@@ -6,9 +6,9 @@ use nodekeep_fleet::Key;
 use serde_json::{Value, json};
 
 use crate::{
+    cache::Resource,
     controller::Controller,
-    publish::{Content, Legacy, Plan, Slice, Write},
-    world::Resource,
+    publish::{Content, LegacyEndpoints, Plan, Slice, Write},
 };
 
 impl Controller {
@@ -51,7 +51,7 @@ impl Controller {
     /// A name is taken by an object that our cache lacks. Either the cache is behind, or the object lacks the label
     /// that we watch: then it is mended if it is ours. Returns whether it was.
     async fn reclaim(&self, resource: &Resource, kind: &Kind, name: &str, body: Value) -> Result<bool, Error> {
-        let watched = [(Slice::kind(), Slice::MANAGED_BY), (Legacy::kind(), Legacy::MANAGED_BY)];
+        let watched = [(Slice::kind(), Slice::MANAGED_BY), (LegacyEndpoints::kind(), LegacyEndpoints::MANAGED_BY)];
         let Some((_, label)) = watched.into_iter().find(|(watched, _)| watched == kind) else { return Ok(false) };
         let key = Key::new(&resource.header.key.namespace, name);
         let Some(live) = self.shell.cluster.header(kind, key.borrowed()).await? else { return Ok(false) };
@@ -69,7 +69,7 @@ impl Controller {
         // Withdrawing an address cannot wait until deleting is safe again.
         if let Some(doubt) = self.shell.cluster.health().doubt() {
             let holds_addresses = self
-                .world
+                .cache
                 .lock()
                 .slices
                 .all

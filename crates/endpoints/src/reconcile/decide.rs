@@ -6,19 +6,19 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::{Key, Text};
 
-use super::standings::{Standings, standings};
+use super::published_readiness::{PublishedReadiness, published_readiness};
 use crate::{
-    backend::{self, Backend, Verdict},
+    backend::{self, Backend, EndpointHealth},
+    cache::{Cache, Resource},
     controller::Controller,
-    guard::doubt_about_addresses,
+    guard::why_ranges_are_incomplete,
+    last_known::{LastKnownServers, ListOrigin, Trust},
     probe::Check,
-    publish::{Object, Plan, Publication, Slice, Targets},
-    readiness::{self, Admitted},
-    recall::{Author, Recall, Trust},
+    publish::{Object, Plan, Publication, Slice, TargetServices},
+    readiness::{self, Endpoint},
     source::Query,
     status,
-    worker::Crew,
-    world::{Resource, World},
+    worker::WorkerHandle,
 };
 
 /// What to write, and what to report.
@@ -47,66 +47,67 @@ impl Decision {
 }
 
 impl Controller {
-    pub(super) fn decide(&self, world: &mut World, resource: &Resource) -> Decision {
+    pub(super) fn decide(&self, cache: &mut Cache, resource: &Resource) -> Decision {
         let spec = resource.spec.as_ref().map_err(|fault| Reason::InvalidSpec.because(fault));
         let key = &resource.header.key;
         let is_orphan = |slice: &Object<Slice>| slice.header.owner.is_none() && !slice.belongs_to(resource);
-        let decision = match spec.and_then(|spec| Ok((spec, Targets::find(world, resource, spec)?))) {
-            Err(fault) => Decision::failing(self.screen_idle(world, key, |_| true), Some(fault)),
+        let decision = match spec.and_then(|spec| Ok((spec, TargetServices::find(cache, resource, spec)?))) {
+            Err(fault) => Decision::failing(self.screen_idle(cache, key, |_| true), Some(fault)),
             Ok((_, targets)) if targets.filled.is_empty() => {
-                let plan = Plan::withdraw(world, resource).and(self.screen_idle(world, key, is_orphan));
+                let plan = Plan::withdraw(cache, resource).and(self.screen_idle(cache, key, is_orphan));
                 Decision::failing(plan, targets.fault)
             }
             Ok((spec, targets)) => {
-                let decision = self.decide_endpoints(world, resource, spec, &targets);
-                return Decision { plan: decision.plan.and(self.screen_idle(world, key, is_orphan)), ..decision };
+                let decision = self.decide_endpoints(cache, resource, spec, &targets);
+                return Decision { plan: decision.plan.and(self.screen_idle(cache, key, is_orphan)), ..decision };
             }
         };
-        world.workers.stop(key);
+        cache.workers.stop(key);
         decision
     }
 
     fn decide_endpoints(
         &self,
-        world: &mut World,
+        cache: &mut Cache,
         resource: &Resource,
         spec: &ThirdPartyServiceSpec,
-        targets: &Targets,
+        targets: &TargetServices,
     ) -> Decision {
-        let (key, standings) = (&resource.header.key, standings(world, resource));
+        let (key, published_readiness) = (&resource.header.key, published_readiness(cache, resource));
         let query =
             Query::new(&spec.endpoint_source, &key.namespace).map_err(|fault| Reason::InvalidSpec.because(fault));
-        let query = query.and_then(|query| consent(world, key, &query, targets).map(|()| query));
-        let slices = world.slices.of(key).filter(|slice| slice.belongs_to(resource));
-        let recall = || Recall {
+        let query = query.and_then(|query| consent(cache, key, &query, targets).map(|()| query));
+        let slices = cache.slices.of(key).filter(|slice| slice.belongs_to(resource));
+        let last_known = || LastKnownServers {
             servers: slices.flat_map(|slice| slice.published()).map(|published| published.server).collect(),
-            unusable: Vec::new(),
+            invalid: Vec::new(),
             status: resource.status.source.clone(),
         };
-        let mut crew = world.workers.crew(key, &resource.header.uid, &self.queue, recall);
-        let changes_at = self.listen(&mut crew, spec, &query);
+        let mut handle = cache.workers.handle(key, &resource.header.uid, &self.queue, last_known);
+        let changes_at = self.listen(&mut handle, spec, &query);
 
-        let (servers, source) = (crew.worker.recall.servers.clone(), crew.worker.recall.status.clone());
+        let (servers, source) = (handle.worker.last_known.servers.clone(), handle.worker.last_known.status.clone());
         let (mut listed, unmatched) = backend::discover(&servers, &spec.ports);
         let excess = backend::limit(&mut listed, targets.filled.len());
-        let unusable = crew.worker.recall.unusable.iter().chain(&unmatched);
-        let mut entries: Vec<_> = unusable.map(status::unusable_entry).collect();
-        crew.list(&listed);
+        let invalid = handle.worker.last_known.invalid.iter().chain(&unmatched);
+        let mut entries: Vec<_> = invalid.map(status::invalid_entry).collect();
+        handle.list(&listed);
         let exporter = if let Ok(Query::Service(service)) = &query { Some(&service.namespace) } else { None };
-        let allowed = self.screen(listed, exporter, &standings, &mut entries);
-        let (mut admitted, probe_fault) = probe(&mut crew, spec, allowed, &standings);
+        let allowed = self.screen(listed, exporter, &published_readiness, &mut entries);
+        let (mut admitted, probe_fault) = probe(&mut handle, spec, allowed, &published_readiness);
         let verdicts = readiness::decide(
             &mut admitted,
             spec.probe.as_ref().map_or(WhenAllFail::Withdraw, |probe| probe.when_all_fail),
         );
-        crew.worker.ready = Some(admitted.iter().filter(|each| each.ready).map(|each| each.backend.socket).collect());
-        let keeps_last = admitted.iter().zip(&verdicts).any(|(each, verdict)| each.ready && *verdict != Verdict::READY);
+        handle.worker.ready = Some(admitted.iter().filter(|each| each.ready).map(|each| each.backend.socket).collect());
+        let keeps_last =
+            admitted.iter().zip(&verdicts).any(|(each, verdict)| each.ready && *verdict != EndpointHealth::READY);
         entries.extend(admitted.iter().zip(verdicts).map(|(each, verdict)| status::entry(&each.backend, verdict)));
-        crew.worker.counts =
+        handle.worker.counts =
             EndpointState::ALL.map(|state| entries.iter().filter(|entry| entry.status == state).count());
 
         let domain = query.as_ref().ok().and_then(Query::domain);
-        let plan = Plan::publish(world, Publication { resource, spec, targets, admitted: &admitted, domain });
+        let plan = Plan::publish(cache, Publication { resource, spec, targets, admitted: &admitted, domain });
         let fault = targets.fault.clone().or(query.err()).or(probe_fault).or(excess);
         Decision {
             plan,
@@ -118,25 +119,25 @@ impl Controller {
     /// Brings what the resource recalls up to date. Under a faulty source that stands, and without consent it goes.
     fn listen(
         &self,
-        crew: &mut Crew<'_>,
+        handle: &mut WorkerHandle<'_>,
         spec: &ThirdPartyServiceSpec,
         query: &Result<Query, Finding>,
     ) -> Option<Timestamp> {
         match query {
             Ok(query) => {
-                let answer = crew.subscribe(query, &self.surroundings);
+                let answer = handle.subscribe(query, &self.context);
                 let author = match query {
-                    Query::Static(_) => Author::User,
-                    Query::Http(..) => Author::Anyone,
-                    _ => Author::Registry,
+                    Query::Static(_) => ListOrigin::User,
+                    Query::Http(..) => ListOrigin::AnyUrl,
+                    _ => ListOrigin::Registry,
                 };
                 let trust = Trust { grace: spec.empty_grace, author };
-                return crew.worker.recall.hear(&answer, trust, Timestamp::now());
+                return handle.worker.last_known.hear(&answer, trust, Timestamp::now());
             }
-            Err(fault) if fault.reason == Reason::NotExported => crew.worker.recall = Recall::default(),
+            Err(fault) if fault.reason == Reason::NotExported => handle.worker.last_known = LastKnownServers::default(),
             Err(_) => {}
         }
-        crew.unsubscribe();
+        handle.unsubscribe();
         None
     }
 
@@ -145,15 +146,15 @@ impl Controller {
         &self,
         listed: Vec<Backend<'a>>,
         exporter: Option<&Text>,
-        standings: &Standings,
+        published_readiness: &PublishedReadiness,
         entries: &mut Vec<EndpointStatus>,
     ) -> Vec<Backend<'a>> {
-        let (guard, doubt) = (self.surroundings.guard.lock(), doubt_about_addresses(self.shell.cluster.health()));
+        let (guard, doubt) = (self.context.guard.lock(), why_ranges_are_incomplete(self.shell.cluster.health()));
         let passes = |backend: &Backend<'_>| {
             let held_back = match (guard.check_endpoint(backend.socket.ip(), exporter), doubt) {
-                (Err(denial), _) => Verdict::because(EndpointState::Refused, denial.to_string()),
-                (Ok(()), Some(doubt)) if !standings.contains_key(&backend.socket) => {
-                    Verdict::because(EndpointState::NotReady, format!("it cannot be checked while {doubt}"))
+                (Err(denial), _) => EndpointHealth::because(EndpointState::Refused, denial.to_string()),
+                (Ok(()), Some(doubt)) if !published_readiness.contains_key(&backend.socket) => {
+                    EndpointHealth::because(EndpointState::NotReady, format!("it cannot be checked while {doubt}"))
                 }
                 (Ok(()), _) => return true,
             };
@@ -165,7 +166,7 @@ impl Controller {
 }
 
 /// Whether the resource may read the Service that is its source, if one is.
-fn consent(world: &World, resource: &Key, query: &Query, targets: &Targets) -> Result<(), Finding> {
+fn consent(cache: &Cache, resource: &Key, query: &Query, targets: &TargetServices) -> Result<(), Finding> {
     let Query::Service(source) = query else { return Ok(()) };
     if source.namespace == resource.namespace {
         let is_own = targets.filled.iter().any(|filled| **filled == *source.name);
@@ -173,7 +174,7 @@ fn consent(world: &World, resource: &Key, query: &Query, targets: &Targets) -> R
         return if is_own { Err(Reason::InvalidSpec.because(fault)) } else { Ok(()) };
     }
     let exported_to =
-        world.services.all.get(source).and_then(|service| service.header.annotations.value(marks::EXPORT_TO));
+        cache.services.all.get(source).and_then(|service| service.header.annotations.value(marks::EXPORT_TO));
     if exported_to.unwrap_or_default().split(',').map(str::trim).any(|name| name == "*" || *name == *resource.namespace)
     {
         return Ok(());
@@ -185,16 +186,16 @@ fn consent(world: &World, resource: &Key, query: &Query, targets: &Targets) -> R
 
 /// For want of a usable check, nothing is probed and each backend stays as it was published.
 fn probe<'a>(
-    crew: &mut Crew<'_>,
+    handle: &mut WorkerHandle<'_>,
     spec: &ThirdPartyServiceSpec,
     allowed: Vec<Backend<'a>>,
-    standings: &Standings,
-) -> (Vec<Admitted<'a>>, Option<Finding>) {
-    let last_known = |backend: &Backend<'_>| standings.get(&backend.socket)?.probed.clone();
+    published_readiness: &PublishedReadiness,
+) -> (Vec<Endpoint<'a>>, Option<Finding>) {
+    let last_known = |backend: &Backend<'_>| published_readiness.get(&backend.socket)?.probed.clone();
     let (probed, fault) = match spec.probe.as_ref().map(Check::new).transpose() {
-        Ok(check) => (crew.probe(check, &allowed, last_known), None),
+        Ok(check) => (handle.probe(check, &allowed, last_known), None),
         Err(fault) => {
-            crew.probe(None, &[], last_known);
+            handle.probe(None, &[], last_known);
             (
                 allowed.iter().map(|backend| (None, last_known(backend))).collect(),
                 Some(Reason::InvalidSpec.because(fault)),
@@ -202,11 +203,11 @@ fn probe<'a>(
         }
     };
     let admit = |(backend, (target, probed)): (Backend<'a>, _)| {
-        let ready = match &crew.worker.ready {
+        let ready = match &handle.worker.ready {
             Some(ready) => ready.binary_search(&backend.socket).is_ok(),
-            None => standings.get(&backend.socket).is_some_and(|standing| standing.ready),
+            None => published_readiness.get(&backend.socket).is_some_and(|standing| standing.ready),
         };
-        Admitted { backend, target, probed, ready }
+        Endpoint { backend, target, probed, ready }
     };
     (allowed.into_iter().zip(probed).map(admit).collect(), fault)
 }

@@ -5,19 +5,19 @@
 use nodekeep_fleet::Key;
 
 use crate::{
+    cache::Cache,
     controller::Controller,
     guard,
     publish::{Object, Plan, Slice},
-    world::World,
 };
 
 impl Controller {
     /// Deletes each idle slice of this resource that holds a denied address, now or once the cluster claims it.
-    pub(super) fn screen_idle(&self, world: &mut World, key: &Key, is_idle: impl Fn(&Object<Slice>) -> bool) -> Plan {
-        let idle: Vec<_> = world.slices.of(key).filter(|slice| is_idle(slice)).cloned().collect();
-        world.workers.hold(key, idle.iter().flat_map(|slice| slice.content.addresses()).map(guard::destination));
-        let guard = self.surroundings.guard.lock();
+    pub(super) fn screen_idle(&self, cache: &mut Cache, key: &Key, is_idle: impl Fn(&Object<Slice>) -> bool) -> Plan {
+        let idle: Vec<_> = cache.slices.of(key).filter(|slice| is_idle(slice)).cloned().collect();
+        cache.workers.hold(key, idle.iter().flat_map(|slice| slice.content.addresses()).map(guard::destination));
+        let guard = self.context.guard.lock();
         let is_denied = |slice: &&Object<Slice>| slice.content.addresses().any(|ip| guard.check(ip, None).is_err());
-        Plan::expel(world, idle.iter().map(AsRef::as_ref).filter(is_denied))
+        Plan::expel(cache, idle.iter().map(AsRef::as_ref).filter(is_denied))
     }
 }

@@ -7,7 +7,7 @@ use nodekeep_api::ConsulSource;
 use nodekeep_fleet::Key;
 
 use super::{
-    Entry, Facts, Source, Surroundings,
+    Entry, ServerInfo, Source, SourceContext,
     json::Json,
     registry::{Registry, Reply, accepted},
     short_name, with_port,
@@ -26,8 +26,8 @@ pub(super) struct Consul {
 }
 
 impl Consul {
-    pub(super) fn new(spec: &ConsulSource, secret: Option<&Key>, surroundings: Arc<Surroundings>) -> Self {
-        Self { spec: spec.clone(), registry: Registry::new(&spec.registry, secret, surroundings), index: None }
+    pub(super) fn new(spec: &ConsulSource, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
+        Self { spec: spec.clone(), registry: Registry::new(&spec.registry, secret, context), index: None }
     }
 }
 
@@ -77,13 +77,13 @@ fn instances(reply: Json<'_>, warning_is_ready: bool) -> Result<Vec<Entry>, Stri
             Some("warning") => (!warning_is_ready).then_some("warning"),
             _ => Some("critical"),
         };
-        let facts = Facts {
+        let info = ServerInfo {
             down: checks.into_iter().filter_map(trouble).min().map(Into::into),
             name: service.text_at("/ID").as_deref().and_then(short_name),
-            ..Facts::default()
+            ..ServerInfo::default()
         };
         let address = service.text_at("/Address").or_else(|| item.text_at("/Node/Address"));
-        Ok(with_port(&address.unwrap_or_default(), service.port_at("/Port"), facts))
+        Ok(with_port(&address.unwrap_or_default(), service.port_at("/Port"), info))
     };
     reply.items().ok_or(NOT_CONSUL)??.into_iter().map(instance).collect()
 }

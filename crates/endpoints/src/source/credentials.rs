@@ -53,13 +53,13 @@ impl Wire for WireSecret {
 pub(crate) struct Secrets(Mutex<HashMap<Text, Weak<Watched<Credentials>>>>);
 
 /// One Secret, as it changes.
-pub(super) struct Keyring {
+pub(super) struct SecretWatch {
     key: Key,
     namespace: Arc<Watched<Credentials>>,
 }
 
 impl Secrets {
-    pub(super) fn open(&self, cluster: &Cluster, key: &Key) -> Keyring {
+    pub(super) fn open(&self, cluster: &Cluster, key: &Key) -> SecretWatch {
         let mut watched = self.0.lock();
         watched.retain(|_, namespace| namespace.strong_count() > 0);
         let namespace = watched.get(&key.namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -69,11 +69,11 @@ impl Secrets {
             Arc::new(Watched::start(cluster, feed))
         });
         watched.insert(key.namespace.clone(), Arc::downgrade(&namespace));
-        Keyring { key: key.clone(), namespace }
+        SecretWatch { key: key.clone(), namespace }
     }
 }
 
-impl Keyring {
+impl SecretWatch {
     pub(super) async fn read(&self) -> Result<Credentials, String> {
         self.namespace.until(|state| state.has_listed() || state.problem().is_some()).await;
         self.current()

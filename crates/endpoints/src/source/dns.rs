@@ -22,7 +22,7 @@ use nodekeep_api::{DnsSource, Port};
 use nodekeep_fleet::Text;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Entry, Facts, Source, Surroundings, entry, short_name};
+use super::{Entry, ServerInfo, Source, SourceContext, entry, short_name};
 
 const SHORTEST_TTL: Duration = Duration::from_secs(1);
 const LONGEST_TTL: Duration = Duration::from_secs(30);
@@ -100,14 +100,14 @@ impl Dns {
 
 /// Why we may not know every address of a name.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Trouble {
+pub(crate) enum DnsProblem {
     /// It has none, of either family.
     Absent,
     /// The question for IPv4, for IPv6 or for both failed.
     Failed { ipv4: bool, ipv6: bool, has_others: bool, error: String },
 }
 
-impl Trouble {
+impl DnsProblem {
     /// Many servers fail every question for AAAA, which is no news while the name has an A.
     pub(crate) fn is_total_failure(&self) -> bool {
         matches!(self, Self::Failed { has_others: false, .. })
@@ -155,17 +155,17 @@ impl Names {
         self.0.get(name).into_iter().flatten().flat_map(|records| &records.found).flatten().copied()
     }
 
-    pub(super) fn troubles(&self) -> Vec<(Text, Trouble)> {
+    pub(super) fn dns_problems(&self) -> Vec<(Text, DnsProblem)> {
         let trouble = |name, [v4, v6]: &[Records<IpAddr>; 2]| {
             let has_others = self.addresses(name).next().is_some();
             match v4.found.as_ref().and(v6.found.as_ref()) {
-                Err(error) => Some(Trouble::Failed {
+                Err(error) => Some(DnsProblem::Failed {
                     ipv4: v4.found.is_err(),
                     ipv6: v6.found.is_err(),
                     has_others,
                     error: error.clone(),
                 }),
-                Ok(_) => (!has_others).then_some(Trouble::Absent),
+                Ok(_) => (!has_others).then_some(DnsProblem::Absent),
             }
         };
         self.0.iter().filter_map(|(name, families)| Some((name.clone(), trouble(name, families)?))).collect()
@@ -175,13 +175,13 @@ impl Names {
 /// The SRV records of a name. Slices carry no weights, so those are dropped.
 pub(super) struct Srv {
     name: String,
-    surroundings: Arc<Surroundings>,
+    context: Arc<SourceContext>,
     due: Instant,
 }
 
 impl Srv {
-    pub(super) fn new(spec: &DnsSource, surroundings: Arc<Surroundings>) -> Self {
-        Self { name: spec.name.clone(), surroundings, due: Instant::now() }
+    pub(super) fn new(spec: &DnsSource, context: Arc<SourceContext>) -> Self {
+        Self { name: spec.name.clone(), context, due: Instant::now() }
     }
 }
 
@@ -192,16 +192,16 @@ impl Source for Srv {
             // A target of `.` says that there is no such service.
             RData::SRV(record) if !record.target.is_root() => {
                 let target = record.target.to_ascii();
-                let facts = Facts {
+                let info = ServerInfo {
                     priority: record.priority,
                     name: target.split('.').next().and_then(short_name),
-                    ..Facts::default()
+                    ..ServerInfo::default()
                 };
-                Some(entry(&target, NonZeroU16::new(record.port).map(Port), facts))
+                Some(entry(&target, NonZeroU16::new(record.port).map(Port), info))
             }
             _ => None,
         };
-        let Records { found, due } = self.surroundings.dns.records(&self.name, RecordType::SRV, server).await;
+        let Records { found, due } = self.context.dns.records(&self.name, RecordType::SRV, server).await;
         self.due = due;
         found.map_err(|error| format!("cannot resolve {}: {error}", self.name))
     }

@@ -7,7 +7,7 @@ use nodekeep_api::{EurekaSource, Scheme};
 use nodekeep_fleet::Key;
 
 use super::{
-    Entry, Facts, Source, Surroundings,
+    Entry, ServerInfo, Source, SourceContext,
     json::Json,
     registry::{Registry, Reply, accepted},
     short_name, with_port,
@@ -21,8 +21,8 @@ pub(super) struct Eureka {
 }
 
 impl Eureka {
-    pub(super) fn new(spec: &EurekaSource, secret: Option<&Key>, surroundings: Arc<Surroundings>) -> Self {
-        Self { spec: spec.clone(), registry: Registry::new(&spec.registry, secret, surroundings) }
+    pub(super) fn new(spec: &EurekaSource, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
+        Self { spec: spec.clone(), registry: Registry::new(&spec.registry, secret, context) }
     }
 }
 
@@ -65,14 +65,14 @@ fn instance(item: Json<'_>) -> Entry {
     let is_secure = is_enabled("/securePort") && !is_enabled("/port");
     let status = item.text_at("/status");
     let known = ["UP", "DOWN", "STARTING", "OUT_OF_SERVICE"].into_iter().find(|known| status.as_deref() == Some(known));
-    let facts = Facts {
+    let info = ServerInfo {
         down: Some(known.unwrap_or("UNKNOWN")).filter(|status| *status != "UP").map(Into::into),
         name: item.text_at("/instanceId").or_else(|| item.text_at("/hostName")).as_deref().and_then(short_name),
-        ..Facts::default()
+        ..ServerInfo::default()
     };
     let port = item.port_at(if is_secure { "/securePort/$" } else { "/port/$" });
-    let mut server = with_port(&item.text_at("/ipAddr").unwrap_or_default(), port, facts)?;
-    server.facts.scheme = is_secure.then_some(Scheme::Https);
+    let mut server = with_port(&item.text_at("/ipAddr").unwrap_or_default(), port, info)?;
+    server.info.scheme = is_secure.then_some(Scheme::Https);
     Ok(server)
 }
 

@@ -16,9 +16,9 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Entry, Facts, Query, Server, Serves, Source, Surroundings, Unusable,
+    Entry, InvalidEntry, Query, ServedPorts, Server, ServerInfo, Source, SourceContext,
     consul::Consul,
-    dns::{Names, Srv, Trouble},
+    dns::{DnsProblem, Names, Srv},
     eureka::Eureka,
     http::Http,
     query::Fixed,
@@ -27,16 +27,16 @@ use super::{
 };
 use crate::{
     address::Host,
-    listener::{Audience, Listener},
+    subscriber::{Subscriber, Subscribers},
 };
 
 /// A source's list, resolved. Everything is sorted and free of repeats, so its order changes nothing.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Listing {
     pub(crate) servers: Vec<Server>,
-    pub(crate) unusable: Vec<Unusable>,
+    pub(crate) invalid: Vec<InvalidEntry>,
     /// The names of which we did not learn every address.
-    pub(crate) troubles: Vec<(Text, Trouble)>,
+    pub(crate) dns_problems: Vec<(Text, DnsProblem)>,
     /// The entries that have those names.
     pub(crate) unresolved: Vec<Server<Text>>,
 }
@@ -44,17 +44,18 @@ pub(crate) struct Listing {
 impl Listing {
     /// A server whose name no longer resolves, with what the source says of it today.
     pub(crate) fn as_now_listed(&self, known: &Server) -> Server {
-        let first = self.unresolved.partition_point(|entry| Some(&entry.host) < known.facts.domain.as_ref());
+        let first = self.unresolved.partition_point(|entry| Some(&entry.host) < known.info.domain.as_ref());
         let named = self.unresolved.iter().skip(first);
-        let mut named = named.take_while(|entry| Some(&entry.host) == known.facts.domain.as_ref());
-        let entry = named.find(|entry| entry.serves == Serves::Every || entry.serves.port() == known.serves.port());
-        Server { facts: entry.map_or(&known.facts, |entry| &entry.facts).clone(), ..known.clone() }
+        let mut named = named.take_while(|entry| Some(&entry.host) == known.info.domain.as_ref());
+        let entry =
+            named.find(|entry| entry.serves == ServedPorts::Every || entry.serves.port() == known.serves.port());
+        Server { info: entry.map_or(&known.info, |entry| &entry.info).clone(), ..known.clone() }
     }
 }
 
 /// The latest that a source has said. Both are `None` until its first attempt has ended.
 #[derive(Clone, Default)]
-pub(crate) struct Answer {
+pub(crate) struct SourceState {
     /// Its last good list.
     pub(crate) listing: Option<Arc<Listing>>,
     /// Why the latest attempt failed.
@@ -64,18 +65,18 @@ pub(crate) struct Answer {
 }
 
 #[derive(Default)]
-struct Board {
-    answer: Answer,
-    audience: Audience,
+struct Results {
+    answer: SourceState,
+    subscribers: Subscribers,
 }
 
-impl Board {
+impl Results {
     fn fail(&mut self, error: String) {
         let is_new = self.answer.error.replace(error) != self.answer.error;
-        for listener in self.audience.each() {
-            listener.tally.lock().source_errors += 1;
+        for subscriber in self.subscribers.each() {
+            subscriber.counters.lock().source_errors += 1;
             if is_new {
-                listener.wake();
+                subscriber.wake();
             }
         }
     }
@@ -83,13 +84,13 @@ impl Board {
 
 /// A source's last good list, unresolved, and why it has failed since.
 #[derive(Clone, Default)]
-struct Heard {
+struct UnresolvedState {
     entries: Option<Arc<[Entry]>>,
     error: Option<String>,
 }
 
 struct Subscription {
-    board: Arc<Mutex<Board>>,
+    results: Arc<Mutex<Results>>,
     _task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -98,38 +99,37 @@ struct Subscription {
 pub(crate) struct Subscriptions(HashMap<Arc<Query>, Subscription>);
 
 impl Subscriptions {
-    pub(crate) fn join(&mut self, query: &Arc<Query>, listener: &Arc<Listener>, surroundings: &Arc<Surroundings>) {
-        let subscription = self.0.entry(Arc::clone(query)).or_insert_with(|| Subscription::start(query, surroundings));
-        subscription.board.lock().audience.join(listener);
+    pub(crate) fn join(&mut self, query: &Arc<Query>, subscriber: &Arc<Subscriber>, context: &Arc<SourceContext>) {
+        let subscription = self.0.entry(Arc::clone(query)).or_insert_with(|| Subscription::start(query, context));
+        subscription.results.lock().subscribers.join(subscriber);
     }
 
     /// The source stops with its last listener.
-    pub(crate) fn leave(&mut self, query: &Query, listener: &Arc<Listener>) {
+    pub(crate) fn leave(&mut self, query: &Query, subscriber: &Arc<Subscriber>) {
         let is_deserted = |subscription: &Subscription| {
-            let audience = &mut subscription.board.lock().audience;
-            audience.leave(listener);
-            audience.is_empty()
+            let subscribers = &mut subscription.results.lock().subscribers;
+            subscribers.leave(subscriber);
+            subscribers.is_empty()
         };
         if self.0.get(query).is_some_and(is_deserted) {
             self.0.remove(query);
         }
     }
 
-    pub(crate) fn answer(&self, query: &Query) -> Answer {
-        self.0.get(query).map(|subscription| subscription.board.lock().answer.clone()).unwrap_or_default()
+    pub(crate) fn answer(&self, query: &Query) -> SourceState {
+        self.0.get(query).map(|subscription| subscription.results.lock().answer.clone()).unwrap_or_default()
     }
 }
 
 impl Subscription {
-    fn start(query: &Query, surroundings: &Arc<Surroundings>) -> Self {
-        let follower =
-            Follower { board: Arc::default(), surroundings: Arc::clone(surroundings), names: Names::default() };
-        let (board, around) = (Arc::clone(&follower.board), Arc::clone(surroundings));
+    fn start(query: &Query, context: &Arc<SourceContext>) -> Self {
+        let follower = SourceTask { results: Arc::default(), context: Arc::clone(context), names: Names::default() };
+        let (results, around) = (Arc::clone(&follower.results), Arc::clone(context));
         let task = match (query, query.fixed()) {
             // Plain addresses are the common case, and need no task.
             (_, Some(entries)) if names_in(&entries).next().is_none() => {
                 follower.update(&entries, None);
-                return Self { board, _task: None };
+                return Self { results, _task: None };
             }
             (Query::Static(_), entries) | (_, entries @ Some(_)) => tokio::spawn(follower.run(Fixed(entries))),
             (Query::Dns(dns), None) => tokio::spawn(follower.run(Srv::new(dns, around))),
@@ -142,7 +142,7 @@ impl Subscription {
                 tokio::spawn(follower.run(Eureka::new(eureka, secret.as_ref(), around)))
             }
         };
-        Self { board, _task: Some(AbortOnDropHandle::new(task)) }
+        Self { results, _task: Some(AbortOnDropHandle::new(task)) }
     }
 }
 
@@ -150,26 +150,26 @@ fn names_in(entries: &[Entry]) -> impl Iterator<Item = Text> {
     entries.iter().flatten().filter_map(|server| server.host.clone().into_name())
 }
 
-struct Follower {
-    board: Arc<Mutex<Board>>,
-    surroundings: Arc<Surroundings>,
+struct SourceTask {
+    results: Arc<Mutex<Results>>,
+    context: Arc<SourceContext>,
     names: Names,
 }
 
-impl Follower {
+impl SourceTask {
     /// Asks and resolves side by side, so that a slow DNS server cannot keep the source from being heard.
     async fn run<S: Source>(mut self, mut source: S) {
-        let ((sender, heard), board) = (watch::channel(Heard::default()), Arc::clone(&self.board));
+        let ((sender, heard), results) = (watch::channel(UnresolvedState::default()), Arc::clone(&self.results));
         let ask = async {
             loop {
                 match source.next().await {
-                    Ok(list) => drop(sender.send_replace(Heard { entries: Some(list.into()), error: None })),
+                    Ok(list) => drop(sender.send_replace(UnresolvedState { entries: Some(list.into()), error: None })),
                     Err(error) => {
-                        let mut board = board.lock();
-                        if S::IS_WATCHED && board.answer.error.is_none() {
-                            board.answer.listed_at = board.answer.listed_at.map(|_| Timestamp::now());
+                        let mut results = results.lock();
+                        if S::IS_WATCHED && results.answer.error.is_none() {
+                            results.answer.listed_at = results.answer.listed_at.map(|_| Timestamp::now());
                         }
-                        board.fail(error.clone());
+                        results.fail(error.clone());
                         sender.send_if_modified(|heard| {
                             heard.error = Some(error);
                             false
@@ -181,7 +181,7 @@ impl Follower {
         tokio::join!(ask, self.keep_resolved(heard));
     }
 
-    async fn keep_resolved(&mut self, mut heard: watch::Receiver<Heard>) {
+    async fn keep_resolved(&mut self, mut heard: watch::Receiver<UnresolvedState>) {
         loop {
             let due = self.names.next_due();
             tokio::select! {
@@ -191,47 +191,47 @@ impl Follower {
             }
             let Some(entries) = heard.borrow_and_update().entries.clone() else { continue };
             let names: BTreeSet<_> = names_in(&entries).collect();
-            self.names.refresh(&self.surroundings.dns, names.clone()).await;
+            self.names.refresh(&self.context.dns, names.clone()).await;
             // A list that came meanwhile need not wait for another round, unless it has new names.
-            let Heard { entries: latest, error } = heard.borrow().clone();
+            let UnresolvedState { entries: latest, error } = heard.borrow().clone();
             let latest = latest.filter(|latest| names_in(latest).all(|name| names.contains(&name)));
             self.update(&latest.unwrap_or(entries), error);
         }
     }
 
     fn update(&self, entries: &[Entry], error: Option<String>) {
-        let Some(listing) = self.resolve(entries) else { return self.board.lock().fail(too_many()) };
-        let Board { answer, audience } = &mut *self.board.lock();
-        let has_failed = listing.troubles.iter().any(|(_, trouble)| trouble.is_total_failure());
+        let Some(listing) = self.resolve(entries) else { return self.results.lock().fail(too_many()) };
+        let Results { answer, subscribers } = &mut *self.results.lock();
+        let has_failed = listing.dns_problems.iter().any(|(_, trouble)| trouble.is_total_failure());
         if error.is_none() && !has_failed {
             answer.listed_at = Some(Timestamp::now());
         }
-        audience.each().for_each(|listener| listener.tally.lock().source_errors += u64::from(has_failed));
+        subscribers.each().for_each(|subscriber| subscriber.counters.lock().source_errors += u64::from(has_failed));
         if answer.listing.as_deref() != Some(&listing) || answer.error != error {
             (answer.listing, answer.error) = (Some(Arc::new(listing)), error);
-            audience.each().for_each(|listener| listener.wake());
+            subscribers.each().for_each(|subscriber| subscriber.wake());
         }
     }
 
     /// `None` if that makes too many.
     fn resolve(&self, entries: &[Entry]) -> Option<Listing> {
-        let mut listing = Listing { troubles: self.names.troubles(), ..Listing::default() };
+        let mut listing = Listing { dns_problems: self.names.dns_problems(), ..Listing::default() };
         for entry in entries {
             match entry.clone() {
-                Err(unusable) => listing.unusable.push(unusable),
-                Ok(Server { host: Host::Ip(host), serves, facts }) => {
-                    listing.servers.push(Server { host, serves, facts })
+                Err(invalid) => listing.invalid.push(invalid),
+                Ok(Server { host: Host::Ip(host), serves, info }) => {
+                    listing.servers.push(Server { host, serves, info })
                 }
-                Ok(Server { host: Host::Name(name), serves, facts }) => {
-                    let facts = Facts { domain: Some(name.clone()), ..facts };
-                    let at = |host| Server { host, serves: serves.clone(), facts: facts.clone() };
+                Ok(Server { host: Host::Name(name), serves, info }) => {
+                    let info = ServerInfo { domain: Some(name.clone()), ..info };
+                    let at = |host| Server { host, serves: serves.clone(), info: info.clone() };
                     listing.servers.extend(self.names.addresses(&name).map(at));
-                    if listing.troubles.binary_search_by_key(&&name, |(name, _)| name).is_ok() {
-                        listing.unresolved.push(Server { host: name, serves, facts });
+                    if listing.dns_problems.binary_search_by_key(&&name, |(name, _)| name).is_ok() {
+                        listing.unresolved.push(Server { host: name, serves, info });
                     }
                 }
             }
-            if listing.servers.len() + listing.unusable.len() > MAX_ADDRESSES {
+            if listing.servers.len() + listing.invalid.len() > MAX_ADDRESSES {
                 return None;
             }
         }
@@ -239,8 +239,8 @@ impl Follower {
         listing.servers.dedup();
         listing.servers.shrink_to_fit();
         listing.unresolved.sort();
-        listing.unusable.sort();
-        listing.unusable.dedup();
+        listing.invalid.sort();
+        listing.invalid.dedup();
         Some(listing)
     }
 }

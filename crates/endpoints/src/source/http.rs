@@ -7,7 +7,7 @@ use nodekeep_api::{HttpSource, JsonPointer, MAX_ADDRESSES};
 use nodekeep_fleet::Key;
 
 use super::{
-    Entry, Facts, Source, Surroundings, foreign_entry,
+    Entry, ServerInfo, Source, SourceContext, foreign_entry,
     json::Json,
     registry::{Registry, Reply, accepted},
     too_many, with_port,
@@ -28,10 +28,10 @@ enum Pointers {
 }
 
 impl Http {
-    pub(super) fn new(spec: &HttpSource, secret: Option<&Key>, surroundings: Arc<Surroundings>) -> Self {
+    pub(super) fn new(spec: &HttpSource, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
         Self {
             spec: spec.clone(),
-            registry: Registry::new(&spec.registry, secret, surroundings),
+            registry: Registry::new(&spec.registry, secret, context),
             pointers: Pointers::Unproven,
         }
     }
@@ -65,7 +65,7 @@ fn http_sd(reply: Json<'_>) -> Result<Vec<Entry>, String> {
     let mut entries = Vec::new();
     for group in reply.items().ok_or(NOT_HTTP_SD)?? {
         for target in group.at("/targets").and_then(Json::items).ok_or(NOT_HTTP_SD)?? {
-            entries.push(foreign_entry(&target.text().unwrap_or_default(), None, Facts::default()));
+            entries.push(foreign_entry(&target.text().unwrap_or_default(), None, ServerInfo::default()));
         }
         if entries.len() > MAX_ADDRESSES {
             return Err(too_many());
@@ -109,7 +109,7 @@ fn pointed(spec: &HttpSource, pointers: &mut Pointers, reply: Json<'_>) -> Resul
         with_port(
             &item.text_at(address).unwrap_or_default(),
             port,
-            Facts { down: down.map(|(_, why)| why.into()), ..Facts::default() },
+            ServerInfo { down: down.map(|(_, why)| why.into()), ..ServerInfo::default() },
         )
     };
     Ok(items.into_iter().map(entry).collect())

@@ -5,7 +5,7 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::{Key, Text};
 
-use super::{Entry, Facts, Source, entry, registry, short_name};
+use super::{Entry, ServerInfo, Source, entry, registry, short_name};
 use crate::address::{Address, Host};
 
 /// All that decides what a source answers. Resources with equal queries share one.
@@ -59,11 +59,13 @@ impl Query {
     pub(super) fn fixed(&self) -> Option<Vec<Entry>> {
         let listed = |each: &StaticEndpoint| {
             let (name, priority) = (each.name.as_deref().and_then(short_name), each.priority.unwrap_or_default());
-            entry(&each.address, None, Facts { name, priority, ..Facts::default() })
+            entry(&each.address, None, ServerInfo { name, priority, ..ServerInfo::default() })
         };
         match self {
             Self::Static(list) => Some(list.iter().map(listed).collect()),
-            Self::Dns(DnsSource { name, kind: DnsType::Address }) => Some(vec![entry(name, None, Facts::default())]),
+            Self::Dns(DnsSource { name, kind: DnsType::Address }) => {
+                Some(vec![entry(name, None, ServerInfo::default())])
+            }
             _ => None,
         }
     }

@@ -21,12 +21,12 @@ use tokio::{
 use url::{Position, Url};
 
 use super::{
-    Surroundings,
-    credentials::{Credentials, Keyring},
+    SourceContext,
+    credentials::{Credentials, SecretWatch},
 };
 use crate::{
     address::Host,
-    guard::doubt_about_addresses,
+    guard::why_ranges_are_incomplete,
     transport::{Get, exchange},
 };
 
@@ -57,7 +57,7 @@ fn place(url: &Url) -> Option<(Host, Port)> {
 }
 
 /// One question.
-pub(super) struct Question {
+pub(super) struct RegistryRequest {
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     /// A URL to ask instead, which the registry holds for up to so long until the answer changes.
@@ -76,20 +76,20 @@ pub(super) type Reply = Response<Body>;
 /// One source's way to its registry.
 pub(super) struct Registry {
     spec: nodekeep_api::Registry,
-    surroundings: Arc<Surroundings>,
-    keyring: Option<Keyring>,
+    context: Arc<SourceContext>,
+    secret_watch: Option<SecretWatch>,
     credentials: Result<Credentials, String>,
     due: Instant,
     retry: Duration,
 }
 
 impl Registry {
-    pub(super) fn new(spec: &nodekeep_api::Registry, secret: Option<&Key>, surroundings: Arc<Surroundings>) -> Self {
-        let keyring = secret.map(|key| surroundings.secrets.open(&surroundings.cluster, key));
+    pub(super) fn new(spec: &nodekeep_api::Registry, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
+        let secret_watch = secret.map(|key| context.secrets.open(&context.cluster, key));
         Self {
             spec: spec.clone(),
-            surroundings,
-            keyring,
+            context,
+            secret_watch,
             credentials: Ok(Credentials::default()),
             due: Instant::now(),
             retry: FIRST_RETRY,
@@ -97,12 +97,12 @@ impl Registry {
     }
 
     /// A question for its URL, with these segments added to the path.
-    pub(super) fn question(&self, segments: &[&str]) -> Result<Question, String> {
+    pub(super) fn question(&self, segments: &[&str]) -> Result<RegistryRequest, String> {
         let mut url = Url::parse(&self.spec.url).map_err(|error| error.to_string())?;
         if let (false, Ok(mut path)) = (segments.is_empty(), url.path_segments_mut()) {
             path.pop_if_empty().extend(segments);
         }
-        Ok(Question { url, headers: HeaderMap::new(), blocking: None, token_header: None })
+        Ok(RegistryRequest { url, headers: HeaderMap::new(), blocking: None, token_header: None })
     }
 
     /// The pause after the next failure.
@@ -120,21 +120,21 @@ impl Registry {
     /// A change of the Secret cuts the wait short, and the question too.
     pub(super) async fn ask<T>(
         &mut self,
-        mut question: Question,
+        mut question: RegistryRequest,
         period: Duration,
         read: impl FnOnce(&Reply) -> Result<T, String>,
     ) -> Result<T, String> {
         let reply = loop {
-            if let Some(keyring) = &self.keyring {
-                self.credentials = keyring.read().await;
+            if let Some(secret_watch) = &self.secret_watch {
+                self.credentials = secret_watch.read().await;
             }
             let asking = async {
                 sleep_until(self.due).await;
                 self.fetch(&question, self.credentials.as_ref()?).await
             };
             let changed = async {
-                match &self.keyring {
-                    Some(keyring) => keyring.changed(&self.credentials).await,
+                match &self.secret_watch {
+                    Some(secret_watch) => secret_watch.changed(&self.credentials).await,
                     None => std::future::pending().await,
                 }
             };
@@ -153,7 +153,7 @@ impl Registry {
         outcome
     }
 
-    async fn fetch(&self, question: &Question, credentials: &Credentials) -> Result<Reply, String> {
+    async fn fetch(&self, question: &RegistryRequest, credentials: &Credentials) -> Result<Reply, String> {
         let (mut url, wait) = question.blocking.clone().unwrap_or((question.url.clone(), Duration::ZERO));
         let mut headers = question.headers.clone();
         headers.extend(authorization(credentials, question.token_header.clone())?);
@@ -207,14 +207,14 @@ impl Registry {
 
     /// Resolves once, and dials only what the guard has passed.
     async fn connect(&self, host: &Host, port: Port) -> Result<TcpStream, String> {
-        let Surroundings { cluster, dns, guard, allowed, .. } = &*self.surroundings;
+        let SourceContext { cluster, dns, guard, allowed, .. } = &*self.context;
         let addresses = match host {
             Host::Ip(ip) => vec![*ip],
             Host::Name(name) => dns.addresses(name).await?,
         };
         let mut failure = None;
         for socket in addresses.into_iter().map(|ip| SocketAddr::new(ip, port.get())) {
-            let verdict = match (guard.lock().check(socket.ip(), None), doubt_about_addresses(cluster.health())) {
+            let verdict = match (guard.lock().check(socket.ip(), None), why_ranges_are_incomplete(cluster.health())) {
                 _ if [host.clone(), Host::Ip(socket.ip())].into_iter().any(|host| allowed.contains(&(host, port))) => {
                     Ok(())
                 }

@@ -6,7 +6,7 @@ use nodekeep_client::{Cluster, Feed, Kind, Wire, WireHeader};
 use nodekeep_fleet::{Key, KeyRef};
 use serde::Deserialize;
 
-use super::{Entry, Facts, Server, Serves, Source, too_many, watched::Watched};
+use super::{Entry, ServedPorts, Server, ServerInfo, Source, too_many, watched::Watched};
 use crate::{address::Host, publish::Slice};
 
 #[derive(Deserialize)]
@@ -29,9 +29,13 @@ impl Wire for WireSlice {
 
     fn into_record(self) -> Result<Self::Record, String> {
         let listed = self.slice.servers().map(|(server, ready)| {
-            let pod_name = server.facts.pod.as_ref().map(|pod| pod.reference.name.clone());
-            let (down, name) = ((!ready).then(|| "not ready".into()), server.facts.name.clone().or(pod_name));
-            Server { host: Host::Ip(server.host), serves: server.serves, facts: Facts { down, name, ..server.facts } }
+            let pod_name = server.info.pod.as_ref().map(|pod| pod.reference.name.clone());
+            let (down, name) = ((!ready).then(|| "not ready".into()), server.info.name.clone().or(pod_name));
+            Server {
+                host: Host::Ip(server.host),
+                serves: server.serves,
+                info: ServerInfo { down, name, ..server.info },
+            }
         });
         Ok(nodekeep_fleet::Entry { key: self.identity().0.into(), facts: listed.collect() })
     }
@@ -60,12 +64,12 @@ impl ServiceEndpoints {
             self.slices.read(|slices| slices.iter().flat_map(|slice| slice.facts.clone()).collect());
         // A port may be alone in its slice, and yet not in its Service.
         let name = |server: &Server<Host>| {
-            if let Serves::Named { name, .. } = &server.serves { Some(name.clone()) } else { None }
+            if let ServedPorts::Named { name, .. } = &server.serves { Some(name.clone()) } else { None }
         };
         let first = servers.first().and_then(name);
         let has_one_port = servers.iter().all(|server| name(server) == first);
         for server in &mut servers {
-            if let Serves::Named { is_only, .. } = &mut server.serves {
+            if let ServedPorts::Named { is_only, .. } = &mut server.serves {
                 *is_only = has_one_port;
             }
         }

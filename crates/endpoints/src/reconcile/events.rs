@@ -9,18 +9,18 @@ use nodekeep_client::Severity;
 const MAX_AT_ONCE: usize = 100;
 
 /// A severity, a reason and a note.
-type News = (Severity, String, String);
+type EventDetails = (Severity, String, String);
 
 /// The endpoints that are refused or unhealthy. A status holds only the first hundred.
-pub(crate) type Troubles = BTreeSet<(String, EndpointState)>;
+pub(crate) type FailingEndpoints = BTreeSet<(String, EndpointState)>;
 
-pub(super) fn troubles(entries: &[EndpointStatus]) -> Troubles {
+pub(super) fn failing_endpoints(entries: &[EndpointStatus]) -> FailingEndpoints {
     let troubled = entries.iter().filter(|entry| entry.status <= EndpointState::Unhealthy);
     troubled.map(|entry| (entry.address.clone(), entry.status)).collect()
 }
 
-pub(super) fn since(told: &Troubles, entries: &[EndpointStatus]) -> Vec<News> {
-    let news = |EndpointStatus { address, status, reason, .. }: &EndpointStatus| {
+pub(super) fn since(told: &FailingEndpoints, entries: &[EndpointStatus]) -> Vec<EventDetails> {
+    let events = |EndpointStatus { address, status, reason, .. }: &EndpointStatus| {
         let was = |state| told.contains(&(address.clone(), state));
         let warning = |code: &str| (Severity::Warning, code.into(), format!("{address}: {reason}"));
         match status {
@@ -31,14 +31,14 @@ pub(super) fn since(told: &Troubles, entries: &[EndpointStatus]) -> Vec<News> {
             EndpointState::NotReady => None,
         }
     };
-    entries.iter().filter_map(news).take(MAX_AT_ONCE).collect()
+    entries.iter().filter_map(events).take(MAX_AT_ONCE).collect()
 }
 
 pub(super) fn of_the_whole(
     before: &ThirdPartyServiceStatus,
     after: &ThirdPartyServiceStatus,
     fault: Option<Finding>,
-) -> Vec<News> {
+) -> Vec<EventDetails> {
     let fault = fault.filter(|fault| fault.message != before.reason);
     let source = match (&before.source.error, &after.source.error) {
         (old, Some(new)) if old.as_ref() != Some(new) => Some((Severity::Warning, "SourceError".into(), new.clone())),
@@ -62,8 +62,8 @@ mod tests {
             serde_json::from_value((0..500).map(entry).collect()).unwrap()
         };
         let (before, after) = (entries(|n| n < 300), entries(|n| n < 299 || n == 499));
-        let notes: Vec<_> = since(&troubles(&before), &after).into_iter().map(|(_, code, _)| code).collect();
+        let notes: Vec<_> = since(&failing_endpoints(&before), &after).into_iter().map(|(_, code, _)| code).collect();
         assert_eq!(notes, ["EndpointHealthy", "EndpointUnhealthy"]);
-        assert_eq!(since(&Troubles::new(), &before).len(), MAX_AT_ONCE);
+        assert_eq!(since(&FailingEndpoints::new(), &before).len(), MAX_AT_ONCE);
     }
 }

@@ -7,29 +7,29 @@ use nodekeep_client::Custom;
 use nodekeep_fleet::{Key, Store, Update};
 
 use crate::{
-    guard::Holding,
-    publish::{Content, Legacy, Object, Service, Slice},
+    guard::OwnedRanges,
+    publish::{Content, LegacyEndpoints, Object, Service, Slice},
     worker::Workers,
 };
 
 pub(crate) type Resource = Custom<ThirdPartyService>;
 
 #[derive(Default)]
-pub(crate) struct World {
+pub(crate) struct Cache {
     pub(crate) resources: Store<Resource>,
-    pub(crate) services: Owned<Service>,
-    pub(crate) slices: Owned<Slice>,
-    pub(crate) legacy: Owned<Legacy>,
-    pub(crate) holders: Holders,
+    pub(crate) services: OwnedStore<Service>,
+    pub(crate) slices: OwnedStore<Slice>,
+    pub(crate) legacy: OwnedStore<LegacyEndpoints>,
+    pub(crate) range_owners: RangeOwners,
     pub(crate) workers: Workers,
 }
 
 /// The objects behind the guard's ranges.
 #[derive(Default)]
-pub(crate) struct Holders {
-    pub(crate) nodes: Store<Holding>,
-    pub(crate) pods: Store<Holding>,
-    pub(crate) service_cidrs: Store<Holding>,
+pub(crate) struct RangeOwners {
+    pub(crate) nodes: Store<OwnedRanges>,
+    pub(crate) pods: Store<OwnedRanges>,
+    pub(crate) service_cidrs: Store<OwnedRanges>,
 }
 
 /// The name of the Service that a resource asks for.
@@ -40,12 +40,12 @@ pub(crate) fn service_name(resource: &Resource) -> &str {
 
 /// A store that also finds objects by their ThirdPartyService.
 #[derive(Default)]
-pub(crate) struct Owned<C: Content> {
+pub(crate) struct OwnedStore<C: Content> {
     pub(crate) all: Store<Object<C>>,
     by_owner: BTreeSet<(Key, Key)>,
 }
 
-impl<C: Content> Owned<C> {
+impl<C: Content> OwnedStore<C> {
     pub(crate) fn of(&self, owner: &Key) -> impl Iterator<Item = &Arc<Object<C>>> {
         let from_first = self.by_owner.range((owner.clone(), Key::cluster(""))..);
         from_first.take_while(move |(other, _)| other == owner).filter_map(|(_, key)| self.all.get(key))
