@@ -1,5 +1,7 @@
 //! All that the controller knows of the cluster.
 
+pub(crate) mod object;
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use nodekeep_api::ThirdPartyService;
@@ -7,9 +9,9 @@ use nodekeep_client::Custom;
 use nodekeep_fleet::{Key, Store, Update};
 
 use crate::{
+    controller::worker::Workers,
     guard::OwnedRanges,
     publish::{Content, LegacyEndpoints, Object, Service, Slice},
-    worker::Workers,
 };
 
 pub(crate) type Resource = Custom<ThirdPartyService>;

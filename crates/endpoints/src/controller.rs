@@ -1,5 +1,10 @@
 //! Connects the feeds and probers to the work queue, and the queue to the reconciler.
 
+mod apply;
+mod metrics;
+mod reconcile;
+pub(crate) mod worker;
+
 use std::sync::Arc;
 
 use nodekeep_api::marks;
@@ -11,11 +16,10 @@ use parking_lot::Mutex;
 use crate::{
     Flags,
     cache::{Cache, RangeOwners, Resource, service_name},
+    controller::worker::Workers,
     guard::{Guard, OwnedRanges, wire},
-    metrics,
     publish::{Content, LegacyEndpoints, Object, Service, Slice},
     source::{Dns, Secrets, SourceContext},
-    worker::Workers,
 };
 
 const WORKERS: usize = 8;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use nodekeep_api::Port;
 
-use crate::address::{Address, Host};
+use crate::model::address::{Address, Host};
 
 /// The endpoints controller's own flags.
 #[derive(clap::Args, Debug)]

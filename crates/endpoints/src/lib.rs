@@ -3,23 +3,17 @@
 //! Sources and probes run as tasks of their own, which resources share. A reconciliation takes the latest list of its
 //! source, refuses what the address guard denies, asks the probes how the rest is, and publishes and reports that.
 
-mod address;
-mod backend;
 mod cache;
 mod controller;
+mod decision;
 mod flags;
 mod guard;
-mod last_known;
-mod metrics;
+mod model;
 mod probe;
 mod publish;
-mod readiness;
-mod reconcile;
 mod source;
-mod status;
 mod subscriber;
 mod transport;
-mod worker;
 
 use nodekeep_runtime::Shell;
 

@@ -14,7 +14,7 @@ use tokio::{net::TcpStream, time::timeout};
 
 use self::http::HttpCheck;
 pub(crate) use self::schedule::{FirstCheck, Probers};
-use crate::backend::Backend;
+use crate::model::backend::Backend;
 
 /// What one check dials. Backends with the same target share its fate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

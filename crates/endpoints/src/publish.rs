@@ -1,36 +1,33 @@
 //! The objects that we make for a ThirdPartyService, and the writes that bring them up to date.
 
 mod converge;
+pub(crate) mod events;
 mod groups;
 mod legacy;
-mod object;
 mod packing;
 mod service;
 mod slice;
-mod targets;
+pub(crate) mod status;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use nodekeep_api::ThirdPartyServiceSpec;
 use nodekeep_fleet::{Key, Text};
 
-pub(crate) use self::{
-    converge::Write,
-    groups::Reference,
-    legacy::LegacyEndpoints,
-    object::{Content, Object},
-    service::Service,
-    slice::Slice,
-    targets::TargetServices,
-};
+pub(crate) use self::{converge::Write, groups::Reference, legacy::LegacyEndpoints, service::Service, slice::Slice};
 use self::{
     converge::{Desired, converge, creation, deletion},
     groups::group,
     packing::Packer,
 };
+use crate::cache::object;
+pub(crate) use crate::{
+    cache::object::{Content, Object},
+    decision::services::TargetServices,
+};
 use crate::{
     cache::{Cache, Resource},
-    readiness::Endpoint,
+    decision::readiness::Endpoint,
 };
 
 /// Rainbond's annotation for the host name behind a fixed list.

@@ -26,8 +26,8 @@ pub(crate) use self::{
     query::Query,
 };
 use crate::{
-    address::{Address, Host},
     guard::Guard,
+    model::address::{Address, Host},
     publish::Reference,
 };
 

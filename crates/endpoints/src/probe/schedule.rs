@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Check, ProbeError, Target};
 use crate::{
-    backend::EndpointHealth,
+    model::backend::EndpointHealth,
     subscriber::{Subscriber, Subscribers},
 };
 

@@ -8,7 +8,7 @@ use nodekeep_fleet::Text;
 use serde::{Deserialize, Serialize};
 
 use super::service::ServiceLayout;
-use crate::{backend::EndpointHealth, readiness::Endpoint, source::ServerInfo};
+use crate::{decision::readiness::Endpoint, model::backend::EndpointHealth, source::ServerInfo};
 
 /// The ports on which an address serves, with the number that each has there.
 pub(super) type PortSet = Vec<PortEntry>;

@@ -16,9 +16,9 @@ use super::{
     object::exact,
 };
 use crate::{
-    backend::target_port,
     cache::Resource,
     guard::{Denial, wire::range},
+    model::backend::target_port,
 };
 
 /// Without it, a dual-stack cluster would route only its primary family.
@@ -179,7 +179,7 @@ impl Content for Service {
 
 impl Object<Service> {
     /// Why `resource` may not have this Service as its own.
-    pub(super) fn conflict(&self, resource: &Resource) -> Option<String> {
+    pub(crate) fn conflict(&self, resource: &Resource) -> Option<String> {
         if self.belongs_to(resource) {
             return self.refusal();
         }
@@ -190,7 +190,7 @@ impl Object<Service> {
     }
 
     /// Why nobody may fill this Service.
-    pub(super) fn refusal(&self) -> Option<String> {
+    pub(crate) fn refusal(&self) -> Option<String> {
         let (name, spec) = (&self.header.key.name, &self.content.spec);
         if *spec.r#type == *"ExternalName" {
             return Some(format!(

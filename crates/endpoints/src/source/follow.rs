@@ -26,7 +26,7 @@ use super::{
     too_many,
 };
 use crate::{
-    address::Host,
+    model::address::Host,
     subscriber::{Subscriber, Subscribers},
 };
 

@@ -6,7 +6,7 @@ use nodekeep_api::{
 use nodekeep_fleet::{Key, Text};
 
 use super::{Entry, ServerInfo, Source, entry, registry, short_name};
-use crate::address::{Address, Host};
+use crate::model::address::{Address, Host};
 
 /// All that decides what a source answers. Resources with equal queries share one.
 #[derive(Clone, PartialEq, Eq, Hash)]

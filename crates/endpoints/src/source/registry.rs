@@ -25,8 +25,8 @@ use super::{
     credentials::{Credentials, SecretWatch},
 };
 use crate::{
-    address::Host,
     guard::why_ranges_are_incomplete,
+    model::address::Host,
     transport::{Get, exchange},
 };
 

@@ -7,7 +7,7 @@ use nodekeep_fleet::{Key, KeyRef};
 use serde::Deserialize;
 
 use super::{Entry, ServedPorts, Server, ServerInfo, Source, too_many, watched::Watched};
-use crate::{address::Host, publish::Slice};
+use crate::{model::address::Host, publish::Slice};
 
 #[derive(Deserialize)]
 struct WireSlice {

@@ -8,25 +8,25 @@ use nodekeep_fleet::{Key, Text};
 
 use super::published_readiness::{PublishedReadiness, published_readiness};
 use crate::{
-    backend::{self, Backend, EndpointHealth},
     cache::{Cache, Resource},
     controller::Controller,
+    controller::worker::WorkerHandle,
+    decision::last_known::{LastKnownServers, ListOrigin, Trust},
+    decision::readiness::{self, Endpoint},
     guard::why_ranges_are_incomplete,
-    last_known::{LastKnownServers, ListOrigin, Trust},
+    model::backend::{self, Backend, EndpointHealth},
     probe::Check,
+    publish::status,
     publish::{Object, Plan, Publication, Slice, TargetServices},
-    readiness::{self, Endpoint},
     source::Query,
-    status,
-    worker::WorkerHandle,
 };
 
 /// What to write, and what to report.
 #[derive(Default)]
-pub(super) struct Decision {
-    pub(super) plan: Plan,
-    pub(super) report: Report,
-    pub(super) changes_at: Option<Timestamp>,
+pub(crate) struct Decision {
+    pub(crate) plan: Plan,
+    pub(crate) report: Report,
+    pub(crate) changes_at: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Decision {
 }
 
 impl Controller {
-    pub(super) fn decide(&self, cache: &mut Cache, resource: &Resource) -> Decision {
+    pub(crate) fn decide(&self, cache: &mut Cache, resource: &Resource) -> Decision {
         let spec = resource.spec.as_ref().map_err(|fault| Reason::InvalidSpec.because(fault));
         let key = &resource.header.key;
         let is_orphan = |slice: &Object<Slice>| slice.header.owner.is_none() && !slice.belongs_to(resource);

@@ -12,11 +12,11 @@ use nodekeep_client::Queue;
 use nodekeep_fleet::Key;
 
 use crate::{
-    backend::{Backend, EndpointHealth},
+    decision::last_known::LastKnownServers,
     guard,
-    last_known::LastKnownServers,
+    model::backend::{Backend, EndpointHealth},
     probe::{Check, FirstCheck, Probers, Target},
-    reconcile::FailingEndpoints,
+    publish::events::FailingEndpoints,
     source::{Query, SourceContext, SourceState, Subscriptions},
     subscriber::Subscriber,
 };

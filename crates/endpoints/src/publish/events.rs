@@ -14,12 +14,12 @@ type EventDetails = (Severity, String, String);
 /// The endpoints that are refused or unhealthy. A status holds only the first hundred.
 pub(crate) type FailingEndpoints = BTreeSet<(String, EndpointState)>;
 
-pub(super) fn failing_endpoints(entries: &[EndpointStatus]) -> FailingEndpoints {
+pub(crate) fn failing_endpoints(entries: &[EndpointStatus]) -> FailingEndpoints {
     let troubled = entries.iter().filter(|entry| entry.status <= EndpointState::Unhealthy);
     troubled.map(|entry| (entry.address.clone(), entry.status)).collect()
 }
 
-pub(super) fn since(told: &FailingEndpoints, entries: &[EndpointStatus]) -> Vec<EventDetails> {
+pub(crate) fn since(told: &FailingEndpoints, entries: &[EndpointStatus]) -> Vec<EventDetails> {
     let events = |EndpointStatus { address, status, reason, .. }: &EndpointStatus| {
         let was = |state| told.contains(&(address.clone(), state));
         let warning = |code: &str| (Severity::Warning, code.into(), format!("{address}: {reason}"));
@@ -34,7 +34,7 @@ pub(super) fn since(told: &FailingEndpoints, entries: &[EndpointStatus]) -> Vec<
     entries.iter().filter_map(events).take(MAX_AT_ONCE).collect()
 }
 
-pub(super) fn of_the_whole(
+pub(crate) fn of_the_whole(
     before: &ThirdPartyServiceStatus,
     after: &ThirdPartyServiceStatus,
     fault: Option<Finding>,

@@ -7,7 +7,7 @@ use nodekeep_runtime::Exposition;
 
 use crate::{
     cache::Resource,
-    worker::{Worker, Workers},
+    controller::worker::{Worker, Workers},
 };
 
 /// From the status, since a resource that publishes nothing has no worker.

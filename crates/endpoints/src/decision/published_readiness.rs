@@ -5,22 +5,22 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use nodekeep_api::EndpointState;
 
 use crate::{
-    backend::EndpointHealth,
     cache::{Cache, Resource},
+    model::backend::EndpointHealth,
     source::ServedPorts,
 };
 
 /// How an address in our slices was published.
-pub(super) struct PublishedState {
-    pub(super) ready: bool,
-    pub(super) probed: Option<EndpointHealth>,
+pub(crate) struct PublishedState {
+    pub(crate) ready: bool,
+    pub(crate) probed: Option<EndpointHealth>,
 }
 
-pub(super) type PublishedReadiness = BTreeMap<SocketAddr, PublishedState>;
+pub(crate) type PublishedReadiness = BTreeMap<SocketAddr, PublishedState>;
 
 /// Everything in our slices.
 /// A slice says that a probe does not pass; only the status says whether it has failed, and why.
-pub(super) fn published_readiness(cache: &Cache, resource: &Resource) -> PublishedReadiness {
+pub(crate) fn published_readiness(cache: &Cache, resource: &Resource) -> PublishedReadiness {
     let status = &resource.status;
     let unhealthy = status.endpoints.iter().filter(|entry| entry.status == EndpointState::Unhealthy);
     let unhealthy: BTreeMap<SocketAddr, _> =

@@ -10,7 +10,7 @@ pub(crate) struct TargetServices {
     /// The Services that get its endpoints.
     pub(crate) filled: Vec<String>,
     /// Those that it makes and keeps.
-    pub(super) own: Vec<String>,
+    pub(crate) own: Vec<String>,
     /// Why it cannot have one that it asks for.
     pub(crate) fault: Option<Finding>,
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 use crate::cache::Resource;
 
-pub(super) const MANAGER: &str = "endpoints.nodekeep.dev";
+pub(crate) const MANAGER: &str = "endpoints.nodekeep.dev";
 
 /// The part of an object that is not metadata, as far as we set it.
 pub(crate) trait Content: Serialize + DeserializeOwned + Default + PartialEq + Send + Sync + 'static {
@@ -101,6 +101,6 @@ impl<C: Content> Keyed for Object<C> {
 }
 
 /// Reads a list that may be null, and keeps no spare room.
-pub(super) fn exact<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+pub(crate) fn exact<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     Option::<Box<[T]>>::deserialize(deserializer).map(|list| list.unwrap_or_default().into_vec())
 }

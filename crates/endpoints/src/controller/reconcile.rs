@@ -1,18 +1,15 @@
 //! Brings one ThirdPartyService up to date.
 
-mod apply;
-mod decide;
-mod events;
-mod idle;
-mod published_readiness;
-
 use nodekeep_api::{EndpointState, Reason};
 use nodekeep_client::{Error, Event, Next};
 use nodekeep_fleet::Key;
 
-use self::decide::Decision;
-pub(crate) use self::{decide::Report, events::FailingEndpoints};
-use crate::{cache::Resource, controller::Controller, publish::Plan, status};
+use crate::{
+    cache::Resource,
+    controller::Controller,
+    decision::decide::Decision,
+    publish::{Plan, events, status},
+};
 
 impl Controller {
     pub(crate) async fn reconcile(&self, key: &Key) -> Result<Next, Error> {

@@ -13,7 +13,7 @@ use crate::{
 
 impl Controller {
     /// Deletes each idle slice of this resource that holds a denied address, now or once the cluster claims it.
-    pub(super) fn screen_idle(&self, cache: &mut Cache, key: &Key, is_idle: impl Fn(&Object<Slice>) -> bool) -> Plan {
+    pub(crate) fn screen_idle(&self, cache: &mut Cache, key: &Key, is_idle: impl Fn(&Object<Slice>) -> bool) -> Plan {
         let idle: Vec<_> = cache.slices.of(key).filter(|slice| is_idle(slice)).cloned().collect();
         cache.workers.hold(key, idle.iter().flat_map(|slice| slice.content.addresses()).map(guard::destination));
         let guard = self.context.guard.lock();

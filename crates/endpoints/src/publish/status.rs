@@ -7,10 +7,10 @@ use nodekeep_api::{
 };
 
 use crate::{
-    backend::{Backend, EndpointHealth},
     cache::{Resource, service_name},
+    decision::decide::Report,
+    model::backend::{Backend, EndpointHealth},
     publish::Reference,
-    reconcile::Report,
     source::InvalidEntry,
 };
 

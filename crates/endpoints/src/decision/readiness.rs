@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nodekeep_api::{EndpointState, WhenAllFail};
 
 use crate::{
-    backend::{Backend, EndpointHealth},
+    model::backend::{Backend, EndpointHealth},
     probe::Target,
 };
 
