@@ -38,42 +38,42 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Puts servers outside the cluster behind a Service that routes only to the healthy ones.
+        description: A ThirdPartyService puts servers outside the cluster behind a Service that routes only to the healthy ones.
         properties:
           spec:
-            description: The ports to offer, where the servers are, and how to tell that they are healthy.
+            description: The spec says which ports the Service has, where the servers are, and how their health is checked.
             properties:
               emptyGrace:
                 default: 30s
-                description: A source that turns empty is believed only after this long. So is a host name that loses its addresses.
+                description: How long the previous addresses stay published after the source starts to list nothing, or after a host name loses all of its addresses. An `endpoints` list that is emptied in the spec takes effect at once.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
                 - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                   rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
               endpointSource:
-                description: Where the servers are. Required.
+                description: The source that lists the servers. This field is required, and exactly one source must be set in it.
                 properties:
                   consul:
-                    description: The instances of a Consul service.
+                    description: The servers are the instances of a service in Consul.
                     nullable: true
                     properties:
                       caBundle:
-                        description: The certificate authorities to trust in place of the public ones, as PEM or its base64.
+                        description: The certificate authorities to trust in place of the public authorities, as PEM or as base64-encoded PEM.
                         maxLength: 65536
                         nullable: true
                         type: string
                       datacenter:
-                        description: By default that of the agent.
+                        description: The Consul datacenter to query. The default is the datacenter of the agent at `url`.
                         maxLength: 64
                         nullable: true
                         type: string
                       secretRef:
-                        description: 'A Secret of this namespace, labelled `nodekeep.dev/credentials: "true"`. It may hold `token`, or `username` and `password`, and `ca.crt`.'
+                        description: 'The Secret that holds the credentials for the registry. It must be in the same namespace and have the label `nodekeep.dev/credentials: "true"`. It may hold either `token`, or `username` and `password`, and it may also hold `ca.crt`.'
                         nullable: true
                         properties:
                           name:
-                            description: Its name.
+                            description: The name of the Secret.
                             maxLength: 253
                             minLength: 1
                             type: string
@@ -81,42 +81,42 @@ spec:
                         - name
                         type: object
                       service:
-                        description: Its name.
+                        description: The name of the service in Consul.
                         maxLength: 256
                         minLength: 1
                         type: string
                       tags:
-                        description: Only the instances that have all of these.
+                        description: Only the instances that have all of these tags are used.
                         items:
                           maxLength: 256
                           type: string
                         maxItems: 32
                         type: array
                       url:
-                        description: Its URL, with `http://` or `https://`.
+                        description: The URL of the registry, starting with `http://` or `https://`.
                         maxLength: 2048
                         pattern: ^https?://
                         type: string
                       warningIsReady:
                         default: false
-                        description: Whether an instance whose worst check is a warning counts as healthy.
+                        description: Whether an instance counts as healthy if its worst check has the status `warning`.
                         type: boolean
                     required:
                     - service
                     - url
                     type: object
                   dns:
-                    description: The records of a DNS name.
+                    description: The servers are read from the records of a DNS name. The name is looked up again when its TTL expires, but at most once a second and at least every 30 seconds.
                     nullable: true
                     properties:
                       name:
-                        description: The whole name. No search domain is added.
+                        description: The fully qualified name to look up. No search domain is added to it.
                         maxLength: 254
                         minLength: 1
                         type: string
                       type:
                         default: Address
-                        description: Which records.
+                        description: The type of records to read. `Address` reads A and AAAA records. `SRV` reads SRV records, including their ports and priorities.
                         enum:
                         - Address
                         - SRV
@@ -125,21 +125,21 @@ spec:
                     - name
                     type: object
                   endpoints:
-                    description: A fixed list.
+                    description: The servers are listed here, in the spec.
                     items:
-                      description: One server in a fixed list.
+                      description: One server that is listed in the spec.
                       properties:
                         address:
-                          description: An IP address or a host name, which serves every port; or one with a port, such as `db.example.com:5433`, `[2001:db8::1]:5433` or `https://192.0.2.10`.
+                          description: The server's IP address or host name. An address without a port serves every port of the Service. An address may also have a port or a scheme, as in `db.example.com:5433`, `[2001:db8::1]:5433` or `https://192.0.2.10`.
                           maxLength: 300
                           type: string
                         name:
-                          description: A name to show for it in status. Under a headless Service, also its host name.
+                          description: A name for the server, which is shown in the status. For a headless Service, it is also the server's host name in DNS.
                           maxLength: 63
                           nullable: true
                           type: string
                         priority:
-                          description: Only the lowest priority that has a healthy address gets traffic. By default 0.
+                          description: The server's priority. Only the servers with the lowest number that has a healthy address get traffic, and the others are standbys. The default is 0.
                           format: int32
                           maximum: 65535.0
                           minimum: 0.0
@@ -152,32 +152,32 @@ spec:
                     nullable: true
                     type: array
                   eureka:
-                    description: The instances of a Eureka application.
+                    description: The servers are the instances of an application in Eureka. Eureka's URL usually ends in `/eureka`.
                     nullable: true
                     properties:
                       application:
-                        description: Its name.
+                        description: The name of the application in Eureka.
                         maxLength: 256
                         minLength: 1
                         type: string
                       caBundle:
-                        description: The certificate authorities to trust in place of the public ones, as PEM or its base64.
+                        description: The certificate authorities to trust in place of the public authorities, as PEM or as base64-encoded PEM.
                         maxLength: 65536
                         nullable: true
                         type: string
                       periodSeconds:
                         default: 10
-                        description: How often to ask.
+                        description: The number of seconds between two requests.
                         format: int32
                         maximum: 60.0
                         minimum: 1.0
                         type: integer
                       secretRef:
-                        description: 'A Secret of this namespace, labelled `nodekeep.dev/credentials: "true"`. It may hold `token`, or `username` and `password`, and `ca.crt`.'
+                        description: 'The Secret that holds the credentials for the registry. It must be in the same namespace and have the label `nodekeep.dev/credentials: "true"`. It may hold either `token`, or `username` and `password`, and it may also hold `ca.crt`.'
                         nullable: true
                         properties:
                           name:
-                            description: Its name.
+                            description: The name of the Secret.
                             maxLength: 253
                             minLength: 1
                             type: string
@@ -185,7 +185,7 @@ spec:
                         - name
                         type: object
                       url:
-                        description: Its URL, with `http://` or `https://`.
+                        description: The URL of the registry, starting with `http://` or `https://`.
                         maxLength: 2048
                         pattern: ^https?://
                         type: string
@@ -194,51 +194,51 @@ spec:
                     - url
                     type: object
                   http:
-                    description: Prometheus' HTTP service discovery, or any API that gives JSON.
+                    description: The servers are read from a URL that returns JSON. If none of `items`, `address`, `port`, `healthy` and `weight` is set, the reply must be in the format of Prometheus' HTTP service discovery (http_sd).
                     nullable: true
                     properties:
                       address:
-                        description: Points to the address in an item, such as `/ip`. By default the item is the address.
+                        description: A JSON pointer to the address in each item, such as `/ip`. By default, the whole item is the address.
                         maxLength: 256
                         nullable: true
                         pattern: ^(/.*)?$
                         type: string
                       caBundle:
-                        description: The certificate authorities to trust in place of the public ones, as PEM or its base64.
+                        description: The certificate authorities to trust in place of the public authorities, as PEM or as base64-encoded PEM.
                         maxLength: 65536
                         nullable: true
                         type: string
                       healthy:
-                        description: 'Points to whether it is healthy: true, a number above zero, or `UP`, `passing`, `healthy`, `ok` or `true`.'
+                        description: A JSON pointer to the health value in each item. A server is healthy if the value is true, a number above zero, or one of the strings `UP`, `passing`, `healthy`, `ok` and `true`.
                         maxLength: 256
                         nullable: true
                         pattern: ^(/.*)?$
                         type: string
                       items:
-                        description: Points to the list of servers, such as `/data/hosts`. By default the reply is that list.
+                        description: A JSON pointer to the list of servers in the reply, such as `/data/hosts`. By default, the whole reply is the list.
                         maxLength: 256
                         nullable: true
                         pattern: ^(/.*)?$
                         type: string
                       periodSeconds:
                         default: 10
-                        description: How often to ask.
+                        description: The number of seconds between two requests.
                         format: int32
                         maximum: 60.0
                         minimum: 1.0
                         type: integer
                       port:
-                        description: Points to its port, unless the address has one or serves every port.
+                        description: A JSON pointer to the port in each item. Leave it out if the address includes the port, or if each server serves every port.
                         maxLength: 256
                         nullable: true
                         pattern: ^(/.*)?$
                         type: string
                       secretRef:
-                        description: 'A Secret of this namespace, labelled `nodekeep.dev/credentials: "true"`. It may hold `token`, or `username` and `password`, and `ca.crt`.'
+                        description: 'The Secret that holds the credentials for the registry. It must be in the same namespace and have the label `nodekeep.dev/credentials: "true"`. It may hold either `token`, or `username` and `password`, and it may also hold `ca.crt`.'
                         nullable: true
                         properties:
                           name:
-                            description: Its name.
+                            description: The name of the Secret.
                             maxLength: 253
                             minLength: 1
                             type: string
@@ -246,12 +246,12 @@ spec:
                         - name
                         type: object
                       url:
-                        description: Its URL, with `http://` or `https://`.
+                        description: The URL of the registry, starting with `http://` or `https://`.
                         maxLength: 2048
                         pattern: ^https?://
                         type: string
                       weight:
-                        description: Points to a number that must be above zero, too.
+                        description: A JSON pointer to the weight in each item. A server whose weight is not above zero is unhealthy.
                         maxLength: 256
                         nullable: true
                         pattern: ^(/.*)?$
@@ -260,16 +260,16 @@ spec:
                     - url
                     type: object
                   kubernetesService:
-                    description: The endpoints of another Service.
+                    description: The servers are the endpoints of another Service.
                     nullable: true
                     properties:
                       name:
-                        description: Its name.
+                        description: The name of the source Service.
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       namespace:
-                        description: By default our own. A Service elsewhere must name ours in its annotation `nodekeep.dev/export-to`.
+                        description: The namespace of the source Service. The default is the namespace of the ThirdPartyService. A Service in another namespace must list the ThirdPartyService's namespace in its annotation `nodekeep.dev/export-to`.
                         maxLength: 63
                         nullable: true
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -283,15 +283,15 @@ spec:
                   rule: '[has(self.endpoints), has(self.dns), has(self.kubernetesService), has(self.http), has(self.consul), has(self.eureka)].exists_one(given, given)'
               legacyEndpoints:
                 default: true
-                description: Whether to write an Endpoints object too, for readers that do not know EndpointSlices.
+                description: Whether the controller also writes an Endpoints object, for clients that do not read EndpointSlices.
                 type: boolean
               ports:
-                description: The ports of the Service.
+                description: The ports that the Service exposes.
                 items:
                   description: One port of the Service.
                   properties:
                     appProtocol:
-                      description: Its application protocol, as in a Service, such as `https`.
+                      description: The application protocol of the port, such as `https`. It is copied to the `appProtocol` of the Service.
                       maxLength: 317
                       minLength: 1
                       nullable: true
@@ -300,28 +300,28 @@ spec:
                       - message: write a name such as https or kubernetes.io/h2c
                         rule: self.indexOf('/') <= 253 && self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                     name:
-                      description: Its name. Required where there are several ports.
+                      description: The name of the port. A name is required if there is more than one port.
                       maxLength: 63
                       type: string
                       x-kubernetes-validations:
                       - message: write lower-case letters, digits or '-', such as sql
                         rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                     port:
-                      description: The port that clients dial.
+                      description: The port on which clients connect to the Service.
                       type: integer
                       x-kubernetes-validations:
                       - message: write a port from 1 to 65535
                         rule: self >= 1 && self <= 65535
                     protocol:
                       default: TCP
-                      description: Its transport protocol.
+                      description: The transport protocol of the port.
                       enum:
                       - TCP
                       - UDP
                       - SCTP
                       type: string
                     targetPort:
-                      description: The port that the servers listen on, unless their address has one. By default the same as `port`.
+                      description: The port on which the servers listen, unless a server's address includes a port. The default is the value of `port`.
                       nullable: true
                       type: integer
                       x-kubernetes-validations:
@@ -334,55 +334,55 @@ spec:
                 minItems: 1
                 type: array
                 x-kubernetes-validations:
-                - message: with several ports, give each a name of its own
+                - message: when there are several ports, each port needs a name of its own
                   rule: size(self) == 1 || self.all(a, has(a.name) && self.exists_one(b, has(b.name) && b.name == a.name))
-                - message: write each pair of port and protocol only once
+                - message: each combination of port and protocol may appear only once
                   rule: self.all(a, self.exists_one(b, b.port == a.port && b.protocol == a.protocol))
               probe:
-                description: How to tell that a server is healthy. Without a probe, every server is ready.
+                description: The health check that the controller runs against each server. Without a probe, a server is healthy unless its source says otherwise.
                 nullable: true
                 properties:
                   failureThreshold:
                     default: 3
-                    description: How many checks in a row must fail to make an address unhealthy.
+                    description: The number of probes in a row that must fail before an address counts as unhealthy.
                     format: int32
                     maximum: 1000.0
                     minimum: 1.0
                     type: integer
                   grpc:
-                    description: Passes if the gRPC health service says SERVING. As with the kubelet, there is no TLS.
+                    description: A gRPC probe passes if the server's health service reports SERVING. As with the kubelet, the connection does not use TLS.
                     nullable: true
                     properties:
                       port:
-                        description: The port to check. By default each port of each address is checked by itself.
+                        description: The port to probe. If it is set, one probe decides the health of all ports of an address. By default, each port of each address is probed separately.
                         nullable: true
                         type: integer
                         x-kubernetes-validations:
                         - message: write a port from 1 to 65535
                           rule: self >= 1 && self <= 65535
                       service:
-                        description: The service to ask about. By default the whole server.
+                        description: The name of the gRPC service whose health is requested. By default, the probe asks about the whole server.
                         maxLength: 256
                         type: string
                     type: object
                   httpGet:
-                    description: Passes if a GET is answered with a status from 200 to 399.
+                    description: An HTTP probe passes if a GET request is answered with a status from 200 to 399.
                     nullable: true
                     properties:
                       httpHeaders:
-                        description: Headers to send. `Host` may be one of them.
+                        description: Extra headers to send with the request. They may include `Host`.
                         items:
-                          description: A request header.
+                          description: One header of an HTTP probe's request.
                           properties:
                             name:
-                              description: Its name.
+                              description: The name of the header.
                               maxLength: 256
                               type: string
                               x-kubernetes-validations:
                               - message: write letters, digits or '-', such as X-Tenant
                                 rule: self.matches('^[-A-Za-z0-9_.]+$')
                             value:
-                              description: Its value.
+                              description: The value of the header.
                               maxLength: 4096
                               type: string
                           required:
@@ -393,18 +393,18 @@ spec:
                         type: array
                       path:
                         default: /
-                        description: The path, with any query.
+                        description: The path to request, including any query string.
                         maxLength: 2048
                         type: string
                       port:
-                        description: The port to check. By default each port of each address is checked by itself.
+                        description: The port to probe. If it is set, one probe decides the health of all ports of an address. By default, each port of each address is probed separately.
                         nullable: true
                         type: integer
                         x-kubernetes-validations:
                         - message: write a port from 1 to 65535
                           rule: self >= 1 && self <= 65535
                       scheme:
-                        description: Whether a request uses TLS.
+                        description: Whether an HTTP request uses TLS.
                         enum:
                         - HTTP
                         - HTTPS
@@ -413,31 +413,31 @@ spec:
                     type: object
                   initialDelaySeconds:
                     default: 0
-                    description: How long to wait before a new address's first check.
+                    description: The number of seconds to wait before the first probe of a new address.
                     format: int32
                     maximum: 86400.0
                     minimum: 0.0
                     type: integer
                   periodSeconds:
                     default: 10
-                    description: How often to check.
+                    description: The number of seconds between two probes of an address.
                     format: int32
                     maximum: 86400.0
                     minimum: 1.0
                     type: integer
                   successThreshold:
                     default: 1
-                    description: How many checks in a row must pass to make an address ready.
+                    description: The number of probes in a row that must pass before an address counts as healthy.
                     format: int32
                     maximum: 1000.0
                     minimum: 1.0
                     type: integer
                   tcpSocket:
-                    description: Passes if a TCP connection opens.
+                    description: A TCP probe passes if a connection can be opened.
                     nullable: true
                     properties:
                       port:
-                        description: The port to check. By default each port of each address is checked by itself.
+                        description: The port to probe. If it is set, one probe decides the health of all ports of an address. By default, each port of each address is probed separately.
                         nullable: true
                         type: integer
                         x-kubernetes-validations:
@@ -446,14 +446,14 @@ spec:
                     type: object
                   timeoutSeconds:
                     default: 1
-                    description: How long one check may take.
+                    description: The number of seconds after which a probe that has no answer fails.
                     format: int32
                     maximum: 600.0
                     minimum: 1.0
                     type: integer
                   whenAllFail:
                     default: Withdraw
-                    description: What to do when no address of a port is healthy.
+                    description: What happens when no address of a port is healthy. `Withdraw` makes every address unready, so connections are refused. `KeepLast` keeps sending traffic to the addresses that were last ready, in case only the controller's own route to them has failed.
                     enum:
                     - Withdraw
                     - KeepLast
@@ -463,27 +463,27 @@ spec:
                 - message: 'write exactly one of tcpSocket: {}, httpGet: {path: /healthz} and grpc: {}'
                   rule: '[has(self.tcpSocket), has(self.httpGet), has(self.grpc)].exists_one(given, given)'
               service:
-                description: The Service to make, or those to fill.
+                description: Configures the Service that the controller creates, or selects existing Services to fill with endpoints. By default, the controller creates a Service with the name of the ThirdPartyService.
                 nullable: true
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for it.
+                    description: The annotations that the controller sets on the Service.
                     maxProperties: 100
                     type: object
                   headless:
                     default: false
-                    description: Whether it has no cluster IP, so that DNS gives the servers' own addresses. A change makes the Service anew.
+                    description: Whether the Service is headless. A headless Service has no cluster IP, so DNS returns the servers' own addresses. Changing this field deletes and recreates the Service.
                     type: boolean
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels for it.
+                    description: The labels that the controller sets on the Service.
                     maxProperties: 100
                     type: object
                   name:
-                    description: Its name. By default that of the ThirdPartyService.
+                    description: The name of the Service. The default is the name of the ThirdPartyService.
                     maxLength: 63
                     nullable: true
                     type: string
@@ -491,11 +491,11 @@ spec:
                     - message: start with a letter, and write lower-case letters, digits or '-', such as db
                       rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                   selector:
-                    description: Make no Service. Fill those of this namespace that have these labels, no selector of their own, and the annotation `nodekeep.dev/fill-from` with our name.
+                    description: If a selector is set, the controller creates no Service. It fills the existing Services in this namespace that match the selector, have no pod selector of their own, and have the annotation `nodekeep.dev/fill-from` set to the name of this ThirdPartyService.
                     nullable: true
                     properties:
                       matchExpressions:
-                        description: Further tests of labels.
+                        description: A Service matches only if its labels meet each of these requirements.
                         items:
                           description: A requirement on one label. An object that lacks the label meets only NotIn and DoesNotExist.
                           properties:
@@ -548,31 +548,31 @@ spec:
                       matchLabels:
                         additionalProperties:
                           type: string
-                        description: Labels that must have exactly these values.
+                        description: A Service matches only if it has each of these labels with exactly this value.
                         maxProperties: 100
                         type: object
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-validations:
-                - message: a selector fills Services that exist, so it goes with none of name, headless, labels and annotations
+                - message: a selector fills existing Services, so it cannot be combined with name, headless, labels or annotations
                   rule: '!has(self.selector) || !(has(self.name) || self.headless || has(self.labels) || has(self.annotations))'
             required:
             - ports
             type: object
             x-kubernetes-validations:
             - fieldPath: .endpointSource
-              message: 'say where the servers are, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}'
+              message: 'the spec must say where the servers are, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}'
               reason: FieldValueRequired
               rule: has(self.endpointSource)
           status:
             default:
               observedGeneration: -1
-            description: What the endpoints controller last saw.
+            description: The state of the ThirdPartyService, as the endpoints controller last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready` is true while the Service has a ready endpoint.'
+                description: The conditions of the ThirdPartyService. `Ready` is true while the Service has a ready endpoint.
                 items:
                   description: One aspect of an object's current state.
                   properties:
@@ -612,27 +612,27 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               endpoints:
-                description: The endpoints. Of more than 100, those in trouble are shown first.
+                description: The state of each endpoint. If there are more than 100, only 100 are listed, and those that are not ready come first.
                 items:
-                  description: One address and port.
+                  description: The state of one endpoint, which is one address and port.
                   properties:
                     address:
-                      description: The address with its port, or the text that could not be read as one.
+                      description: The endpoint's address and port. For an entry that is not a valid address, this is the entry's text or a placeholder.
                       type: string
                     name:
-                      description: The name that the source gave it.
+                      description: The name that the source gives the server.
                       nullable: true
                       type: string
                     reason:
-                      description: Why it is not ready.
+                      description: The reason why the endpoint is not ready.
                       type: string
                     servicePort:
-                      description: The port of the Service that it serves.
+                      description: The port of the Service that this endpoint serves.
                       format: int32
                       nullable: true
                       type: integer
                     status:
-                      description: Ready; NotReady without a verdict, or as a standby; Unhealthy; or Refused, and then neither published nor dialled.
+                      description: The state of the endpoint. `Ready` means that it gets traffic. `NotReady` means that its probe has no result yet, or that it is a standby. `Unhealthy` means that its probe fails, or that the source marks it as down. `Refused` means that its address is invalid or denied, so it is neither published nor dialled.
                       enum:
                       - Refused
                       - Unhealthy
@@ -640,20 +640,20 @@ spec:
                       - Ready
                       type: string
                     targetRef:
-                      description: Its pod, if the source is a Service.
+                      description: The pod behind the endpoint. It is set only if the source is another Service.
                       nullable: true
                       properties:
                         kind:
-                          description: '`Pod`.'
+                          description: The kind of the object, which is always `Pod`.
                           type: string
                         name:
-                          description: Its name.
+                          description: The name of the pod.
                           type: string
                         namespace:
-                          description: Its namespace.
+                          description: The namespace of the pod.
                           type: string
                         uid:
-                          description: Its UID.
+                          description: The UID of the pod.
                           type: string
                       required:
                       - kind
@@ -667,11 +667,11 @@ spec:
                   type: object
                 type: array
               observedGeneration:
-                description: The generation that this status describes.
+                description: The `metadata.generation` that this status describes.
                 format: int64
                 type: integer
               phase:
-                description: 'Pending: no endpoint is known to be healthy or not. Running: all are healthy. Degraded: some, or the source is stale. Failed: none.'
+                description: A summary of the endpoints. `Pending` means that there is no endpoint yet, or that none is ready and a probe has no result yet. `Running` means that an endpoint is ready and none is unhealthy or refused. `Degraded` means that an endpoint is ready, but others are unhealthy or refused, or the source is stale. `Failed` means that no endpoint is healthy, or that the spec cannot be carried out.
                 enum:
                 - Pending
                 - Running
@@ -679,35 +679,35 @@ spec:
                 - Failed
                 type: string
               readyEndpoints:
-                description: How many endpoints are ready.
+                description: The number of endpoints that are ready.
                 format: int32
                 type: integer
               reason:
-                description: Why the phase is not Running.
+                description: The reason why the phase is not `Running`.
                 type: string
               service:
-                description: The name of the Service, or those of the first few.
+                description: The name of the Service. If `spec.service.selector` is set, this lists the first 10 Services that are filled.
                 type: string
               source:
-                description: What is wrong with the source, if anything is.
+                description: The problem with the source. This field is absent while the source works.
                 properties:
                   emptySince:
-                    description: When it turned empty, while that is not yet believed.
+                    description: The time at which the source, or a host name in it, lost all of its addresses. It is set only while the previous addresses are kept because of `spec.emptyGrace`.
                     format: date-time
                     nullable: true
                     type: string
                   error:
-                    description: Why it cannot be read. Its last good list is kept, and probed.
+                    description: The reason why the source cannot be read. The last good list stays published, and is still probed.
                     nullable: true
                     type: string
                   staleSince:
-                    description: When it was last read.
+                    description: The time at which the source was last read successfully. It is set only while the source fails.
                     format: date-time
                     nullable: true
                     type: string
                 type: object
               totalEndpoints:
-                description: 'How many endpoints there are: one for each address and port.'
+                description: The total number of endpoints. There is one endpoint for each address and port.
                 format: int32
                 type: integer
             type: object

@@ -1,4 +1,4 @@
-//! ThirdPartyService: servers outside the cluster, behind an ordinary Service.
+//! The ThirdPartyService resource, which puts servers outside the cluster behind an ordinary Service.
 
 mod probe;
 mod service;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{probe::*, service::*, source::*, status::*};
 use crate::Duration;
 
-/// The ports to offer, where the servers are, and how to tell that they are healthy.
+/// The spec says which ports the Service has, where the servers are, and how their health is checked.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "nodekeep.dev",
@@ -24,7 +24,7 @@ use crate::Duration;
     category = "nodekeep",
     shortname = "tps",
     status = "ThirdPartyServiceStatus",
-    doc = "Puts servers outside the cluster behind a Service that routes only to the healthy ones.",
+    doc = "A ThirdPartyService puts servers outside the cluster behind a Service that routes only to the healthy ones.",
     validation = Rule::new(
         "has(self.spec.service) && (has(self.spec.service.name) || has(self.spec.service.selector)) \
          || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')"
@@ -45,32 +45,35 @@ use crate::Duration;
     "rule": "has(self.endpointSource)",
     "fieldPath": ".endpointSource",
     "reason": "FieldValueRequired",
-    "message": "say where the servers are, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}",
+    "message": "the spec must say where the servers are, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}",
 }]))]
 pub struct ThirdPartyServiceSpec {
-    /// The ports of the Service.
+    /// The ports that the Service exposes.
     #[schemars(length(min = 1, max = 100), extend("x-kubernetes-validations" = [{
         "rule": "size(self) == 1 || self.all(a, has(a.name) && self.exists_one(b, has(b.name) && b.name == a.name))",
-        "message": "with several ports, give each a name of its own",
+        "message": "when there are several ports, each port needs a name of its own",
     }, {
         "rule": "self.all(a, self.exists_one(b, b.port == a.port && b.protocol == a.protocol))",
-        "message": "write each pair of port and protocol only once",
+        "message": "each combination of port and protocol may appear only once",
     }]))]
     pub ports: Vec<ServicePort>,
-    /// The Service to make, or those to fill.
+    /// Configures the Service that the controller creates, or selects existing Services to fill with endpoints. By
+    /// default, the controller creates a Service with the name of the ThirdPartyService.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<ServiceOptions>,
-    /// Where the servers are. Required.
-    // A rule asks for it rather than `required`, whose message could not say what to write.
+    /// The source that lists the servers. This field is required, and exactly one source must be set in it.
+    // A validation rule enforces this in place of `required`, because the message of a rule can show an example.
     #[serde(default, skip_serializing_if = "EndpointSource::is_unset")]
     pub endpoint_source: EndpointSource,
-    /// How to tell that a server is healthy. Without a probe, every server is ready.
+    /// The health check that the controller runs against each server. Without a probe, a server is healthy unless its
+    /// source says otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
-    /// A source that turns empty is believed only after this long. So is a host name that loses its addresses.
+    /// How long the previous addresses stay published after the source starts to list nothing, or after a host name
+    /// loses all of its addresses. An `endpoints` list that is emptied in the spec takes effect at once.
     #[serde(default = "half_a_minute")]
     pub empty_grace: Duration,
-    /// Whether to write an Endpoints object too, for readers that do not know EndpointSlices.
+    /// Whether the controller also writes an Endpoints object, for clients that do not read EndpointSlices.
     #[serde(default = "yes")]
     pub legacy_endpoints: bool,
 }
@@ -83,12 +86,12 @@ fn yes() -> bool {
     true
 }
 
-/// A port number.
+/// A port number from 1 to 65535.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Port(pub NonZeroU16);
 
 impl Port {
-    /// The number.
+    /// Returns the port as an integer.
     pub fn get(self) -> u16 {
         self.0.get()
     }
@@ -114,22 +117,23 @@ impl JsonSchema for Port {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServicePort {
-    /// Its name. Required where there are several ports.
+    /// The name of the port. A name is required if there is more than one port.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 63), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",
         "message": "write lower-case letters, digits or '-', such as sql",
     }]))]
     pub name: String,
-    /// The port that clients dial.
+    /// The port on which clients connect to the Service.
     pub port: Port,
-    /// The port that the servers listen on, unless their address has one. By default the same as `port`.
+    /// The port on which the servers listen, unless a server's address includes a port. The default is the value of
+    /// `port`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_port: Option<Port>,
-    /// Its transport protocol.
+    /// The transport protocol of the port.
     #[serde(default)]
     pub protocol: Protocol,
-    /// Its application protocol, as in a Service, such as `https`.
+    /// The application protocol of the port, such as `https`. It is copied to the `appProtocol` of the Service.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 317), extend("x-kubernetes-validations" = [{
         "rule": "self.indexOf('/') <= 253 && \
@@ -140,15 +144,15 @@ pub struct ServicePort {
     pub app_protocol: Option<String>,
 }
 
-/// A transport protocol.
+/// A transport protocol that a Service supports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Protocol {
-    /// TCP.
+    /// The port uses TCP.
     #[default]
     Tcp,
-    /// UDP.
+    /// The port uses UDP.
     Udp,
-    /// SCTP.
+    /// The port uses SCTP.
     Sctp,
 }

@@ -1,11 +1,11 @@
-//! Health checks, with the kubelet's fields and defaults.
+//! The health check of a ThirdPartyService, which has the same fields and defaults as the kubelet's probes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Port;
 
-/// A health check, run against each address.
+/// A health check that the controller runs against each address.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -13,35 +13,38 @@ use super::Port;
     "message": "write exactly one of tcpSocket: {}, httpGet: {path: /healthz} and grpc: {}",
 }]))]
 pub struct Probe {
-    /// Passes if a TCP connection opens.
+    /// A TCP probe passes if a connection can be opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tcp_socket: Option<TcpSocket>,
-    /// Passes if a GET is answered with a status from 200 to 399.
+    /// An HTTP probe passes if a GET request is answered with a status from 200 to 399.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_get: Option<HttpGet>,
-    /// Passes if the gRPC health service says SERVING. As with the kubelet, there is no TLS.
+    /// A gRPC probe passes if the server's health service reports SERVING. As with the kubelet, the connection does not
+    /// use TLS.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grpc: Option<Grpc>,
-    /// What to do when no address of a port is healthy.
+    /// What happens when no address of a port is healthy. `Withdraw` makes every address unready, so connections are
+    /// refused. `KeepLast` keeps sending traffic to the addresses that were last ready, in case only the controller's
+    /// own route to them has failed.
     #[serde(default)]
     pub when_all_fail: WhenAllFail,
-    /// How long to wait before a new address's first check.
+    /// The number of seconds to wait before the first probe of a new address.
     #[serde(default = "number::<0>")]
     #[schemars(range(min = 0, max = 86400))]
     pub initial_delay_seconds: i32,
-    /// How often to check.
+    /// The number of seconds between two probes of an address.
     #[serde(default = "number::<10>")]
     #[schemars(range(min = 1, max = 86400))]
     pub period_seconds: i32,
-    /// How long one check may take.
+    /// The number of seconds after which a probe that has no answer fails.
     #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 600))]
     pub timeout_seconds: i32,
-    /// How many checks in a row must pass to make an address ready.
+    /// The number of probes in a row that must pass before an address counts as healthy.
     #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 1000))]
     pub success_threshold: i32,
-    /// How many checks in a row must fail to make an address unhealthy.
+    /// The number of probes in a row that must fail before an address counts as unhealthy.
     #[serde(default = "number::<3>")]
     #[schemars(range(min = 1, max = 1000))]
     pub failure_threshold: i32,
@@ -51,51 +54,55 @@ fn number<const N: i32>() -> i32 {
     N
 }
 
-/// A check that opens a connection.
+/// A probe that opens a TCP connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TcpSocket {
-    /// The port to check. By default each port of each address is checked by itself.
+    /// The port to probe. If it is set, one probe decides the health of all ports of an address. By default, each port
+    /// of each address is probed separately.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<Port>,
 }
 
-/// A gRPC health check.
+/// A probe that calls the standard gRPC health service.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Grpc {
-    /// The port to check. By default each port of each address is checked by itself.
+    /// The port to probe. If it is set, one probe decides the health of all ports of an address. By default, each port
+    /// of each address is probed separately.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<Port>,
-    /// The service to ask about. By default the whole server.
+    /// The name of the gRPC service whose health is requested. By default, the probe asks about the whole server.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 256))]
     pub service: String,
 }
 
-/// What to do when no address is healthy.
+/// What happens when no address of a port is healthy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum WhenAllFail {
-    /// None is ready, and connections are refused.
+    /// Every address is unready, so connections are refused.
     #[default]
     Withdraw,
-    /// Those that were last ready stay so, in case it is the probe's own way to them that has failed.
+    /// The addresses that were last ready stay ready, in case only the controller's own route to them has failed.
     KeepLast,
 }
 
-/// A check that sends a request.
+/// A probe that sends an HTTP GET request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HttpGet {
-    /// The path, with any query.
+    /// The path to request, including any query string.
     #[serde(default = "root")]
     #[schemars(length(max = 2048))]
     pub path: String,
-    /// The port to check. By default each port of each address is checked by itself.
+    /// The port to probe. If it is set, one probe decides the health of all ports of an address. By default, each port
+    /// of each address is probed separately.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<Port>,
-    /// By default the address's own scheme, else HTTP. As with the kubelet, certificates are not verified.
+    /// Whether the probe uses HTTP or HTTPS. The default is the scheme of the server's address, or HTTP if the address
+    /// has none. As with the kubelet, certificates are not verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheme: Option<Scheme>,
-    /// Headers to send. `Host` may be one of them.
+    /// Extra headers to send with the request. They may include `Host`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub http_headers: Vec<HttpHeader>,
@@ -105,26 +112,26 @@ fn root() -> String {
     "/".into()
 }
 
-/// Whether a request uses TLS.
+/// Whether an HTTP request uses TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Scheme {
-    /// Without TLS.
+    /// The request does not use TLS.
     Http,
-    /// With TLS.
+    /// The request uses TLS.
     Https,
 }
 
-/// A request header.
+/// One header of an HTTP probe's request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HttpHeader {
-    /// Its name.
+    /// The name of the header.
     #[schemars(length(max = 256), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^[-A-Za-z0-9_.]+$')",
         "message": "write letters, digits or '-', such as X-Tenant",
     }]))]
     pub name: String,
-    /// Its value.
+    /// The value of the header.
     #[schemars(length(max = 4096))]
     pub value: String,
 }

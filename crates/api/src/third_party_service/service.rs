@@ -1,4 +1,4 @@
-//! Which Services a ThirdPartyService fills.
+//! The options for the Services that a ThirdPartyService fills with endpoints.
 
 use std::collections::BTreeMap;
 
@@ -7,47 +7,49 @@ use serde::{Deserialize, Serialize};
 
 use crate::{LabelRequirement, LabelSelector};
 
-/// The Service to make, or those to fill.
+/// Configures the Service that the controller creates, or selects existing Services to fill with endpoints.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.selector) || !(has(self.name) || self.headless || has(self.labels) || has(self.annotations))",
-    "message": "a selector fills Services that exist, so it goes with none of name, headless, labels and annotations",
+    "message": "a selector fills existing Services, so it cannot be combined with name, headless, labels or annotations",
 }]))]
 pub struct ServiceOptions {
-    /// Its name. By default that of the ThirdPartyService.
+    /// The name of the Service. The default is the name of the ThirdPartyService.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
         "message": "start with a letter, and write lower-case letters, digits or '-', such as db",
     }]))]
     pub name: Option<String>,
-    /// Whether it has no cluster IP, so that DNS gives the servers' own addresses. A change makes the Service anew.
+    /// Whether the Service is headless. A headless Service has no cluster IP, so DNS returns the servers' own
+    /// addresses. Changing this field deletes and recreates the Service.
     pub headless: bool,
-    /// Labels for it.
+    /// The labels that the controller sets on the Service.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 100))]
     pub labels: BTreeMap<String, String>,
-    /// Annotations for it.
+    /// The annotations that the controller sets on the Service.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 100))]
     pub annotations: BTreeMap<String, String>,
-    /// Make no Service. Fill those of this namespace that have these labels, no selector of their own, and the
-    /// annotation `nodekeep.dev/fill-from` with our name.
+    /// If a selector is set, the controller creates no Service. It fills the existing Services in this namespace that
+    /// match the selector, have no pod selector of their own, and have the annotation `nodekeep.dev/fill-from` set to
+    /// the name of this ThirdPartyService.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<ServiceSelector>,
 }
 
-/// A label selector, or plain labels as in a Service's own selector.
+/// A label selector. It may also be written as a plain map of labels, like the selector of a Service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct ServiceSelector {
-    /// Labels that must have exactly these values.
+    /// A Service matches only if it has each of these labels with exactly this value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 100))]
     match_labels: BTreeMap<String, String>,
-    /// Further tests of labels.
+    /// A Service matches only if its labels meet each of these requirements.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     match_expressions: Vec<LabelRequirement>,

@@ -1,4 +1,4 @@
-//! Where the servers of a ThirdPartyService are.
+//! The sources that can list the servers of a ThirdPartyService.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// The most addresses that one source may list.
 pub const MAX_ADDRESSES: usize = 5000;
 
-/// Where the servers are. Exactly one of these.
+/// The source that lists the servers. Exactly one field must be set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -15,23 +15,25 @@ pub const MAX_ADDRESSES: usize = 5000;
     "message": "write exactly one source, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}",
 }]))]
 pub struct EndpointSource {
-    /// A fixed list.
+    /// The servers are listed here, in the spec.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_ADDRESSES))]
     pub endpoints: Option<Vec<StaticEndpoint>>,
-    /// The records of a DNS name.
+    /// The servers are read from the records of a DNS name. The name is looked up again when its TTL expires, but at
+    /// most once a second and at least every 30 seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dns: Option<DnsSource>,
-    /// The endpoints of another Service.
+    /// The servers are the endpoints of another Service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes_service: Option<ServiceSource>,
-    /// Prometheus' HTTP service discovery, or any API that gives JSON.
+    /// The servers are read from a URL that returns JSON. If none of `items`, `address`, `port`, `healthy` and `weight`
+    /// is set, the reply must be in the format of Prometheus' HTTP service discovery (http_sd).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<HttpSource>,
-    /// The instances of a Consul service.
+    /// The servers are the instances of a service in Consul.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consul: Option<ConsulSource>,
-    /// The instances of a Eureka application.
+    /// The servers are the instances of an application in Eureka. Eureka's URL usually ends in `/eureka`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eureka: Option<EurekaSource>,
 }
@@ -42,106 +44,114 @@ impl EndpointSource {
     }
 }
 
-/// One server in a fixed list.
+/// One server that is listed in the spec.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct StaticEndpoint {
-    /// An IP address or a host name, which serves every port; or one with a port, such as `db.example.com:5433`,
-    /// `[2001:db8::1]:5433` or `https://192.0.2.10`.
+    /// The server's IP address or host name. An address without a port serves every port of the Service. An address may
+    /// also have a port or a scheme, as in `db.example.com:5433`, `[2001:db8::1]:5433` or `https://192.0.2.10`.
     #[schemars(length(max = 300))]
     pub address: String,
-    /// A name to show for it in status. Under a headless Service, also its host name.
+    /// A name for the server, which is shown in the status. For a headless Service, it is also the server's host name
+    /// in DNS.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub name: Option<String>,
-    /// Only the lowest priority that has a healthy address gets traffic. By default 0.
+    /// The server's priority. Only the servers with the lowest number that has a healthy address get traffic, and the
+    /// others are standbys. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0, max = 65535))]
     pub priority: Option<u16>,
 }
 
-/// A DNS name, which is asked for again at its TTL, from every second to every 30.
+/// A DNS name. It is looked up again when its TTL expires, but at most once a second and at least every 30 seconds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct DnsSource {
-    /// The whole name. No search domain is added.
+    /// The fully qualified name to look up. No search domain is added to it.
     #[schemars(length(min = 1, max = 254))]
     pub name: String,
-    /// Which records.
+    /// The type of records to read. `Address` reads A and AAAA records. `SRV` reads SRV records, including their ports
+    /// and priorities.
     #[serde(default, rename = "type")]
     pub kind: DnsType,
 }
 
-/// Which records of a name to read.
+/// The type of DNS records to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum DnsType {
-    /// A and AAAA.
+    /// The source reads A and AAAA records.
     #[default]
     Address,
-    /// SRV, with their ports and priorities.
+    /// The source reads SRV records, including their ports and priorities.
     #[serde(rename = "SRV")]
     Srv,
 }
 
-/// Another Service.
+/// A Service whose endpoints are the servers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceSource {
-    /// Its name.
+    /// The name of the source Service.
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
-    /// By default our own. A Service elsewhere must name ours in its annotation `nodekeep.dev/export-to`.
+    /// The namespace of the source Service. The default is the namespace of the ThirdPartyService. A Service in another
+    /// namespace must list the ThirdPartyService's namespace in its annotation `nodekeep.dev/export-to`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,
 }
 
-/// How to reach a registry.
+/// The connection settings that the HTTP, Consul and Eureka sources share.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Registry {
-    /// Its URL, with `http://` or `https://`.
+    /// The URL of the registry, starting with `http://` or `https://`.
     #[schemars(length(max = 2048), regex(pattern = "^https?://"))]
     pub url: String,
-    /// A Secret of this namespace, labelled `nodekeep.dev/credentials: "true"`. It may hold `token`, or `username` and
-    /// `password`, and `ca.crt`.
+    /// The Secret that holds the credentials for the registry. It must be in the same namespace and have the label
+    /// `nodekeep.dev/credentials: "true"`. It may hold either `token`, or `username` and `password`, and it may also
+    /// hold `ca.crt`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
-    /// The certificate authorities to trust in place of the public ones, as PEM or its base64.
+    /// The certificate authorities to trust in place of the public authorities, as PEM or as base64-encoded PEM.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 65536))]
     pub ca_bundle: Option<String>,
 }
 
-/// A Secret of the same namespace.
+/// A reference to a Secret in the namespace of the ThirdPartyService.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct SecretRef {
-    /// Its name.
+    /// The name of the Secret.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
 }
 
-/// A URL that lists servers. With none of the JSON pointers, it speaks Prometheus' http_sd.
+/// A URL that lists servers as JSON. If no JSON pointer is set, the reply must be in Prometheus' http_sd format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HttpSource {
-    /// Where.
+    /// The URL and the credentials of the API.
     #[serde(flatten)]
     pub registry: Registry,
-    /// How often to ask.
+    /// The number of seconds between two requests.
     #[serde(default = "ten")]
     #[schemars(with = "i32", range(min = 1, max = 60))]
     pub period_seconds: u8,
-    /// Points to the list of servers, such as `/data/hosts`. By default the reply is that list.
+    /// A JSON pointer to the list of servers in the reply, such as `/data/hosts`. By default, the whole reply is the
+    /// list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub items: Option<JsonPointer>,
-    /// Points to the address in an item, such as `/ip`. By default the item is the address.
+    /// A JSON pointer to the address in each item, such as `/ip`. By default, the whole item is the address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<JsonPointer>,
-    /// Points to its port, unless the address has one or serves every port.
+    /// A JSON pointer to the port in each item. Leave it out if the address includes the port, or if each server serves
+    /// every port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<JsonPointer>,
-    /// Points to whether it is healthy: true, a number above zero, or `UP`, `passing`, `healthy`, `ok` or `true`.
+    /// A JSON pointer to the health value in each item. A server is healthy if the value is true, a number above zero,
+    /// or one of the strings `UP`, `passing`, `healthy`, `ok` and `true`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy: Option<JsonPointer>,
-    /// Points to a number that must be above zero, too.
+    /// A JSON pointer to the weight in each item. A server whose weight is not above zero is unhealthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight: Option<JsonPointer>,
 }
@@ -154,40 +164,40 @@ fn ten() -> u8 {
     10
 }
 
-/// A service in Consul's catalog, which is followed with blocking queries.
+/// A service in Consul's catalog. The controller follows it with blocking queries.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsulSource {
-    /// Where.
+    /// The URL and the credentials of the Consul agent.
     #[serde(flatten)]
     pub registry: Registry,
-    /// Its name.
+    /// The name of the service in Consul.
     #[schemars(length(min = 1, max = 256))]
     pub service: String,
-    /// By default that of the agent.
+    /// The Consul datacenter to query. The default is the datacenter of the agent at `url`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub datacenter: Option<String>,
-    /// Only the instances that have all of these.
+    /// Only the instances that have all of these tags are used.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 256)))]
     pub tags: Vec<String>,
-    /// Whether an instance whose worst check is a warning counts as healthy.
+    /// Whether an instance counts as healthy if its worst check has the status `warning`.
     #[serde(default)]
     pub warning_is_ready: bool,
 }
 
-/// An application in Eureka. Its URL usually ends in `/eureka`.
+/// An application in Eureka. Eureka's URL usually ends in `/eureka`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EurekaSource {
-    /// Where.
+    /// The URL and the credentials of the Eureka server.
     #[serde(flatten)]
     pub registry: Registry,
-    /// Its name.
+    /// The name of the application in Eureka.
     #[schemars(length(min = 1, max = 256))]
     pub application: String,
-    /// How often to ask.
+    /// The number of seconds between two requests.
     #[serde(default = "ten")]
     #[schemars(with = "i32", range(min = 1, max = 60))]
     pub period_seconds: u8,

@@ -1,4 +1,4 @@
-//! What the endpoints controller reports.
+//! The status of a ThirdPartyService, which the endpoints controller writes.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -7,123 +7,128 @@ use serde::{Deserialize, Serialize};
 use super::Port;
 use crate::{Conditions, schema::Time};
 
-/// What the endpoints controller last saw.
+/// The state of the ThirdPartyService, as the endpoints controller last observed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ThirdPartyServiceStatus {
-    /// The generation that this status describes.
+    /// The `metadata.generation` that this status describes.
     pub observed_generation: i64,
-    /// `Ready` is true while the Service has a ready endpoint.
+    /// The conditions of the ThirdPartyService. `Ready` is true while the Service has a ready endpoint.
     pub conditions: Conditions,
-    /// Pending: no endpoint is known to be healthy or not. Running: all are healthy. Degraded: some, or the source is
-    /// stale.
-    /// Failed: none.
+    /// A summary of the endpoints. `Pending` means that there is no endpoint yet, or that none is ready and a probe has
+    /// no result yet. `Running` means that an endpoint is ready and none is unhealthy or refused. `Degraded` means that
+    /// an endpoint is ready, but others are unhealthy or refused, or the source is stale. `Failed` means that no
+    /// endpoint is healthy, or that the spec cannot be carried out.
     pub phase: ServicePhase,
-    /// Why the phase is not Running.
+    /// The reason why the phase is not `Running`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// The name of the Service, or those of the first few.
+    /// The name of the Service. If `spec.service.selector` is set, this lists the first 10 Services that are filled.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub service: String,
-    /// How many endpoints are ready.
+    /// The number of endpoints that are ready.
     pub ready_endpoints: i32,
-    /// How many endpoints there are: one for each address and port.
+    /// The total number of endpoints. There is one endpoint for each address and port.
     pub total_endpoints: i32,
-    /// The endpoints. Of more than 100, those in trouble are shown first.
+    /// The state of each endpoint. If there are more than 100, only 100 are listed, and those that are not ready come
+    /// first.
     pub endpoints: Vec<EndpointStatus>,
-    /// What is wrong with the source, if anything is.
-    #[serde(skip_serializing_if = "SourceStatus::is_well")]
+    /// The problem with the source. This field is absent while the source works.
+    #[serde(skip_serializing_if = "SourceStatus::has_no_problem")]
     pub source: SourceStatus,
 }
 
-/// Why the endpoints may not be those that the source lists now.
+/// The reason why the endpoints may differ from what the source lists now.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SourceStatus {
-    /// Why it cannot be read. Its last good list is kept, and probed.
+    /// The reason why the source cannot be read. The last good list stays published, and is still probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// When it was last read.
+    /// The time at which the source was last read successfully. It is set only while the source fails.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub stale_since: Option<Timestamp>,
-    /// When it turned empty, while that is not yet believed.
+    /// The time at which the source, or a host name in it, lost all of its addresses. It is set only while the previous
+    /// addresses are kept because of `spec.emptyGrace`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub empty_since: Option<Timestamp>,
 }
 
 impl SourceStatus {
-    fn is_well(&self) -> bool {
+    fn has_no_problem(&self) -> bool {
         *self == Self::default()
     }
 }
 
-/// The pod behind an endpoint.
+/// A reference to the pod behind an endpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TargetRef {
-    /// `Pod`.
+    /// The kind of the object, which is always `Pod`.
     pub kind: String,
-    /// Its namespace.
+    /// The namespace of the pod.
     pub namespace: String,
-    /// Its name.
+    /// The name of the pod.
     pub name: String,
-    /// Its UID.
+    /// The UID of the pod.
     pub uid: String,
 }
 
 /// The health of a ThirdPartyService as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ServicePhase {
-    /// No endpoint is known to be healthy or not.
+    /// There is no endpoint yet, or none is ready and a probe has no result yet.
     #[default]
     Pending,
-    /// No endpoint is in trouble.
+    /// An endpoint is ready, and none is unhealthy or refused.
     Running,
-    /// Some endpoints are unhealthy or refused, or the source is stale.
+    /// An endpoint is ready, but others are unhealthy or refused, or the source is stale.
     Degraded,
-    /// No endpoint is healthy.
+    /// No endpoint is healthy, or the spec cannot be carried out.
     Failed,
 }
 
-/// One address and port.
+/// The state of one endpoint, which is one address and port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EndpointStatus {
-    /// The address with its port, or the text that could not be read as one.
+    /// The endpoint's address and port. For an entry that is not a valid address, this is the entry's text or a
+    /// placeholder.
     pub address: String,
-    /// The name that the source gave it.
+    /// The name that the source gives the server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// The port of the Service that it serves.
+    /// The port of the Service that this endpoint serves.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub service_port: Option<Port>,
-    /// Its pod, if the source is a Service.
+    /// The pod behind the endpoint. It is set only if the source is another Service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_ref: Option<Box<TargetRef>>,
-    /// Ready; NotReady without a verdict, or as a standby; Unhealthy; or Refused, and then neither published nor
-    /// dialled.
+    /// The state of the endpoint. `Ready` means that it gets traffic. `NotReady` means that its probe has no result
+    /// yet, or that it is a standby. `Unhealthy` means that its probe fails, or that the source marks it as down.
+    /// `Refused` means that its address is invalid or denied, so it is neither published nor dialled.
     pub status: EndpointState,
-    /// Why it is not ready.
+    /// The reason why the endpoint is not ready.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
 }
 
-/// The health of one endpoint, worst first.
+/// The state of one endpoint. The variants are ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum EndpointState {
-    /// It is neither published nor dialled.
+    /// The address is invalid or denied, so it is neither published nor dialled.
     Refused,
-    /// It fails its probe, or its source says so.
+    /// The endpoint fails its probe, or the source marks it as down.
     Unhealthy,
-    /// Its probe has no verdict yet, or it stands by.
+    /// The endpoint's probe has no result yet, or the endpoint is a standby.
     NotReady,
-    /// It receives traffic.
+    /// The endpoint gets traffic.
     Ready,
 }
 
 impl EndpointState {
-    /// Every state.
+    /// Every state, from worst to best.
     pub const ALL: [Self; 4] = [Self::Refused, Self::Unhealthy, Self::NotReady, Self::Ready];
 }
