@@ -2,3 +2,5 @@
 
 pub(crate) mod address;
 pub(crate) mod backend;
+pub(crate) mod health;
+pub(crate) mod server;

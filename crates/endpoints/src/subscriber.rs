@@ -1,4 +1,4 @@
-//! How the tasks that resources share reach those resources.
+//! Lets a source or probe task, which several resources may share, notify those resources.
 
 use std::{
     sync::{Arc, Weak},
@@ -9,20 +9,20 @@ use nodekeep_client::Queue;
 use nodekeep_fleet::Key;
 use parking_lot::Mutex;
 
-/// One resource.
+/// A task's handle to one resource. The task uses it to queue a reconcile and to count its work.
 pub(crate) struct Subscriber {
     key: Key,
     queue: Arc<Queue<Key>>,
     pub(crate) counters: Mutex<Counters>,
 }
 
-/// What has been done for a resource in this term.
+/// The metrics of one resource, counted since this process became the leader.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Counters {
     pub(crate) source_errors: u64,
     pub(crate) probes_passed: u64,
     pub(crate) probes_failed: u64,
-    pub(crate) probing: Duration,
+    pub(crate) probe_time: Duration,
 }
 
 impl Subscriber {
@@ -30,7 +30,8 @@ impl Subscriber {
         Arc::new(Self { key, queue, counters: Mutex::default() })
     }
 
-    pub(crate) fn wake(&self) {
+    /// Queues the resource to be reconciled.
+    pub(crate) fn enqueue(&self) {
         self.queue.add(self.key.clone());
     }
 }
@@ -40,15 +41,17 @@ impl Subscriber {
 pub(crate) struct Subscribers(Vec<Weak<Subscriber>>);
 
 impl Subscribers {
-    pub(crate) fn join(&mut self, subscriber: &Arc<Subscriber>) {
-        // Most have only one.
-        self.0.reserve_exact(usize::from(self.0.is_empty()));
+    pub(crate) fn add(&mut self, subscriber: &Arc<Subscriber>) {
+        if self.0.is_empty() {
+            // Most tasks have a single subscriber, and `push` alone would allocate room for four.
+            self.0.reserve_exact(1);
+        }
         self.0.push(Arc::downgrade(subscriber));
     }
 
-    pub(crate) fn leave(&mut self, subscriber: &Arc<Subscriber>) {
-        if let Some(place) = self.0.iter().position(|other| other.as_ptr() == Arc::as_ptr(subscriber)) {
-            self.0.swap_remove(place);
+    pub(crate) fn remove(&mut self, subscriber: &Arc<Subscriber>) {
+        if let Some(index) = self.0.iter().position(|other| other.as_ptr() == Arc::as_ptr(subscriber)) {
+            self.0.swap_remove(index);
         }
     }
 
@@ -56,7 +59,12 @@ impl Subscribers {
         self.0.is_empty()
     }
 
-    pub(crate) fn each(&self) -> impl Iterator<Item = Arc<Subscriber>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Arc<Subscriber>> {
         self.0.iter().filter_map(Weak::upgrade)
+    }
+
+    /// Queues every subscribed resource to be reconciled.
+    pub(crate) fn enqueue_all(&self) {
+        self.iter().for_each(|subscriber| subscriber.enqueue());
     }
 }

@@ -1,20 +1,40 @@
-//! The metrics of each resource. They go with it, and only the leader has any.
+//! The metrics of each resource. Only the leader exports them, and a resource's series disappear when it is deleted.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use nodekeep_api::EndpointState;
 use nodekeep_fleet::Store;
 use nodekeep_runtime::Exposition;
 
-use crate::{
-    cache::Resource,
-    controller::worker::{Worker, Workers},
+use super::{
+    state::Controller,
+    worker::{Worker, Workers},
 };
+use crate::{cache::resource::Resource, subscriber::Counters};
 
-/// From the status, since a resource that publishes nothing has no worker.
-pub(crate) fn export_readiness(resources: &Store<Resource>) -> Exposition {
-    const READY: &str = "nodekeep_endpoints_ready_addresses";
+const READY: &str = "nodekeep_endpoints_ready_addresses";
+const WORKERS: &str = "nodekeep_endpoints_discovery_workers";
+const ADDRESSES: &str = "nodekeep_endpoints_addresses";
+const SOURCE_AGE: &str = "nodekeep_endpoints_source_age_seconds";
+const SOURCE_ERRORS: &str = "nodekeep_endpoints_source_errors_total";
+const PROBES: &str = "nodekeep_endpoints_probes_total";
+const PROBE_SECONDS: &str = "nodekeep_endpoints_probe_duration_seconds";
+
+pub(super) fn register(controller: &Arc<Controller>) {
+    let shared = Arc::clone(controller);
+    controller.shell.exporters.add(move || {
+        let is_leader = shared.shell.leadership.is_leader();
+        let readiness =
+            if is_leader { export_readiness(&shared.cache.lock().resources) } else { Exposition::default() };
+        [export_workers(&shared.workers.lock()), readiness]
+    });
+}
+
+/// This metric is read from each status, because a resource that publishes nothing has no worker.
+fn export_readiness(resources: &Store<Resource>) -> Exposition {
     let mut text = Exposition::default();
-    text.gauge(READY, "The status.readyEndpoints of a ThirdPartyService, also of one that is not in effect.");
+    text.gauge(READY, "The status.readyEndpoints of each ThirdPartyService, including those that publish nothing.");
     for resource in resources.iter() {
         let key = &resource.header.key;
         text.sample(READY, &[("namespace", &key.namespace), ("name", &key.name)], resource.status.ready_endpoints);
@@ -22,46 +42,52 @@ pub(crate) fn export_readiness(resources: &Store<Resource>) -> Exposition {
     text
 }
 
-pub(crate) fn export(workers: &Workers) -> Exposition {
+fn export_workers(workers: &Workers) -> Exposition {
     let mut text = Exposition::default();
-    let each = |text: &mut Exposition, metric: &str, label: Option<(&str, &str)>, value: &dyn Fn(&Worker) -> f64| {
-        for (key, worker) in workers.iter() {
-            let labels: Vec<_> =
-                [("namespace", &*key.namespace), ("name", &*key.name)].into_iter().chain(label).collect();
-            text.sample(metric, &labels, value(worker));
-        }
-    };
-    const WORKERS: &str = "nodekeep_endpoints_discovery_workers";
-    text.gauge(WORKERS, "The ThirdPartyServices whose addresses this process follows.");
+    // Adds one sample for each resource, with an optional extra label.
+    let sample_each =
+        |text: &mut Exposition, metric: &str, label: Option<(&str, &str)>, value: &dyn Fn(&Worker) -> f64| {
+            for (key, worker) in workers.iter() {
+                let mut labels = vec![("namespace", &*key.namespace), ("name", &*key.name)];
+                labels.extend(label);
+                text.sample(metric, &labels, value(worker));
+            }
+        };
+    text.gauge(WORKERS, "The number of ThirdPartyServices whose endpoints this process keeps up to date.");
     text.sample(WORKERS, &[], workers.iter().count());
 
-    const ADDRESSES: &str = "nodekeep_endpoints_addresses";
-    text.gauge(ADDRESSES, "The endpoints of a ThirdPartyService, by status.");
-    for (place, state) in EndpointState::ALL.into_iter().enumerate() {
-        let count = |worker: &Worker| worker.counts.get(place).copied().unwrap_or_default() as f64;
-        each(&mut text, ADDRESSES, Some(("status", &format!("{state:?}"))), &count);
+    text.gauge(ADDRESSES, "The number of endpoints of a ThirdPartyService, by status.");
+    for (index, state) in EndpointState::ALL.into_iter().enumerate() {
+        let count = |worker: &Worker| worker.counts.get(index).copied().unwrap_or_default() as f64;
+        sample_each(&mut text, ADDRESSES, Some(("status", &format!("{state:?}"))), &count);
     }
 
-    const AGE: &str = "nodekeep_endpoints_source_age_seconds";
-    text.gauge(AGE, "How old the last good list is while the source fails, and else 0.");
-    let age = |since| Timestamp::now().duration_since(since).as_secs().max(0) as f64;
-    each(&mut text, AGE, None, &|worker| worker.last_known.status.stale_since.map_or(0.0, age));
+    text.gauge(SOURCE_AGE, "The age of the last good list while the source fails. It is 0 while the source works.");
+    sample_each(&mut text, SOURCE_AGE, None, &source_age_seconds);
 
-    const ERRORS: &str = "nodekeep_endpoints_source_errors_total";
-    text.family(ERRORS, "counter", "Failed attempts to read the source.");
-    each(&mut text, ERRORS, None, &|worker| worker.subscriber.counters.lock().source_errors as f64);
+    text.family(SOURCE_ERRORS, "counter", "The number of failed attempts to read the source.");
+    sample_each(&mut text, SOURCE_ERRORS, None, &|worker| counters(worker).source_errors as f64);
 
-    const PROBES: &str = "nodekeep_endpoints_probes_total";
-    let counters = |worker: &Worker| *worker.subscriber.counters.lock();
-    text.family(PROBES, "counter", "Probes, by result.");
-    each(&mut text, PROBES, Some(("result", "success")), &|worker| counters(worker).probes_passed as f64);
-    each(&mut text, PROBES, Some(("result", "failure")), &|worker| counters(worker).probes_failed as f64);
+    text.family(PROBES, "counter", "The number of probes, by result.");
+    sample_each(&mut text, PROBES, Some(("result", "success")), &|worker| counters(worker).probes_passed as f64);
+    sample_each(&mut text, PROBES, Some(("result", "failure")), &|worker| counters(worker).probes_failed as f64);
 
-    const SECONDS: &str = "nodekeep_endpoints_probe_duration_seconds";
-    text.family(SECONDS, "summary", "How long probes took.");
-    each(&mut text, &format!("{SECONDS}_sum"), None, &|worker| counters(worker).probing.as_secs_f64());
-    each(&mut text, &format!("{SECONDS}_count"), None, &|worker| {
-        (counters(worker).probes_passed + counters(worker).probes_failed) as f64
+    text.family(PROBE_SECONDS, "summary", "The time that probes took.");
+    sample_each(&mut text, &format!("{PROBE_SECONDS}_sum"), None, &|worker| counters(worker).probe_time.as_secs_f64());
+    sample_each(&mut text, &format!("{PROBE_SECONDS}_count"), None, &|worker| {
+        let Counters { probes_passed, probes_failed, .. } = counters(worker);
+        (probes_passed + probes_failed) as f64
     });
     text
+}
+
+fn counters(worker: &Worker) -> Counters {
+    *worker.subscriber.counters.lock()
+}
+
+fn source_age_seconds(worker: &Worker) -> f64 {
+    match worker.last_known.status.stale_since {
+        Some(since) => Timestamp::now().duration_since(since).as_secs().max(0) as f64,
+        None => 0.0,
+    }
 }

@@ -1,134 +1,137 @@
-//! What runs for each ThirdPartyService while we lead.
+//! The in-memory state of each active ThirdPartyService. Only the leader has this state.
 
 use std::{
-    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
 use ipnet::IpNet;
-use nodekeep_client::Queue;
+use nodekeep_client::{Header, Queue};
 use nodekeep_fleet::Key;
 
 use crate::{
     decision::last_known::LastKnownServers,
     guard,
-    model::backend::{Backend, EndpointHealth},
-    probe::{Check, FirstCheck, Probers, Target},
+    model::{backend::Backend, health::EndpointHealth},
+    probe::{
+        check::Check,
+        schedule::Probers,
+        subscription::{ProbeResults, ProbeSubscription},
+    },
     publish::events::FailingEndpoints,
-    source::{Query, SourceContext, SourceState, Subscriptions},
+    source::{context::SourceContext, listing::SourceState, query::Query, subscriptions::Subscriptions},
     subscriber::Subscriber,
 };
 
+/// Pairs of an address and the key of a resource that has that address.
+type AddressIndex = BTreeSet<(IpAddr, Arc<Key>)>;
+
 #[derive(Default)]
-pub(crate) struct Workers {
+pub(super) struct Workers {
     by_resource: BTreeMap<Arc<Key>, Worker>,
-    /// Who lists which address, allowed or not, so that a change in the cluster revisits only those it concerns.
-    by_address: BTreeSet<(IpAddr, Arc<Key>)>,
-    /// The same for the addresses in slices that no worker keeps up.
-    idle: BTreeSet<(IpAddr, Arc<Key>)>,
+    shared: Shared,
+    /// The addresses in idle slices, which belong to no worker.
+    idle_addresses: AddressIndex,
+}
+
+/// The state that all workers share.
+#[derive(Default)]
+struct Shared {
+    /// The addresses that the workers list, allowed or not. When a denied range changes, this index finds the resources
+    /// that must be reconciled.
+    listed_addresses: AddressIndex,
     sources: Subscriptions,
     probers: Probers,
 }
 
-pub(crate) struct Worker {
+/// One resource's subscriptions to its source and probes, and what it remembers from one reconcile to the next.
+pub(super) struct Worker {
     key: Arc<Key>,
-    /// Of the resource. A later one of its name inherits nothing.
+    /// The resource's UID. A later resource with the same name gets a new worker.
     uid: Box<str>,
-    pub(crate) subscriber: Arc<Subscriber>,
-    pub(crate) last_known: LastKnownServers,
-    /// How many of its endpoints are in each state, worst first.
-    pub(crate) counts: [usize; 4],
-    /// The sockets that it last gave traffic, sorted. Until it has decided, its slices tell.
-    pub(crate) ready: Option<Box<[SocketAddr]>>,
-    /// What its Events have said. Until the first, its status tells.
-    told: Option<FailingEndpoints>,
+    pub(super) subscriber: Arc<Subscriber>,
+    pub(super) last_known: LastKnownServers,
+    /// The number of endpoints in each state, in the order of `EndpointState::ALL`.
+    pub(super) counts: [usize; 4],
+    /// The sorted addresses that the last decision made ready. This is `None` before the first decision.
+    pub(super) ready: Option<Box<[SocketAddr]>>,
+    /// The failures that Events have already reported. This is `None` before the first status is written.
+    reported_failures: Option<FailingEndpoints>,
     query: Option<Arc<Query>>,
-    listed: Box<[IpAddr]>,
-    check: Option<Arc<Check>>,
-    /// Each with the verdict that stands until its prober has one. Sorted.
-    targets: Vec<(Target, Option<EndpointHealth>)>,
+    listed_addresses: Box<[IpAddr]>,
+    probes: ProbeSubscription,
 }
 
-/// One resource's worker, with what it shares with the others.
-pub(crate) struct WorkerHandle<'a> {
-    pub(crate) worker: &'a mut Worker,
-    by_address: &'a mut BTreeSet<(IpAddr, Arc<Key>)>,
-    sources: &'a mut Subscriptions,
-    probers: &'a mut Probers,
+/// Mutable access to one worker together with the shared state.
+pub(super) struct WorkerHandle<'a> {
+    pub(super) worker: &'a mut Worker,
+    shared: &'a mut Shared,
 }
 
 impl Workers {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Key, &Worker)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &Worker)> {
         self.by_resource.iter().map(|(key, worker)| (&**key, worker))
     }
 
-    /// `recall` is what a new worker starts from.
-    pub(crate) fn handle(
+    /// Returns the resource's worker. If there is none, starts a worker with the servers that `restore` returns.
+    pub(super) fn get_or_start(
         &mut self,
-        key: &Key,
-        uid: &str,
+        resource: &Header,
         queue: &Arc<Queue<Key>>,
-        last_known: impl FnOnce() -> LastKnownServers,
+        restore: impl FnOnce() -> LastKnownServers,
     ) -> WorkerHandle<'_> {
-        if self.by_resource.get(key).is_some_and(|worker| *worker.uid != *uid) {
+        let Header { key, uid, .. } = resource;
+        if self.by_resource.get(key).is_some_and(|worker| *worker.uid != **uid) {
             self.stop(key);
         }
         let worker = self.by_resource.entry(Arc::new(key.clone())).or_insert_with_key(|key| Worker {
             key: Arc::clone(key),
-            uid: uid.into(),
+            uid: Box::from(&**uid),
             subscriber: Subscriber::new(Key::clone(key), Arc::clone(queue)),
-            last_known: last_known(),
+            last_known: restore(),
             counts: [0; 4],
             ready: None,
-            told: None,
+            reported_failures: None,
             query: None,
-            listed: Box::default(),
-            check: None,
-            targets: Vec::new(),
+            listed_addresses: Box::default(),
+            probes: ProbeSubscription::default(),
         });
-        WorkerHandle {
-            worker,
-            by_address: &mut self.by_address,
-            sources: &mut self.sources,
-            probers: &mut self.probers,
-        }
+        WorkerHandle { worker, shared: &mut self.shared }
     }
 
-    pub(crate) fn stop(&mut self, resource: &Key) {
-        let Some(worker) = &mut self.by_resource.remove(resource) else { return };
-        let mut handle = WorkerHandle {
-            worker,
-            by_address: &mut self.by_address,
-            sources: &mut self.sources,
-            probers: &mut self.probers,
-        };
-        handle.unsubscribe();
-        handle.list(&[]);
-        handle.probe(None, &[], |_| None);
+    /// Removes the resource's worker, if it has one, and ends that worker's subscriptions.
+    pub(super) fn stop(&mut self, resource: &Key) {
+        let Some(mut worker) = self.by_resource.remove(resource) else { return };
+        worker.probes.clear(&mut self.shared.probers, &worker.subscriber);
+        let mut handle = WorkerHandle { worker: &mut worker, shared: &mut self.shared };
+        handle.unsubscribe_from_source();
+        handle.set_listed_addresses(std::iter::empty());
     }
 
-    pub(crate) fn told(&self, resource: &Key) -> Option<FailingEndpoints> {
-        self.by_resource.get(resource)?.told.clone()
+    pub(super) fn reported_failures(&self, resource: &Key) -> Option<FailingEndpoints> {
+        self.by_resource.get(resource)?.reported_failures.clone()
     }
 
-    pub(crate) fn tell(&mut self, resource: &Key, failing_endpoints: FailingEndpoints) {
+    pub(super) fn set_reported_failures(&mut self, resource: &Key, failures: FailingEndpoints) {
         if let Some(worker) = self.by_resource.get_mut(resource) {
-            worker.told = Some(failing_endpoints);
+            worker.reported_failures = Some(failures);
         }
     }
 
-    /// The idle slices of this resource hold just these addresses.
-    pub(crate) fn hold(&mut self, resource: &Key, addresses: impl Iterator<Item = IpAddr>) {
-        self.idle.retain(|(_, other)| **other != *resource);
-        let shared = LazyCell::new(|| Arc::new(resource.clone()));
-        self.idle.extend(addresses.map(|ip| (ip, Arc::clone(&shared))));
+    /// Records the addresses in the resource's idle slices, replacing those that were recorded before.
+    pub(super) fn set_idle_addresses(&mut self, resource: &Key, addresses: &[IpAddr]) {
+        self.idle_addresses.retain(|(_, other)| **other != *resource);
+        if addresses.is_empty() {
+            return;
+        }
+        let key = Arc::new(resource.clone());
+        self.idle_addresses.extend(addresses.iter().map(|ip| (guard::destination(*ip), Arc::clone(&key))));
     }
 
-    /// The resources that list or hold an address in `range`.
-    pub(crate) fn concerned_by(&self, range: IpNet) -> impl Iterator<Item = &Key> {
-        [&self.by_address, &self.idle].into_iter().flat_map(move |index| {
+    /// Returns the resources that list an address in `range`, or that have such an address in an idle slice.
+    pub(super) fn resources_with_address_in(&self, range: IpNet) -> impl Iterator<Item = &Key> {
+        [&self.shared.listed_addresses, &self.idle_addresses].into_iter().flat_map(move |index| {
             let from_first = index.range((range.network(), Arc::new(Key::cluster("")))..);
             from_first.take_while(move |(ip, _)| range.contains(ip)).map(|(_, resource)| &**resource)
         })
@@ -136,72 +139,55 @@ impl Workers {
 }
 
 impl WorkerHandle<'_> {
-    /// Follows this source from now on, and gives its latest answer.
-    pub(crate) fn subscribe(&mut self, query: &Query, context: &Arc<SourceContext>) -> SourceState {
-        if self.worker.query.as_deref() != Some(query) {
-            self.unsubscribe();
-            self.sources.join(self.worker.query.insert(Arc::new(query.clone())), &self.worker.subscriber, context);
-        }
-        self.sources.answer(query)
-    }
-
-    pub(crate) fn unsubscribe(&mut self) {
-        if let Some(old) = self.worker.query.take() {
-            self.sources.leave(&old, &self.worker.subscriber);
-        }
-    }
-
-    /// It lists these backends from now on.
-    pub(crate) fn list(&mut self, backends: &[Backend<'_>]) {
-        let listed: Box<[_]> = backends.iter().map(|backend| guard::destination(backend.socket.ip())).collect();
-        if listed != self.worker.listed {
-            for ip in &self.worker.listed {
-                self.by_address.remove(&(*ip, Arc::clone(&self.worker.key)));
-            }
-            self.by_address.extend(listed.iter().map(|ip| (*ip, Arc::clone(&self.worker.key))));
-            self.worker.listed = listed;
-        }
-    }
-
-    /// Probes exactly these backends from now on, and gives the target of each with its verdict, if it has one yet.
-    ///
-    /// A target keeps its verdict when the check is edited. One that is new to us starts from `published`, so that a
-    /// restart changes no readiness.
-    pub(crate) fn probe(
-        &mut self,
-        check: Option<Check>,
-        backends: &[Backend<'_>],
-        published: impl Fn(&Backend<'_>) -> Option<EndpointHealth>,
-    ) -> Vec<(Option<Target>, Option<EndpointHealth>)> {
-        let Worker { subscriber, check: current, targets, .. } = &mut *self.worker;
-        let (old_check, mut old) = (current.clone(), BTreeMap::from_iter(std::mem::take(targets)));
-        let is_same = old_check.as_ref().map(|old| &old.settings) == check.as_ref().map(|new| &new.settings);
-        if !is_same {
-            *current = check.map(Arc::new);
-        }
-        let mut new = BTreeMap::new();
-        let mut judge = |backend: &Backend<'_>| {
-            let Some(check) = &*current else { return (None, Some(EndpointHealth::READY)) };
-            let target = check.target(backend);
-            let standing = new.entry(target.clone()).or_insert_with(|| {
-                let latest = || self.probers.verdict(old_check.as_ref()?, &target);
-                let known =
-                    old.get(&target).map_or_else(|| published(backend), |standing| latest().or(standing.clone()));
-                if !(is_same && old.remove(&target).is_some()) {
-                    let urgency =
-                        if known.is_some() { FirstCheck::Known } else { FirstCheck::New { crowd: backends.len() } };
-                    self.probers.join(check, &target, subscriber, urgency);
-                }
-                known
-            });
-            let verdict = self.probers.verdict(check, &target).or(standing.clone());
-            (Some(target), verdict)
+    /// Subscribes to the source of `query` in place of any other source, and returns the source's latest state.
+    /// Without a query, the worker subscribes to nothing.
+    pub(super) fn set_source(&mut self, query: Option<&Query>, context: &Arc<SourceContext>) -> SourceState {
+        let Some(query) = query else {
+            self.unsubscribe_from_source();
+            return SourceState::default();
         };
-        let verdicts = backends.iter().map(&mut judge).collect();
-        if let Some(check) = old_check {
-            old.into_keys().for_each(|target| self.probers.leave(&check, target, subscriber));
+        if self.worker.query.as_deref() != Some(query) {
+            self.unsubscribe_from_source();
+            let query = Arc::new(query.clone());
+            self.shared.sources.subscribe(&query, &self.worker.subscriber, context);
+            self.worker.query = Some(query);
         }
-        *targets = new.into_iter().collect();
-        verdicts
+        self.shared.sources.state(query)
+    }
+
+    fn unsubscribe_from_source(&mut self) {
+        if let Some(old) = self.worker.query.take() {
+            self.shared.sources.unsubscribe(&old, &self.worker.subscriber);
+        }
+    }
+
+    /// Records the addresses that the resource lists, replacing those that were recorded before.
+    pub(super) fn set_listed_addresses(&mut self, addresses: impl Iterator<Item = IpAddr>) {
+        let addresses: Box<[_]> = addresses.map(guard::destination).collect();
+        if addresses == self.worker.listed_addresses {
+            return;
+        }
+        let index = &mut self.shared.listed_addresses;
+        for ip in &self.worker.listed_addresses {
+            index.remove(&(*ip, Arc::clone(&self.worker.key)));
+        }
+        index.extend(addresses.iter().map(|ip| (*ip, Arc::clone(&self.worker.key))));
+        self.worker.listed_addresses = addresses;
+    }
+
+    /// Probes exactly these backends from now on, and returns the latest results. Without a check, nothing is probed.
+    pub(super) fn set_probes(
+        &mut self,
+        check: Option<&Arc<Check>>,
+        backends: &[Backend<'_>],
+        published_result: impl Fn(&Backend<'_>) -> Option<EndpointHealth>,
+    ) -> ProbeResults {
+        let Worker { probes, subscriber, .. } = &mut *self.worker;
+        let probers = &mut self.shared.probers;
+        let Some(check) = check else {
+            probes.clear(probers, subscriber);
+            return ProbeResults::new();
+        };
+        probes.update(probers, subscriber, check, backends, published_result)
     }
 }

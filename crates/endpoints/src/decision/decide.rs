@@ -1,213 +1,173 @@
-//! What one ThirdPartyService should publish and report.
+//! Decides what one ThirdPartyService publishes and reports.
 
-use jiff::Timestamp;
-use nodekeep_api::{
-    EndpointState, EndpointStatus, Finding, Reason, SourceStatus, ThirdPartyServiceSpec, WhenAllFail, marks,
+use std::net::SocketAddr;
+
+use nodekeep_api::{SourceStatus, WhenAllFail};
+
+use super::{
+    outcome::{Action, Decision, Publication},
+    published_readiness::PublishedReadiness,
+    readiness::{Endpoint, set_readiness},
+    report::{Report, backend_status},
+    screening::Screened,
+    spec::{CheckedSpec, Inactive},
 };
-use nodekeep_fleet::{Key, Text};
-
-use super::published_readiness::{PublishedReadiness, published_readiness};
 use crate::{
-    cache::{Cache, Resource},
-    controller::Controller,
-    controller::worker::WorkerHandle,
-    decision::last_known::{LastKnownServers, ListOrigin, Trust},
-    decision::readiness::{self, Endpoint},
-    guard::why_ranges_are_incomplete,
-    model::backend::{self, Backend, EndpointHealth},
-    probe::Check,
-    publish::status,
-    publish::{Object, Plan, Publication, Slice, TargetServices},
-    source::Query,
+    model::{backend::Backend, health::EndpointHealth},
+    probe::subscription::ProbeResults,
+    source::query::Query,
 };
 
-/// What to write, and what to report.
-#[derive(Default)]
-pub(crate) struct Decision {
-    pub(crate) plan: Plan,
-    pub(crate) report: Report,
-    pub(crate) changes_at: Option<Timestamp>,
+/// Everything that the decision about one resource depends on.
+pub(crate) struct DecisionInput<'a, 'b> {
+    pub(crate) checked: &'a CheckedSpec<'a>,
+    pub(crate) source: &'b SourceStatus,
+    pub(crate) screened: &'b Screened<'a>,
+    pub(crate) probe_results: &'b ProbeResults,
+    pub(crate) published: &'b PublishedReadiness,
+    /// The sorted addresses that the previous decision made ready. This is `None` for the first decision after a
+    /// start, which uses `published` instead.
+    pub(crate) previously_ready: Option<&'b [SocketAddr]>,
 }
 
-#[derive(Default)]
-pub(crate) struct Report {
-    pub(crate) entries: Vec<EndpointStatus>,
-    pub(crate) services: Vec<String>,
-    pub(crate) source: SourceStatus,
-    /// Whether endpoints that fail still get traffic.
-    pub(crate) keeps_last: bool,
-    /// What keeps the endpoints from being published as the spec asks.
-    pub(crate) fault: Option<Finding>,
-}
+/// Decides for a resource that has a Service to fill.
+pub(crate) fn decide<'a>(input: &DecisionInput<'a, '_>) -> Decision<'a> {
+    let DecisionInput { checked, screened, .. } = *input;
+    let when_all_fail = checked.spec.probe.as_ref().map_or(WhenAllFail::Withdraw, |probe| probe.when_all_fail);
+    let mut endpoints: Vec<_> = screened.allowed.iter().map(|backend| input.endpoint(backend)).collect();
+    let healths = set_readiness(&mut endpoints, when_all_fail);
 
-impl Decision {
-    fn failing(plan: Plan, fault: Option<Finding>) -> Self {
-        Self { plan, report: Report { fault, ..Report::default() }, changes_at: None }
-    }
-}
-
-impl Controller {
-    pub(crate) fn decide(&self, cache: &mut Cache, resource: &Resource) -> Decision {
-        let spec = resource.spec.as_ref().map_err(|fault| Reason::InvalidSpec.because(fault));
-        let key = &resource.header.key;
-        let is_orphan = |slice: &Object<Slice>| slice.header.owner.is_none() && !slice.belongs_to(resource);
-        let decision = match spec.and_then(|spec| Ok((spec, TargetServices::find(cache, resource, spec)?))) {
-            Err(fault) => Decision::failing(self.screen_idle(cache, key, |_| true), Some(fault)),
-            Ok((_, targets)) if targets.filled.is_empty() => {
-                let plan = Plan::withdraw(cache, resource).and(self.screen_idle(cache, key, is_orphan));
-                Decision::failing(plan, targets.fault)
-            }
-            Ok((spec, targets)) => {
-                let decision = self.decide_endpoints(cache, resource, spec, &targets);
-                return Decision { plan: decision.plan.and(self.screen_idle(cache, key, is_orphan)), ..decision };
-            }
-        };
-        cache.workers.stop(key);
-        decision
-    }
-
-    fn decide_endpoints(
-        &self,
-        cache: &mut Cache,
-        resource: &Resource,
-        spec: &ThirdPartyServiceSpec,
-        targets: &TargetServices,
-    ) -> Decision {
-        let (key, published_readiness) = (&resource.header.key, published_readiness(cache, resource));
-        let query =
-            Query::new(&spec.endpoint_source, &key.namespace).map_err(|fault| Reason::InvalidSpec.because(fault));
-        let query = query.and_then(|query| consent(cache, key, &query, targets).map(|()| query));
-        let slices = cache.slices.of(key).filter(|slice| slice.belongs_to(resource));
-        let last_known = || LastKnownServers {
-            servers: slices.flat_map(|slice| slice.published()).map(|published| published.server).collect(),
-            invalid: Vec::new(),
-            status: resource.status.source.clone(),
-        };
-        let mut handle = cache.workers.handle(key, &resource.header.uid, &self.queue, last_known);
-        let changes_at = self.listen(&mut handle, spec, &query);
-
-        let (servers, source) = (handle.worker.last_known.servers.clone(), handle.worker.last_known.status.clone());
-        let (mut listed, unmatched) = backend::discover(&servers, &spec.ports);
-        let excess = backend::limit(&mut listed, targets.filled.len());
-        let invalid = handle.worker.last_known.invalid.iter().chain(&unmatched);
-        let mut entries: Vec<_> = invalid.map(status::invalid_entry).collect();
-        handle.list(&listed);
-        let exporter = if let Ok(Query::Service(service)) = &query { Some(&service.namespace) } else { None };
-        let allowed = self.screen(listed, exporter, &published_readiness, &mut entries);
-        let (mut admitted, probe_fault) = probe(&mut handle, spec, allowed, &published_readiness);
-        let verdicts = readiness::decide(
-            &mut admitted,
-            spec.probe.as_ref().map_or(WhenAllFail::Withdraw, |probe| probe.when_all_fail),
-        );
-        handle.worker.ready = Some(admitted.iter().filter(|each| each.ready).map(|each| each.backend.socket).collect());
-        let keeps_last =
-            admitted.iter().zip(&verdicts).any(|(each, verdict)| each.ready && *verdict != EndpointHealth::READY);
-        entries.extend(admitted.iter().zip(verdicts).map(|(each, verdict)| status::entry(&each.backend, verdict)));
-        handle.worker.counts =
-            EndpointState::ALL.map(|state| entries.iter().filter(|entry| entry.status == state).count());
-
-        let domain = query.as_ref().ok().and_then(Query::domain);
-        let plan = Plan::publish(cache, Publication { resource, spec, targets, admitted: &admitted, domain });
-        let fault = targets.fault.clone().or(query.err()).or(probe_fault).or(excess);
-        Decision {
-            plan,
-            report: Report { entries, services: targets.filled.clone(), source, keeps_last, fault },
-            changes_at,
-        }
-    }
-
-    /// Brings what the resource recalls up to date. Under a faulty source that stands, and without consent it goes.
-    fn listen(
-        &self,
-        handle: &mut WorkerHandle<'_>,
-        spec: &ThirdPartyServiceSpec,
-        query: &Result<Query, Finding>,
-    ) -> Option<Timestamp> {
-        match query {
-            Ok(query) => {
-                let answer = handle.subscribe(query, &self.context);
-                let author = match query {
-                    Query::Static(_) => ListOrigin::User,
-                    Query::Http(..) => ListOrigin::AnyUrl,
-                    _ => ListOrigin::Registry,
-                };
-                let trust = Trust { grace: spec.empty_grace, author };
-                return handle.worker.last_known.hear(&answer, trust, Timestamp::now());
-            }
-            Err(fault) if fault.reason == Reason::NotExported => handle.worker.last_known = LastKnownServers::default(),
-            Err(_) => {}
-        }
-        handle.unsubscribe();
-        None
-    }
-
-    /// Returns the backends that may be dialled and published, and adds the others to `entries`.
-    fn screen<'a>(
-        &self,
-        listed: Vec<Backend<'a>>,
-        exporter: Option<&Text>,
-        published_readiness: &PublishedReadiness,
-        entries: &mut Vec<EndpointStatus>,
-    ) -> Vec<Backend<'a>> {
-        let (guard, doubt) = (self.context.guard.lock(), why_ranges_are_incomplete(self.shell.cluster.health()));
-        let passes = |backend: &Backend<'_>| {
-            let held_back = match (guard.check_endpoint(backend.socket.ip(), exporter), doubt) {
-                (Err(denial), _) => EndpointHealth::because(EndpointState::Refused, denial.to_string()),
-                (Ok(()), Some(doubt)) if !published_readiness.contains_key(&backend.socket) => {
-                    EndpointHealth::because(EndpointState::NotReady, format!("it cannot be checked while {doubt}"))
-                }
-                (Ok(()), _) => return true,
-            };
-            entries.push(status::entry(backend, held_back));
-            false
-        };
-        listed.into_iter().filter(passes).collect()
-    }
-}
-
-/// Whether the resource may read the Service that is its source, if one is.
-fn consent(cache: &Cache, resource: &Key, query: &Query, targets: &TargetServices) -> Result<(), Finding> {
-    let Query::Service(source) = query else { return Ok(()) };
-    if source.namespace == resource.namespace {
-        let is_own = targets.filled.iter().any(|filled| **filled == *source.name);
-        let fault = "spec.endpointSource.kubernetesService: a Service cannot be its own source; set spec.service.name";
-        return if is_own { Err(Reason::InvalidSpec.because(fault)) } else { Ok(()) };
-    }
-    let exported_to =
-        cache.services.all.get(source).and_then(|service| service.header.annotations.value(marks::EXPORT_TO));
-    if exported_to.unwrap_or_default().split(',').map(str::trim).any(|name| name == "*" || *name == *resource.namespace)
-    {
-        return Ok(());
-    }
-    // Whether it exists is that namespace's own business.
-    let (key, namespace) = (marks::EXPORT_TO, &resource.namespace);
-    Err(Reason::NotExported.because(format!("there is no Service {source} whose annotation {key} names {namespace}")))
-}
-
-/// For want of a usable check, nothing is probed and each backend stays as it was published.
-fn probe<'a>(
-    handle: &mut WorkerHandle<'_>,
-    spec: &ThirdPartyServiceSpec,
-    allowed: Vec<Backend<'a>>,
-    published_readiness: &PublishedReadiness,
-) -> (Vec<Endpoint<'a>>, Option<Finding>) {
-    let last_known = |backend: &Backend<'_>| published_readiness.get(&backend.socket)?.probed.clone();
-    let (probed, fault) = match spec.probe.as_ref().map(Check::new).transpose() {
-        Ok(check) => (handle.probe(check, &allowed, last_known), None),
-        Err(fault) => {
-            handle.probe(None, &[], last_known);
-            (
-                allowed.iter().map(|backend| (None, last_known(backend))).collect(),
-                Some(Reason::InvalidSpec.because(fault)),
-            )
-        }
+    let mut report = Report {
+        entries: screened.rejections(),
+        services: checked.services.filled.clone(),
+        source: input.source.clone(),
+        keeps_last: false,
+        error: checked.first_error().or(screened.limit_error.as_ref()).cloned(),
     };
-    let admit = |(backend, (target, probed)): (Backend<'a>, _)| {
-        let ready = match &handle.worker.ready {
+    for (endpoint, health) in endpoints.iter().zip(healths) {
+        if endpoint.ready && health != EndpointHealth::READY {
+            report.keeps_last = true;
+        }
+        report.entries.push(backend_status(&endpoint.backend, health));
+    }
+    let domain = checked.query.as_ref().ok().and_then(Query::domain);
+    let publication = Publication { spec: checked.spec, services: &checked.services, endpoints, domain };
+    Decision { action: Action::Publish(publication), report }
+}
+
+/// Decides for a resource that has no Service to fill.
+pub(crate) fn decide_inactive(inactive: Inactive) -> Decision<'static> {
+    let (action, error) = match inactive {
+        Inactive::InvalidSpec(error) => (Action::LeaveUnchanged, Some(error)),
+        Inactive::NoService(error) => (Action::Withdraw, error),
+    };
+    Decision { action, report: Report { error, ..Report::default() } }
+}
+
+impl<'a> DecisionInput<'a, '_> {
+    /// Pairs an allowed backend with its probe result and its previous readiness.
+    fn endpoint(&self, backend: &Backend<'a>) -> Endpoint<'a> {
+        let (probe_target, probe_result) = match &self.checked.check {
+            Ok(Some(check)) => {
+                let target = check.target(backend);
+                let result = self.probe_results.get(&target).cloned();
+                (Some(target), result)
+            }
+            Ok(None) => (None, Some(EndpointHealth::READY)),
+            // An invalid probe cannot run, so each endpoint keeps the result that it was published with.
+            Err(_) => (None, self.published.probe_result(backend.socket)),
+        };
+        let ready = match self.previously_ready {
             Some(ready) => ready.binary_search(&backend.socket).is_ok(),
-            None => published_readiness.get(&backend.socket).is_some_and(|standing| standing.ready),
+            None => self.published.is_ready(backend.socket),
         };
-        Endpoint { backend, target, probed, ready }
+        Endpoint { backend: backend.clone(), probe_target, probe_result, ready }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use jiff::Timestamp;
+    use nodekeep_api::{EndpointState, Reason};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        cache::{Cache, resource::Resource},
+        decision::{last_known::LastKnownServers, screening::screen, snapshot::Snapshot},
+        guard::Guard,
+        model::server::{ServedPorts, Server, ServerInfo},
+        source::listing::{Listing, SourceState},
     };
-    (allowed.into_iter().zip(probed).map(admit).collect(), fault)
+
+    const PASSING: &str = "192.0.2.1";
+    const NOT_PROBED_YET: &str = "192.0.2.2";
+    const DENIED: &str = "198.51.100.1";
+
+    /// Runs every step of the decision for a source that lists the three addresses above. Returns the addresses that
+    /// get traffic, and the report.
+    fn decide_with(probe: &Value, why_ranges_are_incomplete: Option<&'static str>) -> (Vec<String>, Report) {
+        let spec = json!({"ports": [{"port": 80}], "endpointSource": {"dns": {"name": "db.example"}}, "probe": probe});
+        let resource = json!({"metadata": {"namespace": "a", "name": "db"}, "spec": spec});
+        let resource: Resource = serde_json::from_str(&resource.to_string()).unwrap();
+        let cache = Cache::default();
+        let guard = Guard::new(Vec::new(), &["198.51.100.0/24".parse().unwrap()]);
+        let snapshot = Snapshot { cache: &cache, guard: &guard, why_ranges_are_incomplete, now: Timestamp::UNIX_EPOCH };
+        let server =
+            |ip: &str| Server { host: ip.parse().unwrap(), serves: ServedPorts::Every, info: ServerInfo::default() };
+        let listing = Listing { servers: [PASSING, NOT_PROBED_YET, DENIED].map(server).into(), ..Listing::default() };
+        let source = SourceState { listing: Some(Arc::new(listing)), ..SourceState::default() };
+
+        let checked = CheckedSpec::new(&cache, &resource).ok().unwrap();
+        let last_known = LastKnownServers::default().next(&checked, &source, snapshot.now);
+        let published = PublishedReadiness::read(&cache, &resource);
+        let screened = screen(&snapshot, &checked, &last_known, &published);
+        let mut probe_results = ProbeResults::new();
+        if let (Ok(Some(check)), Some(first)) = (&checked.check, screened.allowed.first()) {
+            probe_results.insert(check.target(first), EndpointHealth::READY);
+        }
+        let Decision { action, report } = decide(&DecisionInput {
+            checked: &checked,
+            source: &last_known.status,
+            screened: &screened,
+            probe_results: &probe_results,
+            published: &published,
+            previously_ready: None,
+        });
+        let Action::Publish(publication) = action else { panic!("nothing is published") };
+        (publication.ready_sockets().map(|socket| socket.ip().to_string()).collect(), report)
+    }
+
+    fn states(report: &Report) -> Vec<EndpointState> {
+        report.entries.iter().map(|entry| entry.status).collect()
+    }
+
+    #[test]
+    fn an_address_gets_traffic_if_the_guard_allows_it_and_its_probe_passes() {
+        let (ready, report) = decide_with(&json!({"tcpSocket": {}}), None);
+        assert_eq!(ready, [PASSING]);
+        assert_eq!(states(&report), [EndpointState::Refused, EndpointState::Ready, EndpointState::NotReady]);
+    }
+
+    #[test]
+    fn without_a_probe_every_allowed_address_gets_traffic() {
+        assert_eq!(decide_with(&Value::Null, None).0, [PASSING, NOT_PROBED_YET]);
+    }
+
+    #[test]
+    fn no_address_is_added_while_the_guard_may_be_missing_ranges() {
+        let (ready, report) = decide_with(&Value::Null, Some("a watch is broken"));
+        assert!(ready.is_empty());
+        assert_eq!(states(&report), [EndpointState::NotReady, EndpointState::NotReady, EndpointState::Refused]);
+    }
+
+    #[test]
+    fn an_invalid_probe_is_reported_and_makes_no_new_address_ready() {
+        let probe = json!({"httpGet": {"httpHeaders": [{"name": "A", "value": "two\nlines"}]}});
+        let (ready, report) = decide_with(&probe, None);
+        assert!(ready.is_empty());
+        assert_eq!(report.error.unwrap().reason, Reason::InvalidSpec);
+    }
 }

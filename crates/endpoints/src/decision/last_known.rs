@@ -1,108 +1,152 @@
-//! What a resource believes its servers to be, when its source fails or suddenly lists nothing.
+//! Keeps a resource's servers when its source fails, or when the source suddenly lists nothing.
 
 use jiff::Timestamp;
-use nodekeep_api::{Duration, SourceStatus, whole_second};
+use nodekeep_api::{Duration, Reason, SourceStatus, whole_second};
+use nodekeep_fleet::Text;
 
-use crate::source::{DnsProblem, InvalidEntry, Listing, Server, SourceState};
+use super::spec::CheckedSpec;
+use crate::{
+    cache::{Cache, resource::Resource},
+    model::server::{InvalidEntry, Server},
+    source::{
+        listing::{DnsProblem, Listing, SourceState},
+        query::Query,
+    },
+};
 
-/// It starts from what was published, so that it holds across restarts.
-#[derive(Debug, Default)]
+/// The servers that a resource uses. They are the source's latest list, plus the servers that are kept from earlier
+/// lists because of an error or because `spec.emptyGrace` has not passed.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct LastKnownServers {
     pub(crate) servers: Vec<Server>,
     pub(crate) invalid: Vec<InvalidEntry>,
     pub(crate) status: SourceStatus,
+    /// The time at which `spec.emptyGrace` ends. The resource must be reconciled then, even if nothing else changes.
+    pub(crate) changes_at: Option<Timestamp>,
 }
 
-/// How far to believe a source.
+/// The settings that say how a source's list is interpreted.
 #[derive(Clone, Copy)]
-pub(crate) struct Trust {
-    pub(crate) grace: Duration,
-    pub(crate) author: ListOrigin,
+struct ListRules {
+    empty_grace: Duration,
+    origin: ListOrigin,
 }
 
-/// Who wrote a list.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum ListOrigin {
-    /// An empty list is meant.
-    User,
-    Registry,
-    /// What looks like a name may be any text, which we must not repeat.
+enum ListOrigin {
+    /// The list is in the spec. An empty list is deliberate, and takes effect at once.
+    Spec,
+    /// The list comes from DNS, a Service, Consul or Eureka.
+    Discovery,
+    /// The list comes from an arbitrary URL. What looks like a host name could be any text from that URL, so the
+    /// status must not show it.
     AnyUrl,
 }
 
 impl LastKnownServers {
-    /// Takes in the source's latest answer. Returns when time alone will change the outcome.
-    pub(crate) fn hear(&mut self, answer: &SourceState, trust: Trust, now: Timestamp) -> Option<Timestamp> {
+    /// Restores the servers from the resource's slices and status, so that they survive a restart.
+    pub(crate) fn restore(cache: &Cache, resource: &Resource) -> Self {
+        let published = cache.slices_of(resource).flat_map(|slice| slice.published());
+        Self {
+            servers: published.map(|published| published.server).collect(),
+            status: resource.status.source.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Returns the servers to use from now on, given the latest state of the source.
+    pub(crate) fn next(&self, checked: &CheckedSpec<'_>, source: &SourceState, now: Timestamp) -> Self {
+        let origin = match &checked.query {
+            Ok(Query::Static(_)) => ListOrigin::Spec,
+            Ok(Query::Http(..)) => ListOrigin::AnyUrl,
+            Ok(Query::Dns(_) | Query::Service(_) | Query::Consul(..) | Query::Eureka(..)) => ListOrigin::Discovery,
+            // When the owner of a source Service stops exporting it, its addresses are withdrawn at once.
+            Err(error) if error.reason == Reason::NotExported => return Self::default(),
+            Err(_) => return self.unchanged(),
+        };
+        self.with_source(source, ListRules { empty_grace: checked.spec.empty_grace, origin }, now)
+    }
+
+    fn unchanged(&self) -> Self {
+        Self { changes_at: None, ..self.clone() }
+    }
+
+    fn with_source(&self, source: &SourceState, rules: ListRules, now: Timestamp) -> Self {
+        // A status holds whole seconds. Rounding up ensures that the grace period never starts in the past.
         let now = Timestamp::from_second(now.as_second() + 1).unwrap_or(now);
-        let mut error = answer.error.clone();
-        let mut believed_at = None;
-        match &answer.listing {
-            None if error.is_none() => return None,
-            None => {}
-            Some(listing) => {
-                let unconfirmed = self.servers.iter().filter_map(|server| Some((server, failure(listing, server)?)));
-                let (mut kept, causes): (Vec<_>, Vec<_>) =
-                    unconfirmed.map(|(server, cause)| (listing.as_now_listed(server), cause)).unzip();
-                let total = listing.dns_problems.iter().find(|(_, trouble)| trouble.is_total_failure());
-                error = error.or(causes.into_iter().chain(total).find_map(describe));
+        let mut next = match (&source.listing, &source.error) {
+            (None, None) => return self.unchanged(),
+            (None, Some(_)) => self.unchanged(),
+            (Some(listing), error) => self.with_listing(listing, error.is_some(), rules, now),
+        };
+        if source.error.is_some() {
+            next.status.error.clone_from(&source.error);
+        }
+        next.status.stale_since = if next.status.error.is_some() {
+            Some(self.status.stale_since.or(source.listed_at.map(whole_second)).unwrap_or(now))
+        } else {
+            None
+        };
+        next
+    }
 
-                let is_empty = listing.servers.is_empty() && trust.author != ListOrigin::User;
-                let has_vanished = |server: &&Server| {
-                    failure(listing, server).is_none()
-                        && (is_empty || trouble(listing, server).is_some_and(|(_, it)| it.leaves_no_address()))
-                };
-                let vanished: Vec<_> = self.servers.iter().filter(has_vanished).cloned().collect();
-                let since = self.status.empty_since.unwrap_or(now);
-                // A source that has failed since has not confirmed it.
-                let is_doubted =
-                    !trust.grace.get().is_zero() && (now <= trust.grace.after(since) || answer.error.is_some());
-                self.status.empty_since = Some(since).filter(|_| is_doubted && !vanished.is_empty());
-                believed_at =
-                    self.status.empty_since.map(|since| trust.grace.after(since)).filter(|_| answer.error.is_none());
-                kept.extend(vanished.into_iter().filter(|_| is_doubted));
-
-                self.servers = listing.servers.iter().cloned().chain(kept).collect();
-                self.invalid = listing.invalid.clone();
-                // Where a source has found nothing at all, the phase says so.
-                let absent =
-                    listing.dns_problems.iter().filter(|(_, trouble)| !is_empty && *trouble == DnsProblem::Absent);
-                self.invalid.extend(absent.map(|(name, _)| InvalidEntry {
-                    written: if trust.author == ListOrigin::AnyUrl { "(a host name)".into() } else { name.to_string() },
-                    name: None,
-                    fault: "the name has no address".into(),
-                }));
+    /// `source_is_failing` is true if an attempt to read the source has failed since it gave `listing`.
+    fn with_listing(&self, listing: &Listing, source_is_failing: bool, rules: ListRules, now: Timestamp) -> Self {
+        let is_empty = listing.servers.is_empty() && rules.origin != ListOrigin::Spec;
+        let mut next = Self { servers: listing.servers.clone(), invalid: listing.invalid.clone(), ..Self::default() };
+        let mut vanished = Vec::new();
+        for server in &self.servers {
+            let problem = listing.dns_problem_of(server);
+            if let Some((name, problem)) = problem
+                && problem.affects(server.host)
+            {
+                // The lookup that would have confirmed this server has failed, so the server is kept.
+                next.servers.push(listing.with_current_info(server));
+                if next.status.error.is_none() {
+                    next.status.error = lookup_error(name, problem);
+                }
+            } else if is_empty || problem.is_some_and(|(_, problem)| problem.leaves_no_address()) {
+                vanished.push(server.clone());
             }
         }
-        let last_good = answer.listed_at.map(whole_second);
-        self.status.stale_since = error.as_ref().map(|_| self.status.stale_since.or(last_good).unwrap_or(now));
-        self.status.error = error;
-        believed_at
+        if next.status.error.is_none() {
+            let failed = listing.dns_problems.iter().find(|(_, problem)| problem.is_total_failure());
+            next.status.error = failed.and_then(|(name, problem)| lookup_error(name, problem));
+        }
+
+        let empty_since = self.status.empty_since.unwrap_or(now);
+        let grace_ends = rules.empty_grace.after(empty_since);
+        // A failing source has not confirmed that it is still empty, so the grace period does not end while it fails.
+        let is_in_grace = !rules.empty_grace.get().is_zero() && (now <= grace_ends || source_is_failing);
+        if is_in_grace && !vanished.is_empty() {
+            next.servers.extend(vanished);
+            next.status.empty_since = Some(empty_since);
+            if !source_is_failing {
+                next.changes_at = Some(grace_ends);
+            }
+        }
+        // If the whole source is empty, the phase already says so, and no entry is needed for each name.
+        if !is_empty {
+            next.invalid.extend(names_without_address(listing, rules.origin));
+        }
+        next
     }
 }
 
-type NameProblem = (nodekeep_fleet::Text, DnsProblem);
-
-fn trouble<'a>(listing: &'a Listing, server: &Server) -> Option<&'a NameProblem> {
-    let place = listing.dns_problems.binary_search_by_key(&server.info.domain.as_ref()?, |(name, _)| name).ok()?;
-    listing.dns_problems.get(place)
+fn lookup_error(name: &Text, problem: &DnsProblem) -> Option<String> {
+    match problem {
+        DnsProblem::Failed { error, .. } => Some(format!("the name {name} cannot be resolved: {error}")),
+        DnsProblem::Absent => None,
+    }
 }
 
-/// The failed question that would have given this server's address.
-fn failure<'a>(listing: &'a Listing, server: &Server) -> Option<&'a NameProblem> {
-    trouble(listing, server).filter(|(_, trouble)| match trouble {
-        DnsProblem::Failed { ipv4, ipv6, .. } => {
-            if server.host.is_ipv4() {
-                *ipv4
-            } else {
-                *ipv6
-            }
-        }
-        DnsProblem::Absent => false,
+fn names_without_address(listing: &Listing, origin: ListOrigin) -> impl Iterator<Item = InvalidEntry> {
+    let absent = listing.dns_problems.iter().filter(|(_, problem)| *problem == DnsProblem::Absent);
+    absent.map(move |(name, _)| InvalidEntry {
+        written: if origin == ListOrigin::AnyUrl { "(a host name)".into() } else { name.to_string() },
+        name: None,
+        error: "the host name has no A or AAAA record".into(),
     })
-}
-
-fn describe((name, trouble): &NameProblem) -> Option<String> {
-    if let DnsProblem::Failed { error, .. } = trouble { Some(format!("cannot resolve {name}: {error}")) } else { None }
 }
 
 #[cfg(test)]
@@ -110,105 +154,100 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::source::{ServedPorts, ServerInfo};
+    use crate::model::server::{ServedPorts, ServerInfo};
 
-    const TRUST: Trust = Trust { grace: Duration::from_secs(30), author: ListOrigin::Registry };
+    const RULES: ListRules = ListRules { empty_grace: Duration::from_secs(30), origin: ListOrigin::Discovery };
 
-    fn answer(addresses: &[&str], trouble: Option<DnsProblem>) -> SourceState {
+    /// Returns the state of a source that lists the name `db`, which resolves to these addresses.
+    fn source(addresses: &[&str], problem: Option<DnsProblem>) -> SourceState {
         let info = ServerInfo { domain: Some("db".into()), ..ServerInfo::default() };
-        let servers = addresses.iter().map(|ip| Server {
-            host: ip.parse().unwrap(),
-            serves: ServedPorts::Every,
-            info: info.clone(),
-        });
-        let dns_problems = trouble.map(|trouble| ("db".into(), trouble)).into_iter().collect();
-        SourceState {
-            listing: Some(Arc::new(Listing { servers: servers.collect(), dns_problems, ..Listing::default() })),
-            ..SourceState::default()
-        }
+        let server = |ip: &&str| Server { host: ip.parse().unwrap(), serves: ServedPorts::Every, info: info.clone() };
+        let dns_problems = problem.map(|problem| ("db".into(), problem)).into_iter().collect();
+        let listing = Listing { servers: addresses.iter().map(server).collect(), dns_problems, ..Listing::default() };
+        SourceState { listing: Some(Arc::new(listing)), ..SourceState::default() }
     }
 
-    fn hear(last_known: &mut LastKnownServers, answer: &SourceState, second: i64) -> Vec<String> {
-        last_known.hear(answer, TRUST, Timestamp::from_second(second).unwrap());
+    fn edited(mut source: SourceState, edit: impl FnOnce(&mut Listing)) -> SourceState {
+        edit(Arc::get_mut(source.listing.as_mut().unwrap()).unwrap());
+        source
+    }
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    /// Applies the source's state at this second, and returns the addresses that are then in use.
+    fn update(last_known: &mut LastKnownServers, source: &SourceState, second: i64) -> Vec<String> {
+        *last_known = last_known.with_source(source, RULES, at(second));
         last_known.servers.iter().map(|server| server.host.to_string()).collect()
     }
 
     #[test]
-    fn an_empty_answer_is_believed_once_it_has_lasted() {
-        let (mut last_known, full, empty) =
-            (LastKnownServers::default(), answer(&["192.0.2.1"], None), answer(&[], None));
+    fn an_empty_list_takes_effect_after_the_grace_period() {
+        let mut last_known = LastKnownServers::default();
+        let full = source(&["192.0.2.1"], None);
+        let empty = source(&[], None);
         let failing = SourceState { error: Some("down".into()), ..empty.clone() };
-        let heard = [(&full, 0), (&empty, 10), (&full, 20), (&empty, 30), (&empty, 60), (&failing, 90), (&empty, 91)];
-        assert_eq!(heard.map(|(answer, second)| hear(&mut last_known, answer, second).len()), [1, 1, 1, 1, 1, 1, 0]);
+        let steps = [(&full, 0), (&empty, 10), (&full, 20), (&empty, 30), (&empty, 60), (&failing, 90), (&empty, 91)];
+        assert_eq!(steps.map(|(source, second)| update(&mut last_known, source, second).len()), [1, 1, 1, 1, 1, 1, 0]);
         assert_eq!(last_known.status, SourceStatus::default());
 
-        hear(&mut last_known, &full, 100);
-        let wake = last_known.hear(&empty, TRUST, Timestamp::from_second(100).unwrap()).unwrap();
-        assert_eq!(hear(&mut last_known, &empty, wake.as_second()), [""; 0]);
-    }
-
-    fn changed(mut answer: SourceState, change: impl FnOnce(&mut Listing)) -> SourceState {
-        change(Arc::get_mut(answer.listing.as_mut().unwrap()).unwrap());
-        answer
+        update(&mut last_known, &full, 100);
+        update(&mut last_known, &empty, 100);
+        let changes_at = last_known.changes_at.unwrap();
+        assert_eq!(update(&mut last_known, &empty, changes_at.as_second()), [""; 0]);
     }
 
     #[test]
-    fn a_list_of_nothing_but_bad_entries_is_as_doubtful_as_an_empty_one() {
-        let (mut last_known, bad) =
-            (LastKnownServers::default(), InvalidEntry { written: "?".into(), name: None, fault: "x".into() });
-        let junk = changed(answer(&[], None), |listing| listing.invalid.push(bad));
-        let heard = [(&answer(&["192.0.2.1"], None), 0), (&junk, 1), (&junk, 40)];
-        assert_eq!(heard.map(|(answer, second)| hear(&mut last_known, answer, second).len()), [1, 1, 0]);
-    }
-
-    #[test]
-    fn a_registry_is_heard_on_a_name_that_does_not_resolve() {
+    fn a_list_of_only_invalid_entries_counts_as_empty() {
         let mut last_known = LastKnownServers::default();
-        hear(&mut last_known, &answer(&["192.0.2.1"], None), 0);
-        let failed = DnsProblem::Failed { ipv4: true, ipv6: true, has_others: false, error: "x".into() };
+        let invalid = InvalidEntry { written: "?".into(), name: None, error: "x".into() };
+        let junk = edited(source(&[], None), |listing| listing.invalid.push(invalid));
+        let steps = [(&source(&["192.0.2.1"], None), 0), (&junk, 1), (&junk, 40)];
+        assert_eq!(steps.map(|(source, second)| update(&mut last_known, source, second).len()), [1, 1, 0]);
+    }
+
+    #[test]
+    fn a_registry_can_mark_a_server_as_down_while_its_name_does_not_resolve() {
+        let mut last_known = LastKnownServers::default();
+        update(&mut last_known, &source(&["192.0.2.1"], None), 0);
+        let failed = DnsProblem::Failed { ipv4: true, ipv6: true, has_addresses: false, error: "x".into() };
         let info = ServerInfo { down: Some("critical".into()), domain: Some("db".into()), ..ServerInfo::default() };
         let entry = Server { host: "db".into(), serves: ServedPorts::Every, info };
-        hear(&mut last_known, &changed(answer(&[], Some(failed)), |listing| listing.unresolved.push(entry)), 1);
+        update(&mut last_known, &edited(source(&[], Some(failed)), |listing| listing.unresolved.push(entry)), 1);
         assert_eq!(last_known.servers[0].info.down.as_deref(), Some("critical"));
     }
 
     #[test]
-    fn a_name_with_no_address_is_mentioned_but_not_repeated_from_just_anyone() {
-        for (author, expected) in [(ListOrigin::Registry, "db"), (ListOrigin::AnyUrl, "(a host name)")] {
-            let mut last_known = LastKnownServers::default();
-            last_known.hear(
-                &answer(&["192.0.2.1"], Some(DnsProblem::Absent)),
-                Trust { author, ..TRUST },
-                Timestamp::UNIX_EPOCH,
-            );
+    fn a_name_with_no_address_is_shown_unless_it_came_from_an_arbitrary_url() {
+        let source = source(&["192.0.2.1"], Some(DnsProblem::Absent));
+        for (origin, expected) in [(ListOrigin::Discovery, "db"), (ListOrigin::AnyUrl, "(a host name)")] {
+            let last_known = LastKnownServers::default().with_source(&source, ListRules { origin, ..RULES }, at(0));
             assert_eq!(last_known.invalid[0].written, expected);
         }
     }
 
     #[test]
-    fn a_name_whose_only_family_turns_empty_has_its_grace_though_the_other_fails() {
-        let no_ipv6 = DnsProblem::Failed { ipv4: false, ipv6: true, has_others: false, error: "x".into() };
-        let (mut last_known, emptied) = (LastKnownServers::default(), answer(&[], Some(no_ipv6)));
-        hear(&mut last_known, &answer(&["192.0.2.1"], None), 0);
+    fn a_name_that_loses_its_ipv4_address_gets_the_grace_period_while_its_ipv6_lookup_fails() {
+        let no_ipv6 = DnsProblem::Failed { ipv4: false, ipv6: true, has_addresses: false, error: "x".into() };
+        let emptied = source(&[], Some(no_ipv6));
+        let mut last_known = LastKnownServers::default();
+        update(&mut last_known, &source(&["192.0.2.1"], None), 0);
         for (second, servers) in [(1, 1), (40, 0)] {
-            last_known.hear(
-                &emptied,
-                Trust { author: ListOrigin::User, ..TRUST },
-                Timestamp::from_second(second).unwrap(),
-            );
+            last_known = last_known.with_source(&emptied, ListRules { origin: ListOrigin::Spec, ..RULES }, at(second));
             assert_eq!(last_known.servers.len(), servers);
         }
     }
 
     #[test]
-    fn a_failed_question_keeps_only_what_it_would_have_given() {
+    fn a_failed_lookup_keeps_only_the_addresses_of_its_own_family() {
         let mut last_known = LastKnownServers::default();
-        let no_ipv6 = || Some(DnsProblem::Failed { ipv4: false, ipv6: true, has_others: true, error: "x".into() });
-        hear(&mut last_known, &answer(&["192.0.2.1"], no_ipv6()), 0);
+        let no_ipv6 = || Some(DnsProblem::Failed { ipv4: false, ipv6: true, has_addresses: true, error: "x".into() });
+        update(&mut last_known, &source(&["192.0.2.1"], no_ipv6()), 0);
         assert_eq!(last_known.status.error, None);
-        hear(&mut last_known, &answer(&["192.0.2.1", "2001:db8::1"], None), 1);
-        assert_eq!(hear(&mut last_known, &answer(&["192.0.2.2"], no_ipv6()), 99), ["192.0.2.2", "2001:db8::1"]);
-        assert_eq!(last_known.status.error.as_deref(), Some("cannot resolve db: x"));
-        assert_eq!(hear(&mut last_known, &SourceState::default(), 999).len(), 2);
+        update(&mut last_known, &source(&["192.0.2.1", "2001:db8::1"], None), 1);
+        assert_eq!(update(&mut last_known, &source(&["192.0.2.2"], no_ipv6()), 99), ["192.0.2.2", "2001:db8::1"]);
+        assert_eq!(last_known.status.error.as_deref(), Some("the name db cannot be resolved: x"));
+        assert_eq!(update(&mut last_known, &SourceState::default(), 999).len(), 2);
     }
 }

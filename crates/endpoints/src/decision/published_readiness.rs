@@ -1,47 +1,80 @@
-//! What our slices and the status remember of each address, so that a restart changes no readiness.
+//! Reads the readiness of each endpoint back from the slices and the status, so that a restart changes no readiness.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use nodekeep_api::EndpointState;
+use nodekeep_api::{EndpointState, ThirdPartyServiceStatus};
 
 use crate::{
-    cache::{Cache, Resource},
-    model::backend::EndpointHealth,
-    source::ServedPorts,
+    cache::{Cache, resource::Resource, slice::Published},
+    model::{health::EndpointHealth, server::ServedPorts},
 };
 
-/// How an address in our slices was published.
-pub(crate) struct PublishedState {
-    pub(crate) ready: bool,
-    pub(crate) probed: Option<EndpointHealth>,
+/// The state of every address in one resource's slices.
+pub(crate) struct PublishedReadiness(BTreeMap<SocketAddr, PublishedState>);
+
+struct PublishedState {
+    ready: bool,
+    probe_result: Option<EndpointHealth>,
 }
 
-pub(crate) type PublishedReadiness = BTreeMap<SocketAddr, PublishedState>;
+impl PublishedReadiness {
+    pub(crate) fn read(cache: &Cache, resource: &Resource) -> Self {
+        let failures = ReportedFailures::new(&resource.status);
+        let mut states = BTreeMap::new();
+        for published in cache.slices_of(resource).flat_map(|slice| slice.published()) {
+            let ServedPorts::Named { number, .. } = published.server.serves else { continue };
+            let socket = SocketAddr::new(published.server.host, number.get());
+            let probe_result = failures.probe_result(socket, &published);
+            states.insert(socket, PublishedState { ready: published.ready, probe_result });
+        }
+        Self(states)
+    }
 
-/// Everything in our slices.
-/// A slice says that a probe does not pass; only the status says whether it has failed, and why.
-pub(crate) fn published_readiness(cache: &Cache, resource: &Resource) -> PublishedReadiness {
-    let status = &resource.status;
-    let unhealthy = status.endpoints.iter().filter(|entry| entry.status == EndpointState::Unhealthy);
-    let unhealthy: BTreeMap<SocketAddr, _> =
-        unhealthy.filter_map(|entry| Some((entry.address.parse().ok()?, &entry.reason))).collect();
-    // A status that is full of troubles has had to leave the rest of them out.
-    let is_cut = status.endpoints.last().is_some_and(|last| last.status <= EndpointState::Unhealthy)
-        && usize::try_from(status.total_endpoints).is_ok_and(|total| total > status.endpoints.len());
-    let slices = cache.slices.of(&resource.header.key).filter(|slice| slice.belongs_to(resource));
-    let published_readiness = slices.flat_map(|slice| slice.published()).filter_map(|published| {
-        let ServedPorts::Named { number, .. } = published.server.serves else { return None };
-        let socket = SocketAddr::new(published.server.host, number.get());
-        let reason = unhealthy
-            .get(&socket)
-            .map(|reason| (*reason).clone())
-            .or_else(|| is_cut.then(|| "it failed its probe".into()));
-        let failed = reason.filter(|_| published.server.info.down.is_none());
-        let probed = published
-            .passes
-            .then_some(EndpointHealth::READY)
-            .or(failed.map(|reason| EndpointHealth::because(EndpointState::Unhealthy, reason)));
-        Some((socket, PublishedState { ready: published.ready, probed }))
-    });
-    published_readiness.collect()
+    pub(super) fn contains(&self, socket: SocketAddr) -> bool {
+        self.0.contains_key(&socket)
+    }
+
+    pub(super) fn is_ready(&self, socket: SocketAddr) -> bool {
+        self.0.get(&socket).is_some_and(|state| state.ready)
+    }
+
+    /// Returns the probe result that the address was published with, if it had one.
+    pub(crate) fn probe_result(&self, socket: SocketAddr) -> Option<EndpointHealth> {
+        self.0.get(&socket)?.probe_result.clone()
+    }
+}
+
+/// The unhealthy endpoints in a status. A slice only records whether a probe passes. The status is needed to tell a
+/// probe that has failed from a probe that has no result yet, and to know why it failed.
+struct ReportedFailures<'a> {
+    reasons: BTreeMap<SocketAddr, &'a str>,
+    /// Whether the status had no room for all of the failing endpoints.
+    is_truncated: bool,
+}
+
+impl<'a> ReportedFailures<'a> {
+    fn new(status: &'a ThirdPartyServiceStatus) -> Self {
+        let unhealthy = status.endpoints.iter().filter(|entry| entry.status == EndpointState::Unhealthy);
+        let reasons = unhealthy.filter_map(|entry| Some((entry.address.parse().ok()?, entry.reason.as_str())));
+        // A truncated list has its failing endpoints first. If its last entry fails too, more may have been left out.
+        let ends_with_failure = status.endpoints.last().is_some_and(|last| last.status <= EndpointState::Unhealthy);
+        let has_more = usize::try_from(status.total_endpoints).is_ok_and(|total| total > status.endpoints.len());
+        Self { reasons: reasons.collect(), is_truncated: ends_with_failure && has_more }
+    }
+
+    fn probe_result(&self, socket: SocketAddr, published: &Published) -> Option<EndpointHealth> {
+        if published.passes {
+            return Some(EndpointHealth::READY);
+        }
+        if published.server.info.down.is_some() {
+            // The reason in the status came from the source, and says nothing about the probe.
+            return None;
+        }
+        let reason = match self.reasons.get(&socket) {
+            Some(reason) => reason,
+            None if self.is_truncated => "the endpoint failed its probe",
+            None => return None,
+        };
+        Some(EndpointHealth::because(EndpointState::Unhealthy, reason.into()))
+    }
 }

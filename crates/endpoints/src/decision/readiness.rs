@@ -1,60 +1,92 @@
-//! Which backends get traffic: the source's word, the probe's, priorities and `whenAllFail` together.
+//! Decides which endpoints get traffic, from the source's health data, the probe results, priorities and `whenAllFail`.
 
 use std::collections::BTreeMap;
 
 use nodekeep_api::{EndpointState, WhenAllFail};
 
 use crate::{
-    model::backend::{Backend, EndpointHealth},
-    probe::Target,
+    model::{backend::Backend, health::EndpointHealth},
+    probe::target::Target,
 };
 
-/// A backend that may be published.
+/// A backend that the address policy allows.
 pub(crate) struct Endpoint<'a> {
     pub(crate) backend: Backend<'a>,
-    pub(crate) target: Option<Target>,
-    /// The probe's verdict, if it has one yet. Without a probe it passes.
-    pub(crate) probed: Option<EndpointHealth>,
-    /// Whether it gets traffic. Until [`decide`], whether it did.
+    /// What the probe dials for this endpoint. This is `None` if no probe runs.
+    pub(crate) probe_target: Option<Target>,
+    /// This is `None` until the probe has a result. If the spec has no probe, the endpoint counts as passing.
+    pub(crate) probe_result: Option<EndpointHealth>,
+    /// Whether the endpoint gets traffic. Before [`set_readiness`] runs, this holds the previous decision.
     pub(crate) ready: bool,
 }
 
 impl Endpoint<'_> {
+    /// Returns the health of this endpoint alone, without regard to priorities.
     fn health(&self) -> EndpointHealth {
-        match (&self.backend.info.down, &self.probed) {
-            (Some(why), _) => EndpointHealth::because(EndpointState::Unhealthy, format!("its source says: {why}")),
-            (None, Some(verdict)) => verdict.clone(),
-            (None, None) => EndpointHealth::because(EndpointState::NotReady, "its probe has no verdict yet".into()),
+        if let Some(why) = &self.backend.info.down {
+            return EndpointHealth::because(
+                EndpointState::Unhealthy,
+                format!("the source marks the server as '{why}'"),
+            );
+        }
+        match &self.probe_result {
+            Some(result) => result.clone(),
+            None => EndpointHealth::because(EndpointState::NotReady, "the probe has no result yet".into()),
         }
     }
 }
 
-/// The lowest priority in each state, among the backends of one port.
-type Lowest = BTreeMap<EndpointState, u16>;
+/// The lowest priority number in each state, among the endpoints of one port. A lower number is preferred.
+#[derive(Default)]
+struct LowestPriorities(BTreeMap<EndpointState, u16>);
 
-/// Sets `ready` on each, and returns what its status should say.
-pub(crate) fn decide(admitted: &mut [Endpoint<'_>], when_all_fail: WhenAllFail) -> Vec<EndpointHealth> {
-    let mut ports = BTreeMap::<&str, Lowest>::new();
-    for each in admitted.iter() {
-        let (Backend { port, info, .. }, state) = (&each.backend, each.health().state);
-        let lowest = ports.entry(&port.name).or_default().entry(state).or_insert(info.priority);
-        *lowest = info.priority.min(*lowest);
+impl LowestPriorities {
+    fn add(&mut self, state: EndpointState, priority: u16) {
+        let lowest = self.0.entry(state).or_insert(priority);
+        *lowest = priority.min(*lowest);
     }
-    let judge = |each: &mut Endpoint<'_>| {
-        let (health, priority) = (each.health(), each.backend.info.priority);
-        let lowest = |state| ports.get(&*each.backend.port.name).and_then(|port| port.get(&state)).copied();
-        let better = |state| lowest(state).filter(|lowest| *lowest < priority);
-        // A standby must not take the first writes only because its probe came first.
-        let undecided =
-            better(EndpointState::NotReady).filter(|_| !each.ready && better(EndpointState::Unhealthy).is_none());
-        let preferred = better(EndpointState::Ready).or(undecided).filter(|_| health == EndpointHealth::READY);
-        let is_kept = each.ready && when_all_fail == WhenAllFail::KeepLast && lowest(EndpointState::Ready).is_none();
-        each.ready = is_kept || health == EndpointHealth::READY && preferred.is_none();
-        preferred.map_or(health, |first| {
-            EndpointHealth::because(EndpointState::NotReady, format!("it stands by for priority {first}"))
-        })
-    };
-    admitted.iter_mut().map(judge).collect()
+
+    fn has_healthy_endpoint(&self) -> bool {
+        self.0.contains_key(&EndpointState::Ready)
+    }
+
+    /// Returns the priority that is preferred over a healthy endpoint, if that endpoint has to be a standby.
+    fn preferred_over(&self, endpoint: &Endpoint<'_>) -> Option<u16> {
+        let preferred = |state| self.0.get(&state).copied().filter(|lowest| *lowest < endpoint.backend.info.priority);
+        if let Some(healthy) = preferred(EndpointState::Ready) {
+            return Some(healthy);
+        }
+        if endpoint.ready || preferred(EndpointState::Unhealthy).is_some() {
+            return None;
+        }
+        // The standby waits for the first probe result of the preferred endpoints. Otherwise it would receive the
+        // first writes only because its own probe finished first.
+        preferred(EndpointState::NotReady)
+    }
+}
+
+/// Sets `ready` on each endpoint, and returns the health that the status shows for each, in the same order.
+pub(super) fn set_readiness(endpoints: &mut [Endpoint<'_>], when_all_fail: WhenAllFail) -> Vec<EndpointHealth> {
+    let mut by_port = BTreeMap::<&str, LowestPriorities>::new();
+    for endpoint in endpoints.iter() {
+        let Backend { port, info, .. } = endpoint.backend;
+        by_port.entry(&port.name).or_default().add(endpoint.health().state, info.priority);
+    }
+    let mut healths = Vec::with_capacity(endpoints.len());
+    for endpoint in endpoints {
+        let priorities = by_port.entry(&endpoint.backend.port.name).or_default();
+        let mut health = endpoint.health();
+        if health == EndpointHealth::READY
+            && let Some(preferred) = priorities.preferred_over(endpoint)
+        {
+            let reason = format!("the endpoint is a standby, because priority {preferred} is preferred");
+            health = EndpointHealth::because(EndpointState::NotReady, reason);
+        }
+        let is_kept = endpoint.ready && when_all_fail == WhenAllFail::KeepLast && !priorities.has_healthy_endpoint();
+        endpoint.ready = is_kept || health == EndpointHealth::READY;
+        healths.push(health);
+    }
+    healths
 }
 
 #[cfg(test)]
@@ -62,9 +94,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::source::ServerInfo;
+    use crate::model::server::ServerInfo;
 
-    /// Each backend is its priority, `+`, `-` or `?` from its probe or `x` from its source, and `r` if it is ready.
+    /// Each word describes one endpoint. It starts with the priority. Then comes `+`, `-` or `?` if the probe passes,
+    /// fails or has no result, or `x` if the source marks the server as down. A final `r` means that it was ready.
+    /// The result has `r` for each endpoint that is ready now, and `.` for the others.
     fn ready(backends: &str, when_all_fail: WhenAllFail) -> String {
         let port = serde_json::from_value(json!({"port": 1})).unwrap();
         let info = |word: &str| ServerInfo {
@@ -73,19 +107,19 @@ mod tests {
             ..ServerInfo::default()
         };
         let all: Vec<_> = backends.split(' ').map(|word| (word, info(word))).collect();
-        let admitted = all.iter().map(|(word, info)| Endpoint {
+        let endpoints = all.iter().map(|(word, info)| Endpoint {
             backend: Backend { socket: ([192, 0, 2, 1], 1).into(), port: &port, info },
-            target: None,
-            probed: match word.as_bytes()[1] {
+            probe_target: None,
+            probe_result: match word.as_bytes()[1] {
                 b'?' => None,
                 b'-' => Some(EndpointHealth::because(EndpointState::Unhealthy, String::new())),
                 _ => Some(EndpointHealth::READY),
             },
             ready: word.ends_with('r'),
         });
-        let mut admitted: Vec<_> = admitted.collect();
-        decide(&mut admitted, when_all_fail);
-        admitted.iter().map(|each| if each.ready { 'r' } else { '.' }).collect()
+        let mut endpoints: Vec<_> = endpoints.collect();
+        set_readiness(&mut endpoints, when_all_fail);
+        endpoints.iter().map(|endpoint| if endpoint.ready { 'r' } else { '.' }).collect()
     }
 
     #[test]

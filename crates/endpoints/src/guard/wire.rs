@@ -1,6 +1,4 @@
-//! The addresses of pods, nodes and ServiceCIDRs, and nothing else of them.
-
-use std::net::IpAddr;
+//! Decodes pods, nodes and ServiceCIDRs, keeping only their addresses.
 
 use ipnet::IpNet;
 use k8s_openapi::api::{core::v1 as core, networking::v1 as networking};
@@ -12,7 +10,7 @@ use nodekeep_fleet::{
 use prost::Message;
 use serde::Deserialize;
 
-use super::{Denial, OwnedRanges};
+use super::denial::{Denial, OwnedRanges, denied_range};
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -83,7 +81,7 @@ struct ServiceCidrSpec {
 }
 
 /// Implements [`Wire`] for a struct with `metadata` and `ranges()`.
-macro_rules! holder {
+macro_rules! impl_wire {
     ($wire:ty, $kind:ty) => {
         impl Wire for $wire {
             type Record = OwnedRanges;
@@ -96,36 +94,28 @@ macro_rules! holder {
     };
 }
 
-holder!(Pod, core::Pod);
-holder!(Node, core::Node);
-holder!(ServiceCidr, networking::ServiceCIDR);
+impl_wire!(Pod, core::Pod);
+impl_wire!(Node, core::Node);
+impl_wire!(ServiceCidr, networking::ServiceCIDR);
 
 impl Pod {
+    /// A finished pod owns no address, because its address may already have been given to something else.
     fn ranges(&self) -> impl Iterator<Item = (IpNet, Denial)> {
-        let live = !Phase::from_wire(&self.status.phase).is_finished();
-        self.status
-            .pod_ips
-            .iter()
-            .filter(move |_| live)
-            .filter_map(|entry| range(&entry.ip, Denial::Pod((&self.metadata.namespace).into())))
+        let is_finished = Phase::from_wire(&self.status.phase).is_finished();
+        let ips = if is_finished { &[] } else { self.status.pod_ips.as_slice() };
+        ips.iter().filter_map(|entry| denied_range(&entry.ip, Denial::Pod((&self.metadata.namespace).into())))
     }
 }
 
 impl Node {
     fn ranges(&self) -> impl Iterator<Item = (IpNet, Denial)> {
-        let own = self.status.addresses.iter().filter_map(|entry| range(&entry.address, Denial::Node));
-        own.chain(self.spec.pod_cidrs.iter().filter_map(|cidr| range(cidr, Denial::PodNetwork)))
+        let own = self.status.addresses.iter().filter_map(|entry| denied_range(&entry.address, Denial::Node));
+        own.chain(self.spec.pod_cidrs.iter().filter_map(|cidr| denied_range(cidr, Denial::PodNetwork)))
     }
 }
 
 impl ServiceCidr {
     fn ranges(&self) -> impl Iterator<Item = (IpNet, Denial)> {
-        self.spec.cidrs.iter().filter_map(|cidr| range(cidr, Denial::ServiceNetwork))
+        self.spec.cidrs.iter().filter_map(|cidr| denied_range(cidr, Denial::ServiceNetwork))
     }
-}
-
-/// A single address or a CIDR. Anything else, such as a host name, holds no range.
-pub(crate) fn range(text: &str, denial: Denial) -> Option<(IpNet, Denial)> {
-    let single = text.parse().ok().map(|ip: IpAddr| ip.to_canonical().into());
-    Some((single.or_else(|| text.parse().ok().as_ref().map(IpNet::trunc))?, denial))
 }

@@ -1,11 +1,12 @@
-//! The ways to write a server's address.
+//! Parses the address of a server.
 
 use std::{fmt, net::IpAddr, str::FromStr};
 
 use nodekeep_api::{Port, Scheme};
 use nodekeep_fleet::Text;
 
-/// `host`, `host:port` or `http(s)://host[:port][/path]`. IPv6 takes brackets before a port.
+/// An address written as `host`, `host:port` or `http(s)://host[:port][/path]`. An IPv6 address needs brackets if a
+/// port follows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Address {
     pub(crate) host: Host,
@@ -16,12 +17,12 @@ pub(crate) struct Address {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Host {
     Ip(IpAddr),
-    /// In lower case, with no final dot.
+    /// The name is in lower case and has no final dot.
     Name(Text),
 }
 
 impl Host {
-    /// What ends in a number is a mistyped IP address.
+    /// Validates and normalises a host name. A name whose last label is a number is rejected as a mistyped IP address.
     pub(crate) fn name(text: &str) -> Option<Text> {
         let name = text.strip_suffix('.').unwrap_or(text);
         let is_label = |label: &str| {
@@ -29,9 +30,10 @@ impl Host {
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         let is_number = |label: &str| label.starts_with("0x") || label.bytes().all(|byte| byte.is_ascii_digit());
-        let is_name =
-            name.len() <= 253 && name.split('.').all(is_label) && !name.rsplit('.').next().is_some_and(is_number);
-        is_name.then(|| Text::from(&name.to_ascii_lowercase()))
+        if name.len() > 253 || !name.split('.').all(is_label) || name.rsplit('.').next().is_some_and(is_number) {
+            return None;
+        }
+        Some(Text::from(&name.to_ascii_lowercase()))
     }
 
     pub(crate) fn into_name(self) -> Option<Text> {
@@ -43,9 +45,11 @@ impl FromStr for Host {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
-        // An IPv4 address dressed as IPv6 must meet the guard as what it is.
-        let ip = parse_ip(text).map(|ip| Self::Ip(ip.to_canonical()));
-        ip.or_else(|| Self::name(text).map(Self::Name)).ok_or(AddressError::Host)
+        if let Some(ip) = parse_ip(text) {
+            // An IPv4-mapped address is converted to IPv4, so that the guard's IPv4 ranges apply to it.
+            return Ok(Self::Ip(ip.to_canonical()));
+        }
+        Self::name(text).map(Self::Name).ok_or(AddressError::Host)
     }
 }
 
@@ -60,11 +64,14 @@ impl fmt::Display for Host {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum AddressError {
-    #[error("write an IP address or a host name, such as 192.0.2.10, db.example.com:5432 or [2001:db8::1]:5432")]
+    #[error(
+        "the address is not valid: write an IP address or a host name, \
+         such as 192.0.2.10, db.example.com:5432 or [2001:db8::1]:5432"
+    )]
     Host,
-    #[error("write a port from 1 to 65535")]
+    #[error("the port is not valid: write a port from 1 to 65535")]
     Port,
-    #[error("write http://, https:// or no scheme")]
+    #[error("the scheme is not supported: write http://, https:// or no scheme")]
     Scheme,
 }
 
@@ -79,7 +86,7 @@ impl FromStr for Address {
         let (host, port) = match (authority.parse(), authority.rsplit_once(':')) {
             (Ok(host), _) => (host, scheme.map(|scheme| if scheme == Scheme::Https { "443" } else { "80" })),
             (Err(_), Some((host, port))) if host.starts_with('[') || !host.contains(':') => (host.parse()?, Some(port)),
-            (Err(fault), _) => return Err(fault),
+            (Err(error), _) => return Err(error),
         };
         let port = port.map(|port| port.parse().map(Port)).transpose().map_err(|_| AddressError::Port)?;
         Ok(Self { host, port, scheme })

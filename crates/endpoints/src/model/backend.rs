@@ -1,15 +1,15 @@
-//! From the servers that a source lists to the ports of the Service that they serve.
+//! Pairs the servers that a source lists with the ports of the Service.
 
 use std::net::SocketAddr;
 
-use nodekeep_api::{EndpointState, Finding, Port, Reason, ServicePort};
+use nodekeep_api::{Finding, Port, Reason, ServicePort};
 
-use crate::source::{InvalidEntry, ServedPorts, Server, ServerInfo};
+use super::server::{InvalidEntry, ServedPorts, Server, ServerInfo};
 
-/// Addresses times ports times Services, so that one resource cannot take the controller's memory.
+/// The limit on addresses times ports times Services. It keeps one resource from using up the controller's memory.
 const MAX_ENDPOINTS: usize = 20_000;
 
-/// One server port, serving one port of the Service.
+/// One port of a server, paired with the port of the Service that it serves.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Backend<'a> {
     pub(crate) socket: SocketAddr,
@@ -17,68 +17,79 @@ pub(crate) struct Backend<'a> {
     pub(crate) info: &'a ServerInfo,
 }
 
-/// How a backend is, and why if it is not ready.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct EndpointHealth {
-    pub(crate) state: EndpointState,
-    pub(crate) reason: String,
-}
-
-impl EndpointHealth {
-    pub(crate) const READY: Self = Self::because(EndpointState::Ready, String::new());
-
-    pub(crate) const fn because(state: EndpointState, reason: String) -> Self {
-        Self { state, reason }
-    }
-}
-
-/// The backends, sorted and free of repeats, and the servers that serve no port.
-pub(crate) fn discover<'a>(servers: &'a [Server], ports: &'a [ServicePort]) -> (Vec<Backend<'a>>, Vec<InvalidEntry>) {
-    let (mut backends, mut strays) = (Vec::new(), Vec::new());
-    for server @ Server { host, serves, info } in servers {
-        let (own, served) = match serves {
-            ServedPorts::Every => (None, ports.iter().collect()),
-            ServedPorts::Number(number) => (Some(*number), with_number(*number, ports, true)),
-            ServedPorts::Named { number, name, is_only } => {
-                let named = ports.iter().find(|port| *port.name == **name);
-                (Some(*number), named.map_or_else(|| with_number(*number, ports, *is_only), |port| vec![port]))
-            }
-        };
-        strays.extend(own.filter(|_| served.is_empty()).map(|own| (server, own.get())));
-        let backend =
-            |port| Backend { socket: SocketAddr::new(*host, own.unwrap_or(target_port(port)).get()), port, info };
-        backends.extend(served.into_iter().map(backend));
+/// Returns the backends, sorted and without duplicates, and an invalid entry for each server that matches no port.
+pub(crate) fn match_ports<'a>(
+    servers: &'a [Server],
+    ports: &'a [ServicePort],
+) -> (Vec<Backend<'a>>, Vec<InvalidEntry>) {
+    let mut backends = Vec::new();
+    let mut unmatched = Vec::new();
+    for server in servers {
+        let own_port = server.serves.port();
+        let served = ports_served(&server.serves, ports);
+        if let Some(own_port) = own_port
+            && served.is_empty()
+        {
+            unmatched.push((server, own_port.get()));
+        }
+        for port in served {
+            let socket = SocketAddr::new(server.host, own_port.unwrap_or(target_port(port)).get());
+            backends.push(Backend { socket, port, info: &server.info });
+        }
     }
     backends.sort_by_key(|backend| (backend.socket, &backend.port.name, backend.info));
     backends.dedup_by_key(|backend| (backend.socket, &backend.port.name));
-    // A Service may well have more ports than were asked for.
-    strays.retain(|(server, _)| backends.is_empty() || !matches!(server.serves, ServedPorts::Named { .. }));
-    let invalid = strays.into_iter().map(|(server, own)| InvalidEntry {
-        written: SocketAddr::new(server.host, own).to_string(),
+    if !backends.is_empty() {
+        // A source Service may have more ports than the spec asks for. That is an error only if no port matches.
+        unmatched.retain(|(server, _)| !matches!(server.serves, ServedPorts::Named { .. }));
+    }
+    let invalid = unmatched.into_iter().map(|(server, port)| InvalidEntry {
+        written: SocketAddr::new(server.host, port).to_string(),
         name: server.info.name.clone(),
-        fault: format!("{own} is not the port or targetPort of any entry in spec.ports: add it there"),
+        error: format!("port {port} is not the port or targetPort of any entry in spec.ports: add an entry for it"),
     });
     (backends, invalid.collect())
 }
 
-/// Drops the backends beyond the limit, and says so.
-pub(crate) fn limit(backends: &mut Vec<Backend<'_>>, services: usize) -> Option<Finding> {
+/// Drops the backends that exceed [`MAX_ENDPOINTS`], and returns an error if there were any.
+pub(crate) fn truncate(backends: &mut Vec<Backend<'_>>, services: usize) -> Option<Finding> {
     let wanted = backends.len() * services;
     backends.truncate(MAX_ENDPOINTS / services.max(1));
-    let why =
-        || format!("spec.ports: addresses times ports times Services is {wanted}; only {MAX_ENDPOINTS} are published");
-    (wanted > MAX_ENDPOINTS).then(|| Reason::InvalidSpec.because(why()))
+    if wanted <= MAX_ENDPOINTS {
+        return None;
+    }
+    Some(Reason::InvalidSpec.because(format!(
+        "spec.ports: this resource has {wanted} endpoints (addresses times ports times Services), \
+         and only {MAX_ENDPOINTS} are published: use fewer ports, or split the resource"
+    )))
 }
 
 pub(crate) fn target_port(port: &ServicePort) -> Port {
     port.target_port.unwrap_or(port.port)
 }
 
-/// A server's only port serves the Service's only port. Otherwise it serves those that have its number.
-fn with_number(own: Port, ports: &[ServicePort], is_only: bool) -> Vec<&ServicePort> {
-    let with = |number: fn(&ServicePort) -> Port| ports.iter().filter(|port| number(port) == own).collect::<Vec<_>>();
-    let only = ports.iter().filter(|_| is_only && ports.len() == 1).collect();
-    [only, with(target_port), with(|port| port.port)].into_iter().find(|ports| !ports.is_empty()).unwrap_or_default()
+fn ports_served<'a>(serves: &ServedPorts, ports: &'a [ServicePort]) -> Vec<&'a ServicePort> {
+    match serves {
+        ServedPorts::Every => ports.iter().collect(),
+        ServedPorts::Number(number) => ports_with_number(*number, ports, true),
+        ServedPorts::Named { number, name, is_only } => match ports.iter().find(|port| *port.name == **name) {
+            Some(port) => vec![port],
+            None => ports_with_number(*number, ports, *is_only),
+        },
+    }
+}
+
+/// A server's only port serves the Service's only port, whatever the numbers are. In all other cases the server's port
+/// serves the ports with that `targetPort` or, if there are none, the ports with that `port`.
+fn ports_with_number(number: Port, ports: &[ServicePort], is_only: bool) -> Vec<&ServicePort> {
+    if is_only && ports.len() == 1 {
+        return ports.iter().collect();
+    }
+    let by_target_port: Vec<_> = ports.iter().filter(|port| target_port(port) == number).collect();
+    if !by_target_port.is_empty() {
+        return by_target_port;
+    }
+    ports.iter().filter(|port| port.port == number).collect()
 }
 
 #[cfg(test)]
@@ -88,7 +99,7 @@ mod tests {
     use super::*;
 
     fn found(ports: &Value, addresses: &[&str]) -> Vec<String> {
-        // A name after `#` is that of the port in a Service that has several.
+        // The text after `#` is the port's name in a source Service that has several ports.
         let server = |written: &&str| {
             let (address, name) = written.split_once('#').unwrap_or((written, ""));
             let (host, port) =
@@ -106,9 +117,9 @@ mod tests {
                 info: ServerInfo::default(),
             }
         };
-        let (servers, ports): (Vec<_>, Vec<_>) =
-            (addresses.iter().map(server).collect(), serde_json::from_value(ports.clone()).unwrap());
-        let (backends, invalid) = discover(&servers, &ports);
+        let servers: Vec<_> = addresses.iter().map(server).collect();
+        let ports: Vec<_> = serde_json::from_value(ports.clone()).unwrap();
+        let (backends, invalid) = match_ports(&servers, &ports);
         let backends = backends.iter().map(|backend| format!("{} {}", backend.port.name, backend.socket));
         backends.chain(invalid.iter().map(|entry| format!("refused {}", entry.written))).collect()
     }

@@ -1,4 +1,4 @@
-//! The gRPC health check, in plain text as the kubelet's is.
+//! The gRPC health check, which uses no TLS, like the kubelet's.
 
 use std::net::SocketAddr;
 
@@ -7,12 +7,22 @@ use http::{HeaderMap, Request};
 use prost::Message;
 use tokio::net::TcpStream;
 
-use super::ProbeError;
-use crate::transport::driving;
+use super::error::ProbeError;
+use crate::transport::drive_connection;
 
-/// Before each message: whether it is compressed, and its length.
+/// The size of the prefix of a gRPC message, which holds a compression flag and the length of the message.
 const FRAME_HEAD_BYTES: usize = 5;
 const MAX_REPLY_BYTES: usize = 1024;
+const NO_VALID_REPLY: &str = "the server did not send a complete gRPC reply";
+
+// These are the values of the `grpc-status` trailer that have a message of their own.
+const OK: u8 = 0;
+const NOT_FOUND: u8 = 5;
+const UNIMPLEMENTED: u8 = 12;
+
+// These are values of `CheckResponse::status`.
+const SERVING: i32 = 1;
+const NOT_SERVING: i32 = 2;
 
 #[derive(Message)]
 struct CheckRequest {
@@ -32,7 +42,7 @@ pub(super) async fn check(socket: SocketAddr, authority: &str, service: &str) ->
         .header("te", "trailers")
         .header("user-agent", "nodekeep-probe")
         .body(())
-        .map_err(|_| ProbeError::Target("invalid host".into()))?;
+        .map_err(|_| ProbeError::Target("the host name cannot be used in a gRPC request".into()))?;
     let message = CheckRequest { service: service.into() }.encode_to_vec();
     let mut frame = vec![0];
     frame.put_u32(message.len().try_into().unwrap_or_default());
@@ -45,32 +55,33 @@ pub(super) async fn check(socket: SocketAddr, authority: &str, service: &str) ->
         let call = async {
             let (reply, mut sending) = sender.ready().await?.send_request(request, false)?;
             sending.send_data(Bytes::from(frame), true)?;
-            let ((head, mut incoming), mut body) = (reply.await?.into_parts(), Vec::new());
+            let (head, mut incoming) = reply.await?.into_parts();
+            let mut body = Vec::new();
             while body.len() < MAX_REPLY_BYTES
                 && let Some(chunk) = incoming.data().await
             {
                 body.extend(chunk?);
             }
-            // A refusal may come as headers alone.
+            // A reply that is an error may have its status in the headers, and no trailers.
             Ok::<_, h2::Error>((incoming.trailers().await?.unwrap_or(head.headers), body))
         };
-        driving(connection, call).await
+        drive_connection(connection, call).await
     };
-    let (trailers, body) = exchange.await.map_err(|_| ProbeError::Target("no whole gRPC reply".into()))?;
-    judge(&trailers, &body).map_err(ProbeError::Target)
+    let (trailers, body) = exchange.await.map_err(|_| ProbeError::Target(NO_VALID_REPLY.into()))?;
+    interpret(&trailers, &body).map_err(ProbeError::Target)
 }
 
-fn judge(trailers: &HeaderMap, body: &[u8]) -> Result<(), String> {
+fn interpret(trailers: &HeaderMap, body: &[u8]) -> Result<(), String> {
     let status = trailers.get("grpc-status").and_then(|status| status.to_str().ok()?.parse::<u8>().ok());
     let reply = body.get(FRAME_HEAD_BYTES..).and_then(|message| CheckResponse::decode(message).ok());
     match (status, reply.map(|reply| reply.status)) {
-        (Some(0), Some(1)) => Ok(()),
-        (Some(0), Some(2)) => Err("it says NOT_SERVING".into()),
-        (Some(0), Some(_)) => Err("it says UNKNOWN".into()),
-        (Some(5), _) => Err("it does not know that gRPC service".into()),
-        (Some(12), _) => Err("it does not implement gRPC health checks".into()),
-        (Some(0) | None, _) => Err("no whole gRPC reply".into()),
-        (Some(code), _) => Err(format!("gRPC status {code}")),
+        (Some(OK), Some(SERVING)) => Ok(()),
+        (Some(OK), Some(NOT_SERVING)) => Err("the server reports NOT_SERVING".into()),
+        (Some(OK), Some(_)) => Err("the server reports UNKNOWN".into()),
+        (Some(NOT_FOUND), _) => Err("the server does not know the service in spec.probe.grpc.service".into()),
+        (Some(UNIMPLEMENTED), _) => Err("the server does not implement gRPC health checks".into()),
+        (Some(OK) | None, _) => Err(NO_VALID_REPLY.into()),
+        (Some(code), _) => Err(format!("the probe got gRPC status {code}")),
     }
 }
 
@@ -80,13 +91,13 @@ mod tests {
 
     #[test]
     fn only_serving_passes() {
-        let judged = |status: u16, body: &[u8]| {
-            judge(&HeaderMap::from_iter([("grpc-status".parse().unwrap(), status.into())]), body)
+        let outcome = |status: u16, body: &[u8]| {
+            interpret(&HeaderMap::from_iter([("grpc-status".parse().unwrap(), status.into())]), body)
         };
-        assert_eq!(judged(0, &[0, 0, 0, 0, 2, 8, 1]), Ok(()));
-        assert_eq!(judged(0, &[0, 0, 0, 0, 2, 8, 2]), Err("it says NOT_SERVING".into()));
-        assert_eq!(judged(0, &[0; 5]), Err("it says UNKNOWN".into()));
-        assert_eq!(judged(14, &[0, 0, 0, 0, 2, 8, 1]), Err("gRPC status 14".into()));
-        assert!(judged(0, &[]).is_err() && judge(&HeaderMap::new(), &[0, 0, 0, 0, 2, 8, 1]).is_err());
+        assert_eq!(outcome(0, &[0, 0, 0, 0, 2, 8, 1]), Ok(()));
+        assert_eq!(outcome(0, &[0, 0, 0, 0, 2, 8, 2]), Err("the server reports NOT_SERVING".into()));
+        assert_eq!(outcome(0, &[0; 5]), Err("the server reports UNKNOWN".into()));
+        assert_eq!(outcome(14, &[0, 0, 0, 0, 2, 8, 1]), Err("the probe got gRPC status 14".into()));
+        assert!(outcome(0, &[]).is_err() && interpret(&HeaderMap::new(), &[0, 0, 0, 0, 2, 8, 1]).is_err());
     }
 }

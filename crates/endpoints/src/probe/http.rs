@@ -15,24 +15,26 @@ use tokio::{
 use url::{Position, Url};
 
 use super::{
-    ProbeError, Target,
+    error::ProbeError,
     reply::{self, Reply},
+    target::Target,
     tls,
 };
 
+/// The most requests in one attempt, including those that follow redirects.
 const MAX_REQUESTS: usize = 10;
 
 #[derive(Debug)]
 pub(super) struct HttpCheck {
-    /// With its query, escaped.
+    /// The path and query, percent-encoded.
     path: String,
     /// The Host header, if the spec sets one.
     host: Option<String>,
-    /// The other headers, as they are sent.
+    /// The other headers, already encoded as the lines of a request.
     headers: Vec<u8>,
 }
 
-/// One request of a check.
+/// One request of an attempt: the first request, or one that follows a redirect.
 struct Hop<'a> {
     scheme: Scheme,
     socket: SocketAddr,
@@ -44,33 +46,29 @@ impl HttpCheck {
     pub(super) fn new(spec: &HttpGet) -> Result<Self, String> {
         let mut headers = HeaderMap::new();
         for (index, header) in spec.http_headers.iter().enumerate() {
-            let parsed = HeaderName::try_from(&header.name).ok().zip(HeaderValue::try_from(&header.value).ok());
-            let fault = || format!("spec.probe.httpGet.httpHeaders[{index}]: write the header on one line");
-            let (name, value) = parsed.ok_or_else(fault)?;
+            let (Ok(name), Ok(value)) = (HeaderName::try_from(&header.name), HeaderValue::try_from(&header.value))
+            else {
+                return Err(format!(
+                    "spec.probe.httpGet.httpHeaders[{index}]: the header is not valid; write it on one line"
+                ));
+            };
             headers.append(name, value);
         }
         for (name, value) in [(USER_AGENT, "nodekeep-probe"), (ACCEPT, "*/*"), (CONNECTION, "close")] {
             headers.entry(name).or_insert(HeaderValue::from_static(value));
         }
-        let host = headers
-            .remove(HOST)
-            .filter(|host| !host.is_empty())
-            .map(|host| String::from_utf8_lossy(host.as_bytes()).into());
-        // An empty value is how a spec takes a default away. Some devices know names only as they are usually spelt.
-        let is_sent =
-            |(name, value): &(&HeaderName, &HeaderValue)| !value.is_empty() || ![USER_AGENT, ACCEPT].contains(name);
-        let line = |(name, value): (_, &HeaderValue)| {
-            [capitalised(name).as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat()
-        };
-        let lines = headers.iter().filter(is_sent).map(line);
+        let host = headers.remove(HOST).filter(|host| !host.is_empty());
+        let host = host.map(|host| String::from_utf8_lossy(host.as_bytes()).into());
         let url = Url::parse(&format!("http://host/{}", spec.path.strip_prefix('/').unwrap_or(&spec.path)));
-        let url = url.map_err(|error| format!("spec.probe.httpGet.path: {error}"))?;
-        Ok(Self { path: path(&url).into(), host, headers: lines.flatten().collect() })
+        let url = url.map_err(|error| format!("spec.probe.httpGet.path: the path is not valid: {error}"))?;
+        Ok(Self { path: path(&url).into(), host, headers: encode_headers(&headers) })
     }
 
-    /// Follows redirects on the same host. One to another host passes unfollowed, so only the checked IP is dialled.
+    /// Runs one attempt, following redirects on the same host. A redirect to another host passes and is not followed,
+    /// so the only address that is ever dialled is the address that the guard has checked.
     pub(super) async fn run(&self, target: &Target) -> Result<(), ProbeError> {
-        let (authority, mut redirected) = (target.authority(), None::<Url>);
+        let authority = target.authority();
+        let mut redirected: Option<Url> = None;
         for _ in 0..MAX_REQUESTS {
             let hop = match &redirected {
                 None => Hop { scheme: target.scheme, socket: target.socket, authority: &authority, path: &self.path },
@@ -79,36 +77,41 @@ impl HttpCheck {
             match self.get(&hop).await? {
                 Reply { status: 301..=303 | 307 | 308, location: Some(location) } => {
                     let url = hop.url().ok_or_else(bad_redirect)?;
-                    let next = str::from_utf8(&location).ok().and_then(|location| url.join(location).ok());
-                    if redirected.insert(next.ok_or_else(bad_redirect)?).host() != url.host() {
+                    let location = str::from_utf8(&location).map_err(|_| bad_redirect())?;
+                    let next = url.join(location).map_err(|_| bad_redirect())?;
+                    if next.host() != url.host() {
                         return Ok(());
                     }
+                    redirected = Some(next);
                 }
                 Reply { status: 200..400, .. } => return Ok(()),
-                Reply { status, .. } => return Err(ProbeError::Target(format!("HTTP status {status}"))),
+                Reply { status, .. } => return Err(ProbeError::Target(format!("the probe got HTTP status {status}"))),
             }
         }
-        Err(ProbeError::Target(format!("stopped after {MAX_REQUESTS} redirects")))
+        Err(ProbeError::Target(format!("the probe stopped after {MAX_REQUESTS} redirects")))
     }
 
     async fn get(&self, hop: &Hop<'_>) -> Result<Reply, ProbeError> {
         let host = self.host.as_deref().unwrap_or(hop.authority);
         let request =
             [b"GET ", hop.path.as_bytes(), b" HTTP/1.1\r\nHost: ", host.as_bytes(), b"\r\n", &self.headers, b"\r\n"];
-        let (request, stream) = (request.concat(), connect(hop.socket).await?);
+        let request = request.concat();
+        let stream = connect(hop.socket).await?;
         if hop.scheme == Scheme::Http {
             return exchange(stream, &request).await;
         }
         let name = Authority::try_from(host).ok();
         let secure = async {
-            exchange(tls::connect(stream, name.as_ref().map(Authority::host), hop.socket.ip()).await?, &request).await
+            let stream = tls::connect(stream, name.as_ref().map(Authority::host), hop.socket.ip()).await?;
+            exchange(stream, &request).await
         };
-        // Boxed, so that a plain connection does not take the room of a TLS session.
+        // This future is boxed, so that a plain connection does not reserve memory for a TLS session.
         Box::pin(secure).await
     }
 }
 
 impl<'a> Hop<'a> {
+    /// Returns the request for a redirect to `url`. It always goes to the target's IP address.
     fn to(url: &'a Url, target: &Target) -> Option<Self> {
         let scheme = match url.scheme() {
             "http" => Scheme::Http,
@@ -125,6 +128,19 @@ impl<'a> Hop<'a> {
     }
 }
 
+fn encode_headers(headers: &HeaderMap) -> Vec<u8> {
+    let mut lines = Vec::new();
+    for (name, value) in headers {
+        // A spec removes one of these default headers by giving it an empty value.
+        if value.is_empty() && [USER_AGENT, ACCEPT].contains(name) {
+            continue;
+        }
+        lines.extend([capitalised(name).as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    lines
+}
+
+/// Turns `user-agent` into `User-Agent`. Some devices only recognise header names in that form.
 fn capitalised(name: &HeaderName) -> String {
     let word =
         |word: &str| word.split_at_checked(1).map(|(first, rest)| first.to_uppercase() + rest).unwrap_or_default();
@@ -136,12 +152,13 @@ fn path(url: &Url) -> &str {
 }
 
 fn bad_redirect() -> ProbeError {
-    ProbeError::Target("invalid redirect".into())
+    ProbeError::Target("the server sent an invalid redirect".into())
 }
 
 async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // We speak first and close at once, so our acknowledgements can ride on those packets.
+    // A probe sends its request at once and closes at once. Delayed ACKs go out with those packets, and need none of
+    // their own.
     #[cfg(target_os = "linux")]
     let _ = rustix::net::sockopt::set_tcp_quickack(&socket, false);
     socket.connect(address).await
@@ -153,7 +170,7 @@ async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: &[u8
         stream.flush().await.ok()?;
         reply::read(&mut stream).await
     };
-    reply.await.ok_or_else(|| ProbeError::Target("no whole HTTP reply".into()))
+    reply.await.ok_or_else(|| ProbeError::Target("the server did not send a complete HTTP reply".into()))
 }
 
 #[cfg(test)]
@@ -163,7 +180,7 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
-    use crate::probe::Check;
+    use crate::probe::check::Check;
 
     async fn probe(http_get: Value) -> Result<(), ProbeError> {
         let wants_headers = async |headers: HeaderMap| {
@@ -201,11 +218,11 @@ mod tests {
             assert_eq!(probe(json!({"path": path})).await, Ok(()), "{path}");
         }
         for (path, reason) in [
-            ("/broken", "HTTP status 503"),
-            ("/to-broken", "HTTP status 503"),
-            ("@127.0.0.2:1/", "HTTP status 404"),
-            ("/loop", "stopped after 10 redirects"),
-            ("/silent", "no answer within 1s"),
+            ("/broken", "the probe got HTTP status 503"),
+            ("/to-broken", "the probe got HTTP status 503"),
+            ("@127.0.0.2:1/", "the probe got HTTP status 404"),
+            ("/loop", "the probe stopped after 10 redirects"),
+            ("/silent", "the probe got no answer within 1s"),
         ] {
             assert_eq!(probe(json!({"path": path})).await, Err(ProbeError::Target(reason.into())));
         }

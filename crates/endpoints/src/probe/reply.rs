@@ -1,4 +1,6 @@
-//! Reads as much of an HTTP/1 reply as a probe needs. An HTTP client's buffers and channels cost more than the probe.
+//! Reads as much of an HTTP/1 reply as a probe needs.
+//!
+//! Probes do not use a full HTTP client, because its buffers and channels would cost more than the probe itself.
 
 use httparse::{EMPTY_HEADER, Response, Status, parse_chunk_size};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -6,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::transport::MAX_HEAD_BYTES;
 
 const MAX_HEADERS: usize = 100;
-/// The kubelet reads this much of a body, and fails the probe if that breaks off.
+/// The kubelet reads this much of a body, and fails the probe if the connection breaks before that.
 const BODY_BYTES_READ: usize = 10 << 10;
 const READ_BYTES: usize = 1024;
 
@@ -16,47 +18,65 @@ pub(super) struct Reply {
     pub(super) location: Option<Vec<u8>>,
 }
 
+/// How the end of a body is marked.
 enum Framing {
     Length(usize),
     Chunks,
     UntilClosed,
 }
 
-/// `None` for what is no HTTP, or breaks off.
+/// The status line and headers of a reply.
+struct Head {
+    /// The size of the head in bytes.
+    length: usize,
+    reply: Reply,
+    framing: Framing,
+}
+
+/// Returns `None` if the reply is not valid HTTP, or if the connection breaks before the reply is complete.
 pub(super) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Option<Reply> {
-    let (mut bytes, mut start) = (Vec::new(), 0);
-    let (reply, framing) = loop {
-        match head(bytes.get(start..)?)? {
-            Status::Complete((length, reply, framing)) => {
-                start += length;
-                // Such as 103 Early Hints, which come before the reply itself.
-                if !matches!(reply.status, 100 | 102..200) {
-                    break (reply, framing);
+    let mut bytes = Vec::new();
+    let mut start = 0;
+    let Head { reply, framing, .. } = loop {
+        match parse_head(bytes.get(start..)?)? {
+            Status::Complete(head) => {
+                start += head.length;
+                // An informational reply, such as 103 Early Hints, comes before the real reply and is skipped.
+                if !matches!(head.reply.status, 100 | 102..200) {
+                    break head;
                 }
             }
-            Status::Partial if bytes.len() < MAX_HEAD_BYTES && read_more(stream, &mut bytes).await? => {}
-            Status::Partial => return None,
+            Status::Partial => {
+                if bytes.len() >= MAX_HEAD_BYTES || !read_more(stream, &mut bytes).await? {
+                    return None;
+                }
+            }
         }
     };
-    while bytes.len() - start < BODY_BYTES_READ && !framing.is_whole(bytes.get(start..)?)? {
+    while bytes.len() - start < BODY_BYTES_READ && !framing.is_complete(bytes.get(start..)?)? {
         if !read_more(stream, &mut bytes).await? {
-            return matches!(framing, Framing::UntilClosed).then_some(reply);
+            return match framing {
+                Framing::UntilClosed => Some(reply),
+                Framing::Length(_) | Framing::Chunks => None,
+            };
         }
     }
     Some(reply)
 }
 
-/// Whether there was any.
+/// Appends the next bytes of the stream. Returns `Some(false)` at the end of the stream, and `None` on an error.
 async fn read_more(stream: &mut (impl AsyncRead + Unpin), bytes: &mut Vec<u8>) -> Option<bool> {
     bytes.reserve(READ_BYTES);
     match stream.read_buf(bytes).await {
         Ok(count) => Some(count > 0),
-        // Many TLS servers close without saying so.
-        Err(error) => (error.kind() == std::io::ErrorKind::UnexpectedEof).then_some(false),
+        // Many TLS servers close the connection without sending `close_notify`.
+        Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => Some(false),
+        Err(_) => None,
     }
 }
 
-fn head(bytes: &[u8]) -> Option<Status<(usize, Reply, Framing)>> {
+/// Returns `None` if the head is malformed.
+fn parse_head(bytes: &[u8]) -> Option<Status<Head>> {
     if bytes.is_empty() {
         return Some(Status::Partial);
     }
@@ -71,12 +91,13 @@ fn head(bytes: &[u8]) -> Option<Status<(usize, Reply, Framing)>> {
         (None, Some(length)) => Framing::Length(str::from_utf8(length).ok()?.parse().ok()?),
         _ => Framing::UntilClosed,
     };
-    Some(Status::Complete((length, Reply { status, location: header("location").map(Into::into) }, framing)))
+    let reply = Reply { status, location: header("location").map(Into::into) };
+    Some(Status::Complete(Head { length, reply, framing }))
 }
 
 impl Framing {
-    /// `None` if the body is malformed.
-    fn is_whole(&self, mut body: &[u8]) -> Option<bool> {
+    /// Returns whether `body` is the entire body, or `None` if the body is malformed.
+    fn is_complete(&self, mut body: &[u8]) -> Option<bool> {
         match self {
             Self::Length(length) => Some(body.len() >= *length),
             Self::UntilClosed => Some(false),
@@ -98,12 +119,14 @@ mod tests {
 
     use super::*;
 
-    /// The reply comes a byte at a time, and then the connection is closed or left open.
+    /// Sends the reply one byte at a time, with `|` standing for a line end, and then closes the connection if asked to.
     async fn status(reply: &str, closes: bool) -> Option<u16> {
         let (mut ours, mut theirs) = tokio::io::duplex(1);
         let send = async move {
             theirs.write_all(reply.replace('|', "\r\n").as_bytes()).await.unwrap();
-            let _open = (!closes).then_some(theirs);
+            if closes {
+                drop(theirs);
+            }
             std::future::pending().await
         };
         tokio::select! { reply = read(&mut ours) => Some(reply?.status), never = send => never }
@@ -123,7 +146,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn what_breaks_off_or_is_no_http_is_no_reply() {
+    async fn an_incomplete_or_malformed_reply_is_rejected() {
         assert_eq!(status("HTTP/1.0 200 OK||all", true).await, Some(200));
         for reply in ["", "HTTP/1.1 200 OK|", "HTTP/1.1 200 OK|Content-Length: 3||ok"] {
             assert_eq!(status(reply, true).await, None, "{reply}");

@@ -1,4 +1,4 @@
-//! Runs each check once for all the resources that have it, period after period, and turns its results into a verdict.
+//! Runs each check periodically against each target, once for all the resources that share it.
 
 use std::{
     collections::HashMap,
@@ -12,104 +12,102 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Check, ProbeError, Target};
+use super::{check::Check, error::ProbeError, target::Target};
 use crate::{
-    model::backend::EndpointHealth,
+    model::health::EndpointHealth,
     subscriber::{Subscriber, Subscribers},
 };
 
-/// New targets get their first check this far apart on average: soon for a few, and no burst for many.
-const FIRST_CHECK_SPACING: Duration = Duration::from_millis(20);
+/// The average time between the first attempts of new targets. A few targets are all checked soon, and many targets
+/// cause no burst.
+const FIRST_ATTEMPT_SPACING: Duration = Duration::from_millis(20);
 
-/// The checks that are running, by their settings and target. Headers are among the settings.
+/// The running probers, keyed by the settings of their check and by their target.
 #[derive(Default)]
 pub(crate) struct Probers(HashMap<(Text, Target), Prober>);
 
-/// A task of its own, so that a slow target delays no other.
+/// A task that runs one check against one target. A slow target therefore delays no other target.
 struct Prober {
-    results: Arc<Mutex<Results>>,
+    state: Arc<Mutex<ProberState>>,
     _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
-struct Results {
-    verdict: Option<EndpointHealth>,
+struct ProberState {
+    result: Option<EndpointHealth>,
     subscribers: Subscribers,
 }
 
-/// How soon a target needs its first check.
+/// When a prober makes its first attempt.
 #[derive(Clone, Copy)]
-pub(crate) enum FirstCheck {
-    /// It has a verdict from before.
-    Known,
-    /// It is new, among so many.
-    New { crowd: usize },
+pub(super) enum FirstAttempt {
+    /// The target has a result from before, so any time within the first period will do.
+    WithinPeriod,
+    /// The target has no result yet. The first attempts are spread out according to the resource's number of backends.
+    Soon { backends: usize },
 }
 
 impl Probers {
-    pub(crate) fn join(
+    /// Subscribes to the prober for this check and target, and starts that prober if it is not running.
+    pub(super) fn subscribe(
         &mut self,
         check: &Arc<Check>,
         target: &Target,
         subscriber: &Arc<Subscriber>,
-        urgency: FirstCheck,
+        first_attempt: FirstAttempt,
     ) {
-        let prober = self.0.entry((check.settings.clone(), target.clone()));
-        prober
-            .or_insert_with(|| Prober::start(Arc::clone(check), target.clone(), urgency))
-            .results
-            .lock()
-            .subscribers
-            .join(subscriber);
+        let key = (check.settings.clone(), target.clone());
+        let start = || Prober::start(Arc::clone(check), target.clone(), first_attempt);
+        let prober = self.0.entry(key).or_insert_with(start);
+        prober.state.lock().subscribers.add(subscriber);
     }
 
-    /// The check stops with its last listener.
-    pub(crate) fn leave(&mut self, check: &Check, target: Target, subscriber: &Arc<Subscriber>) {
+    /// Ends one subscription, and stops the prober if that was its last subscriber.
+    pub(super) fn unsubscribe(&mut self, check: &Check, target: Target, subscriber: &Arc<Subscriber>) {
         let key = (check.settings.clone(), target);
-        let is_deserted = |prober: &Prober| {
-            let subscribers = &mut prober.results.lock().subscribers;
-            subscribers.leave(subscriber);
-            subscribers.is_empty()
-        };
-        if self.0.get(&key).is_some_and(is_deserted) {
+        let Some(prober) = self.0.get(&key) else { return };
+        prober.state.lock().subscribers.remove(subscriber);
+        if prober.state.lock().subscribers.is_empty() {
             self.0.remove(&key);
         }
     }
 
-    /// `None` until enough results in a row agree.
-    pub(crate) fn verdict(&self, check: &Check, target: &Target) -> Option<EndpointHealth> {
-        self.0.get(&(check.settings.clone(), target.clone()))?.results.lock().verdict.clone()
+    /// Returns `None` until enough attempts in a row have passed or failed.
+    pub(super) fn result(&self, check: &Check, target: &Target) -> Option<EndpointHealth> {
+        self.0.get(&(check.settings.clone(), target.clone()))?.state.lock().result.clone()
     }
 }
 
 impl Prober {
-    fn start(check: Arc<Check>, target: Target, urgency: FirstCheck) -> Self {
-        let first_wait = match urgency {
-            FirstCheck::Known => check.period.mul_f64(fastrand::f64()),
-            FirstCheck::New { crowd } => {
-                let within = FIRST_CHECK_SPACING.saturating_mul(crowd.try_into().unwrap_or(u32::MAX)).min(check.period);
-                check.initial_delay + within.mul_f64(fastrand::f64())
+    fn start(check: Arc<Check>, target: Target, first_attempt: FirstAttempt) -> Self {
+        let first_wait = match first_attempt {
+            FirstAttempt::WithinPeriod => check.period.mul_f64(fastrand::f64()),
+            FirstAttempt::Soon { backends } => {
+                let spread = FIRST_ATTEMPT_SPACING.saturating_mul(backends.try_into().unwrap_or(u32::MAX));
+                check.initial_delay + spread.min(check.period).mul_f64(fastrand::f64())
             }
         };
-        let results = Arc::<Mutex<Results>>::default();
-        let shared = Arc::clone(&results);
+        let state = Arc::<Mutex<ProberState>>::default();
+        let task_state = Arc::clone(&state);
         let task = tokio::spawn(async move {
-            let mut consecutive = ConsecutiveResults::default();
+            let mut consecutive = ConsecutiveAttempts::default();
             let mut due = Instant::now() + first_wait;
-            // A first gap of random length spreads targets that started together over the period.
-            let mut gap = check.period.mul_f64(0.5 + fastrand::f64());
+            // The first interval has a random length, which spreads targets that started together over the period.
+            let mut interval = check.period.mul_f64(0.5 + fastrand::f64());
             loop {
                 sleep_until(next_tick(due)).await;
-                // Boxed, so that a waiting task holds no room for a connection.
-                Box::pin(run_once(&check, &target, &mut consecutive, &shared)).await;
-                due = (due + std::mem::replace(&mut gap, check.period)).max(Instant::now());
+                // This future is boxed, so that a sleeping task reserves no memory for a connection.
+                Box::pin(run_attempt(&check, &target, &mut consecutive, &task_state)).await;
+                due = (due + interval).max(Instant::now());
+                interval = check.period;
             }
         });
-        Self { results, _task: AbortOnDropHandle::new(task) }
+        Self { state, _task: AbortOnDropHandle::new(task) }
     }
 }
 
-/// Checks that are due close together run together, since waking up costs more than a check.
+/// Rounds `due` up to a shared tick. Attempts that are due at nearly the same time then run together, which matters
+/// because waking the process costs more CPU than an attempt does.
 fn next_tick(due: Instant) -> Instant {
     const TICK_MILLIS: u64 = 100;
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -117,45 +115,63 @@ fn next_tick(due: Instant) -> Instant {
     *EPOCH + Duration::from_millis(millis.next_multiple_of(TICK_MILLIS))
 }
 
-async fn run_once(check: &Check, target: &Target, consecutive: &mut ConsecutiveResults, results: &Mutex<Results>) {
+/// Runs one attempt, counts it for each subscriber, and queues the subscribers if the target's result has changed.
+async fn run_attempt(
+    check: &Check,
+    target: &Target,
+    consecutive: &mut ConsecutiveAttempts,
+    state: &Mutex<ProberState>,
+) {
     let started = Instant::now();
-    let result = check.run(target).await;
-    let Results { verdict, subscribers } = &mut *results.lock();
-    for subscriber in subscribers.each().filter(|_| result != Err(ProbeError::OutOfSockets)) {
-        let counters = &mut *subscriber.counters.lock();
-        *(if result.is_ok() { &mut counters.probes_passed } else { &mut counters.probes_failed }) += 1;
-        counters.probing += started.elapsed();
+    let outcome = check.run(target).await;
+    let ProberState { result, subscribers } = &mut *state.lock();
+    if outcome != Err(ProbeError::OutOfSockets) {
+        for subscriber in subscribers.iter() {
+            let mut counters = subscriber.counters.lock();
+            if outcome.is_ok() {
+                counters.probes_passed += 1;
+            } else {
+                counters.probes_failed += 1;
+            }
+            counters.probe_time += started.elapsed();
+        }
     }
-    if let Some(new) = consecutive.record(check, result).filter(|new| verdict.as_ref() != Some(new)) {
-        *verdict = Some(new);
-        subscribers.each().for_each(|subscriber| subscriber.wake());
+    if let Some(new) = consecutive.record(check, outcome)
+        && result.as_ref() != Some(&new)
+    {
+        *result = Some(new);
+        subscribers.enqueue_all();
     }
 }
 
+/// The number of attempts in a row that have passed or failed.
 #[derive(Default)]
-struct ConsecutiveResults {
+struct ConsecutiveAttempts {
     passes: u32,
     failures: u32,
 }
 
-impl ConsecutiveResults {
-    /// A verdict, once enough results in a row agree.
-    fn record(&mut self, check: &Check, result: Result<(), ProbeError>) -> Option<EndpointHealth> {
-        match result {
+impl ConsecutiveAttempts {
+    /// Counts one attempt, and returns a result if the check's threshold is reached.
+    fn record(&mut self, check: &Check, outcome: Result<(), ProbeError>) -> Option<EndpointHealth> {
+        match outcome {
             Ok(()) => {
                 *self = Self { passes: self.passes.saturating_add(1), failures: 0 };
-                (self.passes >= check.success_threshold).then_some(EndpointHealth::READY)
+                if self.passes >= check.success_threshold {
+                    return Some(EndpointHealth::READY);
+                }
             }
             Err(ProbeError::Target(reason)) => {
                 *self = Self { passes: 0, failures: self.failures.saturating_add(1) };
-                (self.failures >= check.failure_threshold)
-                    .then(|| EndpointHealth::because(EndpointState::Unhealthy, reason))
+                if self.failures >= check.failure_threshold {
+                    return Some(EndpointHealth::because(EndpointState::Unhealthy, reason));
+                }
             }
             Err(ProbeError::OutOfSockets) => {
-                tracing::warn!("skipped a probe: too many open files");
-                None
+                tracing::warn!("a probe was skipped, because the controller has too many open files");
             }
         }
+        None
     }
 }
 
@@ -166,20 +182,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_results_in_a_row_make_a_verdict() {
+    fn only_attempts_in_a_row_give_a_result() {
         let check =
             Check::new(&serde_json::from_value(json!({"tcpSocket": {}, "successThreshold": 2})).unwrap()).unwrap();
-        let mut consecutive = ConsecutiveResults::default();
-        let verdict = |result| {
-            let result = match result {
+        let mut consecutive = ConsecutiveAttempts::default();
+        let attempt = |symbol| {
+            let outcome = match symbol {
                 '+' => Ok(()),
                 '-' => Err(ProbeError::Target("down".into())),
                 _ => Err(ProbeError::OutOfSockets),
             };
             consecutive
-                .record(&check, result)
-                .map_or('.', |verdict| if verdict == EndpointHealth::READY { 'R' } else { 'U' })
+                .record(&check, outcome)
+                .map_or('.', |result| if result == EndpointHealth::READY { 'R' } else { 'U' })
         };
-        assert_eq!("+-++--+--?--++".chars().map(verdict).collect::<String>(), "...R......UU.R");
+        assert_eq!("+-++--+--?--++".chars().map(attempt).collect::<String>(), "...R......UU.R");
     }
 }

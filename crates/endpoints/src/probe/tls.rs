@@ -1,4 +1,6 @@
-//! TLS for probes. Like the kubelet, it verifies no certificate: a probe asks whether a server answers, not who it is.
+//! Opens TLS connections for probes.
+//!
+//! As in the kubelet, certificates are not verified. A probe tests whether a server answers, and not who the server is.
 
 use std::{
     net::IpAddr,
@@ -16,14 +18,15 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::ProbeError;
+use super::error::ProbeError;
 
 static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
     #[expect(deprecated, reason = "it picks the one provider that is compiled in, which is the one that kube uses")]
     let builder = ClientConfig::builder();
-    let anyone = AnyServer(builder.crypto_provider().signature_verification_algorithms.supported_schemes());
-    let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(anyone)).with_no_client_auth();
-    // Sessions are kept by server name, and would pass from one tenant's target to another's.
+    let verifier =
+        AcceptAnyCertificate(builder.crypto_provider().signature_verification_algorithms.supported_schemes());
+    let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+    // Sessions are cached by server name, so a session with one tenant's target could be resumed with another's.
     config.resumption = Resumption::disabled();
     Arc::new(config).into()
 });
@@ -38,11 +41,11 @@ pub(super) async fn connect(
 }
 
 #[derive(Debug)]
-struct AnyServer(Vec<SignatureScheme>);
+struct AcceptAnyCertificate(Vec<SignatureScheme>);
 
 type Signature = Result<HandshakeSignatureValid, Error>;
 
-impl ServerCertVerifier for AnyServer {
+impl ServerCertVerifier for AcceptAnyCertificate {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,

@@ -1,4 +1,4 @@
-//! The fewest writes that turn the objects of one kind into those that are wanted.
+//! Computes the fewest writes that turn the existing objects of one kind into the desired objects.
 
 use std::collections::BTreeMap;
 
@@ -7,24 +7,28 @@ use nodekeep_fleet::Labels;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Content, Object, object::MANAGER};
-use crate::cache::{OwnedStore, Resource};
+use crate::cache::{
+    object::{Content, MANAGER, Object},
+    owned::OwnedStore,
+    resource::Resource,
+};
 
-/// One write.
+/// One request to the API server.
 pub(crate) enum Write {
     Create { kind: Kind, name: String, body: Value },
     Patch { kind: Kind, header: Header, body: Value },
     Delete { kind: Kind, header: Header },
 }
 
-/// Labels or annotations that an object must have, or with `None`, must not. Others are left alone.
+/// The labels or annotations that an object must have. A value of `None` means that the key must be absent. Keys that
+/// are not in the map are left alone.
 pub(super) type MetadataPatch = BTreeMap<String, Option<String>>;
 
-pub(super) fn tags<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> MetadataPatch {
+pub(super) fn metadata_patch<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> MetadataPatch {
     pairs.into_iter().map(|(key, value)| (key.into(), value.map(Into::into))).collect()
 }
 
-/// An object as it should be.
+/// The desired state of one object.
 pub(super) struct Desired<C> {
     pub(super) name: String,
     pub(super) labels: MetadataPatch,
@@ -39,55 +43,71 @@ struct Body<C> {
     content: C,
 }
 
-/// Makes or mends what is wanted, and only then deletes the rest.
+/// Returns the writes that create or patch the desired objects, followed by those that delete the resource's other
+/// objects. An object that cannot be patched is deleted, and the next reconcile recreates it.
 pub(super) fn converge<C: Content>(
     resource: &Resource,
     existing: &OwnedStore<C>,
-    wanted: impl IntoIterator<Item = Desired<C>>,
+    desired: impl IntoIterator<Item = Desired<C>>,
 ) -> Vec<Write> {
-    let owned =
-        existing.of(&resource.header.key).filter(|object| object.header.owner.is_some() || object.belongs_to(resource));
-    let mut unwanted: BTreeMap<_, _> = owned.map(|object| (&*object.header.key.name, object)).collect();
-    let write = |draft: Desired<C>| match unwanted.remove(draft.name.as_str()) {
-        Some(object) if object.belongs_to(resource) && draft.content.can_replace(&object.content) => {
-            repair(resource, object, draft)
-        }
-        Some(in_the_way) => deletion(in_the_way),
-        None => Some(creation(resource, draft)),
-    };
-    let mut writes: Vec<_> = wanted.into_iter().filter_map(write).collect();
-    writes.extend(unwanted.into_values().filter_map(|object| deletion(object)));
+    // An orphan of an earlier resource of the same name is left alone.
+    let owned = existing
+        .owned_by(&resource.header.key)
+        .filter(|object| object.header.owner.is_some() || object.belongs_to(resource));
+    let mut remaining: BTreeMap<_, _> = owned.map(|object| (&*object.header.key.name, object)).collect();
+    let mut writes = Vec::new();
+    for desired in desired {
+        writes.extend(match remaining.remove(desired.name.as_str()) {
+            Some(object) if object.belongs_to(resource) && desired.content.can_patch(&object.content) => {
+                patch(resource, object, desired)
+            }
+            Some(object) => deletion(object),
+            None => Some(creation(resource, desired)),
+        });
+    }
+    writes.extend(remaining.into_values().filter_map(|object| deletion(object)));
     writes
 }
 
-pub(super) fn creation<C: Content>(resource: &Resource, draft: Desired<C>) -> Write {
-    let Desired { name, mut labels, mut annotations, content } = draft;
+pub(super) fn creation<C: Content>(resource: &Resource, desired: Desired<C>) -> Write {
+    let Desired { name, mut labels, mut annotations, content } = desired;
     labels.insert(C::MANAGED_BY.into(), Some(MANAGER.into()));
-    [&mut labels, &mut annotations].into_iter().for_each(|tags| tags.retain(|_, value| value.is_some()));
+    labels.retain(|_, value| value.is_some());
+    annotations.retain(|_, value| value.is_some());
     let metadata =
         json!({"name": name, "labels": labels, "annotations": annotations, "ownerReferences": [resource.as_owner()]});
     Write::Create { kind: C::kind(), name, body: json!(Body { metadata, content }) }
 }
 
-fn repair<C: Content>(resource: &Resource, object: &Object<C>, draft: Desired<C>) -> Option<Write> {
-    let (Desired { mut labels, annotations, mut content, .. }, header) = (draft, &object.header);
+/// Returns `None` if the object is already in the desired state.
+fn patch<C: Content>(resource: &Resource, object: &Object<C>, desired: Desired<C>) -> Option<Write> {
+    let Desired { mut labels, annotations, mut content, .. } = desired;
+    let header = &object.header;
     labels.insert(C::MANAGED_BY.into(), Some(MANAGER.into()));
-    content.inherit(&object.content);
-    let has = |actual: &Labels, wanted: &MetadataPatch| {
-        wanted.iter().all(|(key, value)| actual.value(key) == value.as_deref())
-    };
+    content.keep_unowned_fields(&object.content);
     if content == object.content
         && header.owner.is_some()
-        && has(&header.labels, &labels)
-        && has(&object.annotations, &annotations)
+        && is_applied(&labels, &header.labels)
+        && is_applied(&annotations, &object.annotations)
     {
         return None;
     }
-    let owners = header.owner.is_none().then(|| ("ownerReferences", json!([resource.as_owner()])));
-    let metadata = [("labels", json!(labels)), ("annotations", json!(annotations))].into_iter().chain(owners).collect();
-    Some(Write::Patch { kind: C::kind(), header: header.clone(), body: json!(Body { metadata, content }) })
+    let mut metadata = vec![("labels", json!(labels)), ("annotations", json!(annotations))];
+    if header.owner.is_none() {
+        metadata.push(("ownerReferences", json!([resource.as_owner()])));
+    }
+    let body = json!(Body { metadata: Value::from_iter(metadata), content });
+    Some(Write::Patch { kind: C::kind(), header: header.clone(), body })
 }
 
+fn is_applied(patch: &MetadataPatch, actual: &Labels) -> bool {
+    patch.iter().all(|(key, value)| actual.value(key) == value.as_deref())
+}
+
+/// Returns `None` if the object is already being deleted.
 pub(super) fn deletion<C: Content>(object: &Object<C>) -> Option<Write> {
-    (!object.header.terminating).then(|| Write::Delete { kind: C::kind(), header: object.header.clone() })
+    if object.header.terminating {
+        return None;
+    }
+    Some(Write::Delete { kind: C::kind(), header: object.header.clone() })
 }

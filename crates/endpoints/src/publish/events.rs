@@ -1,51 +1,79 @@
-//! The Events of a ThirdPartyService.
+//! Works out which Events to record for a ThirdPartyService.
 
 use std::collections::BTreeSet;
 
 use nodekeep_api::{EndpointState, EndpointStatus, Finding, ThirdPartyServiceStatus};
 use nodekeep_client::Severity;
 
-/// So that one resource cannot fill the queue of Events for all.
+/// The most endpoint Events from one reconcile, so that one resource cannot fill the queue that all resources share.
 const MAX_AT_ONCE: usize = 100;
 
-/// A severity, a reason and a note.
-type EventDetails = (Severity, String, String);
+/// The type, reason and note of one Event.
+pub(crate) struct EventDetails {
+    pub(crate) severity: Severity,
+    pub(crate) reason: String,
+    pub(crate) note: String,
+}
 
-/// The endpoints that are refused or unhealthy. A status holds only the first hundred.
+impl EventDetails {
+    fn normal(reason: &str, note: String) -> Self {
+        Self { severity: Severity::Normal, reason: reason.into(), note }
+    }
+
+    fn warning(reason: &str, note: String) -> Self {
+        Self { severity: Severity::Warning, reason: reason.into(), note }
+    }
+}
+
+/// The address and state of each endpoint that is refused or unhealthy. The controller keeps this set in memory,
+/// because a status lists only 100 endpoints.
 pub(crate) type FailingEndpoints = BTreeSet<(String, EndpointState)>;
 
 pub(crate) fn failing_endpoints(entries: &[EndpointStatus]) -> FailingEndpoints {
-    let troubled = entries.iter().filter(|entry| entry.status <= EndpointState::Unhealthy);
-    troubled.map(|entry| (entry.address.clone(), entry.status)).collect()
+    let failing =
+        entries.iter().filter(|entry| matches!(entry.status, EndpointState::Refused | EndpointState::Unhealthy));
+    failing.map(|entry| (entry.address.clone(), entry.status)).collect()
 }
 
-pub(crate) fn since(told: &FailingEndpoints, entries: &[EndpointStatus]) -> Vec<EventDetails> {
-    let events = |EndpointStatus { address, status, reason, .. }: &EndpointStatus| {
-        let was = |state| told.contains(&(address.clone(), state));
-        let warning = |code: &str| (Severity::Warning, code.into(), format!("{address}: {reason}"));
+/// Returns an Event for each endpoint that has started to fail, or has recovered, since `reported` was computed.
+pub(crate) fn about_endpoints(reported: &FailingEndpoints, entries: &[EndpointStatus]) -> Vec<EventDetails> {
+    let event = |EndpointStatus { address, status, reason, .. }: &EndpointStatus| {
+        let was = |state| reported.contains(&(address.clone(), state));
         match status {
-            EndpointState::Refused => (!was(*status)).then(|| warning("EndpointRefused")),
-            EndpointState::Unhealthy => (!was(*status)).then(|| warning("EndpointUnhealthy")),
-            EndpointState::Ready => was(EndpointState::Unhealthy)
-                .then(|| (Severity::Normal, "EndpointHealthy".into(), format!("{address} is healthy again"))),
-            EndpointState::NotReady => None,
+            EndpointState::Refused if !was(EndpointState::Refused) => {
+                Some(EventDetails::warning("EndpointRefused", format!("Endpoint {address} is refused: {reason}")))
+            }
+            EndpointState::Unhealthy if !was(EndpointState::Unhealthy) => {
+                Some(EventDetails::warning("EndpointUnhealthy", format!("Endpoint {address} is unhealthy: {reason}")))
+            }
+            EndpointState::Ready if was(EndpointState::Unhealthy) => {
+                Some(EventDetails::normal("EndpointHealthy", format!("Endpoint {address} is healthy again")))
+            }
+            _ => None,
         }
     };
-    entries.iter().filter_map(events).take(MAX_AT_ONCE).collect()
+    entries.iter().filter_map(event).take(MAX_AT_ONCE).collect()
 }
 
-pub(crate) fn of_the_whole(
+/// Returns the Events about the resource as a whole: a new `error`, and a source that fails or recovers.
+pub(crate) fn about_resource(
     before: &ThirdPartyServiceStatus,
     after: &ThirdPartyServiceStatus,
-    fault: Option<Finding>,
+    error: Option<Finding>,
 ) -> Vec<EventDetails> {
-    let fault = fault.filter(|fault| fault.message != before.reason);
-    let source = match (&before.source.error, &after.source.error) {
-        (old, Some(new)) if old.as_ref() != Some(new) => Some((Severity::Warning, "SourceError".into(), new.clone())),
-        (Some(_), None) => Some((Severity::Normal, "SourceRecovered".into(), "The source can be read again".into())),
-        _ => None,
-    };
-    fault.map(|fault| (Severity::Warning, fault.reason.to_string(), fault.message)).into_iter().chain(source).collect()
+    let mut events = Vec::new();
+    if let Some(error) = error
+        && error.message != before.reason
+    {
+        events.push(EventDetails::warning(&error.reason.to_string(), error.message));
+    }
+    if before.source.error != after.source.error {
+        events.push(match &after.source.error {
+            Some(error) => EventDetails::warning("SourceError", format!("The source cannot be read: {error}")),
+            None => EventDetails::normal("SourceRecovered", "The source can be read again".into()),
+        });
+    }
+    events
 }
 
 #[cfg(test)]
@@ -55,15 +83,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_change_is_told_once_wherever_it_is_in_a_long_list() {
+    fn a_change_is_reported_once_wherever_it_is_in_a_long_list() {
         let entries = |is_down: fn(usize) -> bool| -> Vec<EndpointStatus> {
             let entry =
                 |n| json!({"address": format!("e{n}"), "status": if is_down(n) { "Unhealthy" } else { "Ready" }});
             serde_json::from_value((0..500).map(entry).collect()).unwrap()
         };
-        let (before, after) = (entries(|n| n < 300), entries(|n| n < 299 || n == 499));
-        let notes: Vec<_> = since(&failing_endpoints(&before), &after).into_iter().map(|(_, code, _)| code).collect();
-        assert_eq!(notes, ["EndpointHealthy", "EndpointUnhealthy"]);
-        assert_eq!(since(&FailingEndpoints::new(), &before).len(), MAX_AT_ONCE);
+        let before = entries(|n| n < 300);
+        let after = entries(|n| n < 299 || n == 499);
+        let reasons: Vec<_> =
+            about_endpoints(&failing_endpoints(&before), &after).into_iter().map(|event| event.reason).collect();
+        assert_eq!(reasons, ["EndpointHealthy", "EndpointUnhealthy"]);
+        assert_eq!(about_endpoints(&FailingEndpoints::new(), &before).len(), MAX_AT_ONCE);
     }
 }

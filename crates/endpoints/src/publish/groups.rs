@@ -1,127 +1,104 @@
-//! Sorts backends into sets of ports, which is how both EndpointSlices and Endpoints list them.
+//! Groups endpoints by the set of ports that they serve, which is how EndpointSlices and Endpoints both list them.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use nodekeep_api::{Protocol, Scheme, ServicePort};
 use nodekeep_client::Owner;
 use nodekeep_fleet::Text;
-use serde::{Deserialize, Serialize};
 
 use super::service::ServiceLayout;
-use crate::{decision::readiness::Endpoint, model::backend::EndpointHealth, source::ServerInfo};
+use crate::{
+    cache::{
+        port::{PortEntry, PortSet},
+        resource::Resource,
+        slice::SavedInfo,
+    },
+    decision::readiness::Endpoint,
+    model::{
+        health::EndpointHealth,
+        server::{Reference, ServerInfo},
+    },
+    probe::target::Target,
+};
 
-/// The ports on which an address serves, with the number that each has there.
-pub(super) type PortSet = Vec<PortEntry>;
-
-/// A port as Services, slices and Endpoints all write it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct PortEntry {
-    #[serde(default)]
-    pub(super) name: Text,
-    #[serde(default)]
-    pub(super) protocol: Protocol,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) app_protocol: Option<Text>,
-    /// A slice's may be absent or out of range.
-    #[serde(default)]
-    pub(super) port: i32,
-}
-
-impl From<&ServicePort> for PortEntry {
-    fn from(port: &ServicePort) -> Self {
-        let app_protocol = port.app_protocol.as_ref().map(Into::into);
-        Self { name: (&port.name).into(), protocol: port.protocol, app_protocol, port: port.port.get().into() }
-    }
-}
-
-/// A `targetRef`. It has no `resourceVersion`, which would change all the time.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Reference {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    api_version: Option<Text>,
-    pub(crate) kind: Text,
-    pub(crate) namespace: Text,
-    pub(crate) name: Text,
-    pub(crate) uid: Text,
-}
-
-/// What a restart must know of an endpoint, and a slice has no field for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct SavedInfo {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) name: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) domain: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) scheme: Option<Scheme>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) priority: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) down: Option<Text>,
-    /// Whether its probe passes, where that is not the same as being ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) passes: Option<bool>,
-}
-
-/// All that is published of one address, beside its ports.
+/// Everything that is published about one address, apart from its ports.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct AddressEntry {
     pub(super) ready: bool,
     pub(super) hostname: Option<Text>,
     pub(super) node: Option<Text>,
     pub(super) reference: Reference,
-    pub(super) note: SavedInfo,
+    pub(super) saved: SavedInfo,
 }
 
 pub(super) type Addresses = BTreeMap<IpAddr, AddressEntry>;
-/// For each set of ports, the addresses that serve it.
+/// The addresses that serve each set of ports.
 pub(super) type Groups = BTreeMap<PortSet, Addresses>;
 
-/// Ports of an address go together only if one check decides them all, so no verdict moves an address between sets.
-pub(super) fn group(admitted: &[Endpoint<'_>], face: &ServiceLayout, owner: &Owner, namespace: &Text) -> Groups {
-    let [api_version, kind, name, uid] = [&owner.api_version, &owner.kind, &owner.name, &owner.uid].map(Text::from);
-    let ours = Reference { api_version: Some(api_version), kind, namespace: namespace.clone(), name, uid };
-    let mut fates = BTreeMap::<_, PortSet>::new();
+/// Endpoints with equal keys have their ports in the same set.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PortSetKey<'a> {
+    ip: IpAddr,
+    /// Ports share a set only if one check decides them all, so a probe result never moves an address between sets.
+    probe_target: &'a Option<Target>,
+    /// The number of earlier endpoints with the same address, probe target and port name. A set can hold each port
+    /// name only once, but one address may serve a name on several of its ports.
+    repeat: usize,
+    entry: AddressEntry,
+}
+
+pub(super) fn group_by_ports(endpoints: &[Endpoint<'_>], layout: &ServiceLayout, resource: &Resource) -> Groups {
+    let resource_reference = reference_to(resource);
+    let mut port_sets = BTreeMap::<PortSetKey<'_>, PortSet>::new();
     let mut repeats = BTreeMap::<_, usize>::new();
-    for each in admitted {
-        let (backend, member) = (&each.backend, AddressEntry::new(each, face.is_headless, &ours));
-        for port in face.ports_for(backend.port) {
-            // A set has each name once, and one address may serve a name on several of its ports.
-            let repeat = repeats
-                .entry((backend.socket.ip(), &each.target, &port.name))
-                .and_modify(|count| *count += 1)
-                .or_default();
-            let ports = fates.entry((backend.socket.ip(), &each.target, *repeat, member.clone())).or_default();
-            ports.push(PortEntry { port: backend.socket.port().into(), ..port.clone() });
+    for endpoint in endpoints {
+        let ip = endpoint.backend.socket.ip();
+        let probe_target = &endpoint.probe_target;
+        let entry = AddressEntry::new(endpoint, layout.is_headless, &resource_reference);
+        for port in layout.ports_for(endpoint.backend.port) {
+            let repeat = repeats.entry((ip, probe_target, &port.name)).or_default();
+            let key = PortSetKey { ip, probe_target, repeat: *repeat, entry: entry.clone() };
+            *repeat += 1;
+            port_sets
+                .entry(key)
+                .or_default()
+                .push(PortEntry { port: endpoint.backend.socket.port().into(), ..port.clone() });
         }
     }
     let mut groups = Groups::new();
-    for ((ip, .., member), mut ports) in fates {
+    for (key, mut ports) in port_sets {
         ports.sort();
-        groups.entry(ports).or_default().insert(ip, member);
+        groups.entry(ports).or_default().insert(key.ip, key.entry);
     }
     groups
 }
 
+/// Returns the `targetRef` of the endpoints that have no pod, which points to the resource itself.
+fn reference_to(resource: &Resource) -> Reference {
+    let Owner { api_version, kind, name, uid, .. } = &resource.as_owner();
+    Reference {
+        api_version: Some(api_version.into()),
+        kind: kind.into(),
+        namespace: resource.header.key.namespace.clone(),
+        name: name.into(),
+        uid: uid.into(),
+    }
+}
+
 impl AddressEntry {
-    fn new(admitted: &Endpoint<'_>, is_headless: bool, ours: &Reference) -> Self {
-        let (ServerInfo { down, priority, name, scheme, domain, pod }, ready) =
-            (admitted.backend.info.clone(), admitted.ready);
-        let passes = admitted.probed == Some(EndpointHealth::READY);
-        let label = || name.as_deref().and_then(dns_label).or_else(|| dns_label(domain.as_deref()?.split('.').next()?));
+    fn new(endpoint: &Endpoint<'_>, is_headless: bool, resource_reference: &Reference) -> Self {
+        let ServerInfo { down, priority, name, scheme, domain, pod } = endpoint.backend.info.clone();
+        let passes = endpoint.probe_result == Some(EndpointHealth::READY);
+        // A pod's name is already in the `targetRef`, so it is not saved a second time.
+        let is_pod_name = pod.as_ref().is_some_and(|pod| Some(&pod.reference.name) == name.as_ref());
         Self {
-            ready,
-            hostname: is_headless.then(label).flatten(),
+            ready: endpoint.ready,
+            hostname: if is_headless { hostname(endpoint.backend.info) } else { None },
             node: pod.as_ref().and_then(|pod| pod.node.clone()),
-            reference: pod.as_ref().map_or(ours, |pod| &pod.reference).clone(),
-            note: SavedInfo {
-                // A pod's is in its reference.
-                name: name.clone().filter(|name| pod.as_ref().is_none_or(|pod| pod.reference.name != *name)),
-                priority: Some(priority).filter(|priority| *priority > 0),
-                passes: Some(passes).filter(|passes| *passes != ready),
+            reference: pod.as_ref().map_or(resource_reference, |pod| &pod.reference).clone(),
+            saved: SavedInfo {
+                name: if is_pod_name { None } else { name },
+                priority: if priority == 0 { None } else { Some(priority) },
+                passes: if passes == endpoint.ready { None } else { Some(passes) },
                 domain,
                 scheme,
                 down,
@@ -130,8 +107,19 @@ impl AddressEntry {
     }
 }
 
-/// The name as an endpoint's `hostname`, if it can be one.
+/// Returns an endpoint's `hostname`: the server's name if that is a DNS label, or else the first label of its domain.
+fn hostname(info: &ServerInfo) -> Option<Text> {
+    if let Some(label) = info.name.as_deref().and_then(dns_label) {
+        return Some(label);
+    }
+    dns_label(info.domain.as_deref()?.split('.').next()?)
+}
+
+/// Returns `name` in lower case, if it is a valid DNS label.
 fn dns_label(name: &str) -> Option<Text> {
-    let is_label = name.len() <= 63 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    Text::non_empty(&name.to_ascii_lowercase()).filter(|_| is_label && name.trim_matches('-') == name)
+    let has_valid_characters = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    if name.len() > 63 || !has_valid_characters || name.starts_with('-') || name.ends_with('-') {
+        return None;
+    }
+    Text::non_empty(&name.to_ascii_lowercase())
 }

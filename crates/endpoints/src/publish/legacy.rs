@@ -1,116 +1,73 @@
-//! The Endpoints object.
-
-use std::net::IpAddr;
-
-use k8s_openapi::api::core::v1 as core;
-use nodekeep_client::Kind;
-use nodekeep_fleet::Text;
-use serde::{Deserialize, Serialize};
+//! Builds the desired Endpoints object.
 
 use super::{
-    Content, DOMAIN, Object, Reference,
-    converge::{Desired, tags},
-    groups::{Groups, PortSet},
-    object::exact,
-    service::ServiceLayout,
+    converge::{Desired, MetadataPatch, metadata_patch},
+    groups::{Addresses, Groups},
+    service::{DOMAIN, ServiceLayout},
+};
+use crate::cache::{
+    legacy::{LegacyEndpoints, Subset, SubsetAddress},
+    object::Object,
+    port::PortSet,
 };
 
-/// As many addresses as Kubernetes' own controller puts in one, and how that says that there are more.
+/// The most addresses that Kubernetes' own controller puts in one Endpoints object.
 const CAPACITY: usize = 1000;
+/// The annotation with which Kubernetes marks an Endpoints object that was truncated.
 const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
+/// Without this label, the controller manager would mirror the Endpoints object into a second set of slices.
+const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct LegacyEndpoints {
-    #[serde(deserialize_with = "exact")]
-    subsets: Vec<Subset>,
+/// Returns the Endpoints object of one Service. The object gets the Service's labels, and loses any others.
+pub(super) fn desired_endpoints(
+    name: &str,
+    groups: &Groups,
+    layout: &ServiceLayout,
+    domain: Option<&str>,
+    existing: Option<&Object<LegacyEndpoints>>,
+) -> Desired<LegacyEndpoints> {
+    let mut subsets: Vec<_> = groups.iter().map(|(ports, addresses)| subset(ports, addresses)).collect();
+    let is_truncated = truncate(&mut subsets);
+    let mut labels = MetadataPatch::new();
+    if let Some(existing) = existing {
+        labels.extend(existing.header.labels.iter().map(|(key, _)| (key.as_str().into(), None)));
+    }
+    labels.extend(layout.labels.clone());
+    labels.insert(SKIP_MIRROR.into(), Some("true".into()));
+    Desired {
+        name: name.into(),
+        labels,
+        annotations: metadata_patch([(DOMAIN, domain), (OVER_CAPACITY, is_truncated.then_some("truncated"))]),
+        content: LegacyEndpoints { subsets },
+    }
 }
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Subset {
-    #[serde(deserialize_with = "exact")]
-    addresses: Vec<Address>,
-    #[serde(deserialize_with = "exact")]
-    not_ready_addresses: Vec<Address>,
-    #[serde(deserialize_with = "exact")]
-    ports: PortSet,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Address {
-    ip: IpAddr,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hostname: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    node_name: Option<Text>,
-    target_ref: Option<Reference>,
-}
-
-impl LegacyEndpoints {
-    /// It has the labels of its Service, and no others.
-    pub(super) fn draft(
-        name: &str,
-        groups: &Groups,
-        face: &ServiceLayout,
-        domain: Option<&str>,
-        existing: Option<&Object<Self>>,
-    ) -> Desired<Self> {
-        let subsets = groups.iter().map(|(ports, members)| {
-            let addresses = |wanted: bool| {
-                let members = members
-                    .iter()
-                    .filter(|(_, member)| member.ready == wanted)
-                    .map(|(ip, member)| (*ip, member.clone()));
-                members
-                    .map(|(ip, it)| Address {
-                        ip,
-                        hostname: it.hostname,
-                        node_name: it.node,
-                        target_ref: Some(it.reference),
-                    })
-                    .collect()
-            };
-            Subset { addresses: addresses(true), not_ready_addresses: addresses(false), ports: ports.clone() }
+fn subset(ports: &PortSet, addresses: &Addresses) -> Subset {
+    let mut subset = Subset { ports: ports.clone(), ..Subset::default() };
+    for (ip, entry) in addresses {
+        let list = if entry.ready { &mut subset.addresses } else { &mut subset.not_ready_addresses };
+        list.push(SubsetAddress {
+            ip: *ip,
+            hostname: entry.hostname.clone(),
+            node_name: entry.node.clone(),
+            target_ref: Some(entry.reference.clone()),
         });
-        let mut content = Self { subsets: subsets.collect() };
-        let is_cut = content.truncate();
-        let mut labels = tags(
-            existing
-                .into_iter()
-                .flat_map(|existing| existing.header.labels.iter())
-                .map(|(key, _)| (key.as_str(), None)),
-        );
-        labels.extend(face.labels.clone());
-        // Otherwise the controller manager would copy it into a second set of slices.
-        labels.extend(tags([("endpointslice.kubernetes.io/skip-mirror", Some("true"))]));
-        Desired {
-            name: name.into(),
-            labels,
-            annotations: tags([(DOMAIN, domain), (OVER_CAPACITY, is_cut.then_some("truncated"))]),
-            content,
-        }
     }
-
-    /// Keeps ready addresses first, and some for every port. Returns whether any had to go.
-    fn truncate(&mut self) -> bool {
-        let size = |subset: &Subset| subset.addresses.len() + subset.not_ready_addresses.len();
-        let total: usize = self.subsets.iter().map(size).sum();
-        if total <= CAPACITY {
-            return false;
-        }
-        for subset in &mut self.subsets {
-            let share = (size(subset) * CAPACITY / total).max(1);
-            subset.addresses.truncate(share);
-            subset.not_ready_addresses.truncate(share - subset.addresses.len());
-        }
-        true
-    }
+    subset
 }
 
-impl Content for LegacyEndpoints {
-    fn kind() -> Kind {
-        Kind::of::<core::Endpoints>()
+/// Cuts the subsets down to [`CAPACITY`] addresses, and returns whether there were more. Every subset keeps at least
+/// one address, and ready addresses are kept first.
+fn truncate(subsets: &mut [Subset]) -> bool {
+    let size = |subset: &Subset| subset.addresses.len() + subset.not_ready_addresses.len();
+    let total: usize = subsets.iter().map(size).sum();
+    if total <= CAPACITY {
+        return false;
     }
+    for subset in subsets {
+        let share = (size(subset) * CAPACITY / total).max(1);
+        subset.addresses.truncate(share);
+        subset.not_ready_addresses.truncate(share - subset.addresses.len());
+    }
+    true
 }

@@ -1,91 +1,112 @@
-//! Packs addresses into slices, so that one change rewrites one slice.
+//! Packs addresses into EndpointSlices in such a way that a change to one address rewrites only one slice.
 
-use nodekeep_fleet::Key;
+use std::ops::RangeFrom;
 
 use super::{
-    Slice,
     groups::{Addresses, Groups},
-    slice::{Family, PackedSlice, SERVICE_NAME},
+    slice::PackedSlice,
 };
-use crate::cache::{OwnedStore, Resource};
+use crate::cache::{
+    Cache,
+    object::Object,
+    resource::Resource,
+    slice::{Family, SERVICE_NAME, Slice},
+};
 
-/// As many as Kubernetes' own controller puts in one.
+/// The most addresses that Kubernetes' own controller puts in one slice.
 const CAPACITY: usize = 100;
 
-/// Shares the slices of one resource out among its Services.
+/// Assigns the existing slices of one resource to its Services, and names the new slices.
 pub(super) struct Packer<'a> {
-    slices: &'a OwnedStore<Slice>,
+    cache: &'a Cache,
     resource: &'a Resource,
     services: &'a [String],
-    /// The numbers that no new slice has been given yet.
-    numbers: std::ops::RangeFrom<u32>,
+    /// The numbers that have not been used in the name of a new slice yet.
+    numbers: RangeFrom<u32>,
 }
 
 impl<'a> Packer<'a> {
-    pub(super) fn new(slices: &'a OwnedStore<Slice>, resource: &'a Resource, services: &'a [String]) -> Self {
-        Self { slices, resource, services, numbers: 0.. }
+    pub(super) fn new(cache: &'a Cache, resource: &'a Resource, services: &'a [String]) -> Self {
+        Self { cache, resource, services, numbers: 0.. }
     }
 
-    /// The slices that a Service should have, by name.
+    /// Returns the slices that `service` should have, each with its name.
     pub(super) fn pack(&mut self, service: &str, groups: &Groups) -> Vec<(String, PackedSlice)> {
-        let (key, uid) = (&self.resource.header.key, &self.resource.header.uid);
-        // One whose Service has been renamed, or whose label has been changed, goes to the first.
-        let home = |label: Option<&str>| {
-            self.services.iter().find(|name| Some(name.as_str()) == label).or(self.services.first())
-        };
-        let ours = self.slices.of(key).filter(|slice| slice.belongs_to(self.resource));
-        let ours =
-            ours.filter(|slice| home(slice.header.labels.value(SERVICE_NAME)).is_some_and(|name| name == service));
-        // Names are not random: with a stale cache, a second attempt then conflicts and makes no duplicate.
-        let stem = format!("{}-{uid:.5}", format!("{:.200}", key.name).trim_end_matches('.'));
+        let existing = self.cache.slices_of(self.resource).filter(|slice| self.service_of(slice) == Some(service));
+        let existing = existing.map(|slice| (slice.header.key.name.to_string(), &slice.content)).collect();
+
+        // The names are not random. If the cache is stale, a second attempt to create a slice then fails with a
+        // conflict and creates no duplicate.
+        let header = &self.resource.header;
+        let short_name = format!("{:.200}", header.key.name);
+        let stem = format!("{}-{:.5}", short_name.trim_end_matches('.'), header.uid);
         let names = self.numbers.by_ref().map(|number| format!("{stem}-{number}"));
-        let free_names = names.filter(|name| self.slices.all.get(&Key::new(&key.namespace, name)).is_none());
-        repack(groups, ours.map(|slice| (slice.header.key.name.to_string(), &slice.content)).collect(), free_names)
+        let free_names = names.filter(|name| self.cache.slices.get(&header.key.namespace, name).is_none());
+        repack(groups, existing, free_names)
+    }
+
+    /// Returns the Service that an existing slice is assigned to. If the slice's label names none of the resource's
+    /// Services, because the Service was renamed or the label was edited, the slice goes to the first Service.
+    fn service_of(&self, slice: &Object<Slice>) -> Option<&'a str> {
+        let label = slice.header.labels.value(SERVICE_NAME);
+        let labelled = self.services.iter().find(|name| Some(name.as_str()) == label);
+        labelled.or(self.services.first()).map(String::as_str)
     }
 }
 
-/// An address stays in the slice that it is in. New ones fill the gaps, then slices that are no longer needed.
+/// Distributes the addresses over slices. An address stays in the slice that already holds it. New addresses first fill
+/// those slices, then reuse the slices that would otherwise be deleted, and only then go into new slices.
+///
+/// `unused` starts as all existing slices, with their names.
 fn repack(
     groups: &Groups,
-    mut spare: Vec<(String, &Slice)>,
+    mut unused: Vec<(String, &Slice)>,
     mut free_names: impl Iterator<Item = String>,
 ) -> Vec<(String, PackedSlice)> {
-    let (mut packed, mut homeless) = (Vec::new(), Vec::new());
-    for (ports, members) in groups {
+    let mut packed = Vec::new();
+    let mut unnamed = Vec::new();
+    for (ports, addresses) in groups {
         for family in [Family::IPv4, Family::IPv6] {
-            let of_family = members.iter().filter(|(ip, _)| ip.is_ipv4() == (family == Family::IPv4));
-            let mut waiting: Addresses = of_family.map(|(ip, member)| (*ip, member.clone())).collect();
+            let of_family = addresses.iter().filter(|(ip, _)| ip.is_ipv4() == (family == Family::IPv4));
+            let mut unplaced: Addresses = of_family.map(|(ip, entry)| (*ip, entry.clone())).collect();
             let mut kept = Vec::new();
-            spare.retain(|(name, slice)| {
-                let fits = slice.address_type == family && slice.ports == *ports;
-                let staying: Addresses =
-                    slice.addresses().filter(|_| fits).filter_map(|ip| waiting.remove_entry(&ip)).collect();
-                let is_spare = staying.is_empty();
-                kept.extend((!is_spare).then(|| (name.clone(), staying)));
-                is_spare
+            unused.retain(|(name, slice)| {
+                if slice.address_type != family || slice.ports != *ports {
+                    return true;
+                }
+                let staying: Addresses = slice.addresses().filter_map(|ip| unplaced.remove_entry(&ip)).collect();
+                if staying.is_empty() {
+                    return true;
+                }
+                kept.push((name.clone(), staying));
+                false
             });
-            for (name, mut members) in kept {
-                fill(&mut members, &mut waiting);
-                packed.push((name, PackedSlice { family, ports: ports.clone(), members }));
+            for (name, mut addresses) in kept {
+                fill(&mut addresses, &mut unplaced);
+                packed.push((name, PackedSlice { family, ports: ports.clone(), addresses }));
             }
-            while !waiting.is_empty() {
-                let mut members = Addresses::new();
-                fill(&mut members, &mut waiting);
-                homeless.push(PackedSlice { family, ports: ports.clone(), members });
+            while !unplaced.is_empty() {
+                let mut addresses = Addresses::new();
+                fill(&mut addresses, &mut unplaced);
+                unnamed.push(PackedSlice { family, ports: ports.clone(), addresses });
             }
         }
     }
-    for slice in homeless {
-        // The family of a slice cannot change.
-        let reusable = spare.iter().position(|(_, old)| old.address_type == slice.family);
-        packed.extend(reusable.map(|at| spare.remove(at).0).or_else(|| free_names.next()).map(|name| (name, slice)));
+    for slice in unnamed {
+        // A slice's `addressType` is immutable, so only a slice of the same family can be reused.
+        let name = match unused.iter().position(|(_, old)| old.address_type == slice.family) {
+            Some(index) => Some(unused.remove(index).0),
+            None => free_names.next(),
+        };
+        packed.extend(name.map(|name| (name, slice)));
     }
     packed
 }
 
-fn fill(members: &mut Addresses, waiting: &mut Addresses) {
-    let room = CAPACITY.saturating_sub(members.len());
-    members.extend(std::iter::from_fn(|| waiting.pop_first()).take(room));
+/// Moves addresses from `unplaced` into `slice` until the slice is full.
+fn fill(slice: &mut Addresses, unplaced: &mut Addresses) {
+    let room = CAPACITY.saturating_sub(slice.len());
+    slice.extend(std::iter::from_fn(|| unplaced.pop_first()).take(room));
 }
 
 #[cfg(test)]
@@ -93,7 +114,7 @@ mod tests {
     use std::{collections::BTreeMap, net::IpAddr};
 
     use super::*;
-    use crate::publish::groups::{AddressEntry, PortEntry};
+    use crate::{cache::port::PortEntry, publish::groups::AddressEntry};
 
     type Slices = BTreeMap<String, Slice>;
 
@@ -103,13 +124,13 @@ mod tests {
         [(vec![port], numbers.map(|number| (IpAddr::from([192, 0, 2, number]), ready.clone())).collect())].into()
     }
 
-    /// The new slices, and the names of those that were written or deleted.
+    /// Returns the new slices, and the names of those that were written or deleted.
     fn step(before: &Slices, groups: &Groups) -> (Slices, Vec<String>) {
         let free_names = (0..).map(|number: u8| number.to_string()).filter(|name| !before.contains_key(name));
         let old = before.iter().map(|(name, slice)| (name.clone(), slice)).collect();
         let after: Slices = repack(groups, old, free_names)
             .into_iter()
-            .map(|(name, sheet)| (name, sheet.draft(String::new(), "", false).content))
+            .map(|(name, slice)| (name, slice.into_desired(String::new(), "", false).content))
             .collect();
         let mut touched: Vec<_> =
             before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name)).cloned().collect();

@@ -1,66 +1,36 @@
-//! What we tell users of a ThirdPartyService.
+//! Builds the status of a ThirdPartyService.
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    EndpointState, EndpointStatus, Observed, Readiness, Reason, ServicePhase, SourceStatus, TargetRef,
+    EndpointState, EndpointStatus, Finding, Observed, Readiness, Reason, ServicePhase, SourceStatus,
     ThirdPartyServiceStatus,
 };
 
 use crate::{
-    cache::{Resource, service_name},
-    decision::decide::Report,
-    model::backend::{Backend, EndpointHealth},
-    publish::Reference,
-    source::InvalidEntry,
+    cache::resource::{Resource, service_name, service_options},
+    decision::report::Report,
 };
 
+/// The most endpoints that a status lists.
 const MAX_ENTRIES: usize = 100;
+/// The most Services that a status names.
 const MAX_SERVICES: usize = 10;
 
-pub(crate) fn entry(backend: &Backend<'_>, verdict: EndpointHealth) -> EndpointStatus {
-    EndpointStatus {
-        address: backend.socket.to_string(),
-        name: backend.info.name.as_deref().or(backend.info.domain.as_deref()).map(Into::into),
-        target_ref: backend.info.pod.as_ref().map(|pod| {
-            let Reference { kind, namespace, name, uid, .. } = &pod.reference;
-            let [kind, namespace, name, uid] = [kind, namespace, name, uid].map(ToString::to_string);
-            Box::new(TargetRef { kind, namespace, name, uid })
-        }),
-        service_port: Some(backend.port.port),
-        status: verdict.state,
-        reason: verdict.reason,
-    }
-}
-
-pub(crate) fn invalid_entry(entry: &InvalidEntry) -> EndpointStatus {
-    EndpointStatus {
-        address: entry.written.clone(),
-        name: entry.name.as_deref().map(Into::into),
-        target_ref: None,
-        service_port: None,
-        status: EndpointState::Refused,
-        reason: entry.fault.clone(),
-    }
-}
-
-pub(crate) fn status(resource: &Resource, report: Report) -> ThirdPartyServiceStatus {
-    let Report { mut entries, mut services, source, keeps_last, fault } = report;
-    let ready = entries.iter().filter(|entry| entry.status == EndpointState::Ready).count();
-    let (phase, readiness) = match fault {
-        Some(fault) => (ServicePhase::Failed, Err(fault)),
-        None => with_source(summarize(&entries, ready, keeps_last), &source),
-    };
-    services.truncate(MAX_SERVICES);
-    let is_selecting =
-        resource.spec.as_ref().is_ok_and(|spec| spec.service.as_ref().is_some_and(|it| it.selector.is_some()));
+pub(crate) fn status(resource: &Resource, report: Report, now: Timestamp) -> ThirdPartyServiceStatus {
+    let ready = report.count(EndpointState::Ready);
+    let (phase, readiness) = phase_and_readiness(&report, ready);
     let (Ok(finding) | Err(finding)) = &readiness;
     let reason = if phase == ServicePhase::Running { String::new() } else { finding.message.clone() };
-
     let generation = resource.header.generation;
     let mut conditions = resource.status.conditions.clone();
-    conditions.set_ready(readiness, Observed { at: Timestamp::now(), generation });
+    conditions.set_ready(readiness, Observed { at: now, generation });
+
+    let Report { mut entries, mut services, source, .. } = report;
+    services.truncate(MAX_SERVICES);
+    let has_selector = service_options(resource).is_some_and(|options| options.selector.is_some());
     let total = entries.len();
     if total > MAX_ENTRIES {
+        // The worst state sorts first, so the failing endpoints are the ones that stay in the list.
         entries.sort_by_key(|entry| entry.status);
         entries.truncate(MAX_ENTRIES);
     }
@@ -69,7 +39,7 @@ pub(crate) fn status(resource: &Resource, report: Report) -> ThirdPartyServiceSt
         conditions,
         phase,
         reason,
-        service: if is_selecting { services.join(",") } else { service_name(resource).into() },
+        service: if has_selector { services.join(",") } else { service_name(resource).into() },
         source,
         ready_endpoints: ready.try_into().unwrap_or(i32::MAX),
         total_endpoints: total.try_into().unwrap_or(i32::MAX),
@@ -77,34 +47,51 @@ pub(crate) fn status(resource: &Resource, report: Report) -> ThirdPartyServiceSt
     }
 }
 
-/// Trouble with the source is told first, since it may be the cause of the rest.
-fn with_source((phase, readiness): (ServicePhase, Readiness), source: &SourceStatus) -> (ServicePhase, Readiness) {
-    let finding = match (&source.error, source.stale_since, source.empty_since) {
-        (Some(error), Some(since), _) => {
-            Reason::SourceError.because(format!("the source has not been read since {since}: {error}"))
-        }
-        (.., Some(since)) => Reason::SourceEmpty
-            .because(format!("the source has lost addresses, which stay for emptyGrace from {since}")),
-        _ => return (phase, readiness),
-    };
-    if readiness.is_ok() { (ServicePhase::Degraded, Ok(finding)) } else { (phase, Err(finding)) }
+fn phase_and_readiness(report: &Report, ready: usize) -> (ServicePhase, Readiness) {
+    if let Some(error) = &report.error {
+        return (ServicePhase::Failed, Err(error.clone()));
+    }
+    let (phase, readiness) = summarize_endpoints(&report.entries, ready, report.keeps_last);
+    // A problem with the source replaces the message about the endpoints, because it may be what makes them fail.
+    match source_problem(&report.source) {
+        None => (phase, readiness),
+        Some(problem) if readiness.is_ok() => (ServicePhase::Degraded, Ok(problem)),
+        Some(problem) => (phase, Err(problem)),
+    }
 }
 
-fn summarize(entries: &[EndpointStatus], ready: usize, keeps_last: bool) -> (ServicePhase, Readiness) {
+fn source_problem(source: &SourceStatus) -> Option<Finding> {
+    if let Some(error) = &source.error
+        && let Some(since) = source.stale_since
+    {
+        return Some(Reason::SourceError.because(format!("the source has not been read since {since}: {error}")));
+    }
+    let since = source.empty_since?;
+    Some(Reason::SourceEmpty.because(format!(
+        "the source, or a host name that it lists, has had no addresses since {since}; \
+         the previous addresses stay published until spec.emptyGrace has passed"
+    )))
+}
+
+fn summarize_endpoints(entries: &[EndpointStatus], ready: usize, keeps_last: bool) -> (ServicePhase, Readiness) {
     let Some(worst) = entries.iter().min_by_key(|entry| entry.status) else {
-        return (ServicePhase::Pending, Err(Reason::NoEndpoints.because("the source lists no address")));
+        return (ServicePhase::Pending, Err(Reason::NoEndpoints.because("the source lists no addresses")));
     };
     let count = format!("{ready} of {} endpoints are ready", entries.len());
-    let kept = if keeps_last { "; whenAllFail keeps the last ones in service" } else { "" };
-    let why = format!("{count}; {} is {:?}: {}{kept}", worst.address, worst.status, worst.reason);
-    let undecided = entries.iter().any(|entry| entry.status == EndpointState::NotReady);
-    match (ready, worst.status) {
-        (0, _) if undecided => (ServicePhase::Pending, Err(Reason::Probing.because(why))),
-        (0, _) => (ServicePhase::Failed, Err(Reason::NoneHealthy.because(why))),
-        (_, EndpointState::Refused | EndpointState::Unhealthy) => {
-            (ServicePhase::Degraded, Ok(Reason::SomeUnhealthy.because(why)))
+    let kept =
+        if keeps_last { "; whenAllFail keeps sending traffic to the endpoints that were last ready" } else { "" };
+    let details = format!("{count}; {} is {:?}: {}{kept}", worst.address, worst.status, worst.reason);
+    if ready == 0 {
+        if entries.iter().any(|entry| entry.status == EndpointState::NotReady) {
+            return (ServicePhase::Pending, Err(Reason::Probing.because(details)));
         }
-        (_, EndpointState::NotReady | EndpointState::Ready) => {
+        return (ServicePhase::Failed, Err(Reason::NoneHealthy.because(details)));
+    }
+    match worst.status {
+        EndpointState::Refused | EndpointState::Unhealthy => {
+            (ServicePhase::Degraded, Ok(Reason::SomeUnhealthy.because(details)))
+        }
+        EndpointState::NotReady | EndpointState::Ready => {
             (ServicePhase::Running, Ok(Reason::Reconciled.because(count)))
         }
     }
@@ -128,7 +115,11 @@ mod tests {
             status: *status,
             reason: String::new(),
         };
-        status(&resource, Report { entries: states.iter().map(entry).collect(), ..Report::default() })
+        status(
+            &resource,
+            Report { entries: states.iter().map(entry).collect(), ..Report::default() },
+            Timestamp::UNIX_EPOCH,
+        )
     }
 
     #[test]
@@ -147,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_list_shows_its_troubles() {
+    fn a_long_list_shows_its_failing_endpoints_first() {
         let status = status_of(&[vec![Ready; 500], vec![Unhealthy]].concat());
         assert_eq!((status.ready_endpoints, status.total_endpoints, status.endpoints.len()), (500, 501, 100));
         assert_eq!(status.endpoints[0].status, Unhealthy);

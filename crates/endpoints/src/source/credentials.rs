@@ -1,4 +1,6 @@
-//! The Secrets that registries are asked with. A namespace is watched only while one of its sources names a Secret.
+//! Watches the Secrets that hold the credentials for registries.
+//!
+//! The Secrets of a namespace are watched only while a source in that namespace refers to one.
 
 use std::{
     collections::HashMap,
@@ -14,7 +16,7 @@ use serde::Deserialize;
 
 use super::watched::Watched;
 
-/// The keys of a Secret that we know.
+/// The keys of a Secret that the controller uses.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(super) struct Credentials {
@@ -22,7 +24,7 @@ pub(super) struct Credentials {
     pub(super) username: Option<k8s_openapi::ByteString>,
     pub(super) password: Option<k8s_openapi::ByteString>,
     #[serde(rename = "ca.crt")]
-    pub(super) authorities: Option<k8s_openapi::ByteString>,
+    pub(super) ca_bundle: Option<k8s_openapi::ByteString>,
 }
 
 #[derive(Deserialize)]
@@ -48,22 +50,23 @@ impl Wire for WireSecret {
     }
 }
 
-/// By namespace.
+/// The running watches of Secrets, keyed by namespace.
 #[derive(Default)]
 pub(crate) struct Secrets(Mutex<HashMap<Text, Weak<Watched<Credentials>>>>);
 
-/// One Secret, as it changes.
+/// A handle to one Secret. The watch of the Secret's namespace runs for as long as such a handle exists.
 pub(super) struct SecretWatch {
     key: Key,
     namespace: Arc<Watched<Credentials>>,
 }
 
 impl Secrets {
-    pub(super) fn open(&self, cluster: &Cluster, key: &Key) -> SecretWatch {
+    pub(super) fn watch(&self, cluster: &Cluster, key: &Key) -> SecretWatch {
         let mut watched = self.0.lock();
         watched.retain(|_, namespace| namespace.strong_count() > 0);
         let namespace = watched.get(&key.namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            // Without the label, whoever writes a resource could have any Secret of its namespace sent to their URL.
+            // Only Secrets with this label are read. Otherwise, whoever writes a resource could have any Secret of its
+            // namespace sent to a URL of their choice.
             let selector = format!("{}=true", marks::CREDENTIALS);
             let feed = |cluster: &_| Feed::<WireSecret>::new(cluster).in_namespace(&key.namespace).labelled(&selector);
             Arc::new(Watched::start(cluster, feed))
@@ -74,26 +77,34 @@ impl Secrets {
 }
 
 impl SecretWatch {
+    /// Waits until the watch has synced or failed, and then returns the credentials.
     pub(super) async fn read(&self) -> Result<Credentials, String> {
         self.namespace.until(|state| state.has_listed() || state.problem().is_some()).await;
         self.current()
     }
 
-    /// Waits until it is no longer `known`.
+    /// Waits until the credentials, or the error in reading them, differ from `known`.
     pub(super) async fn changed(&self, known: &Result<Credentials, String>) {
         self.namespace.until(|_| self.current() != *known).await;
     }
 
-    /// What we last knew will do while the API server is away.
+    /// Returns the cached credentials, which stay in use while the API server is unreachable.
     fn current(&self) -> Result<Credentials, String> {
-        let (Key { namespace, name }, problem) = (&self.key, self.namespace.problem());
+        let Key { namespace, name } = &self.key;
         if self.namespace.is_denied() {
             return Err(format!(
-                "the controller may not read Secrets in {namespace}: add that to the chart's secretNamespaces"
+                "the controller is not permitted to read Secrets in namespace {namespace}: \
+                 add that namespace to the chart's secretNamespaces"
             ));
         }
-        let found = self.namespace.read(|secrets| secrets.facts(namespace, name).cloned());
-        let missing = || format!("there is no Secret {name} with the label {}=true", marks::CREDENTIALS);
-        found.ok_or_else(|| problem.filter(|_| !self.namespace.has_listed()).unwrap_or_else(missing))
+        if let Some(credentials) = self.namespace.read(|secrets| secrets.facts(namespace, name).cloned()) {
+            return Ok(credentials);
+        }
+        if !self.namespace.has_listed()
+            && let Some(problem) = self.namespace.problem()
+        {
+            return Err(problem);
+        }
+        Err(format!("there is no Secret {name} with the label {}=true: create or label it", marks::CREDENTIALS))
     }
 }

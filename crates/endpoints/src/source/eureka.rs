@@ -1,4 +1,4 @@
-//! Eureka's REST API.
+//! The source that polls Eureka's REST API.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,72 +7,87 @@ use nodekeep_api::{EurekaSource, Scheme};
 use nodekeep_fleet::Key;
 
 use super::{
-    Entry, ServerInfo, Source, SourceContext,
+    context::SourceContext,
+    entry::{Entry, Source, parse_registry_entry, short_name},
     json::Json,
-    registry::{Registry, Reply, accepted},
-    short_name, with_port,
+    registry::{
+        RegistryClient,
+        reply::{Reply, ok_body},
+    },
 };
+use crate::model::server::ServerInfo;
 
-const NOT_EUREKA: &str = "its reply is not an application of Eureka's";
+const NOT_EUREKA: &str = "the registry's reply is not a Eureka application";
 
 pub(super) struct Eureka {
     spec: EurekaSource,
-    registry: Registry,
+    client: RegistryClient,
 }
 
 impl Eureka {
     pub(super) fn new(spec: &EurekaSource, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
-        Self { spec: spec.clone(), registry: Registry::new(&spec.registry, secret, context) }
+        Self { spec: spec.clone(), client: RegistryClient::new(&spec.registry, secret, context) }
     }
 }
 
 impl Source for Eureka {
     async fn next(&mut self) -> Result<Vec<Entry>, String> {
         let period = Duration::from_secs(self.spec.period_seconds.max(1).into());
-        let question = self.registry.question(&["apps", &self.spec.application])?;
-        let read = |reply: &Reply| match reply.status() {
-            StatusCode::NOT_FOUND => Ok(None),
-            _ => instances(Json::parse(accepted(reply)?)?).map(Some),
-        };
-        let backoff = self.registry.backoff();
-        if let Some(entries) = self.registry.ask(question, period, read).await? {
+        let backoff = self.client.backoff();
+        let request = self.client.request(&["apps", &self.spec.application])?;
+        if let Some(entries) = self.client.get(request, period, parse_application).await? {
             return Ok(entries);
         }
-        // An application with no instance is a 404, and so is every path under a wrong URL.
-        // This small one always exists.
-        let question = self.registry.question(&["apps", "delta"])?;
-        let read = |reply: &Reply| match reply.status() {
-            // The second is how it says that deltas are turned off.
-            StatusCode::OK | StatusCode::FORBIDDEN => Ok(Vec::new()),
-            StatusCode::NOT_FOUND => {
-                Err("it knows neither the application nor /apps/delta: the URL usually ends in /eureka".into())
-            }
-            _ => accepted(reply).map(|_| Vec::new()),
-        };
-        self.registry.follow_up(backoff);
-        self.registry.ask(question, period, read).await
+        // Eureka answers 404 for an application without instances, but a wrong URL gives 404 too. A request for
+        // `/apps/delta`, which is small and always exists, tells the two cases apart.
+        let request = self.client.request(&["apps", "delta"])?;
+        self.client.prepare_follow_up(backoff);
+        self.client.get(request, period, check_delta_exists).await?;
+        Ok(Vec::new())
+    }
+}
+
+/// Returns `None` if the application was not found.
+fn parse_application(reply: &Reply) -> Result<Option<Vec<Entry>>, String> {
+    if reply.status() == StatusCode::NOT_FOUND {
+        return Ok(None);
+    }
+    instances(Json::parse(ok_body(reply)?)?).map(Some)
+}
+
+fn check_delta_exists(reply: &Reply) -> Result<(), String> {
+    match reply.status() {
+        // Eureka answers 403 if deltas are turned off.
+        StatusCode::FORBIDDEN => Ok(()),
+        StatusCode::NOT_FOUND => Err("the registry has neither the application nor /apps/delta: \
+                                      check the URL, which usually ends in /eureka"
+            .into()),
+        _ => ok_body(reply).map(drop),
     }
 }
 
 fn instances(reply: Json<'_>) -> Result<Vec<Entry>, String> {
-    let Some(listed) = reply.at("/application").ok_or(NOT_EUREKA)?.at("/instance") else { return Ok(Vec::new()) };
-    // Old servers send a lone instance without its list.
-    Ok(listed.items().unwrap_or(Ok(vec![listed]))?.into_iter().map(instance).collect())
+    let application = reply.at("/application").ok_or(NOT_EUREKA)?;
+    let Some(listed) = application.at("/instance") else { return Ok(Vec::new()) };
+    // Old versions of Eureka send a single instance as an object, and not as a list of one.
+    let items = listed.items().unwrap_or(Ok(vec![listed]))?;
+    Ok(items.into_iter().map(instance).collect())
 }
 
 fn instance(item: Json<'_>) -> Entry {
     let is_enabled = |port: &str| item.text_at(&format!("{port}/@enabled")).as_deref() == Some("true");
     let is_secure = is_enabled("/securePort") && !is_enabled("/port");
-    let status = item.text_at("/status");
-    let known = ["UP", "DOWN", "STARTING", "OUT_OF_SERVICE"].into_iter().find(|known| status.as_deref() == Some(known));
-    let info = ServerInfo {
-        down: Some(known.unwrap_or("UNKNOWN")).filter(|status| *status != "UP").map(Into::into),
-        name: item.text_at("/instanceId").or_else(|| item.text_at("/hostName")).as_deref().and_then(short_name),
-        ..ServerInfo::default()
+    let down = match item.text_at("/status").as_deref() {
+        Some("UP") => None,
+        Some(known @ ("DOWN" | "STARTING" | "OUT_OF_SERVICE")) => Some(known.into()),
+        // Any other text is replaced, so that the status does not quote the reply.
+        _ => Some("UNKNOWN".into()),
     };
+    let name = item.text_at("/instanceId").or_else(|| item.text_at("/hostName"));
+    let info = ServerInfo { down, name: name.as_deref().and_then(short_name), ..ServerInfo::default() };
     let port = item.port_at(if is_secure { "/securePort/$" } else { "/port/$" });
-    let mut server = with_port(&item.text_at("/ipAddr").unwrap_or_default(), port, info)?;
-    server.info.scheme = is_secure.then_some(Scheme::Https);
+    let mut server = parse_registry_entry(&item.text_at("/ipAddr").unwrap_or_default(), port, info)?;
+    server.info.scheme = if is_secure { Some(Scheme::Https) } else { None };
     Ok(server)
 }
 
@@ -81,7 +96,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::source::describe;
+    use crate::source::entry::describe;
 
     #[test]
     fn old_and_new_servers_are_read_alike() {

@@ -1,4 +1,4 @@
-//! Prometheus' http_sd, and any other API that gives JSON.
+//! The source that polls Prometheus' HTTP service discovery (http_sd), or any other JSON API.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,116 +7,133 @@ use nodekeep_api::{HttpSource, JsonPointer, MAX_ADDRESSES};
 use nodekeep_fleet::Key;
 
 use super::{
-    Entry, ServerInfo, Source, SourceContext, foreign_entry,
+    context::SourceContext,
+    entry::{Entry, Source, parse_registry_entry, too_many_addresses},
     json::Json,
-    registry::{Registry, Reply, accepted},
-    too_many, with_port,
+    registry::{
+        RegistryClient,
+        reply::{Reply, ok_body},
+    },
 };
+use crate::model::server::ServerInfo;
 
 pub(super) struct Http {
     spec: HttpSource,
-    registry: Registry,
+    client: RegistryClient,
     pointers: Pointers,
 }
 
-/// Whether the pointers to health and weight are known to be right.
+/// Whether the `healthy` and `weight` pointers are known to be correct.
 #[derive(Clone, Copy, PartialEq)]
 enum Pointers {
+    /// No reply has had values at the pointers yet. A reply without them is an error, because a pointer may be wrong.
     Unproven,
-    /// An item that lacks one is then down, since many APIs leave out false and zero.
+    /// A reply has had values at the pointers. An item without one is now down, because many APIs omit false and zero.
     Proven,
 }
 
 impl Http {
     pub(super) fn new(spec: &HttpSource, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
-        Self {
-            spec: spec.clone(),
-            registry: Registry::new(&spec.registry, secret, context),
-            pointers: Pointers::Unproven,
-        }
+        let client = RegistryClient::new(&spec.registry, secret, context);
+        Self { spec: spec.clone(), client, pointers: Pointers::Unproven }
     }
 }
 
 impl Source for Http {
     async fn next(&mut self) -> Result<Vec<Entry>, String> {
-        let (spec, mut question) = (&self.spec, self.registry.question(&[])?);
-        question.headers.insert("x-prometheus-refresh-interval-seconds", u16::from(spec.period_seconds).into());
-        let is_http_sd = [&spec.items, &spec.address, &spec.port, &spec.healthy, &spec.weight]
-            .iter()
-            .all(|pointer| pointer.is_none());
-        let read = |reply: &Reply| {
-            let body = accepted(reply)?;
-            let content_type = reply.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
-            match is_http_sd {
-                true if content_type.is_some_and(|given| given.starts_with(b"application/json")) => {
-                    http_sd(Json::parse(body)?)
-                }
-                true => Err("its reply is not of Content-Type application/json, as http_sd must be".into()),
-                false => pointed(spec, &mut self.pointers, Json::parse(body)?),
-            }
-        };
-        self.registry.ask(question, Duration::from_secs(spec.period_seconds.max(1).into()), read).await
+        let spec = &self.spec;
+        let mut request = self.client.request(&[])?;
+        request.headers.insert("x-prometheus-refresh-interval-seconds", u16::from(spec.period_seconds).into());
+        let period = Duration::from_secs(spec.period_seconds.max(1).into());
+        self.client.get(request, period, |reply| parse_reply(spec, &mut self.pointers, reply)).await
     }
 }
 
-fn http_sd(reply: Json<'_>) -> Result<Vec<Entry>, String> {
-    const NOT_HTTP_SD: &str =
-        "its reply is not a list of {\"targets\": [\"host:port\"]}: for another form, set items and address";
+fn parse_reply(spec: &HttpSource, pointers: &mut Pointers, reply: &Reply) -> Result<Vec<Entry>, String> {
+    let body = ok_body(reply)?;
+    let all_pointers = [&spec.items, &spec.address, &spec.port, &spec.healthy, &spec.weight];
+    if all_pointers.iter().any(|pointer| pointer.is_some()) {
+        return parse_with_pointers(spec, pointers, Json::parse(body)?);
+    }
+    let content_type = reply.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
+    if !content_type.is_some_and(|content_type| content_type.starts_with(b"application/json")) {
+        return Err(
+            "the registry's reply does not have the Content-Type application/json, which http_sd requires".into()
+        );
+    }
+    parse_http_sd(Json::parse(body)?)
+}
+
+fn parse_http_sd(reply: Json<'_>) -> Result<Vec<Entry>, String> {
+    const NOT_HTTP_SD: &str = "the registry's reply is not a list of {\"targets\": [\"host:port\"]}: \
+                               to read another format, set the pointers items and address";
     let mut entries = Vec::new();
     for group in reply.items().ok_or(NOT_HTTP_SD)?? {
         for target in group.at("/targets").and_then(Json::items).ok_or(NOT_HTTP_SD)?? {
-            entries.push(foreign_entry(&target.text().unwrap_or_default(), None, ServerInfo::default()));
+            entries.push(parse_registry_entry(&target.text().unwrap_or_default(), Ok(None), ServerInfo::default()));
         }
         if entries.len() > MAX_ADDRESSES {
-            return Err(too_many());
+            return Err(too_many_addresses());
         }
     }
     Ok(entries)
 }
 
-fn pointed(spec: &HttpSource, pointers: &mut Pointers, reply: Json<'_>) -> Result<Vec<Entry>, String> {
-    fn or_whole(pointer: &Option<JsonPointer>) -> &str {
-        pointer.as_ref().map_or("", |pointer| &pointer.0)
+fn parse_with_pointers(spec: &HttpSource, pointers: &mut Pointers, reply: Json<'_>) -> Result<Vec<Entry>, String> {
+    let items_pointer = pointer_or_root(spec.items.as_ref());
+    let Some(items) = reply.at(items_pointer).and_then(Json::items) else {
+        return Err(format!("the registry's reply has no list at {items_pointer:?}"));
+    };
+    let items = items?;
+    if items.is_empty() {
+        return Ok(Vec::new());
     }
-    let items = or_whole(&spec.items);
-    let items =
-        reply.at(items).and_then(Json::items).ok_or_else(|| format!("its reply has no list at {items:?}"))??;
-    let address = or_whole(&spec.address);
-    let optional = [("a health", &spec.healthy), ("a weight", &spec.weight)];
-    let optional = optional.into_iter().filter_map(|(what, pointer)| Some((what, &*pointer.as_ref()?.0)));
-    for (what, pointer) in
-        [("an address", address)].into_iter().chain(optional.filter(|_| *pointers == Pointers::Unproven))
-    {
-        // More likely a misspelt pointer, or a new form of reply, than a list of nothing but bad entries.
-        if !items.is_empty() && items.iter().all(|item| item.text_at(pointer).is_none()) {
-            return Err(format!("no item of its reply has {what} at {pointer:?}"));
+    require_in_some_item(&items, "an address", pointer_or_root(spec.address.as_ref()))?;
+    if *pointers == Pointers::Unproven {
+        if let Some(healthy) = &spec.healthy {
+            require_in_some_item(&items, "a health value", &healthy.0)?;
         }
-    }
-    if !items.is_empty() {
+        if let Some(weight) = &spec.weight {
+            require_in_some_item(&items, "a weight", &weight.0)?;
+        }
         *pointers = Pointers::Proven;
     }
-    let entry = |item: Json<'_>| {
-        let passes = |pointer: &Option<JsonPointer>| {
-            pointer.as_ref().is_none_or(|at| item.text_at(&at.0).is_some_and(|text| is_yes(&text)))
-        };
-        let down = [(&spec.healthy, "unhealthy"), (&spec.weight, "of weight 0")]
-            .into_iter()
-            .find(|(pointer, _)| !passes(pointer));
-        let port = spec.port.as_ref().map_or(Ok(None), |pointer| match item.at(&pointer.0) {
-            Some(_) => item.port_at(&pointer.0),
-            None => Err(format!("it has no port at {:?}", pointer.0)),
-        });
-        with_port(
-            &item.text_at(address).unwrap_or_default(),
-            port,
-            ServerInfo { down: down.map(|(_, why)| why.into()), ..ServerInfo::default() },
-        )
-    };
-    Ok(items.into_iter().map(entry).collect())
+    Ok(items.into_iter().map(|item| parse_item(spec, item)).collect())
 }
 
-fn is_yes(text: &str) -> bool {
-    ["true", "up", "passing", "healthy", "ok"].iter().any(|yes| text.eq_ignore_ascii_case(yes))
+fn pointer_or_root(pointer: Option<&JsonPointer>) -> &str {
+    pointer.map_or("", |pointer| &pointer.0)
+}
+
+/// Fails if no item has a value at `pointer`. A misspelt pointer or a changed format is then more likely than a list in
+/// which every item is bad.
+fn require_in_some_item(items: &[Json<'_>], what: &str, pointer: &str) -> Result<(), String> {
+    if items.iter().all(|item| item.text_at(pointer).is_none()) {
+        return Err(format!("no item in the registry's reply has {what} at {pointer:?}: check that pointer"));
+    }
+    Ok(())
+}
+
+fn parse_item(spec: &HttpSource, item: Json<'_>) -> Entry {
+    let fails = |pointer: &JsonPointer| !item.text_at(&pointer.0).is_some_and(|text| is_truthy(&text));
+    let down = if spec.healthy.as_ref().is_some_and(fails) {
+        Some("unhealthy".into())
+    } else if spec.weight.as_ref().is_some_and(fails) {
+        Some("of weight 0".into())
+    } else {
+        None
+    };
+    let port = match &spec.port {
+        None => Ok(None),
+        Some(JsonPointer(pointer)) if item.at(pointer).is_some() => item.port_at(pointer),
+        Some(JsonPointer(pointer)) => Err(format!("the item has no port at {pointer:?}")),
+    };
+    let address = item.text_at(pointer_or_root(spec.address.as_ref())).unwrap_or_default();
+    parse_registry_entry(&address, port, ServerInfo { down, ..ServerInfo::default() })
+}
+
+fn is_truthy(text: &str) -> bool {
+    ["true", "up", "passing", "healthy", "ok"].iter().any(|word| text.eq_ignore_ascii_case(word))
         || text.parse().is_ok_and(|number: f64| number > 0.0)
 }
 
@@ -125,14 +142,15 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::source::describe;
+    use crate::source::entry::describe;
 
-    /// Reads one reply after another.
+    /// Returns a function that parses successive replies of one source.
     fn reader(pointers: &Value) -> impl FnMut(&Value) -> Result<Vec<String>, String> {
         let mut spec = pointers.clone();
         spec["url"] = "http://x".into();
-        let (spec, mut pointers) = (serde_json::from_value(spec).unwrap(), Pointers::Unproven);
-        move |reply| pointed(&spec, &mut pointers, Json::parse(reply.to_string().as_bytes())?).map(describe)
+        let spec = serde_json::from_value(spec).unwrap();
+        let mut pointers = Pointers::Unproven;
+        move |reply| parse_with_pointers(&spec, &mut pointers, Json::parse(reply.to_string().as_bytes())?).map(describe)
     }
 
     fn read(pointers: &Value, reply: &Value) -> Result<Vec<String>, String> {
@@ -142,7 +160,8 @@ mod tests {
     #[test]
     fn a_health_that_is_left_out_is_down_once_the_pointer_has_found_one() {
         let pointers = json!({"address": "/ip", "healthy": "/up"});
-        let (mut read, down) = (reader(&pointers), json!([{"ip": "192.0.2.1"}]));
+        let mut read = reader(&pointers);
+        let down = json!([{"ip": "192.0.2.1"}]);
         assert_eq!((read(&json!([])).is_ok(), read(&down).is_ok()), (true, false));
         assert_eq!(read(&json!([{"ip": "192.0.2.1", "up": true}])).unwrap(), ["192.0.2.1"]);
         assert_eq!(read(&down).unwrap(), ["192.0.2.1 unhealthy"]);
@@ -187,7 +206,7 @@ mod tests {
         );
         for (host, lack) in [
             (json!({"addr": "x"}), "an address at \"/ip\""),
-            (json!({"ip": "192.0.2.1", "weight": 1}), "a health at \"/healthy\""),
+            (json!({"ip": "192.0.2.1", "weight": 1}), "a health value at \"/healthy\""),
             (json!({"ip": "192.0.2.1", "healthy": false}), "a weight at \"/weight\""),
         ] {
             assert!(read(&pointers, &json!({"data": {"hosts": [host]}})).unwrap_err().contains(lack));
@@ -200,7 +219,7 @@ mod tests {
 
     #[test]
     fn http_sd_is_a_list_of_groups_within_a_limit() {
-        let read = |text: &str| http_sd(Json::parse(text.as_bytes())?).map(describe);
+        let read = |text: &str| parse_http_sd(Json::parse(text.as_bytes())?).map(describe);
         assert_eq!(
             read("\u{feff} [{\"targets\": [\"192.0.2.1:80\"]},\r\n{\"targets\": [\"a\"]}]").unwrap(),
             ["192.0.2.1 80", "a"]
@@ -211,7 +230,7 @@ mod tests {
         let group = |count: usize| json!({"targets": vec!["192.0.2.1"; count]});
         assert_eq!(read(&json!([group(5000)]).to_string()).unwrap().len(), 5000);
         for over in [json!([group(5001)]), json!([group(5000), group(1)])] {
-            assert_eq!(read(&over.to_string()), Err(too_many()));
+            assert_eq!(read(&over.to_string()), Err(too_many_addresses()));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads JSON in place. A tree of a 16 MiB reply could take thirty times that.
+//! Reads values out of a JSON reply without building a tree, which could take thirty times the reply's size in memory.
 
 use std::{fmt, num::NonZeroU16};
 
@@ -9,20 +9,20 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::too_many;
+use super::entry::too_many_addresses;
 
-/// A value within a reply.
+/// An unparsed value within a reply.
 #[derive(Clone, Copy)]
 pub(super) struct Json<'a>(&'a RawValue);
 
 impl<'a> Json<'a> {
     pub(super) fn parse(body: &'a [u8]) -> Result<Self, String> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        // The error would quote the reply.
-        serde_json::from_slice(body).map(Self).map_err(|_| "its reply is not JSON".into())
+        // The parser's own error is dropped, because it could quote the reply.
+        serde_json::from_slice(body).map(Self).map_err(|_| "the registry's reply is not JSON".into())
     }
 
-    /// What a JSON pointer leads to, unless that is absent or null.
+    /// Returns the value at a JSON pointer, or `None` if that value is absent or null.
     pub(super) fn at(self, pointer: &str) -> Option<Self> {
         let step = |value: Self, step: &str| {
             let child = value.0.deserialize_any(Child(&step.replace("~1", "/").replace("~0", "~")));
@@ -31,13 +31,16 @@ impl<'a> Json<'a> {
         pointer.split('/').skip(1).try_fold(self, step).filter(|value| value.0.get() != "null")
     }
 
-    /// `None` unless it is a list.
+    /// Returns `None` if the value is not a list, and an error if the list has more than [`MAX_ADDRESSES`] items.
     pub(super) fn items(self) -> Option<Result<Vec<Self>, String>> {
-        let items = self.0.get().starts_with('[').then(|| self.0.deserialize_seq(Items))?;
-        Some(items.map(|items| items.into_iter().map(Self).collect()).map_err(|_| too_many()))
+        if !self.0.get().starts_with('[') {
+            return None;
+        }
+        let items = self.0.deserialize_seq(Items).map_err(|_| too_many_addresses());
+        Some(items.map(|items| items.into_iter().map(Self).collect()))
     }
 
-    /// A string's content, or a number or a Boolean as written.
+    /// Returns the content of a string, or the text of a number or a Boolean.
     pub(super) fn text(self) -> Option<String> {
         let written = self.0.get();
         match written.bytes().next()? {
@@ -47,18 +50,21 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Returns the text at a JSON pointer. An empty string counts as absent.
     pub(super) fn text_at(self, pointer: &str) -> Option<String> {
         self.at(pointer)?.text().filter(|text| !text.is_empty())
     }
 
-    /// Registries write 0 for a server that has no port of its own.
+    /// Returns the port at a JSON pointer. A 0 counts as absent, because registries write it for a server with no port.
     pub(super) fn port_at(self, pointer: &str) -> Result<Option<Port>, String> {
-        let number = self.at(pointer).map(|port| port.text().unwrap_or_default().trim_end_matches(".0").parse());
-        let number = number.transpose().map_err(|_| "its port is not a number from 1 to 65535")?;
-        Ok(number.and_then(NonZeroU16::new).map(Port))
+        let Some(value) = self.at(pointer) else { return Ok(None) };
+        let text = value.text().unwrap_or_default();
+        let number = text.trim_end_matches(".0").parse().map_err(|_| "the port is not a number from 1 to 65535")?;
+        Ok(NonZeroU16::new(number).map(Port))
     }
 }
 
+/// A visitor that finds the value with this key in a map, or with this index in a list.
 struct Child<'k>(&'k str);
 
 impl<'a> Visitor<'a> for Child<'_> {
@@ -71,21 +77,28 @@ impl<'a> Visitor<'a> for Child<'_> {
     fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
         let mut found = None;
         while let Some((key, value)) = map.next_entry::<String, _>()? {
-            found = (key == self.0).then_some(value).or(found);
+            if key == self.0 {
+                found = Some(value);
+            }
         }
         Ok(found)
     }
 
     fn visit_seq<S: SeqAccess<'a>>(self, mut items: S) -> Result<Self::Value, S::Error> {
-        let (wanted, mut place, mut found) = (self.0.parse().ok(), 0_usize, None);
+        let wanted = self.0.parse().ok();
+        let mut index = 0_usize;
+        let mut found = None;
         while let Some(item) = items.next_element()? {
-            found = found.or((Some(place) == wanted).then_some(item));
-            place += 1;
+            if Some(index) == wanted {
+                found = Some(item);
+            }
+            index += 1;
         }
         Ok(found)
     }
 }
 
+/// A visitor that collects the items of a list, and fails if there are more than [`MAX_ADDRESSES`].
 struct Items;
 
 impl<'a> Visitor<'a> for Items {

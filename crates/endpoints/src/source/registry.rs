@@ -1,178 +1,171 @@
-//! Asking a registry over HTTP: only at an address that the guard has passed, and within limits of size and time.
+//! The HTTP client for registries. It paces requests, follows redirects and limits the size and duration of replies.
 
+mod connect;
+pub(super) mod reply;
+pub(super) mod request;
 mod tls;
 
-use std::{net::SocketAddr, num::NonZeroU16, sync::Arc, time::Duration};
+use std::{num::NonZeroU16, sync::Arc, time::Duration};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{
-    HeaderMap, HeaderName, HeaderValue, Request, Response,
-    header::{ACCEPT, AUTHORIZATION, CONNECTION, HOST, LOCATION, USER_AGENT},
-};
-use http_body_util::{BodyExt, Empty};
-use hyper::body::Incoming;
-use nodekeep_api::Port;
+use http::{HeaderMap, header::LOCATION};
+use nodekeep_api::{Port, Registry};
 use nodekeep_fleet::Key;
-use tokio::{
-    net::TcpStream,
-    sync::{Semaphore, SemaphorePermit},
-    time::{Instant, sleep_until, timeout},
-};
-use url::{Position, Url};
+use tokio::time::{Instant, sleep_until, timeout};
+use url::Url;
 
+use self::{
+    connect::connect,
+    reply::{REPLY_TIMEOUT, Reply, no_answer, read_body},
+    request::{RegistryRequest, authorization, http_request},
+};
 use super::{
-    SourceContext,
+    context::SourceContext,
     credentials::{Credentials, SecretWatch},
 };
 use crate::{
-    guard::why_ranges_are_incomplete,
     model::address::Host,
     transport::{Get, exchange},
 };
 
-const MAX_BODY_BYTES: usize = 16 << 20;
-/// Only a few replies may be above this at a time, so that many large ones cannot add up.
-const LARGE_BODY_BYTES: usize = 512 << 10;
-static LARGE_BODIES: Semaphore = Semaphore::const_new(2);
-/// For the head of a reply, and as much again for its body.
-const PATIENCE: Duration = Duration::from_secs(10);
-const CONNECTING: Duration = Duration::from_secs(3);
-const MAX_REQUESTS: usize = 5;
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(15);
+const MAX_REDIRECTS: usize = 4;
+const MIN_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
-/// What is wrong with the fields that all registries have, beginning with that field's name.
-pub(super) fn check(spec: &nodekeep_api::Registry) -> Result<(), String> {
-    let url = Url::parse(&spec.url).map_err(|error| format!("url: {error}"))?;
+/// Validates the fields that all registries have. An error starts with the name of the invalid field.
+pub(super) fn validate(spec: &Registry) -> Result<(), String> {
+    let url = Url::parse(&spec.url).map_err(|error| format!("url: the URL is not valid: {error}"))?;
     if !url.username().is_empty() || url.password().is_some() {
-        return Err("url: put the user and the password in a Secret, and name that in secretRef".into());
+        return Err("url: put the user name and password in a Secret, and name that Secret in secretRef".into());
     }
-    place(&url).ok_or("url: write a host name or an IP address, and a port above 0")?;
-    let bundle = spec.ca_bundle.as_ref().map(|bundle| tls::authorities(bundle.as_bytes()));
-    bundle.transpose().map(drop).map_err(|fault| format!("caBundle: {fault}"))
+    if host_and_port(&url).is_none() {
+        return Err("url: the URL needs a host name or an IP address, and a port above 0".into());
+    }
+    if let Some(bundle) = &spec.ca_bundle {
+        tls::parse_ca_bundle(bundle.as_bytes()).map_err(|error| format!("caBundle: {error}"))?;
+    }
+    Ok(())
 }
 
-fn place(url: &Url) -> Option<(Host, Port)> {
-    Some((url.host_str()?.parse().ok()?, Port(NonZeroU16::new(url.port_or_known_default()?)?)))
+fn host_and_port(url: &Url) -> Option<(Host, Port)> {
+    let host = url.host_str()?.parse().ok()?;
+    let port = NonZeroU16::new(url.port_or_known_default()?)?;
+    Some((host, Port(port)))
 }
 
-/// One question.
-pub(super) struct RegistryRequest {
-    pub(super) url: Url,
-    pub(super) headers: HeaderMap,
-    /// A URL to ask instead, which the registry holds for up to so long until the answer changes.
-    pub(super) blocking: Option<(Url, Duration)>,
-    /// Where it takes a token, if not as a bearer's.
-    pub(super) token_header: Option<HeaderName>,
-}
-
-pub(super) struct Body {
-    pub(super) bytes: Vec<u8>,
-    _room: Option<SemaphorePermit<'static>>,
-}
-
-pub(super) type Reply = Response<Body>;
-
-/// One source's way to its registry.
-pub(super) struct Registry {
-    spec: nodekeep_api::Registry,
+/// One source's client for its registry.
+pub(super) struct RegistryClient {
+    spec: Registry,
     context: Arc<SourceContext>,
     secret_watch: Option<SecretWatch>,
     credentials: Result<Credentials, String>,
+    /// The earliest time for the next request.
     due: Instant,
-    retry: Duration,
+    /// The time to wait after the next failure.
+    backoff: Duration,
 }
 
-impl Registry {
-    pub(super) fn new(spec: &nodekeep_api::Registry, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
-        let secret_watch = secret.map(|key| context.secrets.open(&context.cluster, key));
+impl RegistryClient {
+    pub(super) fn new(spec: &Registry, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
+        let secret_watch = secret.map(|key| context.secrets.watch(&context.cluster, key));
         Self {
             spec: spec.clone(),
             context,
             secret_watch,
             credentials: Ok(Credentials::default()),
             due: Instant::now(),
-            retry: FIRST_RETRY,
+            backoff: MIN_BACKOFF,
         }
     }
 
-    /// A question for its URL, with these segments added to the path.
-    pub(super) fn question(&self, segments: &[&str]) -> Result<RegistryRequest, String> {
-        let mut url = Url::parse(&self.spec.url).map_err(|error| error.to_string())?;
-        if let (false, Ok(mut path)) = (segments.is_empty(), url.path_segments_mut()) {
+    /// Builds a request for the registry's URL, with these segments appended to the path.
+    pub(super) fn request(&self, segments: &[&str]) -> Result<RegistryRequest, String> {
+        let mut url =
+            Url::parse(&self.spec.url).map_err(|error| format!("the registry's URL is not valid: {error}"))?;
+        if !segments.is_empty()
+            && let Ok(mut path) = url.path_segments_mut()
+        {
             path.pop_if_empty().extend(segments);
         }
         Ok(RegistryRequest { url, headers: HeaderMap::new(), blocking: None, token_header: None })
     }
 
-    /// The pause after the next failure.
     pub(super) fn backoff(&self) -> Duration {
-        self.retry
+        self.backoff
     }
 
-    /// The last answer settled nothing: the next question need not wait for its turn, and this backoff still holds.
-    pub(super) fn follow_up(&mut self, backoff: Duration) {
-        (self.due, self.retry) = (Instant::now(), backoff);
+    /// Lets the next request go out at once, and restores an earlier backoff. A source calls this when a reply was
+    /// inconclusive, so that the reply does not count as a success.
+    pub(super) fn prepare_follow_up(&mut self, backoff: Duration) {
+        self.due = Instant::now();
+        self.backoff = backoff;
     }
 
-    /// Waits its turn, asks, and has `read` judge the reply. The next turn is `period` later, or after a failure soon.
-    ///
-    /// A change of the Secret cuts the wait short, and the question too.
-    pub(super) async fn ask<T>(
+    /// Waits until a request is due, sends it, and parses the reply with `parse`. The next request is due after
+    /// `period`, or after the backoff if this one fails.
+    pub(super) async fn get<T>(
         &mut self,
-        mut question: RegistryRequest,
+        mut request: RegistryRequest,
         period: Duration,
-        read: impl FnOnce(&Reply) -> Result<T, String>,
+        parse: impl FnOnce(&Reply) -> Result<T, String>,
     ) -> Result<T, String> {
         let reply = loop {
             if let Some(secret_watch) = &self.secret_watch {
                 self.credentials = secret_watch.read().await;
             }
-            let asking = async {
+            let fetch_when_due = async {
                 sleep_until(self.due).await;
-                self.fetch(&question, self.credentials.as_ref()?).await
-            };
-            let changed = async {
-                match &self.secret_watch {
-                    Some(secret_watch) => secret_watch.changed(&self.credentials).await,
-                    None => std::future::pending().await,
-                }
+                self.fetch(&request, self.credentials.as_ref()?).await
             };
             tokio::select! {
-                reply = Box::pin(asking) => break reply,
-                () = changed => {}
+                reply = Box::pin(fetch_when_due) => break reply,
+                () = self.credentials_changed() => {}
             }
-            // What the old credential saw is no reason to wait.
-            question.blocking = None;
-            self.due = self.due.min(Instant::now() + FIRST_RETRY);
+            // The Secret has changed, so the request starts over soon. It does not block, because the new credentials
+            // may see a different list than the old ones did.
+            request.blocking = None;
+            self.due = self.due.min(Instant::now() + MIN_BACKOFF);
         };
-        let outcome = reply.and_then(|reply| read(&reply));
-        let pause = if outcome.is_ok() { period } else { self.retry };
-        self.retry = if outcome.is_ok() { FIRST_RETRY } else { LAST_RETRY.min(self.retry * 2) };
+        let outcome = reply.and_then(|reply| parse(&reply));
+        let pause = if outcome.is_ok() { period } else { self.backoff };
+        self.backoff = if outcome.is_ok() { MIN_BACKOFF } else { MAX_BACKOFF.min(self.backoff * 2) };
+        // A jitter of up to 10% keeps sources that started together from sending their requests together.
         self.due = Instant::now() + pause.mul_f64(1.0 - fastrand::f64() / 10.0);
         outcome
     }
 
-    async fn fetch(&self, question: &RegistryRequest, credentials: &Credentials) -> Result<Reply, String> {
-        let (mut url, wait) = question.blocking.clone().unwrap_or((question.url.clone(), Duration::ZERO));
-        let mut headers = question.headers.clone();
-        headers.extend(authorization(credentials, question.token_header.clone())?);
-        for _ in 0..MAX_REQUESTS {
-            let limit = wait + 2 * PATIENCE;
-            let (head_limit, request) = (wait + PATIENCE, request(&url, &headers)?);
-            let attempt = timeout(limit, self.send(&url, request, credentials, head_limit));
-            let reply = attempt.await.map_err(|_| no_answer(limit))??;
-            let Some(location) = reply.headers().get(LOCATION).filter(|_| reply.status().is_redirection()) else {
-                return Ok(reply);
-            };
-            let next = location.to_str().ok().and_then(|location| url.join(location).ok());
-            url = next
-                .filter(|next| next.origin() == url.origin())
-                .ok_or("it redirects to another server: write that URL instead")?;
+    async fn credentials_changed(&self) {
+        match &self.secret_watch {
+            Some(secret_watch) => secret_watch.changed(&self.credentials).await,
+            None => std::future::pending().await,
         }
-        Err(format!("it redirects over {} times", MAX_REQUESTS - 1))
     }
 
+    /// Sends the request, and follows redirects as long as they stay on the same origin.
+    async fn fetch(&self, request: &RegistryRequest, credentials: &Credentials) -> Result<Reply, String> {
+        let (mut url, wait) = match &request.blocking {
+            Some(blocking) => (blocking.url.clone(), blocking.max_wait),
+            None => (request.url.clone(), Duration::ZERO),
+        };
+        let head_limit = wait + REPLY_TIMEOUT;
+        let total_limit = head_limit + REPLY_TIMEOUT;
+        let mut headers = request.headers.clone();
+        headers.extend(authorization(credentials, request.token_header.clone())?);
+        for _ in 0..=MAX_REDIRECTS {
+            let attempt = self.send(&url, http_request(&url, &headers)?, credentials, head_limit);
+            let reply = timeout(total_limit, attempt).await.map_err(|_| no_answer(total_limit))??;
+            if !reply.status().is_redirection() {
+                return Ok(reply);
+            }
+            let Some(location) = reply.headers().get(LOCATION) else { return Ok(reply) };
+            match location.to_str().ok().and_then(|location| url.join(location).ok()) {
+                Some(next) if next.origin() == url.origin() => url = next,
+                _ => return Err("the registry redirects to another server: write that server's URL instead".into()),
+            }
+        }
+        Err(format!("the registry redirects more than {MAX_REDIRECTS} times"))
+    }
+
+    /// Sends one request on a new connection. It fails if the status line and headers take longer than `head_limit`.
     async fn send(
         &self,
         url: &Url,
@@ -180,127 +173,27 @@ impl Registry {
         credentials: &Credentials,
         head_limit: Duration,
     ) -> Result<Reply, String> {
-        let (host, port) = place(url).ok_or("its URL has no host")?;
-        let stream = self.connect(&host, port).await?;
-        let (has_head, head) = tokio::sync::oneshot::channel();
+        let (host, port) = host_and_port(url).ok_or("the registry's URL has no host")?;
+        let stream = connect(&self.context, &host, port).await?;
+        let (notify_head, head_arrived) = tokio::sync::oneshot::channel();
         let read = async |response| {
-            let _ = has_head.send(());
+            let _ = notify_head.send(());
             read_body(response).await
         };
         let reply = async {
             let reply = if url.scheme() == "https" {
-                let private = [
-                    self.spec.ca_bundle.as_ref().map(String::as_bytes),
-                    credentials.authorities.as_ref().map(|ca| &*ca.0),
-                ];
-                exchange(tls::connect(stream, &host, private.into_iter().flatten()).await?, request, read).await
+                let from_spec = self.spec.ca_bundle.as_ref().map(String::as_bytes);
+                let from_secret = credentials.ca_bundle.as_ref().map(|bundle| &*bundle.0);
+                let stream = tls::connect(stream, &host, from_spec.into_iter().chain(from_secret)).await?;
+                exchange(stream, request, read).await
             } else {
                 exchange(stream, request, read).await
             };
-            reply.map_err(|_| "it gave no whole HTTP reply")?
+            reply.map_err(|_| "the registry did not send a complete HTTP reply")?
         };
         tokio::select! {
             reply = reply => reply,
-            Err(_) = timeout(head_limit, head) => Err(no_answer(head_limit)),
+            Err(_) = timeout(head_limit, head_arrived) => Err(no_answer(head_limit)),
         }
     }
-
-    /// Resolves once, and dials only what the guard has passed.
-    async fn connect(&self, host: &Host, port: Port) -> Result<TcpStream, String> {
-        let SourceContext { cluster, dns, guard, allowed, .. } = &*self.context;
-        let addresses = match host {
-            Host::Ip(ip) => vec![*ip],
-            Host::Name(name) => dns.addresses(name).await?,
-        };
-        let mut failure = None;
-        for socket in addresses.into_iter().map(|ip| SocketAddr::new(ip, port.get())) {
-            let verdict = match (guard.lock().check(socket.ip(), None), why_ranges_are_incomplete(cluster.health())) {
-                _ if [host.clone(), Host::Ip(socket.ip())].into_iter().any(|host| allowed.contains(&(host, port))) => {
-                    Ok(())
-                }
-                (Err(denial), _) => {
-                    Err(format!("{host} is refused, because {denial}; --allow-registry would let it be asked"))
-                }
-                (Ok(()), doubt) => {
-                    doubt.map_or(Ok(()), |doubt| Err(format!("its address cannot be checked while {doubt}")))
-                }
-            };
-            let dial = async {
-                verdict?;
-                let stream =
-                    timeout(CONNECTING, TcpStream::connect(socket)).await.map_err(|_| no_answer(CONNECTING))?;
-                stream.map_err(|error| format!("cannot connect to {host}: {}", error.kind()))
-            };
-            match dial.await {
-                Ok(stream) => return Ok(stream),
-                Err(error) => failure = failure.or(Some(error)),
-            }
-        }
-        Err(failure.unwrap_or_default())
-    }
-}
-
-/// An error unless the status is 200.
-pub(super) fn accepted(reply: &Reply) -> Result<&[u8], String> {
-    match reply.status().as_u16() {
-        200 => Ok(&reply.body().bytes),
-        status => Err(format!("it answers with HTTP status {status}")),
-    }
-}
-
-fn no_answer(limit: Duration) -> String {
-    format!("it gave no answer within {}s", limit.as_secs())
-}
-
-fn request(url: &Url, headers: &HeaderMap) -> Result<Get, String> {
-    let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
-        .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
-        .header(USER_AGENT, "nodekeep-endpoints")
-        .header(ACCEPT, "application/json")
-        .header(CONNECTION, "close");
-    let mut request = request.body(Empty::new()).map_err(|_| "its URL cannot be sent")?;
-    request.headers_mut().extend(headers.clone());
-    Ok(request)
-}
-
-fn authorization(credentials: &Credentials, token_header: Option<HeaderName>) -> Result<HeaderMap, String> {
-    // `echo` and editors leave a line end behind.
-    let text =
-        |value: &k8s_openapi::ByteString| String::from_utf8_lossy(&value.0).trim_end_matches(['\r', '\n']).to_owned();
-    let [token, username, password] =
-        [&credentials.token, &credentials.username, &credentials.password].map(|value| value.as_ref().map(text));
-    let basic = username
-        .map(|user| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", password.unwrap_or_default()))));
-    let token =
-        token.map(|token| token_header.map_or((AUTHORIZATION, format!("Bearer {token}")), |header| (header, token)));
-    let header = |(name, value): (_, String)| {
-        Ok((name, HeaderValue::try_from(value).map_err(|_| "the Secret's token is not one line of text")?))
-    };
-    basic.map(|basic| (AUTHORIZATION, basic)).into_iter().chain(token).map(header).collect()
-}
-
-async fn read_body(response: Response<Incoming>) -> hyper::Result<Result<Reply, String>> {
-    let ((head, mut incoming), mut bytes, mut room) = (response.into_parts(), Vec::new(), None);
-    let reading = async {
-        // No other reply's body is of use.
-        while head.status == 200
-            && let Some(frame) = incoming.frame().await
-        {
-            let chunk = frame?.into_data().unwrap_or_default();
-            if bytes.len() + chunk.len() > MAX_BODY_BYTES {
-                return Ok(Err(format!("its reply is over {} MiB", MAX_BODY_BYTES >> 20)));
-            }
-            if bytes.len() + chunk.len() > LARGE_BODY_BYTES && room.is_none() {
-                room = LARGE_BODIES.acquire().await.ok();
-                // All at once, since growing would copy. What is never written takes no memory.
-                bytes.reserve_exact(MAX_BODY_BYTES - bytes.len());
-            }
-            bytes.extend_from_slice(&chunk);
-        }
-        hyper::Result::Ok(Ok(()))
-    };
-    let outcome = timeout(PATIENCE, reading)
-        .await
-        .unwrap_or(Ok(Err(format!("its reply did not end within {}s", PATIENCE.as_secs()))))?;
-    Ok(outcome.map(|()| Response::from_parts(head, Body { bytes, _room: room })))
 }

@@ -1,4 +1,6 @@
-//! A watch that one source keeps for itself. Its troubles are that source's, and leave the process ready.
+//! A watch that belongs to a source.
+//!
+//! If such a watch fails, the error is reported as an error of that source, and the process stays ready.
 
 use std::sync::Arc;
 
@@ -15,17 +17,27 @@ pub(super) struct Watched<T> {
 
 impl<T: PartialEq + Send + Sync + 'static> Watched<T> {
     pub(super) fn start<W: Wire<Record = Entry<T>>>(cluster: &Cluster, feed: impl FnOnce(&Cluster) -> Feed<W>) -> Self {
-        let (cluster, store) = (cluster.aside(), Arc::new(watch::Sender::new(Store::default())));
-        let (filled, told, health) = (Arc::clone(&store), Arc::clone(&store), cluster.health().clone());
-        let filling = feed(&cluster).spawn(move |update| filled.send_modify(|store| store.update(update, |_, _| ())));
-        let telling = tokio::spawn(async move { cluster.health().on_change(|| told.send_modify(|_| ())).await });
-        Self { store, health, _tasks: [filling, telling].map(AbortOnDropHandle::new) }
+        let cluster = cluster.aside();
+        let health = cluster.health().clone();
+        let store = Arc::new(watch::Sender::new(Store::default()));
+        let feed_task = feed(&cluster).spawn({
+            let store = Arc::clone(&store);
+            move |update| store.send_modify(|store| store.update(update, |_, _| ()))
+        });
+        // A change in the health of the watch also wakes the callers of `until`.
+        let health_task = tokio::spawn({
+            let store = Arc::clone(&store);
+            async move { cluster.health().on_change(|| store.send_modify(|_| ())).await }
+        });
+        Self { store, health, _tasks: [feed_task, health_task].map(AbortOnDropHandle::new) }
     }
 
+    /// Returns whether the watch has synced at least once.
     pub(super) fn has_listed(&self) -> bool {
         self.health.has_synced()
     }
 
+    /// Returns whether the watch is in sync now.
     pub(super) fn is_current(&self) -> bool {
         self.health.problems().is_empty()
     }
@@ -45,10 +57,10 @@ impl<T: PartialEq + Send + Sync + 'static> Watched<T> {
         read(&self.store.borrow())
     }
 
-    /// Waits until `holds`, which is asked after each change.
+    /// Waits until `holds` returns true. It is called again after each change.
     pub(super) async fn until(&self, holds: impl Fn(&Self) -> bool) {
         let mut changes = self.store.subscribe();
-        // The sender is ours, so the channel cannot close.
+        // The channel cannot close, because `self` owns the sender.
         while !holds(self) && changes.changed().await.is_ok() {}
     }
 }

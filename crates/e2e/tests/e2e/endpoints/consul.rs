@@ -57,7 +57,7 @@ fn instances_are_followed_with_the_token_of_the_moment() -> Result<()> {
             "secretRef": {"name": "consul"},
         });
         create(&rig, "db", &[], json!({"endpointSource": {"endpoints": null, "consul": source}})).await?;
-        error("add that to the chart's secretNamespaces").await?;
+        error("add that namespace to the chart's secretNamespaces").await?;
         same(controller.page("/readyz").await?.0, 200)?;
 
         set_values(&rig, "secretNamespaces={default}").await?;
@@ -73,7 +73,7 @@ fn instances_are_followed_with_the_token_of_the_moment() -> Result<()> {
             "name": "b",
             "servicePort": 80,
             "status": "Unhealthy",
-            "reason": "its source says: warning",
+            "reason": "the source marks the server as 'warning'",
         });
         rig.expect(&resource("db"), json!({"/status/endpoints/1": entry, "/status/source": null})).await?;
 

@@ -126,9 +126,9 @@ fn a_host_name_is_guarded_after_resolving_and_told_to_its_server() -> Result<()>
         create(&rig, "web", &["http://Web.example.test:8080/x", "missing.example.test"], probe).await?;
         expect_routes(&rig, "web", &["web 10.77.0.1 8080"]).await?;
         let refusals = json!({
-            "/status/endpoints/0/reason": "the name has no address",
-            "/status/endpoints/1/reason": "it is in a range of --deny-cidr",
-            "/status/endpoints/2/reason": "it is a loopback address",
+            "/status/endpoints/0/reason": "the host name has no A or AAAA record",
+            "/status/endpoints/1/reason": "the address is in a range that --deny-cidr denies",
+            "/status/endpoints/2/reason": "the address is a loopback address",
             "/status/endpoints/3/name": "web.example.test",
         });
         rig.expect(&resource("web"), refusals).await?;

@@ -91,7 +91,8 @@ fn in_doubt_addresses_are_withdrawn_but_not_added() -> Result<()> {
         rig.proxy.heal();
         rig.proxy.always("servicecidrs", Fault::Refuse(403));
         let _controller = rig.start().await?;
-        let waiting = "it cannot be checked while the controller may not list ServiceCIDRs";
+        let waiting = "the address cannot be checked against the address policy \
+                       while the controller is not permitted to list ServiceCIDRs";
         rig.expect(&resource("db"), json!({"/status/endpoints/0/reason": waiting})).await?;
         rig.proxy.heal();
         expect_routes(&rig, "db", &["web 192.0.2.1 80", "web 192.0.2.3 80"]).await

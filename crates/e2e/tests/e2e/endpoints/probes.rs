@@ -78,7 +78,7 @@ fn a_dead_port_alone_turns_unready_and_comes_back() -> Result<()> {
         let status = json!({
             "/status/phase": "Degraded",
             "/Ready/status": "True",
-            "/status/endpoints/3/reason": "connection refused",
+            "/status/endpoints/3/reason": "the probe cannot connect: connection refused",
         });
         rig.expect(&resource("db"), status).await?;
         contains(&rig.expect_event("db", "EndpointUnhealthy").await?, "[fd77::1]:81")?;
@@ -109,8 +109,8 @@ fn http_verdicts_hold_over_a_restart_and_a_faulty_edit() -> Result<()> {
         let routes = ["web 10.77.0.1 80", "web 10.77.0.2 8080 unready", "web 10.77.0.3 80 unready"];
         expect_routes(&rig, "web", &routes).await?;
         let reasons = json!({
-            "/status/endpoints/1/reason": "HTTP status 503",
-            "/status/endpoints/2/reason": "no answer within 1s",
+            "/status/endpoints/1/reason": "the probe got HTTP status 503",
+            "/status/endpoints/2/reason": "the probe got no answer within 1s",
         });
         rig.expect(&resource("web"), reasons).await?;
 
@@ -173,14 +173,11 @@ fn grpc_is_asked_about_a_server_or_one_of_its_services() -> Result<()> {
             |service: &str| json!({"probe": {"grpc": {"service": service}, "periodSeconds": 1, "timeoutSeconds": 5}});
         create(&rig, "whole", &["10.77.0.1", "10.77.0.2"], probe("")).await?;
         create(&rig, "part", &["10.77.0.1"], probe("no.such.Service")).await?;
-        rig.expect(
-            &resource("whole"),
-            json!({"/status/endpoints/0/status": "Ready", "/status/endpoints/1/reason": "no whole gRPC reply"}),
-        )
-        .await?;
-        rig.expect(&resource("part"), json!({"/status/endpoints/0/reason": "it does not know that gRPC service"}))
-            .await
-            .map(drop)
+        let not_grpc = "the server did not send a complete gRPC reply";
+        let whole = json!({"/status/endpoints/0/status": "Ready", "/status/endpoints/1/reason": not_grpc});
+        rig.expect(&resource("whole"), whole).await?;
+        let unknown = "the server does not know the service in spec.probe.grpc.service";
+        rig.expect(&resource("part"), json!({"/status/endpoints/0/reason": unknown})).await.map(drop)
     })
 }
 
@@ -202,11 +199,9 @@ fn a_standby_takes_over_and_the_last_one_can_be_kept() -> Result<()> {
             });
             create(&rig, name, &[], spec).await?;
             expect_routes(&rig, name, &["web 10.77.0.1 80", "web 10.77.0.2 80 unready"]).await?;
-            rig.expect(
-                &resource(name),
-                json!({"/status/phase": "Running", "/status/endpoints/1/reason": "it stands by for priority 0"}),
-            )
-            .await?;
+            let reason = "the endpoint is a standby, because priority 0 is preferred";
+            let status = json!({"/status/phase": "Running", "/status/endpoints/1/reason": reason});
+            rig.expect(&resource(name), status).await?;
         }
         // Each counts every check, though the servers see each only once.
         let counted = async || {

@@ -83,7 +83,7 @@ fn a_bad_reply_costs_only_its_own_resource_and_none_of_its_endpoints() -> Result
             ("many", at("/many"), "over 5000 addresses"),
             ("away", at("/away"), "redirects to another server"),
             ("missing", at("/missing"), "HTTP status 404"),
-            ("inside", http(json!({"url": "http://localhost:8080/forbidden"})), "it is a loopback address"),
+            ("inside", http(json!({"url": "http://localhost:8080/forbidden"})), "the address is a loopback address"),
         ];
         for (name, fault, _) in &faults {
             create(&rig, name, &[], at("/moved")).await?;

@@ -1,0 +1,90 @@
+//! The cached form of a Service.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString};
+use nodekeep_client::Kind;
+use nodekeep_fleet::Text;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    object::{Content, compact_list},
+    port::PortEntry,
+};
+use crate::guard::denial::{Denial, denied_range};
+
+/// The `clusterIP` of a headless Service.
+pub(crate) const HEADLESS: &str = "None";
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Service {
+    pub(crate) spec: ServiceSpec,
+}
+
+/// The fields of a Service's spec that the controller uses. It reads, but never writes, those that skip serializing.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ServiceSpec {
+    #[serde(skip_serializing)]
+    pub(crate) r#type: Text,
+    #[serde(deserialize_with = "compact_list")]
+    pub(crate) ports: Vec<SpecPort>,
+    pub(crate) ip_family_policy: Text,
+    #[serde(skip_serializing)]
+    pub(crate) selector: BTreeMap<Text, Text>,
+    #[serde(rename = "clusterIP", skip_serializing_if = "is_assigned_by_api_server")]
+    pub(crate) cluster_ip: Box<str>,
+    #[serde(skip_serializing, rename = "clusterIPs")]
+    pub(crate) cluster_ips: Box<[Box<str>]>,
+}
+
+fn is_assigned_by_api_server(cluster_ip: &str) -> bool {
+    cluster_ip != HEADLESS
+}
+
+/// One entry of a Service's `spec.ports`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SpecPort {
+    #[serde(flatten)]
+    pub(crate) entry: PortEntry,
+    pub(crate) target_port: Option<IntOrString>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) node_port: Option<i32>,
+}
+
+impl Service {
+    pub(crate) fn is_headless(&self) -> bool {
+        *self.spec.cluster_ip == *HEADLESS
+    }
+
+    /// Returns the Service's cluster IPs, which the guard denies.
+    pub(crate) fn ranges(&self) -> Vec<(IpNet, Denial)> {
+        self.spec.cluster_ips.iter().filter_map(|ip| denied_range(ip, Denial::ServiceNetwork)).collect()
+    }
+}
+
+impl Content for Service {
+    fn kind() -> Kind {
+        Kind::of::<core::Service>()
+    }
+
+    /// The controller owns only the ports. Users may change the Service's type and IP families, and the API server
+    /// then adds node ports.
+    fn keep_unowned_fields(&mut self, existing: &Self) {
+        let mut ports = std::mem::take(&mut self.spec.ports);
+        for port in &mut ports {
+            let is_same =
+                |old: &&SpecPort| old.entry.port == port.entry.port && old.entry.protocol == port.entry.protocol;
+            port.node_port = existing.spec.ports.iter().find(is_same).and_then(|old| old.node_port);
+        }
+        self.spec = ServiceSpec { ports, ..existing.spec.clone() };
+    }
+
+    /// The `clusterIP` is immutable, so a patch cannot change whether a Service is headless.
+    fn can_patch(&self, existing: &Self) -> bool {
+        self.is_headless() == existing.is_headless()
+    }
+}

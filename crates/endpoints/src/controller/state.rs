@@ -1,0 +1,54 @@
+//! The state that the watches, the reconciler and the metrics share.
+
+use std::sync::Arc;
+
+use nodekeep_client::Queue;
+use nodekeep_fleet::Key;
+use nodekeep_runtime::Shell;
+use parking_lot::Mutex;
+
+use super::worker::Workers;
+use crate::{
+    cache::Cache,
+    flags::Flags,
+    guard::Guard,
+    source::{context::SourceContext, credentials::Secrets, resolver::Resolver},
+};
+
+/// To avoid deadlocks, code that needs several locks takes them in this order: `cache`, `workers`, `context.guard`.
+pub(super) struct Controller {
+    pub(super) shell: Shell,
+    pub(super) cache: Mutex<Cache>,
+    pub(super) workers: Mutex<Workers>,
+    pub(super) context: Arc<SourceContext>,
+    /// The keys of the resources that are waiting to be reconciled.
+    pub(super) queue: Arc<Queue<Key>>,
+}
+
+impl Controller {
+    pub(super) fn new(shell: Shell, flags: Flags) -> Self {
+        let context = Arc::new(SourceContext {
+            cluster: shell.cluster.clone(),
+            resolver: Resolver::new(flags.dns_server),
+            guard: Mutex::new(Guard::new(flags.allow_cidr, &flags.deny_cidr)),
+            secrets: Secrets::default(),
+            allowed_registries: flags.allow_registry,
+        });
+        let queue = Arc::new(Queue::new("endpoints", &shell.cluster));
+        Self { shell, cache: Mutex::default(), workers: Mutex::default(), context, queue }
+    }
+
+    pub(super) fn enqueue(&self, resource: &Key) {
+        self.queue.add(resource.clone());
+    }
+
+    /// Queues every resource, including deleted resources whose objects still exist.
+    pub(super) fn enqueue_all(&self) {
+        let cache = self.cache.lock();
+        let resources = cache.resources.iter().map(|resource| &resource.header.key);
+        let owners = cache.services.owners().chain(cache.slices.owners()).chain(cache.legacy.owners());
+        for key in resources.chain(owners) {
+            self.enqueue(key);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Applies the address policy and the size limit to a resource's servers, before any of them is probed.
+
+use nodekeep_api::{EndpointState, EndpointStatus, Finding};
+
+use super::{
+    last_known::LastKnownServers,
+    published_readiness::PublishedReadiness,
+    report::{backend_status, invalid_entry_status},
+    snapshot::Snapshot,
+    spec::CheckedSpec,
+};
+use crate::{
+    model::{
+        backend::{self, Backend},
+        health::EndpointHealth,
+    },
+    source::query::Query,
+};
+
+/// A resource's backends, divided into those that may be probed and published, and those that may not.
+pub(crate) struct Screened<'a> {
+    pub(crate) allowed: Vec<Backend<'a>>,
+    /// The backends that the address policy denies or cannot check yet, each with the reason.
+    rejected: Vec<(Backend<'a>, EndpointHealth)>,
+    /// The status of each entry that is not a valid address, or that matches no port.
+    invalid: Vec<EndpointStatus>,
+    /// This error is set if the resource has more endpoints than the limit allows.
+    pub(super) limit_error: Option<Finding>,
+}
+
+pub(crate) fn screen<'a>(
+    snapshot: &Snapshot<'_>,
+    checked: &CheckedSpec<'a>,
+    last_known: &'a LastKnownServers,
+    published: &PublishedReadiness,
+) -> Screened<'a> {
+    let (mut backends, unmatched) = backend::match_ports(&last_known.servers, &checked.spec.ports);
+    let limit_error = backend::truncate(&mut backends, checked.services.filled.len());
+    let invalid = last_known.invalid.iter().chain(&unmatched).map(invalid_entry_status).collect();
+    let source_namespace = match &checked.query {
+        Ok(Query::Service(service)) => Some(&service.namespace),
+        _ => None,
+    };
+
+    let mut allowed = Vec::new();
+    let mut rejected = Vec::new();
+    for backend in backends {
+        if let Err(denial) = snapshot.guard.check_endpoint(backend.socket.ip(), source_namespace) {
+            rejected.push((backend, EndpointHealth::because(EndpointState::Refused, denial.to_string())));
+        } else if let Some(why) = snapshot.why_ranges_are_incomplete
+            && !published.contains(backend.socket)
+        {
+            // The guard may be missing ranges, so published addresses stay but no new address is added.
+            let reason = format!("the address cannot be checked against the address policy while {why}");
+            rejected.push((backend, EndpointHealth::because(EndpointState::NotReady, reason)));
+        } else {
+            allowed.push(backend);
+        }
+    }
+    Screened { allowed, rejected, invalid, limit_error }
+}
+
+impl<'a> Screened<'a> {
+    /// Returns every backend, whether or not it is allowed.
+    pub(crate) fn backends(&self) -> impl Iterator<Item = &Backend<'a>> {
+        self.allowed.iter().chain(self.rejected.iter().map(|(backend, _)| backend))
+    }
+
+    /// Returns a status entry for everything that is listed but not allowed.
+    pub(super) fn rejections(&self) -> Vec<EndpointStatus> {
+        let rejected = self.rejected.iter().map(|(backend, health)| backend_status(backend, health.clone()));
+        self.invalid.iter().cloned().chain(rejected).collect()
+    }
+}
