@@ -116,6 +116,8 @@ pub enum Reason {
     ReplacementUnusable,
     /// A stored status holds a value that this version does not know.
     UnreadableStatus,
+    /// The API server keeps refusing a write that a disruption needs.
+    WriteRefused,
     /// Someone has paused the policy.
     Paused,
     /// No node has the label that `oneDomainAtATime` names.
@@ -179,6 +181,7 @@ impl Reason {
                 | SurgeLeftOver
                 | ReplacementUnusable
                 | UnreadableStatus
+                | WriteRefused
         )
     }
 

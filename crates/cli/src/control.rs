@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use nodekeep_api::{DisruptionPolicy, ManagedNode, Mode, marks};
 use nodekeep_client::{Cluster, Custom, Error, Kind, Leadership, Wire, Writer};
-use nodekeep_disruption::Reach;
 use nodekeep_fleet::{Key, wire};
+use nodekeep_state::ReleaseScope;
 use serde_json::{Value, json};
 
 use crate::{
@@ -100,8 +100,8 @@ impl ClusterWriter<'_> {
                     self.annotate(&Policy::kind(), name, pause.clone()).await?;
                     writeln!(out, "disruptionpolicy/{name} paused")?;
                 }
-                let reach = if all { Reach::All } else { Reach::BeforeRemoval };
-                let released = nodekeep_disruption::release(self.cluster, &self.writer, reach).await?;
+                let reach = if all { ReleaseScope::All } else { ReleaseScope::BeforeRemoval };
+                let released = nodekeep_state::release(self.cluster, &self.writer, reach).await?;
                 released.lines().try_for_each(|line| writeln!(out, "{}", printable(&line)))?;
                 released.into_result()?;
             }

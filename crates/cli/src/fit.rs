@@ -48,7 +48,7 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     // Without a manifest, the question is whether the pods of the left-out nodes fit on the other nodes.
     let moves_pods = manifests.is_empty();
     let question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref() };
-    let (mut view, workloads) = question.pose(&snapshot.world.fleet, &snapshot.unreadable)?;
+    let (mut view, workloads) = question.pose(&snapshot.state.fleet, &snapshot.unreadable)?;
     let (remaining, left_out) = view.node_counts();
     let is_text = matches!(flags.output.output, None | Some(Format::Wide));
     let detail = if moves_pods && is_text { Detail::OnFailure } else { Detail::Always };

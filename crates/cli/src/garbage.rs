@@ -4,8 +4,8 @@ use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodekeep_inventory::{Config, LedgerClient};
 use nodekeep_policy::garbage::{ExternalTasks, Finding, GcSnapshot, LedgerSource};
+use nodekeep_state::{InventoryConfig, LedgerClient};
 
 use crate::{
     Answer,
@@ -24,12 +24,12 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
-    let config = Config::read(flags.config.as_deref())?.gc;
+    let config = InventoryConfig::read(flags.config.as_deref())?.gc;
     let snapshot = source.open()?.load(Scope::WithLiveness)?;
     let ledger = config.ledger.as_ref().map(read_ledger).transpose()?.unwrap_or_default();
     let gc_snapshot = GcSnapshot {
         config: &config,
-        fleet: &snapshot.world.fleet,
+        fleet: &snapshot.state.fleet,
         heartbeats: snapshot.liveness.heartbeats.as_ref(),
         jobs: snapshot.liveness.jobs.as_ref(),
         ledger: &ledger,

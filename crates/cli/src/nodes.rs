@@ -74,7 +74,7 @@ impl Order {
 }
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
-    let fleet = source.open()?.load(Scope::NodesAndPods)?.world.fleet;
+    let fleet = source.open()?.load(Scope::NodesAndPods)?.state.fleet;
     let selected =
         fleet.hosts().filter(|host| flags.selector.as_ref().is_none_or(|selector| selector.matches(&host.node.labels)));
     let mut rooms: Vec<_> = selected.map(NodeRoom::of).collect();

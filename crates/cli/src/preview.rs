@@ -6,10 +6,10 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use nodekeep_api::{ConditionType, DisruptionPolicy, NodeBaseline, Period, Reason};
 use nodekeep_client::{Custom, CustomKind, Kind};
-use nodekeep_disruption::World;
 use nodekeep_fleet::{Operator, Requirement, Selector, Store, Update};
 use nodekeep_manifest::{FieldError, decode, decode_strictly, read_objects};
 use nodekeep_policy::disruption::{self, Clock, Plan, PlanMode, PoolPlan};
+use nodekeep_state::ClusterState;
 use serde_json::{Value, json};
 
 use crate::{
@@ -104,29 +104,34 @@ fn report_problems(name: &str, pool: &PoolPlan, is_given: bool) -> Result<()> {
 impl Flags {
     /// Runs the planner, and returns the plan with the cluster state that it was made from. If the user gave policies,
     /// the plan contains only those. `node` names a node to explain.
-    pub(crate) fn plan(&self, source: &source::Flags, mode: PlanMode, node: Option<&str>) -> Result<(Plan, World)> {
+    pub(crate) fn plan(
+        &self,
+        source: &source::Flags,
+        mode: PlanMode,
+        node: Option<&str>,
+    ) -> Result<(Plan, ClusterState)> {
         source.check_stdin(&self.filename)?;
         let given = self.given()?;
         let asked: BTreeSet<_> = given.policies.iter().map(|policy| policy.header.key.name.to_string()).collect();
-        let Snapshot { mut world, unreadable, .. } = source.open()?.load(Scope::WithPolicies)?;
+        let Snapshot { mut state, unreadable, .. } = source.open()?.load(Scope::WithPolicies)?;
         if self.selector.is_some() {
-            world.policies = Store::default();
+            state.policies = Store::default();
         }
-        given.policies.into_iter().for_each(|policy| apply(&mut world.policies, policy));
-        given.baselines.into_iter().for_each(|baseline| apply(&mut world.baselines, baseline));
+        given.policies.into_iter().for_each(|policy| apply(&mut state.policies, policy));
+        given.baselines.into_iter().for_each(|baseline| apply(&mut state.baselines, baseline));
         ensure!(
-            world.policies.iter().next().is_some(),
+            state.policies.iter().next().is_some(),
             "there is no DisruptionPolicy to preview: give one with -f, or try -l pool=workers --expire-after 21d"
         );
 
-        let pools = world.compile_pools();
+        let pools = state.compile_pools();
         let clock = Clock { now: self.at.unwrap_or_else(Timestamp::now), skewed: false };
-        let mut plan = disruption::plan(&world.scene(&pools, &unreadable, clock), mode, node);
+        let mut plan = disruption::plan(&state.snapshot(&pools, &unreadable, clock), mode, node);
         plan.pools.retain(|name, _| asked.is_empty() || asked.contains(name));
         for (name, pool) in &plan.pools {
             report_problems(name, pool, asked.contains(name))?;
         }
-        Ok((plan, world))
+        Ok((plan, state))
     }
 
     fn given(&self) -> Result<GivenObjects> {

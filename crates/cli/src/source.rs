@@ -13,8 +13,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nodekeep_client::{Connection, Kind};
-use nodekeep_disruption::World;
 use nodekeep_fleet::{CatalogKind, Text};
+use nodekeep_state::ClusterState;
 use serde_json::Value;
 
 use self::liveness::Liveness;
@@ -55,7 +55,7 @@ pub(crate) enum Scope {
 /// The objects that were loaded for a command.
 #[derive(Default)]
 pub(crate) struct Snapshot {
-    pub(crate) world: World,
+    pub(crate) state: ClusterState,
     /// The kinds in the catalog that the user may not list, or that the dump leaves out.
     pub(crate) unreadable: Vec<CatalogKind>,
     pub(crate) liveness: Liveness,
@@ -107,7 +107,7 @@ impl Source<'_> {
             Origin::Live(session) => session.load(scope)?,
             Origin::Dumps(paths) => dump::load(paths, scope)?,
         };
-        snapshot.world.fleet.catalog.scheduler_names = self.scheduler_names.to_vec();
+        snapshot.state.fleet.catalog.scheduler_names = self.scheduler_names.to_vec();
         Ok(snapshot)
     }
 }

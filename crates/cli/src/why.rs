@@ -4,9 +4,9 @@ use std::io::Write;
 
 use anyhow::{Result, bail};
 use nodekeep_api::{BlockerState, ConditionType, ManagedNodeStatus, NodePhase, marks};
-use nodekeep_disruption::World;
 use nodekeep_fleet::Key;
 use nodekeep_policy::disruption::{CurrentBlocker, NodeExplanation, PlanMode, foreign_label};
+use nodekeep_state::ClusterState;
 use serde::Serialize;
 
 use crate::{
@@ -52,9 +52,9 @@ struct Destination<'a> {
 }
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
-    let (plan, world) = flags.preview.plan(source, PlanMode::Explain, Some(&flags.node))?;
-    let Some(explanation) = plan.focus.or_else(|| explain_deleted_node(&world, &flags.node)) else {
-        writeln!(out, "{}", printable(&why_not_adopted(&world, &flags.node)?))?;
+    let (plan, state) = flags.preview.plan(source, PlanMode::Explain, Some(&flags.node))?;
+    let Some(explanation) = plan.focus.or_else(|| explain_deleted_node(&state, &flags.node)) else {
+        writeln!(out, "{}", printable(&why_not_adopted(&state, &flags.node)?))?;
         return Ok(Answer::No);
     };
     let item = item(&flags.node, &explanation);
@@ -80,8 +80,8 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
 
 /// Explains a node that is in flight but that the planner does not know. A ManagedNode remains after its Node has been
 /// deleted, until the replacement and the evicted workloads are Ready.
-fn explain_deleted_node(world: &World, node: &str) -> Option<NodeExplanation> {
-    let managed_node = world.records.get(&Key::cluster(node))?;
+fn explain_deleted_node(state: &ClusterState, node: &str) -> Option<NodeExplanation> {
+    let managed_node = state.records.get(&Key::cluster(node))?;
     if managed_node.status.phase == NodePhase::Active {
         return None;
     }
@@ -90,8 +90,8 @@ fn explain_deleted_node(world: &World, node: &str) -> Option<NodeExplanation> {
 }
 
 /// Says why no policy has adopted the node, or fails if the node does not exist.
-fn why_not_adopted(world: &World, name: &str) -> Result<String> {
-    let Some(host) = world.fleet.host(&name.into()) else { bail!("there is no node {name} in the cluster") };
+fn why_not_adopted(state: &ClusterState, name: &str) -> Result<String> {
+    let Some(host) = state.fleet.host(&name.into()) else { bail!("there is no node {name} in the cluster") };
     Ok(match foreign_label(host.node) {
         Some(label) => format!("node {name} is never adopted, because it has the label {label}"),
         None => format!("no valid DisruptionPolicy selects node {name}"),

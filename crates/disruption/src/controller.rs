@@ -1,26 +1,29 @@
-//! Connects the feeds to the work queue, and the queue to the reconcilers.
+//! The controller's state and work queues.
 
-use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, NodeBaseline, NodePhase};
-use nodekeep_client::{Cluster, Custom, EachSource, Feed, Queue, Source, each_source};
-use nodekeep_fleet::{DisruptionBudget, Entry, Pod, Section, Text, Update, wire};
-use nodekeep_policy::disruption::{Clock, PolicySet};
-use nodekeep_runtime::Shell;
+use nodekeep_api::Observed;
+use nodekeep_client::{Error, Next, Queue};
+use nodekeep_fleet::Text;
+use nodekeep_policy::disruption::{
+    Clock,
+    reconcile::{Memory, make_plan, reconcile_node, write_plan},
+};
+use nodekeep_runtime::ControllerContext;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{
-    metrics::Counters,
-    outlook::PlanIndex,
-    provider::Providers,
-    world::{Policy, Record, World, policy_of},
-};
+use crate::{backend::Caches, metrics::Counters, providers::Providers};
 
 const WORKERS: usize = 8;
-/// The changes within this time make one step of a node, or one plan and one write to each policy.
-const GATHERING: Duration = Duration::from_millis(200);
+/// Changes that arrive within this time lead to one step of a node, or to one plan.
+const BATCH_WINDOW: Duration = Duration::from_millis(200);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Task {
@@ -40,226 +43,134 @@ impl fmt::Display for Task {
 
 #[derive(Default)]
 pub(crate) struct State {
-    pub(crate) world: World,
-    /// Made from the world's policies and baselines.
-    pub(crate) pools: PolicySet,
-    /// From the latest plan of this term.
-    pub(crate) outlook: Option<PlanIndex>,
-    /// The first step of a node in this term, or after the latest doubt.
-    pub(crate) sure_since: Option<Timestamp>,
-    /// The UIDs and versions of the policies whose unreadable status has been told in an Event.
-    pub(crate) told_unreadable: HashSet<(Box<str>, Box<str>)>,
+    pub(crate) caches: Caches,
+    pub(crate) memory: Memory,
+    /// How long the latest plan took to make.
+    plan_duration: Duration,
+    /// By policy UID, the latest Event about a status that could not be written, so that it is not sent again.
+    pub(crate) status_warnings: HashMap<Box<str>, String>,
 }
 
 pub(crate) struct Controller {
-    pub(crate) shell: Shell,
+    pub(crate) context: ControllerContext,
     pub(crate) state: Mutex<State>,
     pub(crate) counters: Counters,
     pub(crate) providers: Providers,
-    pub(crate) inspection_due: Notify,
-    nodes: Queue<Task>,
-    /// Apart from `nodes`, so that a plan never waits behind thousands of status writes.
-    plans: Queue<Task>,
-}
-
-struct CatalogFeeds<'a>(&'a Cluster, &'a Arc<Controller>);
-
-impl EachSource for CatalogFeeds<'_> {
-    fn visit<S: Source>(&mut self) {
-        let feed = match S::SECTION {
-            // It bears only on pods that have not been admitted yet.
-            None | Some(Section::RuntimeClass) => return,
-            Some(Section::ResourceClaim) => Feed::<S>::new(self.0).optional(),
-            Some(_) => Feed::new(self.0),
-        };
-        feed.spawn_for(self.1, |this, update| {
-            let state = &mut *this.state.lock();
-            S::apply(&mut state.world.fleet, update);
-            this.replan_if_busy(state);
-        });
-    }
+    /// Starts the next inspection of the providers before it is due.
+    pub(crate) inspect_now: Notify,
+    node_queue: Queue<Task>,
+    /// Plans have their own queue, so that one never waits behind thousands of status writes.
+    plan_queue: Queue<Task>,
 }
 
 impl Controller {
-    pub(crate) fn start(shell: Shell, scheduler_names: Vec<Text>) -> prometheus::Result<Arc<Self>> {
-        let cluster = &shell.cluster.clone();
-        let [nodes, plans] = [(); 2].map(|()| Queue::new("disruption", cluster));
-        let this = Arc::new(Self {
-            providers: Providers::new(&shell),
-            inspection_due: Notify::new(),
-            shell,
+    pub(crate) fn start(context: ControllerContext, scheduler_names: Vec<Text>) -> prometheus::Result<Arc<Self>> {
+        let controller = Arc::new(Self {
+            providers: Providers::new(&context),
+            inspect_now: Notify::new(),
             state: Mutex::default(),
-            counters: Counters::new(cluster)?,
-            nodes,
-            plans,
+            counters: Counters::new(&context.cluster)?,
+            node_queue: Queue::new("disruption", &context.cluster),
+            plan_queue: Queue::new("disruption", &context.cluster),
+            context,
         });
-        this.state.lock().world.fleet.catalog.scheduler_names = scheduler_names;
-        Feed::<wire::Node>::new(cluster).spawn_for(&this, |this, update| {
-            let state = &mut *this.state.lock();
-            let delay = state.plan_delay();
-            state.world.fleet.update_nodes(update, |name| {
-                this.revisit(name);
-                this.plans.add_within(Task::Plan, delay);
-            });
-        });
-        Feed::<wire::Pod>::new(cluster).spawn_for(&this, Self::pod_changed);
-        Feed::<wire::DisruptionBudget>::new(cluster).spawn_for(&this, Self::budget_changed);
-        // Without the right to read DaemonSets, a replacement is judged by the DaemonSet pods that it has.
-        Feed::<wire::DaemonSet>::new(cluster).optional().spawn_for(&this, |this, update| {
-            let state = &mut *this.state.lock();
-            let mut has_changed = false;
-            state.world.daemon_sets.update(update, |_, _| has_changed = true);
-            if has_changed {
-                this.replan_if_busy(state);
-            }
-        });
-        each_source(&mut CatalogFeeds(cluster, &this));
-        Feed::<Record>::new(cluster).spawn_for(&this, |this, update| {
-            let state = &mut *this.state.lock();
-            let delay = state.plan_delay();
-            state.world.records.update(update, |old, new| {
-                new.or(old).inspect(|record| this.revisit(&Text::from(&*record.header.key.name)));
-                this.plans.add_within(Task::Plan, delay);
-            });
-        });
-        Feed::<Policy>::new(cluster).spawn_for(&this, Self::policy_changed);
-        Feed::<Custom<NodeBaseline>>::new(cluster).spawn_for(&this, |this, update| {
-            let (state, mut spec_changed) = (&mut *this.state.lock(), false);
-            state
-                .world
-                .baselines
-                .update(update, |old, new| spec_changed |= old.map(|old| &old.spec) != new.map(|new| &new.spec));
-            this.rules_changed(state, spec_changed);
-        });
-        let exporter = Arc::clone(&this);
-        this.shell.exporters.add(move || exporter.gauges());
-        Ok(this)
+        controller.state.lock().caches.cluster.fleet.catalog.scheduler_names = scheduler_names;
+        controller.start_watches();
+        let exporter = Arc::clone(&controller);
+        controller.context.exporters.add(move || exporter.gauges());
+        Ok(controller)
     }
 
     pub(crate) async fn run(&self) {
-        let health = self.shell.cluster.health();
+        let health = self.context.cluster.health();
         health.first_sync().await;
         let reconcile = async |task| match task {
             Task::Node(name) => self.reconcile_node(&name).await,
             Task::Plan => self.reconcile_policies().await,
         };
-        let term = async || {
-            self.state.lock().begin_term();
+        let while_leader = async || {
+            self.state.lock().memory = Memory::default();
             self.inspect().await;
             tokio::join!(
                 self.keep_inspecting(),
-                self.plans.run(1, || self.plans.add(Task::Plan), reconcile),
-                self.nodes.run(WORKERS, || self.revisit_all(&self.state.lock().world), reconcile),
+                self.plan_queue.run(1, || self.plan_queue.add(Task::Plan), reconcile),
+                self.node_queue.run(WORKERS, || self.enqueue_all_nodes(&self.state.lock().caches), reconcile),
             );
         };
-        tokio::join!(
-            self.shell.leadership.during_terms(term),
-            health.on_change(|| {
-                let state = &mut *self.state.lock();
-                state.sure_since.take_if(|_| health.doubt().is_some());
-                self.revisit_all(&state.world);
-                self.plans.add_within(Task::Plan, GATHERING);
-            }),
-        );
+        let on_health_change = || {
+            let state = &mut *self.state.lock();
+            if health.doubt().is_some() {
+                state.memory.note_unreliable();
+            }
+            self.enqueue_all_nodes(&state.caches);
+            self.plan_queue.add_within(Task::Plan, BATCH_WINDOW);
+        };
+        tokio::join!(self.context.leadership.during_terms(while_leader), health.on_change(on_health_change));
     }
 
-    pub(crate) fn clock(&self) -> Clock {
-        // To the millisecond, which is enough to tell one start from the next.
+    async fn reconcile_node(&self, name: &Text) -> Result<Next, Error> {
+        let had_refusal = self.state.lock().memory.has_refusal(name);
+        let result = reconcile_node(self, name).await;
+        let state = self.state.lock();
+        // No watch reports a refused write, and the policy's status must show it.
+        if state.memory.has_refusal(name) != had_refusal {
+            self.enqueue_plan(&state);
+        }
+        result.map(Next::at)
+    }
+
+    async fn reconcile_policies(&self) -> Result<Next, Error> {
+        let started = Instant::now();
+        let planned = make_plan(self);
+        self.state.lock().plan_duration = started.elapsed();
+        for node in &planned.changed_nodes {
+            self.enqueue_node(node);
+        }
+        let again_at = write_plan(self, &planned).await;
+        let baselines_written = self.write_baseline_statuses().await;
+        baselines_written.and(again_at).map(Next::at)
+    }
+
+    async fn write_baseline_statuses(&self) -> Result<(), Error> {
+        let baselines: Vec<_> = self.state.lock().caches.cluster.baselines.iter().cloned().collect();
+        // One baseline that cannot be written does not hold up the others.
+        let mut result = Ok(());
+        for baseline in baselines {
+            let observed = Observed { at: self.read_clock().now, generation: baseline.header.generation };
+            let name = &baseline.header.key.name;
+            let status = self.state.lock().caches.policy_set.baseline_status(name, &baseline.status, observed);
+            result = result.and(self.context.writer.set_status(&baseline, &status).await);
+        }
+        result
+    }
+
+    /// The time, to the millisecond. That is enough to tell one start from the next.
+    pub(crate) fn read_clock(&self) -> Clock {
         let now = Timestamp::now();
         let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
-        Clock { now, skewed: self.shell.cluster.health().clock_is_skewed() }
+        Clock { now, skewed: self.context.cluster.health().clock_is_skewed() }
     }
 
-    /// A pod bears on a node that is not going only by whether it keeps the node from being empty.
-    fn pod_changed(&self, update: Update<'_, Pod>) {
-        let state = &mut *self.state.lock();
-        let (fleet, outlook) = (&mut state.world.fleet, state.outlook.as_ref());
-        let bearing = |pod: &Pod| (pod.node.clone(), pod.nominated_node.clone(), pod.needs_a_node());
-        let bears_alike =
-            matches!(&update, Update::Put(pod) if fleet.pod(pod.key()).map(bearing) == Some(bearing(pod)));
-        fleet.update_pods(update, |name| {
-            if outlook.is_some_and(|outlook| outlook.is_going(name)) {
-                self.nodes.add_within(Task::Node(name.clone()), GATHERING);
-            } else if !bears_alike {
-                self.revisit(name);
-            }
-        });
-        self.replan_if_busy(state);
+    pub(crate) fn enqueue_node(&self, name: &str) {
+        self.node_queue.add(Task::Node(name.into()));
     }
 
-    fn budget_changed(&self, update: Update<'_, Entry<DisruptionBudget>>) {
-        let (state, mut has_eased) = (&mut *self.state.lock(), false);
-        state.world.budgets.update(update, |old, new| {
-            has_eased |= new.is_none_or(|new| old.is_some_and(|old| old.facts.allowed < new.facts.allowed));
-        });
-        let is_refused = |record: &&Arc<Record>| {
-            let codes = [BlockerCode::PodDisruptionBudget, BlockerCode::ToleratesDrain];
-            record.status.phase >= NodePhase::Draining
-                && record.status.blocked_by.iter().any(|blocker| codes.contains(&blocker.code))
-        };
-        for record in state.world.records.iter().take_while(|_| has_eased).filter(is_refused) {
-            self.nodes.add_within(Task::Node(Text::from(&*record.header.key.name)), GATHERING);
+    /// Enqueues a node after a short wait, in which more changes to its pods may arrive.
+    pub(crate) fn enqueue_node_soon(&self, name: &str) {
+        self.node_queue.add_within(Task::Node(name.into()), BATCH_WINDOW);
+    }
+
+    pub(crate) fn enqueue_all_nodes(&self, caches: &Caches) {
+        for host in caches.cluster.fleet.hosts() {
+            self.enqueue_node(&host.node.name);
         }
-        self.replan_if_busy(state);
-    }
-
-    fn policy_changed(&self, update: Update<'_, Policy>) {
-        let (state, mut spec_changed) = (&mut *self.state.lock(), false);
-        let records = &state.world.records;
-        state.world.policies.update(update, |old, new| {
-            spec_changed |= old.map(|old| &old.spec) != new.map(|new| &new.spec);
-            let Some(Policy { header, status, status_error, .. }) = new else { return };
-            let before = old.map(|old| &old.status.ledger);
-            let fresh = status
-                .ledger
-                .reservations
-                .iter()
-                .filter(|held| before.is_none_or(|before| !before.reservations.contains(held)));
-            fresh.for_each(|held| self.revisit(&Text::from(&held.node)));
-            let has_turned_readable = old.is_some_and(|old| old.status_error.is_some() && status_error.is_none());
-            if has_turned_readable || before.is_some_and(|before| before.resumed_at != status.ledger.resumed_at) {
-                let own = records.iter().filter(|record| policy_of(record) == Some(&header.key.name));
-                own.for_each(|record| self.revisit(&Text::from(&*record.header.key.name)));
-            }
-        });
-        self.rules_changed(state, spec_changed);
-        if spec_changed {
-            self.inspection_due.notify_one();
+        for managed_node in caches.cluster.records.iter() {
+            self.enqueue_node(&managed_node.header.key.name);
         }
     }
 
-    pub(crate) fn rules_changed(&self, state: &mut State, spec_changed: bool) {
-        if spec_changed {
-            state.pools = state.world.compile_pools();
-            self.revisit_all(&state.world);
-        }
-        self.plans.add_within(Task::Plan, state.plan_delay());
-    }
-
-    /// While no node is due or going, only nodes and policies can change the plan.
-    fn replan_if_busy(&self, state: &State) {
-        if state.outlook.as_ref().is_some_and(PlanIndex::is_busy) {
-            self.plans.add_within(Task::Plan, state.plan_delay());
-        }
-    }
-
-    pub(crate) fn revisit(&self, node: &Text) {
-        self.nodes.add(Task::Node(node.clone()));
-    }
-
-    fn revisit_all(&self, world: &World) {
-        world.fleet.hosts().for_each(|host| self.revisit(&host.node.name));
-        world.records.iter().for_each(|record| self.revisit(&Text::from(&*record.header.key.name)));
-    }
-}
-
-impl State {
-    fn begin_term(&mut self) {
-        (self.outlook, self.sure_since) = (None, None);
-    }
-
-    /// Planning a large fleet may take a tenth of our time, and no more.
-    fn plan_delay(&self) -> Duration {
-        self.outlook.as_ref().map_or(GATHERING, |outlook| GATHERING.max(outlook.took * 10))
+    /// Enqueues a plan, after a wait that keeps planning to a tenth of the controller's time.
+    pub(crate) fn enqueue_plan(&self, state: &State) {
+        self.plan_queue.add_within(Task::Plan, BATCH_WINDOW.max(state.plan_duration * 10));
     }
 }

@@ -1,66 +1,69 @@
-//! The disruption controller: adopts nodes by selector, and retires those that have expired, drifted or emptied.
+//! The disruption controller. It adopts nodes by selector, and retires those that have expired, drifted or become empty.
+//!
+//! Every decision, and the loop around them, is in `nodekeep_policy::disruption`. This crate connects that loop to a
+//! cluster: `watches` fills the cache, `backend` makes its calls, `providers` reaches machines, and `events` and
+//! `metrics` tell users what happens.
 
-mod blocked;
-mod chronicle;
+mod backend;
 mod controller;
-mod flight;
-mod gate;
-mod live;
+mod events;
 mod metrics;
-mod node;
-mod outlook;
-mod policies;
-mod provider;
-mod release;
-mod world;
+mod providers;
+mod stop;
+mod watches;
 
 use nodekeep_fleet::{Key, Text};
-use nodekeep_runtime::Shell;
+use nodekeep_runtime::ControllerContext;
+use nodekeep_state::ReleaseScope;
+#[doc(hidden)]
+pub use nodekeep_state::{ClusterState as World, ReleaseScope as Reach, Released, release};
 
 use crate::controller::Controller;
-pub use crate::{
-    release::{Reach, Released, release},
-    world::World,
-};
 
 /// The disruption controller's own flags.
 #[derive(clap::Args, Debug)]
 pub struct Flags {
-    /// A scheduler profile that runs the default filters, so that its pods can be known to fit. May be repeated
+    /// The name of another scheduler profile that runs the default filters, so that fit can be checked for its pods.
+    /// The flag may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     scheduler_name: Vec<Text>,
     #[command(subcommand)]
-    errand: Option<Errand>,
+    command: Option<Command>,
 }
 
 #[derive(clap::Subcommand, Debug)]
-enum Errand {
-    /// Lift our marks from nodes, and exit. A controller that still runs would mark nodes again
+enum Command {
+    /// Remove our cordons, taints and labels from all nodes, and exit. A controller that still runs would add them again
     Release {
         /// First scale this Deployment of the controller to zero, and wait for its pods to end
-        #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced)]
+        #[arg(long, value_name = "NAMESPACE/NAME", value_parser = parse_key)]
         stop: Option<Key>,
-        /// Also lift them from nodes that are drained and wait to be removed
+        /// Also release the nodes that are drained and wait to be removed
         #[arg(long)]
         all: bool,
     },
 }
 
-fn namespaced(text: &str) -> Result<Key, &'static str> {
-    let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
-    parts.map(|(namespace, name)| Key::new(namespace, name)).ok_or("write NAMESPACE/NAME")
+fn parse_key(text: &str) -> Result<Key, &'static str> {
+    match text.split_once('/') {
+        Some((namespace, name)) if !namespace.is_empty() && !name.is_empty() => Ok(Key::new(namespace, name)),
+        _ => Err("write NAMESPACE/NAME"),
+    }
 }
 
-/// Runs the controller, which returns only if it cannot start, or a subcommand.
-pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
-    let Some(Errand::Release { stop, all }) = flags.errand else {
-        Controller::start(shell, flags.scheduler_name)?.run().await;
+/// Runs a subcommand, or else the controller. The controller returns only if it cannot start.
+pub async fn run(context: ControllerContext, flags: Flags) -> anyhow::Result<()> {
+    let Some(Command::Release { stop, all }) = flags.command else {
+        Controller::start(context, flags.scheduler_name)?.run().await;
         return Ok(());
     };
     if let Some(deployment) = stop {
-        release::stop(&shell.cluster, &shell.writer, &deployment).await?;
+        stop::stop(&context.cluster, &context.writer, &deployment).await?;
     }
-    let released = release(&shell.cluster, &shell.writer, if all { Reach::All } else { Reach::BeforeRemoval }).await?;
-    released.lines().for_each(|line| println!("{line}"));
+    let scope = if all { ReleaseScope::All } else { ReleaseScope::BeforeRemoval };
+    let released = release(&context.cluster, &context.writer, scope).await?;
+    for line in released.lines() {
+        println!("{line}");
+    }
     released.into_result()
 }

@@ -4,7 +4,6 @@
 //! The rules and guards are in [`nodekeep_policy::garbage`]. This module supplies their inputs and makes the deletes.
 
 mod delete;
-mod ledger;
 mod stored_budget;
 
 use std::{sync::Arc, time::Duration};
@@ -14,11 +13,10 @@ use nodekeep_client::Wire;
 use nodekeep_fleet::wire;
 use nodekeep_policy::garbage::{ExternalTasks, Finding, GcConfig, GcHistory, GcSnapshot, GuardCode, Rule};
 use nodekeep_runtime::ControllerContext;
+use nodekeep_state::LedgerClient;
 use prometheus::{IntCounterVec, IntGauge, Opts};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-pub use self::ledger::LedgerClient;
-pub(crate) use self::ledger::url as ledger_url;
 use self::stored_budget::StoredBudget;
 use crate::Inventory;
 

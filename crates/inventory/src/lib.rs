@@ -2,7 +2,6 @@
 //! nodes and pods. It serves all of this through an HTTP API, a web page and metrics.
 
 mod api;
-mod config;
 mod feeds;
 mod garbage;
 mod managed_node;
@@ -16,12 +15,13 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::ensure;
 use nodekeep_fleet::Text;
 use nodekeep_runtime::ControllerContext;
+pub use nodekeep_state::{InventoryConfig as Config, LedgerClient};
 
+pub use crate::state::Inventory;
 use crate::{
     api::{Access, Tls},
     garbage::Collector,
 };
-pub use crate::{config::Config, garbage::LedgerClient, state::Inventory};
 
 /// The flags that only the inventory has.
 #[derive(clap::Args, Debug)]

@@ -1,7 +1,16 @@
-//! Which nodes a policy looks after, which of them should go, which may start now, and how each one goes.
+//! Which nodes a policy manages, which of them are due, which may start now, and how each is drained and removed.
 //!
-//! [`NodeContext::assess`] says whether one node is due. [`plan`] chooses among all that are. [`StepInput::next`] takes one
-//! that was chosen a step further.
+//! The modules are stages, and each uses only those before it:
+//!
+//! | Module | Answers |
+//! |---|---|
+//! | `spec` | What does a policy say, and which policy has a node? |
+//! | `reasons` | Is a node due, and what does its reason imply? See [`NodeContext::assess`]. |
+//! | `blockers`, `provider` | What forbids a drain, and what can a provider do? |
+//! | `lifecycle` | What is the next step of a node that has started? See [`StepInput::next`]. |
+//! | `planner` | Which nodes start now? See [`plan`]. |
+//! | [`reconcile`] | What is read and written around those decisions, and in which order? |
+//! | `sim` | What does all of that do to a cluster that is held in memory? |
 
 mod blockers;
 mod compat;
@@ -9,30 +18,35 @@ mod lifecycle;
 mod planner;
 mod provider;
 mod reasons;
+pub mod reconcile;
+#[cfg(test)]
+mod sim;
 mod snapshot;
 mod spec;
 #[cfg(test)]
 mod tests;
 
 pub use blockers::current::CurrentBlocker;
-pub use blockers::pdb::{DisruptionBudgets, refusal_of, refused_eviction};
-pub(crate) use blockers::pods::{must_leave, tolerates_drain};
+use blockers::pdb::refused_eviction;
+pub use blockers::pdb::{DisruptionBudgets, refusal_of};
 pub use compat::*;
 pub use lifecycle::marks::Marking;
 pub use lifecycle::replacement::DaemonSets;
 pub use lifecycle::{
-    Action, LivePod, Step, StepInput, SurgeNode, WantedPods, owners_behind_closed_budgets, refused, released,
+    Action, LivePod, Outcome, Recheck, RefusedWrite, Step, StepInput, SurgeNode, WantedPods, Write, refused, released,
     short_of_pods,
 };
 pub use planner::gate::{gate_run_after, next_gate_run};
 pub use planner::surge_nodes::SurgeNodes;
-pub use planner::{GateTurn, NodeExplanation, Plan, PlanMode, PoolPlan, Recheck, Verdict, plan};
+pub use planner::{GateTurn, NodeExplanation, Plan, PlanMode, PoolPlan, Verdict, plan};
+pub use provider::capabilities::{reports_on_nodes, terminates_machines};
 pub use provider::cluster_api;
-pub use provider::request::{
-    Operation, OperationStatus, ProviderRequest, ProviderStatus, UNRELIABLE_STATE, machine_of, takes_orders,
-};
+pub use provider::report::NodeReport;
+pub use provider::request::{Operation, OperationStatus, ProviderReply, ProviderRequest, UNRELIABLE_STATE, machine_of};
+pub use provider::status::ProviderStatus;
 pub use reasons::assessment::{Assessment, Clock, NodeContext};
 pub use snapshot::{ClusterSnapshot, ManagedNodeView, PolicyView};
-pub use spec::policy_set::{Adoption, PolicyMatch, PolicySet, ProviderStatuses, foreign_label};
+pub use spec::policy_set::{Adoption, PolicyMatch, PolicySet, ProviderStatuses};
 
-pub(crate) use crate::protection::opt_out;
+pub use crate::protection::nodes::foreign_label;
+use crate::protection::opt_out;

@@ -44,8 +44,9 @@ pub struct Drain {
     /// How long a drain may take before the disruption is aborted. The node is tried again after an hour, and that
     /// delay doubles with each further failure. The time starts after `waitForJobs` and `loadBalancerDelay`.
     pub timeout: Duration,
-    /// If set, a drain never times out. Once it has taken this long, the remaining pods are deleted, despite their
-    /// PodDisruptionBudgets and opt-outs. The time starts after `waitForJobs` and `loadBalancerDelay`.
+    /// If set, `timeout` does not abort the drain. Once the drain has taken this long, the pods that cannot be evicted are
+    /// deleted, despite their PodDisruptionBudgets and opt-outs. The time starts after `waitForJobs` and
+    /// `loadBalancerDelay`, and does not run while the controller is down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force_after: Option<Duration>,
 }

@@ -1,6 +1,6 @@
 //! The status of a DisruptionPolicy: counts of its nodes, and the budget that is reserved for those in flight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -86,6 +86,14 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub resumed_at: Option<Timestamp>,
+}
+
+impl Ledger {
+    /// The reservations of this ledger that `other` does not have.
+    pub fn reservations_not_in(&self, other: &Self) -> Vec<&Reservation> {
+        let known: BTreeSet<_> = other.reservations.iter().map(|slot| (&slot.node_uid, slot.started_at)).collect();
+        self.reservations.iter().filter(|slot| !known.contains(&(&slot.node_uid, slot.started_at))).collect()
+    }
 }
 
 /// The place in a policy's budget that one node holds while it is in flight.

@@ -94,6 +94,8 @@ pub enum BlockerCode {
     RunningJob,
     /// The node's last disruption was aborted, and the delay before the next attempt has not passed.
     Backoff,
+    /// The API server refuses a write that the disruption needs, or refused one in the last attempt.
+    WriteRefused,
     /// Removing the empty node would leave fewer nodes than `pace.minNodes`.
     MinNodes,
     /// One of the policy's freezes is in effect.
@@ -142,6 +144,7 @@ impl BlockerCode {
             | Self::ToleratesDrain
             | Self::PodDisruptionBudget
             | Self::EvictionRefused
+            | Self::WriteRefused
             | Self::NoRoom => BlockerState::Stuck,
         }
     }

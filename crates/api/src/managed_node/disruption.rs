@@ -70,6 +70,9 @@ pub struct Disruption {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub evicting_since: Option<Timestamp>,
+    /// How much of the drain's time does not count towards `drain.forceAfter`, because the controller was not running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub force_timer: Option<ForceTimer>,
     /// The time since which an abort has been waiting for kured to finish with the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
@@ -153,4 +156,19 @@ pub struct Attempt {
     /// The UID of the node that the attempt's surge added, if that node was kept as a spare.
     #[serde(default, rename = "spareUID", skip_serializing_if = "Option::is_none")]
     pub spare_uid: Option<String>,
+    /// Whether the cause of the abort was a write that the API server refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub write_refused: bool,
+}
+
+/// The time during a drain in which the controller could not evict pods.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ForceTimer {
+    /// The latest time at which the controller recorded that it was working on the drain.
+    #[schemars(with = "Time")]
+    pub checked_at: Timestamp,
+    /// The seconds before `checkedAt` in which the controller was down, or could not trust its caches or its clock.
+    #[serde(default)]
+    pub downtime_seconds: i64,
 }

@@ -55,6 +55,9 @@ pub struct Surge {
     /// Whether the provider has reported that it added the machine.
     #[serde(default)]
     pub added: bool,
+    /// The provider ID of the added machine, if the provider named it. Only a node with this ID is then the surge node.
+    #[serde(default, rename = "providerID", skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<String>,
     /// The identity of the node that the surge added, once that node has been found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<Machine>,
@@ -64,7 +67,7 @@ pub struct Surge {
 }
 
 /// The state of removing a surge's machine again after an abort.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Undo {
     /// Why the disruption is being aborted.
@@ -72,6 +75,9 @@ pub struct Undo {
     /// Whether the abort counts as a failed drain, which lengthens the delay before the next attempt.
     #[serde(default)]
     pub failed: bool,
+    /// Whether the cause of the abort was a write that the API server refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub write_refused: bool,
     /// The time at which the added node was found to run no workload. It is cordoned from then on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]

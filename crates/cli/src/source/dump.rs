@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use nodekeep_client::{EachSource, Kind, Source, Wire, each_source};
-use nodekeep_disruption::World;
 use nodekeep_fleet::{CatalogKind, Fleet, Update, wire};
 use nodekeep_manifest::{FieldError, decode, read_objects};
 use nodekeep_policy::fit::default_resources;
+use nodekeep_state::ClusterState;
 use serde_json::Value;
 
 use super::{Liveness, Scope, Snapshot, is_kind, policies, reopen, with_input};
@@ -51,7 +51,7 @@ fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), FieldError> {
 }
 
 pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
-    let mut world = World::default();
+    let mut state = ClusterState::default();
     let mut liveness = Liveness::default();
     let mut readers = Readers::default();
     each_source(&mut readers);
@@ -59,18 +59,18 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
         let read = |object: &Value| match readers.0.iter_mut().find(|reader| is_kind(object, &reader.kind)) {
             Some(reader) => {
                 reader.has_read = true;
-                (reader.read)(&mut world.fleet, object)
+                (reader.read)(&mut state.fleet, object)
             }
-            None if scope == Scope::WithPolicies => policies::read(&mut world, object),
+            None if scope == Scope::WithPolicies => policies::read(&mut state, object),
             None if scope == Scope::WithLiveness => liveness.read(object),
             None => Ok(()),
         };
         with_input(path, |input| read_objects(input, || reopen(path), read))?;
     }
-    if scope == Scope::WithPolicies && world.budgets.iter().next().is_none() {
+    if scope == Scope::WithPolicies && state.budgets.iter().next().is_none() {
         warn("warning: the dump contains no PodDisruptionBudget, so no node is shown as blocked by one");
     }
-    let fleet = &world.fleet;
+    let fleet = &state.fleet;
     ensure!(
         fleet.hosts().next().is_some(),
         "the dump contains no Node: create the dump with `kubectl get nodes,pods -A -o json`"
@@ -82,5 +82,5 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     // exceptions: no pod refers to them, and a cluster may have none.
     let may_be_none = [CatalogKind::CSINode, CatalogKind::VolumeAttachment];
     let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
-    Ok(Snapshot { world, liveness, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
+    Ok(Snapshot { state, liveness, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
 }

@@ -9,8 +9,8 @@ use anyhow::{Result, bail};
 use futures_util::future::{LocalBoxFuture, join_all};
 use http::StatusCode;
 use nodekeep_client::{Cluster, Connection, EachSource, Error, Feed, Kind, Source, each_source};
-use nodekeep_disruption::World;
 use nodekeep_fleet::{CatalogKind, Fleet, Update};
+use nodekeep_state::ClusterState;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
@@ -108,15 +108,15 @@ impl Session {
         let unreadable = forbidden_sections(listings)?;
         let LoadState { fleet, decode_errors, .. } = std::mem::take(&mut *loading.lock());
         decode_errors.iter().for_each(|error| warn(&format!("warning: {error}")));
-        let mut world = World { fleet, ..World::default() };
+        let mut state = ClusterState { fleet, ..ClusterState::default() };
         if scope == Scope::WithPolicies {
-            self.block_on(policies::load(&self.cluster, &mut world))?;
+            self.block_on(policies::load(&self.cluster, &mut state))?;
         }
         let mut liveness = Liveness::default();
         if scope == Scope::WithLiveness {
             liveness = self.block_on(Liveness::load(&self.cluster))?;
         }
-        Ok(Snapshot { world, unreadable, liveness })
+        Ok(Snapshot { state, unreadable, liveness })
     }
 }
 

@@ -3,26 +3,26 @@
 use anyhow::{Result, bail};
 use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeBaseline};
 use nodekeep_client::{Cluster, Custom, Feed, Wire};
-use nodekeep_disruption::World;
 use nodekeep_fleet::{Keyed, Store, Unreadable, Update, wire};
 use nodekeep_manifest::{FieldError, decode};
+use nodekeep_state::ClusterState;
 use serde_json::Value;
 
 use super::is_kind;
 use crate::output::warn;
 
-/// Adds an object from a dump to `world`, if it is of one of these kinds.
-pub(super) fn read(world: &mut World, object: &Value) -> Result<(), FieldError> {
+/// Adds an object from a dump to `state`, if it is of one of these kinds.
+pub(super) fn read(state: &mut ClusterState, object: &Value) -> Result<(), FieldError> {
     fn put<W: Wire<Record: Keyed + PartialEq>>(store: &mut Store<W::Record>, object: &Value) -> Result<(), FieldError> {
         if is_kind(object, &W::kind()) {
             store.update(Update::Put(decode::<W>(object)?.into_record().map_err(FieldError::new)?), |_, _| ());
         }
         Ok(())
     }
-    put::<wire::DisruptionBudget>(&mut world.budgets, object)?;
-    put::<Custom<DisruptionPolicy>>(&mut world.policies, object)?;
-    put::<Custom<NodeBaseline>>(&mut world.baselines, object)?;
-    put::<Custom<ManagedNode>>(&mut world.records, object)
+    put::<wire::DisruptionBudget>(&mut state.budgets, object)?;
+    put::<Custom<DisruptionPolicy>>(&mut state.policies, object)?;
+    put::<Custom<NodeBaseline>>(&mut state.baselines, object)?;
+    put::<Custom<ManagedNode>>(&mut state.records, object)
 }
 
 /// Lists the objects of one kind. The list is empty if the cluster does not serve that kind.
@@ -43,8 +43,8 @@ pub(crate) async fn list<W: Wire<Record: Keyed + PartialEq + Send + Sync>>(
     Ok(store)
 }
 
-pub(super) async fn load(cluster: &Cluster, world: &mut World) -> Result<()> {
-    (world.budgets, world.policies, world.baselines, world.records) = tokio::try_join!(
+pub(super) async fn load(cluster: &Cluster, state: &mut ClusterState) -> Result<()> {
+    (state.budgets, state.policies, state.baselines, state.records) = tokio::try_join!(
         list::<wire::DisruptionBudget>(cluster),
         list::<Custom<DisruptionPolicy>>(cluster),
         list::<Custom<NodeBaseline>>(cluster),

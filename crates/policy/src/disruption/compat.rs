@@ -6,5 +6,5 @@ pub use super::{
     NodeContext as Situation, NodeExplanation as Focus, OperationStatus as Progress, PlanMode as Intent,
     PolicyMatch as Claim, PolicySet as Pools, PolicyView as PolicyState, ProviderRequest as Order,
     ProviderStatus as Standing, ProviderStatuses as Standings, StepInput as Flight, SurgeNode as Newcomer,
-    SurgeNodes as Surges, UNRELIABLE_STATE as DOUBT, WantedPods as Wanted,
+    SurgeNodes as Surges, UNRELIABLE_STATE as DOUBT, WantedPods as Wanted, terminates_machines as takes_orders,
 };

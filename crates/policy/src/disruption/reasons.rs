@@ -1,4 +1,10 @@
-//! Why a node is due.
+//! Why a node is due, and what each reason implies.
+//!
+//! `expired`, `drifted` and `empty` each check one reason. `assessment` runs them, and builds the node's status.
 
 pub(crate) mod assessment;
+mod drifted;
 pub(crate) mod empty;
+mod expired;
+mod probation;
+pub(crate) mod rules;

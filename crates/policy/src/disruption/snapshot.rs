@@ -1,58 +1,58 @@
-//! All that a plan is made from.
+//! Everything that a plan is made from.
 
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use nodekeep_api::{BlockerCode, DisruptionPolicyStatus, ManagedNodeStatus, NodePhase, marks};
-use nodekeep_fleet::{Fleet, Labels, Node, Section};
+use nodekeep_fleet::{CatalogKind, Fleet, Labels, Node};
 
 use crate::disruption::{Clock, CurrentBlocker, DaemonSets, DisruptionBudgets, PolicySet};
 
 /// A snapshot of the cluster.
 pub struct ClusterSnapshot<'a> {
-    /// Its nodes and pods.
+    /// The nodes and pods, and the objects that decide where pods fit.
     pub fleet: &'a Fleet,
-    /// The kinds that the Fleet's catalog lacks.
-    pub unreadable: &'a [Section],
-    /// Its PodDisruptionBudgets.
+    /// The kinds that could not be read into the fleet's catalog.
+    pub unreadable: &'a [CatalogKind],
+    /// The PodDisruptionBudgets.
     pub budgets: &'a DisruptionBudgets,
-    /// Its DaemonSets.
+    /// The DaemonSets.
     pub daemon_sets: &'a DaemonSets,
-    /// The specs of its policies and baselines.
+    /// The compiled specs of the policies and baselines.
     pub pools: &'a PolicySet,
-    /// The rest of each policy, by name.
+    /// The metadata and status of each policy, by name.
     pub policies: BTreeMap<&'a str, PolicyView<'a>>,
-    /// Its ManagedNodes, by name.
+    /// The ManagedNodes, by name.
     pub records: HashMap<&'a str, ManagedNodeView<'a>>,
     /// The time.
     pub clock: Clock,
 }
 
-/// A DisruptionPolicy, but for its spec.
+/// The metadata and status of a DisruptionPolicy.
 #[derive(Clone, Copy)]
 pub struct PolicyView<'a> {
-    /// Its generation.
+    /// The object's generation.
     pub generation: i64,
-    /// Its annotations.
+    /// The object's annotations.
     pub annotations: &'a Labels,
-    /// Its status.
+    /// The object's status.
     pub status: &'a DisruptionPolicyStatus,
-    /// Why its stored status cannot be read. `status` is then blank.
+    /// Why the stored status cannot be read. `status` is then blank.
     pub status_error: Option<&'a str>,
 }
 
-/// A ManagedNode.
+/// The contents of a ManagedNode.
 #[derive(Clone, Copy)]
 pub struct ManagedNodeView<'a> {
-    /// The UID of its Node.
+    /// The UID of the Node that the ManagedNode is about.
     pub node_uid: &'a str,
-    /// The name of its policy.
+    /// The name of the node's policy.
     pub policy: Option<&'a str>,
-    /// Its generation.
+    /// The object's generation.
     pub generation: i64,
-    /// Its status.
+    /// The object's status.
     pub status: &'a ManagedNodeStatus,
-    /// Why its stored status cannot be read. `status` is then blank.
+    /// Why the stored status cannot be read. `status` is then blank.
     pub status_error: Option<&'a str>,
 }
 
@@ -70,7 +70,7 @@ impl ManagedNodeView<'_> {
     }
 }
 
-/// The obstacle for an object of this kind and name whose status cannot be read.
+/// The blocker for an object of this kind and name whose status cannot be read.
 pub(crate) fn unreadable_status(kind: &str, name: &str, error: &str) -> CurrentBlocker {
     let message = format!(
         "the status of {kind} {name} cannot be read ({error:.200}): run the version of nodekeep that wrote it, or \
@@ -80,8 +80,8 @@ pub(crate) fn unreadable_status(kind: &str, name: &str, error: &str) -> CurrentB
 }
 
 impl<'a> ClusterSnapshot<'a> {
-    /// The ManagedNode of this very node, and not of an earlier one of its name.
-    pub(crate) fn record_of(&self, node: &Node) -> Option<ManagedNodeView<'a>> {
-        self.records.get(node.name.as_str()).copied().filter(|record| *record.node_uid == *node.uid)
+    /// The ManagedNode of this node. That of an earlier Node with the same name does not count.
+    pub(crate) fn managed_node_of(&self, node: &Node) -> Option<ManagedNodeView<'a>> {
+        self.records.get(node.name.as_str()).copied().filter(|view| *view.node_uid == *node.uid)
     }
 }

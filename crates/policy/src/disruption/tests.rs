@@ -1,14 +1,14 @@
 mod add_ons;
 mod blockers;
 mod choosing;
-mod flying;
+mod fixtures;
 mod jobs;
+mod lifecycle;
 mod pacing;
 mod properties;
 mod providers;
 mod replacements;
 mod spares;
-mod stage;
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{BlockerCode, ConditionType, DueReason, ManagedNodeStatus, Reason};

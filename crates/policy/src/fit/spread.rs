@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use nodekeep_fleet::{Labels, Node, Placement, Pod, Selector, Shared, Spread, Text};
 
 use super::{Reason, WhatIf, what_if::SchedulingState};
-use crate::disruption::tolerates_drain;
+use crate::protection::pods::tolerates_drain;
 
 /// The most layouts that a view caches. Each can hold an entry for every node.
 const MAX_LAYOUTS: usize = 16;

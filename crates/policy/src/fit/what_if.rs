@@ -17,7 +17,7 @@ use super::{
     pod_index::{AntiAffinityTerm, LabelGroupIndex, TermIndex},
     spread::{DrainStage, Layout},
 };
-use crate::disruption::must_leave;
+use crate::protection::pods::must_leave;
 
 /// A view of the Fleet in which pods are placed one after another. Each placed pod affects where later pods fit.
 pub struct WhatIf<'a> {

@@ -5,7 +5,7 @@ use nodekeep_api::{Duration, marks};
 use nodekeep_fleet::{Host, Key, Node};
 
 use super::{Action, Finding, GcSnapshot, Guard, GuardCode, NODE_LEASES, Observations, Rule};
-use crate::{disruption::foreign_label, protection::opt_out};
+use crate::{protection::nodes::foreign_label, protection::opt_out};
 
 /// The kubelet's default Lease duration, used for a Lease that has no `leaseDurationSeconds`.
 const DEFAULT_LEASE_DURATION: Duration = Duration::from_secs(40);

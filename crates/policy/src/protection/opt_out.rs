@@ -1,4 +1,4 @@
-//! How nodes and pods ask to be left alone, in our words, Karpenter's and cluster-autoscaler's.
+//! How nodes and pods ask to be left alone, with our annotation or with those of Karpenter and cluster-autoscaler.
 
 use std::cmp::Reverse;
 
@@ -13,48 +13,58 @@ const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
 const EVICT_DAEMON: &str = "cluster-autoscaler.kubernetes.io/enable-ds-eviction";
 
 pub(crate) struct OptOut {
-    /// Names the object and its mark.
+    /// A sentence that names the object and its annotation.
     pub(crate) message: String,
-    /// When it lapses by itself.
+    /// When the opt-out ends by itself, if it does.
     pub(crate) until: Option<Timestamp>,
 }
 
-/// Whoever wrote our key wanted protection, so any value but `false` gives it, and a label will do.
-fn ours<'a>(annotations: Option<&'a Labels>, labels: &'a Labels) -> Option<(&'static str, &'a str)> {
+/// The value of our own key. Whoever wrote the key wanted protection, so it may be a label, with any value but `false`.
+fn our_opt_out<'a>(annotations: Option<&'a Labels>, labels: &'a Labels) -> Option<&'a str> {
     let value = annotations.and_then(|annotations| annotations.value(DO_NOT_DISRUPT)).or(labels.value(DO_NOT_DISRUPT));
-    Some((DO_NOT_DISRUPT, value.filter(|value| *value != "false")?))
+    value.filter(|value| *value != "false")
 }
 
+/// A sentence about the node's opt-out, if it has one.
 pub(crate) fn of_node(node: &Node) -> Option<String> {
-    let theirs = [KARPENTER, NO_SCALE_DOWN];
-    let theirs = || theirs.into_iter().find(|key| node.annotations.value(key) == Some("true")).map(|key| (key, "true"));
-    let (key, value) = ours(Some(&node.annotations), &node.labels).or_else(theirs)?;
-    Some(format!("the node has {key}: {value:.40}"))
+    if let Some(value) = our_opt_out(Some(&node.annotations), &node.labels) {
+        return Some(format!("the node has {DO_NOT_DISRUPT}: {value:.40}"));
+    }
+    let key = [KARPENTER, NO_SCALE_DOWN].into_iter().find(|key| node.annotations.value(key) == Some("true"))?;
+    Some(format!("the node has {key}: true"))
 }
 
+/// The pod's opt-out that lasts longest, if it has one that has not ended.
 pub(crate) fn of_pod(pod: &Pod, now: Timestamp) -> Option<OptOut> {
     if pod.phase.is_finished() || pod.terminating {
         return None;
     }
-    let wishes = pod.wishes.as_deref();
-    let length = |value: &str| value.parse::<Duration>().ok().filter(|length| !length.get().is_zero());
-    let theirs = wishes.into_iter().flat_map(|wishes| wishes.annotations.iter());
-    let theirs = theirs.map(|(key, value)| (key.as_str(), value.as_str())).filter(|(key, value)| match *key {
-        KARPENTER => *value == "true" || length(value).is_some(),
-        "karpenter.sh/do-not-evict" => *value == "true",
-        // cluster-autoscaler ignores this annotation on the pods that belong to their node.
-        SAFE_TO_EVICT => ["false", "on-completion"].contains(value) && pod.role != Role::Daemon && !pod.mirror,
-        _ => false,
+    let annotations = pod.wishes.as_deref().map(|it| &it.annotations);
+    let started = pod.wishes.as_deref().and_then(|it| it.started);
+    let ours = our_opt_out(annotations, &pod.labels).map(|value| (DO_NOT_DISRUPT, value));
+    let all_annotations =
+        annotations.into_iter().flat_map(Labels::iter).map(|(key, value)| (key.as_str(), value.as_str()));
+    let of_other_tools = all_annotations.filter(|(key, value)| is_other_tools_opt_out(pod, key, value));
+    let opt_outs = ours.into_iter().chain(of_other_tools).map(|(key, value)| OptOut {
+        message: format!("pod {} has {key}: {value:.40}", pod.key()),
+        until: duration_in(value).zip(started).map(|(duration, started)| duration.after(started)),
     });
-    let holding = |(key, value): (&str, &str)| {
-        let until =
-            length(value).zip(wishes.and_then(|wishes| wishes.started)).map(|(length, start)| length.after(start));
-        let message = format!("pod {} has {key}: {value:.40}", pod.key());
-        until.is_none_or(|until| until > now).then_some(OptOut { message, until })
-    };
-    let ours: Option<(&str, &str)> = ours(wishes.map(|wishes| &wishes.annotations), &pod.labels);
-    // Of several opt-outs, the one that lasts longest counts.
-    ours.into_iter().chain(theirs).filter_map(holding).min_by_key(|it| Reverse(it.until.unwrap_or(Timestamp::MAX)))
+    let current = opt_outs.filter(|opt_out| opt_out.until.is_none_or(|until| until > now));
+    current.min_by_key(|opt_out| Reverse(opt_out.until.unwrap_or(Timestamp::MAX)))
+}
+
+fn is_other_tools_opt_out(pod: &Pod, key: &str, value: &str) -> bool {
+    match key {
+        KARPENTER => value == "true" || duration_in(value).is_some(),
+        "karpenter.sh/do-not-evict" => value == "true",
+        // cluster-autoscaler ignores this annotation on the pods that belong to their node.
+        SAFE_TO_EVICT => ["false", "on-completion"].contains(&value) && pod.role != Role::Daemon && !pod.mirror,
+        _ => false,
+    }
+}
+
+fn duration_in(value: &str) -> Option<Duration> {
+    value.parse::<Duration>().ok().filter(|duration| !duration.get().is_zero())
 }
 
 /// Whether the pod says that nothing is lost with it.

@@ -1,18 +1,18 @@
-//! What stands in the way of retiring a node.
+//! One thing that blocks a node now.
 
 use jiff::Timestamp;
 use nodekeep_api::{Blocker, BlockerCode, BlockerState, BlockingObject, whole_second};
 use nodekeep_fleet::{KeyRef, Pod};
 use serde::Serialize;
 
-/// A [`Blocker`] without its history.
+/// A [`Blocker`] as a decision finds it, without the time since when the node has had it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct CurrentBlocker {
-    /// What, as a stable code.
+    /// The stable code of the blocker.
     pub code: BlockerCode,
-    /// Whether it passes by itself.
+    /// Whether the blocker passes by itself.
     pub state: BlockerState,
-    /// What, in words that name the object at fault.
+    /// A sentence that names the object at fault.
     pub message: String,
     /// The object at fault, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -20,9 +20,14 @@ pub struct CurrentBlocker {
 }
 
 impl CurrentBlocker {
-    /// An obstacle in the usual state of its code, with no object.
+    /// Makes a blocker that is in the usual state of its code, and names no object.
     pub fn new(code: BlockerCode, message: impl Into<String>) -> Self {
         Self { code, state: code.usual_state(), message: message.into(), object: None }
+    }
+
+    /// The blocker for a write that the API server has refused. `refusal` names the write and quotes the server.
+    pub(crate) fn write_refused(refusal: &str) -> Self {
+        Self::new(BlockerCode::WriteRefused, refusal)
     }
 
     pub(crate) fn in_state(self, state: BlockerState) -> Self {
@@ -43,26 +48,26 @@ impl CurrentBlocker {
         self.about(kind, KeyRef { namespace: "", name })
     }
 
-    /// Sorts by code, with the stuck ones of a code first, and keeps one obstacle for each code and object.
-    pub fn arrange(obstacles: &mut Vec<Self>) {
-        obstacles.sort_by(|a, b| (a.code, a.state, &a.object).cmp(&(b.code, b.state, &b.object)));
-        obstacles.dedup_by(|a, b| a.code == b.code && a.object == b.object);
+    /// Sorts by code, with the stuck ones of a code first, and keeps one blocker for each code and object.
+    pub fn arrange(blockers: &mut Vec<Self>) {
+        blockers.sort_by(|a, b| (a.code, a.state, &a.object).cmp(&(b.code, b.state, &b.object)));
+        blockers.dedup_by(|a, b| a.code == b.code && a.object == b.object);
     }
 
-    /// The state of a node with these obstacles: stuck if any of them is, and `None` if there are none.
-    pub fn state_of(obstacles: &[Self]) -> Option<BlockerState> {
-        obstacles.iter().map(|obstacle| obstacle.state).min()
+    /// The state of a node with these blockers: stuck if any of them is, and `None` if there are none.
+    pub fn state_of(blockers: &[Self]) -> Option<BlockerState> {
+        blockers.iter().map(|blocker| blocker.state).min()
     }
 
-    /// The obstacles as a status holds them. Each dates from when its code first appeared in its state.
-    pub fn dated(obstacles: &[Self], previous: &[Blocker], now: Timestamp) -> Vec<Blocker> {
-        let date = |obstacle: &Self| {
-            let Self { code, state, message, object } = obstacle.clone();
+    /// Converts blockers for a status. Each keeps the `since` of a blocker in `previous` with its code and state.
+    pub fn dated(blockers: &[Self], previous: &[Blocker], now: Timestamp) -> Vec<Blocker> {
+        let date = |blocker: &Self| {
+            let Self { code, state, message, object } = blocker.clone();
             let is_same = |old: &&Blocker| old.code == code && old.state.is_none_or(|old_state| old_state == state);
             let since = previous.iter().find(is_same).map_or(whole_second(now), |old| old.since);
             Blocker { code, message, state: Some(state), object, since }
         };
-        obstacles.iter().map(date).collect()
+        blockers.iter().map(date).collect()
     }
 }
 

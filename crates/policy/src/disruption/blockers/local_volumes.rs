@@ -1,4 +1,4 @@
-//! The PersistentVolumes that go with a node.
+//! The PersistentVolumes whose data would be lost with a node.
 
 use hashbrown::HashMap;
 use nodekeep_api::BlockerCode;
@@ -12,12 +12,13 @@ pub(crate) struct LocalVolumes<'a> {
     by_node: HashMap<&'a Text, Vec<&'a Entry<Volume>>>,
 }
 
-/// By label and value. A label is indexed when a volume first names it.
+/// The nodes, by label key and then by value. A key is indexed when a volume's node affinity first names it.
 type NodesByLabel<'a> = HashMap<&'a Text, HashMap<&'a Text, Vec<&'a Node>>>;
 
 impl<'a> LocalVolumes<'a> {
     pub(crate) fn find(fleet: &'a Fleet) -> Self {
-        let (mut index, mut by_node) = (NodesByLabel::new(), HashMap::<_, Vec<_>>::new());
+        let mut index = NodesByLabel::new();
+        let mut by_node = HashMap::<_, Vec<_>>::new();
         for volume in fleet.catalog.volumes.iter().filter(|volume| volume.facts.is_bound) {
             if let Some(node) = volume.facts.nodes.as_ref().and_then(|nodes| only_node(fleet, &mut index, nodes))
                 && !is_ephemeral(fleet, volume, node)
@@ -37,12 +38,14 @@ impl<'a> LocalVolumes<'a> {
         self
     }
 
-    /// One obstacle for each local volume of the node. They apply unless the policy allows local volumes.
-    pub(crate) fn obstacles(&self, node: &Node) -> impl Iterator<Item = CurrentBlocker> {
+    /// One blocker for each local volume of the node. They apply unless the policy allows local volumes.
+    pub(crate) fn blockers(&self, node: &Node) -> impl Iterator<Item = CurrentBlocker> {
         self.on(node).iter().map(|volume| {
             let name = &volume.key.name;
-            let message =
-                format!("only this node can use PersistentVolume {name}, and drain.allowLocalData lacks LocalVolume");
+            let message = format!(
+                "only this node can use PersistentVolume {name}, whose data would be lost: add LocalVolume to \
+                 drain.allowLocalData to allow that"
+            );
             CurrentBlocker::new(BlockerCode::LocalData, message).about_named("PersistentVolume", name)
         })
     }
@@ -51,7 +54,8 @@ impl<'a> LocalVolumes<'a> {
         self.by_node.get(&node.name).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn hold(&self, pod: &Pod, node: &Node) -> bool {
+    /// Whether the pod uses one of the node's local volumes.
+    pub(crate) fn are_used_by(&self, pod: &Pod, node: &Node) -> bool {
         let is_local = |name: &Text| self.on(node).iter().any(|volume| *volume.key.name == **name);
         !self.on(node).is_empty() && volumes_of(self.fleet, pod).any(is_local)
     }
@@ -76,8 +80,9 @@ pub(crate) fn volumes_of<'a>(fleet: &'a Fleet, pod: &'a Pod) -> impl Iterator<It
     pod.volume_claims().iter().filter_map(|claim| claims.facts(&pod.namespace, &claim.name)?.volume.as_ref())
 }
 
-/// A disk in a zone outlives that zone's only node, so a test of the zone alone makes no volume local.
-fn pin(requirement: &Requirement) -> Option<(&Text, &[Text])> {
+/// The label and values of a requirement that can tie a volume to one node. A zone or a region cannot, because a zonal
+/// disk outlives its zone's only node.
+fn node_pin(requirement: &Requirement) -> Option<(&Text, &[Text])> {
     let name = requirement.key.rsplit('/').next().unwrap_or_default();
     match &requirement.operator {
         Operator::In(values) if !["zone", "region"].iter().any(|wide| name.ends_with(wide)) => {
@@ -87,10 +92,11 @@ fn pin(requirement: &Requirement) -> Option<(&Text, &[Text])> {
     }
 }
 
+/// The node that `selector` matches, if it matches exactly one.
 fn only_node<'a>(fleet: &'a Fleet, index: &mut NodesByLabel<'a>, selector: &'a NodeSelector) -> Option<&'a Node> {
     let mut only: Option<&Node> = None;
     for term in selector.terms() {
-        let (key, values) = term.requirements().iter().find_map(pin)?;
+        let (key, values) = term.requirements().iter().find_map(node_pin)?;
         let by_value = index.entry(key).or_insert_with(|| {
             let mut by_value = HashMap::<_, Vec<&Node>>::new();
             for (value, node) in fleet.hosts().filter_map(|host| Some((host.node.labels.get(key)?, host.node))) {

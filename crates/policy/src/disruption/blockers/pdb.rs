@@ -1,4 +1,6 @@
-//! What PodDisruptionBudgets allow, less what the nodes in flight count on.
+//! What PodDisruptionBudgets allow, less what the nodes in flight have reserved.
+//!
+//! A budget is called closed while it allows no disruption.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +8,8 @@ use hashbrown::HashMap;
 use nodekeep_api::{BlockerCode, BlockerState, EvictedWorkload};
 use nodekeep_fleet::{DisruptionBudget, Entry, Key, Labels, Pod, Role, Shared, Store, Text};
 
-use crate::disruption::{
-    CurrentBlocker,
-    blockers::pods::{can_return, must_leave},
-};
+use crate::disruption::CurrentBlocker;
+use crate::protection::pods::{can_return, must_leave};
 
 /// Every PodDisruptionBudget.
 pub type DisruptionBudgets = Store<Entry<DisruptionBudget>>;
@@ -17,13 +17,14 @@ type Budget = Entry<DisruptionBudget>;
 
 const KIND: &str = "PodDisruptionBudget";
 
+/// The disruptions that the PodDisruptionBudgets have left, as nodes reserve them one after another.
 pub(crate) struct Allowances<'a> {
     budgets: &'a DisruptionBudgets,
-    /// Replicas have the same budgets.
+    /// The budgets that select a pod, by its namespace and labels. The replicas of a workload share one entry.
     covering: HashMap<(Text, Shared<Labels>), Vec<&'a Budget>>,
-    /// How many nodes in flight count on each budget.
+    /// How many nodes in flight have reserved a disruption of each budget.
     reserved: BTreeMap<&'a Key, i64>,
-    /// The first budget that a node in flight counts on although it allows no disruption.
+    /// The first closed budget that a node in flight is waiting for.
     closed_in_use: Option<&'a Key>,
     /// By namespace, kind and name, the workloads that nodes in flight evict, with how many Ready pods each had before.
     evicted: HashMap<(&'a str, &'a str, &'a str), i32>,
@@ -47,11 +48,11 @@ impl<'a> Charges<'a> {
 /// What evicting some pods asks of one budget.
 pub(crate) struct Charge<'a> {
     pub(crate) budget: &'a Budget,
-    /// The first of the pods that it covers, by name.
+    /// The first pod, by name, that the budget covers.
     pub(crate) first_pod: &'a Pod,
-    /// How many of the pods it covers.
+    /// How many of the pods the budget covers.
     pub(crate) pods: i64,
-    /// Those of them that could return to the node after their eviction.
+    /// The covered pods that could return to the node after their eviction.
     returning: Vec<&'a Pod>,
 }
 
@@ -110,14 +111,17 @@ impl<'a> Allowances<'a> {
         charges
     }
 
-    /// One obstacle for each budget that has no disruption left, and for each pod that has two budgets.
-    pub(crate) fn obstacles(&self, charges: &Charges<'a>, closed: ClosedBudgets) -> Vec<CurrentBlocker> {
-        let mut obstacles = Vec::new();
+    /// One blocker for each budget that has no disruption left, and for each pod that has two budgets.
+    pub(crate) fn blockers(&self, charges: &Charges<'a>, closed: ClosedBudgets) -> Vec<CurrentBlocker> {
+        let mut blockers = Vec::new();
         if closed == ClosedBudgets::Block {
             for (pod, [first, second]) in &charges.ambiguous {
                 let names = format!("{} and {}", first.name, second.name);
-                let message = format!("pod {} has two PodDisruptionBudgets, {names}: keep one", pod.key());
-                obstacles.push(CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message).about_pod(pod));
+                let message = format!(
+                    "pod {} has two PodDisruptionBudgets, {names}, and the Eviction API refuses such a pod: keep only one",
+                    pod.key()
+                );
+                blockers.push(CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message).about_pod(pod));
             }
         }
         for (key, charge) in &charges.budgets {
@@ -127,30 +131,30 @@ impl<'a> Allowances<'a> {
                 continue;
             }
             let is_waiting = allowed > 0 || closed == ClosedBudgets::Try || self.will_reopen(charge);
-            obstacles.push(if is_waiting { in_use(charge) } else { closed_budget(charge, closed) });
+            blockers.push(if is_waiting { in_use(charge) } else { closed_budget(charge, closed) });
         }
-        obstacles
+        blockers
     }
 
     /// An operator may have a budget for each node, so only one node at a time is cordoned despite any closed budget.
-    pub(crate) fn obstacles_to_trying(&self, charges: &Charges<'a>) -> Vec<CurrentBlocker> {
+    pub(crate) fn blockers_to_trying(&self, charges: &Charges<'a>) -> Vec<CurrentBlocker> {
         let Some(in_use) = self.closed_in_use else { return Vec::new() };
-        let obstacle = |charge: &Charge<'_>| {
+        let blocker = |charge: &Charge<'_>| {
             let key = &charge.budget.key;
             let message = format!(
-                "PodDisruptionBudget {key} allows no disruption, and is tried once no node in flight waits for another, \
-                 such as {in_use}"
+                "PodDisruptionBudget {key} allows no disruption. Only one node at a time is cordoned despite such a \
+                 budget, and a node in flight is waiting for PodDisruptionBudget {in_use}"
             );
             CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message)
                 .in_state(BlockerState::Waiting)
                 .about(KIND, key.borrowed())
         };
-        charges.closed().filter(|charge| !self.reserved.contains_key(&charge.budget.key)).map(obstacle).collect()
+        charges.closed().filter(|charge| !self.reserved.contains_key(&charge.budget.key)).map(blocker).collect()
     }
 
     /// A pod that returns after its eviction goes down with the node, so its budget must allow that disruption too.
-    pub(crate) fn returning_obstacles(&self, charges: &Charges<'a>) -> Vec<CurrentBlocker> {
-        let mut obstacles = Vec::new();
+    pub(crate) fn returning_blockers(&self, charges: &Charges<'a>) -> Vec<CurrentBlocker> {
+        let mut blockers = Vec::new();
         for charge in charges.budgets.values() {
             let Some(pod) = charge.returning.iter().min_by_key(|pod| pod.key()) else { continue };
             let returning = charge.returning.len() as i64;
@@ -160,14 +164,15 @@ impl<'a> Allowances<'a> {
             }
             let passes = self.will_reopen(charge) && returning <= (expected_pods - required_pods).max(1);
             let state = if passes { BlockerState::Waiting } else { BlockerState::Stuck };
-            obstacles.push(forbids_going_down(pod, charge.budget, returning).in_state(state));
+            blockers.push(forbids_going_down(pod, charge.budget, returning).in_state(state));
         }
-        obstacles
+        blockers
     }
 
     /// Whether nodes in flight are using the budget, and it allows a disruption once their pods are Ready again.
     fn will_reopen(&self, charge: &Charge<'a>) -> bool {
-        let (facts, pod) = (&charge.budget.facts, charge.first_pod);
+        let facts = &charge.budget.facts;
+        let pod = charge.first_pod;
         let owner = pod.owner.as_ref().map(|owner| (pod.namespace.as_str(), owner.kind.name(), &*owner.name));
         let ready_before = owner.and_then(|owner| self.evicted.get(&owner).copied());
         if ready_before.is_none() && !self.reserved.contains_key(&charge.budget.key) {
@@ -184,23 +189,24 @@ impl<'a> Allowances<'a> {
         })
     }
 
-    /// A node takes one disruption of each budget, however many of its pods it holds: they leave one by one.
+    /// A node reserves one disruption of each budget, however many of the budget's pods it has, since they leave one by one.
     pub(crate) fn reserve(&mut self, charges: &Charges<'a>) {
-        charges.budgets.keys().for_each(|budget| *self.reserved.entry(budget).or_default() += 1);
+        for budget in charges.budgets.keys() {
+            *self.reserved.entry(budget).or_default() += 1;
+        }
         self.closed_in_use = self.closed_in_use.or(charges.closed().next().map(|charge| &charge.budget.key));
     }
 
     /// Why the Eviction API would refuse this pod now, as far as the budgets show.
     pub(crate) fn refusal(&mut self, pod: &'a Pod, closed: ClosedBudgets) -> Option<CurrentBlocker> {
         let charges = self.charges([pod].into_iter());
-        let mut obstacles = self.obstacles(&charges, closed);
-        obstacles.truncate(1);
-        obstacles.pop()
+        self.blockers(&charges, closed).into_iter().next()
     }
 }
 
 fn in_use(charge: &Charge<'_>) -> CurrentBlocker {
-    let (budget, pod) = (&charge.budget.key, charge.first_pod.key());
+    let budget = &charge.budget.key;
+    let pod = charge.first_pod.key();
     let message =
         format!("nodes in flight are using all that PodDisruptionBudget {budget} allows; it covers pod {pod}");
     CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message)
@@ -209,11 +215,11 @@ fn in_use(charge: &Charge<'_>) -> CurrentBlocker {
 }
 
 fn closed_budget(charge: &Charge<'_>, closed: ClosedBudgets) -> CurrentBlocker {
-    let (budget, pod) = (charge.budget, charge.first_pod);
+    let Charge { budget, first_pod: pod, .. } = *charge;
     let operator = pod.owner.as_ref().filter(|owner| owner.is_custom_resource());
     let advice = match operator {
         Some(owner) if closed == ClosedBudgets::Block => format!(
-            "the operator of its {} may lift the budget once the node is cordoned, which drain.checkPDBsFirst: false \
+            "the operator of its {} may open the budget once the node is cordoned, which drain.checkPDBsFirst: false \
              lets it do",
             owner.kind.name()
         ),
@@ -226,7 +232,7 @@ fn closed_budget(charge: &Charge<'_>, closed: ClosedBudgets) -> CurrentBlocker {
     CurrentBlocker::new(BlockerCode::PodDisruptionBudget, message).about(KIND, budget.key.borrowed())
 }
 
-/// `budget` does not allow the loss of so many pods, of which `pod` is one, that would go down with their node.
+/// The blocker for `pods` pods that would go down with their node, which `budget` does not allow. `pod` is one of them.
 pub(crate) fn forbids_going_down(pod: &Pod, budget: &Budget, pods: i64) -> CurrentBlocker {
     let limit = match budget.facts.allowed {
         ..=0 => "allows no disruption".into(),
@@ -249,10 +255,10 @@ pub fn refusal_of<'a>(budgets: &'a DisruptionBudgets, pod: &'a Pod) -> Option<Cu
     Allowances::new(budgets, std::iter::empty()).refusal(pod, ClosedBudgets::Block)
 }
 
-/// The obstacle for an eviction that the API server has refused with `message`.
+/// The blocker for an eviction that the API server has refused with `message`.
 ///
 /// `evicted` holds the workloads that the nodes in flight evict, the pod's own node among them.
-pub fn refused_eviction<'a>(
+pub(crate) fn refused_eviction<'a>(
     budgets: &'a DisruptionBudgets,
     evicted: impl Iterator<Item = &'a EvictedWorkload>,
     pod: &'a Pod,

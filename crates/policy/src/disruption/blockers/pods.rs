@@ -1,50 +1,20 @@
-//! What on a node forbids taking it, whatever the rest of the cluster is doing.
-
-use std::sync::LazyLock;
+//! What on a node forbids its drain, whatever the rest of the cluster is doing.
 
 use jiff::Timestamp;
-use nodekeep_api::{
-    BlockerCode, BlockerState, Drain, DueReason, LocalData,
-    marks::{CORDON_TAINT, DISRUPTED_TAINT, SAFE_TO_EVICT},
-};
-use nodekeep_fleet::{Node, Pod, Role, Taint, TaintEffect, Unreadable};
+use nodekeep_api::{BlockerCode, BlockerState, Drain, DueReason, LocalData, marks::SAFE_TO_EVICT};
+use nodekeep_fleet::{Node, Pod, Role, Unreadable};
 
-use crate::disruption::{CurrentBlocker, opt_out};
-
-static OUR_TAINT: LazyLock<Taint> = LazyLock::new(|| no_schedule(DISRUPTED_TAINT));
-static CORDON: LazyLock<Taint> = LazyLock::new(|| no_schedule(CORDON_TAINT));
-
-fn no_schedule(key: &str) -> Taint {
-    Taint { key: key.into(), value: "".into(), effect: TaintEffect::NoSchedule }
-}
-
-/// Whether the scheduler could put the pod on a node that we have cordoned and tainted.
-pub(crate) fn tolerates_drain(pod: &Pod) -> bool {
-    pod.placement.tolerations.cover(&OUR_TAINT) && pod.placement.tolerations.cover(&CORDON)
-}
-
-/// Whether the pod is a workload whose successor could be scheduled on the node that is being drained.
-pub(crate) fn can_return(pod: &Pod) -> bool {
-    pod.role == Role::Workload && pod.owner.is_some() && !pod.mirror && tolerates_drain(pod)
-}
-
-/// Whether a drain evicts this pod. The others have finished, cannot be evicted, or would only come back.
-pub(crate) fn must_leave(pod: &Pod) -> bool {
-    if pod.phase.is_finished() || pod.mirror {
-        return false;
-    }
-    let stays_to_the_end = pod.placement.tolerations.cover(&OUR_TAINT) || opt_out::declines_eviction(pod);
-    !(pod.role == Role::Daemon && stays_to_the_end)
-}
+use crate::disruption::{CurrentBlocker, opt_out, reasons::rules::ReasonRules};
+use crate::protection::pods::can_return;
 
 /// Whether the pod is a Job's, and has neither finished nor been deleted.
 pub(crate) fn is_running_job(pod: &Pod) -> bool {
     pod.job().is_some() && pod.needs_a_node()
 }
 
-/// A node that is only empty is never worth force.
+/// Whether the drain deletes the remaining pods once `drain.forceAfter` has passed.
 pub(crate) fn may_force(drain: &Drain, reason: DueReason) -> bool {
-    drain.force_after.is_some() && reason != DueReason::Empty
+    drain.force_after.is_some() && ReasonRules::of(reason).may_force
 }
 
 /// A node with its pods, from a cache or read live.
@@ -55,40 +25,39 @@ pub(crate) struct Contents<'a, P> {
 }
 
 impl<'a, P: Iterator<Item = &'a Pod> + Clone> Contents<'a, P> {
-    /// One obstacle for each pod at fault and each of its faults, and for the node's own opt-out.
-    pub(crate) fn obstacles(&self, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<CurrentBlocker> {
-        let mut obstacles = Vec::new();
+    /// One blocker for each pod at fault and each of its faults, and for the node's own opt-out.
+    pub(crate) fn blockers(&self, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<CurrentBlocker> {
+        let mut blockers = Vec::new();
         if let Some(message) = opt_out::of_node(self.node) {
-            obstacles
-                .push(CurrentBlocker::new(BlockerCode::DoNotDisrupt, message).about_named("Node", &self.node.name));
+            blockers.push(CurrentBlocker::new(BlockerCode::DoNotDisrupt, message).about_named("Node", &self.node.name));
         }
         if let Some(pod) = self.unreadable {
             let message = format!("pod {} cannot be read, and may have opted out: {}", pod.key, pod.error);
-            obstacles.push(CurrentBlocker::new(BlockerCode::DoNotDisrupt, message).about("Pod", pod.key.borrowed()));
+            blockers.push(CurrentBlocker::new(BlockerCode::DoNotDisrupt, message).about("Pod", pod.key.borrowed()));
         }
-        obstacles.extend(self.pods.clone().flat_map(|pod| pod_obstacles(pod, drain, reason, now)));
-        CurrentBlocker::arrange(&mut obstacles);
-        obstacles
+        blockers.extend(self.pods.clone().flat_map(|pod| pod_blockers(pod, drain, reason, now)));
+        CurrentBlocker::arrange(&mut blockers);
+        blockers
     }
 
-    /// When the first opt-out with a time limit lapses.
+    /// When the first opt-out with a time limit ends.
     pub(crate) fn changes_at(&self, now: Timestamp) -> Option<Timestamp> {
         self.pods.clone().filter_map(|pod| opt_out::of_pod(pod, now)?.until).min()
     }
 }
 
 /// Why this pod may not be evicted, apart from its PodDisruptionBudgets.
-pub(crate) fn pod_obstacles(pod: &Pod, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<CurrentBlocker> {
-    let mut obstacles = Vec::new();
+pub(crate) fn pod_blockers(pod: &Pod, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<CurrentBlocker> {
+    let mut blockers = Vec::new();
     if !may_force(drain, reason) {
-        obstacles.extend(opted_out(pod, now));
-        obstacles.extend(returns_with_volume(pod));
+        blockers.extend(opted_out(pod, now));
+        blockers.extend(returns_with_volume(pod));
     }
     if pod.needs_a_node() && !pod.terminating && !opt_out::is_expendable(pod) {
-        obstacles.extend(unmanaged(pod));
-        obstacles.extend(local_data(pod, drain));
+        blockers.extend(unmanaged(pod));
+        blockers.extend(local_data(pod, drain));
     }
-    obstacles
+    blockers
 }
 
 pub(crate) fn opted_out(pod: &Pod, now: Timestamp) -> Option<CurrentBlocker> {
@@ -128,12 +97,15 @@ fn unmanaged(pod: &Pod) -> Option<CurrentBlocker> {
 }
 
 fn local_data(pod: &Pod, drain: &Drain) -> Option<CurrentBlocker> {
-    // The host paths of an operator's agent are its tools. A pod that is pinned to its host may be there for its data.
+    // An operator's agent mounts host paths to do its work, and keeps no data there. A pod that is pinned to its host may.
     if pod.role == Role::OperatorPerNode && !pod.placement.is_pinned() {
         return None;
     }
     let kinds = [(LocalData::HostPath, pod.scratch.host_path), (LocalData::EmptyDir, pod.scratch.empty_dir)];
     let (kind, _) = kinds.into_iter().find(|(kind, is_used)| *is_used && !drain.allow_local_data.contains(kind))?;
-    let message = format!("pod {} can write to the node, and drain.allowLocalData lacks {kind:?}", pod.key());
+    let message = format!(
+        "pod {} has a writable {kind:?} volume, whose data would be lost: add {kind:?} to drain.allowLocalData to allow that",
+        pod.key()
+    );
     Some(CurrentBlocker::new(BlockerCode::LocalData, message).about_pod(pod))
 }

@@ -1,104 +1,136 @@
-//! Marked: the node is cordoned, and is checked again before its first eviction.
+//! The steps of a cordoned node before its first eviction. It settles, and the planner checks it again.
 
-use nodekeep_api::{DueReason, LocalData, NodePhase};
-use nodekeep_fleet::Node;
+use std::sync::Arc;
 
-use super::{AbortReason, Action, Step, StepInput, Transition, ignores_job_pods};
-use crate::disruption::{
-    Marking, Recheck,
-    blockers::availability,
-    blockers::local_volumes::LocalVolumes,
-    blockers::pods::{Contents, is_running_job, must_leave},
-    spec::compiled::CompiledPolicy,
-};
+use jiff::Timestamp;
+use nodekeep_api::{BlockerCode, Duration, NodePhase};
+use nodekeep_fleet::{Node, Pod};
 
-impl StepInput<'_> {
-    /// What the node and its live pods say against going on.
-    pub(super) fn obstacle(&self, node: &Node, pool: &CompiledPolicy, reason: DueReason) -> Option<String> {
-        let pods = self.pods.iter().map(|live| &live.pod);
-        if reason == DueReason::Empty
-            && let Some(pod) = pods.clone().find(|pod| pod.needs_a_node())
-        {
-            return Some(format!("the node is no longer empty: it has pod {}", pod.key()));
-        }
-        let ignores_job_pods = ignores_job_pods(&pool.drain, self.status);
-        let pods = pods.filter(|pod| !(ignores_job_pods && is_running_job(pod)));
-        let contents = Contents { node, pods, unreadable: self.unreadable };
-        if let Some(obstacle) = contents.obstacles(&pool.drain, reason, self.clock.now).into_iter().next() {
-            return Some(obstacle.message);
-        }
-        if pool.drain.allow_local_data.contains(&LocalData::LocalVolume) {
-            return None;
-        }
-        let mut volumes = LocalVolumes::find(self.fleet);
-        if self.status.phase == NodePhase::Draining {
-            volumes = volumes.still_claimed();
-        }
-        volumes.obstacles(node).next().map(|obstacle| obstacle.message)
+use super::{AbortReason, Action, Step, Transition, Write, ignores_job_pods};
+use crate::disruption::{CurrentBlocker, Marking, spec::compiled::CompiledPolicy};
+use crate::protection::pods::must_leave;
+
+/// The planner's check of a cordoned node, once `drain.settleTime` has passed.
+#[derive(Debug)]
+pub struct Recheck {
+    /// When the check was made.
+    pub at: Timestamp,
+    /// The node's pods, as the planner's cache had them.
+    pub pods: Vec<Arc<Pod>>,
+    /// Whether the check skipped fit, because a surge has yet to add the room.
+    pub(crate) awaits_room: bool,
+    /// Whether the check left out the pods of running Jobs.
+    pub(crate) ignores_job_pods: bool,
+    /// What blocks the node now.
+    pub obstacles: Vec<CurrentBlocker>,
+}
+
+/// The times that limit the wait for a clean recheck.
+struct Settling {
+    /// A recheck counts only from this time on.
+    settled_at: Timestamp,
+    timeout: Duration,
+    deadline: Timestamp,
+    /// Whether an abort would waste an added machine or a long wait for Jobs.
+    is_costly_to_abort: bool,
+}
+
+impl Settling {
+    /// A costly abort gets a backoff, or the planner would start the node again at once.
+    fn abort_reason(&self, why: String) -> AbortReason {
+        if self.is_costly_to_abort { AbortReason::Failed(why) } else { AbortReason::Blocked(why) }
     }
 }
 
-impl Transition<'_, '_> {
-    pub(super) fn settle(self, node: &Node, pool: &CompiledPolicy) -> Step {
-        let flight = self.flight;
-        let jobs_ended_at = self.disruption.job_wait.and_then(|wait| wait.ended_at);
-        if let Some(why) = availability::trouble(node).or_else(|| flight.obstacle(node, pool, self.disruption.reason)) {
-            // The planner does not see what is wrong with a Job's pod, and would start the whole wait again at once.
-            return self.retreat(if jobs_ended_at.is_some() {
-                AbortReason::Failed(why)
-            } else {
-                AbortReason::Blocked(why)
-            });
+impl<'a> Transition<'a, '_> {
+    /// Waits for a recheck that finds no blocker. Then it begins the surge, if one is due, or else the drain.
+    pub(super) fn settle(self, node: &Node, policy: &CompiledPolicy) -> Step {
+        let input = self.input;
+        if input.next_step_is_job_wait(policy) {
+            return self.wait_for_jobs(policy);
         }
-        let has_surged = self.disruption.surge.is_some();
-        if let Some(why) = flight.objection
-            && !has_surged
-        {
-            return self.retreat(AbortReason::Blocked(why.into()));
-        }
-        if flight.next_step_is_job_wait(pool) {
-            return self.wait_for_jobs(pool);
-        }
-
-        let settled_at = pool.drain.settle_time.after(self.disruption.since).max(jobs_ended_at.unwrap_or_default());
-        let awaits_room = pool.surges(self.disruption.reason) && !has_surged;
-        // The planner judges room and budgets from its cache, which will do if it has seen every pod that is there now.
-        let is_current = |recheck: &&Recheck| {
-            let mut leaving = flight.pods.iter().filter(|live| must_leave(&live.pod));
-            let has_seen_all = leaving.all(|live| recheck.pods.iter().any(|seen| **seen == live.pod));
-            let has_same_rules = recheck.awaits_room == awaits_room
-                && recheck.ignores_job_pods == ignores_job_pods(&pool.drain, flight.status);
-            recheck.at >= settled_at && has_same_rules && has_seen_all && !flight.in_doubt()
-        };
-        let patience =
-            if has_surged { pool.drain.timeout.min(self.disruption.provider.timeout) } else { pool.drain.timeout };
-        let deadline = if has_surged { self.deadline_within(patience, settled_at) } else { patience.after(settled_at) };
-        let has_time = flight.clock.now < deadline;
-        // Backing out now would waste a machine or a long wait, and the planner would start the node again at once.
-        let is_costly_to_undo = has_surged || jobs_ended_at.is_some();
-        let give_up = if is_costly_to_undo { AbortReason::Failed } else { AbortReason::Blocked };
-
-        let Some(recheck) = flight.recheck.filter(is_current) else {
+        let settling = self.settling(policy);
+        let has_time = self.now() < settling.deadline;
+        let needs_surge = policy.surges(self.disruption.reason) && self.disruption.surge.is_none();
+        let Some(recheck) = self.current_recheck(policy, settling.settled_at, needs_surge) else {
             if has_time {
-                return self.wait_for("the node to settle");
+                return self.wait_for("the node to settle").until(settling.deadline);
             }
-            return self.retreat(give_up(format!("the node could not be checked again within {patience}")));
+            let why = format!("the node could not be checked again within {}", settling.timeout);
+            return self.abort(settling.abort_reason(why));
         };
-        match flight.objection.or(recheck.obstacles.first().map(|obstacle| obstacle.message.as_str())) {
-            Some(why) if is_costly_to_undo && has_time => {
-                self.wait_on(&recheck.obstacles, format!("a blocker to clear: {why}")).until(deadline)
+        let first_blocker = recheck.obstacles.first().map(|blocker| blocker.message.as_str());
+        if let Some(why) = input.objection.or(first_blocker) {
+            if settling.is_costly_to_abort && has_time {
+                return self.wait_on(&recheck.obstacles, format!("a blocker to clear: {why}")).until(settling.deadline);
             }
-            Some(why) => self.retreat(give_up(why.into())),
-            None if awaits_room => self.begin_surge(node, pool),
-            None => self.begin_drain(pool),
+            return self.abort(settling.abort_reason(why.into()));
+        }
+        if let Some(error) = input.provider_error {
+            if has_time {
+                let blocker = CurrentBlocker::new(BlockerCode::Provider, error);
+                return self.wait_on(&[blocker], format!("a blocker to clear: {error}")).until(settling.deadline);
+            }
+            return self.abort(AbortReason::Failed(error.into()));
+        }
+        if needs_surge {
+            return self.begin_surge(node, policy);
+        }
+        self.begin_drain(policy, &settling)
+    }
+
+    fn settling(&self, policy: &CompiledPolicy) -> Settling {
+        let jobs_ended_at = self.disruption.job_wait.and_then(|wait| wait.ended_at);
+        let settled_at = policy.drain.settle_time.after(self.disruption.since).max(jobs_ended_at.unwrap_or_default());
+        if self.disruption.surge.is_some() {
+            let timeout = policy.drain.timeout.min(self.disruption.provider.timeout);
+            let deadline = self.input.deadline(settled_at, timeout);
+            return Settling { settled_at, timeout, deadline, is_costly_to_abort: true };
+        }
+        let timeout = policy.drain.timeout;
+        Settling {
+            settled_at,
+            timeout,
+            deadline: timeout.after(settled_at),
+            is_costly_to_abort: jobs_ended_at.is_some(),
         }
     }
 
-    fn begin_drain(mut self, pool: &CompiledPolicy) -> Step {
-        self.disruption.newest_pod = self.flight.pods.iter().map(|live| live.created).max();
-        // A delay starts at the next step, when the node is known to have left load balancers.
-        if pool.drain.load_balancer_delay.get().is_zero() {
-            self.disruption.evicting_since = Some(self.flight.clock.now);
+    /// The planner checks from its cache. Its recheck counts only if that cache held every pod that must now leave.
+    fn current_recheck(
+        &self,
+        policy: &CompiledPolicy,
+        settled_at: Timestamp,
+        needs_surge: bool,
+    ) -> Option<&'a Recheck> {
+        let input = self.input;
+        let recheck = input.recheck?;
+        if input.is_unreliable() || recheck.at < settled_at {
+            return None;
+        }
+        let used_same_rules = recheck.awaits_room == needs_surge
+            && recheck.ignores_job_pods == ignores_job_pods(&policy.drain, input.status);
+        let mut leaving = input.node_pods().filter(|pod| must_leave(pod));
+        let saw_every_pod = leaving.all(|pod| recheck.pods.iter().any(|seen| **seen == *pod));
+        if used_same_rules && saw_every_pod { Some(recheck) } else { None }
+    }
+
+    /// Takes the node out of load balancers, and enters Draining.
+    fn begin_drain(mut self, policy: &CompiledPolicy, settling: &Settling) -> Step {
+        if let Some(refusal) = self.input.refusal {
+            // After a surge, even a rejection is waited out, because someone may still correct the rule behind it.
+            let is_final =
+                refusal.write == Write::LiftMarks || (refusal.is_rejection && self.disruption.surge.is_none());
+            if is_final || self.now() >= settling.deadline {
+                return self.abort(AbortReason::Refused(refusal.message.clone()));
+            }
+            let awaited = "the API server to accept the label that takes the node out of load balancers";
+            return self.wait_for(awaited).until(settling.deadline);
+        }
+        self.disruption.newest_pod = self.input.pods.iter().map(|live| live.created).max();
+        // A delay is counted from the next step, when the label is known to have been written.
+        if policy.drain.load_balancer_delay.get().is_zero() {
+            self.disruption.evicting_since = Some(self.now());
         }
         self.enter(NodePhase::Draining, Action::Mark(Marking::Unlisted))
     }

@@ -1,51 +1,54 @@
-//! The marks that we put on a Node, and the annotation that says which of them are ours to lift.
+//! The marks that we put on a Node: a cordon, taints, a label and annotations.
+//!
+//! The annotation `nodekeep.dev/marks` lists the marks that we added, so that we never lift one that someone else set.
 
 use nodekeep_api::marks::{DISRUPTED_TAINT, DUE_TAINT, MARKS, NO_LOAD_BALANCERS, NO_SCALE_DOWN, ROTATE};
 use nodekeep_fleet::Node;
 use serde_json::{Value, json};
 
-// The words of the annotation. They are stored on nodes, so they never change.
-const CORDON: &str = "cordon";
-const DISRUPTED: &str = "disrupted-taint";
-const DUE: &str = "due-taint";
-const SHIELDED: &str = "surge";
-const PINNED: &str = "scale-down-annotation";
-const UNLISTED: &str = "load-balancer-label";
+/// The entries of the annotation. They are stored on users' nodes, so they never change.
+mod entry {
+    pub(super) const SURGE: &str = "surge";
+    pub(super) const SCALE_DOWN_ANNOTATION: &str = "scale-down-annotation";
+    pub(super) const CORDON: &str = "cordon";
+    pub(super) const DISRUPTED_TAINT: &str = "disrupted-taint";
+    pub(super) const DUE_TAINT: &str = "due-taint";
+    pub(super) const LOAD_BALANCER_LABEL: &str = "load-balancer-label";
+}
 
-/// How a node is marked.
+/// A set of marks that a node should have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Marking {
-    /// Not at all.
+    /// The node has none of our marks.
     None,
-    /// The same, and without the request to rotate it, which its new machine has met.
+    /// The node has none of our marks, and no rotate annotation either, because its machine was replaced in place.
     Renewed,
-    /// It waits its turn, so new pods avoid it.
+    /// The node is due, and has a `PreferNoSchedule` taint so that new pods avoid it.
     Due,
-    /// A surge has added it, and cluster-autoscaler must not take it for being empty.
+    /// The node was added by a surge, and has the annotation that keeps cluster-autoscaler from removing it.
     Shielded,
-    /// It is cordoned and tainted.
+    /// The node is cordoned, and has our `NoSchedule` taint.
     Disrupted,
-    /// It has left load balancers too.
+    /// The node is cordoned and tainted, and has the label that takes it out of load balancers.
     Unlisted,
 }
 
 impl Marking {
-    /// The most that any of our marks on `node` amounts to.
+    /// The strongest marking of which `node` has at least one mark. `Unlisted` is reported as `Disrupted`.
     pub fn trace_on(node: &Node) -> Self {
-        let listed = node.annotations.value(MARKS);
-        let is_shield = listed.is_some_and(|listed| listed.starts_with(SHIELDED));
-        if node.has_taint(DISRUPTED_TAINT) || listed.is_some_and(|listed| listed != DUE && !is_shield) {
-            Self::Disrupted
-        } else if is_shield {
-            Self::Shielded
-        } else if node.has_taint(DUE_TAINT) || listed.is_some() {
-            Self::Due
-        } else {
-            Self::None
+        if node.has_taint(DISRUPTED_TAINT) {
+            return Self::Disrupted;
+        }
+        match node.annotations.value(MARKS) {
+            Some(entries) if entries.starts_with(entry::SURGE) => Self::Shielded,
+            Some(entry::DUE_TAINT) => Self::Due,
+            Some(_) => Self::Disrupted,
+            None if node.has_taint(DUE_TAINT) => Self::Due,
+            None => Self::None,
         }
     }
 
-    /// Whether `node` is marked just so.
+    /// Whether `node` has this marking, so that no patch is needed.
     pub fn is_on(self, node: &Node) -> bool {
         match self {
             Self::None => Self::trace_on(node) == self,
@@ -57,46 +60,73 @@ impl Marking {
         }
     }
 
-    /// The merge patch that marks a Node so, given its whole JSON. It holds only for that version of the Node.
+    /// The merge patch that gives a Node this marking. It is made from the Node's whole JSON, and is valid only for
+    /// that `resourceVersion`.
     pub fn patch(self, node: &Value) -> Value {
-        let field = |pointer| node.pointer(pointer).unwrap_or(&Value::Null);
-        let listed = field("/metadata/annotations").get(MARKS).and_then(Value::as_str).unwrap_or_default();
-        let is_theirs = |is_there: bool, word| is_there && !listed.split(',').any(|listed| listed == word);
-        let label = field("/metadata/labels").get(NO_LOAD_BALANCERS);
-        let (their_cordon, their_label) =
-            (is_theirs(field("/spec/unschedulable") == true, CORDON), is_theirs(label.is_some(), UNLISTED));
+        let foreign = ForeignMarks::on(node);
+        let cordons = self >= Self::Disrupted;
+        let adds_label = self == Self::Unlisted && foreign.load_balancer_label.is_none();
+        let adds_annotation = self == Self::Shielded && foreign.scale_down_annotation.is_none();
 
-        let is_ours = |taint: &&Value| taint.get("key").is_some_and(|key| key == DUE_TAINT || key == DISRUPTED_TAINT);
-        let mut taints: Vec<_> =
-            field("/spec/taints").as_array().into_iter().flatten().filter(|taint| !is_ours(taint)).cloned().collect();
-        let (cordons, unlists) = (self >= Self::Disrupted, self == Self::Unlisted);
-        taints.extend((self == Self::Due).then(|| json!({"key": DUE_TAINT, "effect": "PreferNoSchedule"})));
-        taints.extend(cordons.then(|| json!({"key": DISRUPTED_TAINT, "effect": "NoSchedule"})));
-
-        let annotation = |key| field("/metadata/annotations").get(key).cloned();
-        let their_pin = annotation(NO_SCALE_DOWN).filter(|_| is_theirs(true, PINNED));
-        let pins = self == Self::Shielded && their_pin.is_none();
-        let words = [
-            (SHIELDED, self == Self::Shielded),
-            (PINNED, pins),
-            (CORDON, cordons && !their_cordon),
-            (DISRUPTED, cordons),
-            (DUE, self == Self::Due),
-            (UNLISTED, unlists && !their_label),
+        let mut taints = foreign.taints;
+        if self == Self::Due {
+            taints.push(json!({"key": DUE_TAINT, "effect": "PreferNoSchedule"}));
+        }
+        if cordons {
+            taints.push(json!({"key": DISRUPTED_TAINT, "effect": "NoSchedule"}));
+        }
+        let entries = [
+            (entry::SURGE, self == Self::Shielded),
+            (entry::SCALE_DOWN_ANNOTATION, adds_annotation),
+            (entry::CORDON, cordons && !foreign.cordon),
+            (entry::DISRUPTED_TAINT, cordons),
+            (entry::DUE_TAINT, self == Self::Due),
+            (entry::LOAD_BALANCER_LABEL, adds_label),
         ];
-        let words: Vec<_> = words.into_iter().filter_map(|(word, is_added)| is_added.then_some(word)).collect();
+        let entries: Vec<_> = entries.into_iter().filter(|(_, is_added)| *is_added).map(|(entry, _)| entry).collect();
+        // In a merge patch, null removes a key.
         json!({
             "metadata": {
                 "annotations": {
-                    MARKS: (!words.is_empty()).then(|| words.join(",")),
-                    NO_SCALE_DOWN: their_pin.or(pins.then(|| "true".into())),
-                    ROTATE: annotation(ROTATE).filter(|_| self != Self::Renewed),
+                    MARKS: if entries.is_empty() { None } else { Some(entries.join(",")) },
+                    NO_SCALE_DOWN: if adds_annotation { Some("true".into()) } else { foreign.scale_down_annotation },
+                    ROTATE: if self == Self::Renewed { None } else { annotation(node, ROTATE) },
                 },
                 "labels": {
-                    NO_LOAD_BALANCERS: if their_label { label.cloned() } else { unlists.then(|| "true".into()) },
+                    NO_LOAD_BALANCERS: if adds_label { Some("true".into()) } else { foreign.load_balancer_label },
                 },
             },
-            "spec": {"unschedulable": (cordons || their_cordon).then_some(true), "taints": taints},
+            "spec": {"unschedulable": if cordons || foreign.cordon { Some(true) } else { None }, "taints": taints},
         })
     }
+}
+
+/// What someone else has set on a Node, in the fields that we patch. A patch keeps all of it.
+struct ForeignMarks {
+    cordon: bool,
+    taints: Vec<Value>,
+    load_balancer_label: Option<Value>,
+    scale_down_annotation: Option<Value>,
+}
+
+impl ForeignMarks {
+    fn on(node: &Value) -> Self {
+        let entries = annotation(node, MARKS).and_then(Value::as_str).unwrap_or_default();
+        let is_ours = |entry: &str| entries.split(',').any(|listed| listed == entry);
+        let unless_ours = |entry: &str, value: Option<&Value>| if is_ours(entry) { None } else { value.cloned() };
+        let label = node.pointer("/metadata/labels").and_then(|labels| labels.get(NO_LOAD_BALANCERS));
+        let is_our_taint =
+            |taint: &Value| taint.get("key").is_some_and(|key| key == DUE_TAINT || key == DISRUPTED_TAINT);
+        let taints = node.pointer("/spec/taints").and_then(Value::as_array).into_iter().flatten();
+        Self {
+            cordon: node.pointer("/spec/unschedulable") == Some(&Value::Bool(true)) && !is_ours(entry::CORDON),
+            taints: taints.filter(|taint| !is_our_taint(taint)).cloned().collect(),
+            load_balancer_label: unless_ours(entry::LOAD_BALANCER_LABEL, label),
+            scale_down_annotation: unless_ours(entry::SCALE_DOWN_ANNOTATION, annotation(node, NO_SCALE_DOWN)),
+        }
+    }
+}
+
+fn annotation<'a>(node: &'a Value, key: &str) -> Option<&'a Value> {
+    node.pointer("/metadata/annotations")?.get(key)
 }

@@ -4,22 +4,36 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    ReplacementNeeds,
+    Disruption, ReplacementNeeds,
     marks::{CORDON_TAINT, DISRUPTED_TAINT},
 };
 use nodekeep_fleet::{DaemonSet, Entry, Host, Node, OwnerKind, Pod, ResourceName, Selector, Store, Taint, TaintEffect};
 
-use crate::disruption::{foreign_label, spec::compiled::CompiledPolicy};
+use crate::disruption::{
+    foreign_label,
+    provider::capabilities::{Capabilities, Removal},
+    reasons::rules::PoolEffect,
+    spec::compiled::CompiledPolicy,
+};
 
-/// Every DaemonSet. It is empty if we may not read them.
+/// Every DaemonSet. The store is empty if the controller may not read DaemonSets.
 pub type DaemonSets = Store<Entry<DaemonSet>>;
+
+/// Whether the node holds its slot after its removal, until a new node has joined the pool.
+pub(crate) fn awaits_replacement(disruption: &Disruption) -> bool {
+    let is_already_replaced = disruption.surge.is_some() || disruption.in_place;
+    disruption.provider.await_replacement
+        && !is_already_replaced
+        && Capabilities::of(&disruption.provider).removal != Removal::ByOtherTool
+        && PoolEffect::of(disruption.reason) == PoolEffect::Replace
+}
 
 /// A taint's value may differ from node to node, so only its key and effect are compared.
 fn key_and_effect(taint: &Taint) -> String {
     format!("{}:{:?}", taint.key, taint.effect)
 }
 
-/// The taints that keep pods away, but for those of a cordon and ours.
+/// The taints that keep pods off the node, except the taint of a cordon and our own.
 fn hard_taints(node: &Node) -> impl Iterator<Item = &Taint> {
     let is_of_cordon = |taint: &Taint| [CORDON_TAINT, DISRUPTED_TAINT].contains(&taint.key.as_str());
     node.taints.iter().filter(move |taint| taint.effect != TaintEffect::PreferNoSchedule && !is_of_cordon(taint))
@@ -31,16 +45,16 @@ fn daemon_set_of(pod: &Pod) -> Option<String> {
     Some(format!("{}/{}", pod.namespace, owner.name))
 }
 
-/// What a replacement of `node` must have. It must be taken before any of the node's `pods` is evicted.
+/// What a replacement of `node` must have. Call this before any of the node's `pods` is evicted.
 pub(crate) fn needs_of<'p>(
     node: &Node,
     pods: impl Iterator<Item = &'p Pod> + Clone,
-    pool: &CompiledPolicy,
+    policy: &CompiledPolicy,
     newcomers_after: Timestamp,
 ) -> ReplacementNeeds {
     let daemon_sets: BTreeSet<_> = pods.clone().filter(|pod| pod.ready).filter_map(daemon_set_of).collect();
     let mut needs = ReplacementNeeds {
-        selector: pool.selector_text(),
+        selector: policy.selector_text(),
         newcomers_after,
         labels: node.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
         taints: hard_taints(node).map(key_and_effect).collect(),
@@ -56,13 +70,13 @@ pub(crate) fn needs_of<'p>(
     needs
 }
 
-/// What a new node is judged by.
+/// The requirements that a new node must meet to be a replacement.
 #[derive(Clone, Copy)]
 pub(crate) struct Requirements<'a> {
-    /// `None` for a disruption that an earlier version began. The node then only has to be schedulable.
+    /// This is `None` for a disruption that an earlier version began. The node then only has to be schedulable.
     pub(crate) needs: Option<&'a ReplacementNeeds>,
-    /// `None` if the policy has been deleted.
-    pub(crate) pool: Option<&'a CompiledPolicy>,
+    /// This is `None` if the policy has been deleted.
+    pub(crate) policy: Option<&'a CompiledPolicy>,
     pub(crate) daemon_sets: &'a DaemonSets,
 }
 
@@ -70,7 +84,7 @@ impl Requirements<'_> {
     /// Why the node cannot do the old node's work, as a sentence that names it.
     pub(crate) fn unmet_by(self, host: Host<'_>) -> Option<String> {
         let node = host.node;
-        // If the cordon is ours, the node was usable, and has started to be retired itself.
+        // If the cordon is ours, the node was usable, and its own disruption has started since.
         if node.unschedulable && !node.has_taint(DISRUPTED_TAINT) {
             return Some(format!("node {} is cordoned", node.name));
         }
@@ -94,7 +108,7 @@ impl Requirements<'_> {
     }
 
     fn is_expected(self, taint: &Taint) -> bool {
-        let expectation = self.pool.and_then(|pool| pool.expectation.as_ref().ok());
+        let expectation = self.policy.and_then(|policy| policy.expectation.as_ref().ok());
         expectation.is_some_and(|expectation| expectation.has_taint(taint))
     }
 
@@ -115,7 +129,12 @@ impl Requirements<'_> {
     }
 }
 
-/// Whether `node` joined the pool of a deleted policy after the disruption with these needs began.
-pub(crate) fn is_newcomer(node: &Node, needs: &ReplacementNeeds, selector: &Selector) -> bool {
-    node.created > needs.newcomers_after && selector.matches(&node.labels) && foreign_label(node).is_none()
+/// Whether `node` was created after `time`, and belongs to the pool that has this selector.
+pub(crate) fn joined_pool_since(node: &Node, selector: &Selector, time: Timestamp) -> bool {
+    node.created > time && selector.matches(&node.labels) && foreign_label(node).is_none()
+}
+
+/// The text of `waitingFor` while a node's replacement is unusable for this reason.
+pub(super) fn usable_replacement(why: &str) -> String {
+    format!("a replacement that can do its work, since {why}")
 }

@@ -1,91 +1,117 @@
-//! The pods that come back to a node after their eviction, and are left to go down with it.
+//! The pods that come to a node during its drain. Some are left to go down with the node, and others abort the drain.
 
-use nodekeep_api::{DueReason, NodePhase};
-use nodekeep_fleet::{OwnerKind, Pod, Role};
+use nodekeep_api::NodePhase;
+use nodekeep_fleet::{KeyRef, OwnerKind, Pod, Role};
 
-use super::{LivePod, Transition, recovery::controls};
+use super::{LivePod, Transition, waves::LeavingPod, workloads::controls};
 use crate::disruption::{
     CurrentBlocker,
-    blockers::pdb::{Allowances, forbids_going_down},
-    blockers::pods::{can_return, opted_out, returns_with_volume},
+    blockers::{
+        pdb::{Allowances, forbids_going_down},
+        pods::{opted_out, returns_with_volume},
+    },
+    provider::capabilities::{Capabilities, Removal},
+    reasons::rules::ReasonRules,
 };
+use crate::protection::pods::can_return;
 
 impl<'a> Transition<'a, '_> {
     /// Whether the pod was created after the drain began.
-    pub(super) fn is_new(&self, live: &LivePod) -> bool {
+    fn is_new(&self, live: &LivePod) -> bool {
         Some(live.created) > self.disruption.newest_pod
     }
 
-    /// Whether the pod is left on the node, because evicting it would only bring on the next.
+    /// Whether the pod is left on the node, because its owner would answer an eviction with another such pod.
     pub(super) fn stays(&self, live: &LivePod) -> bool {
         let pod = &live.pod;
         if !self.is_new(live) || pod.terminating || pod.phase.is_finished() {
             return false;
         }
         match pod.role {
-            // A node that goes for being empty is no longer empty with such a pod.
-            Role::Workload => {
-                can_return(pod) && self.disruption.reason != DueReason::Empty && self.follows_eviction(live)
-            }
+            Role::Workload if ReasonRules::of(self.disruption.reason).must_stay_empty => false,
+            Role::Workload => can_return(pod) && self.follows_eviction(live),
             // An agent's owner may bind it to the node directly. The DaemonSet controller never does.
             Role::Daemon => !pod.is_owned_by(&OwnerKind::DaemonSet),
             Role::OperatorPerNode => true,
         }
     }
 
-    /// Whether the pod was created after another pod of its owner had its turn to be evicted from this node.
+    /// Whether the pod was created after its owner's pods were evicted from this node.
     fn follows_eviction(&self, live: &LivePod) -> bool {
         let mut owners = self.disruption.workloads.iter().filter(|workload| controls(workload, &live.pod));
         owners.any(|workload| workload.newest_evicted_pod.is_some_and(|newest| live.created > newest))
     }
 
-    /// Records that the owners of `pods` now have their one eviction. Returns whether any was not on record yet.
-    pub(super) fn note_only_eviction(&mut self, pods: &[(usize, &LivePod)]) -> bool {
+    /// Whether the owner of an evicted pod has bound this one to the node, past the scheduler and our taint.
+    pub(super) fn is_bound_again(&self, live: &LivePod) -> bool {
+        let pod = &live.pod;
+        if !self.is_new(live) || !pod.needs_a_node() || pod.terminating || self.stays(live) || can_return(pod) {
+            return false;
+        }
+        self.disruption.workloads.iter().any(|workload| controls(workload, pod))
+    }
+
+    /// A pod on a drained node that may not go down with it.
+    pub(super) fn pod_that_arrived_after_drain(&self) -> Option<KeyRef<'a>> {
+        if self.disruption.forced {
+            return None;
+        }
+        // If another tool removes the node, that tool evicts the pods that tolerate the cordon.
+        let is_removed_by_other_tool = Capabilities::of(&self.disruption.provider).removal == Removal::ByOtherTool;
+        for live in self.input.pods {
+            let may_remain = self.stays(live) || (is_removed_by_other_tool && can_return(&live.pod));
+            if live.pod.needs_a_node() && !live.pod.terminating && !may_remain {
+                return Some(live.pod.key());
+            }
+        }
+        self.input.unreadable.map(|pod| pod.key.borrowed())
+    }
+
+    /// Records the newest of `pods` for each owner, so that a later pod of that owner is not evicted again.
+    /// Returns whether that changed the status.
+    pub(super) fn note_single_eviction(&mut self, pods: &[LeavingPod<'_>]) -> bool {
         let mut has_changed = false;
-        for workload in self.disruption.workloads.iter_mut().filter(|it| it.newest_evicted_pod.is_none()) {
-            let newest = pods
-                .iter()
-                .map(|(_, live)| live)
-                .filter(|live| controls(workload, &live.pod))
-                .map(|live| live.created)
-                .max();
-            workload.newest_evicted_pod = newest;
-            has_changed |= newest.is_some();
+        for workload in &mut self.disruption.workloads {
+            if workload.newest_evicted_pod.is_none() {
+                let own_pods = pods.iter().filter(|pod| controls(workload, &pod.live.pod));
+                workload.newest_evicted_pod = own_pods.map(|pod| pod.live.created).max();
+                has_changed |= workload.newest_evicted_pod.is_some();
+            }
         }
         has_changed
     }
 
     /// Why the pods that stay may not go down with the node now.
-    pub(super) fn staying_obstacles(&self) -> Vec<CurrentBlocker> {
-        let flight = self.flight;
-        let staying: Vec<&Pod> = flight.pods.iter().filter(|live| self.stays(live)).map(|live| &live.pod).collect();
-        let mut obstacles = Vec::new();
+    pub(super) fn blockers_of_staying_pods(&self) -> Vec<CurrentBlocker> {
+        let staying: Vec<&Pod> = self.input.pods.iter().filter(|live| self.stays(live)).map(|live| &live.pod).collect();
+        let mut blockers = Vec::new();
         if staying.is_empty() || self.disruption.forced {
-            return obstacles;
+            return blockers;
         }
-        obstacles.extend(staying.iter().filter_map(|pod| returns_with_volume(pod)));
-        obstacles.extend(staying.iter().filter_map(|pod| opted_out(pod, flight.clock.now)));
+        blockers.extend(staying.iter().filter_map(|pod| returns_with_volume(pod)));
+        blockers.extend(staying.iter().filter_map(|pod| opted_out(pod, self.now())));
 
-        let mut allowances = Allowances::new(flight.budgets, std::iter::empty());
+        let mut allowances = Allowances::new(self.input.budgets, std::iter::empty());
         let elsewhere = allowances.charges(self.pods_going_down_elsewhere());
         for (key, charge) in allowances.charges(staying.into_iter()).budgets {
             let pods = charge.pods + elsewhere.budgets.get(key).map_or(0, |other| other.pods);
             if pods > charge.budget.facts.allowed {
-                obstacles.push(forbids_going_down(charge.first_pod, charge.budget, pods));
+                blockers.push(forbids_going_down(charge.first_pod, charge.budget, pods));
             }
         }
-        CurrentBlocker::arrange(&mut obstacles);
-        obstacles
+        CurrentBlocker::arrange(&mut blockers);
+        blockers
     }
 
-    /// The pods that other nodes have left to go down with them. A budget still counts those as healthy.
+    /// The Ready pods on other nodes that are being removed. Their PodDisruptionBudgets still count them as healthy.
     fn pods_going_down_elsewhere(&self) -> impl Iterator<Item = &'a Pod> {
-        let fleet = self.flight.fleet;
-        let doomed = self.flight.others.iter().filter(move |(name, record)| match record.status.phase {
+        let fleet = self.input.fleet;
+        let being_removed = self.input.others.iter().filter(move |(name, other)| match other.status.phase {
             NodePhase::Removing => true,
             NodePhase::Recovering => !fleet.has_node(&(*name).into()),
-            _ => false,
+            NodePhase::Active | NodePhase::Marked | NodePhase::Surging | NodePhase::Draining => false,
         });
-        doomed.flat_map(move |(name, _)| fleet.pods_on(&(*name).into())).map(AsRef::as_ref).filter(|pod| pod.ready)
+        let pods = being_removed.flat_map(move |(name, _)| fleet.pods_on(&(*name).into()));
+        pods.map(AsRef::as_ref).filter(|pod| pod.ready)
     }
 }

@@ -1,4 +1,4 @@
-//! One pool within a round of planning: what its pace allows, as its nodes start one after another.
+//! What one pool's `spec.pace` allows, as its nodes start one after another within a plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,280 +7,303 @@ use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, BlockerState, DueReason, Finding, GateRun, Ledger, Mode, NodePhase, Reservation};
 use nodekeep_fleet::Node;
 
+use super::{
+    gate::{GateDecision, GateState},
+    pool_nodes::{AssessedNode, earliest},
+    reservations::{Reservations, enter_start},
+};
 use crate::disruption::{
-    Clock, CurrentBlocker,
+    CurrentBlocker,
     blockers::availability,
-    planner::gate::{GateDecision, GateState},
-    planner::pool_nodes::AssessedNode,
-    planner::reservations::{self as ledger, Reservations},
-    provider::request::Inspection,
+    provider::status::Inspection,
+    reasons::rules::PoolEffect,
     snapshot::unreadable_status,
-    spec::compiled::CompiledPolicy,
-    spec::pace::Pace,
+    spec::{
+        compiled::CompiledPolicy,
+        pace::{Limit, Pace},
+    },
 };
 
-/// More reservations than this would not leave room in one object.
+/// More reservations than this would not fit in the status of one object.
 const MAX_IN_FLIGHT: usize = 1000;
 
 #[derive(Clone)]
-pub(crate) struct PoolBudget<'a> {
-    pub(crate) pool: &'a CompiledPolicy,
-    pub(crate) ledger: Ledger,
-    pub(crate) halt: Option<Finding>,
-    /// The nodes that hold a slot, by UID.
-    pub(crate) going: HashMap<String, NodePhase>,
-    clock: Clock,
-    /// What holds for every node.
-    standing: Vec<CurrentBlocker>,
-    /// For each limited reason, how many may be busy, and which budget says so.
-    limits: BTreeMap<DueReason, (usize, usize)>,
-    busy: usize,
+pub(super) struct PoolBudget<'a> {
+    pub(super) policy: &'a CompiledPolicy,
+    /// The policy's ledger, with the starts of this plan so far.
+    pub(super) ledger: Ledger,
+    pub(super) halt: Option<Finding>,
+    /// The phase of each node that holds a slot, by node UID.
+    pub(super) in_flight: HashMap<String, NodePhase>,
+    pub(super) gate: Option<GateState>,
+    now: Timestamp,
+    /// The blockers that every node of the pool has.
+    pool_blockers: Vec<CurrentBlocker>,
+    /// The lowest budget that applies now to each reason. A reason that has none is not limited.
+    limits: BTreeMap<DueReason, Limit>,
+    /// How many nodes count against the budgets, because they are in flight or unavailable.
+    used: usize,
     in_service: usize,
-    /// By domain, the names of the nodes that are in flight or unready.
-    degraded: BTreeMap<String, BTreeSet<String>>,
-    newest: Timestamp,
+    /// The names of the nodes that are in flight or not Ready, by their `oneDomainAtATime` domain.
+    degraded_domains: BTreeMap<String, BTreeSet<String>>,
+    /// When the pool's newest node was created. Only a newer node can be a replacement.
+    newest_node: Timestamp,
     inspection: Inspection<'a>,
-    /// The groups of machines that an empty node is leaving.
-    shrinking: BTreeSet<&'a str>,
-    pub(crate) turnstile: Option<GateState>,
+    /// The provider's groups that a node in flight is making smaller.
+    shrinking_groups: BTreeSet<&'a str>,
 }
 
-/// The nodes that hold a slot of the pool, by UID.
-fn nodes_in_flight(books: &Reservations<'_, '_>, ledger: &Ledger) -> HashMap<String, NodePhase> {
-    let mut going: HashMap<_, _> =
-        ledger.reservations.iter().map(|held| (held.node_uid.clone(), NodePhase::Active)).collect();
-    for (_, record) in books.records_in_flight().chain(books.orphans()) {
-        // A node whose phase is unknown is given room and allowances as if its pods were leaving.
-        let phase = if record.status_error.is_some() { NodePhase::Draining } else { record.status.phase };
-        going.insert(record.node_uid.to_owned(), phase);
+/// How many more nodes may start for a reason, or `None` for any number. An invalid policy has no budget, and allows none.
+pub(super) fn allowed(budget: Option<&PoolBudget<'_>>, reason: DueReason) -> Option<usize> {
+    match budget {
+        Some(budget) if budget.pace().is_some() => Some(budget.limits.get(&reason)?.nodes.saturating_sub(budget.used)),
+        _ => Some(0),
     }
-    going
 }
 
-/// The statuses of the policy and of its ManagedNodes that cannot be read.
-fn unreadable_statuses(books: &Reservations<'_, '_>) -> Vec<CurrentBlocker> {
-    let mut obstacles = Vec::new();
-    if let Some(error) = books.policy.status_error {
-        obstacles.push(unreadable_status("DisruptionPolicy", books.name, error));
-    }
-    // Such a ManagedNode is not handed to another policy, so its label may name one that has been deleted.
-    let adopted = books.members.iter().map(|member| member.host.node);
-    let adopted = adopted.filter_map(|node| Some((node.name.as_str(), books.scene.record_of(node)?)));
-    let records = books.records_in_flight().chain(adopted);
-    let first = records.filter_map(|(name, record)| Some((name, record.status_error?))).min();
-    obstacles.extend(first.map(|(name, error)| unreadable_status("ManagedNode", name, error)));
-    obstacles
-}
-
-/// The obstacles that every node of the pool has.
-fn pool_obstacles(books: &Reservations<'_, '_>, halt: Option<&Finding>) -> Vec<CurrentBlocker> {
-    let mut obstacles = unreadable_statuses(books);
-    match &books.pool.pace {
-        Ok(pace) => obstacles.extend(pace.closures(books.scene.clock.now)),
-        Err(fault) => obstacles.push(fault.clone()),
-    }
-    if books.policy.is_paused() {
-        obstacles.push(CurrentBlocker::new(BlockerCode::Paused, paused_message(books.name)));
-    }
-    obstacles.extend(halt.map(|halt| CurrentBlocker::new(BlockerCode::Halted, &halt.message)));
-    obstacles
-}
-
-pub(crate) fn paused_message(policy: &str) -> String {
+pub(super) fn paused_message(policy: &str) -> String {
     format!("the policy is paused: run `kubectl nodekeep resume {policy}` to go on")
 }
 
 impl<'a> PoolBudget<'a> {
-    pub(crate) fn new(books: &Reservations<'a, '_>) -> Self {
-        let (ledger, halt) = books.balance();
-        let (pool, clock) = (books.pool, books.scene.clock);
-        let going = nodes_in_flight(books, &ledger);
-        let nodes = || books.members.iter().map(|member| &**member.host.node);
-        let (mut busy, mut in_service) = (going.len(), 0);
-        for node in nodes().filter(|node| !going.contains_key(&*node.uid)) {
-            *(if availability::busy(node).is_some() { &mut busy } else { &mut in_service }) += 1;
-        }
-
-        let size = books.members.len().saturating_sub(books.surplus_nodes(&ledger));
-        let limit = |reason| Some((reason, pool.pace.as_ref().ok()?.limit(reason, size, clock.now)?));
-        let mut course = Self {
+    pub(super) fn new(reservations: &Reservations<'a, '_>) -> Self {
+        let Reservations { snapshot, policy, nodes, .. } = *reservations;
+        let now = snapshot.clock.now;
+        let (ledger, halt) = reservations.reconcile();
+        let in_flight = nodes_in_flight(reservations, &ledger);
+        let others = nodes.iter().map(|it| it.host.node).filter(|node| !in_flight.contains_key(&*node.uid));
+        let unavailable = others.clone().filter(|node| availability::why_unavailable(node).is_some()).count();
+        let size = nodes.len().saturating_sub(reservations.surplus_nodes(&ledger));
+        let limit = |reason| Some((reason, policy.pace.as_ref().ok()?.limit(reason, size, now)?));
+        let mut budget = Self {
+            policy,
+            gate: policy.gate.as_ref().map(|_| GateState::new(nodes, ledger.starts.last().copied(), now)),
+            now,
+            pool_blockers: pool_blockers(reservations, halt.as_ref()),
             limits: DueReason::ALL.into_iter().filter_map(limit).collect(),
-            degraded: BTreeMap::new(),
-            inspection: books.scene.pools.inspection(books.name),
-            shrinking: BTreeSet::new(),
-            turnstile: pool
-                .gate
-                .as_ref()
-                .map(|_| GateState::new(books.members, ledger.starts.last().copied(), clock.now)),
-            newest: nodes().map(|node| node.created).max().unwrap_or_default(),
-            standing: pool_obstacles(books, halt.as_ref()),
-            pool,
+            used: in_flight.len() + unavailable,
+            in_service: others.count() - unavailable,
+            degraded_domains: BTreeMap::new(),
+            newest_node: nodes.iter().map(|it| it.host.node.created).max().unwrap_or_default(),
+            inspection: snapshot.pools.inspection(reservations.name),
+            shrinking_groups: BTreeSet::new(),
             ledger,
             halt,
-            going,
-            clock,
-            busy,
-            in_service,
+            in_flight,
         };
-        course.degraded = course.degraded_domains(books);
-        let emptied = course.ledger.reservations.iter().filter(|held| held.reason == DueReason::Empty);
-        let emptied = emptied.filter_map(|held| books.scene.fleet.host(&(&held.node).into()));
-        course.shrinking = emptied.filter_map(|host| course.group(host.node)).collect();
-        course
+        budget.degraded_domains = budget.find_degraded_domains(reservations);
+        let shrinking = budget.ledger.reservations.iter().filter_map(|slot| {
+            let host = snapshot.fleet.host(&(&slot.node).into())?;
+            budget.group_to_shrink(host.node, slot.reason)
+        });
+        budget.shrinking_groups = shrinking.collect();
+        budget
     }
 
-    fn degraded_domains(&self, books: &Reservations<'a, '_>) -> BTreeMap<String, BTreeSet<String>> {
+    fn find_degraded_domains(&self, reservations: &Reservations<'a, '_>) -> BTreeMap<String, BTreeSet<String>> {
         let mut degraded = BTreeMap::<_, BTreeSet<_>>::new();
         let mut add = |domain: Option<String>, node: &str| {
             if let Some(domain) = domain {
                 degraded.entry(domain).or_default().insert(node.to_owned());
             }
         };
-        for node in books.members.iter().map(|member| member.host.node) {
-            if !node.ready || self.going.contains_key(&*node.uid) {
+        for node in reservations.nodes.iter().map(|it| it.host.node) {
+            if !node.ready || self.in_flight.contains_key(&*node.uid) {
                 add(self.domain(node).map(Into::into), &node.name);
             }
         }
-        for held in &self.ledger.reservations {
-            add(held.domain.clone(), &held.node);
+        for slot in &self.ledger.reservations {
+            add(slot.domain.clone(), &slot.node);
         }
-        for (name, record) in books.orphans() {
-            add(record.status.disruption.as_ref().and_then(|it| books.domain_of_departed(it)), name);
+        for (name, orphan) in reservations.orphans() {
+            add(orphan.status.disruption.as_ref().and_then(|it| reservations.stored_domain(it)), name);
         }
         degraded
     }
 
-    /// The first status of the pool that cannot be read.
-    pub(crate) fn unreadable_status(&self) -> Option<&CurrentBlocker> {
-        self.standing.iter().find(|obstacle| obstacle.code == BlockerCode::UnreadableStatus)
+    pub(super) fn pace(&self) -> Option<&'a Pace> {
+        self.policy.pace.as_ref().ok()
     }
 
-    pub(crate) fn enforces(&self) -> bool {
-        self.pool.mode == Mode::Enforce
+    /// The blocker for the first status of the pool that cannot be read.
+    pub(super) fn unreadable_status(&self) -> Option<&CurrentBlocker> {
+        self.pool_blockers.iter().find(|blocker| blocker.code == BlockerCode::UnreadableStatus)
     }
 
-    /// How many more nodes the budgets let start. `None` is any number.
-    pub(crate) fn allowed(&self, reason: DueReason) -> Option<usize> {
-        let limit = self.limits.get(&reason).map(|(limit, _)| limit.saturating_sub(self.busy));
-        if self.pool.pace.is_ok() { limit } else { Some(0) }
+    pub(super) fn enforces(&self) -> bool {
+        self.policy.mode == Mode::Enforce
     }
 
-    /// Whether a start on this node would leave the domain of the last one.
-    pub(crate) fn would_move_on(&self, node: &Node) -> bool {
-        self.domain(node).zip(self.ledger.domain.as_deref()).is_some_and(|(own, last)| own != last)
+    /// Whether the node is in another domain than the node that started last.
+    pub(super) fn is_outside_current_domain(&self, node: &Node) -> bool {
+        self.domain(node).zip(self.ledger.domain.as_deref()).is_some_and(|(own, current)| own != current)
     }
 
-    /// Why the pool's pace lets this node not start now.
-    pub(crate) fn obstacles(&self, member: &AssessedNode<'_>, reason: DueReason) -> Vec<CurrentBlocker> {
-        let node = member.host.node;
-        let mut obstacles = self.standing.clone();
-        obstacles.extend(self.inspection.obstacle(node, reason));
-        let Ok(pace) = &self.pool.pace else { return obstacles };
-        obstacles.extend(self.other_domain(member));
+    /// Why the pool's state, pace or provider keeps this node from starting now.
+    pub(super) fn blockers(&self, assessed: &AssessedNode<'_>, reason: DueReason) -> Vec<CurrentBlocker> {
+        let node = assessed.host.node;
+        let mut blockers = self.pool_blockers.clone();
+        blockers.extend(self.inspection.blocker(node, reason));
+        let Some(pace) = self.pace() else { return blockers };
+        blockers.extend(self.other_domain(assessed));
         let mut wait =
-            |code, message: String| obstacles.push(CurrentBlocker::new(code, message).in_state(BlockerState::Waiting));
+            |code, message: String| blockers.push(CurrentBlocker::new(code, message).in_state(BlockerState::Waiting));
 
         // A group shrinks by one node at a time, or it could fall below its minimum.
-        if let Some(group) = self.group(node)
-            && reason == DueReason::Empty
-            && self.shrinking.contains(group)
+        if let Some(group) = self.group_to_shrink(node, reason)
+            && self.shrinking_groups.contains(group)
         {
             wait(BlockerCode::Provider, format!("{group} is being shrunk already"));
         }
-        let mut reservations = self.ledger.reservations.iter();
-        if let Some(held) = reservations.find(|held| held.replacement.as_deref() == Some(&node.name)) {
-            wait(BlockerCode::NodeBusy, format!("it replaces node {}, which is still going", held.node));
+        if let Some(slot) = self.ledger.reservations.iter().find(|slot| slot.replacement.as_deref() == Some(&node.name))
+        {
+            wait(BlockerCode::NodeBusy, format!("the node replaces node {}, which is still in flight", slot.node));
         }
-        if let Some(message) = self.spent_budget(reason) {
+        if let Some(message) = self.exhausted_budget(reason) {
             wait(BlockerCode::Budget, message);
         }
-        if let Some(at) = self.rate_spent_until(pace) {
+        if let Some(at) = pace.next_start_by_rate(&self.ledger.starts, self.now) {
             wait(BlockerCode::Rate, format!("spec.pace.rate allows the next start at {at:.0}"));
         }
-        if reason == DueReason::Empty && pace.min_nodes > 0 && self.in_service <= pace.min_nodes {
-            wait(BlockerCode::MinNodes, format!("spec.pace.minNodes keeps {} in service", pace.min_nodes));
+        if PoolEffect::of(reason) == PoolEffect::Shrink && pace.min_nodes > 0 && self.in_service <= pace.min_nodes {
+            wait(BlockerCode::MinNodes, format!("spec.pace.minNodes keeps {} in service", count_nodes(pace.min_nodes)));
         }
-        obstacles
+        blockers
     }
 
-    fn spent_budget(&self, reason: DueReason) -> Option<String> {
-        match self.limits.get(&reason) {
-            Some((0, index)) => Some(format!("spec.pace.budgets[{index}] allows no node now")),
-            Some((limit, index)) if *limit <= self.busy => Some(format!(
-                "spec.pace.budgets[{index}] allows {limit} at a time, and no fewer are going or unavailable"
-            )),
-            _ if self.going.len() >= MAX_IN_FLIGHT => {
-                Some(format!("a policy retires at most {MAX_IN_FLIGHT} at a time"))
-            }
-            _ => None,
+    fn exhausted_budget(&self, reason: DueReason) -> Option<String> {
+        if let Some(&Limit { nodes, budget_index }) = self.limits.get(&reason)
+            && self.used >= nodes
+        {
+            let budget = format!("the budget spec.pace.budgets[{budget_index}]");
+            // The message quotes the limit and not `used`, so that it does not change with every node that fails.
+            return Some(match nodes {
+                0 => format!("{budget} allows no node at this time"),
+                1 => format!("{budget} allows 1 node at a time, and 1 is already draining or unavailable"),
+                _ => {
+                    format!("{budget} allows {nodes} nodes at a time, and {nodes} are already draining or unavailable")
+                }
+            });
         }
+        if self.in_flight.len() >= MAX_IN_FLIGHT {
+            return Some(format!("a policy has at most {MAX_IN_FLIGHT} nodes in flight at a time"));
+        }
+        None
     }
 
-    fn other_domain(&self, member: &AssessedNode<'_>) -> Option<CurrentBlocker> {
-        let own = self.domain(member.host.node)?;
-        let (domain, nodes) = self.degraded.iter().find(|(domain, _)| *domain != own)?;
+    fn other_domain(&self, assessed: &AssessedNode<'_>) -> Option<CurrentBlocker> {
+        let own = self.domain(assessed.host.node)?;
+        let (domain, nodes) = self.degraded_domains.iter().find(|(domain, _)| *domain != own)?;
         // The node that was named last is named again while it is awaited, so that fewer statuses are rewritten.
-        let last_blocker = member.status.blocked_by.iter().find(|blocker| blocker.code == BlockerCode::OtherDomain);
+        let last_blocker = assessed.status.blocked_by.iter().find(|blocker| blocker.code == BlockerCode::OtherDomain);
         let last_named = last_blocker.and_then(|blocker| nodes.get(&blocker.object.as_ref()?.name));
         let node = last_named.or(nodes.last())?;
-        let message =
-            format!("one domain goes at a time, and node {node} of domain {domain:?} is in flight or not Ready");
+        let message = format!(
+            "only one domain is disrupted at a time, and node {node} of domain {domain:?} is in flight or not Ready"
+        );
         Some(CurrentBlocker::new(BlockerCode::OtherDomain, message).about_named("Node", node))
     }
 
-    pub(crate) fn admission(&self, run: Option<&GateRun>) -> GateDecision {
-        let admit = |turnstile: &GateState| turnstile.admit(run, self.ledger.starts.last().copied(), self.clock.now);
-        self.turnstile.as_ref().map_or(GateDecision::Passed, admit)
+    /// What the gate says to a node whose latest run of the gate is `run`.
+    pub(super) fn gate_decision(&self, run: Option<&GateRun>) -> GateDecision {
+        match &self.gate {
+            Some(gate) => gate.decide(run, self.ledger.starts.last().copied(), self.now),
+            None => GateDecision::Passed,
+        }
     }
 
-    fn group(&self, node: &Node) -> Option<&'a str> {
-        self.inspection.report(node)?.group.as_deref()
+    /// The provider's group that would become smaller if the node were disrupted for this reason.
+    fn group_to_shrink(&self, node: &Node, reason: DueReason) -> Option<&'a str> {
+        match PoolEffect::of(reason) {
+            PoolEffect::Shrink => self.inspection.report(node)?.group.as_deref(),
+            PoolEffect::Replace => None,
+        }
     }
 
     /// Whether a spare is neither in flight itself nor used by a node in flight.
-    pub(crate) fn is_unused(&self, spare: &Node) -> bool {
-        let is_taken = self.ledger.reservations.iter().any(|held| held.spare_uid.as_deref() == Some(&spare.uid));
-        !is_taken && !self.going.contains_key(&*spare.uid)
+    pub(super) fn is_unused_spare(&self, spare: &Node) -> bool {
+        let is_taken = self.ledger.reservations.iter().any(|slot| slot.spare_uid.as_deref() == Some(&spare.uid));
+        !is_taken && !self.in_flight.contains_key(&*spare.uid)
     }
 
-    /// Enters the start of `node`, which uses `spare` in place of a surge if that is given.
-    pub(crate) fn start(&mut self, node: &Node, reason: DueReason, spare: Option<&Node>) {
-        self.shrinking.extend(self.group(node).filter(|_| reason == DueReason::Empty));
+    /// Reserves a slot for `node`. If `spare` is given, the node uses it instead of adding a machine.
+    pub(super) fn start(&mut self, node: &Node, reason: DueReason, spare: Option<&Node>) {
+        self.shrinking_groups.extend(self.group_to_shrink(node, reason));
         let domain = self.domain(node).map(String::from);
         if let Some(domain) = &domain {
-            self.degraded.entry(domain.clone()).or_default().insert(node.name.to_string());
+            self.degraded_domains.entry(domain.clone()).or_default().insert(node.name.to_string());
         }
-        self.going.insert(node.uid.to_string(), NodePhase::Active);
-        (self.busy, self.in_service) = (self.busy + 1, self.in_service.saturating_sub(1));
-        let reservation = Reservation {
+        self.in_flight.insert(node.uid.to_string(), NodePhase::Active);
+        self.used += 1;
+        self.in_service = self.in_service.saturating_sub(1);
+        let slot = Reservation {
             node: node.name.to_string(),
             node_uid: node.uid.to_string(),
             reason,
-            started_at: self.clock.now,
-            newcomers_after: self.newest,
+            started_at: self.now,
+            newcomers_after: self.newest_node,
             domain,
             replacement: spare.map(|spare| spare.name.to_string()),
             spare_uid: spare.map(|spare| spare.uid.to_string()),
             unusable_replacement: None,
         };
-        ledger::enter(&mut self.ledger, reservation, self.pool.pace.as_ref().ok().and_then(|pace| pace.rate));
+        let rate = self.pace().and_then(|pace| pace.rate);
+        enter_start(&mut self.ledger, slot, rate);
     }
 
-    pub(crate) fn changes_at(&self) -> Option<Timestamp> {
-        let pace = self.pool.pace.as_ref().ok()?;
-        pace.changes_at(self.clock.now)
-            .into_iter()
-            .chain(self.rate_spent_until(pace))
-            .chain(self.turnstile.as_ref().and_then(|it| it.opens_at))
-            .min()
+    /// When a window, a freeze, a budget's schedule, the rate or the gate's backoff next changes what is allowed.
+    pub(super) fn changes_at(&self) -> Option<Timestamp> {
+        let pace = self.pace()?;
+        let gate_opens_at = self.gate.as_ref().and_then(|gate| gate.opens_at);
+        earliest([pace.changes_at(self.now), pace.next_start_by_rate(&self.ledger.starts, self.now), gate_opens_at])
     }
 
-    fn rate_spent_until(&self, pace: &Pace) -> Option<Timestamp> {
-        pace.rate_spent_until(&self.ledger.starts, self.clock.now)
-    }
-
-    /// The nodes that lack the label make a domain of their own.
+    /// The node's `oneDomainAtATime` domain. The nodes that lack the label form one domain of their own.
     fn domain<'n>(&self, node: &'n Node) -> Option<&'n str> {
-        Some(node.labels.value(self.pool.pace.as_ref().ok()?.domain_label.as_ref()?).unwrap_or_default())
+        Some(node.labels.value(self.pace()?.domain_label.as_ref()?).unwrap_or_default())
     }
+}
+
+fn count_nodes(count: usize) -> String {
+    if count == 1 { "1 node".into() } else { format!("{count} nodes") }
+}
+
+fn nodes_in_flight(reservations: &Reservations<'_, '_>, ledger: &Ledger) -> HashMap<String, NodePhase> {
+    let mut in_flight: HashMap<_, _> =
+        ledger.reservations.iter().map(|slot| (slot.node_uid.clone(), NodePhase::Active)).collect();
+    for (_, managed_node) in reservations.managed_nodes_in_flight().chain(reservations.orphans()) {
+        // A node whose phase is unknown is given room and allowances as if its pods were leaving.
+        let phase = if managed_node.status_error.is_some() { NodePhase::Draining } else { managed_node.status.phase };
+        in_flight.insert(managed_node.node_uid.to_owned(), phase);
+    }
+    in_flight
+}
+
+fn pool_blockers(reservations: &Reservations<'_, '_>, halt: Option<&Finding>) -> Vec<CurrentBlocker> {
+    let mut blockers = unreadable_statuses(reservations);
+    match &reservations.policy.pace {
+        Ok(pace) => blockers.extend(pace.closures(reservations.snapshot.clock.now)),
+        Err(error) => blockers.push(error.clone()),
+    }
+    if reservations.view.is_paused() {
+        blockers.push(CurrentBlocker::new(BlockerCode::Paused, paused_message(reservations.name)));
+    }
+    blockers.extend(halt.map(|halt| CurrentBlocker::new(BlockerCode::Halted, &halt.message)));
+    blockers
+}
+
+/// The blockers for the policy's status and for the first ManagedNode's status, if they cannot be read.
+fn unreadable_statuses(reservations: &Reservations<'_, '_>) -> Vec<CurrentBlocker> {
+    let mut blockers = Vec::new();
+    if let Some(error) = reservations.view.status_error {
+        blockers.push(unreadable_status("DisruptionPolicy", reservations.name, error));
+    }
+    // An unreadable ManagedNode is not moved to another policy, so its label may name a policy that has been deleted.
+    let nodes = reservations.nodes.iter().map(|it| it.host.node);
+    let adopted = nodes.filter_map(|node| Some((node.name.as_str(), reservations.snapshot.managed_node_of(node)?)));
+    let managed_nodes = reservations.managed_nodes_in_flight().chain(adopted);
+    if let Some((name, error)) = managed_nodes.filter_map(|(name, view)| Some((name, view.status_error?))).min() {
+        blockers.push(unreadable_status("ManagedNode", name, error));
+    }
+    blockers
 }

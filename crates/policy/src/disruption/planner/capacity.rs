@@ -4,43 +4,43 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nodekeep_api::{Blocker, BlockerCode, BlockerState, Drain, DueReason, LocalData};
-use nodekeep_fleet::{Host, Node, Pod, Section};
+use nodekeep_fleet::{CatalogKind, Host, Node, Pod};
 
 use crate::disruption::{
     ClusterSnapshot, CurrentBlocker,
     blockers::availability,
     blockers::local_volumes::LocalVolumes,
     blockers::pdb::{Allowances, ClosedBudgets},
-    blockers::pods::{Contents, is_running_job, may_force, pod_obstacles},
+    blockers::pods::{Contents, is_running_job, may_force, pod_blockers},
     planner::pool_nodes::earliest,
     planner::room::{FitRule, Room},
 };
 use crate::fit::Move;
 
-/// At most this many of the nodes that something else blocks are also checked for room.
+/// At most this many blocked nodes are also checked for fit. For them, the result is only advice.
 const MAX_ADVISORY_FIT_CHECKS: usize = 100;
 
-pub(crate) struct SharedCapacity<'a, 's> {
-    scene: &'s ClusterSnapshot<'a>,
+pub(super) struct SharedCapacity<'a, 's> {
+    snapshot: &'s ClusterSnapshot<'a>,
     room: Room<'a, 's>,
     allowances: Allowances<'a>,
     local_volumes: LocalVolumes<'a>,
     advisory_fit_checks: usize,
-    /// When an opt-out that we met lapses.
-    pub(crate) changes_at: Option<Timestamp>,
+    /// When the first opt-out with a time limit ends, among the nodes that were checked.
+    pub(super) changes_at: Option<Timestamp>,
 }
 
-/// A node that would go, under these rules.
+/// A node that would be drained, and the rules for its drain.
 #[derive(Clone, Copy)]
-pub(crate) struct DrainRequest<'a, 'm> {
-    pub(crate) host: Host<'a>,
-    pub(crate) drain: &'a Drain,
-    pub(crate) reason: DueReason,
-    pub(crate) fit: FitRule,
+pub(super) struct DrainRequest<'a, 'm> {
+    pub(super) host: Host<'a>,
+    pub(super) drain: &'a Drain,
+    pub(super) reason: DueReason,
+    pub(super) fit: FitRule,
     /// Whether the node will wait for its Jobs. Their pods are then expected to finish, and block nothing.
-    pub(crate) ignores_job_pods: bool,
-    /// The node's blockers of the last plan.
-    pub(crate) previous: &'m [Blocker],
+    pub(super) ignores_job_pods: bool,
+    /// The node's blockers from the last plan.
+    pub(super) previous_blockers: &'m [Blocker],
 }
 
 impl<'a> DrainRequest<'a, '_> {
@@ -59,102 +59,108 @@ impl<'a> DrainRequest<'a, '_> {
 }
 
 impl<'a, 's> SharedCapacity<'a, 's> {
-    /// The pods of the nodes that other tools are removing have first call on the room.
-    pub(crate) fn new(scene: &'s ClusterSnapshot<'a>, is_going: impl Fn(&Node) -> bool) -> Self {
-        let disruptions = scene.records.values().filter_map(|record| record.status.disruption.as_deref());
-        let mut commons = Self {
-            scene,
-            room: Room::new(scene, &is_going),
-            allowances: Allowances::new(scene.budgets, disruptions.flat_map(|disruption| &disruption.workloads)),
-            local_volumes: LocalVolumes::find(scene.fleet),
+    /// The pods of nodes that other tools are removing get their room before any candidate does.
+    pub(super) fn new(snapshot: &'s ClusterSnapshot<'a>, is_in_flight: impl Fn(&Node) -> bool) -> Self {
+        let disruptions = snapshot.records.values().filter_map(|view| view.status.disruption.as_deref());
+        let mut capacity = Self {
+            snapshot,
+            room: Room::new(snapshot, &is_in_flight),
+            allowances: Allowances::new(snapshot.budgets, disruptions.flat_map(|disruption| &disruption.workloads)),
+            local_volumes: LocalVolumes::find(snapshot.fleet),
             advisory_fit_checks: 0,
             changes_at: None,
         };
-        for host in scene.fleet.hosts().filter(|host| availability::is_doomed(host.node) && !is_going(host.node)) {
-            commons.commit(host);
+        for host in
+            snapshot.fleet.hosts().filter(|host| availability::is_being_removed(host.node) && !is_in_flight(host.node))
+        {
+            capacity.commit(host);
         }
-        commons
+        capacity
     }
 
-    /// Sets aside what a node needs that goes in any case.
-    pub(crate) fn commit(&mut self, host: Host<'a>) {
+    /// Reserves the room and the allowances of a node that is drained whether or not they suffice.
+    pub(super) fn commit(&mut self, host: Host<'a>) {
         let charges = self.allowances.charges(host.pods().map(Arc::as_ref));
         self.allowances.reserve(&charges);
         self.room.take(host, self.movers(host, host.pods()));
     }
 
-    /// Adds what forbids a departure to `obstacles`. If there are still none, sets aside what it needs.
-    pub(crate) fn request(&mut self, departure: DrainRequest<'a, '_>, obstacles: &mut Vec<CurrentBlocker>) {
-        let DrainRequest { host, drain, reason, fit, previous, .. } = departure;
-        let now = self.scene.clock.now;
-        let pods = departure.pods().map(Arc::as_ref);
+    /// Adds what forbids the drain to `blockers`. If that is then still empty, it reserves what the drain needs.
+    pub(super) fn request(&mut self, request: DrainRequest<'a, '_>, blockers: &mut Vec<CurrentBlocker>) {
+        let DrainRequest { host, drain, reason, fit, previous_blockers, .. } = request;
+        let now = self.snapshot.clock.now;
+        let pods = request.pods().map(Arc::as_ref);
         let contents = Contents { node: host.node, pods: pods.clone(), unreadable: host.unreadable_pods().next() };
-        obstacles.extend(contents.obstacles(drain, reason, now));
+        blockers.extend(contents.blockers(drain, reason, now));
         self.changes_at = earliest([self.changes_at, contents.changes_at(now)]);
         if !drain.allow_local_data.contains(&LocalData::LocalVolume) {
-            obstacles.extend(self.local_volumes.obstacles(host.node));
-            obstacles.extend(self.volumes_that_may_be_local(host));
+            blockers.extend(self.local_volumes.blockers(host.node));
+            blockers.extend(self.volumes_that_may_be_local(host));
         }
         let charges = self.allowances.charges(pods);
-        obstacles.extend(self.allowances.obstacles(&charges, departure.closed_budgets()));
+        blockers.extend(self.allowances.blockers(&charges, request.closed_budgets()));
         if !may_force(drain, reason) {
-            obstacles.extend(self.allowances.returning_obstacles(&charges));
+            blockers.extend(self.allowances.returning_blockers(&charges));
         }
         if !drain.check_pdbs_first && !host.node.unschedulable {
-            obstacles.extend(self.allowances.obstacles_to_trying(&charges));
+            blockers.extend(self.allowances.blockers_to_trying(&charges));
         }
 
-        if !obstacles.is_empty() {
+        if !blockers.is_empty() {
             if fit == FitRule::NotRequired || self.advisory_fit_checks >= MAX_ADVISORY_FIT_CHECKS {
                 return;
             }
             self.advisory_fit_checks += 1;
         }
-        let movers = self.movers(host, departure.pods());
-        let Some(mut attempt) = self.room.attempt(host, &movers, fit, &mut self.allowances, previous) else { return };
-        obstacles.append(&mut attempt.obstacles);
-        if obstacles.is_empty() {
-            self.room.keep();
+        let movers = self.movers(host, request.pods());
+        let Some(mut attempt) = self.room.attempt(host, &movers, fit, &mut self.allowances, previous_blockers) else {
+            return;
+        };
+        blockers.append(&mut attempt.blockers);
+        if blockers.is_empty() {
+            self.room.keep(&attempt);
             self.allowances.reserve(&charges);
         } else {
             self.room.give_back(&attempt);
         }
     }
 
-    /// As [`Self::request`], for a node that would surge. Returns `spare` if the node's pods fit with no further machine.
-    pub(crate) fn request_with_spare(
+    /// Does what [`Self::request`] does. It returns `spare` if the node's pods fit without adding a machine.
+    pub(super) fn request_with_spare(
         &mut self,
-        departure: DrainRequest<'a, '_>,
+        request: DrainRequest<'a, '_>,
         spare: Option<&'a Node>,
-        obstacles: &mut Vec<CurrentBlocker>,
+        blockers: &mut Vec<CurrentBlocker>,
     ) -> Option<&'a Node> {
-        if spare.is_none() || !departure.drain.require_fit {
-            self.request(departure, obstacles);
+        if spare.is_none() || !request.drain.require_fit {
+            self.request(request, blockers);
             return spare;
         }
-        let known = obstacles.len();
-        self.request(DrainRequest { fit: FitRule::RequiredAfterSurge, ..departure }, obstacles);
-        if obstacles.iter().all(|obstacle| obstacle.code != BlockerCode::NoRoom) {
+        let known = blockers.len();
+        self.request(DrainRequest { fit: FitRule::RequiredAfterSurge, ..request }, blockers);
+        if blockers.iter().all(|blocker| blocker.code != BlockerCode::NoRoom) {
             return spare;
         }
-        obstacles.truncate(known);
-        self.request(departure, obstacles);
+        blockers.truncate(known);
+        self.request(request, blockers);
         None
     }
 
-    /// Where each pod of a node would go, or why it would not. It sets nothing aside.
-    pub(crate) fn rehearse(&mut self, departure: DrainRequest<'a, '_>) -> Vec<Move> {
-        // Whoever asks about one node is owed the whole answer.
+    /// Says where each pod of a node would go, or why it would not. It reserves nothing.
+    pub(super) fn simulate(&mut self, request: DrainRequest<'a, '_>) -> Vec<Move> {
+        // The node that was asked about is always checked for fit.
         self.advisory_fit_checks = 0;
-        let host = departure.host;
-        let mut moves = self.room.simulate(host, self.movers(host, departure.pods()));
-        for next in &mut moves {
-            let own = host.pods().find(|pod| Arc::ptr_eq(pod, &next.pod));
-            if let Some(obstacle) = own.and_then(|pod| self.forbids_eviction(departure, pod)) {
-                next.to = Err(obstacle.message);
+        let host = request.host;
+        let mut moves = self.room.simulate(host, self.movers(host, request.pods()));
+        // The simulation also moves the pods that this plan had placed on the node. Those are not the node's own.
+        moves.retain_mut(|next| {
+            let Some(own) = host.pods().find(|pod| Arc::ptr_eq(pod, &next.pod)) else { return false };
+            if let Some(blocker) = self.forbids_eviction(request, own) {
+                next.to = Err(blocker.message);
             }
-        }
-        if departure.ignores_job_pods {
+            true
+        });
+        if request.ignores_job_pods {
             let mut jobs: Vec<_> = host.pods().filter(|pod| is_running_job(pod)).collect();
             jobs.sort_by_key(|pod| pod.key());
             let why = "the node waits for this pod to finish, under drain.waitForJobs";
@@ -163,35 +169,41 @@ impl<'a, 's> SharedCapacity<'a, 's> {
         moves
     }
 
-    /// Why one pod cannot be evicted. A budget that other nodes are only using for now does not count.
-    fn forbids_eviction(&mut self, departure: DrainRequest<'a, '_>, pod: &'a Pod) -> Option<CurrentBlocker> {
-        let DrainRequest { drain, reason, .. } = departure;
-        if let Some(obstacle) = pod_obstacles(pod, drain, reason, self.scene.clock.now).into_iter().next() {
-            return Some(obstacle);
-        }
-        let charges = self.allowances.charges([pod].into_iter());
-        let mut obstacles = self.allowances.obstacles(&charges, departure.closed_budgets());
-        if !may_force(drain, reason) {
-            obstacles.extend(self.allowances.returning_obstacles(&charges));
-        }
-        obstacles.into_iter().find(|obstacle| obstacle.state == BlockerState::Stuck)
+    /// Corrects those of a node's `moves` that lead to a node which has started later in the same plan.
+    pub(super) fn update_destinations(&mut self, request: DrainRequest<'a, '_>, moves: &mut [Move]) {
+        let movers = self.movers(request.host, request.pods());
+        self.room.update_destinations(request.host, movers, moves);
     }
 
-    /// A pod that is bound to a local volume can go nowhere, so that is a matter of data and not of room.
+    /// Why one pod cannot be evicted. A budget that other nodes are only using for now does not count.
+    fn forbids_eviction(&mut self, request: DrainRequest<'a, '_>, pod: &'a Pod) -> Option<CurrentBlocker> {
+        let DrainRequest { drain, reason, .. } = request;
+        if let Some(blocker) = pod_blockers(pod, drain, reason, self.snapshot.clock.now).into_iter().next() {
+            return Some(blocker);
+        }
+        let charges = self.allowances.charges([pod].into_iter());
+        let mut blockers = self.allowances.blockers(&charges, request.closed_budgets());
+        if !may_force(drain, reason) {
+            blockers.extend(self.allowances.returning_blockers(&charges));
+        }
+        blockers.into_iter().find(|blocker| blocker.state == BlockerState::Stuck)
+    }
+
+    /// The pods that need room elsewhere. A pod with a local volume fits nowhere else, and is reported as `LocalData`.
     fn movers(&self, host: Host<'a>, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<Arc<Pod>> {
-        pods.filter(|pod| pod.would_move() && !self.local_volumes.hold(pod, host.node)).cloned().collect()
+        pods.filter(|pod| pod.would_move() && !self.local_volumes.are_used_by(pod, host.node)).cloned().collect()
     }
 
     fn volumes_that_may_be_local(&self, host: Host<'a>) -> Vec<CurrentBlocker> {
-        if !self.scene.unreadable.contains(&Section::PersistentVolume) {
+        if !self.snapshot.unreadable.contains(&CatalogKind::PersistentVolume) {
             return Vec::new();
         }
         let has_volume = |pod: &&Arc<Pod>| pod.volume_claims().iter().any(|claim| !claim.is_generated);
-        let obstacle = |pod: &Arc<Pod>| {
+        let blocker = |pod: &Arc<Pod>| {
             let message =
                 format!("pod {} has a volume that may be local: no PersistentVolume could be read", pod.key());
             CurrentBlocker::new(BlockerCode::LocalData, message).about_pod(pod)
         };
-        host.pods().filter(|pod| pod.needs_a_node()).filter(has_volume).map(obstacle).collect()
+        host.pods().filter(|pod| pod.needs_a_node()).filter(has_volume).map(blocker).collect()
     }
 }

@@ -1,58 +1,71 @@
-//! Why a policy must halt.
+//! Why a policy halts. Only what has gone wrong since the last resume counts.
 
 use jiff::Timestamp;
 use nodekeep_api::{ConditionType, Finding, Ledger, NodePhase, Reason};
 
-use crate::disruption::planner::reservations::{Reservations, awaits_replacement};
+use super::reservations::Reservations;
+use crate::disruption::lifecycle::replacement::awaits_replacement;
 
 impl Reservations<'_, '_> {
+    /// The halt that the policy's status should show. `stored` is the halt that it has, unless that was just resumed.
+    pub(super) fn halt(&self, ledger: &Ledger, stored: Option<Finding>) -> Option<Finding> {
+        // A failure replaces a stored halt, because its message says what is left to do by hand.
+        if let Some(failure) = self.latest_failure(ledger.resumed_at) {
+            return Some(failure);
+        }
+        if stored.is_some() {
+            return stored;
+        }
+        if let Some(born_drifted) = self.node_born_drifted(ledger.resumed_at) {
+            return Some(born_drifted);
+        }
+        self.late_node(ledger)
+    }
+
     fn advice(&self) -> String {
-        format!("mend that, then run `kubectl nodekeep resume {}`", self.name)
+        format!("fix that, and then run `kubectl nodekeep resume {}`", self.name)
     }
 
-    /// The latest, since that says what is left to do by hand.
-    pub(crate) fn mishap(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
-        let ours = self.scene.records.iter().filter(|(_, record)| record.policy == Some(self.name));
-        let mishaps = ours.filter_map(|(node, record)| Some((record.status.mishap.as_ref()?, node)));
-        let (mishap, node) =
-            mishaps.filter(|(it, _)| Some(it.at) > resumed_at).max_by_key(|(it, node)| (it.at, *node))?;
-        Some(mishap.reason.because(format!("node {node}: {}; {}", mishap.message, self.advice())))
+    fn latest_failure(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
+        let own = self.snapshot.records.iter().filter(|(_, view)| view.policy == Some(self.name));
+        let failures = own.filter_map(|(node, view)| Some((view.status.mishap.as_ref()?, node)));
+        let unresumed = failures.filter(|(failure, _)| Some(failure.at) > resumed_at);
+        let (failure, node) = unresumed.max_by_key(|(failure, node)| (failure.at, *node))?;
+        Some(failure.reason.because(format!("node {node}: {}; {}", failure.message, self.advice())))
     }
 
-    /// The first thing that has gone wrong since the policy was last resumed.
-    pub(crate) fn fault(&self, ledger: &Ledger) -> Option<Finding> {
-        let resumed_at = ledger.resumed_at;
-        let advice = self.advice();
-        let born_drifted = self.members.iter().find_map(|member| {
-            let is_new = member.status.born_drifted_at > resumed_at;
-            let (node, drift) =
-                (&member.host.node.name, &member.status.conditions.get(ConditionType::Drifted)?.message);
-            is_new.then(|| {
-                Reason::BornDrifted.because(format!("the new node {node} has drifted already: {drift}; {advice}"))
-            })
+    fn node_born_drifted(&self, resumed_at: Option<Timestamp>) -> Option<Finding> {
+        let mut born_drifted = self.nodes.iter().filter(|it| it.status.born_drifted_at > resumed_at);
+        let (node, drift) = born_drifted
+            .find_map(|it| Some((&it.host.node.name, it.status.conditions.get(ConditionType::Drifted)?)))?;
+        let message = format!("the new node {node} has drifted already: {}; {}", drift.message, self.advice());
+        Some(Reason::BornDrifted.because(message))
+    }
+
+    /// The halt for the first node, by name, whose wait has outlasted `provider.timeout`.
+    fn late_node(&self, ledger: &Ledger) -> Option<Finding> {
+        let late = self.managed_nodes_in_flight().filter_map(|(node, view)| {
+            let disruption = view.status.disruption.as_deref().filter(|it| it.late_at > ledger.resumed_at)?;
+            Some((node, view.status.phase, disruption))
         });
-        let late = self.records_in_flight().filter_map(|(node, record)| {
-            let disruption =
-                record.status.disruption.as_deref().filter(|disruption| disruption.late_at > resumed_at)?;
-            Some((node, record.status.phase, disruption))
-        });
-        born_drifted.or_else(|| {
-            let (node, phase, disruption) = late.min_by_key(|(node, ..)| *node)?;
-            let reservation = ledger.reservations.iter().find(|held| held.node == node);
-            if let Some(why) = reservation.and_then(|held| held.unusable_replacement.as_ref()) {
-                return Some(Reason::ReplacementUnusable.because(format!(
-                    "node {node} has waited over {} for a replacement that can do its work, and {why}; mend that, or \
-                     accept the new node as it is, and then run `kubectl nodekeep resume {}`",
-                    disruption.provider.timeout, self.name
-                )));
-            }
-            let reason = match phase {
-                NodePhase::Removing => Reason::RemovalLate,
-                _ if awaits_replacement(disruption) && disruption.replaced_at.is_none() => Reason::ReplacementLate,
-                _ => Reason::RecoveryLate,
-            };
-            let (timeout, waiting_for) = (disruption.provider.timeout, &disruption.waiting_for);
-            Some(reason.because(format!("node {node} has waited over {timeout} for {waiting_for}; {advice}")))
-        })
+        let (node, phase, disruption) = late.min_by_key(|(node, ..)| *node)?;
+        let timeout = disruption.provider.timeout;
+        let slot = ledger.reservations.iter().find(|slot| slot.node == node);
+        if let Some(why) = slot.and_then(|slot| slot.unusable_replacement.as_ref()) {
+            return Some(Reason::ReplacementUnusable.because(format!(
+                "node {node} has waited over {timeout} for a replacement that can do its work, and {why}; fix that, or \
+                 accept the new node as it is, and then run `kubectl nodekeep resume {}`",
+                self.name
+            )));
+        }
+        let reason = if phase == NodePhase::Removing {
+            Reason::RemovalLate
+        } else if awaits_replacement(disruption) && disruption.replaced_at.is_none() {
+            Reason::ReplacementLate
+        } else {
+            Reason::RecoveryLate
+        };
+        let awaited = &disruption.waiting_for;
+        Some(reason.because(format!("node {node} has waited over {timeout} for {awaited}; {}", self.advice())))
     }
 }

@@ -1,4 +1,4 @@
-//! Which nodes each policy has, and how each of them is.
+//! Which nodes each policy manages, each with its status as assessed now.
 
 use std::collections::BTreeMap;
 
@@ -6,36 +6,42 @@ use jiff::Timestamp;
 use nodekeep_api::{ConditionType, DueReason, ManagedNodeStatus, Probation};
 use nodekeep_fleet::Host;
 
-use crate::disruption::{Adoption, Clock, ClusterSnapshot, CurrentBlocker, NodeContext, PlanMode, PolicyMatch};
+use crate::disruption::{
+    Adoption, Assessment, Clock, ClusterSnapshot, CurrentBlocker, NodeContext, PlanMode, PolicyMatch,
+};
 
-/// An adopted node.
-pub(crate) struct AssessedNode<'a> {
-    pub(crate) host: Host<'a>,
-    /// As assessed now.
-    pub(crate) status: ManagedNodeStatus,
-    /// Those that hold whether or not it is due.
-    pub(crate) obstacles: Vec<CurrentBlocker>,
+/// A node that a policy manages.
+pub(super) struct AssessedNode<'a> {
+    pub(super) host: Host<'a>,
+    /// The stored status, with its conditions and `due` brought up to date.
+    pub(super) status: ManagedNodeStatus,
+    /// The blockers that the node has whether or not it is due.
+    pub(super) blockers: Vec<CurrentBlocker>,
 }
 
 #[derive(Default)]
-pub(crate) struct PoolNodes<'a> {
-    pub(crate) members: Vec<AssessedNode<'a>>,
-    /// The first node that another policy selects too.
-    pub(crate) overlap: Option<String>,
-    pub(crate) changes_at: Option<Timestamp>,
+pub(super) struct PoolNodes<'a> {
+    pub(super) members: Vec<AssessedNode<'a>>,
+    /// A message about the first node that both this policy and another select.
+    pub(super) overlap: Option<String>,
+    /// When the status of a member will change even if nothing in the cluster does.
+    pub(super) changes_at: Option<Timestamp>,
 }
 
 impl AssessedNode<'_> {
     /// Why a new node cannot be checked for drift, and so stays on probation.
-    pub(crate) fn unchecked_probation(&self) -> Option<String> {
+    pub(super) fn why_drift_is_unchecked(&self) -> Option<String> {
         let conditions = &self.status.conditions;
-        let is_unchecked = self.status.probation == Some(Probation::Pending) && !conditions.holds(ConditionType::Ready);
-        let fault = &conditions.get(ConditionType::Ready).filter(|_| is_unchecked)?.message;
-        Some(format!("node {} is new, and cannot be checked for drift: {fault}", self.host.node.name))
+        if self.status.probation != Some(Probation::Pending) || conditions.holds(ConditionType::Ready) {
+            return None;
+        }
+        let error = &conditions.get(ConditionType::Ready)?.message;
+        Some(format!("node {} is new, and cannot be checked for drift: {error}", self.host.node.name))
     }
 
-    /// Since when it has had this reason to go.
-    pub(crate) fn due_since(&self, reason: DueReason) -> Option<Timestamp> {
+    /// Since when the node has had this reason to be disrupted.
+    #[deny(clippy::wildcard_enum_match_arm)]
+    pub(super) fn due_since(&self, reason: DueReason) -> Option<Timestamp> {
         let since = |kind| self.status.conditions.get(kind).map(|condition| condition.last_transition_time);
         match reason {
             DueReason::Expired => self.status.expires_at,
@@ -45,59 +51,53 @@ impl AssessedNode<'_> {
     }
 }
 
-pub(crate) fn earliest(times: impl IntoIterator<Item = Option<Timestamp>>) -> Option<Timestamp> {
+pub(super) fn earliest(times: impl IntoIterator<Item = Option<Timestamp>>) -> Option<Timestamp> {
     times.into_iter().flatten().min()
 }
 
-/// By the name of the policy.
-pub(crate) fn call<'a>(scene: &ClusterSnapshot<'a>, intent: PlanMode) -> BTreeMap<&'a str, PoolNodes<'a>> {
-    let mut rosters = BTreeMap::<_, PoolNodes<'a>>::new();
-    for host in scene.fleet.hosts() {
-        let record = scene.record_of(host.node);
-        match (scene.pools.adopt(host.node, record.and_then(|record| record.policy)), record) {
-            (Adoption::By(claim), _) => {
-                if let Some(overlap) = claim.overlap(host.node) {
-                    for policy in &claim.contenders {
-                        rosters.entry(*policy).or_default().overlap.get_or_insert_with(|| overlap.clone());
+/// Returns the nodes of each policy, by policy name. A policy with no nodes has an empty entry.
+pub(super) fn assess_all<'a>(snapshot: &ClusterSnapshot<'a>, mode: PlanMode) -> BTreeMap<&'a str, PoolNodes<'a>> {
+    let mut pools: BTreeMap<_, _> = snapshot.policies.keys().map(|name| (*name, PoolNodes::default())).collect();
+    for host in snapshot.fleet.hosts() {
+        let managed_node = snapshot.managed_node_of(host.node);
+        match (snapshot.pools.adopt(host.node, managed_node.and_then(|view| view.policy)), managed_node) {
+            (Adoption::By(found), _) => {
+                if let Some(overlap) = found.overlap(host.node) {
+                    for policy in &found.selecting_policies {
+                        pools.entry(*policy).or_default().overlap.get_or_insert_with(|| overlap.clone());
                     }
                 }
-                let (member, changes_at) = assess(scene, host, &claim, intent);
-                let roster = rosters.entry(claim.policy).or_default();
-                roster.members.push(member);
-                roster.changes_at = earliest([roster.changes_at, changes_at]);
+                let assessment = assess(snapshot, host, &found, mode);
+                let pool = pools.entry(found.policy).or_default();
+                pool.members.push(AssessedNode { host, status: assessment.status, blockers: assessment.obstacles });
+                pool.changes_at = earliest([pool.changes_at, assessment.changes_at]);
             }
-            (Adoption::Undecided, Some(record)) => {
-                let member = AssessedNode { host, status: record.status.clone(), obstacles: Vec::new() };
-                rosters.entry(record.policy.unwrap_or_default()).or_default().members.push(member);
+            (Adoption::Undecided, Some(view)) => {
+                let member = AssessedNode { host, status: view.status.clone(), blockers: Vec::new() };
+                pools.entry(view.policy.unwrap_or_default()).or_default().members.push(member);
             }
             (Adoption::Undecided | Adoption::None, _) => {}
         }
     }
-    rosters
+    pools
 }
 
-fn assess<'a>(
-    scene: &ClusterSnapshot<'a>,
-    host: Host<'a>,
-    claim: &PolicyMatch<'a>,
-    intent: PlanMode,
-) -> (AssessedNode<'a>, Option<Timestamp>) {
-    let (record, blank) = (scene.record_of(host.node), ManagedNodeStatus::default());
-    let situation = NodeContext {
+fn assess<'a>(snapshot: &ClusterSnapshot<'a>, host: Host<'a>, found: &PolicyMatch<'a>, mode: PlanMode) -> Assessment {
+    let managed_node = snapshot.managed_node_of(host.node);
+    let blank = ManagedNodeStatus::default();
+    let context = NodeContext {
         host,
-        claim,
-        previous: record.map_or(&blank, |record| record.status),
-        generation: record.map_or(0, |record| record.generation),
-        newcomers_after: scene.policies.get(claim.policy).and_then(|policy| policy.status.ledger.newcomers_after),
-        clock: scene.clock,
+        claim: found,
+        previous: managed_node.map_or(&blank, |view| view.status),
+        generation: managed_node.map_or(0, |view| view.generation),
+        newcomers_after: snapshot.policies.get(found.policy).and_then(|policy| policy.status.ledger.newcomers_after),
+        clock: snapshot.clock,
     };
-    let has_history = record.is_some_and(|record| record.status.conditions.holds(ConditionType::Empty));
-    let assessment = if matches!(intent, PlanMode::Preview | PlanMode::Explain) && !has_history {
-        // Nobody has watched the node, so it is taken to have always been as it is.
-        let at_birth = NodeContext { clock: Clock { now: host.node.created, ..scene.clock }, ..situation }.assess();
-        NodeContext { previous: &at_birth.status, ..situation }.assess()
-    } else {
-        situation.assess()
-    };
-    (AssessedNode { host, status: assessment.status, obstacles: assessment.obstacles }, assessment.changes_at)
+    let is_in_plugin = matches!(mode, PlanMode::Preview | PlanMode::Explain);
+    if !is_in_plugin || context.previous.conditions.holds(ConditionType::Empty) {
+        return context.assess();
+    }
+    // No controller has recorded since when the node has been empty, so the plugin takes it to have always been so.
+    let at_creation = NodeContext { clock: Clock { now: host.node.created, ..snapshot.clock }, ..context }.assess();
+    NodeContext { previous: &at_creation.status, ..context }.assess()
 }

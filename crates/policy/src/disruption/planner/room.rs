@@ -2,32 +2,33 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use nodekeep_api::{Blocker, BlockerCode, BlockerState, NodePhase};
-use nodekeep_fleet::{Host, Node, Pod};
+use nodekeep_fleet::{Host, Key, Node, Pod, Text};
 
 use crate::disruption::{
     ClusterSnapshot, CurrentBlocker, ManagedNodeView, blockers::availability, blockers::pdb::Allowances,
-    planner::reservations::awaits_replacement,
+    lifecycle::replacement::awaits_replacement,
 };
 use crate::fit::{Effort, Evacuation, Move, WhatIf};
 
-/// Saying why a pod has no room takes a verdict from every node, and a plan spends only this many verdicts on that.
-const MAX_VERDICTS: usize = 50_000;
+/// Saying why a pod does not fit means running every filter on every node. A plan does that for this many nodes in all.
+const MAX_EXPLAINED_NODES: usize = 50_000;
 
 /// Whether the pods of a node must fit on the others.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum FitRule {
-    /// They need not: the policy does not ask for it, or a surge has yet to add their room.
+pub(super) enum FitRule {
+    /// The pods need not fit: the policy does not ask for it, or a surge has yet to add their room.
     NotRequired,
-    /// They must fit while the node is cordoned.
+    /// The pods must fit while the node is cordoned.
     Required,
-    /// The same, but as many as their PodDisruptionBudgets allow may wait until the node has been deleted.
+    /// The pods must fit, but as many as their PodDisruptionBudgets allow may stay Pending until the node is deleted.
     RequiredAfterSurge,
 }
 
-pub(crate) struct Room<'a, 's> {
-    scene: &'s ClusterSnapshot<'a>,
+pub(super) struct Room<'a, 's> {
+    snapshot: &'s ClusterSnapshot<'a>,
+    /// The cluster, with the pods of the nodes that have taken room so far placed on other nodes.
     view: WhatIf<'a>,
     /// The UIDs of the nodes that were in flight before this plan.
     in_flight: HashSet<&'a str>,
@@ -37,36 +38,48 @@ pub(crate) struct Room<'a, 's> {
     is_in_use: bool,
     /// Whether some node has been removed, and its replacement has yet to join.
     awaits_machine: bool,
-    verdicts_spent: usize,
+    explained_nodes: usize,
+    /// This is kept only from when a node is explained.
+    later_drains: Option<LaterDrains>,
+}
+
+/// The drains that a plan has added since it explained a node.
+#[derive(Default)]
+struct LaterDrains {
+    nodes: HashSet<Text>,
+    /// The last node on which each of their pods was placed.
+    destinations: HashMap<Key, Text>,
 }
 
 /// The room that one node has taken, or the reasons why its pods do not fit.
-pub(crate) struct Attempt {
+pub(super) struct Attempt {
+    node: Text,
     evacuation: Evacuation,
-    pub(crate) obstacles: Vec<CurrentBlocker>,
+    pub(super) blockers: Vec<CurrentBlocker>,
 }
 
 impl<'a, 's> Room<'a, 's> {
-    pub(crate) fn new(scene: &'s ClusterSnapshot<'a>, is_in_flight: impl Fn(&Node) -> bool) -> Self {
-        let nodes = scene.fleet.hosts().map(|host| &**host.node);
+    pub(super) fn new(snapshot: &'s ClusterSnapshot<'a>, is_in_flight: impl Fn(&Node) -> bool) -> Self {
+        let nodes = snapshot.fleet.hosts().map(|host| &**host.node);
         let in_flight: HashSet<_> = nodes.filter(|node| is_in_flight(node)).map(|node| &*node.uid).collect();
-        let mut view = WhatIf::new(scene.fleet, scene.unreadable, |_| false);
-        view.close(|node| in_flight.contains(&*node.uid) || availability::busy(node).is_some());
-        view.admit_waiting(pending_pods(scene));
-        let awaits_machine = scene.records.values().any(is_without_machine);
+        let mut view = WhatIf::new(snapshot.fleet, snapshot.unreadable, |_| false);
+        view.close(|node| in_flight.contains(&*node.uid) || availability::why_unavailable(node).is_some());
+        view.admit_waiting(pending_pods(snapshot));
+        let awaits_machine = snapshot.records.values().any(is_without_machine);
         Self {
-            scene,
+            snapshot,
             view,
             is_in_use: !in_flight.is_empty(),
             awaits_machine,
             in_flight,
             view_at_rest: None,
-            verdicts_spent: 0,
+            explained_nodes: 0,
+            later_drains: None,
         }
     }
 
-    /// Gives room to those pods of a node that find some. The node goes in any case.
-    pub(crate) fn take(&mut self, host: Host<'a>, pods: Vec<Arc<Pod>>) {
+    /// Places as many pods of a node as fit. It is for a node that is drained in any case.
+    pub(super) fn take(&mut self, host: Host<'a>, pods: Vec<Arc<Pod>>) {
         self.is_in_use = true;
         self.view.evacuate(&host.node.name, pods, Effort::Regardless);
     }
@@ -74,7 +87,7 @@ impl<'a, 's> Room<'a, 's> {
     /// Places the pods of a node. The caller must then call [`Self::keep`] or [`Self::give_back`].
     ///
     /// `previous` holds the node's blockers of the last plan.
-    pub(crate) fn attempt(
+    pub(super) fn attempt(
         &mut self,
         host: Host<'a>,
         pods: &[Arc<Pod>],
@@ -84,42 +97,68 @@ impl<'a, 's> Room<'a, 's> {
     ) -> Option<Attempt> {
         let effort = match rule {
             FitRule::NotRequired => Effort::Regardless,
-            _ if self.verdicts_spent < MAX_VERDICTS => Effort::Complete,
+            _ if self.explained_nodes < MAX_EXPLAINED_NODES => Effort::Complete,
             _ => Effort::Quick,
         };
         let evacuation = self.view.evacuate(&host.node.name, pods.to_vec(), effort)?;
         let misfits = evacuation.misfits().count();
         if rule == FitRule::NotRequired || misfits == 0 {
-            return Some(Attempt { evacuation, obstacles: Vec::new() });
+            return Some(Attempt { node: host.node.name.clone(), evacuation, blockers: Vec::new() });
         }
-        self.verdicts_spent += misfits * self.view.node_counts().0;
+        self.explained_nodes += misfits * self.view.node_counts().0;
         let state = self.state_of_shortage(host, pods, previous);
-        let obstacles = evacuation.misfits().map(|(pod, why)| no_room(pod, why).in_state(state)).collect();
+        let blockers = evacuation.misfits().map(|(pod, why)| no_room(pod, why).in_state(state)).collect();
         if rule == FitRule::Required {
-            return Some(Attempt { evacuation, obstacles });
+            return Some(Attempt { node: host.node.name.clone(), evacuation, blockers });
         }
         self.view.restore(&evacuation);
         let evacuation = self.view.evacuate_with_delay(&host.node.name, pods.to_vec())?;
-        let delayed = evacuation.delayed.iter().filter_map(|pod| self.scene.fleet.pod(pod.key()));
+        let delayed = evacuation.delayed.iter().filter_map(|pod| self.snapshot.fleet.pod(pod.key()));
         let fits = evacuation.misfits().next().is_none() && allowances.allow_losing_all(delayed);
-        Some(Attempt { evacuation, obstacles: if fits { Vec::new() } else { obstacles } })
+        Some(Attempt { node: host.node.name.clone(), evacuation, blockers: if fits { Vec::new() } else { blockers } })
     }
 
-    pub(crate) fn keep(&mut self) {
+    pub(super) fn keep(&mut self, attempt: &Attempt) {
         self.is_in_use = true;
+        if let Some(later) = &mut self.later_drains {
+            later.nodes.insert(attempt.node.clone());
+            let placed =
+                attempt.evacuation.moves.iter().filter_map(|it| Some((it.pod.key().into(), it.to.clone().ok()?)));
+            later.destinations.extend(placed);
+        }
     }
 
-    pub(crate) fn give_back(&mut self, attempt: &Attempt) {
+    pub(super) fn give_back(&mut self, attempt: &Attempt) {
         self.view.restore(&attempt.evacuation);
     }
 
-    /// Where each of `pods` would go. It takes no room.
-    pub(crate) fn simulate(&mut self, host: Host<'a>, pods: Vec<Arc<Pod>>) -> Vec<Move> {
-        // Whoever asks about one node is owed the whole answer.
-        self.verdicts_spent = 0;
+    /// Says where each of `pods` would go. It takes no room.
+    pub(super) fn simulate(&mut self, host: Host<'a>, pods: Vec<Arc<Pod>>) -> Vec<Move> {
+        self.later_drains.get_or_insert_default();
+        // The node that was asked about always gets the full reasons.
+        self.explained_nodes = 0;
         let Some(evacuation) = self.view.evacuate(&host.node.name, pods, Effort::Complete) else { return Vec::new() };
         self.view.restore(&evacuation);
         evacuation.moves
+    }
+
+    /// Gives another destination to each of `moves` that leads to a node which has started since [`Self::simulate`].
+    pub(super) fn update_destinations(&mut self, host: Host<'a>, pods: Vec<Arc<Pod>>, moves: &mut [Move]) {
+        let Some(mut later) = self.later_drains.take() else { return };
+        // If the node has not taken room itself, its pods have not been moved on by the later drains.
+        if !later.nodes.contains(&host.node.name) && !later.nodes.is_empty() {
+            let placed =
+                self.simulate(host, pods).into_iter().filter_map(|it| Some((it.pod.key().into(), it.to.ok()?)));
+            later.destinations.extend(placed);
+        }
+        for next in moves {
+            if let Ok(destination) = &mut next.to
+                && later.nodes.contains(destination)
+                && let Some(last) = later.destinations.get(&Key::from(next.pod.key()))
+            {
+                destination.clone_from(last);
+            }
+        }
     }
 
     /// A lack of room is only a wait if the pods would fit with no node in flight.
@@ -137,10 +176,10 @@ impl<'a, 's> Room<'a, 's> {
 
     fn fits_at_rest(&mut self, host: Host<'a>, pods: &[Arc<Pod>]) -> bool {
         let view = self.view_at_rest.get_or_insert_with(|| {
-            let mut view = WhatIf::new(self.scene.fleet, self.scene.unreadable, |_| false);
-            view.close(|node| availability::busy(node).is_some());
+            let mut view = WhatIf::new(self.snapshot.fleet, self.snapshot.unreadable, |_| false);
+            view.close(|node| availability::why_unavailable(node).is_some());
             view.reopen(|node| self.in_flight.contains(&*node.uid));
-            view.admit_waiting(pending_pods(self.scene));
+            view.admit_waiting(pending_pods(self.snapshot));
             view
         });
         let Some(evacuation) = view.evacuate(&host.node.name, pods.to_vec(), Effort::Quick) else { return false };
@@ -149,15 +188,17 @@ impl<'a, 's> Room<'a, 's> {
     }
 }
 
-/// The pods that are Pending already have first call on the room.
-fn pending_pods(scene: &ClusterSnapshot<'_>) -> Vec<Arc<Pod>> {
-    scene.fleet.waiting_pods().filter(|pod| pod.needs_a_node()).cloned().collect()
+/// The pods that are already Pending. They get their room before any candidate does.
+fn pending_pods(snapshot: &ClusterSnapshot<'_>) -> Vec<Arc<Pod>> {
+    snapshot.fleet.waiting_pods().filter(|pod| pod.needs_a_node()).cloned().collect()
 }
 
 /// Whether the node has been removed, and its replacement is still awaited.
-fn is_without_machine(record: &ManagedNodeView<'_>) -> bool {
-    let Some(disruption) = &record.status.disruption else { return false };
-    record.status.phase == NodePhase::Recovering && awaits_replacement(disruption) && disruption.replaced_at.is_none()
+fn is_without_machine(managed_node: &ManagedNodeView<'_>) -> bool {
+    let Some(disruption) = &managed_node.status.disruption else { return false };
+    managed_node.status.phase == NodePhase::Recovering
+        && awaits_replacement(disruption)
+        && disruption.replaced_at.is_none()
 }
 
 fn no_room(pod: &Pod, why: &str) -> CurrentBlocker {

@@ -1,69 +1,138 @@
-//! The nodes that surges have added, in all pools, and in those whose policy is gone.
+//! The nodes that surges have added, in all pools. This also covers the surges whose policy has been deleted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodekeep_api::Surge;
-use nodekeep_fleet::{Selector, Text};
+use nodekeep_api::{Disruption, Surge};
+use nodekeep_fleet::{Node, Selector, Text};
 
-use crate::disruption::{ClusterSnapshot, Marking, foreign_label};
+use crate::disruption::{
+    ClusterSnapshot, Marking,
+    lifecycle::{
+        replacement::joined_pool_since,
+        state::{State, UndoState},
+    },
+};
 
-/// What the planner knows of the nodes that surges have added.
+/// What the planner knows about the nodes that surges have added.
 #[derive(Debug, Default, PartialEq)]
 pub struct SurgeNodes {
-    /// How each is to be marked.
+    /// The marking that each surge node should have, by its name.
     pub markings: BTreeMap<Text, Marking>,
-    /// For a node whose surge backs out before its new node was fit to replace it, that new node.
+    /// The planner's guess at the surge node of an aborted surge that has no replacement recorded, by the old node's name.
     pub strays: BTreeMap<Text, Text>,
 }
 
+/// A surge of which neither the provider nor the ledger has said which node it added.
+struct UnmatchedSurge<'a> {
+    surge: &'a Surge,
+    state: State<'a>,
+}
+
 impl SurgeNodes {
-    pub(crate) fn find(scene: &ClusterSnapshot<'_>) -> Self {
-        let (mut surges, mut unmatched) = (Self::default(), BTreeMap::<_, BTreeMap<&str, &Surge>>::new());
-        for (name, record) in scene.records.iter().filter(|(_, record)| record.is_in_flight()) {
-            let Some(surge) = record.status.disruption.as_ref().and_then(|it| it.surge.as_ref()) else { continue };
-            let Some(machine) = &surge.machine else {
-                unmatched.entry(record.policy).or_default().insert(*name, surge);
-                continue;
-            };
-            let is_surplus = surge.undo.as_ref().is_some_and(|undo| undo.idle_since.is_some());
-            if let Some(host) = scene.fleet.host(&(&machine.node).into()).filter(|it| *it.node.uid == machine.node_uid)
-            {
-                let marking = if is_surplus { Marking::Disrupted } else { Marking::Shielded };
-                surges.markings.insert(host.node.name.clone(), marking);
+    pub(super) fn find(snapshot: &ClusterSnapshot<'_>) -> Self {
+        let mut found = Self::default();
+        let mut unmatched_by_policy = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (name, view) in snapshot.records.iter().filter(|(_, view)| view.is_in_flight()) {
+            let Some(surge) = view.status.disruption.as_ref().and_then(|it| it.surge.as_ref()) else { continue };
+            let state = State::of(view.status);
+            if let Some(machine) = &surge.machine {
+                let host = snapshot.fleet.host(&(&machine.node).into());
+                let is_being_removed = matches!(state, State::Undoing(UndoState::RemovingNode(..)));
+                let marking = if is_being_removed { Marking::Disrupted } else { Marking::Shielded };
+                if let Some(host) = host.filter(|host| *host.node.uid == machine.node_uid) {
+                    found.markings.insert(host.node.name.clone(), marking);
+                }
+            } else if surge.provider_id.is_none() {
+                unmatched_by_policy.entry(view.policy).or_default().insert(*name, UnmatchedSurge { surge, state });
+            } else if state == State::Undoing(UndoState::FindingNode) {
+                found.strays.extend(node_named_by_provider(snapshot, surge).map(|node| (Text::from(*name), node)));
             }
         }
-        for (policy, waiting) in unmatched {
-            surges.pair(scene, policy, &waiting);
+        for (policy, unmatched) in unmatched_by_policy {
+            found.guess(snapshot, policy, &unmatched);
         }
-        surges
+        found
     }
 
-    /// Nothing says which new node was added for which old one, so this holds only if their numbers agree.
-    fn pair(&mut self, scene: &ClusterSnapshot<'_>, policy: Option<&str>, waiting: &BTreeMap<&str, &Surge>) {
-        let are_undoing = waiting.values().all(|surge| surge.added && surge.undo.is_some());
-        let Some(first) = waiting.values().min_by_key(|surge| surge.newcomers_after).filter(|_| are_undoing) else {
+    /// Pairs a policy's aborted surges with its unexplained new nodes.
+    ///
+    /// Nothing says which new node was added for which old one. So they are paired only if every unmatched surge is
+    /// being undone, and there are exactly as many new nodes as surges.
+    fn guess(
+        &mut self,
+        snapshot: &ClusterSnapshot<'_>,
+        policy: Option<&str>,
+        unmatched: &BTreeMap<&str, UnmatchedSurge<'_>>,
+    ) {
+        if !unmatched.values().all(|it| it.state == State::Undoing(UndoState::FindingNode)) {
+            return;
+        }
+        let Some(first) = unmatched.values().map(|it| it.surge).min_by_key(|surge| surge.newcomers_after) else {
             return;
         };
         let Ok(selector) = first.selector.parse::<Selector>() else { return };
-        let ledger = policy.and_then(|policy| scene.policies.get(policy)).map(|policy| &policy.status.ledger);
-        let spoken_for: BTreeSet<_> =
+        let ledger = policy.and_then(|policy| snapshot.policies.get(policy)).map(|policy| &policy.status.ledger);
+        let replacements_and_spares: BTreeSet<_> =
             ledger.into_iter().flat_map(|it| it.replacements.iter().chain(&it.spares)).map(String::as_str).collect();
-        // A policy that was made anew under another name has the same pool, and no claim until it has started a node.
-        let has_same_pool = |name| {
-            scene.pools.policies.get(name).is_some_and(|pool| pool.as_ref().is_ok_and(|it| it.selector == selector))
+        let added_machines = AddedMachines::find(snapshot);
+
+        let is_explained = |node: &Node| {
+            self.markings.contains_key(&node.name)
+                || replacements_and_spares.contains(&*node.uid)
+                || added_machines.contains(node)
         };
-        let is_idle = |name| scene.policies.get(name).is_some_and(|it| it.status.ledger.newcomers_after.is_none());
-        let is_successor = |name| ledger.is_none() && has_same_pool(name) && is_idle(name);
-        let is_ours = |adopter: Option<_>| adopter == policy || adopter.is_some_and(is_successor);
-        let newcomers = scene.fleet.hosts().map(|host| host.node).filter(|node| {
-            let is_free = !self.markings.contains_key(&node.name) && !spoken_for.contains(&*node.uid);
-            let is_taken = scene.record_of(node).is_some_and(|record| record.is_in_flight() || !is_ours(record.policy));
-            let is_of_pool = selector.matches(&node.labels) && foreign_label(node).is_none();
-            node.created > first.newcomers_after && is_of_pool && is_free && !is_taken
+        let is_of_other_policy = |node: &Node| {
+            let Some(view) = snapshot.managed_node_of(node) else { return false };
+            let was_renamed = ledger.is_none() && view.policy.is_some_and(|it| is_unused_copy(snapshot, it, &selector));
+            view.is_in_flight() || (view.policy != policy && !was_renamed)
+        };
+        let new_nodes = snapshot.fleet.hosts().map(|host| host.node).filter(|node| {
+            joined_pool_since(node, &selector, first.newcomers_after)
+                && !is_explained(node)
+                && !is_of_other_policy(node)
         });
-        let newcomers: Vec<_> = newcomers.map(|node| node.name.clone()).collect();
-        if newcomers.len() == waiting.len() {
-            self.strays.extend(waiting.keys().map(|name| Text::from(*name)).zip(newcomers));
+        let new_nodes: Vec<_> = new_nodes.map(|node| node.name.clone()).collect();
+        if new_nodes.len() == unmatched.len() {
+            self.strays.extend(unmatched.keys().map(|name| Text::from(*name)).zip(new_nodes));
+        }
+    }
+}
+
+/// Whether this policy has that selector and has never started a node, as when a policy is recreated under a new name.
+/// Such a policy has adopted the surge node, but cannot have added it.
+fn is_unused_copy(snapshot: &ClusterSnapshot<'_>, policy: &str, selector: &Selector) -> bool {
+    let has_same_selector = snapshot.pools.valid_policy(policy).is_some_and(|it| it.selector == *selector);
+    has_same_selector && snapshot.policies.get(policy).is_some_and(|it| it.status.ledger.newcomers_after.is_none())
+}
+
+/// The new node of the pool that has the provider ID which the provider gave for this surge.
+fn node_named_by_provider(snapshot: &ClusterSnapshot<'_>, surge: &Surge) -> Option<Text> {
+    let provider_id = surge.provider_id.as_deref()?;
+    let selector = surge.selector.parse::<Selector>().ok()?;
+    // A Job that names the wrong machine must not make us remove a node that was there before, or is not of the pool.
+    let mut new_nodes =
+        snapshot.fleet.hosts().filter(|host| joined_pool_since(host.node, &selector, surge.newcomers_after));
+    Some(new_nodes.find(|host| *host.node.provider_id == *provider_id)?.node.name.clone())
+}
+
+/// The provider IDs of the machines that providers say they have added for the surges in flight.
+pub(super) struct AddedMachines<'a>(BTreeSet<&'a str>);
+
+impl<'a> AddedMachines<'a> {
+    pub(super) fn find(snapshot: &ClusterSnapshot<'a>) -> Self {
+        let surges = snapshot.records.values().filter_map(|view| view.status.disruption.as_ref()?.surge.as_ref());
+        Self(surges.filter_map(|surge| surge.provider_id.as_deref()).collect())
+    }
+
+    fn contains(&self, node: &Node) -> bool {
+        self.0.contains(&*node.provider_id)
+    }
+
+    /// Whether `node` may be matched to this disruption. A machine that a provider has named belongs to one surge only.
+    pub(super) fn may_match(&self, disruption: &Disruption, node: &Node) -> bool {
+        match disruption.surge.as_ref().and_then(|surge| surge.provider_id.as_deref()) {
+            Some(provider_id) => *node.provider_id == *provider_id,
+            None => !self.contains(node),
         }
     }
 }

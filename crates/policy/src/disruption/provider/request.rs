@@ -1,115 +1,79 @@
-//! What is asked of a provider, and what it answers.
-
-use std::collections::BTreeMap;
+//! What a provider is asked to do, and how it answers.
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, BlockerState, Call, DueReason, Gate, Machine, Provider, ProviderType};
-use nodekeep_fleet::{Node, Text};
+use nodekeep_api::{Call, Machine};
+use nodekeep_fleet::Node;
 use serde::Serialize;
 
-use crate::disruption::{CurrentBlocker, cluster_api};
+/// The text of `waitingFor` while the controller may not act, because a cache is out of date or its clock is wrong.
+pub const UNRELIABLE_STATE: &str = "the controller's caches and clock to be reliable";
 
-/// What an order or a delete waits for while something casts doubt on what we know.
-pub const UNRELIABLE_STATE: &str = "the controller's caches or clock";
-
-/// What a provider or a gate is asked to do. A Job is told it in this spelling.
+/// What a provider is asked to do. A Job receives the name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
-    /// End the machine, so that another takes its place.
+    /// Terminate the machine, so that another takes its place.
     Replace,
-    /// End it for good.
+    /// Terminate the machine, and make its group one machine smaller.
     Remove,
-    /// Add one like it.
+    /// Add a machine like this one.
     Add,
-    /// Say whether it may start.
+    /// Check whether the node may start. This names the Jobs of a policy's gate, and is never sent to a provider.
     Gate,
 }
 
-/// One operation on one machine. However often it is given, it is carried out once.
+/// One operation on one machine. The provider begins it at most once, however often it gets the request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProviderRequest {
-    /// What to do.
+    /// What the provider is to do.
     pub operation: Operation,
-    /// To which machine.
+    /// The machine that the operation is about.
     pub machine: Machine,
-    /// The start of the disruption, or of the gate's run.
+    /// When the disruption, or the run of the gate, started. This tells one attempt from the next.
     pub started_at: Timestamp,
-    /// How far it is known to have come.
+    /// What the ManagedNode's status has recorded about this operation.
     pub call: Call,
-    /// If not, the provider only says whether it has begun.
+    /// If this is false, the provider begins nothing, and only says whether the operation has already begun.
     pub may_begin: bool,
 }
 
-/// How far an [`ProviderRequest`] has come. Each text is what is awaited, or what went wrong.
+/// How far a [`ProviderRequest`] has come. A text says what is awaited, or what went wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OperationStatus {
-    /// It has not begun.
+    /// The operation has not begun.
     Idle(String),
-    /// It has not begun, and will not.
+    /// The provider rejects this node, and the operation will not begin. The disruption is aborted.
     Refused(String),
-    /// It has not begun, since the API server turned it away, as it would the next node's. It may be given again.
+    /// The request was rejected for a cause that the next node would meet too, such as a quota. The policy halts.
     Denied(String),
-    /// The provider could not be asked, so it may have begun.
+    /// The provider could not be asked, so the operation may have begun.
     Unknown(String),
-    /// It has begun.
+    /// The operation has begun.
     Running(String),
-    /// The provider vouches for the outcome, as of this time.
+    /// The operation succeeded at this time.
     Done(Timestamp),
-    /// It has begun and gone wrong, and would for the next node too.
+    /// The operation began and failed. The policy halts.
     Failed(String),
 }
 
-/// What was last found out about one policy's provider and gate.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ProviderStatus {
-    /// The provider and the gate that were looked at.
-    pub subject: (Option<Provider>, Option<Gate>),
-    /// Why they cannot be used.
-    pub fault: Option<String>,
-    /// Under Cluster API, what it says of each node. `None` while it cannot be read.
-    pub machines: Option<BTreeMap<Text, cluster_api::NodeReport>>,
+/// A provider's whole answer to a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProviderReply {
+    /// How far the operation has come.
+    pub status: OperationStatus,
+    /// The provider ID of the machine that a finished `Add` created, if the provider knows it.
+    pub added_provider_id: Option<String>,
+    /// A sentence with the API server's words, if it refused one of the provider's writes.
+    pub refusal: Option<String>,
 }
 
-/// What we know of a policy's provider.
-#[derive(Clone, Copy)]
-pub(crate) enum Inspection<'a> {
-    /// It needs none, or nobody inspects providers, as in a preview.
-    Waived,
-    Pending,
-    Made(&'a ProviderStatus),
-}
-
-impl<'a> Inspection<'a> {
-    pub(crate) fn report(self, node: &Node) -> Option<&'a cluster_api::NodeReport> {
-        let Self::Made(standing) = self else { return None };
-        standing.machines.as_ref()?.get(&node.name)
-    }
-
-    pub(crate) fn fault(self) -> Option<&'a str> {
-        if let Self::Made(standing) = self { standing.fault.as_deref() } else { None }
-    }
-
-    /// Why the provider would not take this node.
-    pub(crate) fn obstacle(self, node: &Node, reason: DueReason) -> Option<CurrentBlocker> {
-        let (state, message) = match (self, self.report(node)) {
-            (Self::Waived, _) => return None,
-            (Self::Pending, _) => (BlockerState::Waiting, "the provider has not been checked yet"),
-            (Self::Made(ProviderStatus { fault: Some(fault), .. }), _) => (BlockerState::Stuck, fault.as_str()),
-            (Self::Made(_), Some(report)) => (BlockerState::Stuck, report.objection(reason)?),
-            (Self::Made(ProviderStatus { machines: None, .. }), None) => return None,
-            (Self::Made(_), None) => (BlockerState::Waiting, "its Machine has not been looked up yet"),
-        };
-        Some(CurrentBlocker::new(BlockerCode::Provider, message).in_state(state))
+impl From<OperationStatus> for ProviderReply {
+    fn from(status: OperationStatus) -> Self {
+        Self { status, added_provider_id: None, refusal: None }
     }
 }
 
-/// Whether the provider ends machines, and so takes orders.
-pub fn takes_orders(provider: &Provider) -> bool {
-    matches!(provider.kind, ProviderType::Job | ProviderType::ClusterApi)
-}
-
-/// What a provider is told of a node.
+/// Describes a node as a provider needs it.
 pub fn machine_of(node: &Node) -> Machine {
     let annotation = |key| node.annotations.value(key).unwrap_or_default().into();
     Machine {

@@ -9,11 +9,13 @@ pub(crate) fn is_initialized(node: &Node) -> bool {
     node.ready && !node.taints.iter().any(|taint| is_startup(&taint.key))
 }
 
-/// A finding if the node is empty, or an error if that cannot be known.
+/// Returns a finding if the node is empty, and an error if that cannot be known.
 pub(crate) fn check(host: Host<'_>) -> Result<Option<Finding>, Finding> {
     if let Some(pod) = host.unreadable_pods().min_by_key(|pod| &pod.key) {
         return Err(Reason::UnreadablePod.because(format!("pod {} cannot be read: {}", pod.key, pod.error)));
     }
-    let occupied = host.pods().chain(host.nominated_pods()).any(|pod| pod.needs_a_node());
-    Ok((!occupied).then(|| Reason::NoWorkloads.because("no workload runs on the node")))
+    if host.pods().chain(host.nominated_pods()).any(|pod| pod.needs_a_node()) {
+        return Ok(None);
+    }
+    Ok(Some(Reason::NoWorkloads.because("no workload runs on the node")))
 }

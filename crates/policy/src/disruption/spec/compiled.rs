@@ -1,21 +1,25 @@
-//! A DisruptionPolicy, checked and ready to apply to nodes.
+//! The spec of a DisruptionPolicy, validated and compiled.
 
-use nodekeep_api::{
-    BlockerState, DisruptionPolicySpec, Drain, Due, DueReason, Finding, Gate, Mode, Provider, ProviderType,
-};
+use nodekeep_api::{BlockerState, DisruptionPolicySpec, Drain, Due, DueReason, Finding, Gate, Mode, Provider};
 use nodekeep_fleet::Selector;
 
-use crate::disruption::{CurrentBlocker, spec::expectation::Expectation, spec::pace::Pace};
+use crate::disruption::{
+    CurrentBlocker,
+    provider::capabilities::{Capabilities, missing_settings},
+    reasons::rules::PoolEffect,
+    spec::expectation::Expectation,
+    spec::pace::Pace,
+};
 use crate::selector::{self, invalid};
 
-/// A policy whose selector is sound.
+/// A policy whose spec is valid, except perhaps for the two fields that hold their own error.
 pub(crate) struct CompiledPolicy {
     pub(crate) selector: Selector,
     pub(crate) due: Due,
-    /// A fault here stops only the drift check.
+    /// An error here stops only the check for drift.
     pub(crate) expectation: Result<Expectation, Finding>,
     pub(crate) mode: Mode,
-    /// A fault here stops every start.
+    /// An error here blocks every node of the pool.
     pub(crate) pace: Result<Pace, CurrentBlocker>,
     pub(crate) drain: Drain,
     pub(crate) provider: Option<Provider>,
@@ -25,24 +29,25 @@ pub(crate) struct CompiledPolicy {
 impl CompiledPolicy {
     pub(crate) fn new(spec: &DisruptionPolicySpec) -> Result<Self, Finding> {
         let selector = selector::compile("spec.nodeSelector", &spec.node_selector)?;
-        // The API server refuses these, but has not seen a file that is only previewed.
-        let (drain, provider) = (&spec.drain, spec.provider.as_ref());
-        let lengths = [
+        // The CRD's rules refuse the errors below too, but the plugin reads files that no API server has seen.
+        let drain = &spec.drain;
+        let provider = spec.provider.as_ref();
+        let durations = [
             ("drain.timeout", Some(drain.timeout)),
             ("drain.forceAfter", drain.force_after),
             ("drain.waitForJobs", drain.wait_for_jobs),
             ("provider.timeout", provider.map(|it| it.timeout)),
         ];
         if let Some((field, _)) =
-            lengths.into_iter().find(|(_, length)| length.is_some_and(|length| length.get().is_zero()))
+            durations.into_iter().find(|(_, duration)| duration.is_some_and(|duration| duration.get().is_zero()))
         {
             return Err(invalid(&format!("spec.{field}"), "write a duration above zero"));
         }
         if spec.mode == Mode::Enforce && provider.is_none() {
-            return Err(invalid("spec.provider", "mode Enforce needs one, such as provider: {type: DrainOnly}"));
+            return Err(invalid("spec.provider", "mode Enforce needs a provider, such as provider: {type: DrainOnly}"));
         }
-        if provider.is_some_and(|provider| provider.kind == ProviderType::Job && provider.job.is_none()) {
-            return Err(invalid("spec.provider.job", "type Job needs one, such as job: {cronJobName: replace-node}"));
+        if let Some((field, advice)) = provider.and_then(missing_settings) {
+            return Err(invalid(field, advice));
         }
         let expectation = Expectation::new(&spec.due.expect.clone().unwrap_or_default());
         Ok(Self {
@@ -50,16 +55,17 @@ impl CompiledPolicy {
             due: spec.due.clone(),
             expectation,
             mode: spec.mode,
-            pace: Pace::new(&spec.pace).map_err(|fault| fault.in_state(BlockerState::Stuck)),
+            pace: Pace::new(&spec.pace).map_err(|error| error.in_state(BlockerState::Stuck)),
             drain: spec.drain.clone(),
             provider: spec.provider.clone(),
             gate: spec.pace.gate.clone(),
         })
     }
 
-    /// Whether a node that goes for this reason gets its replacement first.
+    /// Whether a node that is disrupted for this reason gets its replacement before its drain.
     pub(crate) fn surges(&self, reason: DueReason) -> bool {
-        reason != DueReason::Empty && self.provider.as_ref().and_then(Provider::jobs).is_some_and(|job| job.surge)
+        let provider_surges = self.provider.as_ref().is_some_and(|provider| Capabilities::of(provider).surges);
+        provider_surges && PoolEffect::of(reason) == PoolEffect::Replace
     }
 
     /// The selector as `kubectl -l` takes it, which is how a status stores it.

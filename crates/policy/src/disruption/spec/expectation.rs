@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 
 use crate::selector::{equalities, invalid, requirements};
 
-/// `spec.due.expect`, checked. No node could meet a misspelt key, and the whole pool would count as drifted.
+/// `spec.due.expect`, validated. An invalid key is an error, or no node could match it and the whole pool would drift.
 pub(crate) struct Expectation {
     labels: Labels,
     annotations: Labels,
@@ -36,16 +36,17 @@ impl Expectation {
 
     /// The first way in which `node` differs.
     pub(crate) fn drift(&self, node: &Node) -> Option<Finding> {
-        let metadata = (first_difference("label", &self.labels, &node.labels))
-            .or_else(|| first_difference("annotation", &self.annotations, &node.annotations))
-            .or_else(|| {
-                let missing = self.taints.iter().find(|taint| !node.taints.contains(taint))?;
-                Some(format!("taint {missing} is missing"))
-            });
-        metadata.map(|message| Reason::MetadataDrifted.because(message)).or_else(|| {
-            let failed = self.requirements.iter().find(|requirement| !requirement.matches(&node.labels))?;
-            Some(Reason::RequirementsDrifted.because(format!("its labels fail the requirement `{failed}`")))
-        })
+        if let Some(difference) = first_difference("label", &self.labels, &node.labels) {
+            return Some(Reason::MetadataDrifted.because(difference));
+        }
+        if let Some(difference) = first_difference("annotation", &self.annotations, &node.annotations) {
+            return Some(Reason::MetadataDrifted.because(difference));
+        }
+        if let Some(missing) = self.taints.iter().find(|taint| !node.taints.contains(taint)) {
+            return Some(Reason::MetadataDrifted.because(format!("taint {missing} is missing")));
+        }
+        let failed = self.requirements.iter().find(|requirement| !requirement.matches(&node.labels))?;
+        Some(Reason::RequirementsDrifted.because(format!("the node's labels fail the requirement `{failed}`")))
     }
 }
 
@@ -89,14 +90,15 @@ impl Baseline {
         Self { name: name.into(), patterns: fields.into_iter().filter_map(compile).collect() }
     }
 
-    /// The first field that differs. One that the kubelet has not reported does not.
+    /// The first field that differs. A field that the kubelet has not reported is skipped.
     pub(crate) fn drift(&self, node: &Node) -> Option<Finding> {
-        self.patterns.iter().find_map(|(name, field, pattern)| {
+        for (name, field, pattern) in &self.patterns {
             let actual = field(&node.system);
-            (!actual.is_empty() && !pattern.matches(actual)).then(|| {
+            if !actual.is_empty() && !pattern.matches(actual) {
                 let message = format!("{name} is \"{actual:.80}\", and NodeBaseline {} wants \"{pattern}\"", self.name);
-                Reason::BaselineDrifted.because(message)
-            })
-        })
+                return Some(Reason::BaselineDrifted.because(message));
+            }
+        }
+        None
     }
 }

@@ -1,4 +1,4 @@
-//! `spec.pace`, checked: what the time and the size of a pool allow.
+//! `spec.pace`, validated: what it allows at a given time, in a pool of a given size.
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{self as api, BlockerCode, DueReason, Finding, Freeze, NodeCount, Rate, Reason};
@@ -9,8 +9,8 @@ use crate::disruption::{
     spec::schedule::{SOME_YEAR, Schedule},
 };
 
-/// Enough to cross a week by the minute.
-const MAX_HOPS: usize = 11_000;
+/// A search through schedules stops after this many steps. That is enough to cross a week minute by minute.
+const MAX_STEPS: usize = 11_000;
 
 pub(crate) struct Pace {
     budgets: Vec<Budget>,
@@ -19,8 +19,16 @@ pub(crate) struct Pace {
     pub(crate) rate: Option<Rate>,
     pub(crate) domain_label: Option<String>,
     pub(crate) min_nodes: usize,
-    /// A warning, if the budgets leave a gap.
+    /// A warning, if no budget covers some reason or some hours.
     pub(crate) unlimited: Option<Finding>,
+}
+
+/// How many nodes a budget allows at a time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Limit {
+    pub(crate) nodes: usize,
+    /// The index of that budget in `spec.pace.budgets`.
+    pub(crate) budget_index: usize,
 }
 
 struct Budget {
@@ -34,18 +42,20 @@ impl Budget {
         let schedule = match (&budget.schedule, budget.duration, budget.time_zone.as_deref()) {
             (Some(cron), Some(length), zone) => Some(Schedule::new(cron, length, zone)?),
             (None, None, None) => None,
-            (Some(_), None, _) => return Err("duration: a schedule needs one".into()),
-            (None, ..) => return Err("schedule: a duration or a timeZone needs one".into()),
+            (Some(_), None, _) => return Err("duration: a schedule needs a duration".into()),
+            (None, ..) => return Err("schedule: a duration or a timeZone needs a schedule".into()),
         };
         match budget.reasons.clone().unwrap_or(DueReason::ALL.into()) {
-            reasons if reasons.is_empty() => Err("reasons: name some, or leave it out to limit all".into()),
+            reasons if reasons.is_empty() => {
+                Err("reasons: name some reasons, or leave the field out to limit all".into())
+            }
             reasons => Ok(Self { nodes: budget.nodes, reasons, schedule }),
         }
     }
 }
 
 impl Pace {
-    /// A fault is the obstacle that every node of the pool then has.
+    /// An error is returned as the blocker that every node of the pool then has.
     pub(crate) fn new(pace: &api::Pace) -> Result<Self, CurrentBlocker> {
         fn each<T, U>(
             field: &str,
@@ -54,16 +64,16 @@ impl Pace {
             check: impl Fn(&T) -> Result<U, String>,
         ) -> Result<Vec<U>, CurrentBlocker> {
             let named = |(index, entry)| {
-                check(entry).map_err(|fault| CurrentBlocker::new(code, format!("spec.pace.{field}[{index}].{fault}")))
+                check(entry).map_err(|error| CurrentBlocker::new(code, format!("spec.pace.{field}[{index}].{error}")))
             };
             entries.iter().enumerate().map(named).collect()
         }
-        if let Some(Err(fault)) = pace.one_domain_at_a_time.as_deref().map(check_label_key) {
-            return Err(CurrentBlocker::new(BlockerCode::OtherDomain, format!("spec.pace.oneDomainAtATime: {fault}")));
+        if let Some(Err(error)) = pace.one_domain_at_a_time.as_deref().map(check_label_key) {
+            return Err(CurrentBlocker::new(BlockerCode::OtherDomain, format!("spec.pace.oneDomainAtATime: {error}")));
         }
         if pace.rate.is_some_and(|rate| !(1..=Rate::MAX_NODES).contains(&rate.nodes) || rate.per.get().is_zero()) {
-            let fault = format!("spec.pace.rate: write 1 to {} nodes, per a duration above zero", Rate::MAX_NODES);
-            return Err(CurrentBlocker::new(BlockerCode::Rate, fault));
+            let error = format!("spec.pace.rate: write 1 to {} nodes, per a duration above zero", Rate::MAX_NODES);
+            return Err(CurrentBlocker::new(BlockerCode::Rate, error));
         }
         let mut pace = Self {
             budgets: each("budgets", BlockerCode::Budget, &pace.budgets, Budget::new)?,
@@ -71,7 +81,11 @@ impl Pace {
                 Schedule::new(&window.schedule, window.duration, window.time_zone.as_deref())
             })?,
             freezes: each("freezes", BlockerCode::Freeze, &pace.freezes, |freeze| {
-                (freeze.from < freeze.until).then_some(*freeze).ok_or("until: it must be after from".into())
+                if freeze.from < freeze.until {
+                    Ok(*freeze)
+                } else {
+                    Err("until: write a time that is after from".into())
+                }
             })?,
             rate: pace.rate,
             domain_label: pace.one_domain_at_a_time.clone(),
@@ -82,37 +96,45 @@ impl Pace {
         Ok(pace)
     }
 
-    /// How many of `total` nodes may be busy when one starts for `reason`, and the index of the budget that says so.
-    pub(crate) fn limit(&self, reason: DueReason, total: usize, now: Timestamp) -> Option<(usize, usize)> {
+    /// The lowest budget that applies to `reason` now, in a pool of `total` nodes.
+    pub(crate) fn limit(&self, reason: DueReason, total: usize, now: Timestamp) -> Option<Limit> {
         let applies = |(_, budget): &(usize, &Budget)| {
             budget.reasons.contains(&reason)
                 && budget.schedule.as_ref().is_none_or(|schedule| schedule.open_until(now).is_some())
         };
-        self.budgets.iter().enumerate().filter(applies).map(|(index, budget)| (budget.nodes.of(total), index)).min()
+        self.budgets
+            .iter()
+            .enumerate()
+            .filter(applies)
+            .map(|(budget_index, budget)| Limit { nodes: budget.nodes.of(total), budget_index })
+            .min()
     }
 
-    /// Why nothing may start or be evicted at `now`.
+    /// The blockers for a freeze and for a closed window at `now`. Nothing may start or be evicted while there is one.
     pub(crate) fn closures(&self, now: Timestamp) -> Vec<CurrentBlocker> {
         let frozen = self.frozen_until(now).map(|until| (BlockerCode::Freeze, format!("a freeze lasts until {until}")));
-        let shut =
-            self.shut_until(now).map(|next| (BlockerCode::OutsideWindow, format!("the next window opens at {next}")));
-        frozen.into_iter().chain(shut).map(|(code, message)| CurrentBlocker::new(code, message)).collect()
+        let closed =
+            self.closed_until(now).map(|next| (BlockerCode::OutsideWindow, format!("the next window opens at {next}")));
+        frozen.into_iter().chain(closed).map(|(code, message)| CurrentBlocker::new(code, message)).collect()
     }
 
-    /// The first time from `now` on that is in a window and in no freeze. `None` if there are neither.
+    /// The first time from `now` on that is in a window and in no freeze. It is `None` if the policy has neither.
     pub(crate) fn opens_at(&self, now: Timestamp) -> Option<Timestamp> {
-        let later = |time: &Timestamp| self.frozen_until(*time).or_else(|| self.shut_until(*time));
-        let hops = std::iter::successors(Some(now), later).take(MAX_HOPS);
-        hops.last().filter(|_| !(self.windows.is_empty() && self.freezes.is_empty()))
+        if self.windows.is_empty() && self.freezes.is_empty() {
+            return None;
+        }
+        let later = |time: &Timestamp| self.frozen_until(*time).or_else(|| self.closed_until(*time));
+        std::iter::successors(Some(now), later).take(MAX_STEPS).last()
     }
 
-    /// If the rate allows no start after these, when it will.
-    pub(crate) fn rate_spent_until(&self, starts: &[Timestamp], now: Timestamp) -> Option<Timestamp> {
+    /// When the rate allows the next start after `starts`. It is `None` if the rate allows one now.
+    pub(crate) fn next_start_by_rate(&self, starts: &[Timestamp], now: Timestamp) -> Option<Timestamp> {
         let rate = self.rate?;
-        Some(rate.per.after(*starts.get(starts.len().checked_sub(rate.nodes)?)?)).filter(|free| *free > now)
+        let oldest_counted = starts.get(starts.len().checked_sub(rate.nodes)?)?;
+        Some(rate.per.after(*oldest_counted)).filter(|next| *next > now)
     }
 
-    /// When time alone may next change what it allows.
+    /// When a window, a freeze or the schedule of a budget next begins or ends.
     pub(crate) fn changes_at(&self, now: Timestamp) -> Option<Timestamp> {
         let schedules = self.budgets.iter().filter_map(|budget| budget.schedule.as_ref()).chain(&self.windows);
         let freezes = self.freezes.iter().flat_map(|freeze| [freeze.from, freeze.until]);
@@ -123,30 +145,37 @@ impl Pace {
         self.freezes.iter().filter(|freeze| (freeze.from..freeze.until).contains(&now)).map(|freeze| freeze.until).max()
     }
 
-    fn shut_until(&self, now: Timestamp) -> Option<Timestamp> {
-        let is_shut = !self.windows.is_empty() && self.windows.iter().all(|window| window.open_until(now).is_none());
-        is_shut
-            .then(|| self.windows.iter().filter_map(|window| window.next_opening(now)).min().unwrap_or(Timestamp::MAX))
+    fn closed_until(&self, now: Timestamp) -> Option<Timestamp> {
+        if self.windows.is_empty() || self.windows.iter().any(|window| window.open_until(now).is_some()) {
+            return None;
+        }
+        Some(self.windows.iter().filter_map(|window| window.next_opening(now)).min().unwrap_or(Timestamp::MAX))
     }
 
+    /// The warning for the reasons that no budget limits, always or at some hours.
     fn gaps(&self) -> Option<Finding> {
         let gap = |reason| {
             let budgets: Vec<_> = self.budgets.iter().filter(|budget| budget.reasons.contains(&reason)).collect();
+            // A budget with no schedule covers all hours, so the reason has no gap.
             let schedules: Vec<_> = budgets.iter().map(|budget| budget.schedule.as_ref()).collect::<Option<_>>()?;
             let when = if schedules.is_empty() { "at any time" } else { "at some hours" };
-            self.has_time_outside(&schedules).then(|| format!("{reason:?} {when}"))
+            if self.has_time_outside(&schedules) { Some(format!("{reason:?} {when}")) } else { None }
         };
         let gaps: Vec<_> = DueReason::ALL.into_iter().filter_map(gap).collect();
         let advice = "add a budget with no schedule and no reasons";
-        (!gaps.is_empty()).then(|| Reason::NoBudget.because(format!("nothing limits {}: {advice}", gaps.join(", "))))
+        if gaps.is_empty() {
+            return None;
+        }
+        Some(Reason::NoBudget.because(format!("no budget limits {}: {advice}", gaps.join(", "))))
     }
 
     /// Whether a year holds a time, within the windows, at which none of `schedules` is open.
     fn has_time_outside(&self, schedules: &[&Schedule]) -> bool {
-        let (mut time, end) = (SOME_YEAR, SOME_YEAR + SignedDuration::from_hours(366 * 24));
-        for _ in 0..MAX_HOPS / schedules.len().max(1) {
+        let mut time = SOME_YEAR;
+        let end = SOME_YEAR + SignedDuration::from_hours(366 * 24);
+        for _ in 0..MAX_STEPS / schedules.len().max(1) {
             let covered_until = schedules.iter().filter_map(|schedule| schedule.open_until(time)).max();
-            match covered_until.or_else(|| self.shut_until(time)) {
+            match covered_until.or_else(|| self.closed_until(time)) {
                 None => return true,
                 Some(later) if later > end => break,
                 Some(later) => time = later,

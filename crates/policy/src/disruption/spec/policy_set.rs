@@ -1,51 +1,47 @@
-//! Which policy looks after a node.
+//! Which policy manages a node.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use nodekeep_api::{DisruptionPolicySpec, Finding, NodeBaselineSpec, Reason, marks};
+use nodekeep_api::{DisruptionPolicySpec, Finding, NodeBaselineSpec, NodeBaselineStatus, Observed, Reason};
 use nodekeep_fleet::Node;
 
 use crate::disruption::{
-    ProviderStatus, provider::request::Inspection, spec::compiled::CompiledPolicy, spec::expectation::Baseline,
-    takes_orders,
+    ProviderStatus, provider::status::Inspection, spec::compiled::CompiledPolicy, spec::expectation::Baseline,
+    terminates_machines,
 };
+use crate::protection::nodes::foreign_label;
 
-/// By the name of the policy.
+/// The latest inspection of each policy's provider and gate, by policy name.
 pub type ProviderStatuses = BTreeMap<String, Arc<ProviderStatus>>;
 
-/// Every DisruptionPolicy and NodeBaseline, by name. One that is faulty is held with its fault.
+/// Every DisruptionPolicy and NodeBaseline, by name. An invalid one is held as its error.
 #[derive(Default)]
 pub struct PolicySet {
     pub(crate) policies: BTreeMap<String, Result<CompiledPolicy, Finding>>,
     baselines: BTreeMap<String, Result<Baseline, Finding>>,
-    /// What is known of the providers. `None` where nobody asks them.
+    /// The latest inspection of the providers. It is `None` in the plugin, which inspects none.
     pub standings: Option<ProviderStatuses>,
 }
 
-/// Whether a node is looked after.
+/// Whether a policy manages a node.
 pub enum Adoption<'a> {
-    /// No policy may have it.
+    /// No policy selects the node, or it belongs to the control plane or to Karpenter.
     None,
-    /// Its policy cannot be read, so whatever was known of the node stands.
+    /// The spec of the node's policy is invalid, so its ManagedNode is left as it is.
     Undecided,
-    /// A policy has it.
+    /// This policy manages the node.
     By(PolicyMatch<'a>),
 }
 
-/// A policy's hold on a node.
+/// The policy that manages a node.
 pub struct PolicyMatch<'a> {
     /// The name of the policy.
     pub policy: &'a str,
-    pub(crate) pool: &'a CompiledPolicy,
+    pub(crate) spec: &'a CompiledPolicy,
     pub(crate) baseline: Result<Option<&'a Baseline>, Finding>,
     pub(crate) inspection: Inspection<'a>,
-    /// Every policy that selects the node, by name.
-    pub(crate) contenders: Vec<&'a str>,
-}
-
-/// The label that keeps a node from ever being ours: it is the control plane's, or Karpenter's.
-pub fn foreign_label(node: &Node) -> Option<&'static str> {
-    marks::NEVER_ADOPTED.into_iter().find(|label| node.labels.value(label).is_some())
+    /// The names of all the policies that select the node.
+    pub(crate) selecting_policies: Vec<&'a str>,
 }
 
 impl PolicySet {
@@ -59,11 +55,12 @@ impl PolicySet {
 
     /// Adds a baseline, or the reason why its spec could not be decoded.
     pub fn add_baseline(&mut self, name: &str, spec: Result<&NodeBaselineSpec, &String>) {
-        let fault = |error| Reason::InvalidSpec.because(format!("NodeBaseline {name}: {error}"));
-        self.baselines.insert(name.into(), spec.map(|spec| Baseline::new(name, spec)).map_err(fault));
+        let invalid = |error| Reason::InvalidSpec.because(format!("NodeBaseline {name}: {error}"));
+        self.baselines.insert(name.into(), spec.map(|spec| Baseline::new(name, spec)).map_err(invalid));
     }
 
-    /// Of several policies that select a node, its `incumbent` keeps it, else the first by name has it.
+    /// Finds the policy of a node. If several select it, the policy `incumbent` that has it keeps it, or else the first by
+    /// name gets it.
     pub fn adopt(&self, node: &Node, incumbent: Option<&str>) -> Adoption<'_> {
         if foreign_label(node).is_some() {
             return Adoption::None;
@@ -71,26 +68,24 @@ impl PolicySet {
         if incumbent.and_then(|name| self.policies.get(name)).is_some_and(Result::is_err) {
             return Adoption::Undecided;
         }
-        let selecting: Vec<_> = self.sound().filter(|(_, pool)| pool.selector.matches(&node.labels)).collect();
-        let Some(&(policy, pool)) = selecting.iter().find(|(name, _)| Some(*name) == incumbent).or(selecting.first())
+        let selecting: Vec<_> = self.valid_policies().filter(|(_, spec)| spec.selector.matches(&node.labels)).collect();
+        let Some(&(policy, spec)) = selecting.iter().find(|(name, _)| Some(*name) == incumbent).or(selecting.first())
         else {
             return Adoption::None;
         };
-        let contenders = selecting.iter().map(|(name, _)| *name).collect();
+        let selecting_policies = selecting.iter().map(|(name, _)| *name).collect();
         Adoption::By(PolicyMatch {
             policy,
-            pool,
-            baseline: self.baseline_of(pool),
+            spec,
+            baseline: self.baseline_of(spec),
             inspection: self.inspection(policy),
-            contenders,
+            selecting_policies,
         })
     }
 
     /// Whether this policy selects the node.
     pub fn selects(&self, policy: &str, node: &Node) -> bool {
-        self.policies
-            .get(policy)
-            .is_some_and(|pool| pool.as_ref().is_ok_and(|pool| pool.selector.matches(&node.labels)))
+        self.valid_policy(policy).is_some_and(|spec| spec.selector.matches(&node.labels))
     }
 
     /// Whether this policy's provider or gate has changed since it was last inspected.
@@ -99,37 +94,63 @@ impl PolicySet {
     }
 
     pub(crate) fn inspection(&self, policy: &str) -> Inspection<'_> {
-        let pool = self.policies.get(policy).and_then(|pool| pool.as_ref().ok());
-        let pool = pool.filter(|pool| pool.gate.is_some() || pool.provider.as_ref().is_some_and(takes_orders));
-        let Some((pool, standings)) = pool.zip(self.standings.as_ref()) else { return Inspection::Waived };
-        let is_current =
-            |standing: &&Arc<ProviderStatus>| standing.subject.0 == pool.provider && standing.subject.1 == pool.gate;
-        standings.get(policy).filter(is_current).map_or(Inspection::Pending, |standing| Inspection::Made(standing))
+        let (Some(spec), Some(statuses)) = (self.valid_policy(policy), &self.standings) else {
+            return Inspection::NotNeeded;
+        };
+        if spec.gate.is_none() && !spec.provider.as_ref().is_some_and(terminates_machines) {
+            return Inspection::NotNeeded;
+        }
+        match statuses.get(policy) {
+            Some(status) if status.subject.0 == spec.provider && status.subject.1 == spec.gate => {
+                Inspection::Done(status)
+            }
+            _ => Inspection::Pending,
+        }
     }
 
-    /// The policies that name a baseline.
+    /// The names of the policies that name this baseline.
     pub fn users_of(&self, baseline: &str) -> Vec<String> {
-        self.sound().filter(|(_, pool)| pool.baseline() == Some(baseline)).map(|(name, _)| name.into()).collect()
+        self.valid_policies()
+            .filter(|(_, spec)| spec.baseline() == Some(baseline))
+            .map(|(name, _)| name.into())
+            .collect()
     }
 
-    pub(crate) fn baseline_of(&self, pool: &CompiledPolicy) -> Result<Option<&Baseline>, Finding> {
-        let Some(name) = pool.baseline() else { return Ok(None) };
+    /// The status that a NodeBaseline should have. `previous` is its stored status.
+    pub fn baseline_status(&self, name: &str, previous: &NodeBaselineStatus, observed: Observed) -> NodeBaselineStatus {
+        let readiness = match self.baselines.get(name) {
+            Some(Err(error)) => Err(error.clone()),
+            _ => Ok(Reason::Reconciled.because("the policies that name this baseline check their nodes against it")),
+        };
+        let mut conditions = previous.conditions.clone();
+        conditions.set_ready(readiness, observed);
+        NodeBaselineStatus { observed_generation: observed.generation, conditions, policies: self.users_of(name) }
+    }
+
+    /// The compiled spec of a policy, unless the policy does not exist or its spec is invalid.
+    pub(crate) fn valid_policy(&self, name: &str) -> Option<&CompiledPolicy> {
+        self.policies.get(name)?.as_ref().ok()
+    }
+
+    pub(crate) fn baseline_of(&self, spec: &CompiledPolicy) -> Result<Option<&Baseline>, Finding> {
+        let Some(name) = spec.baseline() else { return Ok(None) };
         let missing = || format!("NodeBaseline {name} does not exist: create it, or remove spec.due.expect.baseline");
         let baseline = self.baselines.get(name).ok_or_else(|| Reason::BaselineNotFound.because(missing()))?;
         baseline.as_ref().map(Some).map_err(Finding::clone)
     }
 
-    fn sound(&self) -> impl Iterator<Item = (&str, &CompiledPolicy)> {
-        self.policies.iter().filter_map(|(name, pool)| Some((name.as_str(), pool.as_ref().ok()?)))
+    fn valid_policies(&self) -> impl Iterator<Item = (&str, &CompiledPolicy)> {
+        self.policies.iter().filter_map(|(name, spec)| Some((name.as_str(), spec.as_ref().ok()?)))
     }
 }
 
 impl PolicyMatch<'_> {
     /// What to tell users if several policies select the node.
     pub(crate) fn overlap(&self, node: &Node) -> Option<String> {
-        (self.contenders.len() > 1).then(|| {
-            let policies = self.contenders.join(" and ");
-            format!("node {} is selected by policies {policies}: narrow all but one nodeSelector", node.name)
-        })
+        if self.selecting_policies.len() < 2 {
+            return None;
+        }
+        let policies = self.selecting_policies.join(" and ");
+        Some(format!("node {} is selected by policies {policies}: narrow all but one nodeSelector", node.name))
     }
 }

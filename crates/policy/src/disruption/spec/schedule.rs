@@ -1,4 +1,4 @@
-//! A stretch of time that recurs.
+//! A period that recurs by a cron schedule.
 
 use croner::{
     Cron,
@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use jiff1::{ZonedDateTime, tz::TimeZone};
 use nodekeep_api::Duration;
 
-/// Where searches begin that do not depend on the time: 2028-01-01, in a leap year.
+/// The start of the searches whose result must not depend on the current time. It is 2028-01-01, in a leap year.
 pub(crate) const SOME_YEAR: Timestamp = Timestamp::constant(1_830_297_600, 0);
 
-/// It is open for `length` after each time of a cron schedule.
+/// A schedule is open for `length` after each time that its cron expression matches.
 pub(crate) struct Schedule {
     cron: Cron,
     zone: TimeZone,
@@ -33,7 +33,9 @@ impl Schedule {
         let parsed = parser.sloppy_ranges(true).build().parse(cron);
         let zone = zone.filter(|name| !name.is_empty()).map_or(Ok(TimeZone::UTC), |name| {
             let known = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
-            known.ok_or_else(|| format!("timeZone: {name:?} is not one: write a name such as Europe/Berlin"))
+            known.ok_or_else(|| {
+                format!("timeZone: {name:?} is not a known time zone: write a name such as Europe/Berlin")
+            })
         })?;
         let advice = "write five fields, such as \"0 9 * * mon-fri\", with no range that wraps";
         let schedule =
@@ -42,7 +44,7 @@ impl Schedule {
         Ok(schedule)
     }
 
-    /// If it is open at `now`, when the latest stretch ends. Another may have begun by then.
+    /// When the current period ends, if the schedule is open at `now`. The next period may have begun by then.
     pub(crate) fn open_until(&self, now: Timestamp) -> Option<Timestamp> {
         let opened = self.cron.find_previous_occurrence(&self.local(now)?, true).ok()?;
         Some(self.length.after(instant(&opened)?)).filter(|end| *end > now)
@@ -52,7 +54,7 @@ impl Schedule {
         instant(&self.cron.find_next_occurrence(&self.local(now)?, false).ok()?)
     }
 
-    /// The next time at which it may open or close.
+    /// The next time at which the schedule may open or close.
     pub(crate) fn changes_at(&self, now: Timestamp) -> Option<Timestamp> {
         self.open_until(now).or_else(|| self.next_opening(now))
     }

@@ -3,7 +3,7 @@
 use nodekeep_api::{BlockerCode::*, EvictedWorkload, NodePhase};
 use serde_json::{Value, json};
 
-use super::stage::{Stage, budget, outsider, owned_by, replica};
+use super::fixtures::{Sim, budget, outsider, owned_by, replica};
 use crate::{
     disruption::{Action, Marking, Operation, WantedPods},
     testing::merged,
@@ -32,10 +32,10 @@ fn instance_manager() -> Value {
 }
 
 /// `n0` is due and runs the pod `p`, and another node has room.
-fn stage(spec: Value, pod: Value) -> Stage {
-    let mut stage = Stage::new(1, spec);
-    stage.add([outsider("other"), replica("p", "n0", pod)]);
-    stage
+fn new_sim(spec: Value, pod: Value) -> Sim {
+    let mut sim = Sim::new(1, spec);
+    sim.add([outsider("other"), replica("p", "n0", pod)]);
+    sim
 }
 
 #[test]
@@ -61,8 +61,8 @@ fn pods_that_belong_to_their_node_or_hold_no_data_block_nothing() {
         (merged(two_disks.clone(), annotated("safe-to-evict-local-volumes", "a, b")), vec![]),
         (merged(two_disks, annotated("safe-to-evict-local-volumes", "b")), vec![LocalData]),
     ] {
-        let stage = stage(json!({"drain": {"allowLocalData": []}}), pod.clone());
-        assert_eq!(stage.blockers("n0"), expected, "{pod}");
+        let sim = new_sim(json!({"drain": {"allowLocalData": []}}), pod.clone());
+        assert_eq!(sim.blockers("n0"), expected, "{pod}");
     }
 }
 
@@ -74,9 +74,9 @@ fn a_generic_ephemeral_volume_is_made_anew_wherever_its_class_allows() {
         (json!({"provisioner": "lvm", "allowedTopologies": zone_b}), vec![NoRoom]),
         (json!({"provisioner": "kubernetes.io/no-provisioner"}), vec![NoRoom]),
     ] {
-        let mut stage = stage(json!({}), json!({"spec": {"volumes": [{"name": "tmp", "ephemeral": {}}]}}));
+        let mut sim = new_sim(json!({}), json!({"spec": {"volumes": [{"name": "tmp", "ephemeral": {}}]}}));
         let only_n0 = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["a"]}]});
-        stage.add([
+        sim.add([
             merged(json!({"kind": "StorageClass", "metadata": {"name": "local"}}), &class),
             json!({
                 "kind": "Claim",
@@ -94,12 +94,12 @@ fn a_generic_ephemeral_volume_is_made_anew_wherever_its_class_allows() {
                 "status": {"phase": "Bound"},
             }),
         ]);
-        assert_eq!(stage.blockers("n0"), expected, "{class}");
+        assert_eq!(sim.blockers("n0"), expected, "{class}");
         if expected.is_empty() {
             // The volume outlasts its pod and its claim by a moment.
-            stage.advance("n0", NodePhase::Draining);
-            stage.objects.retain(|name, _| !["p", "p-tmp"].contains(&name.as_str()));
-            stage.advance("n0", NodePhase::Removing);
+            sim.advance("n0", NodePhase::Draining);
+            sim.objects.retain(|name, _| !["p", "p-tmp"].contains(&name.as_str()));
+            sim.advance("n0", NodePhase::Removing);
         }
     }
 }
@@ -107,42 +107,42 @@ fn a_generic_ephemeral_volume_is_made_anew_wherever_its_class_allows() {
 #[test]
 fn an_operators_per_node_pod_goes_first_and_an_agent_may_ask_to_stay() {
     let critical = json!({"spec": {"priority": 2_000_001_000}});
-    let mut stage = stage(json!({}), json!({}));
+    let mut sim = new_sim(json!({}), json!({}));
     let daemon = owned_by("apps/v1", "DaemonSet", "logs");
-    stage.add([
+    sim.add([
         replica("im", "n0", merged(instance_manager(), critical)),
         replica("agent", "n0", annotated("daemonset-pod", "true")),
         replica("logs", "n0", merged(daemon, annotated("enable-ds-eviction", "false"))),
     ]);
-    stage.advance("n0", NodePhase::Draining);
-    assert_eq!(stage.evictions("n0"), ["im", "p"]);
-    stage.objects.retain(|name, _| !["im", "p"].contains(&name.as_str()));
-    assert_eq!(stage.evictions("n0"), ["agent"]);
+    sim.advance("n0", NodePhase::Draining);
+    assert_eq!(sim.evictions("n0"), ["im", "p"]);
+    sim.objects.retain(|name, _| !["im", "p"].contains(&name.as_str()));
+    assert_eq!(sim.evictions("n0"), ["agent"]);
 
     // Their owners bind both to the node again.
-    let is_new = json!({"metadata": {"creationTimestamp": stage.now}});
-    stage.patch("agent", &is_new);
-    stage.add([replica("im", "n0", merged(instance_manager(), is_new))]);
-    assert_eq!(stage.evictions("n0"), [""; 0]);
-    stage.advance("n0", NodePhase::Recovering);
-    let awaited = &stage.records["n0"].status.disruption.as_ref().unwrap().workloads;
+    let is_new = json!({"metadata": {"creationTimestamp": sim.now}});
+    sim.patch("agent", &is_new);
+    sim.add([replica("im", "n0", merged(instance_manager(), is_new))]);
+    assert_eq!(sim.evictions("n0"), [""; 0]);
+    sim.advance("n0", NodePhase::Recovering);
+    let awaited = &sim.managed_nodes["n0"].status.disruption.as_ref().unwrap().workloads;
     assert_eq!(awaited.iter().map(|workload| &workload.kind).collect::<Vec<_>>(), ["ReplicaSet"]);
 }
 
 #[test]
 fn a_closed_budget_of_an_operator_is_tried_only_when_asked_and_not_for_a_single_instance() {
     let primary = owned_by("postgresql.cnpg.io/v1", "Cluster", "db");
-    let mut strict = stage(json!({}), primary.clone());
+    let mut strict = new_sim(json!({}), primary.clone());
     strict.add([budget("b", 0, json!({}))]);
-    assert!(strict.obstacles("n0")[0].message.contains("drain.checkPDBsFirst: false"));
+    assert!(strict.blocked_by("n0")[0].message.contains("drain.checkPDBsFirst: false"));
 
     for (instances, act) in [(3, Action::Mark(Marking::Disrupted)), (1, Action::Mark(Marking::None))] {
-        let mut stage = stage(json!({"drain": {"checkPDBsFirst": false}}), primary.clone());
-        stage.add([budget("b", 0, json!({}))]);
+        let mut sim = new_sim(json!({"drain": {"checkPDBsFirst": false}}), primary.clone());
+        sim.add([budget("b", 0, json!({}))]);
         let [namespace, name, kind, api_version] = ["ns", "db", "Cluster", "postgresql.cnpg.io/v1"].map(String::from);
         let owner = EvictedWorkload { namespace, name, kind, api_version, ready: 0, newest_evicted_pod: None };
-        stage.wanted.insert(owner, WantedPods::Pods(instances));
-        assert_eq!(stage.step("n0"), act, "{instances} instances");
+        sim.wanted.insert(owner, WantedPods::Pods(instances));
+        assert_eq!(sim.step("n0"), act, "{instances} instances");
     }
 }
 
@@ -155,110 +155,110 @@ fn a_pod_that_tolerates_the_drain_blocks_it_only_if_it_may_not_go_down_with_the_
         (tolerant(), 2, 1, vec![ToleratesDrain]),
         (with_claim, 1, 1, vec![ToleratesDrain]),
     ] {
-        let mut stage = stage(json!({"drain": {"checkPDBsFirst": false, "requireFit": false}}), pod.clone());
-        stage.add((1..replicas).map(|number| replica(&format!("p{number}"), "n0", pod.clone())));
-        stage.add([budget("b", allowed, json!({}))]);
-        assert_eq!(stage.blockers("n0"), expected, "{replicas} of {pod} with {allowed} allowed");
+        let mut sim = new_sim(json!({"drain": {"checkPDBsFirst": false, "requireFit": false}}), pod.clone());
+        sim.add((1..replicas).map(|number| replica(&format!("p{number}"), "n0", pod.clone())));
+        sim.add([budget("b", allowed, json!({}))]);
+        assert_eq!(sim.blockers("n0"), expected, "{replicas} of {pod} with {allowed} allowed");
     }
 }
 
 /// `n0` is Draining, and its tolerant pod has been evicted and has come back.
-fn after_return(provider: &Value) -> Stage {
-    let mut stage = stage(json!({"provider": provider}), tolerant());
-    stage.add([replica("plain", "n0", owned_by("apps/v1", "ReplicaSet", "other")), budget("b", 1, json!({}))]);
-    stage.advance("n0", NodePhase::Draining);
-    assert_eq!(stage.evictions("n0"), ["plain"]);
-    stage.objects.remove("plain");
-    assert_eq!(stage.evictions("n0"), ["p"]);
-    stage.patch("p", &json!({"metadata": {"creationTimestamp": stage.now}}));
-    assert_eq!(stage.evictions("n0"), [""; 0]);
-    stage
+fn after_return(provider: &Value) -> Sim {
+    let mut sim = new_sim(json!({"provider": provider}), tolerant());
+    sim.add([replica("plain", "n0", owned_by("apps/v1", "ReplicaSet", "other")), budget("b", 1, json!({}))]);
+    sim.advance("n0", NodePhase::Draining);
+    assert_eq!(sim.evictions("n0"), ["plain"]);
+    sim.objects.remove("plain");
+    assert_eq!(sim.evictions("n0"), ["p"]);
+    sim.patch("p", &json!({"metadata": {"creationTimestamp": sim.now}}));
+    assert_eq!(sim.evictions("n0"), [""; 0]);
+    sim
 }
 
 #[test]
 fn a_pod_that_returns_goes_down_with_the_node_while_its_budget_allows_that() {
     for provider in [json!({"type": "DeleteNode"}), json!({"type": "Job", "job": {"cronJobName": "c"}})] {
-        let mut stage = after_return(&provider);
-        stage.add([budget("b", 0, json!({}))]);
-        stage.run();
+        let mut sim = after_return(&provider);
+        sim.add([budget("b", 0, json!({}))]);
+        sim.run();
         assert_eq!(
-            (stage.phase(), stage.records["n0"].status.blocked_by[0].code),
+            (sim.phase(), sim.managed_nodes["n0"].status.blocked_by[0].code),
             (NodePhase::Draining, ToleratesDrain)
         );
-        stage.add([budget("b", 1, json!({}))]);
-        stage.answer(Operation::Replace, None);
-        stage.advance("n0", NodePhase::Recovering);
+        sim.add([budget("b", 1, json!({}))]);
+        sim.answer(Operation::Replace, None);
+        sim.advance("n0", NodePhase::Recovering);
 
         // The budget closes between the end of the drain and the provider's start.
-        let mut stage = after_return(&provider);
-        stage.advance("n0", NodePhase::Removing);
-        stage.add([budget("b", 0, json!({}))]);
-        stage.run();
-        stage.run();
-        assert_eq!((stage.phase(), stage.given().as_str()), (NodePhase::Active, ""), "{provider}");
-        assert!(stage.objects.contains_key("n0"));
+        let mut sim = after_return(&provider);
+        sim.advance("n0", NodePhase::Removing);
+        sim.add([budget("b", 0, json!({}))]);
+        sim.run();
+        sim.run();
+        assert_eq!((sim.phase(), sim.given().as_str()), (NodePhase::Active, ""), "{provider}");
+        assert!(sim.objects.contains_key("n0"));
     }
 }
 
 #[test]
 fn two_nodes_do_not_take_down_more_returned_pods_than_their_budget_allows() {
-    let mut stage = after_return(&json!({"type": "Job", "job": {"cronJobName": "c"}}));
-    stage.add([replica("left-behind", "other", tolerant())]);
-    stage.status("other").phase = NodePhase::Removing;
-    stage.run();
-    assert_eq!(stage.phase(), NodePhase::Draining);
-    stage.objects.remove("left-behind");
-    stage.advance("n0", NodePhase::Removing);
+    let mut sim = after_return(&json!({"type": "Job", "job": {"cronJobName": "c"}}));
+    sim.add([replica("left-behind", "other", tolerant())]);
+    sim.status("other").phase = NodePhase::Removing;
+    sim.run();
+    assert_eq!(sim.phase(), NodePhase::Draining);
+    sim.objects.remove("left-behind");
+    sim.advance("n0", NodePhase::Removing);
 }
 
 #[test]
 fn a_tolerant_pod_that_lands_during_the_drain_is_evicted_once_too() {
-    let arrival = |stage: &Stage| {
-        let is_new = json!({"metadata": {"creationTimestamp": stage.now, "labels": null}});
+    let arrival = |sim: &Sim| {
+        let is_new = json!({"metadata": {"creationTimestamp": sim.now, "labels": null}});
         replica("late", "n0", merged(merged(tolerant(), owned_by("batch/v1", "Job", "late")), is_new))
     };
-    let mut stage = after_return(&json!({"type": "DeleteNode"}));
-    stage.add([arrival(&stage)]);
-    assert_eq!(stage.evictions("n0"), ["late"]);
-    stage.wait(1);
-    stage.add([arrival(&stage)]);
-    assert_eq!(stage.evictions("n0"), [""; 0]);
+    let mut sim = after_return(&json!({"type": "DeleteNode"}));
+    sim.add([arrival(&sim)]);
+    assert_eq!(sim.evictions("n0"), ["late"]);
+    sim.wait(1);
+    sim.add([arrival(&sim)]);
+    assert_eq!(sim.evictions("n0"), [""; 0]);
 
     for (provider, phase) in [("DeleteNode", NodePhase::Active), ("DrainOnly", NodePhase::Removing)] {
-        let mut stage = after_return(&json!({"type": provider}));
-        stage.advance("n0", NodePhase::Removing);
-        stage.add([arrival(&stage)]);
-        stage.step("n0");
-        assert_eq!(stage.phase(), phase, "{provider}");
+        let mut sim = after_return(&json!({"type": provider}));
+        sim.advance("n0", NodePhase::Removing);
+        sim.add([arrival(&sim)]);
+        sim.step("n0");
+        assert_eq!(sim.phase(), phase, "{provider}");
     }
 }
 
 #[test]
 fn the_users_of_volumes_do_not_wait_for_a_storage_operators_pod() {
-    let mut stage = stage(json!({"drain": {"requireFit": false}}), json!({}));
+    let mut sim = new_sim(json!({"drain": {"requireFit": false}}), json!({}));
     let claim = json!({"volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]});
-    stage.add([
+    sim.add([
         replica("im", "n0", instance_manager()),
         replica("critical", "n0", json!({"spec": merged(claim, json!({"priority": 2_000_001_000}))})),
         replica("manager", "n0", owned_by("apps/v1", "DaemonSet", "manager")),
     ]);
-    stage.advance("n0", NodePhase::Draining);
-    assert_eq!(stage.evictions("n0"), ["im", "p"]);
-    stage.objects.remove("p");
-    assert_eq!(stage.evictions("n0"), ["im", "critical"]);
+    sim.advance("n0", NodePhase::Draining);
+    assert_eq!(sim.evictions("n0"), ["im", "p"]);
+    sim.objects.remove("p");
+    assert_eq!(sim.evictions("n0"), ["im", "critical"]);
 }
 
 #[test]
 fn one_node_at_a_time_tries_a_closed_budget_even_if_each_has_its_own() {
-    let mut stage = Stage::new(3, json!({"drain": {"checkPDBsFirst": false}, "pace": {"budgets": []}}));
+    let mut sim = Sim::new(3, json!({"drain": {"checkPDBsFirst": false}, "pace": {"budgets": []}}));
     for node in ["n0", "n1"] {
         let (labels, name) = (json!({"im": node}), format!("im-{node}"));
-        stage.add([
+        sim.add([
             replica(&name, node, merged(instance_manager(), json!({"metadata": {"labels": labels}}))),
             budget(&format!("of-{node}"), 0, json!({"spec": {"selector": {"matchLabels": labels}}})),
         ]);
     }
-    assert_eq!(stage.starts(), ["n2", "n0"]);
-    stage.advance("n0", NodePhase::Draining);
-    assert_eq!(stage.blockers("n1"), [PodDisruptionBudget]);
+    assert_eq!(sim.starts(), ["n2", "n0"]);
+    sim.advance("n0", NodePhase::Draining);
+    assert_eq!(sim.blockers("n1"), [PodDisruptionBudget]);
 }

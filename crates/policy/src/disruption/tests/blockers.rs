@@ -4,7 +4,7 @@ use nodekeep_api::NodePhase;
 use nodekeep_fleet::{Pod, wire};
 use serde_json::{Value, json};
 
-use super::stage::{Stage, budget, outsider, owned_by, replica};
+use super::fixtures::{Sim, budget, outsider, owned_by, replica};
 use crate::{
     disruption::{CurrentBlocker, DisruptionBudgets, PlanMode, refused_eviction},
     testing::merged,
@@ -15,25 +15,25 @@ fn told(obstacle: &CurrentBlocker) -> String {
     format!("{:?} {:?}{object}", obstacle.state, obstacle.code)
 }
 
-fn blockers(stage: &Stage, node: &str) -> Vec<String> {
-    stage.obstacles(node).iter().map(told).collect()
+fn blockers(sim: &Sim, node: &str) -> Vec<String> {
+    sim.blocked_by(node).iter().map(told).collect()
 }
 
 /// Two nodes, of which `n1` cannot start while `n0` is in flight.
-fn one_at_a_time() -> Stage {
-    let mut stage = Stage::new(2, json!({"pace": {"budgets": [{"nodes": 1}]}}));
-    stage.add([outsider("other")]);
-    stage
+fn one_at_a_time() -> Sim {
+    let mut sim = Sim::new(2, json!({"pace": {"budgets": [{"nodes": 1}]}}));
+    sim.add([outsider("other")]);
+    sim
 }
 
-fn blockers_but_budget(stage: &Stage, node: &str) -> Vec<String> {
-    blockers(stage, node).into_iter().filter(|blocker| blocker != "Waiting Budget").collect()
+fn blockers_but_budget(sim: &Sim, node: &str) -> Vec<String> {
+    blockers(sim, node).into_iter().filter(|blocker| blocker != "Waiting Budget").collect()
 }
 
-fn unlimited(nodes: usize) -> Stage {
-    let mut stage = Stage::new(nodes, json!({"pace": {"budgets": []}}));
-    stage.add([outsider("other")]);
-    stage
+fn unlimited(nodes: usize) -> Sim {
+    let mut sim = Sim::new(nodes, json!({"pace": {"budgets": []}}));
+    sim.add([outsider("other")]);
+    sim
 }
 
 fn cores(count: &str) -> Value {
@@ -47,10 +47,10 @@ fn requiring(required: i32, healthy: i32) -> Value {
 
 #[test]
 fn every_object_that_blocks_is_named_and_a_busy_budget_hides_no_closed_one() {
-    let mut stage = unlimited(2);
+    let mut sim = unlimited(2);
     let bare = json!({"metadata": {"ownerReferences": [], "labels": null}});
     let of_db = json!({"spec": {"selector": {"matchLabels": {"app": "db"}}}});
-    stage.add([
+    sim.add([
         replica("web0", "n0", json!({})),
         replica("web1", "n1", json!({})),
         replica("db", "n1", json!({"metadata": {"labels": {"app": "db"}}})),
@@ -65,64 +65,64 @@ fn every_object_that_blocks_is_named_and_a_busy_budget_hides_no_closed_one() {
         "Stuck PodDisruptionBudget PodDisruptionBudget ns/z-closed",
         "Waiting PodDisruptionBudget PodDisruptionBudget ns/a-busy",
     ];
-    assert_eq!(blockers(&stage, "n1"), expected);
+    assert_eq!(blockers(&sim, "n1"), expected);
 
-    let moves = stage.plan_for(PlanMode::Explain, Some("n1")).focus.unwrap().moves;
+    let moves = sim.plan_for(PlanMode::Explain, Some("n1")).focus.unwrap().moves;
     let moving: Vec<_> = moves.iter().filter(|next| next.to.is_ok()).map(|next| &*next.pod.name).collect();
     assert_eq!((moves.len(), moving), (4, vec!["web1"]));
 }
 
 #[test]
 fn a_closed_budget_is_a_wait_only_while_a_node_in_flight_has_closed_it() {
-    let mut stage = one_at_a_time();
-    stage.add([replica("web0", "n0", json!({})), replica("web1", "n1", json!({})), budget("b", 0, requiring(2, 2))]);
-    assert_eq!(blockers_but_budget(&stage, "n1"), ["Stuck PodDisruptionBudget PodDisruptionBudget ns/b"]);
+    let mut sim = one_at_a_time();
+    sim.add([replica("web0", "n0", json!({})), replica("web1", "n1", json!({})), budget("b", 0, requiring(2, 2))]);
+    assert_eq!(blockers_but_budget(&sim, "n1"), ["Stuck PodDisruptionBudget PodDisruptionBudget ns/b"]);
 
-    stage.add([budget("b", 1, requiring(2, 3))]);
-    stage.advance("n0", NodePhase::Recovering);
-    stage.add([budget("b", 0, requiring(2, 2))]);
-    assert_eq!(blockers_but_budget(&stage, "n1"), ["Waiting PodDisruptionBudget PodDisruptionBudget ns/b"]);
-    stage.add([budget("b", 0, requiring(3, 2))]);
-    assert_eq!(blockers_but_budget(&stage, "n1"), ["Stuck PodDisruptionBudget PodDisruptionBudget ns/b"]);
+    sim.add([budget("b", 1, requiring(2, 3))]);
+    sim.advance("n0", NodePhase::Recovering);
+    sim.add([budget("b", 0, requiring(2, 2))]);
+    assert_eq!(blockers_but_budget(&sim, "n1"), ["Waiting PodDisruptionBudget PodDisruptionBudget ns/b"]);
+    sim.add([budget("b", 0, requiring(3, 2))]);
+    assert_eq!(blockers_but_budget(&sim, "n1"), ["Stuck PodDisruptionBudget PodDisruptionBudget ns/b"]);
 }
 
 #[test]
 fn a_lack_of_room_is_a_wait_only_if_nodes_in_flight_have_taken_that_room() {
     for (size, state) in [("3", "Waiting"), ("5", "Stuck")] {
-        let mut stage = one_at_a_time();
-        stage.add([replica("p0", "n0", cores("3")), replica("p1", "n1", cores(size))]);
+        let mut sim = one_at_a_time();
+        sim.add([replica("p0", "n0", cores("3")), replica("p1", "n1", cores(size))]);
         let expected = [format!("{state} NoRoom Pod ns/p1")];
-        assert_eq!(blockers_but_budget(&stage, "n1"), expected, "as n0 starts");
-        stage.advance("n0", NodePhase::Draining);
-        assert_eq!(blockers_but_budget(&stage, "n1"), expected, "as n0 drains");
+        assert_eq!(blockers_but_budget(&sim, "n1"), expected, "as n0 starts");
+        sim.advance("n0", NodePhase::Draining);
+        assert_eq!(blockers_but_budget(&sim, "n1"), expected, "as n0 drains");
 
-        let now = stage.now;
-        stage.status("n1").blocked_by = CurrentBlocker::dated(&stage.obstacles("n1"), &[], now);
-        stage.advance("n0", NodePhase::Recovering);
-        stage.add([replica("p0", "other", cores("3"))]);
-        assert_eq!(blockers_but_budget(&stage, "n1"), expected, "until n0 is replaced");
+        let now = sim.now;
+        sim.status("n1").blocked_by = CurrentBlocker::dated(&sim.blocked_by("n1"), &[], now);
+        sim.advance("n0", NodePhase::Recovering);
+        sim.add([replica("p0", "other", cores("3"))]);
+        assert_eq!(blockers_but_budget(&sim, "n1"), expected, "until n0 is replaced");
     }
 }
 
 #[test]
 fn an_opt_out_is_a_wait_only_if_it_has_an_end() {
     for (value, state) in [("4h", "Waiting"), ("true", "Stuck")] {
-        let mut stage = unlimited(1);
+        let mut sim = unlimited(1);
         let pod = json!({
             "metadata": {"annotations": {"karpenter.sh/do-not-disrupt": value}},
-            "status": {"startTime": stage.now},
+            "status": {"startTime": sim.now},
         });
-        stage.add([replica("p", "n0", pod)]);
-        assert_eq!(blockers(&stage, "n0"), [format!("{state} DoNotDisrupt Pod ns/p")]);
+        sim.add([replica("p", "n0", pod)]);
+        assert_eq!(blockers(&sim, "n0"), [format!("{state} DoNotDisrupt Pod ns/p")]);
     }
 }
 
 #[test]
 fn another_domain_names_the_node_that_is_awaited() {
-    let mut stage = Stage::new(2, json!({"pace": {"budgets": [], "oneDomainAtATime": "zone"}}));
-    stage.patch("n0", &json!({"metadata": {"labels": {"zone": "x"}}}));
-    assert_eq!(blockers(&stage, "n1"), ["Waiting OtherDomain Node n0"]);
-    assert!(stage.obstacles("n1")[0].message.contains("node n0"));
+    let mut sim = Sim::new(2, json!({"pace": {"budgets": [], "oneDomainAtATime": "zone"}}));
+    sim.patch("n0", &json!({"metadata": {"labels": {"zone": "x"}}}));
+    assert_eq!(blockers(&sim, "n1"), ["Waiting OtherDomain Node n0"]);
+    assert!(sim.blocked_by("n1")[0].message.contains("node n0"));
 }
 
 #[test]

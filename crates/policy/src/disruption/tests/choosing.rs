@@ -3,7 +3,7 @@
 use nodekeep_api::{BlockerCode::*, DueReason, NodePhase};
 use serde_json::{Value, json};
 
-use super::stage::{Stage, budget, replica};
+use super::fixtures::{Sim, budget, replica};
 use crate::{
     disruption::PlanMode,
     testing::{merged, node},
@@ -28,14 +28,14 @@ fn spare() -> Value {
 
 #[test]
 fn expired_nodes_go_first_then_drifted_then_empty() {
-    let mut stage = Stage::new(5, unlimited(json!({"due": {"emptyAfter": "1m"}})));
+    let mut sim = Sim::new(5, unlimited(json!({"due": {"emptyAfter": "1m"}})));
     let young = json!({"metadata": {"creationTimestamp": "2026-05-30T00:00:00Z"}});
-    stage.patch("n0", &young);
-    stage.patch("n1", &merged(young, annotated("nodekeep.dev/rotate", "")));
-    stage.patch("n3", &json!({"metadata": {"creationTimestamp": "2025-01-01T00:00:00Z"}}));
-    stage.add([spare(), replica("p2", "n2", json!({})), replica("p3", "n3", json!({}))]);
-    assert_eq!(stage.starts(), ["n4", "n3", "n2", "n1", "n0"]);
-    assert_eq!(stage.plan(PlanMode::Preview).pools["a"].verdicts[4].reason, DueReason::Empty);
+    sim.patch("n0", &young);
+    sim.patch("n1", &merged(young, annotated("nodekeep.dev/rotate", "")));
+    sim.patch("n3", &json!({"metadata": {"creationTimestamp": "2025-01-01T00:00:00Z"}}));
+    sim.add([spare(), replica("p2", "n2", json!({})), replica("p3", "n3", json!({}))]);
+    assert_eq!(sim.starts(), ["n4", "n3", "n2", "n1", "n0"]);
+    assert_eq!(sim.plan(PlanMode::Preview).pools["a"].verdicts[4].reason, DueReason::Empty);
 }
 
 #[test]
@@ -79,31 +79,31 @@ fn what_is_on_a_node_blocks_it_and_holds_up_no_other() {
         (cores("5"), json!({"requireFit": false}), None),
         (json!({"spec": {"schedulerName": "other"}}), json!({}), Some(NoRoom)),
     ] {
-        let mut stage = Stage::new(2, json!({"drain": drain}));
-        stage.add([replica("p0", "n0", pod.clone()), replica("p1", "n1", json!({})), spare()]);
-        assert_eq!(stage.blockers("n0"), Vec::from_iter(expected), "{pod} under {drain}");
-        assert_eq!(stage.starts(), [if expected.is_some() { "n1" } else { "n0" }]);
+        let mut sim = Sim::new(2, json!({"drain": drain}));
+        sim.add([replica("p0", "n0", pod.clone()), replica("p1", "n1", json!({})), spare()]);
+        assert_eq!(sim.blockers("n0"), Vec::from_iter(expected), "{pod} under {drain}");
+        assert_eq!(sim.starts(), [if expected.is_some() { "n1" } else { "n0" }]);
     }
     for key in ["nodekeep.dev/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"] {
-        let mut stage = Stage::new(1, json!({"drain": {"forceAfter": "1h"}}));
-        stage.patch("n0", &annotated(key, "true"));
-        assert_eq!(stage.blockers("n0"), [DoNotDisrupt]);
+        let mut sim = Sim::new(1, json!({"drain": {"forceAfter": "1h"}}));
+        sim.patch("n0", &annotated(key, "true"));
+        assert_eq!(sim.blockers("n0"), [DoNotDisrupt]);
     }
 }
 
 #[test]
 fn a_volume_that_only_one_node_can_use_blocks_that_node() {
     let blockers = |key: &str, phase: &str, drain: Value| {
-        let mut stage = Stage::new(1, json!({"drain": drain}));
-        stage.patch("n0", &json!({"metadata": {"labels": {key: "here"}}}));
+        let mut sim = Sim::new(1, json!({"drain": drain}));
+        sim.patch("n0", &json!({"metadata": {"labels": {key: "here"}}}));
         let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": ["here"]}]});
         let spec = json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}});
-        stage.add([
+        sim.add([
             spare(),
             json!({"kind": "Volume", "metadata": {"name": "pv"}, "spec": spec, "status": {"phase": phase}}),
         ]);
-        let without_pod = stage.blockers("n0");
-        stage.add([
+        let without_pod = sim.blockers("n0");
+        sim.add([
             json!({
                 "kind": "Claim",
                 "metadata": {"namespace": "ns", "name": "c"},
@@ -112,7 +112,7 @@ fn a_volume_that_only_one_node_can_use_blocks_that_node() {
             }),
             replica("p", "n0", json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]}})),
         ]);
-        [without_pod, stage.blockers("n0")]
+        [without_pod, sim.blockers("n0")]
     };
     assert_eq!(blockers("kubernetes.io/hostname", "Bound", json!({"requireFit": false})), [[LocalData]; 2]);
     assert_eq!(blockers("kubernetes.io/hostname", "Bound", json!({"allowLocalData": ["LocalVolume"]})), [[]; 2]);
@@ -136,52 +136,48 @@ fn pod_disruption_budgets_are_read_as_the_eviction_api_reads_them() {
         (unready.clone(), 0, healthy, false),
         (unready, 0, json!({"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}}), false),
     ] {
-        let mut stage = Stage::new(1, json!({}));
-        stage.add([spare(), replica("p", "n0", pod.clone()), budget("b", allowed, changes.clone())]);
-        assert_eq!(stage.blockers("n0") == [PodDisruptionBudget], is_blocked, "{pod} under {changes}");
+        let mut sim = Sim::new(1, json!({}));
+        sim.add([spare(), replica("p", "n0", pod.clone()), budget("b", allowed, changes.clone())]);
+        assert_eq!(sim.blockers("n0") == [PodDisruptionBudget], is_blocked, "{pod} under {changes}");
     }
-    let mut stage = Stage::new(1, json!({}));
-    stage.add([spare(), replica("p", "n0", json!({})), budget("b", 5, json!({})), budget("c", 5, json!({}))]);
-    assert_eq!(stage.blockers("n0"), [PodDisruptionBudget]);
+    let mut sim = Sim::new(1, json!({}));
+    sim.add([spare(), replica("p", "n0", json!({})), budget("b", 5, json!({})), budget("c", 5, json!({}))]);
+    assert_eq!(sim.blockers("n0"), [PodDisruptionBudget]);
 }
 
 /// One node in each of two pools, and a spare of four cores.
-fn two_pools(spec: &Value, pod: &Value) -> Stage {
-    let mut stage = Stage::new(2, spec.clone());
-    stage.add_policy("b", spec.clone());
-    stage.patch("n1", &json!({"metadata": {"labels": {"pool": "b"}}}));
-    stage.add([spare(), replica("p0", "n0", pod.clone()), replica("p1", "n1", pod.clone())]);
-    stage
+fn two_pools(spec: &Value, pod: &Value) -> Sim {
+    let mut sim = Sim::new(2, spec.clone());
+    sim.add_policy("b", spec.clone());
+    sim.patch("n1", &json!({"metadata": {"labels": {"pool": "b"}}}));
+    sim.add([spare(), replica("p0", "n0", pod.clone()), replica("p1", "n1", pod.clone())]);
+    sim
 }
 
 #[test]
 fn nodes_of_any_pool_never_count_on_the_same_allowance() {
     for (drain, allowed) in [(json!({}), 1), (json!({"checkPDBsFirst": false}), 0), (json!({"forceAfter": "1h"}), 0)] {
-        let mut stage = two_pools(&json!({"drain": drain}), &json!({}));
-        stage.add([budget("b", allowed, json!({})), replica("p2", "n0", json!({})), replica("p3", "n1", json!({}))]);
-        assert_eq!(
-            (stage.starts(), stage.blockers("n1")),
-            (vec!["n0".to_owned()], vec![PodDisruptionBudget]),
-            "{drain}"
-        );
-        stage.advance("n0", NodePhase::Draining);
-        assert_eq!(stage.blockers("n1"), [PodDisruptionBudget]);
-        stage.add([budget("b", 2, json!({}))]);
-        assert_eq!(stage.starts(), ["n1"]);
+        let mut sim = two_pools(&json!({"drain": drain}), &json!({}));
+        sim.add([budget("b", allowed, json!({})), replica("p2", "n0", json!({})), replica("p3", "n1", json!({}))]);
+        assert_eq!((sim.starts(), sim.blockers("n1")), (vec!["n0".to_owned()], vec![PodDisruptionBudget]), "{drain}");
+        sim.advance("n0", NodePhase::Draining);
+        assert_eq!(sim.blockers("n1"), [PodDisruptionBudget]);
+        sim.add([budget("b", 2, json!({}))]);
+        assert_eq!(sim.starts(), ["n1"]);
     }
 }
 
 #[test]
 fn nodes_of_any_pool_never_count_on_the_same_room() {
-    let mut stage = two_pools(&json!({}), &cores("3"));
-    assert_eq!((stage.starts(), stage.blockers("n1")), (vec!["n0".to_owned()], vec![NoRoom]));
-    stage.advance("n0", NodePhase::Draining);
-    assert_eq!(stage.blockers("n1"), [NoRoom]);
+    let mut sim = two_pools(&json!({}), &cores("3"));
+    assert_eq!((sim.starts(), sim.blockers("n1")), (vec!["n0".to_owned()], vec![NoRoom]));
+    sim.advance("n0", NodePhase::Draining);
+    assert_eq!(sim.blockers("n1"), [NoRoom]);
     // Evicted, and not yet scheduled.
-    stage.patch("p0", &json!({"spec": {"nodeName": ""}}));
-    assert_eq!(stage.blockers("n1"), [NoRoom]);
-    stage.patch("p0", &cores("100"));
-    assert_eq!(stage.blockers("n1"), []);
+    sim.patch("p0", &json!({"spec": {"nodeName": ""}}));
+    assert_eq!(sim.blockers("n1"), [NoRoom]);
+    sim.patch("p0", &cores("100"));
+    assert_eq!(sim.blockers("n1"), []);
 
     // The pod of the first can go only to the second, which must then stay.
     let mut pair = two_pools(&json!({}), &json!({}));
@@ -191,41 +187,41 @@ fn nodes_of_any_pool_never_count_on_the_same_room() {
 
 #[test]
 fn an_observing_pool_has_the_same_blockers_and_takes_nothing() {
-    let mut stage = two_pools(&json!({}), &cores("3"));
-    stage.policy().spec["mode"] = "Observe".into();
-    assert_eq!((stage.blockers("n0"), stage.blockers("n1")), (vec![NoRoom, ObserveMode], vec![]));
+    let mut sim = two_pools(&json!({}), &cores("3"));
+    sim.policy().spec["mode"] = "Observe".into();
+    assert_eq!((sim.blockers("n0"), sim.blockers("n1")), (vec![NoRoom, ObserveMode], vec![]));
 
-    let mut stage = Stage::new(2, json!({"mode": "Observe"}));
-    assert_eq!([stage.blockers("n0"), stage.blockers("n1")], [vec![ObserveMode], vec![Budget, ObserveMode]]);
-    assert_eq!(stage.reserve().pools["a"].status.ledger, Default::default());
-    assert_eq!(Stage::new(2, json!({})).plan(PlanMode::Hold).pools["a"].status.ledger, Default::default());
+    let mut sim = Sim::new(2, json!({"mode": "Observe"}));
+    assert_eq!([sim.blockers("n0"), sim.blockers("n1")], [vec![ObserveMode], vec![Budget, ObserveMode]]);
+    assert_eq!(sim.reserve().pools["a"].status.ledger, Default::default());
+    assert_eq!(Sim::new(2, json!({})).plan(PlanMode::Hold).pools["a"].status.ledger, Default::default());
 }
 
 #[test]
 fn one_domain_goes_at_a_time_until_it_is_done() {
-    let mut stage = Stage::new(6, json!({"pace": {"budgets": [{"nodes": 2}], "oneDomainAtATime": "zone"}}));
+    let mut sim = Sim::new(6, json!({"pace": {"budgets": [{"nodes": 2}], "oneDomainAtATime": "zone"}}));
     for (number, zone) in ["x", "y"].into_iter().cycle().take(6).enumerate() {
-        stage.patch(&format!("n{number}"), &json!({"metadata": {"labels": {"zone": zone}}}));
+        sim.patch(&format!("n{number}"), &json!({"metadata": {"labels": {"zone": zone}}}));
     }
-    assert_eq!((stage.starts(), stage.blockers("n1")), (vec!["n0".to_owned(), "n2".into()], vec![OtherDomain]));
-    stage.reserve();
-    stage.objects.retain(|name, _| !["n0", "n2"].contains(&name.as_str()));
-    assert_eq!(stage.starts(), ["n4"]);
+    assert_eq!((sim.starts(), sim.blockers("n1")), (vec!["n0".to_owned(), "n2".into()], vec![OtherDomain]));
+    sim.reserve();
+    sim.objects.retain(|name, _| !["n0", "n2"].contains(&name.as_str()));
+    assert_eq!(sim.starts(), ["n4"]);
 
-    stage.patch("n5", &json!({"status": {"conditions": []}}));
-    assert_eq!((stage.starts(), stage.blockers("n4")[0]), (vec!["n1".to_owned()], OtherDomain));
-    stage.objects.remove("n5");
-    stage.patch("n4", &annotated("nodekeep.dev/do-not-disrupt", "true"));
-    assert_eq!(stage.starts(), ["n1", "n3"]);
+    sim.patch("n5", &json!({"status": {"conditions": []}}));
+    assert_eq!((sim.starts(), sim.blockers("n4")[0]), (vec!["n1".to_owned()], OtherDomain));
+    sim.objects.remove("n5");
+    sim.patch("n4", &annotated("nodekeep.dev/do-not-disrupt", "true"));
+    assert_eq!(sim.starts(), ["n1", "n3"]);
 }
 
 #[test]
 fn emptiness_alone_stops_at_min_nodes() {
     let due = json!({"expireAfter": "Never", "emptyAfter": "1m"});
-    let mut stage = Stage::new(5, unlimited(json!({"due": due, "pace": {"minNodes": 2}})));
-    stage.patch("n4", &json!({"spec": {"unschedulable": true}}));
-    assert_eq!(stage.starts(), ["n0", "n1"]);
-    assert_eq!(stage.plan(PlanMode::Preview).pools["a"].verdicts[2].blocked_by[0].code, MinNodes);
-    stage.policy().spec["due"]["expireAfter"] = "1d".into();
-    assert_eq!(stage.starts().len(), 4);
+    let mut sim = Sim::new(5, unlimited(json!({"due": due, "pace": {"minNodes": 2}})));
+    sim.patch("n4", &json!({"spec": {"unschedulable": true}}));
+    assert_eq!(sim.starts(), ["n0", "n1"]);
+    assert_eq!(sim.plan(PlanMode::Preview).pools["a"].verdicts[2].blocked_by[0].code, MinNodes);
+    sim.policy().spec["due"]["expireAfter"] = "1d".into();
+    assert_eq!(sim.starts().len(), 4);
 }

@@ -7,16 +7,16 @@ use nodekeep_api::{
 };
 use serde_json::{Value, json};
 
-use super::stage::Stage;
+use super::fixtures::Sim;
 use crate::disruption::{PlanMode, PoolPlan};
 
-fn pool_at(stage: &mut Stage, time: &str) -> PoolPlan {
-    stage.now = time.parse().unwrap();
-    stage.plan(PlanMode::Preview).pools.remove("a").unwrap()
+fn pool_at(sim: &mut Sim, time: &str) -> PoolPlan {
+    sim.now = time.parse().unwrap();
+    sim.plan(PlanMode::Preview).pools.remove("a").unwrap()
 }
 
 fn allowed(budgets: &Value, nodes: usize, time: &str, reason: DueReason) -> Option<usize> {
-    pool_at(&mut Stage::new(nodes, json!({"pace": {"budgets": budgets}})), &format!("2026-06-{time}Z")).allowed[&reason]
+    pool_at(&mut Sim::new(nodes, json!({"pace": {"budgets": budgets}})), &format!("2026-06-{time}Z")).allowed[&reason]
 }
 
 fn during(nodes: &str, schedule: &str, duration: &str) -> Value {
@@ -63,12 +63,12 @@ fn nodes_that_are_unavailable_use_up_budget_and_are_left_alone() {
         ("100%", 10, vec![taint("ToBeDeletedByClusterAutoscaler", "NoSchedule"), rebooting], 8),
         ("10%", 10, vec![deleting; 10], 0),
     ] {
-        let mut stage = Stage::new(nodes, json!({"pace": {"budgets": [{"nodes": budget}]}}));
-        changes.iter().enumerate().for_each(|(number, change)| stage.patch(&format!("n{number}"), change));
-        assert_eq!(stage.plan(PlanMode::Preview).pools["a"].allowed[&Drifted], Some(expected), "{changes:?}");
-        assert_eq!((stage.starts().len(), stage.blockers("n0")[0]), (expected, BlockerCode::NodeBusy));
+        let mut sim = Sim::new(nodes, json!({"pace": {"budgets": [{"nodes": budget}]}}));
+        changes.iter().enumerate().for_each(|(number, change)| sim.patch(&format!("n{number}"), change));
+        assert_eq!(sim.plan(PlanMode::Preview).pools["a"].allowed[&Drifted], Some(expected), "{changes:?}");
+        assert_eq!((sim.starts().len(), sim.blockers("n0")[0]), (expected, BlockerCode::NodeBusy));
     }
-    let mut hinted = Stage::new(1, json!({}));
+    let mut hinted = Sim::new(1, json!({}));
     hinted.patch("n0", &taint("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule"));
     assert_eq!(hinted.starts(), ["n0"]);
 }
@@ -116,13 +116,13 @@ fn a_faulty_entry_stops_its_pool_alone_and_is_named() {
         (window("Etc/Unknown"), "windows[0].timeZone"),
         (json!({"oneDomainAtATime": "no spaces"}), "oneDomainAtATime"),
     ] {
-        let mut stage = Stage::new(3, json!({"pace": pace}));
-        stage.add_policy("b", json!({}));
-        stage.patch("n2", &json!({"metadata": {"labels": {"pool": "b"}}}));
-        let pool = &stage.plan(PlanMode::Act).pools["a"];
+        let mut sim = Sim::new(3, json!({"pace": pace}));
+        sim.add_policy("b", json!({}));
+        sim.patch("n2", &json!({"metadata": {"labels": {"pool": "b"}}}));
+        let pool = &sim.plan(PlanMode::Act).pools["a"];
         let ready = pool.status.conditions.get(ConditionType::Ready).unwrap();
         assert!(ready.reason == Reason::InvalidSpec && ready.message.contains(fault), "{}", ready.message);
-        assert_eq!((pool.allowed[&Empty], stage.starts()), (Some(0), vec!["n2".to_owned()]));
+        assert_eq!((pool.allowed[&Empty], sim.starts()), (Some(0), vec!["n2".to_owned()]));
     }
 }
 
@@ -130,7 +130,7 @@ fn a_faulty_entry_stops_its_pool_alone_and_is_named() {
 fn a_window_follows_its_time_zone_across_changes_of_the_clock() {
     let next_window = |schedule: &str, time: &str| {
         let window = json!({"schedule": schedule, "duration": "1h", "timeZone": "Europe/Berlin"});
-        let pool = pool_at(&mut Stage::new(1, json!({"pace": {"windows": [window]}})), time);
+        let pool = pool_at(&mut Sim::new(1, json!({"pace": {"windows": [window]}})), time);
         assert_eq!(pool.verdicts[0].starts, pool.status.next_window.as_deref() == Some("open"));
         pool.status.next_window.unwrap()
     };
@@ -155,31 +155,31 @@ fn a_window_follows_its_time_zone_across_changes_of_the_clock() {
 #[test]
 fn a_freeze_outranks_a_window_and_the_plan_says_when_to_look_again() {
     let freeze = json!({"from": "2026-06-01T09:30:00Z", "until": "2026-06-03T09:15:00Z"});
-    let mut stage =
-        Stage::new(1, json!({"pace": {"windows": [{"schedule": "0 9 * * *", "duration": "1h"}], "freezes": [freeze]}}));
-    assert!(pool_at(&mut stage, "2026-06-01T09:29:59Z").verdicts[0].starts);
-    assert_eq!(stage.plan(PlanMode::Act).changes_at.unwrap().to_string(), "2026-06-01T09:30:00Z");
-    assert_eq!(pool_at(&mut stage, "2026-06-01T09:30:00Z").status.next_window.unwrap(), "2026-06-03T09:15:00Z");
-    assert_eq!(stage.blockers("n0"), [BlockerCode::Freeze]);
+    let mut sim =
+        Sim::new(1, json!({"pace": {"windows": [{"schedule": "0 9 * * *", "duration": "1h"}], "freezes": [freeze]}}));
+    assert!(pool_at(&mut sim, "2026-06-01T09:29:59Z").verdicts[0].starts);
+    assert_eq!(sim.plan(PlanMode::Act).changes_at.unwrap().to_string(), "2026-06-01T09:30:00Z");
+    assert_eq!(pool_at(&mut sim, "2026-06-01T09:30:00Z").status.next_window.unwrap(), "2026-06-03T09:15:00Z");
+    assert_eq!(sim.blockers("n0"), [BlockerCode::Freeze]);
 }
 
 #[test]
 fn the_rate_counts_the_starts_of_earlier_plans() {
-    let mut stage = Stage::new(5, json!({"pace": {"budgets": [], "rate": {"nodes": 2, "per": "3d"}}}));
-    let started = stage.now;
-    assert_eq!(stage.reserve().pools["a"].status.in_flight, 2);
-    stage.objects.retain(|name, _| !["n0", "n1"].contains(&name.as_str()));
-    stage.wait(3 * 86_400 - 1);
-    assert_eq!(stage.reserve().changes_at.unwrap().duration_since(started).as_hours(), 72);
-    assert_eq!((stage.policy().status.in_flight, stage.blockers("n2")), (0, vec![BlockerCode::Rate]));
-    stage.wait(1);
-    assert_eq!(stage.starts(), ["n2", "n3"]);
+    let mut sim = Sim::new(5, json!({"pace": {"budgets": [], "rate": {"nodes": 2, "per": "3d"}}}));
+    let started = sim.now;
+    assert_eq!(sim.reserve().pools["a"].status.in_flight, 2);
+    sim.objects.retain(|name, _| !["n0", "n1"].contains(&name.as_str()));
+    sim.wait(3 * 86_400 - 1);
+    assert_eq!(sim.reserve().changes_at.unwrap().duration_since(started).as_hours(), 72);
+    assert_eq!((sim.policy().status.in_flight, sim.blockers("n2")), (0, vec![BlockerCode::Rate]));
+    sim.wait(1);
+    assert_eq!(sim.starts(), ["n2", "n3"]);
 }
 
 #[test]
 fn budgets_that_leave_a_gap_give_a_warning() {
     let warning = |pace: Value| {
-        let status = Stage::new(1, json!({"pace": pace})).plan(PlanMode::Act).pools.remove("a").unwrap().status;
+        let status = Sim::new(1, json!({"pace": pace})).plan(PlanMode::Act).pools.remove("a").unwrap().status;
         status.conditions.get(ConditionType::Unlimited).map(|warning| warning.message.clone()).unwrap_or_default()
     };
     let day = during("1", "0 9 * * *", "8h");
@@ -193,14 +193,14 @@ fn budgets_that_leave_a_gap_give_a_warning() {
 
 #[test]
 fn a_pause_and_a_missing_domain_label_show_as_conditions() {
-    let mut stage = Stage::new(2, json!({"pace": {"oneDomainAtATime": "zone"}}));
-    let conditions = |stage: &mut Stage| {
-        stage.reserve();
-        [ConditionType::Paused, ConditionType::NoDomains].map(|kind| stage.policy().status.conditions.holds(kind))
+    let mut sim = Sim::new(2, json!({"pace": {"oneDomainAtATime": "zone"}}));
+    let conditions = |sim: &mut Sim| {
+        sim.reserve();
+        [ConditionType::Paused, ConditionType::NoDomains].map(|kind| sim.policy().status.conditions.holds(kind))
     };
-    stage.policy().annotations = [("nodekeep.dev/paused", "true")].into_iter().collect();
-    assert_eq!(conditions(&mut stage), [true, true]);
-    stage.resume("1");
-    stage.patch("n1", &json!({"metadata": {"labels": {"zone": "x"}}}));
-    assert_eq!(conditions(&mut stage), [false, false]);
+    sim.policy().annotations = [("nodekeep.dev/paused", "true")].into_iter().collect();
+    assert_eq!(conditions(&mut sim), [true, true]);
+    sim.resume("1");
+    sim.patch("n1", &json!({"metadata": {"labels": {"zone": "x"}}}));
+    assert_eq!(conditions(&mut sim), [false, false]);
 }

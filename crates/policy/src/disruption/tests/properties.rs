@@ -7,7 +7,7 @@ use proptest::{
 };
 use serde_json::json;
 
-use super::stage::{Stage, budget, replica};
+use super::fixtures::{Sim, budget, replica};
 use crate::testing::node;
 
 /// Each node has four cores, and each pod takes one.
@@ -55,15 +55,15 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn stage(&self) -> Stage {
-        let mut stage = Stage::new(0, json!({}));
+    fn new_sim(&self) -> Sim {
+        let mut sim = Sim::new(0, json!({}));
         for (name, nodes) in ["a", "b"].into_iter().zip(self.budgets) {
-            stage.add_policy(name, json!({"pace": {"budgets": [{"nodes": nodes}]}}));
+            sim.add_policy(name, json!({"pace": {"budgets": [{"nodes": nodes}]}}));
         }
-        stage.add([budget("pdb", self.allowance, json!({}))]);
+        sim.add([budget("pdb", self.allowance, json!({}))]);
         for (number, machine) in self.machines.iter().enumerate() {
             let name = number.to_string();
-            stage.add([node(&name, json!({"metadata": {"labels": {"pool": (["a", "b"][machine.pool])}}}))]);
+            sim.add([node(&name, json!({"metadata": {"labels": {"pool": (["a", "b"][machine.pool])}}}))]);
             let quirk = match machine.quirk {
                 Quirk::None => json!({}),
                 Quirk::Young => json!({"metadata": {"creationTimestamp": "2026-05-30T00:00:00Z"}}),
@@ -71,11 +71,11 @@ impl Cluster {
                 Quirk::Cordoned => json!({"spec": {"unschedulable": true}}),
                 Quirk::OptedOut => json!({"metadata": {"annotations": {"nodekeep.dev/do-not-disrupt": "true"}}}),
             };
-            stage.patch(&name, &quirk);
+            sim.patch(&name, &quirk);
             let labels = json!({"metadata": {"labels": {"app": if machine.covered { "web" } else { "other" }}}});
-            stage.add((0..machine.pods).map(|pod| replica(&format!("p{number}-{pod}"), &name, labels.clone())));
+            sim.add((0..machine.pods).map(|pod| replica(&format!("p{number}-{pod}"), &name, labels.clone())));
         }
-        stage
+        sim
     }
 
     /// Whether these nodes may all go at once.
@@ -110,14 +110,14 @@ proptest! {
         allowance in 0..4_usize,
     ) {
         let cluster = Cluster { machines, budgets, allowance };
-        let mut stage = cluster.stage();
-        let going: Vec<usize> = stage.starts().iter().map(|name| name.parse().unwrap()).collect();
+        let mut sim = cluster.new_sim();
+        let going: Vec<usize> = sim.starts().iter().map(|name| name.parse().unwrap()).collect();
         prop_assert!(cluster.permits(&going), "{going:?}");
         for other in (0..cluster.machines.len()).filter(|number| !going.contains(number)) {
             prop_assert!(!cluster.permits(&[&going[..], &[other]].concat()), "{other} could go beside {going:?}");
         }
         // Once they are reserved, no later plan starts another.
-        let reserved: i32 = stage.reserve().pools.values().map(|pool| pool.status.in_flight).sum();
-        prop_assert_eq!((reserved as usize, stage.starts().len()), (going.len(), 0));
+        let reserved: i32 = sim.reserve().pools.values().map(|pool| pool.status.in_flight).sum();
+        prop_assert_eq!((reserved as usize, sim.starts().len()), (going.len(), 0));
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Object {
-    /// Its metadata.
+    /// The object's metadata.
     pub metadata: Meta,
     pub(super) spec: Spec,
     pub(super) status: Status,
@@ -61,24 +61,24 @@ struct Condition {
 }
 
 impl Object {
-    /// The same with only the conditions that we read, of the dozen that a Machine has.
+    /// Drops the conditions that we do not read. A Machine has a dozen.
     pub fn slimmed(mut self) -> Self {
         self.status.conditions.retain(|condition| ["UpToDate", "RollingOut"].contains(&&*condition.kind));
         self.status.conditions.shrink_to_fit();
         self
     }
 
-    /// The name of the Cluster that it belongs to.
+    /// The name of the Cluster that the object belongs to.
     pub(super) fn cluster_name(&self) -> &str {
         &self.spec.cluster_name
     }
 
-    /// Whether it is being deleted.
+    /// Whether the object is being deleted.
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.timestamp().is_some()
     }
 
-    /// The kind and name of its controller.
+    /// The kind and name of the object's controller.
     pub(super) fn owner(&self) -> Option<(&str, &str)> {
         let owners = &self.metadata.owner_references;
         let owner = owners.iter().find(|owner| owner.controller)?;

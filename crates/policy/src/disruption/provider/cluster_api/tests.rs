@@ -1,20 +1,21 @@
 //! One MachineDeployment of two Machines, with changes.
 
+use nodekeep_api::DueReason;
 use nodekeep_fleet::Update;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::testing::merged;
 
-fn estate(changes: &[(&str, Value)]) -> CapiObjects {
-    let mut estate = CapiObjects::default();
+fn capi_objects(changes: &[(&str, Value)]) -> CapiObjects {
+    let mut capi_objects = CapiObjects::default();
     for name in ["m1", "m2", "set", "old", "md", "cluster"] {
         let (store, owner, replicas) = match name {
-            "m1" | "m2" => (&mut estate.machines, Some(("MachineSet", "set")), 0),
-            "set" => (&mut estate.sets, Some(("MachineDeployment", "md")), 2),
-            "old" => (&mut estate.sets, Some(("MachineDeployment", "md")), 0),
-            "md" => (&mut estate.deployments, None, 2),
-            _ => (&mut estate.clusters, None, 0),
+            "m1" | "m2" => (&mut capi_objects.machines, Some(("MachineSet", "set")), 0),
+            "set" => (&mut capi_objects.sets, Some(("MachineDeployment", "md")), 2),
+            "old" => (&mut capi_objects.sets, Some(("MachineDeployment", "md")), 0),
+            "md" => (&mut capi_objects.deployments, None, 2),
+            _ => (&mut capi_objects.clusters, None, 0),
         };
         let owners: Vec<_> =
             owner.iter().map(|(kind, name)| json!({"kind": kind, "name": name, "controller": true})).collect();
@@ -27,7 +28,7 @@ fn estate(changes: &[(&str, Value)]) -> CapiObjects {
         let facts: Object = serde_json::from_value(own.fold(object, |all, (_, change)| merged(all, change))).unwrap();
         store.update(Update::Put(Entry { key: facts.metadata.key().into(), facts }), |_, _| ());
     }
-    estate
+    capi_objects
 }
 
 fn ours() -> Machine {
@@ -57,10 +58,12 @@ fn what_cluster_api_cannot_safely_retire_is_refused_with_its_cause() {
         (("cluster", json!({"spec": {"paused": true}})), "Cluster ns/cluster is paused"),
         (("old", replicas(1)), "rolling out MachineDeployment ns/md by itself"),
     ] {
-        let report = estate(&[change]).report(&ours());
+        let report = capi_objects(&[change]).report(&ours());
         assert!(report.objection(DueReason::Expired).unwrap().contains(cause), "{report:?}");
     }
-    assert!(estate(&[]).report(&Machine::default()).objection(DueReason::Expired).unwrap().contains("annotations"));
+    assert!(
+        capi_objects(&[]).report(&Machine::default()).objection(DueReason::Expired).unwrap().contains("annotations")
+    );
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn only_an_empty_node_is_held_by_who_owns_the_replicas() {
         (("md", marked("labels", "topology.cluster.x-k8s.io/owned", "")), Some("topology")),
         (("old", json!({"status": {"replicas": 1}})), Some("several MachineSets")),
     ] {
-        let report = estate(&[on_delete.clone(), change]).report(&ours());
+        let report = capi_objects(&[on_delete.clone(), change]).report(&ours());
         assert_eq!(report.objection(DueReason::Expired), None);
         assert_eq!(report.objection(DueReason::Empty).map(|why| why.contains(cause.unwrap())), cause.map(|_| true));
     }
@@ -85,22 +88,22 @@ fn an_outdated_machine_has_drifted_only_where_the_pace_is_ours() {
     let outdated =
         ("m1", json!({"status": {"conditions": [{"type": "UpToDate", "status": "False", "message": "* a\n* b"}]}}));
     let on_delete = ("md", json!({"spec": {"rollout": {"strategy": {"type": "OnDelete"}}}}));
-    let mut paced = estate(&[outdated.clone(), on_delete]).report(&ours());
+    let mut paced = capi_objects(&[outdated.clone(), on_delete]).report(&ours());
     assert_eq!(paced.drift.as_deref(), Some("Machine m1 is not up to date: a; b"));
     assert_eq!(paced.objection(DueReason::Drifted), None);
-    let mut rolling = estate(&[outdated]).report(&ours());
+    let mut rolling = capi_objects(&[outdated]).report(&ours());
     NodeReport::share_rollouts([&mut paced, &mut rolling]);
     assert!(rolling.drift.is_none() && paced.objection(DueReason::Drifted).is_some());
 }
 
 #[test]
 fn replicas_are_lowered_once_and_only_when_that_takes_our_machine() {
-    let shrinking = |changes: &[(&str, Value)]| estate(changes).lineage(&ours()).unwrap().shrinking();
+    let shrinking = |changes: &[(&str, Value)]| capi_objects(changes).lineage(&ours()).unwrap().shrinking();
     let first = || marked("annotations", DELETE_FIRST, "x");
     assert_eq!([shrinking(&[]), shrinking(&[("m1", first())])], [Shrinking::To(1), Shrinking::To(1)]);
     assert_eq!(shrinking(&[("m1", first()), ("md", replicas(1))]), Shrinking::UnderWay);
     for (by, objects) in [("x", true), (OURS, false)] {
-        let report = estate(&[("m2", marked("annotations", DELETE_FIRST, by))]).report(&ours());
+        let report = capi_objects(&[("m2", marked("annotations", DELETE_FIRST, by))]).report(&ours());
         assert_eq!(report.objection(DueReason::Empty).is_some_and(|why| why.contains("marked to go first")), objects);
     }
     let deleting = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});

@@ -1,0 +1,90 @@
+//! The Events and counters for a node that becomes due, changes its phase, or meets a failure.
+
+use nodekeep_api::{DisruptionPolicy, ManagedNode, ManagedNodeStatus};
+use nodekeep_client::{Custom, Event, Severity};
+use nodekeep_fleet::Node;
+use nodekeep_policy::disruption::Outcome;
+use nodekeep_state::managed_node_view;
+
+use crate::controller::Controller;
+
+const COMPLETED: &str = "Completed";
+const BACKED_OUT: &str = "BackedOut";
+/// The values of the metric label `outcome`. They are the reasons of the Events too.
+pub(crate) const OUTCOME_LABELS: [&str; 2] = [COMPLETED, BACKED_OUT];
+
+impl Controller {
+    /// Publishes an Event if the node has become due, or is due for a new reason.
+    pub(crate) fn report_due(&self, node: &Node, before: &ManagedNodeStatus, after: &ManagedNodeStatus) {
+        if let Some(cause) = after.cause()
+            && before.cause().is_none_or(|earlier| earlier.reason != cause.reason)
+        {
+            let note = format!("The node is due to be retired, because {}", cause.message);
+            self.publish_node_event(&node.name, &node.uid, Severity::Normal, &cause.reason.to_string(), note);
+        }
+    }
+
+    pub(crate) fn report_refusal(&self, name: &str, node_uid: &str, message: &str) {
+        tracing::warn!(node = name, "{message}");
+        let note = format!("The API server refused a write: {message}");
+        self.publish_node_event(name, node_uid, Severity::Warning, "WriteRefused", note);
+    }
+
+    /// Reports what one step has changed. `after` is `None` if the step deleted the ManagedNode.
+    pub(crate) fn report_step(
+        &self,
+        managed_node: &Custom<ManagedNode>,
+        policy: Option<&Custom<DisruptionPolicy>>,
+        after: Option<&ManagedNodeStatus>,
+    ) {
+        let before = &managed_node.status;
+        let name = &managed_node.header.key.name;
+        let node_uid = managed_node_view(managed_node).node_uid;
+        if let Some(failure) = after.and_then(|after| after.mishap.as_ref())
+            && before.mishap.as_ref() != Some(failure)
+        {
+            let note = format!("Node {name}: {}", failure.message);
+            self.publish_node_event(name, node_uid, Severity::Warning, &failure.reason.to_string(), note);
+        }
+        if let Some(outcome) = Outcome::of(before, after) {
+            self.observe_phase_duration(before);
+            let (severity, label, note) = describe(outcome, name, after);
+            self.counters.outcomes.with_label_values(&[label]).inc();
+            self.publish_node_event(name, node_uid, severity, label, note.clone());
+            if let Some(policy) = policy {
+                self.context.events.publish(Event::about(policy, severity, label, note));
+            }
+        } else if let Some(ManagedNodeStatus { phase, .. }) = after
+            && *phase != before.phase
+        {
+            self.observe_phase_duration(before);
+            let note = format!("Node {name} has entered the phase {phase:?}");
+            self.publish_node_event(name, node_uid, Severity::Normal, &format!("{phase:?}"), note);
+        }
+    }
+
+    fn observe_phase_duration(&self, ending: &ManagedNodeStatus) {
+        if let Some(disruption) = &ending.disruption {
+            let seconds = self.read_clock().now.duration_since(disruption.since).as_secs_f64();
+            self.counters.phase_seconds.with_label_values(&[&format!("{:?}", ending.phase)]).observe(seconds.max(0.0));
+        }
+    }
+}
+
+/// The severity, the reason and the text of the Event for an outcome.
+fn describe(outcome: Outcome, name: &str, after: Option<&ManagedNodeStatus>) -> (Severity, &'static str, String) {
+    match outcome {
+        Outcome::Retired => (Severity::Normal, COMPLETED, format!("Node {name} is retired")),
+        Outcome::ReplacedInPlace => {
+            (Severity::Normal, COMPLETED, format!("The machine of node {name} was replaced in place"))
+        }
+        Outcome::Aborted => {
+            let attempt = after.and_then(|status| status.last_attempt.as_ref());
+            let why = attempt.map(|attempt| attempt.message.as_str()).unwrap_or_default();
+            (Severity::Warning, BACKED_OUT, format!("Node {name} is back in service, because {why}"))
+        }
+        Outcome::Disappeared => {
+            (Severity::Warning, BACKED_OUT, format!("Node {name} disappeared before it had been drained"))
+        }
+    }
+}

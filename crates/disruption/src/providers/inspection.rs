@@ -1,0 +1,109 @@
+//! Keeps finding out whether each policy's provider and gate can be used, and what the provider says about its nodes.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use nodekeep_api::{DisruptionPolicySpec, Gate, Mode, Provider};
+use nodekeep_fleet::Text;
+use nodekeep_policy::disruption::{
+    NodeReport, ProviderStatus, ProviderStatuses, machine_of, reports_on_nodes, terminates_machines,
+};
+use tokio::time::timeout;
+
+use super::{PoolToInspect, ProviderError, Providers, job::JobRunner};
+use crate::controller::{Controller, State};
+
+const PERIOD: Duration = Duration::from_secs(5);
+
+/// A policy that has a provider or a gate to inspect.
+struct Subject {
+    policy: String,
+    provider: Option<Provider>,
+    gate: Option<Gate>,
+    pool: PoolToInspect,
+    /// The result of the last inspection of the same settings.
+    previous: Option<Arc<ProviderStatus>>,
+}
+
+impl Subject {
+    fn new(state: &State, policy: &str, spec: &DisruptionPolicySpec) -> Option<Self> {
+        let provider = spec.provider.clone();
+        let gate = spec.pace.gate.clone();
+        if gate.is_none() && !provider.as_ref().is_some_and(terminates_machines) {
+            return None;
+        }
+        let caches = &state.caches;
+        let mut machines = Vec::new();
+        if provider.as_ref().is_some_and(reports_on_nodes) {
+            let hosts = caches.cluster.fleet.hosts().filter(|host| caches.policy_set.selects(policy, host.node));
+            machines.extend(hosts.map(|host| machine_of(host.node)));
+        }
+        let previous = caches.cluster.standings.as_ref().and_then(|statuses| statuses.get(policy));
+        let previous = previous.filter(|status| status.subject.0 == provider && status.subject.1 == gate).cloned();
+        let pool_plan = state.memory.plan().and_then(|plan| plan.pools.get(policy));
+        let has_due_nodes = pool_plan.is_some_and(|pool| pool.status.due > 0);
+        let was_usable = previous.as_ref().is_some_and(|status| status.fault.is_none());
+        let checks_rights = spec.mode == Mode::Enforce && (has_due_nodes || !was_usable);
+        Some(Self { policy: policy.into(), provider, gate, pool: PoolToInspect { machines, checks_rights }, previous })
+    }
+}
+
+impl Controller {
+    pub(crate) async fn keep_inspecting(&self) {
+        loop {
+            let _ = timeout(PERIOD, self.inspect_now.notified()).await;
+            self.inspect().await;
+        }
+    }
+
+    pub(crate) async fn inspect(&self) {
+        let subjects = self.subjects();
+        let statuses = join_all(subjects.iter().map(|subject| self.providers.inspect(subject))).await;
+        self.providers.stop_unused_watches();
+        let statuses: ProviderStatuses = subjects.into_iter().map(|subject| subject.policy).zip(statuses).collect();
+        let state = &mut *self.state.lock();
+        if state.caches.cluster.standings.as_ref() != Some(&statuses) {
+            state.caches.cluster.standings = Some(statuses);
+            self.recompile_policies(state);
+            self.enqueue_plan(state);
+        }
+    }
+
+    fn subjects(&self) -> Vec<Subject> {
+        let state = self.state.lock();
+        let policies = state.caches.cluster.policies.iter();
+        policies
+            .filter_map(|policy| Subject::new(&state, &policy.header.key.name, policy.spec.as_ref().ok()?))
+            .collect()
+    }
+}
+
+impl Providers {
+    async fn inspect(&self, subject: &Subject) -> Arc<ProviderStatus> {
+        let (machines, result) = match self.inspect_provider(subject).await {
+            Ok(reports) => (reports, self.inspect_gate(subject).await),
+            Err(error) => (None, Err(error)),
+        };
+        let fault = match result {
+            Ok(()) => None,
+            Err(ProviderError::Misconfigured(advice)) => Some(advice),
+            Err(ProviderError::Read(error) | ProviderError::Write(_, error)) => match &subject.previous {
+                // The last result may stand through a passing error, because each start checks the provider again.
+                Some(previous) => return Arc::clone(previous),
+                None => Some(format!("the provider cannot be checked: {error}")),
+            },
+        };
+        Arc::new(ProviderStatus { subject: (subject.provider.clone(), subject.gate.clone()), fault, machines })
+    }
+
+    async fn inspect_provider(&self, subject: &Subject) -> Result<Option<BTreeMap<Text, NodeReport>>, ProviderError> {
+        let Some(settings) = &subject.provider else { return Ok(None) };
+        let Some(provider) = self.connect(settings, &subject.policy).await? else { return Ok(None) };
+        provider.inspect(&subject.pool).await
+    }
+
+    async fn inspect_gate(&self, subject: &Subject) -> Result<(), ProviderError> {
+        let Some(gate) = &subject.gate else { return Ok(()) };
+        JobRunner::new(self, &gate.cron_job_name, &subject.policy).inspect(&subject.pool).await
+    }
+}

@@ -1,0 +1,39 @@
+//! How a disruption has ended, for Events and metrics.
+
+use nodekeep_api::{ManagedNodeStatus, NodePhase};
+
+/// The end of a disruption.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The node was drained and removed.
+    Retired,
+    /// The node was drained, and its machine was replaced under the same Node.
+    ReplacedInPlace,
+    /// The disruption was aborted, and the node is back in service.
+    Aborted,
+    /// The Node disappeared without having been drained by this disruption.
+    Disappeared,
+}
+
+impl Outcome {
+    /// The outcome, if a step from `before` to `after` ends a disruption. `after` is `None` if the ManagedNode is gone.
+    pub fn of(before: &ManagedNodeStatus, after: Option<&ManagedNodeStatus>) -> Option<Self> {
+        let Some(after) = after else {
+            return Some(if was_drained(before) { Self::Retired } else { Self::Disappeared });
+        };
+        if after.phase != NodePhase::Active || after.last_attempt == before.last_attempt {
+            return None;
+        }
+        Some(if before.phase == NodePhase::Recovering { Self::ReplacedInPlace } else { Self::Aborted })
+    }
+}
+
+/// Whether the node's drain had begun, and had not been aborted, when its Node went.
+fn was_drained(status: &ManagedNodeStatus) -> bool {
+    let Some(disruption) = &status.disruption else { return false };
+    let is_aborted = disruption.surge.as_ref().is_some_and(|surge| surge.undo.is_some());
+    // A drain that an earlier version began has no `evictingSince`.
+    let has_begun =
+        disruption.evicting_since.is_some() || disruption.drained_at.is_some() || !disruption.workloads.is_empty();
+    has_begun && !is_aborted
+}

@@ -1,0 +1,90 @@
+//! The first step: a node that has a slot is checked on live reads, and cordoned.
+
+use nodekeep_api::{BlockerCode, Call, Disruption, Duration, ManagedNodeStatus, NodePhase, Provider, Reservation};
+use nodekeep_fleet::Node;
+
+use super::{AbortReason, Action, Step, StepInput, Transition, Write, checks::invalid_policy, replacement::needs_of};
+use crate::disruption::{CurrentBlocker, Marking, spec::compiled::CompiledPolicy};
+
+/// A node has `drain.timeout` to be cordoned after its slot was reserved, and at least this long.
+const SHORTEST_TIME_TO_START: Duration = Duration::from_secs(30);
+
+impl StepInput<'_> {
+    /// The cordon is written before the phase. So if a node in a later phase has no cordon, someone has removed it.
+    pub(super) fn start(&self, status: ManagedNodeStatus, slot: &Reservation) -> Step {
+        let Some(node) = self.node else {
+            if self.is_refused(Write::DeleteManagedNode) {
+                return self.wait_before_start(status);
+            }
+            return Step::new(Action::Finish, status);
+        };
+        if let Some(reason) = self.check_start(node, &status, slot.reason) {
+            return self.abort_start(status, slot, reason);
+        }
+        let Some(policy @ CompiledPolicy { provider: Some(provider), .. }) = self.policy_spec() else {
+            return self.abort_start(status, slot, invalid_policy());
+        };
+        // A rejected cordon aborts at once. That abort may have met a second refusal, when it lifted the soft taint.
+        if let Some(refusal) = self.refusal
+            && (refusal.is_rejection || refusal.write == Write::LiftMarks)
+        {
+            return self.abort_start(status, slot, AbortReason::Refused(refusal.message.clone()));
+        }
+        let timeout = policy.drain.timeout.max(SHORTEST_TIME_TO_START);
+        let deadline = self.deadline(slot.started_at, timeout);
+        let error = self.refusal.map(|refusal| refusal.message.as_str()).or(self.provider_error);
+        if let Some(error) = error
+            && self.clock.now >= deadline
+        {
+            let why = format!("the node could not be cordoned within {timeout}: {error}");
+            let reason = if self.refusal.is_some() { AbortReason::Refused(why) } else { AbortReason::Failed(why) };
+            return self.abort_start(status, slot, reason);
+        }
+        if error.is_some() || self.is_unreliable() {
+            return self.wait_before_start(status).until(deadline);
+        }
+        let disruption = self.new_disruption(node, policy, provider, slot);
+        let status = ManagedNodeStatus { mishap: None, gate: None, ..status };
+        let transition = Transition { input: self, status, disruption, awaiting_kured_since: None };
+        transition.enter(NodePhase::Marked, Action::Mark(Marking::Disrupted))
+    }
+
+    /// Keeps the slot and the phase Active, and shows why the node is not cordoned yet.
+    pub(super) fn wait_before_start(&self, mut status: ManagedNodeStatus) -> Step {
+        let provider_blocker = self.provider_error.map(|error| CurrentBlocker::new(BlockerCode::Provider, error));
+        let blockers: Vec<_> = provider_blocker.into_iter().chain(self.refusal_blocker()).collect();
+        status.blocked_by = CurrentBlocker::dated(&blockers, &status.blocked_by, self.clock.now);
+        Step::new(Action::Wait, status)
+    }
+
+    fn new_disruption(
+        &self,
+        node: &Node,
+        policy: &CompiledPolicy,
+        provider: &Provider,
+        slot: &Reservation,
+    ) -> Disruption {
+        Disruption {
+            reason: slot.reason,
+            started_at: slot.started_at,
+            since: self.clock.now,
+            waiting_for: String::new(),
+            provider: provider.clone(),
+            machine: None,
+            call: Call::default(),
+            surge: None,
+            in_place: false,
+            replacement_needs: Some(needs_of(node, self.node_pods(), policy, slot.newcomers_after)),
+            job_wait: None,
+            evicting_since: None,
+            force_timer: None,
+            awaiting_kured_since: None,
+            newest_pod: None,
+            workloads: Vec::new(),
+            drained_at: None,
+            forced: false,
+            replaced_at: None,
+            late_at: None,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What each type of provider can do. No other code in this crate compares a [`ProviderType`].
+
+#![deny(clippy::wildcard_enum_match_arm)]
+
+use nodekeep_api::{Provider, ProviderType};
+
+/// How a drained node is removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Removal {
+    /// Another tool removes the node. That tool also decides whether the node is replaced.
+    ByOtherTool,
+    /// The controller deletes the Node object, which stops no machine.
+    NodeObjectOnly,
+    /// The provider is asked to terminate the machine.
+    Machine(AfterTermination),
+}
+
+/// What happens to the Node object once the provider says that it has terminated the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AfterTermination {
+    /// The controller deletes the Node, unless a new boot ID shows that the machine was replaced in place.
+    DeleteNodeUnlessRebooted,
+    /// The provider deletes the Node. A Node that remains is not a replacement, even if it has rebooted.
+    AwaitNodeDeletion,
+}
+
+/// What a provider can do, with the settings that a policy gives it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Capabilities {
+    pub(crate) removal: Removal,
+    /// Whether the provider adds a machine before the drain.
+    pub(crate) surges: bool,
+    /// Whether the provider gives a report on each node, which includes drift.
+    pub(crate) reports_on_nodes: bool,
+}
+
+impl Capabilities {
+    pub(crate) fn of(provider: &Provider) -> Self {
+        match provider.kind {
+            ProviderType::DrainOnly => Self { removal: Removal::ByOtherTool, surges: false, reports_on_nodes: false },
+            ProviderType::DeleteNode => {
+                Self { removal: Removal::NodeObjectOnly, surges: false, reports_on_nodes: false }
+            }
+            ProviderType::Job => Self {
+                removal: Removal::Machine(AfterTermination::DeleteNodeUnlessRebooted),
+                surges: provider.job.as_ref().is_some_and(|job| job.surge),
+                reports_on_nodes: false,
+            },
+            ProviderType::ClusterApi => Self {
+                removal: Removal::Machine(AfterTermination::AwaitNodeDeletion),
+                surges: false,
+                reports_on_nodes: true,
+            },
+        }
+    }
+}
+
+/// Whether the provider terminates machines, and so is sent requests.
+pub fn terminates_machines(provider: &Provider) -> bool {
+    match Capabilities::of(provider).removal {
+        Removal::Machine(_) => true,
+        Removal::ByOtherTool | Removal::NodeObjectOnly => false,
+    }
+}
+
+/// Whether the provider gives a [`NodeReport`](crate::disruption::NodeReport) on each node.
+pub fn reports_on_nodes(provider: &Provider) -> bool {
+    Capabilities::of(provider).reports_on_nodes
+}
+
+/// Returns what is wrong, if the provider's type needs settings that the policy lacks.
+pub(crate) fn missing_settings(provider: &Provider) -> Option<(&'static str, &'static str)> {
+    match provider.kind {
+        ProviderType::Job if provider.job.is_none() => {
+            Some(("spec.provider.job", "type Job needs this field, for example job: {cronJobName: replace-node}"))
+        }
+        ProviderType::Job | ProviderType::DrainOnly | ProviderType::DeleteNode | ProviderType::ClusterApi => None,
+    }
+}

@@ -1,0 +1,220 @@
+//! Keeps the ManagedNode and the marks of a node up to date while the node is not in flight.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use nodekeep_api::{BlockerCode, ManagedNodeStatus};
+use nodekeep_fleet::{Host, Node, Text};
+
+use super::{
+    Backend, Cache, ManagedNodeObject, Notice, PlanIndex, PolicyObject,
+    cache::{Target, quote},
+    gate,
+    in_flight::describe_refused_marks,
+};
+use crate::disruption::{Adoption, Clock, CurrentBlocker, Marking, NodeContext, PolicyMatch, PolicySet};
+
+/// When a live read contradicts the cache, the node is looked at again after this long.
+const TIME_FOR_CACHE: SignedDuration = SignedDuration::from_secs(5);
+
+/// How we know that the node is not in flight.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Evidence {
+    /// Only the cache says so. That is never enough to lift a cordon.
+    Cache,
+    LiveReads,
+}
+
+/// The next write to the ManagedNode. Each one comes back through the watch, which leads to the one after.
+enum Write<M> {
+    Nothing,
+    Create { node: Arc<Node>, policy: String },
+    MoveToPolicy { managed_node: M, policy: String },
+    UpdateStatus(M, Box<StatusUpdate>),
+    Delete(M),
+}
+
+struct StatusUpdate {
+    node: Arc<Node>,
+    status: ManagedNodeStatus,
+    /// This is `None` for a node that is due and not in the plan yet. Its stored blockers then stay.
+    blockers: Option<Vec<CurrentBlocker>>,
+    changes_at: Option<Timestamp>,
+}
+
+pub(super) async fn reconcile<B: Backend>(
+    backend: &B,
+    name: &Text,
+    evidence: Evidence,
+) -> Result<Option<Timestamp>, B::Error> {
+    let clock = backend.clock();
+    let write = backend.with_cache(|cache, memory| next_write(cache, memory.plan(), name, clock));
+    let marking = match write {
+        // A ManagedNode that was deleted during a drain is created again, and then takes up its slot and its cordon.
+        Write::Create { .. } => None,
+        _ => backend.with_cache(|cache, memory| missing_marking(cache, memory.plan()?, name)),
+    };
+    // The marks come first, so that the status can show a refusal.
+    let marked = match marking {
+        Some(marking) => mark(backend, name, marking, evidence).await,
+        None => Ok(()),
+    };
+    let mut again_at = None;
+    match write {
+        Write::Nothing => {}
+        Write::Create { node, policy } => {
+            let target = Target { name, node_uid: &node.uid, policy: &policy };
+            target.record(backend, backend.create_managed_node(&node, &policy).await).await?;
+        }
+        Write::MoveToPolicy { managed_node, policy } => {
+            let target = Target { policy: &policy, ..Target::of(&managed_node) };
+            target.record(backend, backend.set_policy_label(&managed_node, &policy).await).await?;
+        }
+        Write::UpdateStatus(managed_node, mut update) => {
+            let refusal = match (marking, &marked) {
+                (Some(marking), Err(error)) => marks_blocker::<B>(name, marking, error, managed_node.view().status),
+                _ => None,
+            };
+            update.add_blocker(refusal);
+            again_at = update_status(backend, &managed_node, *update).await?;
+        }
+        Write::Delete(managed_node) => again_at = delete(backend, &managed_node).await?,
+    }
+    marked.map(|()| again_at)
+}
+
+fn next_write<C: Cache>(cache: &C, plan: Option<&PlanIndex>, name: &Text, clock: Clock) -> Write<C::ManagedNode> {
+    let managed_node = cache.managed_node(name);
+    if cache.fleet().unreadable_node(name).is_some() || managed_node.as_ref().is_some_and(|it| it.is_terminating()) {
+        return Write::Nothing;
+    }
+    let host = cache.fleet().host(name);
+    let Some(managed_node) = managed_node else {
+        if let Some(host) = host
+            && let Adoption::By(found) = cache.policy_set().adopt(host.node, None)
+        {
+            return Write::Create { node: Arc::clone(host.node), policy: found.policy.into() };
+        }
+        return Write::Nothing;
+    };
+    let view = managed_node.view();
+    // A later Node of the same name is another node.
+    let Some(host) = host.filter(|host| *host.node.uid == *view.node_uid) else { return Write::Delete(managed_node) };
+    match cache.policy_set().adopt(host.node, view.policy) {
+        Adoption::Undecided => Write::Nothing,
+        Adoption::None => Write::Delete(managed_node),
+        Adoption::By(found) if view.policy != Some(found.policy) => {
+            Write::MoveToPolicy { managed_node, policy: found.policy.into() }
+        }
+        Adoption::By(found) => {
+            let update = assess(cache, plan, host, &found, &managed_node, clock);
+            Write::UpdateStatus(managed_node, update.into())
+        }
+    }
+}
+
+fn assess<C: Cache>(
+    cache: &C,
+    plan: Option<&PlanIndex>,
+    host: Host<'_>,
+    found: &PolicyMatch<'_>,
+    managed_node: &C::ManagedNode,
+    clock: Clock,
+) -> StatusUpdate {
+    let view = managed_node.view();
+    let newcomers_after = cache.policy(found.policy).and_then(|policy| policy.view().status.ledger.newcomers_after);
+    let context =
+        NodeContext { host, claim: found, previous: view.status, generation: view.generation, newcomers_after, clock };
+    let assessment = context.assess();
+    let blockers = if assessment.status.due.is_some() {
+        plan.and_then(|plan| plan.verdict(&host.node.name)).map(|verdict| verdict.blocked_by.clone())
+    } else {
+        Some(assessment.obstacles)
+    };
+    StatusUpdate { node: Arc::clone(host.node), status: assessment.status, blockers, changes_at: assessment.changes_at }
+}
+
+impl StatusUpdate {
+    fn add_blocker(&mut self, blocker: Option<CurrentBlocker>) {
+        if let Some(blocker) = blocker
+            && let Some(blockers) = &mut self.blockers
+        {
+            blockers.push(blocker);
+            CurrentBlocker::arrange(blockers);
+        }
+    }
+}
+
+async fn update_status<B: Backend>(
+    backend: &B,
+    managed_node: &B::ManagedNode,
+    update: StatusUpdate,
+) -> Result<Option<Timestamp>, B::Error> {
+    let StatusUpdate { node, mut status, blockers, changes_at } = update;
+    let before = managed_node.view().status;
+    if let Some(blockers) = blockers {
+        status.blocked_by = CurrentBlocker::dated(&blockers, &before.blocked_by, backend.clock().now);
+    }
+    let gate = gate::advance(backend, managed_node, &node).await;
+    status.gate = gate.run;
+    Target::of(managed_node).record(backend, backend.set_status(managed_node, &status).await).await?;
+    backend.notify(Notice::Assessed { node: &node, before, after: &status }).await;
+    Ok(changes_at.into_iter().chain(gate.poll_at).min())
+}
+
+/// A ManagedNode holds history that cannot be rebuilt, so it is deleted only if live reads agree with the cache.
+async fn delete<B: Backend>(backend: &B, managed_node: &B::ManagedNode) -> Result<Option<Timestamp>, B::Error> {
+    if is_still_adopted(backend, managed_node).await? {
+        return Ok(backend.clock().now.checked_add(TIME_FOR_CACHE).ok());
+    }
+    Target::of(managed_node).record(backend, backend.delete_managed_node(managed_node).await).await?;
+    Ok(None)
+}
+
+async fn is_still_adopted<B: Backend>(backend: &B, managed_node: &B::ManagedNode) -> Result<bool, B::Error> {
+    let view = managed_node.view();
+    let Some(policy_name) = view.policy else { return Ok(false) };
+    let Some(node) = backend.get_node(managed_node.name()).await? else { return Ok(false) };
+    let Some(policy) = backend.get_policy(policy_name).await? else { return Ok(false) };
+    let mut policy_set = PolicySet::default();
+    policy_set.add_policy(policy_name, policy.spec());
+    let node = node.as_ref();
+    Ok(*node.uid == *view.node_uid && !matches!(policy_set.adopt(node, Some(policy_name)), Adoption::None))
+}
+
+/// The marking that the node should have and lacks.
+fn missing_marking(cache: &impl Cache, plan: &PlanIndex, name: &Text) -> Option<Marking> {
+    let node = cache.fleet().host(name)?.node;
+    let verdict = plan.verdict(name);
+    // The first step of its disruption is about to mark the node.
+    if plan.holds_slot(name) || verdict.is_some_and(|verdict| verdict.starts) {
+        return None;
+    }
+    let marking = match plan.surges.markings.get(name) {
+        Some(marking_of_surge_node) => *marking_of_surge_node,
+        None if verdict.is_some_and(|verdict| verdict.is_waiting) => Marking::Due,
+        None => Marking::None,
+    };
+    if marking.is_on(node) { None } else { Some(marking) }
+}
+
+async fn mark<B: Backend>(backend: &B, name: &str, marking: Marking, evidence: Evidence) -> Result<(), B::Error> {
+    let Some(node) = backend.get_node(name).await? else { return Ok(()) };
+    if evidence == Evidence::Cache && Marking::trace_on(node.as_ref()) == Marking::Disrupted {
+        return Ok(());
+    }
+    backend.mark_node(&node, marking).await
+}
+
+/// The blocker for a failed patch of the marks. If the server did not answer, its last refusal still stands.
+fn marks_blocker<B: Backend>(
+    name: &str,
+    marking: Marking,
+    error: &B::Error,
+    stored: &ManagedNodeStatus,
+) -> Option<CurrentBlocker> {
+    if B::kind_of(error).is_refusal() {
+        return Some(CurrentBlocker::write_refused(&describe_refused_marks(name, marking, &quote(error))));
+    }
+    stored.blocked_by.iter().find(|blocker| blocker.code == BlockerCode::WriteRefused).map(CurrentBlocker::from)
+}

@@ -1,0 +1,131 @@
+//! The uncached reads that one step of a node in flight is decided from. Which are needed depends on the node's state.
+
+use std::collections::BTreeMap;
+
+use nodekeep_api::{EvictedWorkload, Provider};
+use nodekeep_fleet::{Node, Unreadable};
+
+use super::{Backend, Cache, ManagedNodeObject, Notice, PolicyObject, cache::quote};
+use crate::disruption::{
+    LivePod, WantedPods,
+    lifecycle::{
+        owners_behind_closed_budgets,
+        state::{State, SurgeState},
+    },
+    machine_of, short_of_pods,
+};
+
+pub(super) struct LiveReads<B: Backend> {
+    pub(super) managed_node: B::ManagedNode,
+    pub(super) policy: Option<B::Policy>,
+    /// This is `None` if the Node is gone, or a later Node has its name.
+    pub(super) node: Option<NodeWithPods<B>>,
+    pub(super) surge_node: Option<NodeWithPods<B>>,
+    /// Why the provider would not take the node.
+    pub(super) provider_blocker: Option<String>,
+    /// Why the provider could not be asked that.
+    pub(super) provider_error: Option<String>,
+    pub(super) wanted_pods: BTreeMap<EvictedWorkload, WantedPods>,
+}
+
+pub(super) struct NodeWithPods<B: Backend> {
+    pub(super) object: B::Node,
+    pub(super) pods: Vec<LivePod>,
+    pub(super) unreadable_pods: Vec<Unreadable>,
+}
+
+impl<B: Backend> NodeWithPods<B> {
+    async fn read(backend: &B, name: &str, uid: &str) -> Result<Option<Self>, B::Error> {
+        let Some(object) = backend.get_node(name).await?.filter(|node| *node.as_ref().uid == *uid) else {
+            return Ok(None);
+        };
+        let (pods, unreadable_pods) = backend.list_pods(name).await?;
+        Ok(Some(Self { object, pods, unreadable_pods }))
+    }
+
+    pub(super) fn node(&self) -> &Node {
+        self.object.as_ref()
+    }
+}
+
+impl<B: Backend> LiveReads<B> {
+    /// Returns `None` if the node has no usable ManagedNode.
+    pub(super) async fn read(backend: &B, name: &str) -> Result<Option<Self>, B::Error> {
+        let Some(managed_node) = backend.get_managed_node(name).await? else { return Ok(None) };
+        let view = managed_node.view();
+        if view.status_error.is_some() {
+            return Err(B::outdated(format!("ManagedNode {name}")));
+        }
+        if view.node_uid.is_empty() {
+            return Ok(None);
+        }
+        let policy = match view.policy {
+            Some(policy) => backend.get_policy(policy).await?,
+            None => None,
+        };
+        let node = NodeWithPods::read(backend, name, view.node_uid).await?;
+        let surge_node = match State::of(view.status).surge_machine() {
+            Some(machine) => NodeWithPods::read(backend, &machine.node, &machine.node_uid).await?,
+            None => None,
+        };
+        let mut reads = Self {
+            managed_node,
+            policy,
+            node,
+            surge_node,
+            provider_blocker: None,
+            provider_error: None,
+            wanted_pods: BTreeMap::new(),
+        };
+        match reads.check_provider(backend).await {
+            Ok(blocker) => reads.provider_blocker = blocker,
+            Err(error) => reads.provider_error = Some(format!("the provider cannot be checked: {}", quote(&error))),
+        }
+        // An owner that cannot be read is taken to want as many pods as it had.
+        for workload in backend.with_cache(|cache, _| reads.owners_to_read(cache)) {
+            if let Some(wanted) = backend.get_wanted_pods(&workload).await {
+                reads.wanted_pods.insert(workload, wanted);
+            }
+        }
+        Ok(Some(reads))
+    }
+
+    pub(super) fn pods(&self) -> &[LivePod] {
+        self.node.as_ref().map_or(&[], |node| &node.pods)
+    }
+
+    /// Asks the provider whether it would take the node, in the states that lead up to the drain.
+    async fn check_provider(&self, backend: &B) -> Result<Option<String>, B::Error> {
+        let view = self.managed_node.view();
+        let (Some(provider), Some(policy), Some(node)) = (self.provider_to_check(), &self.policy, &self.node) else {
+            return Ok(None);
+        };
+        let Some(slot) = view.status.slot_in(&policy.view().status.ledger, view.node_uid) else { return Ok(None) };
+        let blocker = backend.check_provider(provider, &machine_of(node.node()), slot.reason).await?;
+        // Without a new inspection, the planner would start one node after another only to have each aborted.
+        if blocker.is_some() && self.surge_node.is_none() {
+            backend.notify(Notice::ProviderChanged).await;
+        }
+        Ok(blocker)
+    }
+
+    fn provider_to_check(&self) -> Option<&Provider> {
+        let status = self.managed_node.view().status;
+        match State::of(status) {
+            State::Active | State::Marked => self.policy.as_ref()?.spec().ok()?.provider.as_ref(),
+            // The provider that added a machine will also remove one, even if the policy names another by now.
+            State::Surging(SurgeState::Settling(_)) => Some(&status.disruption.as_ref()?.provider),
+            State::Surging(_) | State::Undoing(_) | State::Draining | State::Removing | State::Recovering => None,
+        }
+    }
+
+    /// The owners whose number of wanted pods the step depends on.
+    fn owners_to_read(&self, cache: &B::Cache) -> Vec<EvictedWorkload> {
+        let status = self.managed_node.view().status;
+        match (State::of(status), &status.disruption) {
+            (State::Active, _) => owners_behind_closed_budgets(cache.budgets(), self.pods()),
+            (State::Recovering, Some(disruption)) => short_of_pods(cache.fleet(), self.managed_node.name(), disruption),
+            _ => Vec::new(),
+        }
+    }
+}
