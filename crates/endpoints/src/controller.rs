@@ -10,7 +10,7 @@ mod worker;
 
 use std::sync::Arc;
 
-use nodekeep_runtime::Shell;
+use nodekeep_runtime::ControllerContext;
 
 use self::{state::Controller, worker::Workers};
 use crate::flags::Flags;
@@ -19,7 +19,7 @@ use crate::flags::Flags;
 const CONCURRENT_RECONCILES: usize = 8;
 
 /// Watches the cluster, and reconciles resources whenever this process is the leader.
-pub(crate) async fn run(shell: Shell, flags: Flags) {
+pub(crate) async fn run(shell: ControllerContext, flags: Flags) {
     let namespace = flags.watch_namespace.clone().unwrap_or_default();
     let controller = Arc::new(Controller::new(shell, flags));
     watch::start(&controller, &namespace);

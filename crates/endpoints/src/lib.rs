@@ -28,12 +28,12 @@ mod source;
 mod subscriber;
 mod transport;
 
-use nodekeep_runtime::Shell;
+use nodekeep_runtime::ControllerContext;
 
 pub use crate::flags::Flags;
 
 /// Runs the controller. The function returns only if the controller cannot start.
-pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
+pub async fn run(shell: ControllerContext, flags: Flags) -> anyhow::Result<()> {
     controller::run(shell, flags).await;
     Ok(())
 }

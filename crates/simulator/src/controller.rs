@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use nodekeep_client::{Feed, Queue};
 use nodekeep_fleet::{Key, Text, Update};
-use nodekeep_runtime::{Exposition, Shell};
+use nodekeep_runtime::{ControllerContext, Exposition};
 use parking_lot::Mutex;
 
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 const GROUP_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Controller {
-    pub(crate) shell: Shell,
+    pub(crate) shell: ControllerContext,
     pub(crate) flags: Flags,
     pub(crate) templates: Templates,
     /// The names of the nodes that `--node-name` and `--generate-node-name` ask for.
@@ -34,7 +34,12 @@ pub(crate) struct Controller {
 }
 
 impl Controller {
-    pub(crate) fn start(shell: Shell, flags: Flags, templates: Templates, named: BTreeSet<Text>) -> Arc<Self> {
+    pub(crate) fn start(
+        shell: ControllerContext,
+        flags: Flags,
+        templates: Templates,
+        named: BTreeSet<Text>,
+    ) -> Arc<Self> {
         let cluster = &shell.cluster.clone();
         let this = Arc::new(Self {
             state: Mutex::new(ClusterState { take_over: flags.take_over_selector.clone(), ..ClusterState::default() }),

@@ -17,12 +17,12 @@ mod templates;
 mod timing;
 
 pub use flags::Flags;
-use nodekeep_runtime::Shell;
+use nodekeep_runtime::ControllerContext;
 
 use crate::{controller::Controller, templates::Templates};
 
 /// Runs the simulator. Returns only if it cannot start.
-pub async fn run(shell: Shell, flags: Flags) -> anyhow::Result<()> {
+pub async fn run(shell: ControllerContext, flags: Flags) -> anyhow::Result<()> {
     let templates = Templates::load(&flags)?;
     let named = flags.node_names()?;
     Controller::start(shell, flags, templates, named).run().await;

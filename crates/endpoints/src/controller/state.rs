@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nodekeep_client::Queue;
 use nodekeep_fleet::Key;
-use nodekeep_runtime::Shell;
+use nodekeep_runtime::ControllerContext;
 use parking_lot::Mutex;
 
 use super::worker::Workers;
@@ -17,7 +17,7 @@ use crate::{
 
 /// To avoid deadlocks, code that needs several locks takes them in this order: `cache`, `workers`, `context.guard`.
 pub(super) struct Controller {
-    pub(super) shell: Shell,
+    pub(super) shell: ControllerContext,
     pub(super) cache: Mutex<Cache>,
     pub(super) workers: Mutex<Workers>,
     pub(super) context: Arc<SourceContext>,
@@ -26,7 +26,7 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    pub(super) fn new(shell: Shell, flags: Flags) -> Self {
+    pub(super) fn new(shell: ControllerContext, flags: Flags) -> Self {
         let context = Arc::new(SourceContext {
             cluster: shell.cluster.clone(),
             resolver: Resolver::new(flags.dns_server),
