@@ -101,7 +101,7 @@ spec:
                     description: If true, a node is cordoned only if the PodDisruptionBudgets of its pods allow a disruption. Evictions respect PodDisruptionBudgets whatever this is set to.
                     type: boolean
                   forceAfter:
-                    description: If set, a drain never times out. Once it has taken this long, the remaining pods are deleted, despite their PodDisruptionBudgets and opt-outs. The time starts after `waitForJobs` and `loadBalancerDelay`.
+                    description: If set, `timeout` does not abort the drain. Once the drain has taken this long, the pods that cannot be evicted are deleted, despite their PodDisruptionBudgets and opt-outs. The time starts after `waitForJobs` and `loadBalancerDelay`, and does not run while the controller is down.
                     maxLength: 32
                     nullable: true
                     type: string

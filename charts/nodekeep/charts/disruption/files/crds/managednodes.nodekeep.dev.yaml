@@ -193,6 +193,22 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  forceTimer:
+                    description: How much of the drain's time does not count towards `drain.forceAfter`, because the controller was not running.
+                    nullable: true
+                    properties:
+                      checkedAt:
+                        description: The latest time at which the controller recorded that it was working on the drain.
+                        format: date-time
+                        type: string
+                      downtimeSeconds:
+                        default: 0
+                        description: The seconds before `checkedAt` in which the controller was down, or could not trust its caches or its clock.
+                        format: int64
+                        type: integer
+                    required:
+                    - checkedAt
+                    type: object
                   forced:
                     description: Whether the drain took longer than `drain.forceAfter`. If it did, pods may have been left on the node.
                     type: boolean
@@ -414,6 +430,10 @@ spec:
                         description: Only a node that was created after this time can be the one that the surge added.
                         format: date-time
                         type: string
+                      providerID:
+                        description: The provider ID of the added machine, if the provider named it. Only a node with this ID is then the surge node.
+                        nullable: true
+                        type: string
                       selector:
                         description: The policy's node selector. It is stored so that the new node can be found even if the policy is deleted.
                         type: string
@@ -433,6 +453,9 @@ spec:
                           message:
                             description: Why the disruption is being aborted.
                             type: string
+                          writeRefused:
+                            description: Whether the cause of the abort was a write that the API server refused.
+                            type: boolean
                         required:
                         - message
                         type: object
@@ -551,6 +574,9 @@ spec:
                     description: The time at which the aborted disruption had started. It equals `startedAt` of the reservation that was made for it.
                     format: date-time
                     type: string
+                  writeRefused:
+                    description: Whether the cause of the abort was a write that the API server refused.
+                    type: boolean
                 required:
                 - message
                 - retryAt
