@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{
-    ControlPlane, Controller, Longhorn, Options, Profile, Program, Tool, binaries, eventually_within,
+    ControlPlane, Controller, Longhorn, Options, Profile, Program, Tool, binaries, eventually_within, nodes_take_pods,
     workloads_are_whole,
 };
 use serde_json::{Value, json};
@@ -34,8 +34,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let options = Options { scheduler: true, gke_profile: true, controller_manager: true, ..Options::default() };
     let plane = ControlPlane::start(options).await?;
     plane.install_crds().await?;
-    plane.kubectl(&["apply", "--recursive", "--filename=examples/demo"]).await?;
-    let _longhorn = Longhorn::start(&plane).await?;
+    plane.kubectl(&["apply", "--filename=examples/demo/nodes.yaml"]).await?;
 
     let start = async |program, flags: &[&str]| {
         Controller::start(&binaries, program, &plane.kubeconfig(), flags)?.ready().await
@@ -46,6 +45,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let registry = Registry::start(&plane).await?;
     let endpoints = start(Program::Endpoints, &[&registry.flag()]).await?;
     eprintln!("booting 30 simulated nodes, with the add-ons of a real cluster");
+    eventually_within(START_LIMIT, "the nodes have booted", async || nodes_take_pods(&plane.api, 30).await).await?;
+    plane.kubectl(&["apply", "--recursive", "--filename=examples/demo"]).await?;
+    let _longhorn = Longhorn::start(&plane).await?;
     eventually_within(START_LIMIT, "the controllers have done their work", async || verify(&plane, &inventory).await)
         .await?;
 

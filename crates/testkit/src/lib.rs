@@ -30,5 +30,5 @@ pub use proxy::{Fault, Proxy, Request, Verb};
 pub use tools::{KUBERNETES_VERSION, Tool};
 pub use usage::{Usage, available_mib};
 pub use wait::{eventually, eventually_within};
-pub use workloads::{workload_budgets, workloads_are_whole};
+pub use workloads::{nodes_take_pods, workload_budgets, workloads_are_whole};
 pub use workspace::{PACKAGES, PLUGIN, Profile, binaries, build, cache_dir, cargo, root};

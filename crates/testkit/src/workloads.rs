@@ -30,6 +30,17 @@ pub async fn workloads_are_whole(api: &Api) -> Result<()> {
     Ok(())
 }
 
+/// Fails unless `count` nodes exist, and none has a taint.
+///
+/// Wait for this before applying workloads. Otherwise they fill the first nodes that lose their `not-ready` taint, and
+/// leave no room there for the pods of DaemonSets.
+pub async fn nodes_take_pods(api: &Api, count: usize) -> Result<()> {
+    let nodes = api.list("/api/v1/nodes").await?;
+    let untainted = nodes.iter().filter(|node| node.pointer("/spec/taints/0").is_none()).count();
+    ensure!(untainted == count, "{untainted} of {count} nodes take pods");
+    Ok(())
+}
+
 /// Lists every PodDisruptionBudget except those of the stand-in for Longhorn, which come and go with their nodes.
 pub async fn workload_budgets(api: &Api) -> Result<Vec<Value>> {
     api.list(&format!("{BUDGETS}?fieldSelector=metadata.namespace!={}", longhorn::NAMESPACE)).await

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{
     Api, Controller, Fault, Longhorn, Options, Profile, Program, Verb, binaries, eventually_within, isolated,
-    workloads_are_whole,
+    nodes_take_pods, workloads_are_whole,
 };
 use serde_json::{Value, json};
 
@@ -108,13 +108,15 @@ fn an_untidy_fleet_is_rotated_within_its_budgets_through_crashes() -> Result<()>
         let options = Options { scheduler: true, gke_profile: true, controller_manager: true, ..Options::default() };
         let rig = Rig::with(Program::Disruption, options).await?;
         rig.install_crd("simulatednodegroups").await?;
-        for example in ["nodes.yaml", "workloads.yaml", "add-ons", "disruption.yaml"] {
+        rig.kubectl(&["apply", "--filename=examples/demo/nodes.yaml"]).await?;
+        let _simulator =
+            Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
+        eventually_within(LIMIT, "the nodes have booted", async || nodes_take_pods(&rig.api, FLEET).await).await?;
+        for example in ["workloads.yaml", "add-ons", "disruption.yaml"] {
             rig.kubectl(&["apply", &format!("--filename=examples/demo/{example}")]).await?;
         }
         set_job_run_time(&rig.api, "1h").await?;
         let _longhorn = Longhorn::start(&rig).await?;
-        let _simulator =
-            Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
         eventually_within(LIMIT, "the fleet is up", async || fleet_is_whole(&rig.api).await).await?;
 
         let mut history = History::begin(&rig.api).await?;
