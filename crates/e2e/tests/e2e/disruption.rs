@@ -5,6 +5,7 @@ mod draining;
 mod job_pods;
 mod previews;
 mod providers;
+mod refusals;
 mod replacements;
 mod rollback;
 mod rotation;

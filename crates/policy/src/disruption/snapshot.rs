@@ -68,6 +68,11 @@ impl ManagedNodeView<'_> {
     pub fn is_in_flight(&self) -> bool {
         self.status.phase != NodePhase::Active || self.status_error.is_some()
     }
+
+    /// Whether this ManagedNode's disruption has removed its Node, and no later Node has taken the name.
+    pub(crate) fn has_lost_node(&self, fleet: &Fleet, name: &str) -> bool {
+        self.status.phase >= NodePhase::Removing && !fleet.has_node(&name.into())
+    }
 }
 
 /// The blocker for an object of this kind and name whose status cannot be read.

@@ -2,11 +2,14 @@ mod add_ons;
 mod blockers;
 mod choosing;
 mod fixtures;
+mod force;
 mod jobs;
 mod lifecycle;
 mod pacing;
 mod properties;
 mod providers;
+mod random_events;
+mod refusals;
 mod replacements;
 mod spares;
 

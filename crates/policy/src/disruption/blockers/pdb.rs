@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use nodekeep_api::{BlockerCode, BlockerState, EvictedWorkload};
-use nodekeep_fleet::{DisruptionBudget, Entry, Key, Labels, Pod, Role, Shared, Store, Text};
+use nodekeep_fleet::{DisruptionBudget, Entry, Fleet, Key, Labels, Pod, Role, Shared, Store, Text};
 
 use crate::disruption::CurrentBlocker;
 use crate::protection::pods::{can_return, must_leave};
@@ -197,11 +197,39 @@ impl<'a> Allowances<'a> {
         self.closed_in_use = self.closed_in_use.or(charges.closed().next().map(|charge| &charge.budget.key));
     }
 
+    /// Takes one disruption from the budgets for each of these pods, which are down although they still show as Ready.
+    pub(crate) fn reserve_for_lost_pods(&mut self, pods: impl Iterator<Item = &'a Pod>) {
+        for (budget, charge) in self.charges(pods).budgets {
+            *self.reserved.entry(budget).or_default() += charge.pods;
+        }
+    }
+
+    /// Reserves a disruption for the eviction of `pod`, or returns a blocker if lost pods have used up one of its
+    /// budgets. A budget that covers no lost pod is left to the Eviction API.
+    pub(crate) fn reserve_beside_lost_pods(&mut self, pod: &'a Pod) -> Result<(), CurrentBlocker> {
+        for (budget, charge) in self.charges([pod].into_iter()).budgets {
+            let Some(reserved) = self.reserved.get_mut(budget) else { continue };
+            if *reserved >= charge.budget.facts.allowed {
+                return Err(in_use(&charge));
+            }
+            *reserved += 1;
+        }
+        Ok(())
+    }
+
     /// Why the Eviction API would refuse this pod now, as far as the budgets show.
     pub(crate) fn refusal(&mut self, pod: &'a Pod, closed: ClosedBudgets) -> Option<CurrentBlocker> {
         let charges = self.charges([pod].into_iter());
         self.blockers(&charges, closed).into_iter().next()
     }
+}
+
+/// The pods that the API shows as Ready on a node.
+///
+/// They stay Ready for about a minute after their Node is deleted. For that long, their PodDisruptionBudgets count them as
+/// healthy, and the Eviction API allows more disruptions than it should.
+pub(crate) fn ready_pods_on<'a>(fleet: &'a Fleet, node: &str) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    fleet.pods_on(&node.into()).iter().map(AsRef::as_ref).filter(|pod| pod.ready)
 }
 
 fn in_use(charge: &Charge<'_>) -> CurrentBlocker {

@@ -46,8 +46,7 @@ impl Transition<'_, '_> {
         let step = if leaving.is_empty() {
             self.wait_on(&staying_blockers, awaited)
         } else {
-            let action = self.evict_next_wave(&leaving);
-            self.step(action, awaited)
+            self.evict_next_wave(&leaving, awaited)
         };
         step.until(deadline).until(force_timer_changes_at)
     }

@@ -7,7 +7,7 @@ use super::{LivePod, Transition, waves::LeavingPod, workloads::controls};
 use crate::disruption::{
     CurrentBlocker,
     blockers::{
-        pdb::{Allowances, forbids_going_down},
+        pdb::{Allowances, forbids_going_down, ready_pods_on},
         pods::{opted_out, returns_with_volume},
     },
     provider::capabilities::{Capabilities, Removal},
@@ -103,15 +103,12 @@ impl<'a> Transition<'a, '_> {
         blockers
     }
 
-    /// The Ready pods on other nodes that are being removed. Their PodDisruptionBudgets still count them as healthy.
-    fn pods_going_down_elsewhere(&self) -> impl Iterator<Item = &'a Pod> {
+    /// The Ready pods on other nodes that are being removed or are gone.
+    pub(super) fn pods_going_down_elsewhere(&self) -> impl Iterator<Item = &'a Pod> {
         let fleet = self.input.fleet;
-        let being_removed = self.input.others.iter().filter(move |(name, other)| match other.status.phase {
-            NodePhase::Removing => true,
-            NodePhase::Recovering => !fleet.has_node(&(*name).into()),
-            NodePhase::Active | NodePhase::Marked | NodePhase::Surging | NodePhase::Draining => false,
-        });
-        let pods = being_removed.flat_map(move |(name, _)| fleet.pods_on(&(*name).into()));
-        pods.map(AsRef::as_ref).filter(|pod| pod.ready)
+        let others = self.input.others.iter();
+        let going_down = others
+            .filter(move |(name, other)| other.status.phase == NodePhase::Removing || other.has_lost_node(fleet, name));
+        going_down.flat_map(move |(name, _)| ready_pods_on(fleet, name))
     }
 }

@@ -3,8 +3,8 @@
 use nodekeep_api::Duration;
 use nodekeep_fleet::{Pod, Role};
 
-use super::{Action, LivePod, Transition, workloads::new_owners};
-use crate::disruption::opt_out;
+use super::{Action, LivePod, Step, Transition, workloads::new_owners};
+use crate::disruption::{CurrentBlocker, blockers::pdb::Allowances, opt_out};
 use crate::protection::pods::{can_return, must_leave};
 
 /// A forced drain stops waiting for a pod that is this far past its grace period.
@@ -65,9 +65,9 @@ impl<'a> Transition<'a, '_> {
         self.disruption.forced && (is_stuck || self.is_bound_again(live))
     }
 
-    /// Picks the pods to evict now. It picks none if the status must first record something about them.
-    pub(super) fn evict_next_wave(&mut self, leaving: &[LeavingPod<'_>]) -> Action {
-        let Some(wave) = leaving.first().map(|pod| pod.wave) else { return Action::Wait };
+    /// Evicts the pods of the first wave. It evicts none if the status must first record something about them.
+    pub(super) fn evict_next_wave(mut self, leaving: &[LeavingPod<'a>], awaited: String) -> Step {
+        let Some(wave) = leaving.first().map(|pod| pod.wave) else { return self.wait_for(awaited) };
         // A workload's number of Ready pods is stored before it loses one, since Recovering waits for that number.
         let owners = new_owners(self.input.fleet, leaving.iter().map(|pod| &pod.live.pod), &self.disruption.workloads);
         let mut must_store_status_first = !owners.is_empty();
@@ -76,18 +76,27 @@ impl<'a> Transition<'a, '_> {
             must_store_status_first |= self.note_single_eviction(leaving);
         }
         if must_store_status_first || self.input.is_unreliable() {
-            return Action::Wait;
+            return self.wait_for(awaited);
         }
 
-        let next = pods_with_turn(leaving, wave).filter(|pod| self.may_remove(pod.live));
-        let indexes: Vec<_> = next.map(|pod| pod.index).collect();
-        if indexes.is_empty() {
-            Action::Wait
-        } else if self.disruption.forced {
-            Action::Force(indexes)
-        } else {
-            Action::Evict(indexes)
+        let mut allowances = Allowances::new(self.input.budgets, std::iter::empty());
+        if !self.disruption.forced {
+            allowances.reserve_for_lost_pods(self.pods_going_down_elsewhere());
         }
+        let mut indexes = Vec::new();
+        let mut blockers = Vec::new();
+        for pod in pods_with_turn(leaving, wave).filter(|pod| self.may_remove(pod.live)) {
+            match allowances.reserve_beside_lost_pods(&pod.live.pod) {
+                Ok(()) => indexes.push(pod.index),
+                Err(blocker) => blockers.push(blocker),
+            }
+        }
+        if indexes.is_empty() {
+            CurrentBlocker::arrange(&mut blockers);
+            return self.wait_on(&blockers, awaited);
+        }
+        let action = if self.disruption.forced { Action::Force(indexes) } else { Action::Evict(indexes) };
+        self.step(action, awaited)
     }
 
     fn may_remove(&self, live: &LivePod) -> bool {

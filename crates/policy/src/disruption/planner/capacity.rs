@@ -10,7 +10,7 @@ use crate::disruption::{
     ClusterSnapshot, CurrentBlocker,
     blockers::availability,
     blockers::local_volumes::LocalVolumes,
-    blockers::pdb::{Allowances, ClosedBudgets},
+    blockers::pdb::{Allowances, ClosedBudgets, ready_pods_on},
     blockers::pods::{Contents, is_running_job, may_force, pod_blockers},
     planner::pool_nodes::earliest,
     planner::room::{FitRule, Room},
@@ -70,6 +70,8 @@ impl<'a, 's> SharedCapacity<'a, 's> {
             advisory_fit_checks: 0,
             changes_at: None,
         };
+        let removed = snapshot.records.iter().filter(|(name, view)| view.has_lost_node(snapshot.fleet, name));
+        capacity.allowances.reserve_for_lost_pods(removed.flat_map(|(name, _)| ready_pods_on(snapshot.fleet, name)));
         for host in
             snapshot.fleet.hosts().filter(|host| availability::is_being_removed(host.node) && !is_in_flight(host.node))
         {

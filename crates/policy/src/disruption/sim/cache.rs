@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{StoredManagedNode, StoredPolicy};
 use crate::disruption::{
-    DaemonSets, DisruptionBudgets, ManagedNodeView, PolicySet, PolicyView,
+    DaemonSets, DisruptionBudgets, ManagedNodeView, PolicySet, PolicyView, ProviderStatus,
     reconcile::{Cache, ManagedNodeObject, PolicyObject},
 };
 
@@ -173,6 +173,10 @@ impl Cache for SimCache {
         let mut policy_set = PolicySet::default();
         for policy in &self.policies {
             policy_set.add_policy(&policy.name, policy.spec());
+            // Every inspection finds the provider usable.
+            let subject = (policy.spec.provider.clone(), policy.spec.pace.gate.clone());
+            let status = ProviderStatus { subject, ..ProviderStatus::default() };
+            policy_set.standings.get_or_insert_default().insert(policy.name.clone(), status.into());
         }
         policy_set
     }

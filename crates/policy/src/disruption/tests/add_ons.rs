@@ -262,3 +262,22 @@ fn one_node_at_a_time_tries_a_closed_budget_even_if_each_has_its_own() {
     sim.advance("n0", NodePhase::Draining);
     assert_eq!(sim.blockers("n1"), [PodDisruptionBudget]);
 }
+
+#[test]
+fn a_pod_that_went_down_with_its_node_uses_its_budget_although_it_still_shows_as_ready() {
+    let with_lost_pod = |mut sim: Sim, allowed| {
+        sim.add([replica("lost", "deleted", tolerant()), budget("b", allowed, json!({}))]);
+        sim.status("deleted").phase = NodePhase::Recovering;
+        sim
+    };
+    let any_number = json!({"pace": {"budgets": []}});
+    assert_eq!(with_lost_pod(new_sim(any_number.clone(), json!({})), 1).blockers("n0"), [PodDisruptionBudget]);
+    assert_eq!(with_lost_pod(new_sim(any_number.clone(), json!({})), 2).blockers("n0"), []);
+
+    for (allowed, evicted) in [(1, &[][..]), (2, &["p"]), (3, &["p", "q"])] {
+        let mut sim = new_sim(any_number.clone(), json!({}));
+        sim.add([replica("q", "n0", json!({}))]);
+        sim.advance("n0", NodePhase::Draining);
+        assert_eq!(with_lost_pod(sim, allowed).evictions("n0"), evicted, "{allowed} allowed");
+    }
+}

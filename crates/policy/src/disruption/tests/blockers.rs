@@ -142,3 +142,17 @@ fn a_webhooks_refusal_is_not_blamed_on_a_budget() {
         assert_eq!(told(&refused_eviction(&budgets, std::iter::empty(), &pod, message)), expected);
     }
 }
+
+#[test]
+fn an_explanation_lists_only_the_nodes_own_pods_and_sends_none_to_a_node_that_starts() {
+    let mut sim = Sim::new(4, json!({"pace": {"budgets": [{"nodes": 2}]}}));
+    for node in ["n0", "n1", "n2", "n3"] {
+        sim.add([replica(&format!("on-{node}"), node, json!({}))]);
+    }
+    assert_eq!(sim.starts(), ["n0", "n1"]);
+    for node in ["n0", "n1", "n2", "n3"] {
+        let moves = sim.plan_for(PlanMode::Preview, Some(node)).focus.unwrap().moves;
+        let moves: Vec<_> = moves.iter().map(|next| (next.pod.name.to_string(), next.to.as_deref().unwrap())).collect();
+        assert!(matches!(&moves[..], [(pod, "n2" | "n3")] if *pod == format!("on-{node}")), "{node}: {moves:?}");
+    }
+}

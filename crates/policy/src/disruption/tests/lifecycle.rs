@@ -1,11 +1,11 @@
-//! One node's way out, and every way back.
+//! The steps of one node's disruption, and every way to abort it.
 
 use nodekeep_api::{BlockerCode, ConditionType, NodePhase::*, Reason, marks};
 use serde_json::{Value, json};
 
 use super::fixtures::{Sim, owned_by, replica};
 use crate::{
-    disruption::{Action, Marking, PlanMode, WantedPods},
+    disruption::{Action, Marking, Outcome, PlanMode, WantedPods},
     testing::{merged, node},
 };
 
@@ -108,7 +108,7 @@ fn pods_leave_in_waves_and_those_that_would_come_back_stay() {
 }
 
 #[test]
-fn backing_out_leaves_the_node_as_it_was() {
+fn an_abort_leaves_the_node_as_it_was() {
     type Change = fn(&mut Sim);
     const OPT_OUT: &str = "karpenter.sh/do-not-disrupt";
     let changes: [(Change, &str); 10] = [
@@ -156,7 +156,7 @@ fn marks_that_were_there_before_ours_stay() {
 }
 
 #[test]
-fn room_that_is_gone_after_settling_backs_out() {
+fn room_that_is_gone_after_settling_aborts() {
     let mut sim = new_sim(json!({}));
     sim.advance("n0", Marked);
     sim.patch("spare", &json!({"spec": {"unschedulable": true}}));
@@ -331,7 +331,7 @@ fn a_node_that_only_waits_for_kured_is_drained() {
 }
 
 #[test]
-fn backing_out_waits_for_kured_until_the_providers_timeout() {
+fn an_abort_waits_for_kured_until_the_providers_timeout() {
     type Ending = fn(&mut Sim);
     let endings: [Ending; 2] = [|sim| sim.patch("n0", &wants_reboot(Value::Null)), |sim| sim.wait(1)];
     for end_the_wait in endings {
@@ -372,4 +372,22 @@ fn a_drain_that_an_earlier_version_began_keeps_its_deadline() {
     assert_eq!(sim.evictions("n0"), ["p"]);
     sim.wait(3600);
     assert_eq!(sim.step("n0"), Action::Mark(Marking::None));
+}
+
+#[test]
+fn a_node_that_disappears_counts_as_retired_only_if_its_drain_had_begun() {
+    let surge = json!({"provider": {"type": "Job", "job": {"cronJobName": "c", "surge": true}}});
+    for (spec, phase, outcome) in [
+        (json!({}), Marked, Outcome::Disappeared),
+        (surge, Surging, Outcome::Disappeared),
+        (json!({"provider": {"awaitReplacement": false}}), Draining, Outcome::Retired),
+    ] {
+        let mut sim = new_sim(spec);
+        sim.advance("n0", phase);
+        sim.objects.remove("n0");
+        sim.after(0);
+        sim.resume("1");
+        sim.after(1);
+        assert_eq!(sim.history.outcomes, [("n0".to_owned(), outcome)], "{phase:?}");
+    }
 }

@@ -185,7 +185,7 @@ fn budgets_that_leave_a_gap_give_a_warning() {
     let day = during("1", "0 9 * * *", "8h");
     assert!(warning(json!({"budgets": [day]})).contains("Expired at some hours"));
     let partial = warning(json!({"budgets": [{"nodes": 1, "reasons": ["Drifted", "Empty"]}]}));
-    assert!(partial.starts_with("nothing limits Expired at any time:"), "{partial}");
+    assert!(partial.starts_with("no budget limits Expired at any time:"), "{partial}");
     assert_eq!(warning(json!({})), "");
     assert_eq!(warning(json!({"budgets": [day, during("2", "0 17 * * *", "16h")]})), "");
     assert_eq!(warning(json!({"budgets": [day], "windows": [{"schedule": "0 10 * * *", "duration": "1h"}]})), "");

@@ -1,4 +1,4 @@
-//! Orders, surges and gates.
+//! Requests to providers, surges and gates.
 
 use nodekeep_api::{BlockerCode, Duration, NodePhase, Reason};
 use serde_json::{Value, json};
@@ -387,4 +387,41 @@ fn each_start_needs_a_fresh_pass_of_its_own() {
     ["n0", "n1"].into_iter().for_each(|name| run(&mut sim, name, OperationStatus::Done(now)));
     sim.reserve();
     assert_eq!((sim.policy().status.in_flight, turn(&sim).as_deref()), (1, Some("n1")));
+}
+
+#[test]
+fn a_missing_machine_is_not_taken_for_a_replacement_in_place() {
+    let mut sim = Sim::new(1, json!({"provider": {"type": "ClusterAPI"}}));
+    sim.advance("n0", NodePhase::Removing);
+    sim.answer(Operation::Replace, None);
+    sim.patch("n0", &json!({"status": {"nodeInfo": {"bootID": "2"}}}));
+    sim.run();
+    assert_eq!((sim.phase(), &sim.objects["n0"]["spec"]["unschedulable"]), (NodePhase::Removing, &json!(true)));
+    sim.after(1800);
+    assert_eq!(sim.halt().unwrap().0, Reason::RemovalLate);
+}
+
+#[test]
+fn a_surge_uses_and_undoes_only_the_machine_that_its_provider_names() {
+    for (way_on, expected) in [(NodePhase::Draining, "Add n0"), (NodePhase::Active, "Add n0, Remove named")] {
+        let mut sim = new_sim(true);
+        sim.advance("n0", NodePhase::Surging);
+        sim.step("n0");
+        let done = ProviderReply::from(OperationStatus::Done(sim.now));
+        sim.provider.replies.push((0, ProviderReply { added_provider_id: Some("cloud://named".into()), ..done }));
+        sim.answer(Operation::Remove, None);
+        sim.join_as("added-by-autoscaler", json!({"spec": {"providerID": "cloud://other"}}));
+        sim.run();
+        assert!(sim.waiting_for("n0").contains("cloud://named"), "{}", sim.waiting_for("n0"));
+
+        if way_on == NodePhase::Active {
+            sim.policy().spec["mode"] = "Observe".into();
+            sim.step("n0");
+        }
+        sim.join_as("named", json!({"spec": {"providerID": "cloud://named"}}));
+        sim.advance("n0", way_on);
+        let surge = sim.status("n0").disruption.as_ref().and_then(|disruption| disruption.surge.clone());
+        assert!(surge.is_none_or(|surge| surge.machine.unwrap().node == "named"));
+        assert_eq!(sim.given(), expected);
+    }
 }

@@ -23,6 +23,8 @@ pub(super) enum Mood {
     Failing,
     /// A machine is replaced under its old Node.
     Reimaging,
+    /// An autoscaler adds a node just before each `add` Job does, and the Job names its own in its termination message.
+    Naming,
     /// The controller manager and the simulator end the Jobs.
     Unattended,
 }
@@ -76,16 +78,40 @@ impl Cloud {
             (Mood::Obliging | Mood::Unattended, "replace" | "add") => {
                 rig.api.create(NODES, &machine(&format!("{node}2"))).await?;
             }
+            (Mood::Naming, "add") => {
+                rig.api.create(NODES, &machine("0-autoscaled")).await?;
+                let added = rig.api.create(NODES, &machine(&format!("{node}2"))).await?;
+                let message =
+                    format!("scaled up\nproviderID={}\n", added["spec"]["providerID"].as_str().unwrap_or_default());
+                succeeded_pod(rig, job, &message).await?;
+            }
             _ => {}
         }
         let now = format!("{:.0}", Timestamp::now());
         let (kinds, completed) = match mood {
             Mood::Unattended => return Ok(()),
             Mood::Failing => (["FailureTarget", "Failed"], None),
-            Mood::Obliging | Mood::Reimaging => (["SuccessCriteriaMet", "Complete"], Some(&now)),
+            Mood::Obliging | Mood::Reimaging | Mood::Naming => (["SuccessCriteriaMet", "Complete"], Some(&now)),
         };
         let conditions = kinds.map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
         let status = json!({"status": {"startTime": now, "completionTime": completed, "conditions": conditions}});
         rig.api.patch(&format!("{JOBS}/{job}/status"), &status).await.map(drop)
     }
+}
+
+/// Creates the pod of a Job, as it is after its container has succeeded with this termination message.
+async fn succeeded_pod(rig: &Rig, job: &str, message: &str) -> Result<()> {
+    const PODS: &str = "/api/v1/namespaces/nodekeep/pods";
+    let spec = json!({"restartPolicy": "Never", "serviceAccountName": "nodekeep-disruption", "containers": [{"name": "main", "image": "cli"}]});
+    rig.api
+        .create(
+            PODS,
+            &json!({"metadata": {"name": job, "labels": {"batch.kubernetes.io/job-name": job}}, "spec": spec}),
+        )
+        .await?;
+    let state = json!({"terminated": {"exitCode": 0, "message": message}});
+    let container =
+        json!({"name": "main", "image": "cli", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    let status = json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}});
+    rig.api.patch(&format!("{PODS}/{job}/status"), &status).await.map(drop)
 }

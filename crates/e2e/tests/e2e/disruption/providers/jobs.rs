@@ -12,7 +12,10 @@ use super::{
     crash_until, enforce, has_settled, names, occupy, rig, rotate, start,
 };
 use crate::{
-    disruption::{expect_unmarked, policy, record},
+    disruption::{
+        expect_unmarked, policy, record,
+        refusals::{deny, expect_write_refused},
+    },
     objects::merged,
     support::{NODES, OURS, PODS, Rig, contains, has, same},
 };
@@ -94,6 +97,29 @@ fn a_surge_ends_at_the_original_size_through_a_crash_after_every_write() -> Resu
                 );
             }
             Ok(())
+        })
+        .await
+    })
+}
+
+#[test]
+fn a_refused_label_after_a_surge_removes_the_machine_that_the_job_named() -> Result<()> {
+    isolated(async {
+        const LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+        let (rig, cloud) = pool(Options::default(), &["a"]).await?;
+        *cloud.mood.lock() = Mood::Naming;
+        let label = json!({"metadata": {"labels": {LABEL: "true"}}});
+        let probe = async || rig.api.patch(&format!("{NODES}/a?dryRun=All"), &label).await;
+        deny(&rig, ("UPDATE", "nodes"), &format!("!('{LABEL}' in object.metadata.labels)"), probe).await?;
+        rotate(&rig, "a").await?;
+        enforce(&rig, provider(true)).await?;
+        let _controller = start(&rig).await?;
+        beside(async || cloud.step(&rig).await, async {
+            expect_write_refused(&rig, "a", "Surging").await?;
+            rig.api.patch(&policy("p"), &json!({"spec": {"drain": {"timeout": "1s"}}})).await?;
+            expect_write_refused(&rig, "a", "Active").await?;
+            same(cloud.log(), "add a, remove a2")?;
+            eventually("the pool is at rest", async || has_settled(&rig, &["0-autoscaled", "a"]).await).await
         })
         .await
     })
