@@ -65,7 +65,7 @@ fn time(fleet: &Fleet, what: &str, target_millis: u32, allowance: u32, starts: R
     pools.add_policy("all", Ok(&serde_json::from_value(spec)?));
     let status = DisruptionPolicyStatus::default();
     let policy = PolicyView { generation: 1, annotations: &Labels::default(), status: &status, status_error: None };
-    let scene = ClusterSnapshot {
+    let snapshot = ClusterSnapshot {
         fleet,
         unreadable: &[],
         budgets: &budgets,
@@ -77,7 +77,7 @@ fn time(fleet: &Fleet, what: &str, target_millis: u32, allowance: u32, starts: R
     };
     row(what, target_millis, |_| {
         let verdicts: Vec<_> =
-            plan(&scene, PlanMode::Act, None).pools.into_values().flat_map(|pool| pool.verdicts).collect();
+            plan(&snapshot, PlanMode::Act, None).pools.into_values().flat_map(|pool| pool.verdicts).collect();
         let started = verdicts.iter().filter(|verdict| verdict.starts).count();
         ensure!(verdicts.len() == fleet.hosts().count() && starts.contains(&started), "{started} start");
         Ok(())

@@ -76,7 +76,8 @@ pub(crate) fn load(nodes: usize) -> Result<(Fleet, Duration)> {
 }
 
 fn churn(fleet: &mut Fleet, nodes: usize) -> Result<()> {
-    let (template, mut alive) = (pod(7)?, Vec::new());
+    let template = pod(7)?;
+    let mut alive = Vec::new();
     for rollout in 0..CHURNED_PODS / ROLLOUT {
         let replicas = (rollout * ROLLOUT..).take(ROLLOUT).map(|number| {
             let mut pod = template.clone();

@@ -83,7 +83,8 @@ async fn change(inventory: &Inventory) -> Result<Vec<Instant>> {
         on_node.insert(pod.spec.node_name, pod.metadata);
     }
     ensure!(on_node.len() >= CHANGES, "the pods are on too few nodes");
-    let (mut due, mut sent) = (Instant::now(), Vec::new());
+    let mut due = Instant::now();
+    let mut sent = Vec::new();
     for metadata in on_node.values().take(CHANGES) {
         due += GAP;
         sleep_until(due.into()).await;

@@ -33,7 +33,7 @@ impl Backend for Controller {
         match error {
             _ if error.is_stale() => ErrorKind::Stale,
             _ if error.is_rejection() => ErrorKind::Rejected,
-            Error::Refused(_) => ErrorKind::Refused,
+            Error::Refused(_) => ErrorKind::ServerError,
             _ => ErrorKind::Unanswered,
         }
     }
@@ -164,7 +164,7 @@ impl Backend for Controller {
             }
             Notice::PolicyUpdated { policy, after } => self.report_policy_changes(&policy.0, after),
             Notice::PolicyNotUpdated { policy, finding } => self.report_unwritten_status(&policy.0, finding),
-            Notice::ManagedNodeNotUpdated { name, node_uid, message } => self.report_refusal(name, node_uid, message),
+            Notice::RefusalNotStored { name, node_uid, message } => self.report_refusal(name, node_uid, message),
             Notice::ProviderChanged => self.inspect_now.notify_one(),
         }
     }

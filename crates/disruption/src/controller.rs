@@ -8,7 +8,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nodekeep_api::Observed;
+use nodekeep_api::{Observed, Reason};
 use nodekeep_client::{Error, Next, Queue};
 use nodekeep_fleet::Text;
 use nodekeep_policy::disruption::{
@@ -47,8 +47,8 @@ pub(crate) struct State {
     pub(crate) memory: Memory,
     /// How long the latest plan took to make.
     plan_duration: Duration,
-    /// By policy UID, the latest Event about a status that could not be written, so that it is not sent again.
-    pub(crate) status_warnings: HashMap<Box<str>, String>,
+    /// By object UID, the reason of the latest Event about a status that could not be written.
+    pub(crate) status_warnings: HashMap<Box<str>, Reason>,
 }
 
 pub(crate) struct Controller {
@@ -139,7 +139,16 @@ impl Controller {
             let observed = Observed { at: self.read_clock().now, generation: baseline.header.generation };
             let name = &baseline.header.key.name;
             let status = self.state.lock().caches.policy_set.baseline_status(name, &baseline.status, observed);
-            result = result.and(self.context.writer.set_status(&baseline, &status).await);
+            let written = self.context.writer.set_status(&baseline, &status).await;
+            match &written {
+                Ok(()) => drop(self.state.lock().status_warnings.remove(&baseline.header.uid)),
+                Err(error @ Error::Refused(_)) if !error.is_stale() => {
+                    let message = format!("the baseline's status could not be written: {error}");
+                    self.report_unwritten_status(&baseline, Reason::WriteRefused.because(message));
+                }
+                Err(_) => {}
+            }
+            result = result.and(written);
         }
         result
     }

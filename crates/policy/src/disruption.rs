@@ -1,6 +1,6 @@
 //! Which nodes a policy manages, which of them are due, which may start now, and how each is drained and removed.
 //!
-//! The modules are stages, and each uses only those before it:
+//! The modules are the stages that a node passes through:
 //!
 //! | Module | Answers |
 //! |---|---|
@@ -33,7 +33,7 @@ pub use compat::*;
 pub use lifecycle::marks::Marking;
 pub use lifecycle::replacement::DaemonSets;
 pub use lifecycle::{
-    Action, LivePod, Outcome, Recheck, RefusedWrite, Step, StepInput, SurgeNode, WantedPods, Write, refused, released,
+    Action, LivePod, Outcome, Recheck, RefusedWrite, Step, StepInput, SurgeNode, WantedPods, Write, released,
     short_of_pods,
 };
 pub use planner::gate::{gate_run_after, next_gate_run};

@@ -21,12 +21,13 @@ pub(crate) fn after_waiting(rounded_start: Timestamp, wait: Duration) -> Timesta
 /// Returns the time of a node's next heartbeat, given the time of its last one.
 ///
 /// Each node has a fixed offset within the period, derived from its name, so that the heartbeats of nodes that started
-/// together are spread evenly. A node reaches its offset after one gap of 0.5 to 1.5 periods.
+/// together are spread evenly. The result is the first time with that offset that is at least half a period after `last`.
+/// So a node's first gap is 0.5 to 1.5 periods, and every later one is one period.
 pub(crate) fn next_heartbeat(node: &str, last: Timestamp, period: Duration) -> Timestamp {
-    let millis = i64::try_from(period.as_millis()).unwrap_or(i64::MAX).max(1);
-    let offset = BuildHasherDefault::<DefaultHasher>::default().hash_one(node).cast_signed().rem_euclid(millis);
+    let period_millis = i64::try_from(period.as_millis()).unwrap_or(i64::MAX).max(1);
+    let offset = BuildHasherDefault::<DefaultHasher>::default().hash_one(node).cast_signed().rem_euclid(period_millis);
     let earliest = plus(last, period / 2);
-    let wait = SignedDuration::from_millis((offset - earliest.as_millisecond()).rem_euclid(millis));
+    let wait = SignedDuration::from_millis((offset - earliest.as_millisecond()).rem_euclid(period_millis));
     earliest.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 

@@ -1,7 +1,7 @@
 //! The Events for what changes in a policy's status.
 
 use nodekeep_api::{ConditionType, DisruptionPolicy, DisruptionPolicyStatus, Finding, Truth};
-use nodekeep_client::{Custom, Event, Severity};
+use nodekeep_client::{Custom, CustomKind, Event, Severity};
 
 use crate::controller::Controller;
 
@@ -43,11 +43,11 @@ impl Controller {
         }
     }
 
-    /// When a policy's status cannot be written, an Event is all that can say so on the policy.
-    pub(crate) fn report_unwritten_status(&self, policy: &Custom<DisruptionPolicy>, finding: Finding) {
-        let earlier = self.state.lock().status_warnings.insert(policy.header.uid.clone(), finding.message.clone());
-        if earlier.as_ref() != Some(&finding.message) {
-            self.context.events.publish(Event::about(policy, Severity::Warning, finding.reason, finding.message));
+    /// When an object's status cannot be written, an Event is all that can say so. It is sent once for each reason.
+    pub(crate) fn report_unwritten_status<K: CustomKind>(&self, object: &Custom<K>, finding: Finding) {
+        let earlier = self.state.lock().status_warnings.insert(object.header.uid.clone(), finding.reason);
+        if earlier != Some(finding.reason) {
+            self.context.events.publish(Event::about(object, Severity::Warning, finding.reason, finding.message));
         }
     }
 }

@@ -88,8 +88,13 @@ pub(crate) fn is_serving(object: &Value) -> bool {
 
 /// For nodes, or the pods of one workload.
 pub(crate) fn at_least_serving<'a>(least: usize, what: &str, all: impl IntoIterator<Item = &'a Value>) -> Result<()> {
-    let serving = all.into_iter().filter(|object| is_serving(object)).count();
-    ensure!(serving >= least, "only {serving} {what} are in service");
+    let (serving, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|object| is_serving(object));
+    let describe = |object: &&Value| {
+        let metadata = &object["metadata"];
+        json!({"name": metadata["name"], "deleted": metadata["deletionTimestamp"], "conditions": object["status"]["conditions"]})
+    };
+    let others = || others.iter().map(describe).collect::<Value>();
+    ensure!(serving.len() >= least, "only {} {what} are in service. The others are {}", serving.len(), others());
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use super::{
     object::{Content, compact_list},
     port::PortSet,
 };
-use crate::model::server::Reference;
+use crate::model::server::ObjectReference;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,7 +39,7 @@ pub(crate) struct SubsetAddress {
     pub(crate) hostname: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) node_name: Option<Text>,
-    pub(crate) target_ref: Option<Reference>,
+    pub(crate) target_ref: Option<ObjectReference>,
 }
 
 impl Content for LegacyEndpoints {

@@ -12,7 +12,7 @@ use super::{
     object::{Content, Object, OwnerInName, compact_list},
     port::PortSet,
 };
-use crate::model::server::{PodInfo, Reference, ServedPorts, Server, ServerInfo};
+use crate::model::server::{ObjectReference, PodInfo, ServedPorts, Server, ServerInfo};
 
 /// The label that ties a slice to its Service.
 pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";
@@ -45,7 +45,7 @@ pub(crate) struct SliceEndpoint {
     pub(crate) hostname: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) node_name: Option<Text>,
-    pub(crate) target_ref: Option<Reference>,
+    pub(crate) target_ref: Option<ObjectReference>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ impl Slice {
     fn served_ports(&self) -> impl Iterator<Item = ServedPorts> {
         let named = self.ports.iter().filter_map(|entry| {
             let number = Port(NonZeroU16::new(entry.port.try_into().ok()?)?);
-            Some(ServedPorts::Named { number, name: entry.name.clone(), is_only: true })
+            Some(ServedPorts::Named { number, name: entry.name.clone(), is_only_port: true })
         });
         // A headless Service may have no ports, and its addresses then serve every port.
         let every = if self.ports.is_empty() { Some(ServedPorts::Every) } else { None };

@@ -5,7 +5,7 @@ use nodekeep_api::{EndpointState, EndpointStatus, Finding, SourceStatus, TargetR
 use crate::model::{
     backend::Backend,
     health::EndpointHealth,
-    server::{InvalidEntry, Reference},
+    server::{InvalidEntry, ObjectReference},
 };
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ pub(super) fn invalid_entry_status(entry: &InvalidEntry) -> EndpointStatus {
     }
 }
 
-fn target_ref(reference: &Reference) -> TargetRef {
+fn target_ref(reference: &ObjectReference) -> TargetRef {
     TargetRef {
         kind: reference.kind.to_string(),
         namespace: reference.namespace.to_string(),

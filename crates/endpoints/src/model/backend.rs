@@ -72,17 +72,17 @@ fn ports_served<'a>(serves: &ServedPorts, ports: &'a [ServicePort]) -> Vec<&'a S
     match serves {
         ServedPorts::Every => ports.iter().collect(),
         ServedPorts::Number(number) => ports_with_number(*number, ports, true),
-        ServedPorts::Named { number, name, is_only } => match ports.iter().find(|port| *port.name == **name) {
+        ServedPorts::Named { number, name, is_only_port } => match ports.iter().find(|port| *port.name == **name) {
             Some(port) => vec![port],
-            None => ports_with_number(*number, ports, *is_only),
+            None => ports_with_number(*number, ports, *is_only_port),
         },
     }
 }
 
 /// A server's only port serves the Service's only port, whatever the numbers are. In all other cases the server's port
 /// serves the ports with that `targetPort` or, if there are none, the ports with that `port`.
-fn ports_with_number(number: Port, ports: &[ServicePort], is_only: bool) -> Vec<&ServicePort> {
-    if is_only && ports.len() == 1 {
+fn ports_with_number(number: Port, ports: &[ServicePort], is_only_port: bool) -> Vec<&ServicePort> {
+    if is_only_port && ports.len() == 1 {
         return ports.iter().collect();
     }
     let by_target_port: Vec<_> = ports.iter().filter(|port| target_port(port) == number).collect();
@@ -108,7 +108,7 @@ mod tests {
                 if name.is_empty() {
                     ServedPorts::Number(number)
                 } else {
-                    ServedPorts::Named { number, name: name.into(), is_only: false }
+                    ServedPorts::Named { number, name: name.into(), is_only_port: false }
                 }
             };
             Server {

@@ -6,7 +6,7 @@ use nodekeep_api::{Port, Scheme};
 use nodekeep_fleet::Text;
 use serde::{Deserialize, Serialize};
 
-/// One entry of a source's list. `H` is an IP address, unless the server's host name is not resolved yet.
+/// One entry of a source's list. `H` is a host name or an IP address before DNS resolution, and an IP address after.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Server<H = IpAddr> {
     pub(crate) host: H,
@@ -14,7 +14,7 @@ pub(crate) struct Server<H = IpAddr> {
     pub(crate) info: ServerInfo,
 }
 
-/// The ports of the Service that a server serves.
+/// Which ports of our Service a server handles. `backend.rs` matches this against the Service's ports.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ServedPorts {
     /// The server was listed without a port, so it serves every port.
@@ -25,8 +25,8 @@ pub(crate) enum ServedPorts {
     Named {
         number: Port,
         name: Text,
-        /// Whether the Service of that slice has no other port.
-        is_only: bool,
+        /// Whether the Service of that slice has no other port. If ours has one port too, they match whatever their names.
+        is_only_port: bool,
     },
 }
 
@@ -42,11 +42,14 @@ impl ServedPorts {
 /// What a source says about a server, apart from its address and port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ServerInfo {
-    /// Why the source considers the server unhealthy. This field sorts first, so that the healthy entry wins when a
-    /// server is listed twice.
+    /// Why the source considers the server unhealthy, or `None` if it does not. Keep this field first: the derived order
+    /// then puts the healthy entry first when a server is listed twice.
     pub(crate) down: Option<Text>,
+    /// Traffic goes to the healthy servers with the lowest number. The default is 0.
     pub(crate) priority: u16,
+    /// The name that the spec or the source gives the server. The status shows it.
     pub(crate) name: Option<Text>,
+    /// Whether the source lists the server as HTTP or HTTPS. An HTTP probe uses this if it sets no scheme itself.
     pub(crate) scheme: Option<Scheme>,
     /// The host name that resolved to the server's address.
     pub(crate) domain: Option<Text>,
@@ -56,14 +59,14 @@ pub(crate) struct ServerInfo {
 /// The pod behind a server, when the source is another Service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PodInfo {
-    pub(crate) reference: Reference,
+    pub(crate) reference: ObjectReference,
     pub(crate) node: Option<Text>,
 }
 
 /// An endpoint's `targetRef`. The `resourceVersion` is left out, because it changes with every update of the pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Reference {
+pub(crate) struct ObjectReference {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) api_version: Option<Text>,
     pub(crate) kind: Text,
@@ -75,8 +78,9 @@ pub(crate) struct Reference {
 /// An entry of a source's list that cannot be used as a server.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct InvalidEntry {
-    /// The text that the status shows in place of an address.
+    /// What the status shows as the address: the entry's own text, or a placeholder if that text may hold a secret.
     pub(crate) written: String,
+    /// The name that the spec or the source gives the entry.
     pub(crate) name: Option<Text>,
     pub(crate) error: String,
 }

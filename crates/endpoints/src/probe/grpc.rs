@@ -12,10 +12,13 @@ use crate::transport::drive_connection;
 
 /// The size of the prefix of a gRPC message, which holds a compression flag and the length of the message.
 const FRAME_HEAD_BYTES: usize = 5;
+/// Reading stops after this much of a reply. A real one has a few bytes, and a longer one fails or times out.
 const MAX_REPLY_BYTES: usize = 1024;
+const MAX_HEADER_BYTES: u32 = 16 * 1024;
+const NOT_COMPRESSED: u8 = 0;
 const NO_VALID_REPLY: &str = "the server did not send a complete gRPC reply";
 
-// These are the values of the `grpc-status` trailer that have a message of their own.
+// These are the values of the `grpc-status` trailer that get their own error text.
 const OK: u8 = 0;
 const NOT_FOUND: u8 = 5;
 const UNIMPLEMENTED: u8 = 12;
@@ -36,6 +39,7 @@ struct CheckResponse {
     status: i32,
 }
 
+/// The caller applies the probe's timeout.
 pub(super) async fn check(socket: SocketAddr, authority: &str, service: &str) -> Result<(), ProbeError> {
     let request = Request::post(format!("http://{authority}/grpc.health.v1.Health/Check"))
         .header("content-type", "application/grpc")
@@ -44,14 +48,15 @@ pub(super) async fn check(socket: SocketAddr, authority: &str, service: &str) ->
         .body(())
         .map_err(|_| ProbeError::Target("the host name cannot be used in a gRPC request".into()))?;
     let message = CheckRequest { service: service.into() }.encode_to_vec();
-    let mut frame = vec![0];
+    let mut frame = vec![NOT_COMPRESSED];
     frame.put_u32(message.len().try_into().unwrap_or_default());
     frame.extend(message);
 
     let stream = TcpStream::connect(socket).await?;
     stream.set_nodelay(true)?;
     let exchange = async {
-        let (sender, connection) = h2::client::Builder::new().max_header_list_size(16 << 10).handshake(stream).await?;
+        let (sender, connection) =
+            h2::client::Builder::new().max_header_list_size(MAX_HEADER_BYTES).handshake(stream).await?;
         let call = async {
             let (reply, mut sending) = sender.ready().await?.send_request(request, false)?;
             sending.send_data(Bytes::from(frame), true)?;

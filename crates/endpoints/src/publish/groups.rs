@@ -15,7 +15,7 @@ use crate::{
     decision::readiness::Endpoint,
     model::{
         health::EndpointHealth,
-        server::{Reference, ServerInfo},
+        server::{ObjectReference, ServerInfo},
     },
     probe::target::Target,
 };
@@ -26,7 +26,7 @@ pub(super) struct AddressEntry {
     pub(super) ready: bool,
     pub(super) hostname: Option<Text>,
     pub(super) node: Option<Text>,
-    pub(super) reference: Reference,
+    pub(super) reference: ObjectReference,
     pub(super) saved: SavedInfo,
 }
 
@@ -73,9 +73,9 @@ pub(super) fn group_by_ports(endpoints: &[Endpoint<'_>], layout: &ServiceLayout,
 }
 
 /// Returns the `targetRef` of the endpoints that have no pod, which points to the resource itself.
-fn reference_to(resource: &Resource) -> Reference {
+fn reference_to(resource: &Resource) -> ObjectReference {
     let Owner { api_version, kind, name, uid, .. } = &resource.as_owner();
-    Reference {
+    ObjectReference {
         api_version: Some(api_version.into()),
         kind: kind.into(),
         namespace: resource.header.key.namespace.clone(),
@@ -85,7 +85,7 @@ fn reference_to(resource: &Resource) -> Reference {
 }
 
 impl AddressEntry {
-    fn new(endpoint: &Endpoint<'_>, is_headless: bool, resource_reference: &Reference) -> Self {
+    fn new(endpoint: &Endpoint<'_>, is_headless: bool, resource_reference: &ObjectReference) -> Self {
         let ServerInfo { down, priority, name, scheme, domain, pod } = endpoint.backend.info.clone();
         let passes = endpoint.probe_result == Some(EndpointHealth::READY);
         // A pod's name is already in the `targetRef`, so it is not saved a second time.

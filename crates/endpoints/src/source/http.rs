@@ -1,4 +1,7 @@
 //! The source that polls Prometheus' HTTP service discovery (http_sd), or any other JSON API.
+//!
+//! For another API, the spec gives JSON pointers to the list and to the fields of its items. Messages call the server that is
+//! polled the registry, as in "service registry". They never quote its reply, which may hold secrets.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,40 +23,44 @@ use crate::model::server::ServerInfo;
 pub(super) struct Http {
     spec: HttpSource,
     client: RegistryClient,
-    pointers: Pointers,
+    pointer_check: PointerCheck,
 }
 
 /// Whether the `healthy` and `weight` pointers are known to be correct.
 #[derive(Clone, Copy, PartialEq)]
-enum Pointers {
+enum PointerCheck {
     /// No reply has had values at the pointers yet. A reply without them is an error, because a pointer may be wrong.
-    Unproven,
-    /// A reply has had values at the pointers. An item without one is now down, because many APIs omit false and zero.
-    Proven,
+    Pending,
+    /// A reply has had values at the pointers. From now on, an item with no health or no weight counts as down,
+    /// because many APIs omit false and zero.
+    Passed,
 }
 
 impl Http {
     pub(super) fn new(spec: &HttpSource, secret: Option<&Key>, context: Arc<SourceContext>) -> Self {
         let client = RegistryClient::new(&spec.registry, secret, context);
-        Self { spec: spec.clone(), client, pointers: Pointers::Unproven }
+        Self { spec: spec.clone(), client, pointer_check: PointerCheck::Pending }
     }
 }
 
 impl Source for Http {
     async fn next(&mut self) -> Result<Vec<Entry>, String> {
         let spec = &self.spec;
-        let mut request = self.client.request(&[])?;
+        let extra_path_segments = [];
+        let mut request = self.client.request(&extra_path_segments)?;
         request.headers.insert("x-prometheus-refresh-interval-seconds", u16::from(spec.period_seconds).into());
-        let period = Duration::from_secs(spec.period_seconds.max(1).into());
-        self.client.get(request, period, |reply| parse_reply(spec, &mut self.pointers, reply)).await
+        // The CRD allows no period of 0. The bound is for a spec that was stored without that check.
+        let poll_interval = Duration::from_secs(spec.period_seconds.max(1).into());
+        self.client.get(request, poll_interval, |reply| parse_reply(spec, &mut self.pointer_check, reply)).await
     }
 }
 
-fn parse_reply(spec: &HttpSource, pointers: &mut Pointers, reply: &Reply) -> Result<Vec<Entry>, String> {
+fn parse_reply(spec: &HttpSource, pointer_check: &mut PointerCheck, reply: &Reply) -> Result<Vec<Entry>, String> {
     let body = ok_body(reply)?;
     let all_pointers = [&spec.items, &spec.address, &spec.port, &spec.healthy, &spec.weight];
-    if all_pointers.iter().any(|pointer| pointer.is_some()) {
-        return parse_with_pointers(spec, pointers, Json::parse(body)?);
+    let is_http_sd = all_pointers.iter().all(|pointer| pointer.is_none());
+    if !is_http_sd {
+        return parse_with_pointers(spec, pointer_check, Json::parse(body)?);
     }
     let content_type = reply.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
     if !content_type.is_some_and(|content_type| content_type.starts_with(b"application/json")) {
@@ -66,11 +73,17 @@ fn parse_reply(spec: &HttpSource, pointers: &mut Pointers, reply: &Reply) -> Res
 
 fn parse_http_sd(reply: Json<'_>) -> Result<Vec<Entry>, String> {
     const NOT_HTTP_SD: &str = "the registry's reply is not a list of {\"targets\": [\"host:port\"]}: \
-                               to read another format, set the pointers items and address";
+                               to read another format, set the JSON pointers `items` and `address`";
     let mut entries = Vec::new();
+    // `items` gives `None` for a value that is not a list, and an error for a list that is longer than `MAX_ADDRESSES`.
     for group in reply.items().ok_or(NOT_HTTP_SD)?? {
         for target in group.at("/targets").and_then(Json::items).ok_or(NOT_HTTP_SD)?? {
-            entries.push(parse_registry_entry(&target.text().unwrap_or_default(), Ok(None), ServerInfo::default()));
+            let no_separate_port = Ok(None);
+            entries.push(parse_registry_entry(
+                &target.text().unwrap_or_default(),
+                no_separate_port,
+                ServerInfo::default(),
+            ));
         }
         if entries.len() > MAX_ADDRESSES {
             return Err(too_many_addresses());
@@ -79,24 +92,29 @@ fn parse_http_sd(reply: Json<'_>) -> Result<Vec<Entry>, String> {
     Ok(entries)
 }
 
-fn parse_with_pointers(spec: &HttpSource, pointers: &mut Pointers, reply: Json<'_>) -> Result<Vec<Entry>, String> {
+fn parse_with_pointers(
+    spec: &HttpSource,
+    pointer_check: &mut PointerCheck,
+    reply: Json<'_>,
+) -> Result<Vec<Entry>, String> {
     let items_pointer = pointer_or_root(spec.items.as_ref());
     let Some(items) = reply.at(items_pointer).and_then(Json::items) else {
         return Err(format!("the registry's reply has no list at {items_pointer:?}"));
     };
+    // This fails if the list is longer than `MAX_ADDRESSES`.
     let items = items?;
     if items.is_empty() {
         return Ok(Vec::new());
     }
     require_in_some_item(&items, "an address", pointer_or_root(spec.address.as_ref()))?;
-    if *pointers == Pointers::Unproven {
+    if *pointer_check == PointerCheck::Pending {
         if let Some(healthy) = &spec.healthy {
             require_in_some_item(&items, "a health value", &healthy.0)?;
         }
         if let Some(weight) = &spec.weight {
             require_in_some_item(&items, "a weight", &weight.0)?;
         }
-        *pointers = Pointers::Proven;
+        *pointer_check = PointerCheck::Passed;
     }
     Ok(items.into_iter().map(|item| parse_item(spec, item)).collect())
 }
@@ -105,8 +123,7 @@ fn pointer_or_root(pointer: Option<&JsonPointer>) -> &str {
     pointer.map_or("", |pointer| &pointer.0)
 }
 
-/// Fails if no item has a value at `pointer`. A misspelt pointer or a changed format is then more likely than a list in
-/// which every item is bad.
+/// Fails if no item has a value at `pointer`. The pointer is then probably misspelt, or the format has changed.
 fn require_in_some_item(items: &[Json<'_>], what: &str, pointer: &str) -> Result<(), String> {
     if items.iter().all(|item| item.text_at(pointer).is_none()) {
         return Err(format!("no item in the registry's reply has {what} at {pointer:?}: check that pointer"));
@@ -115,10 +132,10 @@ fn require_in_some_item(items: &[Json<'_>], what: &str, pointer: &str) -> Result
 }
 
 fn parse_item(spec: &HttpSource, item: Json<'_>) -> Entry {
-    let fails = |pointer: &JsonPointer| !item.text_at(&pointer.0).is_some_and(|text| is_truthy(&text));
-    let down = if spec.healthy.as_ref().is_some_and(fails) {
+    let is_missing_or_false = |pointer: &JsonPointer| !item.text_at(&pointer.0).is_some_and(|text| is_truthy(&text));
+    let down = if spec.healthy.as_ref().is_some_and(is_missing_or_false) {
         Some("unhealthy".into())
-    } else if spec.weight.as_ref().is_some_and(fails) {
+    } else if spec.weight.as_ref().is_some_and(is_missing_or_false) {
         Some("of weight 0".into())
     } else {
         None
@@ -149,8 +166,10 @@ mod tests {
         let mut spec = pointers.clone();
         spec["url"] = "http://x".into();
         let spec = serde_json::from_value(spec).unwrap();
-        let mut pointers = Pointers::Unproven;
-        move |reply| parse_with_pointers(&spec, &mut pointers, Json::parse(reply.to_string().as_bytes())?).map(describe)
+        let mut pointer_check = PointerCheck::Pending;
+        move |reply| {
+            parse_with_pointers(&spec, &mut pointer_check, Json::parse(reply.to_string().as_bytes())?).map(describe)
+        }
     }
 
     fn read(pointers: &Value, reply: &Value) -> Result<Vec<String>, String> {
@@ -158,11 +177,12 @@ mod tests {
     }
 
     #[test]
-    fn a_health_that_is_left_out_is_down_once_the_pointer_has_found_one() {
+    fn a_missing_health_means_down_once_the_pointer_has_matched() {
         let pointers = json!({"address": "/ip", "healthy": "/up"});
         let mut read = reader(&pointers);
         let down = json!([{"ip": "192.0.2.1"}]);
-        assert_eq!((read(&json!([])).is_ok(), read(&down).is_ok()), (true, false));
+        assert!(read(&json!([])).is_ok());
+        assert!(read(&down).is_err(), "an empty list does not show that the pointer is right");
         assert_eq!(read(&json!([{"ip": "192.0.2.1", "up": true}])).unwrap(), ["192.0.2.1"]);
         assert_eq!(read(&down).unwrap(), ["192.0.2.1 unhealthy"]);
     }
@@ -211,6 +231,10 @@ mod tests {
         ] {
             assert!(read(&pointers, &json!({"data": {"hosts": [host]}})).unwrap_err().contains(lack));
         }
+    }
+
+    #[test]
+    fn a_pointer_may_be_escaped_and_an_item_may_be_a_plain_string() {
         assert_eq!(
             read(&json!({"items": "/a~1b/1"}), &json!({"a/b": [0, ["db.example.com:1"]]})).unwrap(),
             ["db.example.com 1"]

@@ -80,8 +80,8 @@ impl ServiceEndpoints {
         let first = servers.first().and_then(port_name);
         let has_one_port = servers.iter().all(|server| port_name(server) == first);
         for server in &mut servers {
-            if let ServedPorts::Named { is_only, .. } = &mut server.serves {
-                *is_only = has_one_port;
+            if let ServedPorts::Named { is_only_port, .. } = &mut server.serves {
+                *is_only_port = has_one_port;
             }
         }
         if servers.len() > MAX_ADDRESSES {

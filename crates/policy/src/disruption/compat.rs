@@ -1,6 +1,8 @@
 //! The names under which an earlier release exported these items.
 
 #[doc(hidden)]
+pub use super::lifecycle::exit::refused;
+#[doc(hidden)]
 pub use super::{
     Action as Act, ClusterSnapshot as Scene, CurrentBlocker as Obstacle, ManagedNodeView as RecordState,
     NodeContext as Situation, NodeExplanation as Focus, OperationStatus as Progress, PlanMode as Intent,

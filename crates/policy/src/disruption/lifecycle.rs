@@ -9,7 +9,7 @@
 mod checks;
 mod deadline;
 mod drain;
-mod exit;
+pub(super) mod exit;
 mod force;
 mod input;
 mod jobs;
@@ -39,7 +39,7 @@ use self::{
     transition::Transition,
 };
 pub use self::{
-    exit::{refused, released},
+    exit::released,
     input::{LivePod, StepInput, SurgeNode},
     marked::Recheck,
     outcome::Outcome,
@@ -105,7 +105,9 @@ impl StepInput<'_> {
             let blocker = unreadable_status("DisruptionPolicy", self.policy_name, error);
             return Some(transition.wait_on(&[blocker], "the policy's status to be readable"));
         }
-        Some(transition.step_from(state))
+        let step = transition.step_from(state);
+        // A time that has passed would have the step taken again at once, for as long as it waits.
+        Some(Step { changes_at: step.changes_at.filter(|at| *at > self.clock.now), ..step })
     }
 }
 

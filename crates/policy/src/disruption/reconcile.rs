@@ -52,8 +52,10 @@ async fn step_node<B: Backend>(backend: &B, name: &Text) -> Result<Option<Timest
         return in_service::reconcile(backend, name, in_service::Evidence::Cache).await;
     }
     match in_flight::reconcile(backend, name).await? {
-        in_flight::Finding::InFlight { again_at } => Ok(again_at),
-        in_flight::Finding::NotInFlight => in_service::reconcile(backend, name, in_service::Evidence::LiveReads).await,
+        in_flight::StepResult::InFlight { again_at } => Ok(again_at),
+        in_flight::StepResult::NotInFlight => {
+            in_service::reconcile(backend, name, in_service::Evidence::LiveReads).await
+        }
     }
 }
 

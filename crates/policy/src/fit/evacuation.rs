@@ -40,7 +40,7 @@ pub(crate) enum Effort {
 /// The simulated drain of one node. [`WhatIf::restore`] undoes it.
 pub(crate) struct Evacuation {
     pub(crate) moves: Vec<Move>,
-    /// The pods that stay Pending until the node is deleted, because until then it counts as a spread domain.
+    /// The pods that cannot be placed while the node exists and counts as a spread domain. Some may not fit afterwards either.
     pub(crate) delayed: Vec<Arc<Pod>>,
     /// The drained node's position in the view.
     position: usize,
@@ -54,6 +54,7 @@ pub(crate) struct Evacuation {
 
 impl Evacuation {
     /// The pods that do not fit, each with the reason. The reason is empty unless the effort was [`Effort::Complete`].
+    /// After [`Effort::Quick`], only the first such pod is listed.
     pub(crate) fn misfits(&self) -> impl Iterator<Item = (&Arc<Pod>, &str)> {
         self.moves.iter().filter_map(|next| Some((&next.pod, next.to.as_ref().err()?.as_str())))
     }
@@ -67,7 +68,7 @@ impl WhatIf<'_> {
         }
     }
 
-    /// Makes the matching nodes accept pods despite nodekeep's cordon, so that they stand in for their replacements.
+    /// Treats the matching nodes as schedulable despite our cordon, to model the similar nodes that will replace them.
     pub(crate) fn reopen(&mut self, is_reopened: impl Fn(&Node) -> bool) {
         for info in self.nodes.iter_mut().filter(|info| is_reopened(info.host.node)) {
             info.state = SchedulingState::Reopened;
@@ -78,7 +79,8 @@ impl WhatIf<'_> {
     /// ignored.
     pub(crate) fn admit_waiting(&mut self, mut pods: Vec<Arc<Pod>>) {
         sort_by_priority(&mut pods);
-        // Once a pod does not fit, identical pods are skipped. A pod with claims may have failed because of them.
+        // Once a pod does not fit, identical pods are skipped. The failure of a pod with volume or device claims is not
+        // remembered, since its own claims may be the cause.
         let mut unschedulable = HashSet::new();
         for pod in pods {
             let shape = (pod.demand.clone(), pod.placement.clone(), pod.labels.clone());
@@ -93,6 +95,7 @@ impl WhatIf<'_> {
     }
 
     /// Drains a node: places `pods`, and the pods that this view had placed on the node, on the other nodes.
+    /// Returns `None` if the node is not in the view.
     pub(crate) fn evacuate(&mut self, node: &Text, pods: Vec<Arc<Pod>>, effort: Effort) -> Option<Evacuation> {
         let (mut evacuation, pods) = self.take_out(node, pods)?;
         self.place_evacuated(&mut evacuation, pods, effort);
@@ -101,8 +104,9 @@ impl WhatIf<'_> {
 
     /// The same as [`Self::evacuate`], but pods may also wait for a place until the node has been deleted.
     ///
-    /// Evictions go on while some pods wait, and a pod that is still on the node counts for its domain. The hardest
-    /// moment is when one pod is left, so the pods that find no place at that moment are the delayed ones.
+    /// `maxSkew` is measured against the emptiest domain, which is soon the drained node. Each successor is scheduled
+    /// while other replicas may still be on that node, so this places pods as if one replica were left there. The pods
+    /// that find no place even then are the delayed ones, and are placed again as if the node had been deleted.
     pub(crate) fn evacuate_with_delay(&mut self, node: &Text, pods: Vec<Arc<Pod>>) -> Option<Evacuation> {
         let (mut evacuation, pods) = self.take_out(node, pods)?;
         self.drain_stage = DrainStage::LastPodRemains(evacuation.position);
@@ -112,7 +116,8 @@ impl WhatIf<'_> {
         self.drain_stage = DrainStage::NodesDeleted;
         let delayed = evacuation.delayed.clone();
         self.place_evacuated(&mut evacuation, delayed, Effort::Quick);
-        self.drain_stage = DrainStage::AllPodsLeft;
+        // Every other question is asked at this stage.
+        self.drain_stage = DrainStage::AllPodsGone;
         Some(evacuation)
     }
 
@@ -155,8 +160,11 @@ impl WhatIf<'_> {
                 }
             }
             if deferred.len() == before {
-                let wanted = if effort == Effort::Quick { 1 } else { before };
-                evacuation.moves.extend(deferred.drain(..).take(wanted).map(|pod| self.failure(pod, effort)));
+                // This pass placed no pod, so the deferred ones do not fit.
+                let failures_to_report = if effort == Effort::Quick { 1 } else { before };
+                evacuation
+                    .moves
+                    .extend(deferred.drain(..).take(failures_to_report).map(|pod| self.failure(pod, effort)));
             }
             pods = deferred;
         }
@@ -203,8 +211,8 @@ impl WhatIf<'_> {
 
     /// Places a pod on the fitting node with the most free room, and returns that node's position and name.
     ///
-    /// Only a sample of the nodes is compared, starting where the last sample ended. The sample grows until a node
-    /// fits.
+    /// Only a sample of the nodes is compared, and it grows until a node fits. Each sample starts [`SAMPLE`] nodes after
+    /// the start of the last one.
     fn place_on_sample(&mut self, pod: &Arc<Pod>) -> Option<(usize, Text)> {
         let workload = Workload::successor_of(pod);
         let filters = Filters::new(self, &workload);

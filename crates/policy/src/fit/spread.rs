@@ -13,7 +13,7 @@ const MAX_LAYOUTS: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum DrainStage {
     /// The drained nodes exist, and hold no pod.
-    AllPodsLeft,
+    AllPodsGone,
     /// The drained nodes exist, and the node at this position still holds one replica of the pod that is being placed.
     LastPodRemains(usize),
     /// The drained nodes have been deleted.

@@ -102,7 +102,7 @@ impl<'a> WhatIf<'a> {
             placed: PodCounts::default(),
             label_group_index: RefCell::default(),
             term_index: RefCell::default(),
-            drain_stage: DrainStage::AllPodsLeft,
+            drain_stage: DrainStage::AllPodsGone,
             cursor: 0,
             layouts: RefCell::default(),
             retries_left: usize::MAX,

@@ -49,8 +49,11 @@ async fn backend(ip: &str) -> Result<AbortOnDropHandle<()>> {
 
 impl Scene {
     pub(super) async fn start() -> Result<Self> {
-        let plane =
-            ControlPlane::start(Options { scheduler: true, controller_manager: true, ..Options::default() }).await?;
+        // Faults also stop the simulator's heartbeats. If the controller manager then marked its nodes and their pods as
+        // unready, the referee would blame the disruption controller.
+        let node_grace = Some(Duration::from_secs(3600));
+        let options = Options { scheduler: true, controller_manager: true, node_grace, ..Options::default() };
+        let plane = ControlPlane::start(options).await?;
         let mut values = vec![
             "simulator.enabled=true,inventory.gc.terminalPod.action=Delete,inventory.gc.terminalPod.after=0s".into(),
         ];

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     objects::pod,
     plugin::plugin,
-    support::{NODES, PODS, Rig, contains, expect_metric, same},
+    support::{NODES, Rig, contains, expect_metric, same},
 };
 
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
@@ -87,7 +87,7 @@ fn a_refused_forced_deletion_holds_up_no_other_pod_and_aborts_the_drain() -> Res
         let opted_out =
             json!({"metadata": {"ownerReferences": [owner], "annotations": {"nodekeep.dev/do-not-disrupt": "true"}}});
         rig.api.create_pod(&pod("second", "a", "0", opted_out)).await?;
-        let probe = async || rig.api.delete(&format!("{PODS}/on-a?dryRun=All")).await.map(|_| Value::Null);
+        let probe = async || rig.kubectl(&["delete", "pod/on-a", "--dry-run=server"]).await.map(Value::from);
         deny(&rig, ("DELETE", "pods"), "oldObject.metadata.name != 'on-a'", probe).await?;
 
         let _controller = rig.start().await?;

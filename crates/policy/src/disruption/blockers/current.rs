@@ -59,15 +59,23 @@ impl CurrentBlocker {
         blockers.iter().map(|blocker| blocker.state).min()
     }
 
-    /// Converts blockers for a status. Each keeps the `since` of a blocker in `previous` with its code and state.
+    /// Converts blockers for a status. Each keeps the `since` of the blocker in `previous` that it continues.
     pub fn dated(blockers: &[Self], previous: &[Blocker], now: Timestamp) -> Vec<Blocker> {
         let date = |blocker: &Self| {
+            let since = previous.iter().find(|old| blocker.continues(old)).map_or(whole_second(now), |old| old.since);
             let Self { code, state, message, object } = blocker.clone();
-            let is_same = |old: &&Blocker| old.code == code && old.state.is_none_or(|old_state| old_state == state);
-            let since = previous.iter().find(is_same).map_or(whole_second(now), |old| old.since);
             Blocker { code, message, state: Some(state), object, since }
         };
         blockers.iter().map(date).collect()
+    }
+
+    /// Whether the stored blocker `old` has this code and state. A refusal must also be of the same write.
+    pub(crate) fn continues(&self, old: &Blocker) -> bool {
+        // The message of a refusal names the write before its first colon, and quotes the API server after it.
+        let is_same_write = || self.message.split(": ").next() == old.message.split(": ").next();
+        old.code == self.code
+            && old.state.is_none_or(|state| state == self.state)
+            && (self.code != BlockerCode::WriteRefused || is_same_write())
     }
 }
 

@@ -34,9 +34,11 @@ impl Transition<'_, '_> {
         let timeout = policy.drain.timeout;
         let deadline = if self.force_after(policy).is_none() {
             Some(timeout.after(evicting_since))
-        } else {
+        } else if self.input.stored_refusal().is_some() {
             // A forced drain fails only if the API server keeps refusing to delete its pods.
-            self.input.stored_refusal().map(|refusal| self.input.deadline(refusal.since, timeout))
+            self.forced_since(policy, evicting_since).map(|since| self.input.deadline(since, timeout))
+        } else {
+            None
         };
         if deadline.is_some_and(|deadline| now >= deadline) {
             return self.abort_late_drain(&format!("the drain waited {timeout} for {awaited}"));

@@ -1,4 +1,5 @@
-//! The ways out of a disruption. Every abort goes through [`Transition::abort`], which undoes whatever is pending.
+//! The ways out of a disruption. Once a node is Marked, every abort goes through [`Transition::abort`], which undoes
+//! whatever is pending.
 
 use jiff::Timestamp;
 use nodekeep_api::{Attempt, Duration, ManagedNodeStatus, NodePhase, Reason, Reservation};
@@ -29,7 +30,7 @@ impl Transition<'_, '_> {
         if let Some(deadline) = self.kured_deadline() {
             return self.wait_for("kured to finish its reboot").until(deadline);
         }
-        if self.input.is_refused(Write::LiftMarks) && self.input.has_our_cordon() {
+        if self.input.is_abort_refused() && self.input.has_our_cordon() {
             return self.await_refused_write("the API server to accept the node's uncordon");
         }
         self.disruption.awaiting_kured_since = None;
@@ -86,8 +87,8 @@ impl StepInput<'_> {
     /// Aborts a disruption that has a slot and no stored phase yet.
     pub(super) fn abort_start(&self, status: ManagedNodeStatus, slot: &Reservation, reason: AbortReason) -> Step {
         // The cordon is written before the phase, so a crash between the two can have left one.
-        if self.is_refused(Write::LiftMarks) && self.has_our_cordon() {
-            return self.wait_before_start(status);
+        if self.is_abort_refused() && self.has_our_cordon() {
+            return self.await_refused_write_before_start(status);
         }
         Step::new(self.lift_marks(), aborted(status, slot.started_at, reason, self.clock.now))
     }
@@ -98,7 +99,7 @@ impl StepInput<'_> {
 
     /// If only a soft taint could not be lifted, the abort goes on. The taint is then retried like that of any node.
     pub(super) fn lift_marks(&self) -> Action {
-        if self.is_refused(Write::LiftMarks) { Action::Wait } else { Action::Mark(Marking::None) }
+        if self.is_abort_refused() { Action::Wait } else { Action::Mark(Marking::None) }
     }
 }
 
@@ -107,7 +108,7 @@ pub fn released(status: &ManagedNodeStatus, started_at: Timestamp, now: Timestam
     aborted(status.clone(), started_at, AbortReason::Blocked("the node was released".into()), now)
 }
 
-/// The status of a node whose disruption is aborted because the API server refused its marks, with the message `why`.
+/// The status of a node whose marks the API server has refused with the message `why`. Only `compat` exports this.
 pub fn refused(status: ManagedNodeStatus, why: String, now: Timestamp) -> ManagedNodeStatus {
     let started_at = status.disruption.as_ref().map_or(now, |disruption| disruption.started_at);
     aborted(status, started_at, AbortReason::Refused(why), now)

@@ -1,7 +1,11 @@
-//! When a drain is forced under `drain.forceAfter`.
+//! Decides when a drain becomes forced, which means that it deletes the pods that it cannot evict (`drain.forceAfter`).
 //!
-//! Only time in which the controller could evict pods counts. Otherwise a controller that came back from a long outage
-//! would at once delete pods that their PodDisruptionBudgets would have let go one by one.
+//! Downtime does not count towards `forceAfter`. Downtime is time in which no controller could evict pods, because none was
+//! running, or because its caches or its clock were unreliable. If it counted, a controller that came back from a long
+//! outage would at once delete pods that their PodDisruptionBudgets would have let go one by one.
+//!
+//! To measure downtime, the drain stores a heartbeat in `forceTimer.checkedAt`. Downtime is counted from the last
+//! heartbeat, so each outage is overestimated by up to one heartbeat interval.
 
 use jiff::Timestamp;
 use nodekeep_api::{Duration, ForceTimer};
@@ -9,10 +13,10 @@ use nodekeep_api::{Duration, ForceTimer};
 use super::Transition;
 use crate::disruption::{blockers::pods::may_force, spec::compiled::CompiledPolicy};
 
-/// The timer is stored ten times during `forceAfter`, within these limits. An outage is counted from the last of those
-/// writes, so each outage delays the force by up to one interval more than it lasted.
-const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
+/// The heartbeat interval is a tenth of `forceAfter`, kept within these limits. After downtime it starts at the minimum and
+/// doubles, so that a controller which keeps failing still gets to force.
+const MIN_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(300);
 
 impl Transition<'_, '_> {
     /// The policy's `drain.forceAfter`, if it applies to the reason for this disruption.
@@ -20,7 +24,10 @@ impl Transition<'_, '_> {
         if may_force(&policy.drain, self.disruption.reason) { policy.drain.force_after } else { None }
     }
 
-    /// Brings `forced` and `forceTimer` up to date. Returns when one of them will change next.
+    /// Brings `forced` and `forceTimer` up to date in the status that this step will store.
+    ///
+    /// The result is the time of the next heartbeat or of the force, whichever is first. It is `None` if neither is to come,
+    /// and also during downtime. The controller steps every node again when that ends.
     pub(super) fn update_force_timer(
         &mut self,
         policy: &CompiledPolicy,
@@ -31,31 +38,60 @@ impl Transition<'_, '_> {
             self.disruption.forced = false;
             return None;
         };
-        // An outage is going on, and its length is known only when it has ended.
-        let reliable_since = self.input.sure_since?;
+        let Some(can_evict_since) = self.input.sure_since else {
+            // The caches or the clock are unreliable right now. That downtime is added once it has ended.
+            return None;
+        };
 
-        let new_timer = ForceTimer { checked_at: evicting_since, downtime_seconds: 0 };
-        let mut timer = self.disruption.force_timer.unwrap_or(new_timer);
-        if reliable_since > timer.checked_at && !self.disruption.forced {
-            let outage = reliable_since.duration_since(timer.checked_at).as_secs();
-            timer = ForceTimer {
-                checked_at: reliable_since,
-                downtime_seconds: timer.downtime_seconds.saturating_add(outage),
-            };
+        let initial_timer = ForceTimer { checked_at: evicting_since, downtime_seconds: 0 };
+        let mut timer = self.disruption.force_timer.unwrap_or(initial_timer);
+        // Downtime does not undo a force that has begun. Raising or removing `forceAfter` does.
+        if !self.disruption.forced {
+            timer = with_downtime_until(timer, can_evict_since);
         }
-        let downtime = Duration::from_secs(timer.downtime_seconds.try_into().unwrap_or_default());
-        let forced_at = downtime.after(force_after.after(evicting_since));
-        self.disruption.forced = now >= forced_at;
+        let deadline = force_deadline(evicting_since, force_after, timer);
+        self.disruption.forced = now >= deadline;
         if self.disruption.forced {
             self.disruption.force_timer = Some(timer);
             return None;
         }
 
-        let interval = Duration::from(force_after.get() / 10).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
-        if now >= interval.after(timer.checked_at) {
+        // To limit status writes, the timer is stored only at a heartbeat. The next step works out the same downtime again.
+        let usual_interval =
+            Duration::from(force_after.get() / 10).clamp(MIN_HEARTBEAT_INTERVAL, MAX_HEARTBEAT_INTERVAL);
+        let heartbeat_after = |last: Timestamp| {
+            let uptime =
+                Duration::from_secs(last.duration_since(can_evict_since).as_secs().try_into().unwrap_or_default());
+            uptime.clamp(MIN_HEARTBEAT_INTERVAL, usual_interval).after(last)
+        };
+        if now >= heartbeat_after(timer.checked_at) {
             timer.checked_at = now;
             self.disruption.force_timer = Some(timer);
         }
-        Some(forced_at.min(interval.after(timer.checked_at)))
+        Some(deadline.min(heartbeat_after(timer.checked_at)))
     }
+
+    /// When the drain became forced, if it has.
+    pub(super) fn forced_since(&self, policy: &CompiledPolicy, evicting_since: Timestamp) -> Option<Timestamp> {
+        if !self.disruption.forced {
+            return None;
+        }
+        Some(force_deadline(evicting_since, self.force_after(policy)?, self.disruption.force_timer?))
+    }
+}
+
+/// The sum of `evicting_since`, `force_after` and the downtime.
+fn force_deadline(evicting_since: Timestamp, force_after: Duration, timer: ForceTimer) -> Timestamp {
+    // A negative downtime can only come from an edit by hand, and counts as zero.
+    let downtime = Duration::from_secs(timer.downtime_seconds.try_into().unwrap_or_default());
+    downtime.after(force_after.after(evicting_since))
+}
+
+/// If the controller became able to evict only after the last heartbeat, the time between the two was downtime.
+fn with_downtime_until(timer: ForceTimer, can_evict_since: Timestamp) -> ForceTimer {
+    if can_evict_since <= timer.checked_at {
+        return timer;
+    }
+    let new_downtime = can_evict_since.duration_since(timer.checked_at).as_secs();
+    ForceTimer { checked_at: can_evict_since, downtime_seconds: timer.downtime_seconds.saturating_add(new_downtime) }
 }

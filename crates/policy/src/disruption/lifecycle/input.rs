@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodekeep_api::{EvictedWorkload, ManagedNodeStatus, Reservation};
+use nodekeep_api::{EvictedWorkload, MachineFailure, ManagedNodeStatus, Reservation};
 use nodekeep_fleet::{Fleet, Node, Pod, Text, Unreadable};
 
 use super::{Recheck, RefusedWrite, WantedPods};
@@ -116,6 +116,11 @@ impl<'a> StepInput<'a> {
     /// When the policy was last resumed after a halt.
     pub(super) fn resumed_at(&self) -> Option<Timestamp> {
         self.policy?.status.ledger.resumed_at
+    }
+
+    /// The failure in `status`, unless the policy has been resumed since.
+    pub(super) fn unresumed_failure<'s>(&self, status: &'s ManagedNodeStatus) -> Option<&'s MachineFailure> {
+        status.mishap.as_deref().filter(|failure| Some(failure.at) > self.resumed_at())
     }
 
     pub(super) fn node_pods(&self) -> impl Iterator<Item = &'a Pod> + Clone + use<'a> {

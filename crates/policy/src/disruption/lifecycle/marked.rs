@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, Duration, NodePhase};
 use nodekeep_fleet::{Node, Pod};
 
-use super::{AbortReason, Action, Step, Transition, Write, ignores_job_pods};
+use super::{AbortReason, Action, Step, Transition, ignores_job_pods};
 use crate::disruption::{CurrentBlocker, Marking, spec::compiled::CompiledPolicy};
 use crate::protection::pods::must_leave;
 
@@ -119,8 +119,7 @@ impl<'a> Transition<'a, '_> {
     fn begin_drain(mut self, policy: &CompiledPolicy, settling: &Settling) -> Step {
         if let Some(refusal) = self.input.refusal {
             // After a surge, even a rejection is waited out, because someone may still correct the rule behind it.
-            let is_final =
-                refusal.write == Write::LiftMarks || (refusal.is_rejection && self.disruption.surge.is_none());
+            let is_final = self.input.is_abort_refused() || (refusal.is_rejection && self.disruption.surge.is_none());
             if is_final || self.now() >= settling.deadline {
                 return self.abort(AbortReason::Refused(refusal.message.clone()));
             }

@@ -4,7 +4,7 @@
 //! until its deadline or aborts, and the status shows the refusal as the blocker `WriteRefused`.
 
 use jiff::Timestamp;
-use nodekeep_api::{Blocker, BlockerCode, Reason};
+use nodekeep_api::{Blocker, BlockerCode, Duration, MachineFailure, ManagedNodeStatus, Reason};
 
 use super::{AbortReason, Action, Step, StepInput, Transition};
 use crate::disruption::{CurrentBlocker, Marking};
@@ -59,10 +59,6 @@ impl<'a> StepInput<'a> {
         self.refusal_of(write).is_some()
     }
 
-    pub(super) fn refusal_message(&self) -> Option<String> {
-        self.refusal.map(|refusal| refusal.message.clone())
-    }
-
     /// The reason to abort after the provider has rejected a request with the message `why`.
     pub(super) fn provider_rejection(&self, why: &str) -> AbortReason {
         match self.refusal {
@@ -79,26 +75,35 @@ impl<'a> StepInput<'a> {
     pub(super) fn stored_refusal(&self) -> Option<&'a Blocker> {
         self.status.blocked_by.iter().find(|blocker| blocker.code == BlockerCode::WriteRefused)
     }
+
+    /// Whether an earlier decision of this step aborted, and its uncordon was refused. The step must then abort again.
+    pub(super) fn is_abort_refused(&self) -> bool {
+        self.is_refused(Write::LiftMarks)
+    }
+
+    /// Halts the policy once this step's refusal has lasted for `timeout`. Until then, it returns that deadline.
+    pub(super) fn halt_if_refusal_lasts(&self, status: &mut ManagedNodeStatus, timeout: Duration) -> Option<Timestamp> {
+        let blocker = self.refusal_blocker()?;
+        let stored = self.status.blocked_by.iter().find(|stored| blocker.continues(stored));
+        let first_refused_at = stored.map_or(self.clock.now, |stored| stored.since);
+        // A resume starts the wait again.
+        let deadline = self.deadline(first_refused_at.max(self.resumed_at().unwrap_or_default()), timeout);
+        if self.clock.now < deadline {
+            return Some(deadline);
+        }
+        // An earlier failure has halted the policy already, and its message says what is left to do by hand.
+        if self.unresumed_failure(status).is_none() {
+            let failure = MachineFailure { at: self.clock.now, reason: Reason::WriteRefused, message: blocker.message };
+            status.mishap = Some(failure.into());
+        }
+        None
+    }
 }
 
 impl Transition<'_, '_> {
     /// Waits for a write that the node cannot do without. After `provider.timeout` of refusals, the policy halts.
     pub(super) fn await_refused_write(mut self, awaited: &str) -> Step {
-        let deadline = self.provider_deadline(self.refused_since());
-        if self.now() < deadline {
-            return self.wait_for(awaited).until(deadline);
-        }
-        // An earlier failure has halted the policy already, and its message says what is left to do by hand.
-        if self.unresumed_failure().is_none() {
-            let message = self.input.refusal_message().unwrap_or_default();
-            self.note_failure(Reason::WriteRefused, &message);
-        }
-        self.wait_for(awaited)
-    }
-
-    /// When the refusals began. A resume starts the wait again.
-    fn refused_since(&self) -> Timestamp {
-        let first_refusal = self.input.stored_refusal().map_or(self.now(), |blocker| blocker.since);
-        first_refusal.max(self.input.resumed_at().unwrap_or_default())
+        let deadline = self.input.halt_if_refusal_lasts(&mut self.status, self.disruption.provider.timeout);
+        self.wait_for(awaited).until(deadline)
     }
 }

@@ -145,7 +145,7 @@ impl Transition<'_, '_> {
             self.note_failure(Reason::ProviderFailed, why);
         }
         // If the policy has been deleted, nobody can resume it.
-        let is_over = is_noted && (input.policy.is_none() || self.unresumed_failure().is_none());
+        let is_over = is_noted && (input.policy.is_none() || input.unresumed_failure(&self.status).is_none());
         if !is_over {
             return self.wait_for(format!("the policy to be resumed, because {why}"));
         }

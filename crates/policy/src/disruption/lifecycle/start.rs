@@ -14,7 +14,7 @@ impl StepInput<'_> {
     pub(super) fn start(&self, status: ManagedNodeStatus, slot: &Reservation) -> Step {
         let Some(node) = self.node else {
             if self.is_refused(Write::DeleteManagedNode) {
-                return self.wait_before_start(status);
+                return self.await_refused_write_before_start(status);
             }
             return Step::new(Action::Finish, status);
         };
@@ -24,23 +24,17 @@ impl StepInput<'_> {
         let Some(policy @ CompiledPolicy { provider: Some(provider), .. }) = self.policy_spec() else {
             return self.abort_start(status, slot, invalid_policy());
         };
-        // A rejected cordon aborts at once. That abort may have met a second refusal, when it lifted the soft taint.
         if let Some(refusal) = self.refusal
-            && (refusal.is_rejection || refusal.write == Write::LiftMarks)
+            && (refusal.is_rejection || self.is_abort_refused())
         {
             return self.abort_start(status, slot, AbortReason::Refused(refusal.message.clone()));
         }
         let timeout = policy.drain.timeout.max(SHORTEST_TIME_TO_START);
         let deadline = self.deadline(slot.started_at, timeout);
-        let error = self.refusal.map(|refusal| refusal.message.as_str()).or(self.provider_error);
-        if let Some(error) = error
-            && self.clock.now >= deadline
-        {
-            let why = format!("the node could not be cordoned within {timeout}: {error}");
-            let reason = if self.refusal.is_some() { AbortReason::Refused(why) } else { AbortReason::Failed(why) };
-            return self.abort_start(status, slot, reason);
+        if self.clock.now >= deadline {
+            return self.abort_start(status, slot, self.late_start(timeout));
         }
-        if error.is_some() || self.is_unreliable() {
+        if self.refusal.is_some() || self.provider_error.is_some() || self.is_unreliable() {
             return self.wait_before_start(status).until(deadline);
         }
         let disruption = self.new_disruption(node, policy, provider, slot);
@@ -49,12 +43,28 @@ impl StepInput<'_> {
         transition.enter(NodePhase::Marked, Action::Mark(Marking::Disrupted))
     }
 
+    /// Why a node has not become Marked within `timeout`.
+    fn late_start(&self, timeout: Duration) -> AbortReason {
+        if let Some(refusal) = self.stored_refusal() {
+            return AbortReason::Refused(refusal.message.clone());
+        }
+        let cause = self.provider_error.unwrap_or("its cordon or its ManagedNode could not be written");
+        AbortReason::Failed(format!("the node could not be started within {timeout}: {cause}"))
+    }
+
     /// Keeps the slot and the phase Active, and shows why the node is not cordoned yet.
-    pub(super) fn wait_before_start(&self, mut status: ManagedNodeStatus) -> Step {
+    fn wait_before_start(&self, mut status: ManagedNodeStatus) -> Step {
         let provider_blocker = self.provider_error.map(|error| CurrentBlocker::new(BlockerCode::Provider, error));
         let blockers: Vec<_> = provider_blocker.into_iter().chain(self.refusal_blocker()).collect();
         status.blocked_by = CurrentBlocker::dated(&blockers, &status.blocked_by, self.clock.now);
         Step::new(Action::Wait, status)
+    }
+
+    /// Waits for a write that must succeed before the slot can be freed. After `provider.timeout`, the policy halts.
+    pub(super) fn await_refused_write_before_start(&self, mut status: ManagedNodeStatus) -> Step {
+        let provider = self.policy_spec().and_then(|policy| policy.provider.as_ref());
+        let deadline = provider.and_then(|provider| self.halt_if_refusal_lasts(&mut status, provider.timeout));
+        self.wait_before_start(status).until(deadline)
     }
 
     fn new_disruption(

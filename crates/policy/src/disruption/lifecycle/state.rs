@@ -1,6 +1,6 @@
 //! The state of a node's disruption, parsed from the stored status.
 //!
-//! The status stores a phase and several fields of the surge. Only this file interprets how they combine.
+//! The status stores a phase and several fields of the surge. This file alone says which state they stand for.
 
 #![deny(clippy::wildcard_enum_match_arm)]
 

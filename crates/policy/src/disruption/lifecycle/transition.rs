@@ -93,14 +93,9 @@ impl<'a, 'i> Transition<'a, 'i> {
 
     /// Records a failure. The planner halts the policy when it sees one that is newer than the last resume.
     pub(super) fn note_failure(&mut self, reason: Reason, message: &str) {
-        let is_noted = self.unresumed_failure().is_some_and(|noted| noted.reason == reason && noted.message == message);
+        let is_noted = self.input.unresumed_failure(&self.status).is_some_and(|noted| noted.reason == reason);
         if !is_noted {
             self.status.mishap = Some(MachineFailure { at: self.now(), reason, message: message.into() }.into());
         }
-    }
-
-    /// The node's failure, unless the policy has been resumed since.
-    pub(super) fn unresumed_failure(&self) -> Option<&MachineFailure> {
-        self.status.mishap.as_deref().filter(|failure| Some(failure.at) > self.input.resumed_at())
     }
 }

@@ -123,7 +123,8 @@ impl Transition<'_, '_> {
             return self.leave_over("it came back after its removal");
         }
         let awaited = format!("Node {} to be deleted", machine.node);
-        if node.terminating || input.is_unreliable() || input.refusal.is_some() {
+        let may_delete = !node.terminating && !input.is_unreliable() && input.refusal.is_none();
+        if !may_delete || self.now() >= self.undo_deadline() {
             return self.wait_for_undo(&awaited);
         }
         self.step(Action::DeleteNewcomer, awaited)
@@ -153,11 +154,15 @@ impl Transition<'_, '_> {
         step
     }
 
-    /// Waits until `provider.timeout` has passed. Then the machine is left over.
-    fn wait_for_undo(self, awaited: &str) -> Step {
+    fn undo_deadline(&self) -> Timestamp {
         // However short the timeout is, the surge node needs time to be cordoned and to stay empty.
         let earliest_deadline = QUIET_TIME.after(QUIET_TIME.after(self.disruption.since));
-        let deadline = self.provider_deadline(self.disruption.since).max(earliest_deadline);
+        self.provider_deadline(self.disruption.since).max(earliest_deadline)
+    }
+
+    /// Waits until `provider.timeout` has passed. Then the machine is left over.
+    fn wait_for_undo(self, awaited: &str) -> Step {
+        let deadline = self.undo_deadline();
         if self.now() < deadline {
             return self.wait_for(awaited).until(deadline);
         }

@@ -142,11 +142,17 @@ impl PolicySummary<'_, '_> {
         Ok(())
     }
 
-    /// The messages of the `WriteRefused` blockers of the nodes that hold a slot, each with the time from which it shows.
+    /// The messages of the `WriteRefused` blockers of the nodes that hold a slot and of their surge nodes. Each comes with
+    /// the time from which it shows.
     fn refused_writes(&self) -> impl Iterator<Item = (Timestamp, &str)> {
         let slots = self.budget.into_iter().flat_map(|budget| &budget.ledger.reservations);
-        let holders = slots.filter_map(|slot| self.snapshot.records.get(slot.node.as_str()));
-        let blockers = holders.flat_map(|view| &view.status.blocked_by);
+        let surge_node = |name: &str| {
+            let surge = self.snapshot.records.get(name)?.status.disruption.as_ref()?.surge.as_ref()?;
+            Some(surge.machine.as_ref()?.node.as_str())
+        };
+        let names = slots.flat_map(move |slot| [Some(slot.node.as_str()), surge_node(&slot.node)]).flatten();
+        let blockers =
+            names.filter_map(|name| self.snapshot.records.get(name)).flat_map(|view| &view.status.blocked_by);
         let refusals = blockers.filter(|blocker| blocker.code == BlockerCode::WriteRefused);
         refusals.map(|blocker| (REFUSAL_SHOWS_AFTER.after(blocker.since), blocker.message.as_str()))
     }

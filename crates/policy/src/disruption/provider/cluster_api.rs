@@ -70,17 +70,8 @@ impl CapiObjects {
             Ok(owners) => owners,
             Err(blocker) => return NodeReport { blocker: Some(blocker), ..NodeReport::default() },
         };
-        let outdated = owners.machine.condition("UpToDate", "False");
-        let drift = outdated.filter(|_| owners.deployment.is_some_and(Object::rolls_on_delete)).map(|how| {
-            let how = how.replace("* ", "").replace('\n', "; ");
-            format!(
-                "Machine {} is not up to date{}{how:.200}",
-                node.machine_name,
-                if how.is_empty() { "" } else { ": " }
-            )
-        });
         NodeReport {
-            drift,
+            drift: owners.drift(),
             group: Some(owners.group()),
             rollout: owners.rollout(),
             blocker: owners.blocker(),
@@ -108,11 +99,14 @@ impl CapiObjects {
         };
         let set = set.map_err(|why| format!("Machine {namespace}/{name} {why}"))?;
         let set = self.sets.facts(namespace, set).ok_or_else(|| missing("MachineSet", set))?;
-        let deployment = set.owner().map(|(kind, name)| {
-            let found = self.deployments.facts(namespace, name).filter(|_| kind == "MachineDeployment");
-            found.ok_or_else(|| missing("MachineDeployment", name))
-        });
-        Ok(OwnerChain { objects: self, machine, set, deployment: deployment.transpose()? })
+        let deployment = match set.owner() {
+            None => None,
+            Some(("MachineDeployment", name)) => {
+                Some(self.deployments.facts(namespace, name).ok_or_else(|| missing("MachineDeployment", name))?)
+            }
+            Some((_, name)) => return Err(missing("MachineDeployment", name)),
+        };
+        Ok(OwnerChain { objects: self, machine, set, deployment })
     }
 }
 
@@ -120,6 +114,19 @@ impl<'a> OwnerChain<'a> {
     /// The object whose `replicas` sets the size of the group: the MachineDeployment, or else the MachineSet.
     pub fn scaled(&self) -> &'a Object {
         self.deployment.unwrap_or(self.set)
+    }
+
+    /// How the Machine differs from its template, if Cluster API leaves its replacement to us.
+    fn drift(&self) -> Option<String> {
+        if !self.deployment?.rolls_on_delete() {
+            return None;
+        }
+        let name = &self.machine.metadata.name;
+        let differences = self.machine.condition("UpToDate", "False")?.replace("* ", "").replace('\n', "; ");
+        if differences.is_empty() {
+            return Some(format!("Machine {name} is not up to date"));
+        }
+        Some(format!("Machine {name} is not up to date: {differences:.200}"))
     }
 
     fn group(&self) -> String {

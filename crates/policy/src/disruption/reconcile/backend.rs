@@ -44,14 +44,14 @@ pub enum ErrorKind {
     /// The API server rejected the request itself, as RBAC or a webhook does. Someone must change something.
     Rejected,
     /// The API server refused for another cause, such as overload or a webhook that it cannot reach.
-    Refused,
+    ServerError,
     /// No answer came, or the request was not sent.
     Unanswered,
 }
 
 impl ErrorKind {
     pub(super) fn is_refusal(self) -> bool {
-        matches!(self, Self::Rejected | Self::Refused)
+        matches!(self, Self::Rejected | Self::ServerError)
     }
 }
 
@@ -102,8 +102,8 @@ pub enum Notice<'a, B: Backend> {
         /// The cause, which the status would have shown in its `Ready` condition.
         finding: nodekeep_api::Finding,
     },
-    /// The API server has refused a write to a ManagedNode, so that object cannot show the refusal.
-    ManagedNodeNotUpdated {
+    /// The API server has refused a write that no ManagedNode can show: one to the ManagedNode, or to a node that has none.
+    RefusalNotStored {
         /// The name of the node.
         name: &'a str,
         /// The UID of the Node.

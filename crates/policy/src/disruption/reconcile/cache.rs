@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Display};
 
 use jiff::Timestamp;
-use nodekeep_api::{Finding, NodePhase, Reason};
+use nodekeep_api::{Duration, Finding, ManagedNodeStatus, NodePhase, Reason};
 use nodekeep_fleet::{Fleet, Text};
 
 use super::{Backend, ManagedNodeObject, Notice, PlanIndex, PolicyObject};
@@ -55,6 +55,21 @@ pub struct Memory {
     pub(super) reliable_since: Option<Timestamp>,
     /// By node name, the writes to ManagedNodes that the API server is refusing.
     refusals: BTreeMap<Text, Refusal>,
+    /// By node name, when a status was last written only because the words of an error had changed.
+    reworded_at: BTreeMap<Text, Timestamp>,
+}
+
+const REWORDING_PAUSE: Duration = Duration::from_secs(30);
+
+fn without_words(status: &ManagedNodeStatus) -> ManagedNodeStatus {
+    let mut status = status.clone();
+    for blocker in &mut status.blocked_by {
+        blocker.message.clear();
+    }
+    if let Some(disruption) = &mut status.disruption {
+        disruption.waiting_for.clear();
+    }
+    status
 }
 
 struct Refusal {
@@ -76,6 +91,28 @@ impl Memory {
     /// Whether the API server is refusing a write to this node's ManagedNode. The next plan shows that on the policy.
     pub fn has_refusal(&self, node: &Text) -> bool {
         self.refusals.contains_key(node)
+    }
+
+    /// Whether to skip the write of a status that quotes an error, and differs from the stored one only in its words.
+    ///
+    /// An error can have other words at each try, such as a request ID. Each write wakes the node's reconciler, so
+    /// without a pause it would try again at once, for ever.
+    pub(super) fn skips_rewording(
+        &mut self,
+        node: &str,
+        before: &ManagedNodeStatus,
+        after: &ManagedNodeStatus,
+        now: Timestamp,
+    ) -> bool {
+        if before == after || without_words(before) != without_words(after) {
+            return false;
+        }
+        self.reworded_at.retain(|_, at| now < REWORDING_PAUSE.after(*at));
+        if self.reworded_at.contains_key(&Text::from(node)) {
+            return true;
+        }
+        self.reworded_at.insert(node.into(), now);
+        false
     }
 
     pub(super) fn forget_refusal(&mut self, node: &Text) {
@@ -108,15 +145,19 @@ impl<'a> Target<'a> {
         if let Err(error) = &result
             && B::kind_of(error).is_refusal()
         {
-            let Self { name, node_uid, policy } = self;
-            let message = format!("ManagedNode {name} could not be written: {}", quote(error));
-            let refusal = Refusal { policy: policy.into(), message: message.clone() };
-            let earlier = backend.with_cache(|_, memory| memory.refusals.insert(name.into(), refusal));
-            if earlier.is_none_or(|earlier| earlier.message != message) {
-                backend.notify(Notice::ManagedNodeNotUpdated { name, node_uid, message: &message }).await;
-            }
+            self.report(backend, format!("ManagedNode {} could not be written: {}", self.name, quote(error))).await;
         }
         result
+    }
+
+    /// Remembers and reports a refusal that no ManagedNode can show. The first words stand while it lasts.
+    pub(super) async fn report<B: Backend>(self, backend: &B, message: String) {
+        let Self { name, node_uid, policy } = self;
+        if backend.with_cache(|_, memory| memory.has_refusal(&name.into())) {
+            return;
+        }
+        backend.notify(Notice::RefusalNotStored { name, node_uid, message: &message }).await;
+        backend.with_cache(|_, memory| memory.refusals.insert(name.into(), Refusal { policy: policy.into(), message }));
     }
 }
 

@@ -59,7 +59,7 @@ async fn try_removal<B: Backend>(
     let Err(error) = backend.remove_pod(node, live, how, batch).await else { return Ok(None) };
     match B::kind_of(&error) {
         ErrorKind::Stale => Ok(None),
-        ErrorKind::Rejected | ErrorKind::Refused => Ok(Some(error)),
+        ErrorKind::Rejected | ErrorKind::ServerError => Ok(Some(error)),
         ErrorKind::Unanswered => Err(error),
     }
 }

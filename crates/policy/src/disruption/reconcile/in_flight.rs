@@ -12,7 +12,7 @@ use super::{
     next_poll,
 };
 use crate::disruption::{
-    Action, CurrentBlocker, Marking, ProviderReply, RefusedWrite, Step, StepInput, SurgeNode, Write,
+    Action, CurrentBlocker, Marking, OperationStatus, ProviderReply, RefusedWrite, Step, StepInput, SurgeNode, Write,
     terminates_machines,
 };
 
@@ -21,7 +21,7 @@ const MAX_REFUSALS: usize = 2;
 /// A node whose next step depends only on watched objects is still looked at this often.
 const IDLE_POLL: SignedDuration = SignedDuration::from_secs(60);
 
-pub(super) enum Finding {
+pub(super) enum StepResult {
     InFlight {
         again_at: Option<Timestamp>,
     },
@@ -36,16 +36,19 @@ struct Answers {
     refusal: Option<RefusedWrite>,
 }
 
-pub(super) async fn reconcile<B: Backend>(backend: &B, name: &Text) -> Result<Finding, B::Error> {
-    let Some(reads) = LiveReads::read(backend, name).await? else { return Ok(Finding::NotInFlight) };
+pub(super) async fn reconcile<B: Backend>(backend: &B, name: &Text) -> Result<StepResult, B::Error> {
+    let Some(reads) = LiveReads::read(backend, name).await? else { return Ok(StepResult::NotInFlight) };
     let mut answers = Answers::default();
     let mut refusals = 0;
     loop {
-        let Some(mut step) = decide(backend, name, &reads, &answers) else { return Ok(Finding::NotInFlight) };
+        let Some(mut step) = decide(backend, name, &reads, &answers) else { return Ok(StepResult::NotInFlight) };
         if answers.provider.is_none() && answers.ask_provider(backend, &reads, &step.act).await {
             continue;
         }
-        let Err(error) = act(backend, &reads, &mut step).await else { return finish(backend, &reads, &step).await };
+        let Err(error) = act(backend, &reads, &mut step).await else {
+            skip_rewording(backend, &reads, &answers, &mut step.status);
+            return finish(backend, &reads, &step).await;
+        };
         let kind = B::kind_of(&error);
         if let Some(write) = step.act.write()
             && kind.is_refusal()
@@ -70,7 +73,7 @@ impl Answers {
         let (Action::Order(request), Some(disruption)) = (action, &view.status.disruption) else { return false };
         let reply = backend.call_provider(&disruption.provider, view.policy.unwrap_or_default(), request).await;
         if let Some(message) = &reply.refusal {
-            self.add_refusal(Write::OfProvider, message, ErrorKind::Refused);
+            self.add_refusal(Write::OfProvider, message, ErrorKind::ServerError);
         }
         self.provider = Some(reply);
         true
@@ -157,20 +160,35 @@ async fn act<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &mut Step) -> 
     Ok(())
 }
 
+/// Keeps the stored status if `status` only quotes the same error in other words, and that was written a moment ago.
+fn skip_rewording<B: Backend>(backend: &B, reads: &LiveReads<B>, answers: &Answers, status: &mut ManagedNodeStatus) {
+    use BlockerCode::{EvictionRefused, Provider, WriteRefused};
+    let is_unanswered = answers.provider.as_ref().is_some_and(|it| matches!(it.status, OperationStatus::Unknown(_)));
+    let quotes_error =
+        status.blocked_by.iter().any(|blocker| matches!(blocker.code, WriteRefused | EvictionRefused | Provider));
+    let stored = reads.managed_node.view().status;
+    let now = backend.clock().now;
+    if (is_unanswered || quotes_error)
+        && backend.with_cache(|_, memory| memory.skips_rewording(reads.managed_node.name(), stored, status, now))
+    {
+        status.clone_from(stored);
+    }
+}
+
 /// Stores the result of a step whose action has succeeded.
-async fn finish<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &Step) -> Result<Finding, B::Error> {
+async fn finish<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &Step) -> Result<StepResult, B::Error> {
     if step.act == Action::Finish {
         store(backend, reads, &step.act, None).await?;
-        return Ok(Finding::InFlight { again_at: None });
+        return Ok(StepResult::InFlight { again_at: None });
     }
     if step.act.write() == Some(Write::DeleteNode) {
         // The step's status may say that the deletion is late, which no longer holds. The next step sees the Node gone.
         store(backend, reads, &step.act, Some(reads.managed_node.view().status)).await?;
-        return Ok(Finding::InFlight { again_at: backend.clock().now.checked_add(SHORTEST_POLL).ok() });
+        return Ok(StepResult::InFlight { again_at: backend.clock().now.checked_add(SHORTEST_POLL).ok() });
     }
     store(backend, reads, &step.act, Some(&step.status)).await?;
     let poll_at = poll_time(&step.status, backend.clock().now);
-    Ok(Finding::InFlight { again_at: step.changes_at.into_iter().chain(poll_at).min() })
+    Ok(StepResult::InFlight { again_at: step.changes_at.into_iter().chain(poll_at).min() })
 }
 
 /// Writes the status, unless the ManagedNode has been deleted, and reports the step.

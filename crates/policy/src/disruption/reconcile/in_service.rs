@@ -26,7 +26,7 @@ pub(super) enum Evidence {
 }
 
 /// The next write to the ManagedNode. Each one comes back through the watch, which leads to the one after.
-enum Write<M> {
+enum NextWrite<M> {
     Nothing,
     Create { node: Arc<Node>, policy: String },
     MoveToPolicy { managed_node: M, policy: String },
@@ -51,7 +51,7 @@ pub(super) async fn reconcile<B: Backend>(
     let write = backend.with_cache(|cache, memory| next_write(cache, memory.plan(), name, clock));
     let marking = match write {
         // A ManagedNode that was deleted during a drain is created again, and then takes up its slot and its cordon.
-        Write::Create { .. } => None,
+        NextWrite::Create { .. } => None,
         _ => backend.with_cache(|cache, memory| missing_marking(cache, memory.plan()?, name)),
     };
     // The marks come first, so that the status can show a refusal.
@@ -61,16 +61,20 @@ pub(super) async fn reconcile<B: Backend>(
     };
     let mut again_at = None;
     match write {
-        Write::Nothing => {}
-        Write::Create { node, policy } => {
+        NextWrite::Nothing => {
+            if let (Some(marking), Err(error)) = (marking, &marked) {
+                report_refused_marks(backend, name, marking, error).await;
+            }
+        }
+        NextWrite::Create { node, policy } => {
             let target = Target { name, node_uid: &node.uid, policy: &policy };
             target.record(backend, backend.create_managed_node(&node, &policy).await).await?;
         }
-        Write::MoveToPolicy { managed_node, policy } => {
+        NextWrite::MoveToPolicy { managed_node, policy } => {
             let target = Target { policy: &policy, ..Target::of(&managed_node) };
             target.record(backend, backend.set_policy_label(&managed_node, &policy).await).await?;
         }
-        Write::UpdateStatus(managed_node, mut update) => {
+        NextWrite::UpdateStatus(managed_node, mut update) => {
             let refusal = match (marking, &marked) {
                 (Some(marking), Err(error)) => marks_blocker::<B>(name, marking, error, managed_node.view().status),
                 _ => None,
@@ -78,37 +82,39 @@ pub(super) async fn reconcile<B: Backend>(
             update.add_blocker(refusal);
             again_at = update_status(backend, &managed_node, *update).await?;
         }
-        Write::Delete(managed_node) => again_at = delete(backend, &managed_node).await?,
+        NextWrite::Delete(managed_node) => again_at = delete(backend, &managed_node).await?,
     }
     marked.map(|()| again_at)
 }
 
-fn next_write<C: Cache>(cache: &C, plan: Option<&PlanIndex>, name: &Text, clock: Clock) -> Write<C::ManagedNode> {
+fn next_write<C: Cache>(cache: &C, plan: Option<&PlanIndex>, name: &Text, clock: Clock) -> NextWrite<C::ManagedNode> {
     let managed_node = cache.managed_node(name);
     if cache.fleet().unreadable_node(name).is_some() || managed_node.as_ref().is_some_and(|it| it.is_terminating()) {
-        return Write::Nothing;
+        return NextWrite::Nothing;
     }
     let host = cache.fleet().host(name);
     let Some(managed_node) = managed_node else {
         if let Some(host) = host
             && let Adoption::By(found) = cache.policy_set().adopt(host.node, None)
         {
-            return Write::Create { node: Arc::clone(host.node), policy: found.policy.into() };
+            return NextWrite::Create { node: Arc::clone(host.node), policy: found.policy.into() };
         }
-        return Write::Nothing;
+        return NextWrite::Nothing;
     };
     let view = managed_node.view();
     // A later Node of the same name is another node.
-    let Some(host) = host.filter(|host| *host.node.uid == *view.node_uid) else { return Write::Delete(managed_node) };
+    let Some(host) = host.filter(|host| *host.node.uid == *view.node_uid) else {
+        return NextWrite::Delete(managed_node);
+    };
     match cache.policy_set().adopt(host.node, view.policy) {
-        Adoption::Undecided => Write::Nothing,
-        Adoption::None => Write::Delete(managed_node),
+        Adoption::Undecided => NextWrite::Nothing,
+        Adoption::None => NextWrite::Delete(managed_node),
         Adoption::By(found) if view.policy != Some(found.policy) => {
-            Write::MoveToPolicy { managed_node, policy: found.policy.into() }
+            NextWrite::MoveToPolicy { managed_node, policy: found.policy.into() }
         }
         Adoption::By(found) => {
             let update = assess(cache, plan, host, &found, &managed_node, clock);
-            Write::UpdateStatus(managed_node, update.into())
+            NextWrite::UpdateStatus(managed_node, update.into())
         }
     }
 }
@@ -157,6 +163,11 @@ async fn update_status<B: Backend>(
     }
     let gate = gate::advance(backend, managed_node, &node).await;
     status.gate = gate.run;
+    let has_refusal = status.blocked_by.iter().any(|blocker| blocker.code == BlockerCode::WriteRefused);
+    let now = backend.clock().now;
+    if has_refusal && backend.with_cache(|_, memory| memory.skips_rewording(&node.name, before, &status, now)) {
+        status.clone_from(before);
+    }
     Target::of(managed_node).record(backend, backend.set_status(managed_node, &status).await).await?;
     backend.notify(Notice::Assessed { node: &node, before, after: &status }).await;
     Ok(changes_at.into_iter().chain(gate.poll_at).min())
@@ -217,4 +228,15 @@ fn marks_blocker<B: Backend>(
         return Some(CurrentBlocker::write_refused(&describe_refused_marks(name, marking, &quote(error))));
     }
     stored.blocked_by.iter().find(|blocker| blocker.code == BlockerCode::WriteRefused).map(CurrentBlocker::from)
+}
+
+/// Reports a refused patch of a node that has no ManagedNode, as when its policy has been deleted.
+async fn report_refused_marks<B: Backend>(backend: &B, name: &Text, marking: Marking, error: &B::Error) {
+    let node_uid = backend.with_cache(|cache, _| Some(cache.fleet().host(name)?.node.uid.clone()));
+    if let Some(node_uid) = node_uid
+        && B::kind_of(error).is_refusal()
+    {
+        let target = Target { name, node_uid: &node_uid, policy: "" };
+        target.report(backend, describe_refused_marks(name, marking, &quote(error))).await;
+    }
 }

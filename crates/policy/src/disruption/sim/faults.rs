@@ -29,6 +29,8 @@ pub(crate) struct Faults {
     pub(crate) refusals: BTreeMap<WriteKind, ErrorKind>,
     /// If this is set, `refusals` applies only to the objects that have these names.
     pub(crate) refused_objects: Option<Vec<&'static str>>,
+    /// How many writes have been refused. Each refusal quotes this, as a webhook might quote a request ID.
+    pub(crate) refused_count: usize,
     /// After this many more writes, the controller is dead until it is restarted. The last write still takes effect.
     pub(crate) writes_until_crash: Option<usize>,
     /// Whether the cache has stopped following the cluster, without the controller knowing.
@@ -50,7 +52,9 @@ impl Faults {
         if let Some(kind) = self.refusals.get(&write)
             && self.refused_objects.as_ref().is_none_or(|names| names.contains(&object))
         {
-            return Err(SimError { kind: *kind, message: format!("the webhook denied {write:?}") });
+            self.refused_count += 1;
+            let message = format!("the webhook denied {write:?} in request {}", self.refused_count);
+            return Err(SimError { kind: *kind, message });
         }
         self.writes_until_crash = self.writes_until_crash.map(|writes| writes - 1);
         Ok(())

@@ -38,7 +38,7 @@ impl SimProvider {
             let message = format!("the Job could not be created: {error}");
             let status = match error.kind {
                 ErrorKind::Rejected => OperationStatus::Denied(message.clone()),
-                ErrorKind::Refused | ErrorKind::Stale | ErrorKind::Unanswered => {
+                ErrorKind::ServerError | ErrorKind::Stale | ErrorKind::Unanswered => {
                     OperationStatus::Unknown(message.clone())
                 }
             };

@@ -13,7 +13,7 @@ use crate::disruption::{
 fn draining() -> Sim {
     let mut sim = Sim::new(1, json!({"drain": {"forceAfter": "10m"}}));
     sim.add([outsider("other"), replica("p", "n0", json!({})), replica("q", "n0", json!({}))]);
-    sim.refuse(WriteKind::Eviction, ErrorKind::Refused);
+    sim.refuse(WriteKind::Eviction, ErrorKind::ServerError);
     sim.advance("n0", NodePhase::Draining);
     sim
 }
@@ -56,10 +56,11 @@ fn only_time_in_which_the_controller_could_evict_counts() {
 #[test]
 fn a_controller_that_keeps_restarting_still_gets_to_force() {
     let mut sim = draining();
-    for _ in 0..10 {
+    // Each process lives for a third of the usual heartbeat interval.
+    for _ in 0..30 {
         sim.restart();
         sim.after(0);
-        sim.after(60);
+        sim.after(20);
     }
     assert!(sim.history.pod_removals.contains(&("p".into(), PodRemoval::Deletion)));
 }
@@ -87,4 +88,17 @@ fn a_refused_deletion_holds_up_no_other_pod_and_aborts_the_drain_after_its_timeo
     sim.after(1);
     assert_eq!(sim.phase(), NodePhase::Active);
     assert!(sim.refusals().contains("pod ns/p could not be deleted"));
+}
+
+#[test]
+fn the_uncordon_after_refused_deletions_gets_its_own_deadline() {
+    let mut sim = draining();
+    sim.refuse(WriteKind::DeletePod, ErrorKind::Rejected);
+    sim.refuse(WriteKind::LiftMarks, ErrorKind::ServerError);
+    sim.after(600);
+    sim.after(3600);
+    sim.after(1799);
+    assert_eq!(sim.halt(), None);
+    sim.after(1);
+    assert!(sim.halt().unwrap().1.contains("our marks could not be removed"));
 }

@@ -90,7 +90,7 @@ fn event() -> impl Strategy<Value = Event> {
         PolicyStatus,
         OfProvider,
     ];
-    let refusal = (select(WRITES), select(&[ErrorKind::Rejected, ErrorKind::Refused][..]));
+    let refusal = (select(WRITES), select(&[ErrorKind::Rejected, ErrorKind::ServerError][..]));
     let of_controller = prop_oneof![
         3 => (1..6_usize).prop_map(Event::CrashAfterWrites),
         1 => (1..600_i64).prop_map(|seconds| Event::ControllerIsDown { seconds }),
@@ -309,7 +309,11 @@ impl Run {
             let is_visible = match self.sim.policies.get("a") {
                 // If the policy's own status is refused, only an Event can say so.
                 Some(_) if refusals.contains_key(&WriteKind::PolicyStatus) => true,
-                Some(policy) => !policy.status.conditions.holds(ConditionType::Ready),
+                // A halt is recorded in a ManagedNode first, so without that write the policy can only turn unready.
+                Some(policy) if refusals.contains_key(&WriteKind::WriteManagedNode) => {
+                    !policy.status.conditions.holds(ConditionType::Ready)
+                }
+                Some(policy) => policy.status.conditions.holds(ConditionType::Halted),
                 None if refusals.contains_key(&WriteKind::WriteManagedNode) => true,
                 None => status.is_some_and(|it| it.blocked_by.iter().any(|it| it.code == BlockerCode::WriteRefused)),
             };

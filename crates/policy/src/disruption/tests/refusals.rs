@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::fixtures::{Sim, outsider, replica};
 use crate::disruption::{
     Operation, Outcome,
-    reconcile::ErrorKind::{self, Refused, Rejected},
+    reconcile::ErrorKind::{self, Rejected, ServerError},
     sim::WriteKind,
 };
 
@@ -64,7 +64,7 @@ fn a_rejected_cordon_or_label_aborts_at_once_and_shows_during_the_backoff() {
 fn a_cordon_or_label_that_fails_is_tried_again_until_the_drains_timeout() {
     for (write, phase) in [(WriteKind::Cordon, NodePhase::Active), (WriteKind::LoadBalancerLabel, NodePhase::Marked)] {
         let mut sim = new_sim(json!({}));
-        sim.refuse(write, Refused);
+        sim.refuse(write, ServerError);
         sim.after(0);
         sim.after(15);
         sim.after(3500);
@@ -112,9 +112,6 @@ fn a_refused_uncordon_keeps_the_slot_and_halts_the_policy_at_the_deadline() {
     assert_eq!((sim.halt(), sim.ready_reason(), sim.policy().status.in_flight), (None, Reason::WriteRefused, 1));
     sim.after(1);
     assert_eq!(sim.halt().unwrap().0, Reason::WriteRefused);
-    let writes = sim.history.writes;
-    sim.after(60);
-    assert_eq!(sim.history.writes, writes, "a refusal that lasts is written once");
 
     sim.resume("1");
     sim.after(1);
@@ -149,7 +146,7 @@ fn a_refused_deletion_halts_the_policy_at_the_deadline_and_goes_on_once_it_is_al
 
 #[test]
 fn a_refused_write_of_the_provider_shows_too() {
-    for (kind, reason) in [(Rejected, Reason::ProviderFailed), (Refused, Reason::RemovalLate)] {
+    for (kind, reason) in [(Rejected, Reason::ProviderFailed), (ServerError, Reason::RemovalLate)] {
         let mut sim = new_sim(json!({"provider": {"type": "Job", "job": {"cronJobName": "c"}}}));
         sim.refuse(WriteKind::OfProvider, kind);
         sim.advance("n0", NodePhase::Removing);
@@ -195,4 +192,64 @@ fn a_provider_that_cannot_be_checked_holds_a_node_only_until_the_drains_timeout(
         sim.after(3600);
         assert_eq!((sim.is_cordoned(), sim.blockers("n0")), (false, vec![BlockerCode::Backoff]), "{steps_before}");
     }
+}
+
+#[test]
+fn a_refusal_that_is_worded_anew_at_each_try_is_not_written_at_each_try() {
+    let job = json!({"provider": {"type": "Job", "job": {"cronJobName": "c"}}});
+    for (write, spec, phase) in [
+        (WriteKind::SoftMark, json!({"pace": {"budgets": [{"nodes": 0}]}}), None),
+        (WriteKind::Cordon, json!({}), None),
+        (WriteKind::Eviction, json!({}), Some(NodePhase::Draining)),
+        (WriteKind::DeleteNode, json!({}), Some(NodePhase::Removing)),
+        (WriteKind::OfProvider, job, Some(NodePhase::Removing)),
+    ] {
+        let mut sim = new_sim(spec);
+        phase.into_iter().for_each(|phase| sim.advance("n0", phase));
+        sim.refuse(write, ServerError);
+        sim.after(0);
+        sim.after(15);
+        let (writes, refusals) = (sim.history.writes, sim.faults.refused_count);
+        sim.after(1);
+        assert!(sim.faults.refused_count > refusals, "{write:?} is tried again");
+        assert_eq!(sim.history.writes, writes, "{write:?}");
+    }
+}
+
+#[test]
+fn a_node_whose_phase_cannot_be_stored_is_uncordoned_at_the_deadline() {
+    let mut sim = new_sim(json!({}));
+    sim.status("n0");
+    sim.refuse(WriteKind::WriteManagedNode, Rejected);
+    sim.after(0);
+    assert_eq!((sim.phase(), sim.is_cordoned()), (NodePhase::Active, true));
+    sim.after(3600);
+    assert_eq!((sim.is_cordoned(), sim.ready_reason()), (false, Reason::WriteRefused));
+}
+
+#[test]
+fn a_refused_uncordon_halts_the_policy_even_if_no_phase_was_stored() {
+    let mut sim = new_sim(json!({}));
+    sim.status("n0");
+    sim.reserve();
+    sim.faults.writes_until_crash = Some(1);
+    sim.reconcile_node("n0").unwrap_err();
+    sim.restart();
+    sim.refuse(WriteKind::LiftMarks, Rejected);
+    sim.policy().spec["mode"] = "Observe".into();
+    sim.after(0);
+    assert_eq!((sim.phase(), sim.is_cordoned(), sim.halt()), (NodePhase::Active, true, None));
+    sim.after(1800);
+    assert_eq!(sim.halt().unwrap().0, Reason::WriteRefused);
+}
+
+#[test]
+fn a_refused_mark_on_a_surge_node_makes_the_policy_unready() {
+    let mut sim = new_sim(json!({"provider": {"type": "Job", "job": {"cronJobName": "c", "surge": true}}}));
+    sim.refuse(WriteKind::SoftMark, Rejected);
+    sim.advance("n0", NodePhase::Surging);
+    sim.answer(Operation::Add, None);
+    sim.join_as("new", json!({}));
+    sim.run();
+    assert_eq!(sim.ready_reason(), Reason::WriteRefused);
 }
