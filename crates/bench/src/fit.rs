@@ -35,8 +35,7 @@ pub(crate) fn print(fleet: &Fleet) -> Result<()> {
     row("The same, with affinity and spread", 20, |_| judge(fleet, picky.clone()))?;
     row("Placing one node's pods elsewhere", 20, |round| {
         let without = format!("kubernetes.io/hostname={}", reference::node_name(round * 211)).parse()?;
-        let (mut view, pods) =
-            Question { manifests: Vec::new(), replicas: None, without: Some(&without) }.pose(fleet, &[])?;
+        let (mut view, pods) = Question { without: Some(&without), ..Question::default() }.pose(fleet, &[])?;
         ensure!(view.place_all(&pods, Detail::OnFailure).filter(Outcome::is_complete).count() > 20, "too few pods fit");
         Ok(())
     })?;
@@ -52,7 +51,7 @@ fn judge(fleet: &Fleet, mut pod: wire::Pod) -> Result<()> {
         new_claims: Vec::new(),
         claim_templates: Vec::new(),
     };
-    let (view, workloads) = Question { manifests: vec![manifest], replicas: None, without: None }.pose(fleet, &[])?;
+    let (view, workloads) = Question { manifests: vec![manifest], ..Question::default() }.pose(fleet, &[])?;
     ensure!(
         workloads.iter().flat_map(|workload| view.judge(workload)).filter(|node| node.verdict == Verdict::Fits).count()
             > 0

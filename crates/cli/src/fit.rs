@@ -1,5 +1,7 @@
 //! `kubectl nodekeep fit`: checks whether pods fit in the cluster.
 
+mod not_counted;
+
 use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
@@ -7,6 +9,7 @@ use clap::{ArgGroup, value_parser};
 use nodekeep_fleet::Selector;
 use nodekeep_manifest::Workloads;
 use nodekeep_policy::fit::{Detail, MAX_REPLICAS, NodeFit, Outcome, Question, Verdict};
+use serde_json::json;
 
 use crate::{
     Answer,
@@ -43,13 +46,15 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     let namespace = flags.namespace.as_deref().unwrap_or(source.default_namespace());
     let read = |found: Workloads, path: &PathBuf| with_input(path, |input| found.read(input));
     let found = flags.filename.iter().try_fold(Workloads::new(namespace), read)?;
-    let manifests = if flags.filename.is_empty() { Vec::new() } else { found.finish()? };
+    let (manifests, companions) =
+        if flags.filename.is_empty() { Default::default() } else { found.finish_with_companions()? };
     let snapshot = source.load(Scope::WithCatalog)?;
     // Without a manifest, the question is whether the pods of the left-out nodes fit on the other nodes.
-    let moves_pods = manifests.is_empty();
-    let question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref() };
+    let moves_pods = flags.filename.is_empty();
+    let question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref(), companions };
     let (mut view, workloads) = question.pose(&snapshot.state.fleet, &snapshot.unreadable)?;
     let (remaining, left_out) = view.node_counts();
+    let not_counted = std::mem::take(&mut view.not_counted);
     let is_text = matches!(flags.output.output, None | Some(Format::Wide));
     let detail = if moves_pods && is_text { Detail::OnFailure } else { Detail::Always };
     let mut not_fitting = 0;
@@ -57,7 +62,9 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
         view.place_all(&workloads, detail).inspect(|outcome| not_fitting += usize::from(!outcome.is_complete()));
 
     match flags.output.output {
-        Some(Format::Json | Format::Yaml) => flags.output.write_items(out, outcomes)?,
+        Some(Format::Json | Format::Yaml) => {
+            flags.output.write_items_and(out, outcomes, json!({"notCounted": not_counted}))?
+        }
         Some(Format::Csv) => flags.output.write_table(out, &csv_table(outcomes))?,
         _ if moves_pods => {
             let table = moves_table(outcomes, flags.output.output == Some(Format::Wide));
@@ -70,6 +77,9 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
             )?;
             flags.output.write_table(out, &table)?;
         }
+        _ if workloads.is_empty() => {
+            writeln!(out, "No pod was checked, because the input has no pod template that can be counted.")?
+        }
         _ => {
             for (position, outcome) in outcomes.enumerate() {
                 if position > 0 {
@@ -79,6 +89,7 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
             }
         }
     }
+    not_counted::write(out, &flags.output, &not_counted)?;
     Ok(if not_fitting == 0 { Answer::Yes } else { Answer::No })
 }
 

@@ -30,8 +30,10 @@ pub(crate) enum Format {
 }
 
 #[derive(Serialize)]
-struct Items<T> {
+struct Items<T, R> {
     items: T,
+    #[serde(flatten)]
+    rest: R,
 }
 
 impl Flags {
@@ -48,7 +50,17 @@ impl Flags {
 
     /// Writes `{"items": […]}` as JSON or YAML. The items are written one by one, and are not collected first.
     pub(crate) fn write_items(&self, out: &mut impl Write, items: impl Iterator<Item: Serialize>) -> Result<()> {
-        let items = Items { items: Streamed(std::cell::Cell::new(Some(items))) };
+        self.write_items_and(out, items, ())
+    }
+
+    /// Works like [`Self::write_items`], and writes the fields of `rest` after the items.
+    pub(crate) fn write_items_and(
+        &self,
+        out: &mut impl Write,
+        items: impl Iterator<Item: Serialize>,
+        rest: impl Serialize,
+    ) -> Result<()> {
+        let items = Items { items: Streamed(std::cell::Cell::new(Some(items))), rest };
         if self.output == Some(Format::Yaml) {
             return Ok(serde_saphyr::to_io_writer(out, &items)?);
         }

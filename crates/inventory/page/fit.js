@@ -30,15 +30,19 @@ export function onVerdicts(show) {
     );
   }
 
+  function omission({ kind, name, message }) {
+    return element("p", { className: "quiet" }, `Not counted: ${`${kind} ${name}`.trim()}: ${message}`);
+  }
+
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     clear("Checking…");
     request = new AbortController();
     const { signal } = request;
     try {
-      const { items } = await call("fit", { method: "POST", body: manifest.value, signal });
+      const { items, notCounted } = await call("fit", { method: "POST", body: manifest.value, signal });
       const when = element("p", { className: "quiet" }, `This was checked at ${new Date().toLocaleTimeString()}. Open a node to see its reasons.`);
-      answer.replaceChildren(...items.map(workloadChoice), when);
+      answer.replaceChildren(...items.map(workloadChoice), ...notCounted.map(omission), when);
     } catch (error) {
       if (!signal.aborted) clear(element("p", { className: "error" }, explain(error)));
     }

@@ -157,3 +157,13 @@ fn claims_and_runtime_classes_in_any_file_count() {
     assert_eq!(manifest.new_claims, ["c"]);
     assert_eq!(Pod::try_from(manifest.pod).unwrap().demand.requests.get(&ResourceName::Cpu), 1000);
 }
+
+#[test]
+fn a_custom_resource_that_may_run_pods_is_listed_as_not_counted() {
+    let text = "apiVersion: monitoring.coreos.com/v1\nkind: Prometheus\nmetadata: {name: main}\n---\n\
+                apiVersion: monitoring.coreos.com/v1\nkind: ServiceMonitor\n---\n\
+                apiVersion: networking.k8s.io/v1\nkind: Ingress";
+    let (manifests, companions) = Workloads::new("ns").read(text.as_bytes()).unwrap().finish_with_companions().unwrap();
+    let subjects: Vec<_> = companions.not_counted.iter().map(|entry| entry.subject()).collect();
+    assert_eq!((manifests.len(), subjects), (0, vec!["Prometheus ns/main".to_owned()]));
+}

@@ -1,9 +1,11 @@
 //! Finds the workloads in a manifest.
 
+mod kinds;
+
 use std::io::Read;
 
 use nodekeep_fleet::{Entry, RuntimeClass, wire};
-use nodekeep_policy::fit::{MAX_REPLICAS, Manifest, Replicas};
+use nodekeep_policy::fit::{Companions, MAX_REPLICAS, Manifest, NotCounted, Replicas};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -37,6 +39,7 @@ pub struct Workloads {
     /// The PersistentVolumeClaims in the input, which would be created together with the workloads.
     claims: Vec<wire::Identity>,
     runtime_classes: Vec<Entry<RuntimeClass>>,
+    companions: Companions,
 }
 
 impl Workloads {
@@ -47,6 +50,7 @@ impl Workloads {
             found: Vec::new(),
             claims: Vec::new(),
             runtime_classes: Vec::new(),
+            companions: Companions::default(),
         }
     }
 
@@ -65,14 +69,32 @@ impl Workloads {
         match object.get("kind").and_then(Value::as_str) {
             Some("PersistentVolumeClaim") => self.claims.push(identity(object, &self.default_namespace)?),
             Some("RuntimeClass") => self.runtime_classes.push(decode::<wire::RuntimeClass>(object)?.into()),
-            _ => self.found.extend(workload(object, &self.default_namespace)?),
+            kind => match workload(object, &self.default_namespace)? {
+                Some(manifest) => self.found.push(manifest),
+                None => self.note_operator(object, kind.unwrap_or_default())?,
+            },
         }
         Ok(())
     }
 
-    /// Applies the input's claims and RuntimeClasses to the workloads, and returns the workloads. It is an error if
-    /// there are none.
-    pub fn finish(mut self) -> Result<Vec<Manifest>, InputError> {
+    /// Lists an object with no pod template as not counted, if an operator may run pods for it.
+    fn note_operator(&mut self, object: &Value, kind: &str) -> Result<(), FieldError> {
+        if kinds::operator_may_run_pods(kinds::group(object), kind) {
+            let wire::Identity { namespace, name, .. } = identity(object, &self.default_namespace)?;
+            let message = "it has no pod template, and its operator may run pods: leave room for them";
+            self.companions.not_counted.push(NotCounted::new(kind, &namespace, &name, message));
+        }
+        Ok(())
+    }
+
+    /// Works like [`Self::finish_with_companions`], and returns only the workloads.
+    pub fn finish(self) -> Result<Vec<Manifest>, InputError> {
+        self.finish_with_companions().map(|(manifests, _)| manifests)
+    }
+
+    /// Applies the input's claims and RuntimeClasses to the workloads, and returns the workloads with the other objects
+    /// that matter to fit. It is an error if nothing in the input may run a pod.
+    pub fn finish_with_companions(mut self) -> Result<(Vec<Manifest>, Companions), InputError> {
         for Manifest { pod, new_claims, .. } in &mut self.found {
             let used = pod.spec.volumes.iter().filter_map(|volume| volume.source.persistent_volume_claim.as_ref());
             let is_new = |name: &String| {
@@ -85,10 +107,10 @@ impl Workloads {
                 class.facts.apply_to(&mut pod.spec);
             }
         }
-        if self.found.is_empty() {
+        if self.found.is_empty() && self.companions.not_counted.is_empty() {
             return Err(FieldError::new("the input has no Pod, and no workload with a pod template").into());
         }
-        Ok(self.found)
+        Ok((self.found, self.companions))
     }
 }
 

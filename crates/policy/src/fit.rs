@@ -5,10 +5,12 @@
 
 mod affinity;
 mod claims;
+mod companions;
 mod compat;
 mod defaults;
 mod evacuation;
 mod filters;
+mod not_counted;
 mod pod_index;
 mod question;
 mod reason;
@@ -19,9 +21,11 @@ mod tests;
 mod what_if;
 mod workload;
 
+pub use companions::Companions;
 pub use defaults::default_resources;
 pub use evacuation::Move;
 pub(crate) use evacuation::{Effort, Evacuation};
+pub use not_counted::NotCounted;
 pub use question::{Question, QuestionError};
 pub use reason::{Reason, Verdict};
 pub use report::{Detail, NodeFit, Outcome};

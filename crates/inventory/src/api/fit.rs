@@ -9,7 +9,7 @@ use axum::{
 };
 use nodekeep_fleet::{CatalogKind, Fleet};
 use nodekeep_manifest::{MAX_MANIFEST_BYTES, Workloads};
-use nodekeep_policy::fit::{Detail, Manifest, Outcome, Question, Workload};
+use nodekeep_policy::fit::{Companions, Detail, Manifest, NotCounted, Outcome, Question, Workload};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
@@ -47,6 +47,16 @@ pub(super) struct FitQuery {
     namespace: Option<String>,
 }
 
+/// The answer to a fit request.
+#[derive(JsonSchema)]
+#[schemars(rename = "OutcomeList", rename_all = "camelCase")]
+pub(super) struct FitReply {
+    /// The result for each workload, in the manifest's order.
+    items: Vec<Outcome>,
+    /// Whatever may change the answer, and was not counted.
+    not_counted: Vec<NotCounted>,
+}
+
 pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryResult<FitQuery>, body: Body) -> Reply {
     let Query(FitQuery { replicas, without, namespace }) = query?;
     let without = without.map(|text| selector("without", &text)).transpose()?;
@@ -60,23 +70,24 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryRes
     }
 
     let answering = spawn_blocking(move || {
-        let manifests = if without.is_some() && body.is_empty() {
-            Vec::new()
+        let (manifests, companions) = if without.is_some() && body.is_empty() {
+            Default::default()
         } else {
             parse_manifests(&body, namespace.as_deref().unwrap_or("default"))?
         };
         check_size(&manifests)?;
-        let question = Question { manifests, replicas, without: without.as_ref() };
+        let question = Question { manifests, replicas, without: without.as_ref(), companions };
         let unreadable = nodekeep_client::unreadable_sections(&inventory.health);
-        answer(&inventory.cache.read().fleet, &unreadable, question).map(|outcomes| (outcomes, permit))
+        answer(&inventory.cache.read().fleet, &unreadable, question).map(|reply| (reply, permit))
     });
     let failed = |error: tokio::task::JoinError| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
-    let (outcomes, permit) = answering.await.map_err(failed)??;
+    let (FitReply { items, not_counted }, permit) = answering.await.map_err(failed)??;
     // The permit is held until the reply has been sent. Otherwise, replies to slow clients could pile up in memory.
-    Ok(reply::items(outcomes.into_iter().map(move |outcome| {
+    let items = items.into_iter().map(move |outcome| {
         let _permit = &permit;
         to_json(&outcome)
-    })))
+    });
+    Ok(reply::items_and(items, "notCounted", &to_json(&not_counted)))
 }
 
 async fn read_body(body: Body) -> Result<Bytes, Problem> {
@@ -87,9 +98,9 @@ async fn read_body(body: Body) -> Result<Bytes, Problem> {
     }
 }
 
-fn parse_manifests(body: &[u8], namespace: &str) -> Result<Vec<Manifest>, Problem> {
+fn parse_manifests(body: &[u8], namespace: &str) -> Result<(Vec<Manifest>, Companions), Problem> {
     let invalid = |error| Problem::parameter("manifest", error);
-    Workloads::new(namespace).read(body).map_err(invalid)?.finish().map_err(invalid)
+    Workloads::new(namespace).read(body).map_err(invalid)?.finish_with_companions().map_err(invalid)
 }
 
 fn check_size(manifests: &[Manifest]) -> Result<(), Problem> {
@@ -103,7 +114,7 @@ fn check_size(manifests: &[Manifest]) -> Result<(), Problem> {
     Ok(())
 }
 
-fn answer(fleet: &Fleet, unreadable: &[CatalogKind], question: Question<'_>) -> Result<Vec<Outcome>, Problem> {
+fn answer(fleet: &Fleet, unreadable: &[CatalogKind], question: Question<'_>) -> Result<FitReply, Problem> {
     let (mut view, workloads) = question
         .prepare(fleet, unreadable)
         .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.to_string()))?;
@@ -126,7 +137,7 @@ fn answer(fleet: &Fleet, unreadable: &[CatalogKind], question: Question<'_>) -> 
     if outcomes.len() < workloads.len() {
         return Err(too_many("the retries of workloads that wait for others"));
     }
-    Ok(outcomes)
+    Ok(FitReply { items: outcomes, not_counted: view.not_counted })
 }
 
 fn too_many(what: &str) -> Problem {

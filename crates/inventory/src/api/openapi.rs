@@ -1,12 +1,12 @@
 //! Generates `/openapi.json` from the types of the routes' parameters and replies.
 
 use axum::Json;
-use nodekeep_policy::{fit::Outcome, garbage::Finding, room::Group};
+use nodekeep_policy::{garbage::Finding, room::Group};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::{
-    fit::FitQuery,
+    fit::{FitQuery, FitReply},
     problem::ProblemBody,
     reads::{NoParameters, NodesQuery, SummaryQuery},
     reply::Items,
@@ -56,7 +56,7 @@ pub(super) async fn document() -> Json<Value> {
         JSON,
     );
     api.add::<WatchQuery, WatchEvent>("get /api/v1/watch", "Streams a snapshot, and then every change", EVENT_STREAM);
-    api.add::<FitQuery, Items<Outcome>>("post /api/v1/fit", "Checks whether a manifest's workloads fit", JSON);
+    api.add::<FitQuery, FitReply>("post /api/v1/fit", "Checks whether a manifest's workloads fit", JSON);
     let token_description = "A Kubernetes token is required if the API uses TLS.";
     Json(json!({
         "openapi": "3.1.0",

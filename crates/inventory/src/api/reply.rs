@@ -26,8 +26,18 @@ pub(super) fn json(body: impl Into<Body>) -> Response {
 
 /// Streams the reply `{"items": […]}`. Each item must already be encoded as JSON.
 pub(super) fn items(items: impl Iterator<Item = Vec<u8>> + Send + 'static) -> Response {
+    items_until(items, b"]}".into())
+}
+
+/// Works like [`items`], and adds the field `name` after the items. `value` must already be encoded as JSON.
+pub(super) fn items_and(items: impl Iterator<Item = Vec<u8>> + Send + 'static, name: &str, value: &[u8]) -> Response {
+    items_until(items, [format!("],\"{name}\":").as_bytes(), value, b"}"].concat())
+}
+
+/// Streams the start of the reply, the items, and then `end`, which must close the list and the reply.
+fn items_until(items: impl Iterator<Item = Vec<u8>> + Send + 'static, end: Vec<u8>) -> Response {
     let separated = items.enumerate().map(|(index, item)| if index == 0 { item } else { [b",", &*item].concat() });
-    let mut pieces = iter::once(b"{\"items\":[".into()).chain(separated).chain([b"]}".into()]);
+    let mut pieces = iter::once(b"{\"items\":[".into()).chain(separated).chain([end]);
     let parts = iter::from_fn(move || {
         let mut part: Vec<u8> = pieces.next()?;
         while part.len() < PART_BYTES

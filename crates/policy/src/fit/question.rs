@@ -2,9 +2,10 @@
 
 use nodekeep_fleet::{CatalogKind, Fleet, QuantityError, Selector};
 
-use super::{Manifest, Replicas, WhatIf, Workload};
+use super::{Companions, Manifest, Replicas, WhatIf, Workload};
 
 /// A request to check whether some pods fit, optionally with some nodes left out of the cluster.
+#[derive(Clone, Default)]
 pub struct Question<'a> {
     /// The workloads to place, in order. If there are none, the pods of the nodes that are left out are placed.
     pub manifests: Vec<Manifest>,
@@ -12,6 +13,8 @@ pub struct Question<'a> {
     pub replicas: Option<u32>,
     /// The selector of the nodes to leave out.
     pub without: Option<&'a Selector>,
+    /// The other objects of the manifests.
+    pub companions: Companions,
 }
 
 /// Why a question cannot be answered.
@@ -35,12 +38,14 @@ impl Question<'_> {
         fleet: &'f Fleet,
         unreadable: &'f [CatalogKind],
     ) -> Result<(WhatIf<'f>, Vec<Workload>), QuestionError> {
-        let view =
+        let mut view =
             WhatIf::new(fleet, unreadable, |node| self.without.is_some_and(|selector| selector.matches(&node.labels)));
         if self.without.is_some() && view.node_counts().1 == 0 {
             return Err(QuestionError::NothingLeftOut);
         }
-        if self.manifests.is_empty() {
+        view.not_counted = self.companions.not_counted;
+        // A manifest in which nothing could be counted is still a question about that manifest.
+        if self.manifests.is_empty() && view.not_counted.is_empty() {
             if let Some(pod) = view.unreadable_displaced() {
                 return Err(QuestionError::UnreadablePod(pod));
             }

@@ -12,7 +12,7 @@ use nodekeep_fleet::{
 };
 
 use super::{
-    Workload,
+    NotCounted, Workload,
     filters::Filters,
     pod_index::{AntiAffinityTerm, LabelGroupIndex, TermIndex},
     spread::{DrainStage, Layout},
@@ -41,6 +41,8 @@ pub struct WhatIf<'a> {
     pub(super) layouts: RefCell<Vec<Layout>>,
     /// How many more retries [`Self::place_all`] may make.
     pub(super) retries_left: usize,
+    /// What the answers from this view leave out.
+    pub not_counted: Vec<NotCounted>,
 }
 
 /// How a node takes part in the simulation.
@@ -106,6 +108,7 @@ impl<'a> WhatIf<'a> {
             cursor: 0,
             layouts: RefCell::default(),
             retries_left: usize::MAX,
+            not_counted: Vec::new(),
         }
     }
 

@@ -19,6 +19,7 @@ pub enum Replicas {
 }
 
 /// A workload as it was written, before the API server has seen it.
+#[derive(Clone)]
 pub struct Manifest {
     /// The workload's kind, such as `Deployment`.
     pub kind: String,
