@@ -62,10 +62,12 @@ pub struct ControllerContext {
     pub exporters: Exporters,
 }
 
-/// Runs a controller until SIGTERM or SIGINT, and then exits with 0.
+/// Runs a controller until SIGTERM or SIGINT, and then exits with 0. An interrupted subcommand exits with 2.
 ///
-/// `controller` must start its feeds before its first `await`, because the process is ready as soon as all started
-/// feeds have synced. It should return only from a subcommand, or if it cannot start. An error from it, like a bad flag
+/// `controller` must start its feeds (its watches) before its first `await`, because the process is ready as soon as all
+/// started feeds have synced.
+///
+/// It should return only from a subcommand, or if it cannot start. An error from it, like a bad flag
 /// or kubeconfig, is printed as one line on standard error and gives exit status 2.
 pub fn run<F: clap::Args>(
     program: Program,
@@ -98,6 +100,7 @@ fn run_on_this_thread(
     // One thread keeps up with the largest clusters, and costs the least in wake-ups and memory.
     let runtime = Builder::new_current_thread()
         .enable_all()
+        // While watch events keep coming, the idle thread sleeps briefly, so that they are handled in batches.
         .on_thread_park(let_events_gather)
         .build()
         .context("cannot start the async runtime")?;
@@ -161,6 +164,7 @@ async fn serve(
     let work = LivenessWork { listener, router, election, cluster: cluster.clone(), connection, user_agent };
 
     let mut liveness = None;
+    // A separate thread serves health and metrics, and renews the Lease. This future ends only if that thread fails.
     // The biased `select!` first polls this future after the controller has started its feeds. If `/readyz` were served
     // earlier, it would see no feeds and report the process as ready.
     let stay_alive = async {
@@ -173,6 +177,7 @@ async fn serve(
         _ = interrupt.recv() => Ok(()),
         outcome = controller(context) => outcome,
         outcome = stay_alive => outcome,
+        // This never returns. It notices when an RBAC permission that was denied has been granted.
         () = cluster.review_denials() => Ok(()),
     };
     // The controller's future has been dropped by now, so it cannot write after the Lease is released.

@@ -1,4 +1,4 @@
-//! The health check of a ThirdPartyService, which has the same fields and defaults as the kubelet's probes.
+//! The health check of a ThirdPartyService, which is modelled on the kubelet's probes and has the same timing defaults.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

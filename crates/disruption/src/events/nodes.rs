@@ -9,6 +9,7 @@ use nodekeep_state::managed_node_view;
 use crate::controller::Controller;
 
 const COMPLETED: &str = "Completed";
+/// This covers every end of a disruption that did not retire or replace the node.
 const BACKED_OUT: &str = "BackedOut";
 /// The values of the metric label `outcome`. They are the reasons of the Events too.
 pub(crate) const OUTCOME_LABELS: [&str; 2] = [COMPLETED, BACKED_OUT];
@@ -30,7 +31,7 @@ impl Controller {
         self.publish_node_event(name, node_uid, Severity::Warning, "WriteRefused", note);
     }
 
-    /// Reports what one step has changed. `after` is `None` if the step deleted the ManagedNode.
+    /// Reports how one reconcile has changed a node's status. `after` is `None` if the step deleted the ManagedNode.
     pub(crate) fn report_step(
         &self,
         managed_node: &Custom<ManagedNode>,
@@ -63,6 +64,7 @@ impl Controller {
         }
     }
 
+    /// `disruption.since` is set again whenever a phase begins.
     fn observe_phase_duration(&self, ending: &ManagedNodeStatus) {
         if let Some(disruption) = &ending.disruption {
             let seconds = self.read_clock().now.duration_since(disruption.since).as_secs_f64();

@@ -30,7 +30,7 @@ pub struct Move {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Effort {
     /// Place every pod that fits, and give no reasons for the others. It is for a node that is drained in any case.
-    Regardless,
+    PlaceWhatFits,
     /// Stop at the first pod that does not fit, and give no reason.
     Quick,
     /// Try every pod, and give the reasons for each that does not fit. That runs every filter on every node.
@@ -68,7 +68,7 @@ impl WhatIf<'_> {
         }
     }
 
-    /// Treats the matching nodes as schedulable despite our cordon, to model the similar nodes that will replace them.
+    /// Ignores our cordon on the matching nodes, so that each stands in for its future replacement.
     pub(crate) fn reopen(&mut self, is_reopened: impl Fn(&Node) -> bool) {
         for info in self.nodes.iter_mut().filter(|info| is_reopened(info.host.node)) {
             info.state = SchedulingState::Reopened;
@@ -104,19 +104,19 @@ impl WhatIf<'_> {
 
     /// The same as [`Self::evacuate`], but pods may also wait for a place until the node has been deleted.
     ///
-    /// `maxSkew` is measured against the emptiest domain, which is soon the drained node. Each successor is scheduled
-    /// while other replicas may still be on that node, so this places pods as if one replica were left there. The pods
-    /// that find no place even then are the delayed ones, and are placed again as if the node had been deleted.
+    /// While the drained node exists, it counts as a spread domain, and the emptier it is, the more `maxSkew` blocks
+    /// placement elsewhere. So this first places the pods as if one replica were still on that node. Those that do not
+    /// fit are the delayed ones, and are tried again as if the node had been deleted.
     pub(crate) fn evacuate_with_delay(&mut self, node: &Text, pods: Vec<Arc<Pod>>) -> Option<Evacuation> {
         let (mut evacuation, pods) = self.take_out(node, pods)?;
         self.drain_stage = DrainStage::LastPodRemains(evacuation.position);
-        self.place_evacuated(&mut evacuation, pods, Effort::Regardless);
+        self.place_evacuated(&mut evacuation, pods, Effort::PlaceWhatFits);
         evacuation.delayed = evacuation.moves.extract_if(.., |next| next.to.is_err()).map(|next| next.pod).collect();
 
         self.drain_stage = DrainStage::NodesDeleted;
         let delayed = evacuation.delayed.clone();
         self.place_evacuated(&mut evacuation, delayed, Effort::Quick);
-        // Every other question is asked at this stage.
+        // This restores the default stage, which all other fit checks assume.
         self.drain_stage = DrainStage::AllPodsGone;
         Some(evacuation)
     }
@@ -196,7 +196,7 @@ impl WhatIf<'_> {
         if breaks_spread && self.fits_once_nodes_are_deleted(&workload) {
             why.push_str(
                 "; the scheduler still counts a cordoned node as a domain, so set nodeTaintsPolicy: Honor on the pod's \
-                 topology spread constraint, raise its maxSkew, or add a node first, as surge does",
+                 topology spread constraint, raise its maxSkew, or add a node before the drain, as provider.job.surge does",
             );
         }
         Move { pod, to: Err(why) }

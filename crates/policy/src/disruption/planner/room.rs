@@ -81,7 +81,7 @@ impl<'a, 's> Room<'a, 's> {
     /// Places as many pods of a node as fit. It is for a node that is drained in any case.
     pub(super) fn take(&mut self, host: Host<'a>, pods: Vec<Arc<Pod>>) {
         self.is_in_use = true;
-        self.view.evacuate(&host.node.name, pods, Effort::Regardless);
+        self.view.evacuate(&host.node.name, pods, Effort::PlaceWhatFits);
     }
 
     /// Places the pods of a node. The caller must then call [`Self::keep`] or [`Self::give_back`].
@@ -96,7 +96,7 @@ impl<'a, 's> Room<'a, 's> {
         previous: &[Blocker],
     ) -> Option<Attempt> {
         let effort = match rule {
-            FitRule::NotRequired => Effort::Regardless,
+            FitRule::NotRequired => Effort::PlaceWhatFits,
             _ if self.explained_nodes < MAX_EXPLAINED_NODES => Effort::Complete,
             _ => Effort::Quick,
         };
