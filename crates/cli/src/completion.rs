@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn kubectl_is_offered_commands_flags_and_values() {
         for (line, expected) in [
-            ("n", "nodes"),
+            ("n", "nodes namespaces"),
             ("fit --wi", "--without"),
             ("nodes --kube", "--kubeconfig"),
             ("nodes -o y", "yaml"),

@@ -5,6 +5,7 @@ mod completion;
 mod control;
 mod fit;
 mod garbage;
+mod namespaces;
 mod nodes;
 mod output;
 mod plan;
@@ -39,12 +40,14 @@ struct Cli {
 enum Command {
     /// Show the requested and free resources of each node
     Nodes(nodes::Flags),
+    /// Show the total requests of the pods in each namespace, or for each value of a label
+    Namespaces(namespaces::Flags),
     /// Check whether pods fit in the cluster, and show where they fit or why they do not
     Fit(fit::Flags),
     /// Show which nodes are due, which would be disrupted now and what blocks the others, as if every policy were in
     /// mode Enforce
     Plan(plan::Flags),
-    /// Explain why a node is due, what blocks its disruption, and where its pods would go
+    /// Explain why a node is due, what blocks its disruption, and where its pods would go, or why a pod is Pending
     Why(why::Flags),
     /// List dead nodes and pods, and what blocks the deletion of each. This command deletes nothing
     Garbage(garbage::Flags),
@@ -77,6 +80,7 @@ fn run(Cli { command, source }: Cli) -> Result<Answer> {
     let mut out = io::BufWriter::new(output::Stdout::default());
     let answer = match command {
         Command::Nodes(flags) => nodes::run(&flags, &source, &mut out),
+        Command::Namespaces(flags) => namespaces::run(&flags, &source, &mut out),
         Command::Fit(flags) => fit::run(&flags, &source, &mut out),
         Command::Plan(flags) => plan::run(&flags, &source, &mut out),
         Command::Why(flags) => why::run(&flags, &source, &mut out),

@@ -10,7 +10,7 @@ use nodekeep_policy::room::{self, Account, Group, NodeRoom};
 
 use crate::{
     Answer,
-    output::{self, Cell, Table, Tone, warn},
+    output::{self, Cell, Format, Table, Tone, warn},
     source::{self, Scope},
 };
 
@@ -51,7 +51,7 @@ enum Order {
     FreeMemory,
 }
 
-fn label(key: &str) -> Result<Text, SelectorError> {
+pub(crate) fn label(key: &str) -> Result<Text, SelectorError> {
     check_label_key(key).map(|()| key.into())
 }
 
@@ -82,6 +82,9 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
     let mut table = Table::default();
     if let Some(label) = &flags.group_by {
         let mut groups = room::summarize(&rooms, Some(label));
+        if matches!(flags.output.output, None | Some(Format::Wide)) {
+            groups.iter_mut().for_each(show_only_schedulable_room);
+        }
         groups.sort_by_key(|group| flags.sort_by.key(&group.resources));
         if flags.output.is_structured() {
             return flags.output.write_items(out, groups.iter()).map(|()| Answer::Yes);
@@ -99,6 +102,13 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
         warn("No nodes were found.");
     }
     flags.output.write_table(out, &table).map(|()| Answer::Yes)
+}
+
+/// Replaces a group's free amounts with those of the nodes that accept pods, which is what the table shows.
+fn show_only_schedulable_room(group: &mut Group) {
+    for (name, free) in group.schedulable_free.iter() {
+        group.resources.update(name, |amounts| Account { free, ..amounts });
+    }
 }
 
 type Row = Vec<(String, Cell)>;
@@ -177,6 +187,12 @@ impl<'a> Columns<'a> {
             "LARGEST-MEMORY".into(),
             amount(&ResourceName::Memory, largest.map_or(0, |pod| pod.by_memory.memory)),
         ));
+        if self.flags.output.output == Some(Format::Csv) {
+            for name in &self.resources {
+                let title = format!("{}-SCHEDULABLE-FREE", name.as_str().to_uppercase());
+                row.push((title, amount(name, group.schedulable_free.get(name))));
+            }
+        }
         row
     }
 
@@ -217,13 +233,13 @@ impl<'a> Columns<'a> {
     }
 }
 
-fn amount(name: &ResourceName, amount: i64) -> Cell {
+pub(crate) fn amount(name: &ResourceName, amount: i64) -> Cell {
     Cell::Number(name.unit().rounded(amount), amount, if amount < 0 { Tone::Bad } else { Tone::Plain })
 }
 
 /// Returns the heading of a label's column. As in kubectl, it is the key in upper case without its prefix. If two
 /// columns would then have the same heading, the whole key is used.
-fn heading(key: &Text, all: &[Text]) -> String {
+pub(crate) fn heading(key: &Text, all: &[Text]) -> String {
     let short = |key: &Text| key.rsplit('/').next().unwrap_or_default().to_uppercase();
     if all.iter().any(|other| other != key && short(other) == short(key)) { key.to_string() } else { short(key) }
 }

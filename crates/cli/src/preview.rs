@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use nodekeep_api::{ConditionType, DisruptionPolicy, NodeBaseline, Period, Reason};
 use nodekeep_client::{Custom, CustomKind, Kind};
 use nodekeep_fleet::{Operator, Requirement, Selector, Store, Update};
@@ -31,13 +31,29 @@ pub(crate) struct Flags {
     /// Set expireAfter of the policy that --selector previews, such as 21d
     #[arg(long, value_name = "DURATION", requires = "selector")]
     expire_after: Option<nodekeep_api::Duration>,
-    /// Plan for this time, such as 2027-01-04T09:00:00+01:00 [default: now]
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    /// Plan for this time, such as 2027-01-04T09:00:00+01:00, for the start of a date in UTC, such as 2027-01-04, or
+    /// for a time from now, such as +22d [default: now]
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| time(text, Timestamp::now()))]
     at: Option<Timestamp>,
 }
 
-fn time(text: &str) -> Result<Timestamp, &'static str> {
-    text.parse().map_err(|_| "write a date, a time and a UTC offset, such as 2027-01-04T09:00:00Z")
+fn time(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+    const FORMS: &str = "write a time with its UTC offset, such as 2027-01-04T09:00:00Z, a date, such as 2027-01-04, \
+                         or a time from now, such as +22d";
+    if let Some(length) = text.strip_prefix('+') {
+        let later = length.parse::<nodekeep_api::Duration>().map_err(|error| error.to_string())?.after(now);
+        return if later == Timestamp::MAX {
+            Err("that time is too far away: write a nearer one".into())
+        } else {
+            Ok(later)
+        };
+    }
+    if let Ok(date) = Date::strptime("%Y-%m-%d", text)
+        && date.to_string() == text
+    {
+        return date.to_zoned(TimeZone::UTC).map(|start| start.timestamp()).map_err(|_| FORMS.into());
+    }
+    text.parse().map_err(|_| FORMS.into())
 }
 
 /// The policies and baselines that the user gave in files or flags.
@@ -102,6 +118,11 @@ fn report_problems(name: &str, pool: &PoolPlan, is_given: bool) -> Result<()> {
 }
 
 impl Flags {
+    /// Whether the user gave none of these flags.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.filename.is_empty() && self.selector.is_none() && self.at.is_none()
+    }
+
     /// Runs the planner, and returns the plan with the cluster state that it was made from. If the user gave policies,
     /// the plan contains only those. `node` names a node to explain.
     pub(crate) fn plan(
@@ -162,5 +183,26 @@ impl Flags {
             ensure!(has_more, "{} contains no DisruptionPolicy or NodeBaseline", path.display());
         }
         Ok(given)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn at_takes_a_time_a_date_or_a_time_from_now() {
+        let now = "2027-01-01T10:00:00Z".parse().unwrap();
+        for (text, expected) in [
+            ("2027-01-04T09:00:00+01:00", "2027-01-04T08:00:00Z"),
+            ("2027-01-04", "2027-01-04T00:00:00Z"),
+            ("+22d", "2027-01-23T10:00:00Z"),
+            ("+1h30m", "2027-01-01T11:30:00Z"),
+        ] {
+            assert_eq!(time(text, now).unwrap().to_string(), expected);
+        }
+        for unclear in ["2027-01-04T09:00:00", "04/01/2027", "27-01-04", "2027-02-30", "22d", "+22", "+9999999d", ""] {
+            assert!(time(unclear, now).is_err(), "{unclear}");
+        }
     }
 }

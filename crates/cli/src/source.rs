@@ -44,12 +44,24 @@ pub(crate) struct Flags {
 pub(crate) enum Scope {
     /// The command needs nothing else.
     NodesAndPods,
+    /// The command also needs the namespaces.
+    WithNamespaces,
     /// The command also needs the nodes' Leases and the Jobs.
     WithLiveness,
     /// The command also needs the catalog: the other objects that affect scheduling, such as volumes and namespaces.
     WithCatalog,
     /// The command also needs the catalog, PodDisruptionBudgets and nodekeep's own resources.
     WithPolicies,
+}
+
+impl Scope {
+    fn includes(self, section: CatalogKind) -> bool {
+        match self {
+            Self::NodesAndPods | Self::WithLiveness => false,
+            Self::WithNamespaces => section == CatalogKind::Namespace,
+            _ => true,
+        }
+    }
 }
 
 /// The objects that were loaded for a command.

@@ -1,8 +1,11 @@
-//! `kubectl nodekeep why`: explains why a node is due, what blocks it, and where its pods would go.
+//! `kubectl nodekeep why`: explains why a node is due, what blocks it, and where its pods would go. It also
+//! explains why a pod is Pending.
+
+mod pod;
 
 use std::io::Write;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use nodekeep_api::{BlockerState, ConditionType, ManagedNodeStatus, NodePhase, marks};
 use nodekeep_fleet::Key;
 use nodekeep_policy::disruption::{CurrentBlocker, NodeExplanation, PlanMode, foreign_label};
@@ -18,13 +21,33 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The name of the node to explain
-    #[arg(value_parser = crate::control::node_name)]
-    node: String,
+    /// The name of the node to explain, or pod/NAME for a pod
+    #[arg(value_name = "NODE|pod/NAME", value_parser = subject)]
+    subject: Subject,
+    /// Look for the pod in this namespace [default: the namespace of the kubeconfig context]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
     #[command(flatten)]
     preview: preview::Flags,
     #[command(flatten)]
     output: output::Flags,
+}
+
+#[derive(Clone)]
+enum Subject {
+    Node(String),
+    Pod(String),
+}
+
+fn subject(text: &str) -> Result<Subject, &'static str> {
+    match text.split_once('/') {
+        Some(("pod" | "pods" | "po", name)) if name.is_empty() || name.contains('/') => {
+            Err("write pod/NAME, and give the pod's namespace with -n")
+        }
+        Some(("pod" | "pods" | "po", name)) => Ok(Subject::Pod(name.into())),
+        Some(("node", _)) | None => crate::control::node_name(text).map(Subject::Node),
+        Some(_) => Err("only a node or a pod can be explained: write the node's name, or pod/NAME"),
+    }
 }
 
 #[derive(Serialize)]
@@ -52,12 +75,25 @@ struct Destination<'a> {
 }
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
-    let (plan, state) = flags.preview.plan(source, PlanMode::Explain, Some(&flags.node))?;
-    let Some(explanation) = plan.focus.or_else(|| explain_deleted_node(&state, &flags.node)) else {
-        writeln!(out, "{}", printable(&why_not_adopted(&state, &flags.node)?))?;
+    match &flags.subject {
+        Subject::Node(node) => {
+            ensure!(flags.namespace.is_none(), "a node has no namespace: remove -n, or write pod/{node} for a pod");
+            explain_node(node, flags, source, out)
+        }
+        Subject::Pod(name) => {
+            ensure!(flags.preview.is_empty(), "-f, -l and --at apply only to a node: remove them to explain a pod");
+            pod::run(name, flags.namespace.as_deref(), &flags.output, source, out)
+        }
+    }
+}
+
+fn explain_node(node: &str, flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
+    let (plan, state) = flags.preview.plan(source, PlanMode::Explain, Some(node))?;
+    let Some(explanation) = plan.focus.or_else(|| explain_deleted_node(&state, node)) else {
+        writeln!(out, "{}", printable(&why_not_adopted(&state, node)?))?;
         return Ok(Answer::No);
     };
-    let item = item(&flags.node, &explanation);
+    let item = item(node, &explanation);
     if flags.output.is_structured() {
         flags.output.write_items(out, [item].into_iter())?;
         return Ok(Answer::Yes);

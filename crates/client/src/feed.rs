@@ -88,6 +88,11 @@ impl<W: Wire> Feed<W> {
         Self { filter: format!("&fieldSelector=spec.nodeName%3D{}", escape(node)), ..self }
     }
 
+    /// Limits the feed to the object with this name.
+    pub fn named(self, name: &str) -> Self {
+        Self { filter: format!("&fieldSelector=metadata.name%3D{}", escape(name)), ..self }
+    }
+
     /// Lists the objects once, bypassing every cache, and returns the records and the objects that could not be
     /// decoded. A failed list is not retried.
     pub async fn list_live(self) -> Result<(Vec<W::Record>, Vec<Unreadable>), Error>

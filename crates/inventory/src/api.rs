@@ -11,30 +11,38 @@ mod reply;
 mod server;
 mod stream;
 mod tls;
+mod upload;
 
 use std::sync::Arc;
 
 use axum::{
-    Router,
+    Extension, Router,
     http::StatusCode,
     middleware::{from_fn, from_fn_with_state, map_response},
     routing::{get, post},
 };
+use nodekeep_client::Cluster;
 use tokio::net::TcpListener;
 
 use self::problem::Problem;
 pub(crate) use self::{access::Access, tls::Tls};
 use crate::Inventory;
 
-/// Serves the API and the page, and never returns. If `secure` is `None`, `listener` must be bound to loopback.
-pub(crate) async fn serve(inventory: &Arc<Inventory>, listener: TcpListener, secure: Option<(Tls, Access)>) {
+/// Serves the API and the page, and never returns. If `secure` is `None`, `listener` must be bound to loopback. Pods'
+/// containers are read from `cluster`.
+pub(crate) async fn serve(
+    inventory: &Arc<Inventory>,
+    listener: TcpListener,
+    secure: Option<(Tls, Access)>,
+    cluster: Option<Cluster>,
+) {
     let (tls, access) = secure.unzip();
     let mut api = Router::new()
         .route("/api/v1/nodes", get(reads::nodes))
         .route("/api/v1/nodes/{name}", get(reads::node))
         .route("/api/v1/summary", get(reads::summary))
         .route("/api/v1/offers", get(reads::offers))
-        .route("/api/v1/pods/{namespace}/{name}", get(reads::pod))
+        .route("/api/v1/pods/{namespace}/{name}", get(reads::pod).layer(Extension(cluster)))
         .route("/api/v1/garbage", get(reads::garbage))
         .route("/api/v1/watch", get(stream::watch))
         .route("/api/v1/fit", post(fit::fit))

@@ -2,6 +2,7 @@
 //! nodes and pods. It serves all of this through an HTTP API, a web page and metrics.
 
 mod api;
+mod containers;
 mod feeds;
 mod garbage;
 mod managed_node;
@@ -61,6 +62,6 @@ pub async fn run(context: ControllerContext, flags: Flags) -> anyhow::Result<()>
     let listener = nodekeep_runtime::bind("--api-listen", flags.api_listen).await?;
     tracing::info!(address = %listener.local_addr()?, "serving the API");
     let secure = tls.map(|tls| (tls, Access::new(&context.cluster)));
-    tokio::join!(api::serve(&inventory, listener, secure), collector.run());
+    tokio::join!(api::serve(&inventory, listener, secure, Some(context.cluster.aside())), collector.run());
     Ok(())
 }

@@ -50,7 +50,7 @@ impl Inventory {
 
     /// Serves the API without TLS or tokens, and never returns. `listener` must be bound to a loopback address.
     pub async fn serve_locally(self: Arc<Self>, listener: TcpListener) {
-        crate::api::serve(&self, listener, None).await;
+        crate::api::serve(&self, listener, None, None).await;
     }
 
     /// Applies an update to the cached nodes, and notifies the watchers.

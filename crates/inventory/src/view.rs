@@ -1,6 +1,6 @@
 //! The JSON in which the API serves nodes and pods.
 
-use nodekeep_fleet::{Host, Phase, Pod, Selector, Text};
+use nodekeep_fleet::{Demand, Host, Phase, Pod, Selector, Text};
 use nodekeep_policy::{
     offers::{Attributes, Offers},
     room::{NodeReport, NodeRoom},
@@ -8,7 +8,7 @@ use nodekeep_policy::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{managed_node::DisruptionView, state::Cache};
+use crate::{containers::Container, managed_node::DisruptionView, state::Cache};
 
 /// A node, with its total and free resources.
 #[derive(Serialize, JsonSchema)]
@@ -36,6 +36,22 @@ pub(crate) struct PodLocation<'a> {
     host_address: Option<&'a str>,
     /// The attributes of the pod's node.
     attributes: Attributes<'a>,
+}
+
+/// A pod with its node, its total requests and limits, and its containers.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PodDetail<'a> {
+    #[serde(flatten)]
+    location: PodLocation<'a>,
+    #[serde(flatten)]
+    demand: &'a Demand,
+    /// The containers, in the order in which they start. They are read from the API server for each request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    containers: Option<Vec<Container>>,
+    /// Why `containers` is missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    containers_error: Option<String>,
 }
 
 /// A node or a pod that has been encoded as JSON.
@@ -72,8 +88,27 @@ impl Cache {
     }
 
     pub(crate) fn pod(&self, pod: &Pod, offers: &Offers) -> Encoded {
+        Encoded { json: to_json(&self.location(pod, offers)), is_offered: false }
+    }
+
+    /// Encodes a pod with its totals, and with its containers or the reason why they could not be read.
+    pub(crate) fn pod_in_detail(
+        &self,
+        pod: &Pod,
+        containers: Result<Vec<Container>, String>,
+        offers: &Offers,
+    ) -> Vec<u8> {
+        to_json(&PodDetail {
+            location: self.location(pod, offers),
+            demand: &pod.demand,
+            containers_error: containers.as_ref().err().cloned(),
+            containers: containers.ok(),
+        })
+    }
+
+    fn location<'a>(&'a self, pod: &'a Pod, offers: &Offers) -> PodLocation<'a> {
         let node = pod.node.as_ref().and_then(|name| self.fleet.host(name)).map(|host| host.node);
-        let location = PodLocation {
+        PodLocation {
             namespace: &pod.namespace,
             name: &pod.name,
             phase: pod.phase,
@@ -82,8 +117,7 @@ impl Cache {
             node: pod.node.as_deref(),
             host_address: node.and_then(|node| node.internal_address.as_deref()),
             attributes: node.map(|node| offers.attributes(node)).unwrap_or_default(),
-        };
-        Encoded { json: to_json(&location), is_offered: false }
+        }
     }
 
     /// The status of the node's ManagedNode. The UIDs must match, because a ManagedNode can outlive its node and a new

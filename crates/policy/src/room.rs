@@ -78,10 +78,14 @@ impl NodeRoom {
         Self { pods: Some(pods), ..Self::of(host) }
     }
 
+    /// Whether the node is Ready, and neither cordoned nor being deleted.
+    fn is_schedulable(&self) -> bool {
+        self.node.ready && !self.node.unschedulable && !self.node.terminating
+    }
+
     /// Whether the node would accept one more pod, if the pod tolerated its taints and were small enough.
     fn takes_pods(&self) -> bool {
-        let open = self.node.ready && !self.node.unschedulable && !self.node.terminating;
-        open && self.unreadable_pods.is_empty() && self.resources.get(&ResourceName::Pods).free > 0
+        self.is_schedulable() && self.unreadable_pods.is_empty() && self.resources.get(&ResourceName::Pods).free > 0
     }
 }
 
@@ -97,6 +101,8 @@ pub struct Group {
     pub ready_nodes: usize,
     /// The sums of the nodes' amounts, by resource.
     pub resources: Resources<ResourceAmounts>,
+    /// The sums of `free` over only the nodes that are Ready, and neither cordoned nor being deleted.
+    pub schedulable_free: Resources,
     /// The largest pod that still fits on one node of the group, or null if no node accepts pods.
     pub largest_pod: Option<LargestPod>,
 }
@@ -129,6 +135,8 @@ impl Group {
         self.ready_nodes += usize::from(room.node.ready);
         for (name, amounts) in room.resources.iter() {
             self.resources.update(name, |sum| sum.plus(amounts));
+            let free = if room.is_schedulable() { amounts.free } else { 0 };
+            self.schedulable_free.update(name, |sum| sum.saturating_add(free));
         }
         if !room.takes_pods() {
             return;
@@ -205,6 +213,7 @@ mod tests {
         let rooms: Vec<_> = fleet.hosts().map(NodeRoom::of).collect();
         let groups = serde_json::to_value(summarize(&rooms, Some(&"pool".into()))).unwrap();
         assert_eq!(groups[0]["resources"]["cpu"]["free"], 18_000);
+        assert_eq!([&groups[0]["schedulableFree"]["cpu"], &groups[1]["schedulableFree"]["cpu"]], [14_000, 0]);
         let expected = json!({
             "byCpu": {"node": "wide", "cpu": 8000, "memory": 2},
             "byMemory": {"node": "deep", "cpu": 2000, "memory": 8},

@@ -50,7 +50,7 @@ struct ListRequests<'a> {
 
 impl EachSource for ListRequests<'_> {
     fn visit<S: Source>(&mut self) {
-        if S::SECTION.is_some() && matches!(self.scope, Scope::NodesAndPods | Scope::WithLiveness) {
+        if S::SECTION.is_some_and(|section| !self.scope.includes(section)) {
             return;
         }
         let loading = self.loading;

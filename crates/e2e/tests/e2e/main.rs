@@ -13,6 +13,7 @@ mod leadership;
 mod objects;
 mod plugin;
 mod process;
+mod questions;
 mod referee;
 mod simulator;
 mod support;

@@ -227,7 +227,7 @@ impl PodSpec {
 
 impl Container {
     /// Whether this init container is a sidecar, which keeps running alongside the other containers.
-    pub(crate) fn is_sidecar(&self) -> bool {
+    pub fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
     }
 }

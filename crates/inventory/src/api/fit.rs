@@ -1,23 +1,24 @@
 //! The route `POST /api/v1/fit`, with the limits that keep one request from stalling the inventory.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
-    body::{Body, Bytes, to_bytes},
+    body::Body,
     extract::{Query, State},
     http::StatusCode,
 };
 use nodekeep_fleet::{CatalogKind, Fleet};
-use nodekeep_manifest::{MAX_MANIFEST_BYTES, Workloads};
+use nodekeep_manifest::Workloads;
 use nodekeep_policy::fit::{Companions, Detail, Manifest, NotCounted, Outcome, Question, Workload};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
+use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
     Problem,
     reads::{QueryResult, Reply, selector},
     reply,
+    upload::Upload,
 };
 use crate::{Inventory, view::to_json};
 
@@ -32,7 +33,6 @@ const MIN_NODES: usize = 100;
 const MAX_RULE_BYTES_OF_ONE: usize = 8 << 10;
 /// The same size limit for all the workloads of a request together.
 const MAX_RULE_BYTES: usize = 1 << 20;
-const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
 static CONCURRENT_REQUESTS: Semaphore = Semaphore::const_new(2);
 
@@ -60,11 +60,11 @@ pub(super) struct FitReply {
 pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryResult<FitQuery>, body: Body) -> Reply {
     let Query(FitQuery { replicas, without, namespace }) = query?;
     let without = without.map(|text| selector("without", &text)).transpose()?;
+    let body = Upload::receive(body).await?;
     let Ok(permit) = CONCURRENT_REQUESTS.try_acquire() else {
         let why = "two other fit requests are in progress: try again";
         return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
     };
-    let body = read_body(body).await?;
     if replicas.is_some() && body.is_empty() {
         return Err(Problem::parameter("replicas", "this parameter needs a manifest in the request's body"));
     }
@@ -88,14 +88,6 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryRes
         to_json(&outcome)
     });
     Ok(reply::items_and(items, "notCounted", &to_json(&not_counted)))
-}
-
-async fn read_body(body: Body) -> Result<Bytes, Problem> {
-    match timeout(BODY_DEADLINE, to_bytes(body, MAX_MANIFEST_BYTES)).await {
-        Ok(Ok(body)) => Ok(body),
-        Ok(Err(_)) => Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the manifest is larger than 10 MiB")),
-        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the manifest did not arrive in time")),
-    }
 }
 
 fn parse_manifests(body: &[u8], namespace: &str) -> Result<(Vec<Manifest>, Companions), Problem> {

@@ -13,7 +13,7 @@ use super::{
     stream::{EVENT_STREAM, WatchQuery},
 };
 use crate::{
-    view::{Node, PodLocation},
+    view::{Node, PodDetail, PodLocation},
     watch::{Removed, Stale},
 };
 
@@ -45,11 +45,7 @@ pub(super) async fn document() -> Json<Value> {
     api.add::<NoParameters, Node>("get /api/v1/nodes/{name}", "Gets one node with its pods", JSON);
     api.add::<SummaryQuery, Items<Group>>("get /api/v1/summary", "Sums the resources of each group of nodes", JSON);
     api.add::<NodesQuery, Items<Node>>("get /api/v1/offers", "Lists the nodes that a scheduler may use now", JSON);
-    api.add::<NoParameters, PodLocation>(
-        "get /api/v1/pods/{namespace}/{name}",
-        "Gets the node that a pod runs on",
-        JSON,
-    );
+    api.add::<NoParameters, PodDetail>("get /api/v1/pods/{namespace}/{name}", "Gets a pod's node and containers", JSON);
     api.add::<NoParameters, Items<Finding>>(
         "get /api/v1/garbage",
         "Lists the garbage that the latest sweep found",

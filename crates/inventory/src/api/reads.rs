@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
+    Extension,
     extract::{
         Path, Query, State,
         rejection::{PathRejection, QueryRejection},
@@ -10,13 +11,14 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
+use nodekeep_client::Cluster;
 use nodekeep_fleet::{Key, Selector, Text, Unreadable, check_label_key};
 use nodekeep_policy::room::{self, NodeRoom};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Problem, reply};
-use crate::{Inventory, view::to_json};
+use crate::{Inventory, containers, view::to_json};
 
 pub(super) type Reply = Result<Response, Problem>;
 pub(super) type QueryResult<T> = Result<Query<T>, QueryRejection>;
@@ -91,17 +93,23 @@ pub(super) async fn node(
 
 pub(super) async fn pod(
     State(inventory): State<Arc<Inventory>>,
+    Extension(cluster): Extension<Option<Cluster>>,
     names: Result<Path<(String, String)>, PathRejection>,
     query: QueryResult<NoParameters>,
 ) -> Reply {
     let Path((namespace, name)) = names?;
     let Query(NoParameters {}) = query?;
-    let cache = inventory.cache.read();
     let key = Key::new(&namespace, &name);
+    let is_cached = inventory.cache.read().fleet.pod(key.borrowed()).is_some();
+    let containers = match &cluster {
+        Some(cluster) if is_cached => containers::read(cluster, &key).await,
+        _ => Err("the pod was not read from the API server: try again".into()),
+    };
+    let cache = inventory.cache.read();
     let Some(pod) = cache.fleet.pod(key.borrowed()) else {
         return Err(not_found("pod", &key.to_string(), cache.fleet.unreadable_pod(&key)));
     };
-    Ok(reply::json(cache.pod(pod, &inventory.offers).json))
+    Ok(reply::json(cache.pod_in_detail(pod, containers, &inventory.offers)))
 }
 
 /// The reply for an object that is not in the cache, either because it does not exist or because it cannot be decoded.
