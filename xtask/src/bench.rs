@@ -1,6 +1,7 @@
 //! Runs the benchmarks. Figures can be compared only within one run.
 
 mod dataset;
+mod dumps;
 mod endpoints;
 mod report;
 mod simulators;
@@ -44,6 +45,8 @@ enum Suite {
     Endpoints,
     /// Measure fleets of up to 5,000 nodes, without an API server
     InMemory,
+    /// Measure the plugin as it reads a dump, beside jq
+    Dumps,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -78,6 +81,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         dataset::check_room(endpoints::NODES)?;
         tools::ensure(&Tool::FOR_TESTS).await?;
         endpoints::run(&binaries(Profile::Release)?).await?;
+    }
+    if wanted(Suite::Dumps) {
+        dumps::run(&binaries(Profile::Release)?)?;
     }
     if wanted(Suite::InMemory) {
         let mut cargo = Command::from(cargo());

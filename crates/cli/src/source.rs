@@ -29,8 +29,8 @@ pub(crate) struct Flags {
     /// Use this kubeconfig context [default: the current context]
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// Read the output of `kubectl get nodes,pods,... -A -o json|yaml` from this file instead of a cluster. Use -
-    /// for standard input
+    /// Read the output of `kubectl get nodes,pods,... -A -o json|yaml` or `kubectl cluster-info dump -A` from this file
+    /// or directory instead of a cluster. Use - for standard input
     #[arg(long, global = true, value_name = "DUMP", conflicts_with_all = ["kubeconfig", "context"])]
     from: Vec<PathBuf>,
     /// Assume that this scheduler profile runs the default filters, so that the fit of its pods can be checked. This
@@ -138,7 +138,7 @@ pub(crate) fn reopen(path: &Path) -> Option<File> {
     File::open(path).ok()
 }
 
-fn is_stdin(path: &Path) -> bool {
+pub(crate) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 

@@ -6,6 +6,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeSeed;
 use serde_saphyr::options::DuplicateKeyPolicy;
 
+use crate::logs;
+
 /// A long line is read in pieces of this size.
 const PIECE_BYTES: u64 = 64 << 10;
 
@@ -15,8 +17,15 @@ pub(crate) struct ParseError {
     pub(crate) message: String,
 }
 
+/// The syntax of one document.
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Json,
+    Yaml,
+}
+
 /// A stream of documents. Its [`Read`] implementation yields only the current document, which ends at a line that
-/// begins with `---` or `...`.
+/// begins with `---` or `...`, or at a container's log.
 pub(crate) struct Documents<'a> {
     input: Box<dyn BufRead + 'a>,
     pending: io::Cursor<Vec<u8>>,
@@ -35,7 +44,7 @@ impl<'a> Documents<'a> {
     pub(crate) fn new(input: impl Read + 'a, max_text_bytes: usize) -> Self {
         let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(input);
         Self {
-            input: Box::new(BufReader::new(decoded)),
+            input: Box::new(BufReader::with_capacity(PIECE_BYTES as usize, decoded)),
             pending: io::Cursor::default(),
             lines_read: 0,
             at_line_start: true,
@@ -52,18 +61,33 @@ impl<'a> Documents<'a> {
     }
 
     /// Calls `seed` for each document, and deserializes the document with the result.
-    pub(crate) fn each<S>(mut self, mut seed: impl FnMut() -> S) -> Result<(), ParseError>
+    pub(crate) fn each<S>(self, mut seed: impl FnMut() -> S) -> Result<(), ParseError>
     where
         S: for<'de> DeserializeSeed<'de, Value = ()>,
     {
+        self.each_with(|document, format| match format {
+            Format::Json => document.read_json(&mut seed),
+            Format::Yaml => document.read_yaml(seed()),
+        })
+    }
+
+    /// Calls `read` for each document that is not empty.
+    pub(crate) fn each_with(
+        mut self,
+        mut read: impl FnMut(&mut Self, Format) -> Result<(), ParseError>,
+    ) -> Result<(), ParseError> {
         let mut lines_before = 0;
         loop {
             let start =
                 self.first_characters().map_err(|error| ParseError { line: None, message: error.to_string() })?;
+            if let Some(program) = decompressor(&start) {
+                let message = format!("the file is compressed: decompress it first, for example with {program}");
+                return Err(ParseError { line: None, message });
+            }
             let outcome = match start.as_slice() {
                 [] => Ok(()),
-                [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"', ..] => self.read_json(&mut seed),
-                _ => self.read_yaml(seed()),
+                [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"', ..] => read(&mut self, Format::Json),
+                _ => read(&mut self, Format::Yaml),
             };
             // The parser counts lines from the start of the document, and the user counts from the start of the file.
             outcome.map_err(|error| ParseError { line: Some(error.line.unwrap_or(1) + lines_before), ..error })?;
@@ -109,6 +133,12 @@ impl<'a> Documents<'a> {
         if starts_line && piece.starts_with("\u{feff}".as_bytes()) {
             piece.drain(..'\u{feff}'.len_utf8());
         }
+        if starts_line && let Some(marker) = logs::end_marker(&piece) {
+            self.lines_read += logs::skip_past(&marker, &mut self.input)?;
+            self.next_begins = Some(b"\n".into());
+            self.at_line_start = true;
+            piece.clear();
+        }
         let after_marker = piece.strip_prefix(b"---").or_else(|| piece.strip_prefix(b"..."));
         if starts_line
             && let Some(rest) = after_marker
@@ -118,6 +148,29 @@ impl<'a> Documents<'a> {
             piece.clear();
         }
         Ok(piece)
+    }
+
+    /// Copies whole lines straight from the input's buffer, up to the first that may need [`Self::next_piece`]. Returns
+    /// the number of bytes, which may be zero.
+    fn copy_plain_lines(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !self.at_line_start || self.next_begins.is_some() {
+            return Ok(0);
+        }
+        let available = self.input.fill_buf()?;
+        let mut plain = available.get(..buffer.len()).unwrap_or(available);
+        // These bytes begin `---`, `...`, a container's log and a byte order mark.
+        for first in [b'-', b'.', b'=', 0xef] {
+            if plain.first() == Some(&first) {
+                return Ok(0);
+            }
+            if let Some(newline) = memchr::memmem::find(plain, &[b'\n', first]) {
+                plain = plain.get(..=newline).unwrap_or_default();
+            }
+        }
+        let length = memchr::memrchr(b'\n', plain).map_or(0, |newline| newline + 1);
+        self.lines_read += memchr::memchr_iter(b'\n', plain).count() as u64;
+        self.input.read_exact(buffer.get_mut(..length).unwrap_or_default())?;
+        Ok(length)
     }
 
     /// Reads a JSON document, which may hold several values in a row, as `jq` prints them.
@@ -132,7 +185,7 @@ impl<'a> Documents<'a> {
         Ok(())
     }
 
-    fn read_yaml(&mut self, seed: impl for<'de> DeserializeSeed<'de, Value = ()>) -> Result<(), ParseError> {
+    pub(crate) fn read_yaml(&mut self, seed: impl for<'de> DeserializeSeed<'de, Value = ()>) -> Result<(), ParseError> {
         // A cluster dump may be of any size, so the size limits are lifted. Alias expansion and nesting depth stay
         // limited.
         let mut budget = serde_saphyr::Budget::default();
@@ -152,10 +205,22 @@ impl<'a> Documents<'a> {
     }
 }
 
+/// If a file that starts with these bytes is compressed, returns the program that decompresses it.
+fn decompressor(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0x1f, 0x8b, ..] => Some("gunzip"),
+        [0x28, 0xb5, 0x2f, ..] => Some("unzstd"),
+        [0xfd, b'7', b'z', ..] => Some("unxz"),
+        [b'B', b'Z', b'h', ..] => Some("bunzip2"),
+        [b'P', b'K', 3, ..] => Some("unzip"),
+        _ => None,
+    }
+}
+
 impl ParseError {
     /// Removes the position from the parser's message, because the parser counts lines from the start of the document
     /// and not of the file. A `line` of zero means that the line is unknown.
-    fn new(line: u64, error: &impl ToString) -> Self {
+    pub(crate) fn new(line: u64, error: &impl ToString) -> Self {
         let text = error.to_string();
         let message = text.lines().next().unwrap_or_default().split(" at line ").next().unwrap_or_default();
         let line = if line > 0 { Some(line) } else { None };
@@ -166,6 +231,10 @@ impl ParseError {
 impl Read for Documents<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.pending.fill_buf()?.is_empty() {
+            let copied = self.copy_plain_lines(buffer)?;
+            if copied > 0 {
+                return Ok(copied);
+            }
             self.pending = io::Cursor::new(self.next_piece()?);
         }
         self.pending.read(buffer)

@@ -4,18 +4,25 @@
 //! without a byte order mark or CRLF. Objects are passed to the caller one at a time, so a dump of any size can be
 //! read. An error names its line and field.
 
+mod assembly;
 mod compat;
 mod documents;
+#[cfg(test)]
+mod dump_tests;
 mod error;
+mod json_dump;
 mod lint;
+mod logs;
 mod objects;
+mod scalars;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod workloads;
 
+pub use assembly::DumpItem;
 pub use compat::*;
 pub use error::{FieldError, InputError, decode, decode_strictly};
-pub use objects::read_objects;
+pub use objects::{read_dump, read_objects};
 pub use settings::{MAX_SETTINGS_BYTES, read_settings};
 pub use workloads::{MAX_MANIFEST_BYTES, Workloads};

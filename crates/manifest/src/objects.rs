@@ -3,12 +3,15 @@
 use std::{cell::RefCell, fmt, io::Read};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::{
     FieldError, InputError,
-    documents::Documents,
-    error::{PathSegment, Seek},
+    assembly::{Assembly, DumpItem, Output, Stopped},
+    documents::{Documents, Format, ParseError},
+    error::Seek,
+    json_dump,
+    scalars::KubectlValue,
 };
 
 /// Calls `sink` with each object in `input`. Null fields are dropped first, as Kubernetes drops them.
@@ -30,78 +33,45 @@ pub(crate) fn read_with_limit<R: Read>(
     again: impl FnOnce() -> Option<R>,
     mut sink: impl FnMut(&Value) -> Result<(), FieldError>,
 ) -> Result<(), InputError> {
-    let reader = RefCell::new(Reader { sink: &mut sink, error: None });
-    let mut documents = 0;
-    let outcome = Documents::new(input, max_text_bytes).each(|| {
-        documents += 1;
-        Objects { reader: &reader, parent: Parent::Document }
+    let mut objects_only = |item: DumpItem<'_>| if let DumpItem::Object(object) = item { sink(object) } else { Ok(()) };
+    let output = RefCell::new(Output::new(&mut objects_only));
+    let outcome = Documents::new(input, max_text_bytes).each(|| Objects::of_next_document(&output));
+    locate(outcome, output.into_inner(), || Some(Documents::new(again()?, max_text_bytes)))
+}
+
+/// Works like [`read_objects`], but is several times faster on a JSON list of nodes or pods.
+///
+/// The function is not generic, so that the parsers are compiled with this crate's level of optimisation.
+pub fn read_dump(
+    input: &mut dyn Read,
+    again: &dyn Fn() -> Option<Box<dyn Read>>,
+    sink: &mut dyn FnMut(DumpItem<'_>) -> Result<(), FieldError>,
+) -> Result<(), InputError> {
+    let output = RefCell::new(Output::new(sink));
+    let outcome = Documents::new(input, usize::MAX).each_with(|document, format| match format {
+        Format::Json => json_dump::read(document, &mut output.borrow_mut()),
+        Format::Yaml => document.read_yaml(Objects::of_next_document(&output)),
     });
-    let Some(cause) = reader.into_inner().error else {
+    locate(outcome, output.into_inner(), || Some(Documents::new(again()?, usize::MAX)))
+}
+
+/// Returns the error that ended the reading, if any. The line of an invalid object is found in a second pass.
+fn locate<'a>(
+    outcome: Result<(), ParseError>,
+    output: Output<'_>,
+    again: impl FnOnce() -> Option<Documents<'a>>,
+) -> Result<(), InputError> {
+    let Some(cause) = output.error else {
         return outcome.map_err(|error| InputError { line: error.line, cause: FieldError::new(error.message) });
     };
     // The error is in the last document that was read, so the second pass skips the earlier ones.
+    let mut documents = output.documents;
     let seek = || {
         documents -= 1;
         if documents == 0 { Seek(Some(&cause.path)) } else { Seek(None) }
     };
-    let line = again().and_then(|input| Documents::new(input, max_text_bytes).each(seek).err()?.line);
+    let line = again().and_then(|input| input.each(seek).err()?.line);
     Err(InputError { line, cause })
-}
-
-struct Reader<'a> {
-    sink: &'a mut dyn FnMut(&Value) -> Result<(), FieldError>,
-    /// The error that `sink` returned. It is kept here because serde's error type cannot carry it.
-    error: Option<FieldError>,
-}
-
-/// What contains the value that is being read.
-enum Parent<'k> {
-    Document,
-    /// The `items` of a list. In a typed list such as a PodList, the API server omits each item's kind, so the kind is
-    /// taken from the list.
-    Items {
-        list: &'k Map<String, Value>,
-    },
-}
-
-/// A visitor that passes each object in a document, or in a list's `items`, to the sink.
-struct Objects<'r, 'a> {
-    reader: &'r RefCell<Reader<'a>>,
-    parent: Parent<'r>,
-}
-
-impl Objects<'_, '_> {
-    /// Passes `object`, which is at `path` in its document, to the sink.
-    fn deliver<E: de::Error>(&self, mut object: Value, path: Vec<PathSegment>) -> Result<(), E> {
-        drop_nulls(&mut object);
-        if let Parent::Items { list } = &self.parent
-            && let Some(fields) = object.as_object_mut()
-            && let Some(kind) = list.get("kind").and_then(|kind| kind.as_str()?.strip_suffix("List"))
-            && !kind.is_empty()
-        {
-            fields.entry("kind").or_insert(kind.into());
-            if let Some(version) = list.get("apiVersion") {
-                fields.entry("apiVersion").or_insert(version.clone());
-            }
-        }
-        let reader = &mut *self.reader.borrow_mut();
-        each_object(&object, reader.sink).map_err(|error| {
-            reader.error = Some(FieldError { path: [path, error.path].concat(), ..error });
-            // This error only stops the parser. The caller reports `reader.error`.
-            E::custom("an object is invalid")
-        })
-    }
-}
-
-/// Calls `sink` with `object`, or with each of its items if it is a List.
-fn each_object(object: &Value, sink: &mut dyn FnMut(&Value) -> Result<(), FieldError>) -> Result<(), FieldError> {
-    match (object.get("kind").and_then(Value::as_str), object.get("items")) {
-        (None, _) => Err(FieldError::new("this is not a Kubernetes object: it has no `kind`")),
-        (Some("List"), Some(Value::Array(items))) => (0..).zip(items).try_for_each(|(index, item)| {
-            each_object(item, sink).map_err(|error| error.at_index(index).under(&["items"]))
-        }),
-        (Some(_), _) => sink(object),
-    }
 }
 
 pub(crate) fn drop_nulls(value: &mut Value) {
@@ -114,6 +84,20 @@ pub(crate) fn drop_nulls(value: &mut Value) {
             items.iter_mut().for_each(drop_nulls);
         }
         _ => {}
+    }
+}
+
+fn stop<E: de::Error>(Stopped(message): Stopped) -> E {
+    E::custom(message)
+}
+
+/// A visitor that passes each object in a document to the output.
+struct Objects<'r, 'a>(&'r RefCell<Output<'a>>);
+
+impl<'r, 'a> Objects<'r, 'a> {
+    fn of_next_document(output: &'r RefCell<Output<'a>>) -> Self {
+        output.borrow_mut().documents += 1;
+        Self(output)
     }
 }
 
@@ -145,30 +129,56 @@ impl<'de> Visitor<'de> for Objects<'_, '_> {
         Err(E::invalid_type(de::Unexpected::Other("plain text"), &self))
     }
 
-    fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<(), S::Error> {
-        let key = match self.parent {
-            Parent::Items { .. } => Some(PathSegment::Key("items".into())),
-            Parent::Document => None,
-        };
-        let mut index = 0;
-        while let Some(item) = items.next_element()? {
-            self.deliver(item, key.iter().cloned().chain([PathSegment::Index(index)]).collect())?;
-            index += 1;
-        }
-        Ok(())
+    fn visit_seq<S: SeqAccess<'de>>(self, items: S) -> Result<(), S::Error> {
+        Items(&mut Assembly::of_array(&mut self.0.borrow_mut())).visit_seq(items)
     }
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
-        let mut fields = Map::new();
-        let mut is_list = false;
+        let output = &mut self.0.borrow_mut();
+        let mut assembly = Assembly::of_map(output);
         while let Some(key) = map.next_key::<String>()? {
             if key == "items" {
-                map.next_value_seed(Objects { reader: self.reader, parent: Parent::Items { list: &fields } })?;
-                is_list = true;
+                map.next_value_seed(Items(&mut assembly))?;
+                assembly.end_items().map_err(stop)?;
             } else {
-                fields.insert(key, map.next_value()?);
+                let KubectlValue(value) = map.next_value()?;
+                assembly.add_field(key, value).map_err(stop)?;
             }
         }
-        if is_list || fields.is_empty() { Ok(()) } else { self.deliver(fields.into(), Vec::new()) }
+        assembly.finish().map_err(stop)
+    }
+}
+
+/// A visitor that passes each item of a list to the list's assembly.
+struct Items<'l, 'o, 'a>(&'l mut Assembly<'o, 'a>);
+
+impl<'de> DeserializeSeed<'de> for Items<'_, '_, '_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Items<'_, '_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of Kubernetes objects")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<(), S::Error> {
+        while let Some(KubectlValue(item)) = items.next_element()? {
+            self.0.add_item(item).map_err(stop)?;
+        }
+        Ok(())
     }
 }

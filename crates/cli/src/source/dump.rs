@@ -1,15 +1,19 @@
-//! Loads a snapshot from the output of `kubectl get`.
+//! Loads a snapshot from the output of `kubectl get` or `kubectl cluster-info dump`.
 
-use std::path::PathBuf;
+mod files;
+mod omissions;
+
+use std::{io::Read, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use nodekeep_client::{EachSource, Kind, Source, Wire, each_source};
 use nodekeep_fleet::{CatalogKind, Fleet, Update, wire};
-use nodekeep_manifest::{FieldError, decode, read_objects};
+use nodekeep_manifest::{DumpItem, FieldError, decode, read_dump};
 use nodekeep_policy::fit::default_resources;
 use nodekeep_state::ClusterState;
 use serde_json::Value;
 
+use self::omissions::Omissions;
 use super::{Liveness, Scope, Snapshot, is_kind, policies, reopen, with_input};
 use crate::output::warn;
 
@@ -27,7 +31,7 @@ struct Readers(Vec<Reader>);
 impl EachSource for Readers {
     fn visit<S: Source>(&mut self) {
         let read = if S::kind() == wire::Pod::kind() {
-            read_pod
+            |fleet: &mut _, object: &_| put_pod(fleet, decode(object)?)
         } else {
             |fleet: &mut _, object: &_| put(fleet, decode::<S>(object)?)
         };
@@ -40,9 +44,8 @@ fn put<S: Source>(fleet: &mut Fleet, object: S) -> Result<(), FieldError> {
     Ok(())
 }
 
-/// Reads a pod and applies the API server's defaults, which a dump that was written by hand lacks.
-fn read_pod(fleet: &mut Fleet, object: &Value) -> Result<(), FieldError> {
-    let mut pod: wire::Pod = decode(object)?;
+/// Stores a pod after applying the API server's defaults, which a dump that was written by hand lacks.
+fn put_pod(fleet: &mut Fleet, mut pod: wire::Pod) -> Result<(), FieldError> {
     if pod.metadata.namespace.is_empty() {
         pod.metadata.namespace = "default".into();
     }
@@ -55,8 +58,16 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     let mut liveness = Liveness::default();
     let mut readers = Readers::default();
     each_source(&mut readers);
-    for path in paths {
-        let read = |object: &Value| match readers.0.iter_mut().find(|reader| is_kind(object, &reader.kind)) {
+    let mut omissions = Omissions::new(readers.0.iter().map(|reader| reader.kind.clone()));
+    let mut read = |item: DumpItem<'_>| {
+        omissions.count(&item);
+        let object = match item {
+            DumpItem::Node(node) => return put(&mut state.fleet, *node),
+            DumpItem::Pod(pod) => return put_pod(&mut state.fleet, *pod),
+            DumpItem::EndOfList(_) => return Ok(()),
+            DumpItem::Object(object) => object,
+        };
+        match readers.0.iter_mut().find(|reader| is_kind(object, &reader.kind)) {
             Some(reader) => {
                 reader.has_read = true;
                 (reader.read)(&mut state.fleet, object)
@@ -64,9 +75,13 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
             None if scope == Scope::WithPolicies => policies::read(&mut state, object),
             None if scope == Scope::WithLiveness => liveness.read(object),
             None => Ok(()),
-        };
-        with_input(path, |input| read_objects(input, || reopen(path), read))?;
+        }
+    };
+    for path in files::expand(paths)? {
+        let again = || reopen(&path).map(|file| Box::new(file) as Box<dyn Read>);
+        with_input(&path, |mut input| read_dump(&mut input, &again, &mut read))?;
     }
+    omissions.warnings(&state.fleet).iter().for_each(|warning| warn(&format!("warning: {warning}")));
     if scope == Scope::WithPolicies && state.budgets.iter().next().is_none() {
         warn("warning: the dump contains no PodDisruptionBudget, so no node is shown as blocked by one");
     }

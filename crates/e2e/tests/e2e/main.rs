@@ -5,6 +5,7 @@ mod chaos;
 mod charts;
 mod conformance;
 mod disruption;
+mod dumps;
 mod endpoints;
 mod examples;
 mod feed;
