@@ -54,6 +54,14 @@ fn items_take_the_kind_of_their_list_wherever_it_stands() {
 }
 
 #[test]
+fn a_second_object_in_one_document_is_refused_at_its_own_line() {
+    for first in ["kind: Node\nspec: {}\n", "items: []\nkind: List\n"] {
+        let error = read(format!("{first}apiVersion: v1\nkind: Node\n")).unwrap_err();
+        assert!(error.starts_with("line 4: this is the document's second `kind`"), "{error}");
+    }
+}
+
+#[test]
 fn logs_between_lists_are_skipped_whatever_they_hold() {
     let list = |name| format!("{:#}\n", json!({"items": [object("Pod", name)]}));
     let log = |text: &str| {

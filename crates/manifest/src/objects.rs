@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, fmt, io::Read};
 
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use crate::{
@@ -141,11 +141,25 @@ impl<'de> Visitor<'de> for Objects<'_, '_> {
                 map.next_value_seed(Items(&mut assembly))?;
                 assembly.end_items().map_err(stop)?;
             } else {
-                let KubectlValue(value) = map.next_value()?;
-                assembly.add_field(key, value).map_err(stop)?;
+                map.next_value_seed(Field { key, assembly: &mut assembly })?;
             }
         }
         assembly.finish().map_err(stop)
+    }
+}
+
+/// Passes a top-level field to the assembly while its value is being parsed, so that an error has that value's line.
+struct Field<'l, 'o, 'a> {
+    key: String,
+    assembly: &'l mut Assembly<'o, 'a>,
+}
+
+impl<'de> DeserializeSeed<'de> for Field<'_, '_, '_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        let KubectlValue(value) = KubectlValue::deserialize(deserializer)?;
+        self.assembly.add_field(self.key, value).map_err(stop)
     }
 }
 
