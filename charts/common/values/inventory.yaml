@@ -18,6 +18,12 @@ api:
       type: array
       items: {kubernetes: NetworkPolicyPeer}
       default: []
+    readAdmission:
+      description: |-
+        Whether the inventory may read LimitRanges, ResourceQuotas, PriorityClasses and HorizontalPodAutoscalers, so
+        that /api/v1/fit applies those of the cluster. Otherwise its answers list these kinds in notCounted.
+      type: boolean
+      default: false
 offers:
   description: These values choose the nodes that are offered to a custom scheduler (docs/inventory.md).
   properties:

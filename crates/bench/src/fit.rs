@@ -48,6 +48,7 @@ fn judge(fleet: &Fleet, mut pod: wire::Pod) -> Result<()> {
         kind: "Pod".into(),
         pod,
         replicas: Replicas::Count(1),
+        details: Default::default(),
         new_claims: Vec::new(),
         claim_templates: Vec::new(),
     };

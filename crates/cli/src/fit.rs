@@ -30,6 +30,10 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "COUNT", requires = "filename")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
     replicas: Option<u32>,
+    /// Check an upgrade: first take away the running pods of each workload, except for those that its rolling update
+    /// keeps beside the new ones
+    #[arg(long, requires = "filename")]
+    replace: bool,
     /// Leave out the nodes that match this label selector. Without -f, place the pods that run on those nodes
     #[arg(long, value_name = "SELECTOR")]
     without: Option<Selector>,
@@ -48,10 +52,13 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     let found = flags.filename.iter().try_fold(Workloads::new(namespace), read)?;
     let (manifests, companions) =
         if flags.filename.is_empty() { Default::default() } else { found.finish_with_companions()? };
-    let snapshot = source.load(Scope::WithCatalog)?;
+    let mut snapshot = source.load(if manifests.is_empty() { Scope::WithCatalog } else { Scope::WithAdmission })?;
     // Without a manifest, the question is whether the pods of the left-out nodes fit on the other nodes.
     let moves_pods = flags.filename.is_empty();
-    let question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref(), companions };
+    let mut question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref(), companions };
+    if flags.replace {
+        snapshot.state.fleet = question.replace_running(&snapshot.state.fleet, &snapshot.unreadable)?;
+    }
     let (mut view, workloads) = question.pose(&snapshot.state.fleet, &snapshot.unreadable)?;
     let (remaining, left_out) = view.node_counts();
     let not_counted = std::mem::take(&mut view.not_counted);
@@ -106,7 +113,9 @@ fn write_workload(out: &mut impl Write, output: &output::Flags, outcome: &Outcom
     let Outcome { kind, namespace, name, replicas, replicas_that_fit, summary, .. } = outcome;
     let shortfall =
         outcome.shortfall.as_ref().map(|shortfall| format!("; after that, {shortfall}")).unwrap_or_default();
-    let count = format!("{kind} {namespace}/{name}: {replicas_that_fit} of {replicas} replicas fit{shortfall}");
+    let replaces = outcome.replaces.map(|replaced| format!(" ({replaced})")).unwrap_or_default();
+    let count =
+        format!("{kind} {namespace}/{name}: {replicas_that_fit} of {replicas} replicas fit{replaces}{shortfall}");
     writeln!(out, "{}\n{}\n", printable(summary), printable(&count))?;
 
     let mut nodes: Vec<_> = outcome.nodes.iter().collect();

@@ -50,6 +50,8 @@ pub(crate) enum Scope {
     WithLiveness,
     /// The command also needs the catalog: the other objects that affect scheduling, such as volumes and namespaces.
     WithCatalog,
+    /// The command also needs the catalog, with the kinds that apply to new pods, such as ResourceQuotas.
+    WithAdmission,
     /// The command also needs the catalog, PodDisruptionBudgets and nodekeep's own resources.
     WithPolicies,
 }

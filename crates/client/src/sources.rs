@@ -1,8 +1,8 @@
 //! The kinds that make up a [`Fleet`], for programs that load all of them in the same way.
 
 use k8s_openapi::api::{
-    apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, node::v1 as node,
-    policy::v1 as policy, storage::v1 as storage,
+    apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, coordination::v1 as coordination,
+    core::v1 as core, node::v1 as node, policy::v1 as policy, scheduling::v1 as scheduling, storage::v1 as storage,
 };
 use nodekeep_fleet::{self as fleet, CatalogKind, Entry, Fleet, Update, wire};
 
@@ -91,6 +91,12 @@ catalog! {
     VolumeAttachment: wire::Attachment => attachments: fleet::Attachment, Kind::of::<storage::VolumeAttachment>();
     ResourceClaim: wire::ResourceClaim => device_claims: fleet::DeviceClaim, resource_claim();
     RuntimeClass: wire::RuntimeClass => runtime_classes: fleet::RuntimeClass, Kind::of::<node::RuntimeClass>();
+    LimitRange: wire::LimitRange => limit_ranges: Vec<wire::LimitRangeItem>, Kind::of::<core::LimitRange>();
+    ResourceQuota: wire::ResourceQuota => quotas: fleet::Quota, Kind::of::<core::ResourceQuota>();
+    PriorityClass: wire::PriorityClass => priority_classes: fleet::PriorityClass,
+        Kind::of::<scheduling::PriorityClass>();
+    HorizontalPodAutoscaler: wire::Autoscaler => autoscalers: fleet::Autoscaler,
+        Kind::of::<autoscaling::HorizontalPodAutoscaler>();
 }
 
 /// This version is newer than the oldest Kubernetes whose types we build with.

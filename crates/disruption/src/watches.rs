@@ -17,8 +17,9 @@ impl EachSource for CatalogWatches<'_> {
     fn visit<S: Source>(&mut self) {
         let cluster = &self.0.context.cluster;
         let feed = match S::SECTION {
-            // A RuntimeClass affects only pods that have not been admitted yet.
+            // These kinds affect only pods that have not been admitted yet.
             None | Some(CatalogKind::RuntimeClass) => return,
+            Some(kind) if kind.is_for_admission() => return,
             Some(CatalogKind::ResourceClaim) => Feed::<S>::new(cluster).optional(),
             Some(_) => Feed::new(cluster),
         };

@@ -1,9 +1,12 @@
 //! Records of the kinds other than Node and Pod that affect where a pod can be scheduled.
 
-use crate::{Key, Keyed, Labels, NodeSelector, Operator, Requirement, Selector, Store, Text, wire};
+use crate::{
+    Autoscaler, Key, Keyed, Labels, NodeSelector, Operator, PriorityClass, Quota, Requirement, Selector, Store, Text,
+    wire,
+};
 
 /// Caches of everything that the scheduler's filters read, other than nodes and pods.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalog {
     /// The labels of each Namespace.
     pub namespaces: Store<Entry<Labels>>,
@@ -21,6 +24,14 @@ pub struct Catalog {
     pub device_claims: Store<Entry<DeviceClaim>>,
     /// The cluster's RuntimeClasses.
     pub runtime_classes: Store<Entry<RuntimeClass>>,
+    /// The items of each LimitRange.
+    pub limit_ranges: Store<Entry<Vec<wire::LimitRangeItem>>>,
+    /// The cluster's ResourceQuotas.
+    pub quotas: Store<Entry<Quota>>,
+    /// The cluster's PriorityClasses.
+    pub priority_classes: Store<Entry<PriorityClass>>,
+    /// The cluster's HorizontalPodAutoscalers.
+    pub autoscalers: Store<Entry<Autoscaler>>,
     /// The names of other scheduler profiles that the user has declared to run the default filters.
     pub scheduler_names: Vec<Text>,
 }
@@ -37,6 +48,17 @@ pub enum CatalogKind {
     VolumeAttachment,
     ResourceClaim,
     RuntimeClass,
+    LimitRange,
+    ResourceQuota,
+    PriorityClass,
+    HorizontalPodAutoscaler,
+}
+
+impl CatalogKind {
+    /// Whether the kind matters only to pods that are yet to be created from a manifest.
+    pub fn is_for_admission(self) -> bool {
+        matches!(self, Self::LimitRange | Self::ResourceQuota | Self::PriorityClass | Self::HorizontalPodAutoscaler)
+    }
 }
 
 /// A record with its key.
@@ -164,7 +186,7 @@ impl RuntimeClass {
     }
 }
 
-fn entry<T>(metadata: &wire::Meta, facts: T) -> Entry<T> {
+pub(crate) fn entry<T>(metadata: &wire::Meta, facts: T) -> Entry<T> {
     Entry { key: metadata.key().into(), facts }
 }
 

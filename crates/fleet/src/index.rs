@@ -18,7 +18,7 @@ pub use self::{
 use crate::{Catalog, Key, KeyRef, Node, Pod, Text, Unreadable, Update};
 
 /// The nodes and pods of a cluster. An update touches only its own object and that object's node.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Fleet {
     /// The other kinds that affect where a pod fits. The catalog stays empty in a program that does not check fit.
     pub catalog: Catalog,

@@ -3,6 +3,7 @@
 //! Objects arrive as slim [`wire`] structs, become [`Node`] and [`Pod`] records, and are indexed by the [`Fleet`].
 //! This crate does no I/O and reads no clock.
 
+mod admission;
 mod catalog;
 mod compat;
 mod daemon_set;
@@ -24,6 +25,7 @@ mod toleration;
 mod update;
 pub mod wire;
 
+pub use admission::{Autoscaler, PriorityClass, Quota};
 pub use catalog::{
     Attachment, Catalog, CatalogKind, DeviceClaim, Entry, RuntimeClass, StorageClass, TOPOLOGY_LABELS, Volume,
     VolumeClaim,

@@ -17,7 +17,7 @@ use crate::{Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, Sha
 
 /// The fields of a Pod that nodekeep uses. Values that are equal among replicas, such as labels and requests, are
 /// stored once.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
     /// The pod's namespace.
     pub namespace: Text,

@@ -42,6 +42,18 @@ impl<R: Keyed> PartialEq for ByKey<R> {
 
 impl<R: Keyed> Eq for ByKey<R> {}
 
+impl<R> Clone for ByKey<R> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<R> Clone for Store<R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<R> Default for Store<R> {
     fn default() -> Self {
         Self(BTreeSet::new())

@@ -4,6 +4,19 @@
 //! entries, which matches its protobuf encoding and is cheaper to build.
 #![expect(missing_docs, reason = "Kubernetes documents these fields")]
 
+/// Declares structs that read camel-case JSON in which every field is optional.
+macro_rules! json_structs {
+    ($($(#[$derive:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
+        #[derive(Default, Deserialize)]
+        $(#[$derive])*
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name {
+            $($(#[$attribute])* pub $field: $type),*
+        }
+    )*};
+}
+
+mod admission;
 mod catalog;
 mod inline;
 mod liveness;
@@ -14,6 +27,7 @@ mod pod;
 mod value;
 mod volume_source;
 
+pub use admission::*;
 pub use catalog::*;
 pub use liveness::*;
 pub use meta::*;

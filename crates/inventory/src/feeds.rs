@@ -8,10 +8,10 @@ use nodekeep_policy::garbage::{Action, GcConfig, NODE_LEASES, Rule};
 
 use crate::{Inventory, managed_node::ManagedNode};
 
-pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &GcConfig) {
+pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &GcConfig, watches_admission: bool) {
     Feed::<wire::Node>::new(cluster).spawn_for(inventory, Inventory::update_nodes);
     Feed::<wire::Pod>::new(cluster).spawn_for(inventory, Inventory::update_pods);
-    each_source(&mut CatalogFeeds { cluster, inventory });
+    each_source(&mut CatalogFeeds { cluster, inventory, watches_admission });
     Feed::<ManagedNode>::new(cluster).optional().spawn_for(inventory, Inventory::update_managed_nodes);
     if let Some(leases) = feed_for_guards::<wire::Lease>(cluster, gc, &[Rule::DeadNode]) {
         leases.in_namespace(NODE_LEASES).spawn_for(inventory, Inventory::update_heartbeats);
@@ -25,11 +25,12 @@ pub(crate) fn start(cluster: &Cluster, inventory: &Arc<Inventory>, gc: &GcConfig
 struct CatalogFeeds<'a> {
     cluster: &'a Cluster,
     inventory: &'a Arc<Inventory>,
+    watches_admission: bool,
 }
 
 impl EachSource for CatalogFeeds<'_> {
     fn visit<S: Source>(&mut self) {
-        if S::SECTION.is_some() {
+        if S::SECTION.is_some_and(|kind| self.watches_admission || !kind.is_for_admission()) {
             let feed = Feed::<S>::new(self.cluster).optional();
             feed.spawn_for(self.inventory, |inventory, update| S::apply(&mut inventory.cache.write().fleet, update));
         }

@@ -43,6 +43,10 @@ pub struct Flags {
     /// A scheduler profile that runs the default filters, so that its pods can be known to fit. May be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     scheduler_name: Vec<Text>,
+    /// Do not watch the cluster's LimitRanges, ResourceQuotas, PriorityClasses and HorizontalPodAutoscalers. Fit
+    /// answers then list these kinds in notCounted
+    #[arg(long)]
+    no_admission: bool,
 }
 
 /// Runs the inventory. It returns only if the inventory cannot start.
@@ -55,7 +59,7 @@ pub async fn run(context: ControllerContext, flags: Flags) -> anyhow::Result<()>
     );
     let inventory = Inventory::new(offers, context.cluster.health().clone());
     inventory.cache.write().fleet.catalog.scheduler_names = flags.scheduler_name;
-    feeds::start(&context.cluster, &inventory, &gc);
+    feeds::start(&context.cluster, &inventory, &gc, !flags.no_admission);
     metrics::export(&context, &inventory);
     let collector = Collector::new(&context, &inventory, gc)?;
 

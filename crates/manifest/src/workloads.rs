@@ -1,14 +1,22 @@
 //! Finds the workloads in a manifest.
 
+mod admission;
+mod custom;
+mod details;
 mod kinds;
+mod nested;
+mod references;
+#[cfg(test)]
+mod tests;
 
 use std::io::Read;
 
 use nodekeep_fleet::{Entry, RuntimeClass, wire};
-use nodekeep_policy::fit::{Companions, MAX_REPLICAS, Manifest, NotCounted, Replicas};
+use nodekeep_policy::fit::{Companions, MAX_REPLICAS, Manifest, Replicas};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use self::references::Reference;
 use crate::{FieldError, InputError, decode, lint, objects::read_with_limit};
 
 /// The size limit of a manifest.
@@ -36,6 +44,7 @@ struct ClaimTemplate {
 pub struct Workloads {
     default_namespace: String,
     found: Vec<Manifest>,
+    references: Vec<Reference>,
     /// The PersistentVolumeClaims in the input, which would be created together with the workloads.
     claims: Vec<wire::Identity>,
     runtime_classes: Vec<Entry<RuntimeClass>>,
@@ -48,6 +57,7 @@ impl Workloads {
         Self {
             default_namespace: default_namespace.into(),
             found: Vec::new(),
+            references: Vec::new(),
             claims: Vec::new(),
             runtime_classes: Vec::new(),
             companions: Companions::default(),
@@ -69,21 +79,30 @@ impl Workloads {
         match object.get("kind").and_then(Value::as_str) {
             Some("PersistentVolumeClaim") => self.claims.push(identity(object, &self.default_namespace)?),
             Some("RuntimeClass") => self.runtime_classes.push(decode::<wire::RuntimeClass>(object)?.into()),
-            kind => match workload(object, &self.default_namespace)? {
-                Some(manifest) => self.found.push(manifest),
-                None => self.note_operator(object, kind.unwrap_or_default())?,
-            },
+            kind => self.add_other(object, kind.unwrap_or_default())?,
         }
         Ok(())
     }
 
-    /// Lists an object with no pod template as not counted, if an operator may run pods for it.
-    fn note_operator(&mut self, object: &Value, kind: &str) -> Result<(), FieldError> {
-        if kinds::operator_may_run_pods(kinds::group(object), kind) {
-            let wire::Identity { namespace, name, .. } = identity(object, &self.default_namespace)?;
-            let message = "it has no pod template, and its operator may run pods: leave room for them";
-            self.companions.not_counted.push(NotCounted::new(kind, &namespace, &name, message));
+    fn add_other(&mut self, object: &Value, kind: &str) -> Result<(), FieldError> {
+        if admission::read(object, kind, &self.default_namespace, &mut self.companions.catalog)? {
+            return Ok(());
         }
+        if let Some(manifest) = workload(object, &self.default_namespace)? {
+            self.found.push(manifest);
+            return Ok(());
+        }
+        if kind != "Rollout" && !kinds::operator_may_run_pods(kinds::group(object), kind) {
+            return Ok(());
+        }
+        let identity = identity(object, &self.default_namespace)?;
+        if let Some(reference) = Reference::read(object, kind, &identity, self.found.len())? {
+            self.references.push(reference);
+            return Ok(());
+        }
+        let (manifests, not_counted) = custom::read(object, kind, &identity);
+        self.found.extend(manifests);
+        self.companions.not_counted.extend(not_counted);
         Ok(())
     }
 
@@ -95,6 +114,7 @@ impl Workloads {
     /// Applies the input's claims and RuntimeClasses to the workloads, and returns the workloads with the other objects
     /// that matter to fit. It is an error if nothing in the input may run a pod.
     pub fn finish_with_companions(mut self) -> Result<(Vec<Manifest>, Companions), InputError> {
+        self.found = references::resolve(self.references, self.found, &mut self.companions.not_counted)?;
         for Manifest { pod, new_claims, .. } in &mut self.found {
             let used = pod.spec.volumes.iter().filter_map(|volume| volume.source.persistent_volume_claim.as_ref());
             let is_new = |name: &String| {
@@ -137,14 +157,15 @@ fn identity(object: &Value, default_namespace: &str) -> Result<wire::Identity, F
 /// Returns the workload that `object` describes, or `None` if the object has no pod template.
 fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>, FieldError> {
     let kind: String = field(object, &["kind"])?.unwrap_or_default();
-    let has_containers =
-        |path: &&[&str]| at(object, path).is_some_and(|template| template.pointer("/spec/containers").is_some());
+    let has_containers = |path: &&[&str]| at(object, path).is_some_and(nested::is_template);
     // A custom resource may reuse a built-in kind's name, such as Job. Its API group has a dot, which the groups of
     // built-in workloads do not.
     let is_built_in = !field::<String>(object, &["apiVersion"])?.is_some_and(|version| version.contains('.'));
     let path = match kind.as_str() {
         "Pod" if is_built_in => &[][..],
         "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" if is_built_in => &["spec", "template"],
+        "ReplicationController" if is_built_in => &["spec", "template"],
+        "CronJob" if is_built_in => &["spec", "jobTemplate", "spec", "template"],
         _ => match TEMPLATE_PATHS.into_iter().find(has_containers) {
             Some(path) => path,
             None => return Ok(None),
@@ -154,38 +175,55 @@ fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>,
     if let Some(spec) = at(object, &spec_path) {
         lint::check(spec, "spec").map_err(|error| error.under(&spec_path))?;
     }
-    let Template { metadata, spec } = field(object, path)?.unwrap_or_default();
-    if spec.containers.is_empty() {
+    let template = at(object, path).filter(|template| template.pointer("/spec/containers/0").is_some());
+    let Some(template) = template else {
         return Err(FieldError::new("a pod needs at least one container").under(&["containers"]).under(&spec_path));
-    }
-
-    let wire::Identity { namespace, name, .. } = identity(object, default_namespace)?;
+    };
+    let replicas = if kind.ends_with("DaemonSet") { Replicas::PerNode } else { Replicas::Count(count(object, path)?) };
+    let identity = identity(object, default_namespace)?;
+    let mut manifest = from_template(template, &kind, identity, replicas).map_err(|error| error.under(path))?;
+    manifest.details = details::of_workload(object, &kind, manifest.details)?;
     let templates: Vec<ClaimTemplate> = field(object, &["spec", "volumeClaimTemplates"])?.unwrap_or_default();
-    Ok(Some(Manifest {
-        replicas: if kind == "DaemonSet" { Replicas::PerNode } else { Replicas::Count(count(object, path)?) },
-        kind,
+    manifest.claim_templates = templates.into_iter().map(|claim| claim.metadata.name).collect();
+    Ok(Some(manifest))
+}
+
+/// Returns the workload of one pod template, under the name in `identity`.
+fn from_template(
+    template: &Value,
+    kind: &str,
+    identity: wire::Identity,
+    replicas: Replicas,
+) -> Result<Manifest, FieldError> {
+    let Template { metadata, spec } = decode(template)?;
+    let wire::Identity { namespace, name, .. } = identity;
+    Ok(Manifest {
+        replicas,
+        kind: kind.into(),
         pod: wire::Pod {
             metadata: wire::Meta { namespace, name, ..metadata },
             spec,
             status: wire::PodStatus::default(),
         },
+        details: details::of_template(template),
         new_claims: Vec::new(),
-        claim_templates: templates.into_iter().map(|claim| claim.metadata.name).collect(),
-    }))
+        claim_templates: Vec::new(),
+    })
+}
+
+/// Decodes a number of pods, or returns `None` if the field is absent.
+fn replica_count(object: &Value, path: &[&str]) -> Result<Option<u32>, FieldError> {
+    let number: Option<u32> = field(object, path)?;
+    if number > Some(MAX_REPLICAS) {
+        return Err(FieldError::new(format!("the number is too large: write at most {MAX_REPLICAS}")).under(path));
+    }
+    Ok(number)
 }
 
 /// Returns how many pods run at once, from `replicas`, `parallelism` and `completions` next to the pod template.
 fn count(object: &Value, template_path: &[&str]) -> Result<u32, FieldError> {
     let Some((_, parent)) = template_path.split_last() else { return Ok(1) };
-    let number = |name| {
-        let path = [parent, &[name]].concat();
-        let number: Option<u32> = field(object, &path)?;
-        if number > Some(MAX_REPLICAS) {
-            Err(FieldError::new(format!("the number is too large: write at most {MAX_REPLICAS}")).under(&path))
-        } else {
-            Ok(number)
-        }
-    };
+    let number = |name| replica_count(object, &[parent, &[name]].concat());
     let completions: Option<u32> = field(object, &[parent, &["completions"]].concat())?;
     let replicas = number("replicas")?;
     let parallelism = number("parallelism")?;

@@ -3,11 +3,13 @@
 //! This module runs kube-scheduler's default filters on a [`WhatIf`], which is a view of the Fleet in which nodes can
 //! be removed and pods can be placed without changing the Fleet itself.
 
+mod admission;
 mod affinity;
 mod claims;
 mod companions;
 mod compat;
 mod defaults;
+mod details;
 mod evacuation;
 mod filters;
 mod not_counted;
@@ -15,6 +17,7 @@ mod pending;
 mod pod_index;
 mod question;
 mod reason;
+mod replace;
 mod report;
 mod spread;
 #[cfg(test)]
@@ -24,12 +27,14 @@ mod workload;
 
 pub use companions::Companions;
 pub use defaults::default_resources;
+pub use details::Details;
 pub use evacuation::Move;
 pub(crate) use evacuation::{Effort, Evacuation};
 pub use not_counted::NotCounted;
 pub use pending::PodExplanation;
 pub use question::{Question, QuestionError};
 pub use reason::{Reason, Verdict};
+pub use replace::{Portion, Replaced, Surge};
 pub use report::{Detail, NodeFit, Outcome};
 pub use what_if::WhatIf;
 pub use workload::{MAX_REPLICAS, Manifest, Replicas, Workload};

@@ -128,6 +128,9 @@ api:
   tlsSecret: ''
   # The NetworkPolicy peers that may reach the API's Service. An empty list allows anyone.
   from: []
+  # Whether the inventory may read LimitRanges, ResourceQuotas, PriorityClasses and HorizontalPodAutoscalers, so
+  # that /api/v1/fit applies those of the cluster. Otherwise its answers list these kinds in notCounted.
+  readAdmission: false
 
 # These values choose the nodes that are offered to a custom scheduler (docs/inventory.md).
 offers:

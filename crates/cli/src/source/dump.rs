@@ -93,9 +93,19 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     if fleet.pods().next().is_none() {
         warn("warning: the dump contains no Pod, so every node counts as empty");
     }
-    // A kind that has no object in the dump counts as unreadable, because it was probably left out. These two kinds are
+    let has_limits = fleet.catalog.limit_ranges.iter().next().is_some() || fleet.catalog.quotas.iter().next().is_some();
+    if scope == Scope::WithAdmission && !has_limits {
+        warn("warning: the dump contains no LimitRange and no ResourceQuota: if the cluster has any, add them to it");
+    }
+    // A kind that has no object in the dump counts as unreadable, because it was probably left out. These kinds are
     // exceptions: no pod refers to them, and a cluster may have none.
-    let may_be_none = [CatalogKind::CSINode, CatalogKind::VolumeAttachment];
+    let may_be_none = [
+        CatalogKind::CSINode,
+        CatalogKind::VolumeAttachment,
+        CatalogKind::LimitRange,
+        CatalogKind::ResourceQuota,
+        CatalogKind::HorizontalPodAutoscaler,
+    ];
     let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
     Ok(Snapshot { state, liveness, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
 }

@@ -53,6 +53,9 @@ impl EachSource for ListRequests<'_> {
         if S::SECTION.is_some_and(|section| !self.scope.includes(section)) {
             return;
         }
+        if S::SECTION.is_some_and(CatalogKind::is_for_admission) && self.scope != Scope::WithAdmission {
+            return;
+        }
         let loading = self.loading;
         let listing = Feed::<S>::new(self.cluster).list_once(move |update| {
             let mut loading = loading.lock();
@@ -131,7 +134,10 @@ fn forbidden_sections(results: Vec<ListResult>) -> Result<Vec<CatalogKind>> {
             Ok(()) => {}
             Err(error) if error.is_not_served() && section.is_some() => {}
             Err(error) if error.is(StatusCode::FORBIDDEN) => {
-                resources.push(kind.resource());
+                // The answer itself lists the unreadable kinds of admission, as not counted.
+                if !section.is_some_and(CatalogKind::is_for_admission) {
+                    resources.push(kind.resource());
+                }
                 lacks_required_kind |= section.is_none();
                 sections.extend(section);
             }

@@ -253,7 +253,8 @@ fn the_api_never_gives_half_a_cluster_and_says_when_it_is_stale() -> Result<()> 
 #[test]
 fn fit_is_answered_as_the_plugin_answers_it() -> Result<()> {
     isolated(async {
-        let rig = Rig::new(Program::Inventory).await?;
+        let values = json!({"api": {"readAdmission": true}});
+        let rig = Rig::with_values(Program::Inventory, Default::default(), &values).await?;
         rig.api.create(NODES, &node("a", json!({}))).await?;
         rig.api.create(NODES, &node("b", json!({"metadata": {"labels": {"pool": "b"}}}))).await?;
         rig.api.create_pod(&pod("web", "a", "1", json!({}))).await?;

@@ -1,6 +1,7 @@
 //! Every test that needs a cluster. Each has a real control plane and a network of its own.
 #![expect(clippy::indexing_slicing, reason = "indexing JSON gives null for what is absent")]
 
+mod admission;
 mod chaos;
 mod charts;
 mod conformance;

@@ -210,6 +210,8 @@ fn it_logs_in_by_an_exec_plugin_and_names_what_it_may_not_read() -> Result<()> {
         has(
             &run.json()?,
             &json!({
+                "/notCounted/0/kind": "LimitRange",
+                "/notCounted/1/kind": "ResourceQuota",
                 "/items/0/namespace": "team",
                 "/items/0/nodes/1/verdict": "Unknown",
                 "/items/0/replicasThatFit": 0,

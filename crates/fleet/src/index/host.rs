@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{Node, Pod, ResourceName, Resources, Unreadable, quantity::clamp};
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) enum NodeState {
     #[default]
     Absent,
@@ -13,7 +13,7 @@ pub(super) enum NodeState {
 }
 
 /// Everything that the Fleet holds under one node name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct NodeEntry {
     pub(super) node: NodeState,
     pub(super) unreadable_pods: Vec<Arc<Unreadable>>,

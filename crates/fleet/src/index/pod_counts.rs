@@ -32,7 +32,7 @@ impl LabelGroup {
 pub type AntiAffinityGroup = (Text, Shared<Placement>);
 
 /// Counts of the pods that are bound to a node and have not finished.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PodCounts {
     label_groups: HashMap<LabelGroup, PodsPerNode>,
     /// The pods that have anti-affinity.

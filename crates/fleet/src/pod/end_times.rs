@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{Phase, wire};
 
 /// The times of a pod that has finished or is being deleted. Most pods have neither time.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EndTimes {
     /// If the pod has finished, the latest time that appears in its status.
     pub finished: Option<Timestamp>,

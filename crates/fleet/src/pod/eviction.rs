@@ -12,7 +12,7 @@ const ANNOTATION_SUFFIXES: [&str; 4] = ["/do-not-disrupt", "/do-not-evict", "/sa
 const EXPENDABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
 /// A pod's annotations that allow or forbid its eviction. Most pods have none.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EvictionAnnotations {
     /// The annotations, by their full keys.
     pub annotations: Labels,

@@ -5,17 +5,6 @@ use serde::Deserialize;
 
 use super::{Amount, LabelSelector, Meta, NodeSelector, Pair, PodSpec, Toleration, amounts, pairs};
 
-/// Declares structs that read camel-case JSON in which every field is optional.
-macro_rules! json_structs {
-    ($($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        pub struct $name {
-            $($(#[$attribute])* pub $field: $type),*
-        }
-    )*};
-}
-
 json_structs! {
     Namespace { metadata: Meta }
 

@@ -33,6 +33,9 @@ const MIN_NODES: usize = 100;
 const MAX_RULE_BYTES_OF_ONE: usize = 8 << 10;
 /// The same size limit for all the workloads of a request together.
 const MAX_RULE_BYTES: usize = 1 << 20;
+/// The limit on the entries of a manifest's LimitRanges and ResourceQuotas.
+const MAX_ADMISSION_RULES: usize = 500;
+const MAX_ADMISSION_RULES_TIMES_CONTAINERS: usize = 100_000;
 
 static CONCURRENT_REQUESTS: Semaphore = Semaphore::const_new(2);
 
@@ -41,6 +44,9 @@ static CONCURRENT_REQUESTS: Semaphore = Semaphore::const_new(2);
 pub(super) struct FitQuery {
     /// The number of pods to place for each workload. It overrides the replica counts in the manifest.
     replicas: Option<u32>,
+    /// Whether to check an upgrade. The running pods of each workload are then taken away first, except for those that
+    /// its rolling update keeps beside the new ones.
+    replace: Option<bool>,
     /// A label selector for the nodes to leave out. If there is no manifest, the pods of those nodes are placed.
     without: Option<String>,
     /// The namespace for the manifest's objects that do not name one.
@@ -58,7 +64,7 @@ pub(super) struct FitReply {
 }
 
 pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryResult<FitQuery>, body: Body) -> Reply {
-    let Query(FitQuery { replicas, without, namespace }) = query?;
+    let Query(FitQuery { replicas, replace, without, namespace }) = query?;
     let without = without.map(|text| selector("without", &text)).transpose()?;
     let body = Upload::receive(body).await?;
     let Ok(permit) = CONCURRENT_REQUESTS.try_acquire() else {
@@ -68,6 +74,10 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryRes
     if replicas.is_some() && body.is_empty() {
         return Err(Problem::parameter("replicas", "this parameter needs a manifest in the request's body"));
     }
+    let replace = replace.unwrap_or_default();
+    if replace && body.is_empty() {
+        return Err(Problem::parameter("replace", "this parameter needs a manifest in the request's body"));
+    }
 
     let answering = spawn_blocking(move || {
         let (manifests, companions) = if without.is_some() && body.is_empty() {
@@ -76,9 +86,12 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryRes
             parse_manifests(&body, namespace.as_deref().unwrap_or("default"))?
         };
         check_size(&manifests)?;
-        let question = Question { manifests, replicas, without: without.as_ref(), companions };
+        check_admission_rules(&manifests, &companions)?;
+        let mut question = Question { manifests, replicas, without: without.as_ref(), companions };
         let unreadable = nodekeep_client::unreadable_sections(&inventory.health);
-        answer(&inventory.cache.read().fleet, &unreadable, question).map(|reply| (reply, permit))
+        let fleet = &inventory.cache.read().fleet;
+        let upgraded = if replace { Some(replace_running(&mut question, fleet, &unreadable)?) } else { None };
+        answer(upgraded.as_ref().unwrap_or(fleet), &unreadable, question).map(|reply| (reply, permit))
     });
     let failed = |error: tokio::task::JoinError| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
     let (FitReply { items, not_counted }, permit) = answering.await.map_err(failed)??;
@@ -104,6 +117,28 @@ fn check_size(manifests: &[Manifest]) -> Result<(), Problem> {
         return Err(too_many(&format!("the labels, rules and resources of {} workloads", manifests.len())));
     }
     Ok(())
+}
+
+fn check_admission_rules(manifests: &[Manifest], companions: &Companions) -> Result<(), Problem> {
+    let rules = companions.admission_rules();
+    let containers: usize =
+        manifests.iter().map(|it| it.pod.spec.containers.len() + it.pod.spec.init_containers.len()).sum();
+    if rules > MAX_ADMISSION_RULES || rules * containers > MAX_ADMISSION_RULES_TIMES_CONTAINERS {
+        return Err(too_many(&format!(
+            "{rules} entries of LimitRanges and ResourceQuotas for {containers} containers"
+        )));
+    }
+    Ok(())
+}
+
+fn replace_running(question: &mut Question<'_>, fleet: &Fleet, unreadable: &[CatalogKind]) -> Result<Fleet, Problem> {
+    // Each workload may be checked against every node, before `answer` applies its limits.
+    let workloads = question.manifests.len();
+    let nodes = fleet.hosts().count();
+    if workloads * nodes > MAX_WORKLOADS_TIMES_NODES {
+        return Err(too_many(&format!("{workloads} workloads on {nodes} nodes")));
+    }
+    question.replace_running(fleet, unreadable).map_err(|error| Problem::parameter("manifest", error))
 }
 
 fn answer(fleet: &Fleet, unreadable: &[CatalogKind], question: Question<'_>) -> Result<FitReply, Problem> {

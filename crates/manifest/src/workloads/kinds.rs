@@ -37,6 +37,11 @@ pub(super) fn group(object: &Value) -> &str {
     version.split_once('/').map_or("", |(group, _)| group)
 }
 
+/// Whether objects of this kind are patterns for other objects, and so run no pods of their own.
+pub(super) fn is_blueprint(kind: &str) -> bool {
+    ["Composition", "Definition", "Runtime", "Template"].iter().any(|suffix| kind.ends_with(suffix))
+}
+
 /// Whether the object is a custom resource for which an operator may create pods. An unknown kind may.
 pub(super) fn operator_may_run_pods(group: &str, kind: &str) -> bool {
     if EXCEPTIONS.contains(&(group, kind)) {

@@ -17,6 +17,8 @@ use super::{
 pub(super) struct Filters<'a> {
     workload: &'a Workload,
     tolerates_cordon: bool,
+    /// Why the API server would not create this pod, if the workload's placed pods have used up a quota.
+    over_quota: Option<&'a Reason>,
     /// The name of the pod's scheduler, if that scheduler is not known to run the default filters.
     unknown_scheduler: Option<&'a Text>,
     /// The pod's cpu and memory requests.
@@ -33,6 +35,11 @@ impl<'a> Filters<'a> {
         let known_schedulers = &view.catalog().scheduler_names;
         Self {
             workload,
+            over_quota: workload
+                .quota_cap
+                .as_ref()
+                .filter(|cap| view.placed_of(workload) >= cap.pods)
+                .map(|cap| &cap.reason),
             unknown_scheduler: pod.placement.other_scheduler.as_ref().filter(|name| !known_schedulers.contains(name)),
             tolerates_cordon: pod.placement.tolerations.cover(&cordon),
             size: [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)),
@@ -73,7 +80,7 @@ impl<'a> Filters<'a> {
         self.affinity.check(node, &nominated, &mut reasons);
         self.claims.check_devices(node, &mut reasons);
 
-        reasons.extend(self.workload.reasons_for_all_nodes.iter().cloned());
+        reasons.extend(self.workload.reasons_for_all_nodes.iter().chain(self.over_quota).cloned());
         if let Some(scheduler) = self.unknown_scheduler {
             reasons.push(Reason::OtherScheduler(scheduler.clone()));
         }

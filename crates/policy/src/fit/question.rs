@@ -2,7 +2,7 @@
 
 use nodekeep_fleet::{CatalogKind, Fleet, QuantityError, Selector};
 
-use super::{Companions, Manifest, Replicas, WhatIf, Workload};
+use super::{Companions, Manifest, WhatIf, Workload, admission::Admission};
 
 /// A request to check whether some pods fit, optionally with some nodes left out of the cluster.
 #[derive(Clone, Default)]
@@ -52,15 +52,12 @@ impl Question<'_> {
             let displaced = view.displaced();
             return Ok((view, displaced));
         }
-        let mut workloads = Vec::new();
-        for mut manifest in self.manifests {
-            if let Some(replicas) = self.replicas
-                && manifest.replicas != Replicas::PerNode
-            {
-                manifest.replicas = Replicas::Count(replicas);
-            }
-            workloads.push(Workload::admit(manifest, &view)?);
+        let admission = Admission::new(&fleet.catalog, &self.companions.catalog);
+        let mut manifests = self.manifests;
+        for manifest in &mut manifests {
+            manifest.replicas = admission.replicas(manifest, self.replicas);
         }
+        let workloads = admission.admit_all(manifests, &mut view)?;
         Ok((view, workloads))
     }
 }

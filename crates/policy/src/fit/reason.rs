@@ -21,6 +21,7 @@ impl Verdict {
     pub(super) fn of(reasons: &[Reason]) -> Self {
         match reasons {
             [] => Self::Fits,
+            _ if reasons.iter().any(Reason::is_refusal) => Self::No,
             _ if reasons.iter().any(Reason::overrides_other_reasons) => Self::Unknown,
             _ if reasons.iter().all(Reason::is_inconclusive) => Self::Unknown,
             _ => Self::No,
@@ -51,6 +52,9 @@ pub enum Reason {
     ExistingAntiAffinity { key: Text, namespace: Text },
     DeviceUnavailable { claim: Text },
     RuntimeClassMissing(Text),
+    PriorityClassMissing(Text),
+    LimitRange { name: Text, fault: String },
+    Quota { name: Text, fault: String },
 
     VolumeNotProvisioned { claim: Text },
     DeviceNotAllocated { claim: Text },
@@ -80,12 +84,21 @@ impl Reason {
             Self::ExistingAntiAffinity { .. } => "ExistingAntiAffinity",
             Self::DeviceUnavailable { .. } => "DeviceUnavailable",
             Self::RuntimeClassMissing(_) => "RuntimeClassMissing",
+            Self::PriorityClassMissing(_) => "PriorityClassMissing",
+            Self::LimitRange { .. } => "LimitRange",
+            Self::Quota { .. } => "ResourceQuota",
             Self::VolumeNotProvisioned { .. } => "VolumeNotProvisioned",
             Self::DeviceNotAllocated { .. } => "DeviceNotAllocated",
             Self::OtherScheduler(_) => "OtherScheduler",
             Self::Gated(_) => "SchedulingGated",
             Self::UnreadablePod(_) | Self::UnreadableKind(_) => "Unreadable",
         }
+    }
+
+    /// Whether the API server refuses to create the pod, so that no scheduler ever sees it.
+    pub(super) fn is_refusal(&self) -> bool {
+        use Reason::*;
+        matches!(self, RuntimeClassMissing(_) | PriorityClassMissing(_) | LimitRange { .. } | Quota { .. })
     }
 
     /// Whether this reason makes the verdict `Unknown` despite any other reason. Another scheduler may not run these
@@ -173,6 +186,9 @@ impl fmt::Display for Reason {
             }
             Self::DeviceUnavailable { claim } => write!(f, "ResourceClaim {claim} is not available on the node"),
             Self::RuntimeClassMissing(name) => write!(f, "RuntimeClass {name} does not exist"),
+            Self::PriorityClassMissing(name) => write!(f, "PriorityClass {name} does not exist"),
+            Self::LimitRange { name, fault } => write!(f, "LimitRange {name} refuses the pod: {fault}"),
+            Self::Quota { name, fault } => write!(f, "ResourceQuota {name} refuses the pod: {fault}"),
             Self::VolumeNotProvisioned { claim } => write!(f, "PersistentVolumeClaim {claim} has no volume yet"),
             Self::DeviceNotAllocated { claim } => write!(f, "ResourceClaim {claim} has no devices yet"),
             Self::OtherScheduler(name) => write!(f, "the pod uses scheduler {name}, whose filters are unknown"),

@@ -6,7 +6,7 @@ use nodekeep_fleet::Text;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Reason, Replicas, Verdict, WhatIf, Workload, filters::Filters, what_if::NodeInfo};
+use super::{Reason, Replaced, Replicas, Verdict, WhatIf, Workload, filters::Filters, what_if::NodeInfo};
 
 /// Which workloads get a verdict for each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,9 @@ pub struct Outcome {
     pub replicas: usize,
     /// The number of those pods that are known to fit at the same time.
     pub replicas_that_fit: usize,
+    /// The running pods that the workload replaces. It is set only if the question is about an upgrade.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Replaced>,
     /// A one-line summary of the nodes' verdicts for the workload's first pod.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub summary: String,
@@ -144,6 +147,7 @@ impl WhatIf<'_> {
             name: workload.pod.name.clone(),
             replicas,
             replicas_that_fit: chosen.len(),
+            replaces: workload.replaced,
             summary: if skipped_verdicts { String::new() } else { summarize(&nodes) },
             shortfall: if is_partial { Some(summarize(&self.judge(workload))) } else { None },
             placements,

@@ -43,6 +43,7 @@ fn place(view: &mut WhatIf<'_>, pod: Value, replicas: Replicas) -> Outcome {
         kind: "Deployment".into(),
         pod,
         replicas,
+        details: Default::default(),
         new_claims: vec!["new".into()],
         claim_templates: Vec::new(),
     };
@@ -216,6 +217,7 @@ fn the_pods_of_a_daemon_set_or_a_job_know_each_other() {
         kind: "Job".into(),
         pod,
         replicas: Replicas::Count(5),
+        details: Default::default(),
         new_claims: Vec::new(),
         claim_templates: Vec::new(),
     };

@@ -21,7 +21,7 @@ use crate::protection::pods::must_leave;
 
 /// A view of the Fleet in which pods are placed one after another. Each placed pod affects where later pods fit.
 pub struct WhatIf<'a> {
-    fleet: &'a Fleet,
+    pub(super) fleet: &'a Fleet,
     /// The kinds that could not be read into the Fleet's catalog.
     unreadable: &'a [CatalogKind],
     /// The nodes that are not left out, sorted by name. A node's index in this list is called its position.
@@ -165,6 +165,11 @@ impl<'a> WhatIf<'a> {
     pub(super) fn position(&self, node: &Text) -> Option<usize> {
         let by_name = || self.nodes.iter().map(|info| info.host.node.name.clone()).zip(0..).collect();
         self.positions.get_or_init(by_name).get(node).copied()
+    }
+
+    /// The number of pods of `workload` that have been placed.
+    pub(super) fn placed_of(&self, workload: &Workload) -> usize {
+        self.nodes.iter().flat_map(|info| &info.placed).filter(|pod| Arc::ptr_eq(pod, &workload.pod)).count()
     }
 
     pub(super) fn catalog(&self) -> &'a Catalog {

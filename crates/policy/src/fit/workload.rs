@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nodekeep_fleet::{CatalogKind, Claim, Pod, QuantityError, Text, wire};
 
-use super::{Reason, WhatIf, defaults};
+use super::{Details, Reason, Replaced, WhatIf, admission::QuotaCap, defaults};
 
 /// The highest replica count that a fit request may give one workload.
 pub const MAX_REPLICAS: u32 = 100_000;
@@ -27,6 +27,8 @@ pub struct Manifest {
     pub pod: wire::Pod,
     /// The number of pods.
     pub replicas: Replicas,
+    /// What admission and upgrades need to know of the workload.
+    pub details: Details,
     /// The names of the PersistentVolumeClaims that are applied with the workload, and so need not exist yet.
     pub new_claims: Vec<String>,
     /// The names of the workload's `volumeClaimTemplates`.
@@ -54,6 +56,10 @@ pub struct Workload {
     pub(super) kind: Text,
     pub(super) pod: Arc<Pod>,
     pub(super) replicas: Replicas,
+    /// How many of the pods a ResourceQuota admits, if it does not admit them all.
+    pub(super) quota_cap: Option<QuotaCap>,
+    /// The running pods that the workload replaces, if the question is about an upgrade.
+    pub(super) replaced: Option<Replaced>,
     /// Whether this is the replacement that an existing pod's owner would create.
     pub(super) is_successor: bool,
     /// The pod's `nodeName`, which rules out every other node.
@@ -69,6 +75,8 @@ impl Workload {
             kind: "Pod".into(),
             pod: Arc::clone(pod),
             replicas: Replicas::Count(1),
+            quota_cap: None,
+            replaced: None,
             is_successor: true,
             node_name: None,
             reasons_for_all_nodes: Vec::new(),
@@ -77,8 +85,14 @@ impl Workload {
 
     /// Applies the defaults of the API server and of the workload's controller.
     pub(super) fn admit(manifest: Manifest, view: &WhatIf<'_>) -> Result<Self, QuantityError> {
-        let Manifest { kind, pod: wire::Pod { mut metadata, mut spec, .. }, replicas, new_claims, claim_templates } =
-            manifest;
+        let Manifest {
+            kind,
+            pod: wire::Pod { mut metadata, mut spec, .. },
+            replicas,
+            details,
+            new_claims,
+            claim_templates,
+        } = manifest;
         // A pod with a UID was exported from a cluster. Its `nodeName` says only where it runs now, and the user wants
         // to know where else it fits.
         let written_node_name = std::mem::take(&mut spec.node_name);
@@ -117,6 +131,8 @@ impl Workload {
             kind: Text::from(&kind),
             pod: Arc::new(pod),
             replicas,
+            quota_cap: None,
+            replaced: details.replaced,
             is_successor: false,
             node_name,
             reasons_for_all_nodes,

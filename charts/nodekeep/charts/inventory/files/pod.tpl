@@ -6,6 +6,9 @@ args:
   {{- range .Values.schedulerNames }}
   - {{ print "--scheduler-name=" . | quote }}
   {{- end }}
+  {{- if not .Values.api.readAdmission }}
+  - --no-admission
+  {{- end }}
   {{- if .Values.api.tlsSecret }}
   - --api-listen=[::]:8081
   - --api-tls-cert=/etc/nodekeep/tls/tls.crt

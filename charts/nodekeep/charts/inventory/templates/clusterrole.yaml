@@ -20,6 +20,17 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
+  {{- if .Values.api.readAdmission }}
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  {{- end }}
   # The inventory's page shows ManagedNodes, if the disruption controller is installed.
   - apiGroups: [nodekeep.dev]
     resources: [managednodes]
