@@ -15,6 +15,7 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test page --test operations -- -D warnings
 	cargo xtask tools
+	cargo xtask schema --check
 	cargo xtask crds --check
 	cargo xtask charts --check
 	cargo xtask reference --check
@@ -48,6 +49,7 @@ demo:
 
 # Rewrites the generated files.
 generate:
+	cargo xtask schema
 	cargo xtask crds
 	cargo xtask charts
 	cargo xtask reference

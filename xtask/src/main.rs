@@ -15,6 +15,7 @@ mod image;
 mod installs;
 mod node;
 mod reference;
+mod schema;
 mod tools;
 mod workflows;
 
@@ -39,6 +40,8 @@ enum Task {
     Charts(Mode),
     /// Write docs/reference from the CRDs and the binaries
     Reference(Mode),
+    /// Write the table of built-in kinds and fields that manifests are checked against
+    Schema(Mode),
     /// Check the GitHub Actions workflows with actionlint
     Workflows,
     /// Run the controllers on a local control plane until Ctrl-C
@@ -76,6 +79,7 @@ async fn run(task: Task) -> Result<()> {
         Task::Crds(mode) => crds::run(mode),
         Task::Charts(mode) => charts::run(mode),
         Task::Reference(mode) => reference::run(mode),
+        Task::Schema(mode) => schema::run(mode),
         Task::Chaos(flags) => chaos::run(flags).await,
         Task::Bench(flags) => until_interrupted(bench::run(flags)).await,
         Task::Conformance(flags) => conformance::run(&flags).await,

@@ -7,14 +7,14 @@ use std::{io::Write, path::PathBuf};
 use anyhow::Result;
 use clap::{ArgGroup, value_parser};
 use nodekeep_fleet::Selector;
-use nodekeep_manifest::Workloads;
 use nodekeep_policy::fit::{Detail, MAX_REPLICAS, NodeFit, Outcome, Question, Verdict};
 use serde_json::json;
 
 use crate::{
     Answer,
+    manifests::{Recursion, read_workloads},
     output::{self, Cell, Format, Table, Tone, printable},
-    source::{self, Scope, with_input},
+    source::{self, Scope},
 };
 
 /// The default table shows at most this many nodes for each workload.
@@ -23,9 +23,11 @@ const MAX_ROWS: usize = 20;
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("pods").required(true).multiple(true).args(["filename", "without"])))]
 pub(crate) struct Flags {
-    /// Place the Pods and workloads of this manifest, in order. Use - for standard input
+    /// Place the Pods and workloads of this manifest or directory, in order. Use - for standard input
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
+    #[command(flatten)]
+    recursion: Recursion,
     /// Place this many pods of each workload [default: as many as the workload asks for]
     #[arg(long, value_name = "COUNT", requires = "filename")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
@@ -48,8 +50,7 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     source_flags.check_stdin(&flags.filename)?;
     let source = source_flags.open()?;
     let namespace = flags.namespace.as_deref().unwrap_or(source.default_namespace());
-    let read = |found: Workloads, path: &PathBuf| with_input(path, |input| found.read(input));
-    let found = flags.filename.iter().try_fold(Workloads::new(namespace), read)?;
+    let found = read_workloads(&flags.filename, flags.recursion, namespace)?;
     let (manifests, companions) =
         if flags.filename.is_empty() { Default::default() } else { found.finish_with_companions()? };
     let mut snapshot = source.load(if manifests.is_empty() { Scope::WithCatalog } else { Scope::WithAdmission })?;

@@ -5,6 +5,7 @@ mod completion;
 mod control;
 mod fit;
 mod garbage;
+mod manifests;
 mod namespaces;
 mod nodes;
 mod output;

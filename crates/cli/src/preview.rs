@@ -13,6 +13,7 @@ use nodekeep_state::ClusterState;
 use serde_json::{Value, json};
 
 use crate::{
+    manifests::{self, Recursion},
     output::warn,
     source::{self, Scope, Snapshot, is_kind, reopen, with_input},
 };
@@ -20,10 +21,12 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// Preview the DisruptionPolicies and NodeBaselines in this file, as if they were applied. Use - for standard input
-    /// [default: the policies in the cluster]
+    /// Preview the DisruptionPolicies and NodeBaselines in this file or directory, as if they were applied. Use - for
+    /// standard input [default: the policies in the cluster]
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
+    #[command(flatten)]
+    recursion: Recursion,
     /// Preview a policy with default settings for the nodes that match this label selector, instead of the policies in
     /// the cluster
     #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "filename", requires = "expire_after")]
@@ -165,24 +168,25 @@ impl Flags {
         }
         for path in &self.filename {
             let count = given.policies.len() + given.baselines.len();
-            with_input(path, |input| {
-                read_objects(
-                    input,
-                    || reopen(path),
-                    |object| {
-                        if is_kind(object, &Kind::of::<DisruptionPolicy>()) {
-                            given.policies.push(decode_checked(object)?);
-                        } else if is_kind(object, &Kind::of::<NodeBaseline>()) {
-                            given.baselines.push(decode_checked(object)?);
-                        }
-                        Ok(())
-                    },
-                )
-            })?;
+            for file in manifests::files(std::slice::from_ref(path), self.recursion)? {
+                with_input(&file, |input| read_objects(input, || reopen(&file), |object| given.add(object)))?;
+            }
             let has_more = given.policies.len() + given.baselines.len() > count;
             ensure!(has_more, "{} contains no DisruptionPolicy or NodeBaseline", path.display());
         }
         Ok(given)
+    }
+}
+
+impl GivenObjects {
+    /// Adds `object` if it is a DisruptionPolicy or a NodeBaseline.
+    fn add(&mut self, object: &Value) -> Result<(), FieldError> {
+        if is_kind(object, &Kind::of::<DisruptionPolicy>()) {
+            self.policies.push(decode_checked(object)?);
+        } else if is_kind(object, &Kind::of::<NodeBaseline>()) {
+            self.baselines.push(decode_checked(object)?);
+        }
+        Ok(())
     }
 }
 

@@ -144,14 +144,19 @@ pub(crate) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// Returns the name by which a message refers to a file or to standard input.
+pub(crate) fn input_name(path: &Path) -> String {
+    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
+}
+
 /// Runs `read` on a file, or on standard input for `-`, and prefixes any error with the file's name.
 pub(crate) fn with_input<T, E: Into<anyhow::Error>>(
     path: &Path,
     read: impl FnOnce(Box<dyn Read>) -> Result<T, E>,
 ) -> Result<T> {
     if is_stdin(path) {
-        return read(Box::new(io::stdin())).map_err(Into::into).context("standard input");
+        return read(Box::new(io::stdin())).map_err(Into::into).with_context(|| input_name(path));
     }
     let outcome = File::open(path).map_err(Into::into).and_then(|file| read(Box::new(file)).map_err(Into::into));
-    outcome.with_context(|| path.display().to_string())
+    outcome.with_context(|| input_name(path))
 }

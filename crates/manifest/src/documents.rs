@@ -198,6 +198,8 @@ impl<'a> Documents<'a> {
         let mut options = serde_saphyr::Options::default();
         options.budget = Some(budget);
         options.with_snippet = false;
+        // kubectl reads `0644` as an octal number.
+        options.legacy_octal_numbers = true;
         options.alias_limits.max_total_replayed_events = 250_000;
         options.duplicate_keys = self.repeated_keys;
         serde_saphyr::with_deserializer_from_reader_with_options(self, options, |yaml| seed.deserialize(yaml))

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
-use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_path_to_error::Segment;
+
+use crate::scalars::Skipped;
 
 /// One segment of the path to a field: a map key or a list index.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,14 +40,19 @@ impl FieldError {
         self
     }
 
-    /// Formats the path, as in `spec.containers[0].name`.
+    /// Formats the error's path.
     pub(crate) fn field(&self) -> String {
-        let steps = self.path.iter().map(|step| match step {
-            PathSegment::Key(key) => format!(".{key}"),
-            PathSegment::Index(index) => format!("[{index}]"),
-        });
-        steps.collect::<String>().trim_start_matches('.').into()
+        format_path(&self.path)
     }
+}
+
+/// Formats a path, as in `spec.containers[0].name`.
+pub(crate) fn format_path(path: &[PathSegment]) -> String {
+    let steps = path.iter().map(|step| match step {
+        PathSegment::Key(key) => format!(".{key}"),
+        PathSegment::Index(index) => format!("[{index}]"),
+    });
+    steps.collect::<String>().trim_start_matches('.').into()
 }
 
 /// Deserializes `value` as a `T`. An error names the field that is invalid.
@@ -121,7 +128,7 @@ impl<'de> DeserializeSeed<'de> for Seek<'_> {
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         match self.0 {
-            None => deserializer.deserialize_ignored_any(IgnoredAny).map(drop),
+            None => Skipped::deserialize(deserializer).map(drop),
             Some(_) => deserializer.deserialize_any(self),
         }
     }
@@ -163,7 +170,7 @@ impl<'de> DeserializeSeed<'de> for SeekKey<'_> {
     type Value = bool;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<bool, D::Error> {
-        let is_wanted = <String as de::Deserialize>::deserialize(deserializer)? == self.wanted;
+        let is_wanted = String::deserialize(deserializer)? == self.wanted;
         if is_wanted && self.is_last { Err(de::Error::custom("here")) } else { Ok(is_wanted) }
     }
 }

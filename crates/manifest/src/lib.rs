@@ -15,7 +15,9 @@ mod lint;
 mod logs;
 mod objects;
 mod scalars;
+mod schema;
 mod settings;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod workloads;

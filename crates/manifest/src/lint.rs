@@ -1,8 +1,11 @@
-//! Catches typos in a pod's spec that would silently change where the pod fits. The API server would reject them too.
+//! Catches mistakes in a pod's spec that would silently change where the pod fits.
+//!
+//! A custom resource may add its own fields to a pod template, so only the fields that fit reads are checked here. For a
+//! built-in kind, `schema` has checked every field already, and this module adds only the values of enums.
 
 use serde_json::Value;
 
-use crate::FieldError;
+use crate::{FieldError, spelling::near_miss};
 
 /// Returns the known fields of the map under the key `parent`. The list is empty for a map that is not checked, because
 /// a typo in it would not affect fit or would be noticed anyway.
@@ -27,9 +30,17 @@ fn fields_of(parent: &str) -> &'static [&'static str] {
         "ports" => &["containerPort", "hostIP", "hostPort", "protocol"],
         "resources" => &["claims", "limits", "requests"],
         "affinity" => &["nodeAffinity", "podAffinity", "podAntiAffinity"],
-        "nodeAffinity" | "podAffinity" | "podAntiAffinity" => &[REQUIRED],
+        "nodeAffinity" | "podAffinity" | "podAntiAffinity" => &[PREFERRED, REQUIRED],
         REQUIRED => &["labelSelector", "namespaceSelector", "namespaces", "nodeSelectorTerms", "topologyKey"],
-        "topologySpreadConstraints" => &["labelSelector", "maxSkew", "minDomains", "topologyKey", "whenUnsatisfiable"],
+        "topologySpreadConstraints" => &[
+            "labelSelector",
+            "maxSkew",
+            "minDomains",
+            "nodeAffinityPolicy",
+            "nodeTaintsPolicy",
+            "topologyKey",
+            "whenUnsatisfiable",
+        ],
         "nodeSelectorTerms" | "labelSelector" | "namespaceSelector" => {
             &["matchExpressions", "matchFields", "matchLabels"]
         }
@@ -39,6 +50,7 @@ fn fields_of(parent: &str) -> &'static [&'static str] {
     }
 }
 
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// Returns the allowed values of an enum field. The list is empty for any other field.
@@ -47,8 +59,23 @@ fn choices_of(parent: &str, field: &str) -> &'static [&'static str] {
         ("tolerations", "operator") => &["Equal", "Exists", "Gt", "Lt"],
         ("tolerations", "effect") => &["NoSchedule", "PreferNoSchedule", "NoExecute"],
         (_, "operator") => &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"],
+        (_, "nodeAffinityPolicy" | "nodeTaintsPolicy") => &["Honor", "Ignore"],
+        (_, "protocol") => &["TCP", "UDP", "SCTP"],
+        (_, "restartPolicy") => &["Always", "OnFailure", "Never"],
         (_, "whenUnsatisfiable") => &["DoNotSchedule", "ScheduleAnyway"],
         _ => &[],
+    }
+}
+
+/// Returns where a field belongs, if it is one that fit reads and it was written directly in a container.
+fn right_place(parent: &str, field: &str) -> Option<&'static str> {
+    if !matches!(parent, "containers" | "initContainers") {
+        return None;
+    }
+    match field {
+        "limits" | "requests" => Some("under resources"),
+        "affinity" | "nodeSelector" | "tolerations" | "topologySpreadConstraints" => Some("in the pod's spec"),
+        _ => None,
     }
 }
 
@@ -71,15 +98,16 @@ pub(crate) fn check(value: &Value, parent: &str) -> Result<(), FieldError> {
 
 fn check_field(name: &str, field: &Value, parent: &str) -> Result<(), FieldError> {
     let known = fields_of(parent);
-    if parent == "resources" && !known.contains(&name) {
+    // No field of `resources` holds a single value, so a quantity there is a request or a limit at the wrong level.
+    if parent == "resources" && !known.contains(&name) && (field.is_string() || field.is_number()) {
         return Err(FieldError::new("unknown field: write it under requests or limits"));
     }
+    if let Some(place) = right_place(parent, name) {
+        return Err(FieldError::new(format!("unknown field: it belongs {place}")));
+    }
     if !known.contains(&name) {
-        let is_close = |other: &&&str| {
-            name.len() < 64 && strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase()) <= 1 + other.len() / 10
-        };
         // An unknown field is an error only if it looks like a typo of a known one.
-        return match known.iter().find(is_close) {
+        return match near_miss(name, known.iter().copied()) {
             Some(meant) => Err(FieldError::new(format!("unknown field: did you mean {meant}?"))),
             None => Ok(()),
         };

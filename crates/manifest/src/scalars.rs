@@ -20,6 +20,15 @@ impl<'de> Deserialize<'de> for KubectlValue {
     }
 }
 
+/// A value that is read and not kept. Unlike serde's `IgnoredAny`, it accepts every scalar that [`KubectlValue`] does.
+pub(crate) struct Skipped;
+
+impl<'de> Deserialize<'de> for Skipped {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_ignored_any(Self).or_else(|error| overflow_as_string(error).map(|_| Self))
+    }
+}
+
 /// Recovers from the YAML parser's refusal of a number that overflows a float, and returns any other error. The parser
 /// has consumed the scalar by then, and its error is the only place where it gives the scalar's text.
 fn overflow_as_string<E: de::Error>(error: E) -> Result<Value, E> {
@@ -90,5 +99,99 @@ impl<'de> Visitor<'de> for ValueVisitor {
             fields.insert(key, value);
         }
         Ok(fields.into())
+    }
+}
+
+impl<'de> Visitor<'de> for Skipped {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, mut list: S) -> Result<Self, S::Error> {
+        while list.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self, M::Error> {
+        while map.next_entry::<Self, Self>()?.is_some() {}
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Workloads, read_objects};
+
+    fn labels(text: &str) -> Result<Vec<Value>, String> {
+        let mut found = Vec::new();
+        let collect = |object: &Value| {
+            found.extend(object.pointer("/metadata/labels/a").cloned());
+            Ok(())
+        };
+        read_objects(text.as_bytes(), || Some(text.as_bytes()), collect).map_err(|error| error.to_string())?;
+        Ok(found)
+    }
+
+    #[test]
+    fn scalars_are_typed_as_in_kubectl() {
+        for (scalar, expected) in [
+            ("12e4567", json!("12e4567")),
+            ("-1.5E999", json!("-1.5E999")),
+            ("0123e456", json!("0123e456")),
+            ("1e3", json!(1000)),
+            ("3.0", json!(3)),
+            ("0.5", json!(0.5)),
+            ("0644", json!(420)),
+            ("089", json!(89)),
+            ("0x1f", json!(31)),
+            ("1_000", json!(1000)),
+            ("yes", json!(true)),
+            ("Off", json!(false)),
+            ("'1e3'", json!("1e3")),
+            ("inf", json!("inf")),
+            ("12:30", json!("12:30")),
+            ("2026-01-02", json!("2026-01-02")),
+        ] {
+            let object = format!("{{kind: Pod, metadata: {{labels: {{a: {scalar}, b: c}}}}}}");
+            let text = format!("{object}\n---\nitems:\n- {object}\nkind: List");
+            assert_eq!(labels(&text), Ok(vec![expected; 2]), "{scalar}");
+        }
+        assert!(labels("kind: Pod\na: .inf").unwrap_err().starts_with("line 2: "));
+    }
+
+    #[test]
+    fn an_error_after_such_a_scalar_has_its_own_line() {
+        let text = "kind: Pod\nmetadata:\n  labels: {commit: 12e4567}\nspec:\n  container: []";
+        let error = Workloads::new("ns").read(text.as_bytes()).err().unwrap();
+        assert_eq!(error.to_string(), "line 5: spec.container: unknown field: did you mean containers?");
     }
 }

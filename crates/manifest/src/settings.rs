@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use serde::de::{self, Deserialize, DeserializeSeed};
 use serde_json::Value;
 
-use crate::{FieldError, InputError, documents::Documents, error::Seek, objects::drop_nulls};
+use crate::{FieldError, InputError, documents::Documents, error::Seek, objects::drop_nulls, scalars::KubectlValue};
 
 /// The size limit of a config file, which is the same as that of a ConfigMap.
 pub const MAX_SETTINGS_BYTES: usize = 1 << 20;
@@ -46,7 +46,7 @@ impl<'de> DeserializeSeed<'de> for SingleDocument<'_> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        match Value::deserialize(deserializer)? {
+        match KubectlValue::deserialize(deserializer)?.0 {
             Value::Null => Ok(()),
             document @ Value::Object(_) => match self.found.replace(Some((self.number, document))) {
                 None => Ok(()),

@@ -17,7 +17,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use self::references::Reference;
-use crate::{FieldError, InputError, decode, lint, objects::read_with_limit};
+use crate::{FieldError, InputError, decode, lint, objects::read_with_limit, schema::SchemaCheck};
 
 /// The size limit of a manifest.
 pub const MAX_MANIFEST_BYTES: usize = 10 << 20;
@@ -49,6 +49,7 @@ pub struct Workloads {
     claims: Vec<wire::Identity>,
     runtime_classes: Vec<Entry<RuntimeClass>>,
     companions: Companions,
+    schema: SchemaCheck,
 }
 
 impl Workloads {
@@ -61,6 +62,7 @@ impl Workloads {
             claims: Vec::new(),
             runtime_classes: Vec::new(),
             companions: Companions::default(),
+            schema: SchemaCheck::default(),
         }
     }
 
@@ -75,7 +77,13 @@ impl Workloads {
         Ok(self)
     }
 
+    /// Returns the warnings about unknown kinds and fields in the files that have been read since the last call.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.schema.take_warnings()
+    }
+
     fn add(&mut self, object: &Value) -> Result<(), FieldError> {
+        self.schema.check(object)?;
         match object.get("kind").and_then(Value::as_str) {
             Some("PersistentVolumeClaim") => self.claims.push(identity(object, &self.default_namespace)?),
             Some("RuntimeClass") => self.runtime_classes.push(decode::<wire::RuntimeClass>(object)?.into()),
