@@ -191,13 +191,15 @@ impl<'a> Documents<'a> {
         let mut budget = serde_saphyr::Budget::default();
         budget.max_reader_input_bytes = None;
         budget.enforce_alias_anchor_ratio = false;
-        for limit in [&mut budget.max_events, &mut budget.max_nodes, &mut budget.max_total_comment_bytes] {
+        for limit in [&mut budget.max_events, &mut budget.max_nodes] {
             *limit = usize::MAX;
         }
         budget.max_total_scalar_bytes = self.max_text_bytes;
         let mut options = serde_saphyr::Options::default();
         options.budget = Some(budget);
         options.with_snippet = false;
+        // If the parser kept comments, it would refuse a long run of them before a list.
+        options.emit_comments = false;
         // kubectl reads `0644` as an octal number.
         options.legacy_octal_numbers = true;
         options.alias_limits.max_total_replayed_events = 250_000;

@@ -61,6 +61,7 @@ fn a_file_reads_alike_however_it_was_saved() {
         utf16(&format!("{json:#}"), u16::to_be_bytes),
         format!("%YAML 1.1\n---\n# Source: a\n---\n{others}--- # b\n\u{feff}{DEPLOYMENT}...\n---\n{{}}\n---").into(),
         merged.into(),
+        DEPLOYMENT.replace("containers:\n", &format!("containers:\n{}", "      # A comment\n".repeat(100))).into(),
         "---\n{\n  kind: \"Deployment\", metadata: {name: web,},\n  \
          spec: {replicas: 3, template: {spec: {containers: [{resources: {requests: {cpu: 5e-1}}}]}}},\n}\n"
             .into(),
