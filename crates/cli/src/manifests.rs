@@ -30,7 +30,7 @@ pub(crate) fn read_workloads(paths: &[PathBuf], recursion: Recursion, namespace:
     for path in files(paths, recursion)? {
         found = with_input(&path, |input| found.read(input))?;
         for warning in found.take_warnings() {
-            output::warn(&format!("warning: {}: {warning}", input_name(&path)));
+            output::warn(&format!("warning: {}: {}: {}", input_name(&path), warning.subject(), warning.message));
         }
     }
     Ok(found)

@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
+use nodekeep_policy::fit::NotCounted;
 use serde_json::{Map, Value};
 
 use self::{
@@ -31,7 +32,7 @@ const MAX_UNKNOWN: usize = 200;
 pub(crate) struct SchemaCheck {
     /// What has been warned about. A field that many objects of a kind have is reported for the first of them.
     unknown: BTreeSet<Unknown>,
-    warnings: Vec<String>,
+    warnings: Vec<NotCounted>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +66,7 @@ impl SchemaCheck {
     }
 
     /// Returns the warnings that have been added since the last call.
-    pub(crate) fn take_warnings(&mut self) -> Vec<String> {
+    pub(crate) fn take_warnings(&mut self) -> Vec<NotCounted> {
         std::mem::take(&mut self.warnings)
     }
 
@@ -84,10 +85,10 @@ impl SchemaCheck {
                 "the input has more than {MAX_UNKNOWN} different unknown kinds and fields: check that it is a manifest"
             )));
         }
-        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
-        let kind = text("/kind").unwrap_or_default();
-        let name = text("/metadata/name").unwrap_or("with no name");
-        self.warnings.push(format!("{kind:.80} {name:.253}: {message}"));
+        // The texts are cut to the longest valid name, since each warning has its own copy.
+        let text = |pointer| format!("{:.253}", object.pointer(pointer).and_then(Value::as_str).unwrap_or_default());
+        let warning = NotCounted::new(&text("/kind"), &text("/metadata/namespace"), &text("/metadata/name"), message);
+        self.warnings.push(warning);
         Ok(())
     }
 }

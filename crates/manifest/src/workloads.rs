@@ -12,7 +12,7 @@ mod tests;
 use std::io::Read;
 
 use nodekeep_fleet::{Entry, RuntimeClass, wire};
-use nodekeep_policy::fit::{Companions, MAX_REPLICAS, Manifest, Replicas};
+use nodekeep_policy::fit::{Companions, MAX_REPLICAS, Manifest, NotCounted, Replicas};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -78,7 +78,8 @@ impl Workloads {
     }
 
     /// Returns the warnings about unknown kinds and fields in the files that have been read since the last call.
-    pub fn take_warnings(&mut self) -> Vec<String> {
+    /// Warnings that are not taken are listed with the companions, as not counted.
+    pub fn take_warnings(&mut self) -> Vec<NotCounted> {
         self.schema.take_warnings()
     }
 
@@ -138,6 +139,7 @@ impl Workloads {
         if self.found.is_empty() && self.companions.not_counted.is_empty() {
             return Err(FieldError::new("the input has no Pod, and no workload with a pod template").into());
         }
+        self.companions.not_counted.extend(self.schema.take_warnings());
         Ok((self.found, self.companions))
     }
 }

@@ -12,6 +12,7 @@ mod examples;
 mod feed;
 mod inventory;
 mod leadership;
+mod manifests;
 mod objects;
 mod plugin;
 mod process;

@@ -18,7 +18,7 @@ const CONTAINER: &str = "spec.template.spec.containers[0]";
 /// Returns the warnings about `text`, or its error.
 fn check(text: &str) -> Result<Vec<String>, String> {
     let mut found = Workloads::new("ns").read(text.as_bytes()).map_err(|error| error.to_string())?;
-    Ok(found.take_warnings())
+    Ok(found.take_warnings().iter().map(|warning| format!("{}: {}", warning.subject(), warning.message)).collect())
 }
 
 fn edited(from: &str, to: &str) -> String {
