@@ -69,7 +69,7 @@ nodekeep is running. Logs are in {logs}.
 Try, in another terminal:
 
   kubectl nodekeep nodes --sort-by cpu
-  kubectl nodekeep fit --without topology.kubernetes.io/zone=zone-a
+  kubectl nodekeep fit --outage-each topology.kubernetes.io/zone
   kubectl get managednodes --watch
   kubectl get thirdpartyservices --output wide
   kubectl nodekeep plan

@@ -51,6 +51,7 @@ fn judge(fleet: &Fleet, mut pod: wire::Pod) -> Result<()> {
         details: Default::default(),
         new_claims: Vec::new(),
         claim_templates: Vec::new(),
+        claim_specs: Vec::new(),
     };
     let (view, workloads) = Question { manifests: vec![manifest], ..Question::default() }.pose(fleet, &[])?;
     ensure!(

@@ -1,6 +1,10 @@
 //! `kubectl nodekeep fit`: checks whether pods fit in the cluster.
 
+mod each_outage;
 mod not_counted;
+mod tables;
+mod tally;
+mod text;
 
 use std::{io::Write, path::PathBuf};
 
@@ -8,20 +12,21 @@ use anyhow::Result;
 use clap::{ArgGroup, value_parser};
 use nodekeep_fleet::Selector;
 use nodekeep_manifest::Workloads;
-use nodekeep_policy::fit::{Detail, MAX_REPLICAS, NodeFit, Outcome, Question, Verdict};
+use nodekeep_policy::fit::{Detail, MAX_REPLICAS, Outcome, Question, ScaleUp, WhatIf, Workload};
 use serde_json::json;
 
+use self::text::Report;
 use crate::{
     Answer,
-    output::{self, Cell, Format, Table, Tone, printable},
+    output::{self, Format, warn},
     source::{self, Scope, with_input},
 };
 
-/// The default table shows at most this many nodes for each workload.
-const MAX_ROWS: usize = 20;
-
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("pods").required(true).multiple(true).args(["filename", "without"])))]
+#[command(group(
+    ArgGroup::new("pods").required(true).multiple(true).args(["filename", "without", "outage", "outage_each"])
+))]
+#[command(group(ArgGroup::new("nodes").args(["without", "outage", "outage_each"])))]
 pub(crate) struct Flags {
     /// Place the Pods and workloads of this manifest, in order. Use - for standard input
     #[arg(short, long, value_name = "FILE")]
@@ -34,9 +39,17 @@ pub(crate) struct Flags {
     /// keeps beside the new ones
     #[arg(long, requires = "filename")]
     replace: bool,
-    /// Leave out the nodes that match this label selector. Without -f, place the pods that run on those nodes
+    /// Leave out the nodes that match this label selector, as if they were deleted. Without -f, place the pods that run
+    /// on those nodes
     #[arg(long, value_name = "SELECTOR")]
     without: Option<Selector>,
+    /// Assume that the nodes that match this label selector are down: they remain, unready and tainted. Without -f,
+    /// place the pods that are evicted from them
+    #[arg(long, value_name = "SELECTOR")]
+    outage: Option<Selector>,
+    /// Check one outage for each value of this node label, such as topology.kubernetes.io/zone
+    #[arg(long, value_name = "LABEL")]
+    outage_each: Option<String>,
     /// Use this namespace for workloads that do not name one [default: the namespace of the kubeconfig context]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
@@ -53,130 +66,81 @@ pub(crate) fn run(flags: &Flags, source_flags: &source::Flags, out: &mut impl Wr
     let (manifests, companions) =
         if flags.filename.is_empty() { Default::default() } else { found.finish_with_companions()? };
     let mut snapshot = source.load(if manifests.is_empty() { Scope::WithCatalog } else { Scope::WithAdmission })?;
-    // Without a manifest, the question is whether the pods of the left-out nodes fit on the other nodes.
-    let moves_pods = flags.filename.is_empty();
     let mut question = Question { manifests, replicas: flags.replicas, without: flags.without.as_ref(), companions };
     if flags.replace {
         snapshot.state.fleet = question.replace_running(&snapshot.state.fleet, &snapshot.unreadable)?;
     }
-    let (mut view, workloads) = question.pose(&snapshot.state.fleet, &snapshot.unreadable)?;
-    let (remaining, left_out) = view.node_counts();
-    let not_counted = std::mem::take(&mut view.not_counted);
-    let is_text = matches!(flags.output.output, None | Some(Format::Wide));
-    let detail = if moves_pods && is_text { Detail::OnFailure } else { Detail::Always };
-    let mut not_fitting = 0;
-    let outcomes =
-        view.place_all(&workloads, detail).inspect(|outcome| not_fitting += usize::from(!outcome.is_complete()));
+    let (view, workloads) = question.prepare(&snapshot.state.fleet, &snapshot.unreadable)?;
 
-    match flags.output.output {
+    let manifest = if flags.filename.is_empty() { None } else { Some(workloads.as_slice()) };
+    if let Some(label) = &flags.outage_each {
+        return each_outage::run(&view, manifest, label, &flags.output, out);
+    }
+    if let Some(selector) = &flags.outage {
+        let mut view = view.with_outage(selector)?;
+        let workloads = view.workloads_in_outage(manifest)?;
+        return answer(flags, view, &workloads, out);
+    }
+    answer(flags, view, &workloads, out)
+}
+
+/// Places the workloads in the view, and writes the result.
+fn answer(flags: &Flags, mut view: WhatIf<'_>, workloads: &[Workload], out: &mut impl Write) -> Result<Answer> {
+    let output = &flags.output;
+    // Without a manifest, the question is whether the pods of the missing nodes fit on the other nodes.
+    let moves_pods = flags.filename.is_empty();
+    let is_text = matches!(output.output, None | Some(Format::Wide));
+    let lists_only_misfits = output.output.is_none() || (is_text && moves_pods);
+    let detail = if lists_only_misfits { Detail::OnFailure } else { Detail::Always };
+    let not_counted = std::mem::take(&mut view.not_counted);
+    let missing_nodes = describe_missing_nodes(&view);
+    let misfits_in_outage = view.misfits_in_outage(workloads);
+    let scale_up = ScaleUp::new(&view, workloads);
+    let mut misfits = 0;
+    let outcomes = scale_up.annotate(view.place_all(workloads, detail));
+    let outcomes = outcomes.inspect(|outcome| misfits += outcome.replicas - outcome.replicas_that_fit);
+
+    match output.output {
         Some(Format::Json | Format::Yaml) => {
-            flags.output.write_items_and(out, outcomes, json!({"notCounted": not_counted}))?
+            output.write_items_and(out, outcomes, json!({"notCounted": not_counted}))?
         }
-        Some(Format::Csv) => flags.output.write_table(out, &csv_table(outcomes))?,
+        Some(Format::Csv) => output.write_table(out, &tables::csv(outcomes))?,
         _ if moves_pods => {
-            let table = moves_table(outcomes, flags.output.output == Some(Format::Wide));
-            let all = workloads.len();
-            let fitting = all - not_fitting;
-            writeln!(
-                out,
-                "{fitting} of {all} pods fit elsewhere, with {left_out} of {} nodes left out",
-                left_out + remaining
-            )?;
-            flags.output.write_table(out, &table)?;
+            // The table has only each pod's summary, and the verdicts of all nodes for all pods could fill the memory.
+            let outcomes: Vec<_> = outcomes.map(|outcome| Outcome { nodes: Vec::new(), ..outcome }).collect();
+            Report { outcomes: &outcomes, scale_up: &scale_up, missing_nodes: &missing_nodes }
+                .write_moves(out, output)?;
         }
         _ if workloads.is_empty() => {
-            writeln!(out, "No pod was checked, because the input has no pod template that can be counted.")?
+            writeln!(out, "No pod was checked, because the input has no pod template that can be counted.")?;
         }
         _ => {
-            for (position, outcome) in outcomes.enumerate() {
-                if position > 0 {
-                    writeln!(out)?;
-                }
-                write_workload(out, &flags.output, &outcome)?;
-            }
+            let outcomes: Vec<_> = outcomes.collect();
+            let report = Report { outcomes: &outcomes, scale_up: &scale_up, missing_nodes: &missing_nodes };
+            report.write_workloads(out, output)?;
         }
     }
-    not_counted::write(out, &flags.output, &not_counted)?;
-    Ok(if not_fitting == 0 { Answer::Yes } else { Answer::No })
-}
-
-/// The order of a workload's rows: first the nodes that its pods are placed on, then the other nodes that could take
-/// them, then the nodes that refuse them for the fewest reasons.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct RowOrder {
-    has_no_placement: bool,
-    does_not_fit: bool,
-    reasons: usize,
-}
-
-fn write_workload(out: &mut impl Write, output: &output::Flags, outcome: &Outcome) -> Result<()> {
-    let Outcome { kind, namespace, name, replicas, replicas_that_fit, summary, .. } = outcome;
-    let shortfall =
-        outcome.shortfall.as_ref().map(|shortfall| format!("; after that, {shortfall}")).unwrap_or_default();
-    let replaces = outcome.replaces.map(|replaced| format!(" ({replaced})")).unwrap_or_default();
-    let count =
-        format!("{kind} {namespace}/{name}: {replicas_that_fit} of {replicas} replicas fit{replaces}{shortfall}");
-    writeln!(out, "{}\n{}\n", printable(summary), printable(&count))?;
-
-    let mut nodes: Vec<_> = outcome.nodes.iter().collect();
-    nodes.sort_by_key(|node| RowOrder {
-        has_no_placement: !outcome.placements.contains_key(&node.name),
-        does_not_fit: node.verdict == Verdict::No,
-        reasons: node.reasons.len(),
-    });
-    let hidden = if output.output.is_some() { 0 } else { nodes.len().saturating_sub(MAX_ROWS) };
-    let mut table = Table::default();
-    nodes.iter().take(nodes.len() - hidden).for_each(|node| table.push(node_row(outcome, node)));
-    output.write_table(out, &table)?;
-    if hidden > 0 {
-        writeln!(out, "The table shows {MAX_ROWS} of {} nodes. Use -o wide to show them all.", nodes.len())?;
-    }
-    Ok(())
-}
-
-fn node_row(outcome: &Outcome, node: &NodeFit) -> Vec<(String, Cell)> {
-    let tone = match node.verdict {
-        Verdict::Fits => Tone::Good,
-        Verdict::Unknown => Tone::Warning,
-        Verdict::No => Tone::Bad,
-    };
-    let placed = outcome.placements.get(&node.name).copied().unwrap_or_default();
-    let reasons: Vec<_> = node.reasons.iter().map(ToString::to_string).collect();
-    vec![
-        ("NODE".into(), node.name.as_str().into()),
-        ("VERDICT".into(), Cell::Text(format!("{:?}", node.verdict), tone)),
-        ("PLACED".into(), Cell::Number(placed.to_string(), placed.try_into().unwrap_or(i64::MAX), Tone::Plain)),
-        ("REASONS".into(), reasons.join("; ").into()),
-    ]
-}
-
-fn name_cells(outcome: &Outcome) -> [(String, Cell); 2] {
-    [("NAMESPACE".into(), outcome.namespace.as_str().into()), ("NAME".into(), (*outcome.name).into())]
-}
-
-fn csv_table(outcomes: impl Iterator<Item = Outcome>) -> Table {
-    let mut table = Table::default();
-    for outcome in outcomes {
-        for node in &outcome.nodes {
-            let kind = [("KIND".into(), outcome.kind.as_str().into())];
-            table.push(kind.into_iter().chain(name_cells(&outcome)).chain(node_row(&outcome, node)).collect());
+    if let Some(in_outage) = misfits_in_outage.filter(|in_outage| *in_outage != misfits) {
+        let note = format!(
+            "--without assumes that the nodes are deleted. In an outage they remain, and the number of pods that do \
+             not fit is {in_outage}, not {misfits}: use --outage to see why."
+        );
+        if is_text {
+            writeln!(out, "\nNote: {note}")?;
+        } else {
+            warn(&format!("warning: {note}"));
         }
     }
-    table
+    not_counted::write(out, output, &not_counted)?;
+    Ok(if misfits == 0 { Answer::Yes } else { Answer::No })
 }
 
-/// Returns a table of the pods that fit on no other node. With `all`, it lists every pod and the node that it goes to.
-fn moves_table(outcomes: impl Iterator<Item = Outcome>, all: bool) -> Table {
-    let mut table = Table::default();
-    for outcome in outcomes.filter(|outcome| all || !outcome.is_complete()) {
-        let mut row = Vec::from(name_cells(&outcome));
-        if all {
-            let node = outcome.placements.keys().next().map(|node| node.as_str()).unwrap_or_default();
-            row.push(("GOES-TO".into(), node.into()));
-        }
-        let tone = if outcome.is_complete() { Tone::Plain } else { Tone::Bad };
-        row.push(("WHY-NOT".into(), Cell::Text(outcome.summary.clone(), tone)));
-        table.push(row);
+/// The words that end a verdict if some nodes are left out or down.
+fn describe_missing_nodes(view: &WhatIf<'_>) -> String {
+    let (remaining, left_out) = view.node_counts();
+    match (left_out, view.unreachable_count()) {
+        (0, 0) => String::new(),
+        (0, down) => format!(", with {down} of {remaining} nodes down"),
+        _ => format!(", with {left_out} of {} nodes left out", left_out + remaining),
     }
-    table
 }

@@ -1,5 +1,7 @@
 //! Records of the kinds other than Node and Pod that affect where a pod can be scheduled.
 
+use jiff::Timestamp;
+
 use crate::{
     Autoscaler, Key, Keyed, Labels, NodeSelector, Operator, PriorityClass, Quota, Requirement, Selector, Store, Text,
     wire,
@@ -98,6 +100,31 @@ pub struct VolumeClaim {
     pub is_ephemeral: bool,
     /// The name of the claim's StorageClass.
     pub class: Text,
+    /// Which pods may use the claim at the same time.
+    pub access: ClaimAccess,
+    /// The node that the scheduler has chosen for the claim's volume to be provisioned for.
+    pub selected_node: Option<Text>,
+}
+
+/// Which pods may use a PersistentVolumeClaim at the same time.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ClaimAccess {
+    /// Only one pod may, because the claim is `ReadWriteOncePod`.
+    OnePod,
+    /// The pods of one node may, because the claim is `ReadWriteOnce`.
+    OneNode,
+    /// The pods of many nodes may, because the claim is `ReadWriteMany` or `ReadOnlyMany`.
+    ManyNodes,
+}
+
+impl ClaimAccess {
+    /// Converts a claim's `accessModes`.
+    pub fn of(modes: &[String]) -> Self {
+        if modes.iter().any(|mode| mode == "ReadWriteOncePod") {
+            return Self::OnePod;
+        }
+        if modes.iter().any(|mode| mode.ends_with("Many")) { Self::ManyNodes } else { Self::OneNode }
+    }
 }
 
 /// A PersistentVolume.
@@ -124,7 +151,7 @@ pub const TOPOLOGY_LABELS: [(&str, &str); 4] = [
 ];
 
 /// A StorageClass.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct StorageClass {
     /// The driver that provisions the class's volumes.
     pub provisioner: Text,
@@ -133,9 +160,18 @@ pub struct StorageClass {
     /// Volumes can be provisioned for the nodes that match any of these selectors, or for every node if the list is
     /// empty.
     pub allowed_topologies: Box<[Selector]>,
+    /// Whether the class is marked as the default for claims that name none.
+    pub is_default: bool,
+    /// When the class was created.
+    pub created: Timestamp,
 }
 
 impl StorageClass {
+    /// Whether the class can provision a volume for a node with these labels.
+    pub fn allows(&self, labels: &Labels) -> bool {
+        self.allowed_topologies.is_empty() || self.allowed_topologies.iter().any(|topology| topology.matches(labels))
+    }
+
     /// Whether a driver creates a volume for each new claim. Otherwise an administrator creates the volumes in advance.
     pub fn provisions_on_demand(&self) -> bool {
         *self.provisioner != *"kubernetes.io/no-provisioner"
@@ -209,6 +245,8 @@ impl From<wire::VolumeClaim> for Entry<VolumeClaim> {
                 .annotation("volume.beta.kubernetes.io/storage-class")
                 .unwrap_or(&spec.storage_class_name)
                 .into(),
+            access: ClaimAccess::of(&spec.access_modes),
+            selected_node: metadata.annotation("volume.kubernetes.io/selected-node").map(Text::from),
         };
         entry(&metadata, claim)
     }
@@ -237,10 +275,14 @@ impl From<wire::StorageClass> for Entry<StorageClass> {
         };
         let terms = class.allowed_topologies.iter().flatten();
         let allowed_topologies = terms.map(|term| term.match_label_expressions.iter().map(requirement).collect());
+        let default_marks =
+            ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
         let facts = StorageClass {
             provisioner: Text::from(&class.provisioner),
             waits_for_pod,
             allowed_topologies: allowed_topologies.collect(),
+            is_default: default_marks.iter().any(|key| class.metadata.annotation(key) == Some("true")),
+            created: class.metadata.creation_timestamp.timestamp().unwrap_or_default(),
         };
         entry(&class.metadata, facts)
     }

@@ -27,8 +27,8 @@ pub mod wire;
 
 pub use admission::{Autoscaler, PriorityClass, Quota};
 pub use catalog::{
-    Attachment, Catalog, CatalogKind, DeviceClaim, Entry, RuntimeClass, StorageClass, TOPOLOGY_LABELS, Volume,
-    VolumeClaim,
+    Attachment, Catalog, CatalogKind, ClaimAccess, DeviceClaim, Entry, RuntimeClass, StorageClass, TOPOLOGY_LABELS,
+    Volume, VolumeClaim,
 };
 pub use compat::*;
 pub use daemon_set::DaemonSet;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Labels, QuantityError, Resources, Shared, Text, pooled, wire};
 
 /// The fields of a Node that nodekeep uses. A kubelet heartbeat changes none of them.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     /// The node's name.
     pub name: Text,

@@ -17,6 +17,11 @@ impl Tolerations {
         self.0.iter().any(|toleration| toleration.covers(taint))
     }
 
+    /// Whether a pod with these tolerations is never evicted for `taint`. As in Kubernetes, the first match decides.
+    pub fn cover_forever(&self, taint: &Taint) -> bool {
+        self.0.iter().find(|toleration| toleration.covers(taint)).is_some_and(|toleration| !toleration.expires)
+    }
+
     /// Returns the `NoSchedule` and `NoExecute` taints of `node` that no toleration matches.
     pub fn uncovered<'a>(&self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
         node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule && !self.cover(taint))
@@ -30,6 +35,8 @@ struct Toleration {
     value: ToleratedValue,
     /// The taint effect to match. `None` matches every effect.
     effect: Option<TaintEffect>,
+    /// Whether the toleration has `tolerationSeconds`.
+    expires: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -51,7 +58,8 @@ impl Toleration {
             _ => return None,
         };
         let effect = if toleration.effect.is_empty() { None } else { Some(TaintEffect::from_wire(&toleration.effect)) };
-        Some(Self { key: Text::non_empty(&toleration.key), value, effect })
+        let expires = toleration.toleration_seconds.is_some();
+        Some(Self { key: Text::non_empty(&toleration.key), value, effect, expires })
     }
 
     fn covers(&self, taint: &Taint) -> bool {

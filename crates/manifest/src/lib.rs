@@ -5,6 +5,7 @@
 //! read. An error names its line and field.
 
 mod assembly;
+mod claims;
 mod compat;
 mod documents;
 #[cfg(test)]

@@ -17,7 +17,12 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use self::references::Reference;
-use crate::{FieldError, InputError, decode, lint, objects::read_with_limit};
+use crate::{
+    FieldError, InputError,
+    claims::{self, Storage},
+    decode, lint,
+    objects::read_with_limit,
+};
 
 /// The size limit of a manifest.
 pub const MAX_MANIFEST_BYTES: usize = 10 << 20;
@@ -45,8 +50,7 @@ pub struct Workloads {
     default_namespace: String,
     found: Vec<Manifest>,
     references: Vec<Reference>,
-    /// The PersistentVolumeClaims in the input, which would be created together with the workloads.
-    claims: Vec<wire::Identity>,
+    storage: Storage,
     runtime_classes: Vec<Entry<RuntimeClass>>,
     companions: Companions,
 }
@@ -58,7 +62,7 @@ impl Workloads {
             default_namespace: default_namespace.into(),
             found: Vec::new(),
             references: Vec::new(),
-            claims: Vec::new(),
+            storage: Storage::default(),
             runtime_classes: Vec::new(),
             companions: Companions::default(),
         }
@@ -77,7 +81,10 @@ impl Workloads {
 
     fn add(&mut self, object: &Value) -> Result<(), FieldError> {
         match object.get("kind").and_then(Value::as_str) {
-            Some("PersistentVolumeClaim") => self.claims.push(identity(object, &self.default_namespace)?),
+            Some("PersistentVolumeClaim") => {
+                self.storage.add_claim(identity(object, &self.default_namespace)?, object)?
+            }
+            Some("StorageClass") => self.storage.add_class(object)?,
             Some("RuntimeClass") => self.runtime_classes.push(decode::<wire::RuntimeClass>(object)?.into()),
             kind => self.add_other(object, kind.unwrap_or_default())?,
         }
@@ -115,12 +122,9 @@ impl Workloads {
     /// that matter to fit. It is an error if nothing in the input may run a pod.
     pub fn finish_with_companions(mut self) -> Result<(Vec<Manifest>, Companions), InputError> {
         self.found = references::resolve(self.references, self.found, &mut self.companions.not_counted)?;
-        for Manifest { pod, new_claims, .. } in &mut self.found {
-            let used = pod.spec.volumes.iter().filter_map(|volume| volume.source.persistent_volume_claim.as_ref());
-            let is_new = |name: &String| {
-                self.claims.iter().any(|claim| claim.namespace == pod.metadata.namespace && claim.name == *name)
-            };
-            *new_claims = used.map(|source| source.claim_name.clone()).filter(is_new).collect();
+        for manifest in &mut self.found {
+            self.storage.apply_to(manifest);
+            let pod = &mut manifest.pod;
             if let Some(class) =
                 self.runtime_classes.iter().find(|class| *class.key.name == pod.spec.runtime_class_name)
             {
@@ -185,6 +189,7 @@ fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>,
     manifest.details = details::of_workload(object, &kind, manifest.details)?;
     let templates: Vec<ClaimTemplate> = field(object, &["spec", "volumeClaimTemplates"])?.unwrap_or_default();
     manifest.claim_templates = templates.into_iter().map(|claim| claim.metadata.name).collect();
+    manifest.claim_specs.extend(claims::templates(object)?);
     Ok(Some(manifest))
 }
 
@@ -208,6 +213,7 @@ fn from_template(
         details: details::of_template(template),
         new_claims: Vec::new(),
         claim_templates: Vec::new(),
+        claim_specs: claims::ephemeral(template)?,
     })
 }
 

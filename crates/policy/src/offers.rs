@@ -157,7 +157,7 @@ fn tolerations<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Tole
                 operator => {
                     let effect = effect.map(|effect| format!("{effect:?}")).unwrap_or_default();
                     let [key, operator, value, effect] = [key, format!("{operator:?}"), value, effect].map(Into::into);
-                    Ok(Self(wire::Toleration { key, operator, value, effect }))
+                    Ok(Self(wire::Toleration { key, operator, value, effect, toleration_seconds: None }))
                 }
             }
         }

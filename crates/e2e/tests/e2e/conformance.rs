@@ -6,7 +6,9 @@
 mod cluster;
 mod drains;
 mod extender;
+mod outages;
 mod pods;
+mod volumes;
 
 use std::{collections::BTreeMap, env};
 

@@ -271,6 +271,7 @@ fn fit_is_answered_as_the_plugin_answers_it() -> Result<()> {
         {
             let theirs = plugin(&rig, &format!("fit -o json {flags}"), body)?.json()?;
             same(&theirs["items"][0]["replicasThatFit"], 1)?;
+            same(theirs["items"][0]["nodesToAdd"][0]["count"].as_u64(), (!body.is_empty()).then_some(1))?;
             same(post(query, body.into()).await?, (200, theirs))?;
         }
         let claiming =

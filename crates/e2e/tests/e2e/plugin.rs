@@ -111,19 +111,23 @@ a      Ready    3.5(87%)        500m       0(0%)              8Gi           1(0%
 }
 
 #[test]
-fn fit_leads_with_a_summary_and_exits_with_the_answer() -> Result<()> {
+fn fit_leads_with_the_verdict_and_exits_with_the_answer() -> Result<()> {
     isolated(async {
         let plane = ControlPlane::start(Options::default()).await?;
         populate(&plane).await?;
         let report = "\
-1 of 3 nodes fit: 1 has taint gpu, 1 lacks cpu
-Deployment default/web: 2 of 2 replicas fit
+Yes: 2 of 2 pods fit.
 
+Deployment default/web: 2 of 2 replicas fit
+";
+        let nodes = "
+For the first pod of Deployment default/web, 1 of 3 nodes fit: 1 has taint gpu, 1 lacks cpu
 NODE   VERDICT   PLACED   REASONS
 b      Fits      2        <none>
 a      No        0        the pod needs 1 cpu and 500m is free
 c      No        0        taint gpu:NoSchedule is not tolerated
 ";
+        same(plugin(&plane, "fit -f - -o wide", DEPLOYMENT)?.out, format!("{report}{nodes}"))?;
         same(plugin(&plane, "fit -f -", DEPLOYMENT)?, Run { status: Some(0), out: report.into(), err: String::new() })?;
         let twice = plugin(&plane, "fit -f - -o json", &format!("{DEPLOYMENT}---\n{DEPLOYMENT}"))?;
         has(
@@ -141,6 +145,9 @@ c      No        0        taint gpu:NoSchedule is not tolerated
                 "default     big    0 of 2 nodes fit: 1 has taint gpu, 1 lacks cpu",
             ),
             ("fit --without pool=typo", 2, "matches no node"),
+            ("fit --outage pool=typo", 2, "matches no node"),
+            ("fit --outage-each typo", 2, "no node has the label typo"),
+            ("fit --outage pool=a --without pool=b", 2, "cannot be used with"),
             (
                 "fit -f bad.yaml",
                 2,
@@ -157,6 +164,37 @@ c      No        0        taint gpu:NoSchedule is not tolerated
         plane.write_kubeconfig("nowhere", "https://127.0.0.1:1", "x")?;
         let run = plugin(&plane, "nodes --kubeconfig nowhere.kubeconfig", "")?;
         same((run.status, run.err.lines().count()), (Some(2), 1)).and(contains(&run.err, "Connection refused"))
+    })
+}
+
+#[test]
+fn fit_says_which_nodes_would_make_room() -> Result<()> {
+    isolated(async {
+        let plane = ControlPlane::start(Options::default()).await?;
+        populate(&plane).await?;
+        let report = "\
+No: 3 of 8 pods fit.
+To make room, add 2 nodes like a (4 cpu, 8Gi memory).
+
+Deployment default/web: 3 of 8 replicas fit; after that, 0 of 3 nodes fit: 2 lack cpu, 1 has taint gpu
+
+For the next pod of Deployment default/web:
+NODE   VERDICT   PLACED   REASONS
+b      No        3        the pod needs 1 cpu and 0 is free
+a      No        0        the pod needs 1 cpu and 500m is free
+c      No        0        taint gpu:NoSchedule is not tolerated
+";
+        let run = plugin(&plane, "fit -f - --replicas 8", DEPLOYMENT)?;
+        same(run, Run { status: Some(1), out: report.into(), err: String::new() })?;
+        let json = plugin(&plane, "fit -f - --replicas 8 -o json", DEPLOYMENT)?.json()?;
+        has(&json, &json!({"/items/0/nodesToAdd/0/count": 2, "/items/0/nodesToAdd/0/like": "a"}))?;
+
+        let huge = plugin(&plane, "fit -f -", &DEPLOYMENT.replace("cpu: 1", "cpu: 5"))?;
+        contains(&huge.out, "More nodes of the existing shapes would not make room for Deployment default/web.")?;
+        let many = plugin(&plane, "fit -f - --replicas 5000", DEPLOYMENT)?;
+        contains(&many.out, "Even 1000 more nodes would not make room")?;
+        let gated = DEPLOYMENT.replace("containers:", "schedulingGates: [{name: quota}], containers:");
+        contains(&plugin(&plane, "fit -f -", &gated)?.out, "Unknown: 0 of 2 pods fit.\n\n")
     })
 }
 

@@ -1,6 +1,6 @@
 //! One node with its pods and the running totals of their requests and limits.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::{Node, Pod, ResourceName, Resources, Unreadable, quantity::clamp};
 
@@ -70,6 +70,12 @@ pub struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
+    /// A view of a node that is not in a Fleet, and has no pods.
+    pub fn empty(node: &'a Arc<Node>) -> Self {
+        static NO_PODS: LazyLock<NodeEntry> = LazyLock::new(NodeEntry::default);
+        Self { node, entry: &NO_PODS }
+    }
+
     /// Returns the pods that are bound to the node, including finished ones, in no particular order.
     pub fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
         self.entry.pods.iter().filter(|pod| pod.node.is_some())

@@ -17,6 +17,8 @@ pub struct Toleration {
     pub value: InlineString,
     #[prost(string, tag = "4")]
     pub effect: InlineString,
+    #[prost(int64, optional, tag = "5")]
+    pub toleration_seconds: Option<i64>,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]

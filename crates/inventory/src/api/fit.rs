@@ -9,7 +9,7 @@ use axum::{
 };
 use nodekeep_fleet::{CatalogKind, Fleet};
 use nodekeep_manifest::Workloads;
-use nodekeep_policy::fit::{Companions, Detail, Manifest, NotCounted, Outcome, Question, Workload};
+use nodekeep_policy::fit::{Companions, Detail, Manifest, NotCounted, Outcome, Question, ScaleUp, Workload};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::{sync::Semaphore, task::spawn_blocking};
@@ -160,7 +160,8 @@ fn answer(fleet: &Fleet, unreadable: &[CatalogKind], question: Question<'_>) -> 
     }
 
     view.limit_retries(2 * MAX_WORKLOADS_TIMES_NODES / counted_nodes);
-    let outcomes: Vec<_> = view.place_all(&workloads, Detail::Always).collect();
+    let scale_up = ScaleUp::new(&view, &workloads);
+    let outcomes: Vec<_> = scale_up.annotate(view.place_all(&workloads, Detail::Always)).collect();
     if outcomes.len() < workloads.len() {
         return Err(too_many("the retries of workloads that wait for others"));
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 use nodekeep_fleet::{
-    Catalog, CatalogKind, Claim, DeviceClaim, Node, NodeSelector, Pod, StorageClass, TOPOLOGY_LABELS, Text, Volume,
+    Catalog, CatalogKind, Claim, ClaimAccess, DeviceClaim, Node, NodeSelector, Pod, StorageClass, TOPOLOGY_LABELS,
+    Text, Volume, VolumeClaim,
 };
 
-use super::{Reason, WhatIf, Workload, what_if::NodeInfo};
+use super::{Reason, WhatIf, Workload, new_claims::NewClaim, what_if::NodeInfo};
 
 /// A volume that counts once toward a CSI driver's attachment limit on a node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,13 +24,18 @@ type Attachables<'a> = BTreeSet<(&'a Text, Attachable<'a>)>;
 
 /// What one pod's claims require of a node, computed once and then checked against each node.
 pub(super) struct ClaimRules<'a> {
+    view: &'a WhatIf<'a>,
     catalog: &'a Catalog,
     /// The reasons that do not depend on the node, such as a claim that does not exist.
     reasons_for_all_nodes: Vec<Reason>,
     /// The name and the volume of each bound claim.
     bound: Vec<(&'a Text, &'a Volume)>,
-    /// The name and the StorageClass of each ephemeral claim that will get a new volume.
+    /// The name and the StorageClass of each claim that will get a new volume.
     to_provision: Vec<(&'a Text, &'a StorageClass)>,
+    /// The name of each claim whose volume is being provisioned, and the node that the scheduler has selected for it.
+    selected_nodes: Vec<(&'a Text, &'a Text)>,
+    /// The name of each claim whose new volume is for one node, and the node of the pod that already uses the claim.
+    first_users: Vec<(&'a Text, &'a Text)>,
     /// The volumes that the pod needs attached.
     to_attach: Attachables<'a>,
     /// Each node's VolumeAttachments. They are collected only if the pod needs a volume attached.
@@ -43,16 +49,21 @@ impl<'a> ClaimRules<'a> {
         let pod = &*workload.pod;
         let catalog = view.catalog();
         let mut rules = Self {
+            view,
             catalog,
             reasons_for_all_nodes: Vec::new(),
             bound: Vec::new(),
             to_provision: Vec::new(),
+            selected_nodes: Vec::new(),
+            first_users: Vec::new(),
             to_attach: BTreeSet::new(),
             attached: HashMap::new(),
             devices: Vec::new(),
         };
         for claim in pod.volume_claims() {
-            if claim.is_generated && workload.is_successor {
+            if let Some(new) = workload.new_claims.iter().find(|new| new.name == claim.name) {
+                rules.add_new_claim(pod, new);
+            } else if claim.is_generated && workload.is_successor {
                 rules.add_ephemeral(pod, claim);
             } else {
                 rules.add_volume_claim(view, pod, claim);
@@ -69,19 +80,60 @@ impl<'a> ClaimRules<'a> {
     }
 
     fn add_volume_claim(&mut self, view: &'a WhatIf<'a>, pod: &'a Pod, claim: &'a Claim) {
-        match bound_volume(view, pod, claim) {
-            Ok(volume) => self.bound.push((&claim.name, volume)),
+        match binding(view, pod, claim) {
+            Ok(Binding::Bound(volume)) => self.bound.push((&claim.name, volume)),
+            Ok(Binding::Delayed(facts, class)) => {
+                self.selected_nodes.extend(facts.selected_node.as_ref().map(|node| (&claim.name, node)));
+                self.provision(pod, &claim.name, class, facts.access);
+            }
             Err(reason) => self.reasons_for_all_nodes.push(reason),
         }
         if claim.is_generated {
             return;
         }
-        self.to_attach.extend(attachable(self.catalog, pod, claim));
+        self.to_attach.extend(attachable(view, pod, claim));
         let facts = self.catalog.volume_claims.facts(&pod.namespace, &claim.name);
-        let mut users = view.pod_counts().filter_map(|counts| counts.users_of(&pod.namespace, &claim.name));
-        if facts.is_some_and(|facts| facts.is_exclusive) && users.any(|nodes| view.remaining(nodes).next().is_some()) {
-            self.reasons_for_all_nodes.push(Reason::VolumeInUse { claim: claim.name.clone() });
+        if facts.is_some_and(|facts| facts.is_exclusive) {
+            self.require_unused(pod, &claim.name);
         }
+    }
+
+    fn add_new_claim(&mut self, pod: &'a Pod, claim: &'a NewClaim) {
+        match &claim.class {
+            Ok(class) => {
+                self.provision(pod, &claim.name, class, claim.access);
+                self.to_attach.insert((&class.provisioner, Attachable::Unprovisioned(&pod.namespace, &claim.name)));
+            }
+            Err(cause) => {
+                self.reasons_for_all_nodes.push(Reason::VolumeNotProvisionable { claim: claim.name.clone(), cause });
+            }
+        }
+        if claim.access == ClaimAccess::OnePod {
+            self.require_unused(pod, &claim.name);
+        }
+    }
+
+    /// Requires a node for which `class` can provision the claim's volume.
+    fn provision(&mut self, pod: &Pod, claim: &'a Text, class: &'a StorageClass, access: ClaimAccess) {
+        self.to_provision.push((claim, class));
+        if access == ClaimAccess::OneNode {
+            self.first_users.extend(self.node_of_user(pod, claim).map(|node| (claim, node)));
+        }
+    }
+
+    fn require_unused(&mut self, pod: &Pod, claim: &Text) {
+        if self.node_of_user(pod, claim).is_some() {
+            self.reasons_for_all_nodes.push(Reason::VolumeInUse { claim: claim.clone() });
+        }
+    }
+
+    /// The first node, by name, that holds a pod which uses this claim of `pod`.
+    fn node_of_user(&self, pod: &Pod, claim: &Text) -> Option<&'a Text> {
+        let is_user = |other: &Pod| {
+            other.namespace == pod.namespace && other.volume_claims().iter().any(|used| used.name == *claim)
+        };
+        let users = self.view.pod_counts().filter_map(|counts| counts.users_of(&pod.namespace, claim));
+        users.flat_map(|nodes| self.view.remaining(nodes, is_user)).map(|(node, _)| &node.name).min()
     }
 
     fn add_device_claim(&mut self, view: &WhatIf<'_>, pod: &Pod, claim: &'a Claim) {
@@ -110,7 +162,7 @@ impl<'a> ClaimRules<'a> {
         let Some(class) = class else { return };
         if class.provisions_on_demand() {
             self.to_provision.push((&claim.name, class));
-            self.to_attach.extend(attachable(self.catalog, pod, claim));
+            self.to_attach.extend(attachable(self.view, pod, claim));
         } else {
             self.reasons_for_all_nodes.push(Reason::VolumeNotProvisioned { claim: claim.name.clone() });
         }
@@ -143,19 +195,25 @@ impl<'a> ClaimRules<'a> {
             }
         }
         for (claim, class) in &self.to_provision {
-            let topologies = &class.allowed_topologies;
-            if !topologies.is_empty() && !topologies.iter().any(|topology| topology.matches(&node.labels)) {
+            if !class.allows(&node.labels) {
                 reasons.push(Reason::VolumeAffinity { claim: (*claim).clone() });
             }
+        }
+        for (claim, _) in self.selected_nodes.iter().filter(|(_, selected)| **selected != node.name) {
+            reasons.push(Reason::VolumeAffinity { claim: (*claim).clone() });
+        }
+        // The driver decides which other nodes can reach the volume, when it provisions it.
+        for (claim, _) in self.first_users.iter().filter(|(_, first)| **first != node.name) {
+            reasons.push(Reason::VolumeNotProvisioned { claim: (*claim).clone() });
         }
     }
 
     fn check_attachment_limits(&self, info: &NodeInfo<'_>, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
         let node = info.host.node;
-        let Some(limits) = self.catalog.volume_limits.facts("", &node.name) else { return };
+        let Some(limits) = self.catalog.volume_limits.facts("", info.csi_node) else { return };
         let pods = info.pods().chain(nominated.iter().copied());
         let in_use: Attachables<'_> = pods
-            .flat_map(|pod| pod.volume_claims().iter().filter_map(|claim| attachable(self.catalog, pod, claim)))
+            .flat_map(|pod| pod.volume_claims().iter().filter_map(|claim| attachable(self.view, pod, claim)))
             .collect();
         let unused = self.attached.get(&node.name).into_iter().flat_map(|attached| attached.difference(&in_use));
         for (driver, limit) in limits {
@@ -182,8 +240,15 @@ impl<'a> ClaimRules<'a> {
     }
 }
 
-/// The PersistentVolume that a claim is bound to, or the reason why the claim has no usable volume.
-fn bound_volume<'a>(view: &WhatIf<'a>, pod: &Pod, claim: &Claim) -> Result<&'a Volume, Reason> {
+/// How an existing claim gets its volume.
+enum Binding<'a> {
+    Bound(&'a Volume),
+    /// The class provisions the volume once the scheduler has chosen a node.
+    Delayed(&'a VolumeClaim, &'a StorageClass),
+}
+
+/// How a claim gets its volume, or the reason why the claim has no usable volume.
+fn binding<'a>(view: &WhatIf<'a>, pod: &Pod, claim: &Claim) -> Result<Binding<'a>, Reason> {
     let catalog = view.catalog();
     let unusable = |fault| Reason::VolumeUnusable { claim: claim.name.clone(), fault };
     // A missing object makes the claim unusable only if objects of that kind can be read.
@@ -198,21 +263,27 @@ fn bound_volume<'a>(view: &WhatIf<'a>, pod: &Pod, claim: &Claim) -> Result<&'a V
     if facts.is_unusable {
         return Err(unusable("is being deleted or has lost its volume"));
     }
-    match &facts.volume {
-        Some(volume) if facts.is_bound => catalog
+    match (&facts.volume, catalog.storage_classes.facts("", &facts.class)) {
+        (Some(volume), _) if facts.is_bound => catalog
             .volumes
             .facts("", volume)
+            .map(Binding::Bound)
             .ok_or_else(|| missing(CatalogKind::PersistentVolume, "has lost its volume")),
-        None if catalog.storage_classes.facts("", &facts.class).is_some_and(|class| class.waits_for_pod) => {
-            Err(not_provisioned())
+        (None, Some(class)) if class.waits_for_pod && class.provisions_on_demand() => {
+            Ok(Binding::Delayed(facts, class))
         }
+        (None, Some(class)) if class.waits_for_pod => Err(not_provisioned()),
         _ => Err(missing(CatalogKind::StorageClass, "is not bound")),
     }
 }
 
 /// The CSI driver and the volume that a claim needs attached, if the claim counts toward an attachment limit.
-fn attachable<'a>(catalog: &'a Catalog, pod: &'a Pod, claim: &'a Claim) -> Option<(&'a Text, Attachable<'a>)> {
-    let facts = catalog.volume_claims.facts(&pod.namespace, &claim.name)?;
+fn attachable<'a>(view: &'a WhatIf<'a>, pod: &'a Pod, claim: &'a Claim) -> Option<(&'a Text, Attachable<'a>)> {
+    let catalog = view.catalog();
+    let Some(facts) = catalog.volume_claims.facts(&pod.namespace, &claim.name) else {
+        let driver = view.new_volume_drivers.get(&(pod.namespace.clone(), claim.name.clone()))?;
+        return Some((driver, Attachable::Unprovisioned(&pod.namespace, &claim.name)));
+    };
     if let Some(volume) = facts.volume.as_ref().and_then(|volume| catalog.volumes.facts("", volume)) {
         let (driver, handle) = volume.csi.as_ref()?;
         return Some((driver, Attachable::Handle(handle)));

@@ -53,7 +53,7 @@ pub(super) fn tolerate(spec: &mut wire::PodSpec, effect: &str, conditions: &[&st
     spec.tolerations.extend(conditions.iter().map(|condition| wire::Toleration {
         key: format!("node.kubernetes.io/{condition}").into(),
         operator: "Exists".into(),
-        value: wire::InlineString::default(),
         effect: effect.into(),
+        ..Default::default()
     }));
 }

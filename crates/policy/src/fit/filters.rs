@@ -10,6 +10,7 @@ use super::{
     Reason, WhatIf, Workload,
     affinity::Affinity,
     claims::ClaimRules,
+    outage,
     spread::Spreading,
     what_if::{NodeInfo, SchedulingState},
 };
@@ -63,6 +64,9 @@ impl<'a> Filters<'a> {
     /// Every reason why the pod does not fit on the node, or may not. If there are none, the pod fits.
     pub(super) fn reasons(&self, info: &NodeInfo<'_>) -> Vec<Reason> {
         let pod = &self.workload.pod;
+        if info.state == SchedulingState::Unreachable {
+            return vec![outage::refusal(pod)];
+        }
         let node = info.host.node;
         // After preemption, the scheduler reserves room for a nominated pod against all pods of equal or lower
         // priority.

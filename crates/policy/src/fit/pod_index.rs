@@ -20,7 +20,7 @@ fn required_values(requirement: &Requirement) -> Option<(&Text, &[Text])> {
 }
 
 /// The label groups of the running pods and of the pods that a view has placed, by label.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct LabelGroupIndex {
     /// The label groups that only placed pods belong to.
     placed_only: HashSet<LabelGroup>,
@@ -91,7 +91,7 @@ impl AntiAffinityTerm {
 }
 
 /// The anti-affinity terms of the running and placed pods, each indexed by one label that it requires.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct TermIndex {
     /// Whether the terms of the running pods have been indexed yet.
     has_running_pods: bool,

@@ -1,8 +1,8 @@
 //! A fit request from a user, made through the API or the plugin.
 
-use nodekeep_fleet::{CatalogKind, Fleet, QuantityError, Selector};
+use nodekeep_fleet::{CatalogKind, Fleet, QuantityError, Selector, Text};
 
-use super::{Companions, Manifest, WhatIf, Workload, admission::Admission};
+use super::{Companions, Manifest, WhatIf, Workload, admission::Admission, outage};
 
 /// A request to check whether some pods fit, optionally with some nodes left out of the cluster.
 #[derive(Clone, Default)]
@@ -23,6 +23,12 @@ pub enum QuestionError {
     /// The selector matches no node. This is an error, because a misspelt zone would otherwise look safe to lose.
     #[error("the selector of the nodes to leave out matches no node")]
     NothingLeftOut,
+    /// The selector of an outage matches no node.
+    #[error("the selector of the outage matches no node: compare it with `kubectl get nodes --show-labels`")]
+    NothingInOutage,
+    /// No node has the label whose values are each to have an outage.
+    #[error("no node has the label {0}: choose one from `kubectl get nodes --show-labels`")]
+    NoSuchLabel(Text),
     /// A pod on a node that is left out cannot be decoded, so its requirements are unknown.
     #[error("pod {0} would have to move, and cannot be read")]
     UnreadablePod(String),
@@ -58,6 +64,10 @@ impl Question<'_> {
             manifest.replicas = admission.replicas(manifest, self.replicas);
         }
         let workloads = admission.admit_all(manifests, &mut view)?;
+        view.note_immediate_binding(&workloads);
+        if view.left_out.iter().flat_map(|host| host.pods()).any(|pod| pod.would_move()) {
+            view.not_counted.push(outage::unmoved_pods());
+        }
         Ok((view, workloads))
     }
 }

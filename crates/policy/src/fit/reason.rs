@@ -35,6 +35,7 @@ impl Verdict {
 #[schemars(with = "ReasonJson")]
 #[expect(missing_docs, reason = "the messages below say what each means")]
 pub enum Reason {
+    Unreachable,
     Cordoned,
     Taint(Taint),
     NodeAffinity,
@@ -57,6 +58,7 @@ pub enum Reason {
     Quota { name: Text, fault: String },
 
     VolumeNotProvisioned { claim: Text },
+    VolumeNotProvisionable { claim: Text, cause: &'static str },
     DeviceNotAllocated { claim: Text },
     OtherScheduler(Text),
     Gated(Text),
@@ -68,6 +70,7 @@ impl Reason {
     /// The reason's stable code, as shown in the API.
     pub(super) fn code(&self) -> &'static str {
         match self {
+            Self::Unreachable => "Unreachable",
             Self::Cordoned => "Cordoned",
             Self::Taint(_) => "UntoleratedTaint",
             Self::NodeAffinity => "NodeAffinity",
@@ -87,7 +90,7 @@ impl Reason {
             Self::PriorityClassMissing(_) => "PriorityClassMissing",
             Self::LimitRange { .. } => "LimitRange",
             Self::Quota { .. } => "ResourceQuota",
-            Self::VolumeNotProvisioned { .. } => "VolumeNotProvisioned",
+            Self::VolumeNotProvisioned { .. } | Self::VolumeNotProvisionable { .. } => "VolumeNotProvisioned",
             Self::DeviceNotAllocated { .. } => "DeviceNotAllocated",
             Self::OtherScheduler(_) => "OtherScheduler",
             Self::Gated(_) => "SchedulingGated",
@@ -113,6 +116,7 @@ impl Reason {
         matches!(
             self,
             VolumeNotProvisioned { .. }
+                | VolumeNotProvisionable { .. }
                 | DeviceNotAllocated { .. }
                 | OtherScheduler(_)
                 | Gated(_)
@@ -130,6 +134,7 @@ impl Reason {
         const BREAK: [&str; 2] = ["breaks", "break"];
         const REACH: [&str; 2] = ["cannot reach"; 2];
         match self {
+            Self::Unreachable => (ARE, "unreachable".into()),
             Self::Cordoned => (ARE, "cordoned".into()),
             Self::Taint(taint) => (HAVE, format!("taint {}", taint.key)),
             Self::NodeAffinity => (ARE, "not selected".into()),
@@ -154,6 +159,7 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Unreachable => write!(f, "the node is unreachable"),
             Self::Cordoned => write!(f, "the node is cordoned"),
             Self::Taint(taint) => write!(f, "taint {taint} is not tolerated"),
             Self::NodeAffinity => write!(f, "the pod's node selector or affinity does not select the node"),
@@ -190,6 +196,9 @@ impl fmt::Display for Reason {
             Self::LimitRange { name, fault } => write!(f, "LimitRange {name} refuses the pod: {fault}"),
             Self::Quota { name, fault } => write!(f, "ResourceQuota {name} refuses the pod: {fault}"),
             Self::VolumeNotProvisioned { claim } => write!(f, "PersistentVolumeClaim {claim} has no volume yet"),
+            Self::VolumeNotProvisionable { claim, cause } => {
+                write!(f, "PersistentVolumeClaim {claim} may get no volume: {cause}")
+            }
             Self::DeviceNotAllocated { claim } => write!(f, "ResourceClaim {claim} has no devices yet"),
             Self::OtherScheduler(name) => write!(f, "the pod uses scheduler {name}, whose filters are unknown"),
             Self::Gated(gate) => write!(f, "the pod waits for scheduling gate {gate}"),

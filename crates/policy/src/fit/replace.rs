@@ -6,7 +6,7 @@ use nodekeep_fleet::{CatalogKind, Fleet, Pod, Update};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Manifest, NotCounted, Question, QuestionError, Replicas, Verdict, WhatIf, admission::Admission};
+use super::{Manifest, Question, QuestionError, Replicas, Verdict, WhatIf, admission::Admission};
 
 /// A number of pods, as `maxSurge` and `maxUnavailable` give it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +83,6 @@ impl Question<'_> {
         let mut remaining = fleet.clone();
         for manifest in &mut self.manifests {
             let pods = running.remove(&WorkloadKey::of(manifest)).unwrap_or_default();
-            self.companions.not_counted.extend(omission(manifest, &pods));
             let (mut active, leaving): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| !pod.terminating);
             if manifest.details.keeps_scale && !active.is_empty() {
                 // Applying a manifest with no `replicas` leaves the workload's scale as it is.
@@ -181,14 +180,4 @@ fn pods_by_workload(fleet: &Fleet, manifests: &[Manifest]) -> BTreeMap<WorkloadK
         }
     }
     found
-}
-
-/// Says what the replacement of `pods` by `manifest` leaves out, if anything.
-fn omission(manifest: &Manifest, pods: &[Arc<Pod>]) -> Option<NotCounted> {
-    if manifest.claim_templates.is_empty() || pods.is_empty() {
-        return None;
-    }
-    let metadata = &manifest.pod.metadata;
-    let message = "its pods were placed as if their volumes were new, but the existing volumes may tie them to nodes";
-    Some(NotCounted::new(&manifest.kind, &metadata.namespace, &metadata.name, message))
 }

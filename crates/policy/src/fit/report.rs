@@ -6,15 +6,22 @@ use nodekeep_fleet::Text;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Reason, Replaced, Replicas, Verdict, WhatIf, Workload, filters::Filters, what_if::NodeInfo};
+use super::{
+    NodesToAdd, Reason, Replaced, Replicas, Verdict, WhatIf, Workload,
+    filters::Filters,
+    what_if::{NodeInfo, SchedulingState},
+};
 
 /// Which workloads get a verdict for each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     /// Every workload.
     Always,
-    /// Only the workloads with a pod that does not fit. This is much faster when there are many workloads.
+    /// Only the workloads with a pod that does not fit, and the verdicts are for that pod. This is much faster when
+    /// there are many workloads.
     OnFailure,
+    /// No workload.
+    Never,
 }
 
 /// The result of placing one workload.
@@ -44,6 +51,12 @@ pub struct Outcome {
     pub placements: BTreeMap<Text, usize>,
     /// Each node's verdict for the workload's first pod.
     pub nodes: Vec<NodeFit>,
+    /// The new nodes that the pods that do not fit would go to. Workloads may share a new node. The list is empty if
+    /// all pods fit, or if no new node of an existing shape would help.
+    pub nodes_to_add: Vec<NodesToAdd>,
+    /// Whether the first pod that is not known to fit has the verdict `Unknown` on some node.
+    #[serde(skip)]
+    pub may_fit: bool,
 }
 
 /// Whether a pod fits on one node.
@@ -73,14 +86,20 @@ struct Queued<'w> {
 }
 
 impl WhatIf<'_> {
-    /// The verdict for one more pod of `workload`, from every node that accepts pods.
+    /// The verdict for one more pod of `workload`, from every node that accepts pods or is unreachable.
     pub fn judge(&self, workload: &Workload) -> Vec<NodeFit> {
-        let filters = Filters::new(self, workload);
+        self.judge_replica(workload, 0)
+    }
+
+    fn judge_replica(&self, workload: &Workload, number: usize) -> Vec<NodeFit> {
+        let replica = workload.replica(self, number);
+        let filters = Filters::new(self, &replica);
         let node_fit = |info: &NodeInfo<'_>| {
             let reasons = filters.reasons(info);
             NodeFit { name: info.host.node.name.clone(), verdict: Verdict::of(&reasons), reasons }
         };
-        self.nodes.iter().filter(|info| info.state.takes_pods()).map(node_fit).collect()
+        let is_listed = |info: &&NodeInfo<'_>| info.state.takes_pods() || info.state == SchedulingState::Unreachable;
+        self.nodes.iter().filter(is_listed).map(node_fit).collect()
     }
 
     /// Limits the total retries of [`Self::place_all`]. Workloads that depend on each other can otherwise need a number
@@ -124,7 +143,10 @@ impl WhatIf<'_> {
 
     /// Places the pods of `workload` one after another, for as long as they fit.
     pub(super) fn place(&mut self, workload: &Workload, detail: Detail) -> Outcome {
-        let mut nodes = if detail == Detail::Always { self.judge(workload) } else { Vec::new() };
+        let is_daemon_set = workload.replicas == Replicas::PerNode;
+        // A DaemonSet is judged first, because afterwards its own pods would be in the way.
+        let judges_first = detail == Detail::Always || (detail == Detail::OnFailure && is_daemon_set);
+        let mut nodes = if judges_first { self.judge(workload) } else { Vec::new() };
         let (replicas, chosen) = match workload.replicas {
             Replicas::Count(count) => (count as usize, self.place_replicas(workload, count)),
             Replicas::PerNode => {
@@ -132,10 +154,18 @@ impl WhatIf<'_> {
                 (eligible.len(), self.place_on_each(workload, &eligible))
             }
         };
-        if nodes.is_empty() && chosen.len() < replicas {
-            nodes = self.judge(workload);
+        let mut shortfall = None;
+        let mut may_fit = false;
+        if chosen.len() < replicas && detail != Detail::Never {
+            let is_partial = !chosen.is_empty() && !is_daemon_set;
+            if !judges_first {
+                nodes = self.judge_replica(workload, chosen.len());
+            }
+            let judged_again = (is_partial && judges_first).then(|| self.judge_replica(workload, chosen.len()));
+            let for_misfit = judged_again.as_ref().unwrap_or(&nodes);
+            shortfall = is_partial.then(|| summarize(for_misfit));
+            may_fit = for_misfit.iter().any(|node| node.verdict == Verdict::Unknown);
         }
-        let is_partial = (1..replicas).contains(&chosen.len()) && workload.replicas != Replicas::PerNode;
         let skipped_verdicts = nodes.is_empty() && !self.nodes.is_empty();
         let mut placements = BTreeMap::new();
         for node in &chosen {
@@ -149,18 +179,21 @@ impl WhatIf<'_> {
             replicas_that_fit: chosen.len(),
             replaces: workload.replaced,
             summary: if skipped_verdicts { String::new() } else { summarize(&nodes) },
-            shortfall: if is_partial { Some(summarize(&self.judge(workload))) } else { None },
+            shortfall,
             placements,
             nodes,
+            nodes_to_add: Vec::new(),
+            may_fit,
         }
     }
 
     /// Places up to `count` pods, and returns the name of each pod's node.
     fn place_replicas(&mut self, workload: &Workload, count: u32) -> Vec<Text> {
         let mut chosen = Vec::new();
-        for _ in 0..count {
-            let Some(position) = self.best_position(workload) else { break };
-            chosen.extend(self.put(position, &workload.pod));
+        for number in 0..count as usize {
+            let replica = workload.replica(self, number);
+            let Some(position) = self.best_position(&replica) else { break };
+            chosen.extend(self.put_replica(position, &replica));
         }
         chosen
     }
@@ -168,8 +201,9 @@ impl WhatIf<'_> {
     /// The positions of the nodes for which a DaemonSet would create a pod.
     fn eligible_positions(&self, workload: &Workload) -> Vec<usize> {
         let filters = Filters::new(self, workload);
-        let eligible =
-            self.nodes.iter().enumerate().filter(|(_, info)| filters.node_reasons(info.host.node).is_empty());
+        let eligible = self.nodes.iter().enumerate().filter(|(_, info)| {
+            info.state != SchedulingState::Unreachable && filters.node_reasons(info.host.node).is_empty()
+        });
         eligible.map(|(position, _)| position).collect()
     }
 
@@ -179,8 +213,9 @@ impl WhatIf<'_> {
         for &position in positions {
             let Some(info) = self.nodes.get(position) else { continue };
             // The filters are rebuilt for each node, because each placed pod counts for affinity and spread.
-            if Filters::new(self, workload).reasons(info).is_empty() {
-                chosen.extend(self.put(position, &workload.pod));
+            let replica = workload.replica(self, position);
+            if Filters::new(self, &replica).reasons(info).is_empty() {
+                chosen.extend(self.put_replica(position, &replica));
             }
         }
         chosen

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use nodekeep_fleet::{Labels, Node, Placement, Pod, Selector, Shared, Spread, Text};
 
-use super::{Reason, WhatIf, what_if::SchedulingState};
+use super::{Reason, WhatIf, outage, what_if::SchedulingState};
 use crate::protection::pods::tolerates_drain;
 
 /// The most layouts that a view caches. Each can hold an entry for every node.
@@ -37,6 +37,7 @@ struct Domains<'a> {
 
 /// For each of a pod's constraints, the positions in the view of each domain's nodes. A view caches its layouts,
 /// because most pods with spread constraints have the same domains.
+#[derive(Clone)]
 pub(super) struct Layout {
     placement: Shared<Placement>,
     constraints: Vec<HashMap<Text, Vec<usize>>>,
@@ -61,6 +62,7 @@ impl Layout {
         // The scheduler counts a cordoned node, unless the constraint has `nodeTaintsPolicy: Honor`.
         let counts_drained_nodes =
             view.drain_stage != DrainStage::NodesDeleted && (!rule.honors_taints || tolerates_drain(pod));
+        let counts_unreachable = counts_unreachable_nodes(pod, rule);
         let mut layouts = view.layouts.borrow_mut();
         let known = layouts.iter().position(|layout| layout.placement.has_same_domains(&pod.placement));
         let cached = known.unwrap_or_else(|| {
@@ -71,7 +73,11 @@ impl Layout {
         let domains = layouts.get(cached).and_then(|layout| layout.constraints.get(index));
         let present = |positions: &Vec<usize>| {
             let mut nodes = positions.iter().filter_map(|position| view.nodes.get(*position));
-            let counted = nodes.find(|info| counts_drained_nodes || info.state != SchedulingState::Drained)?;
+            let counted = nodes.find(|info| match info.state {
+                SchedulingState::Drained => counts_drained_nodes,
+                SchedulingState::Unreachable => counts_unreachable,
+                SchedulingState::Open | SchedulingState::Reopened | SchedulingState::Closed => true,
+            })?;
             counted.host.node.labels.get(&rule.topology_key)
         };
         domains.into_iter().flat_map(HashMap::values).filter_map(present).collect()
@@ -89,7 +95,8 @@ impl<'a> Domains<'a> {
             _ => Vec::new(),
         };
         groups.retain(|group| group.namespace == pod.namespace && !group.terminating);
-        let nodes = groups.iter().flat_map(|group| view.nodes_of_label_group(group));
+        let counts_unreachable = counts_unreachable_nodes(pod, rule);
+        let nodes = groups.iter().flat_map(|group| view.nodes_for_spread(group, counts_unreachable));
         for (node, pods) in nodes.chain(last_replica(view, pod, rule)) {
             if let Some(count) = domain(pod, rule, node).and_then(|domain| counts.get_mut(domain)) {
                 *count += i64::from(pods);
@@ -99,6 +106,11 @@ impl<'a> Domains<'a> {
         let lowest = if counts.len() < rule.min_domains.max(1) { [0, 0] } else { two_lowest(counts.values().copied()) };
         Self { rule, counts, lowest }
     }
+}
+
+/// Whether the constraint counts an unreachable node. It does unless it honours a taint of that node.
+fn counts_unreachable_nodes(pod: &Pod, rule: &Spread) -> bool {
+    !rule.honors_taints || outage::untolerated_taint(pod).is_none()
 }
 
 fn two_lowest(counts: impl Iterator<Item = i64>) -> [i64; 2] {

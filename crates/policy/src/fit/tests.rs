@@ -1,11 +1,14 @@
 //! The cases that the conformance test against kube-scheduler cannot cover: placing many pods, nominated pods, and the
 //! verdict `Unknown`.
 
+mod outages;
+mod scale_up;
+
 use nodekeep_fleet::{CatalogKind, Fleet, Key, Unreadable, Update, wire};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::testing::{fleet, node, pod};
+use crate::testing::{fleet, merged, node, pod};
 
 fn zoned(name: &str, zone: &str) -> Value {
     node(name, json!({"metadata": {"labels": {"zone": zone, "host": name}}}))
@@ -37,17 +40,21 @@ fn spread() -> Value {
     })
 }
 
-fn place(view: &mut WhatIf<'_>, pod: Value, replicas: Replicas) -> Outcome {
+fn manifest(pod: Value, replicas: Replicas) -> Manifest {
     let pod: wire::Pod = serde_json::from_value(pod).unwrap();
-    let manifest = Manifest {
+    Manifest {
         kind: "Deployment".into(),
         pod,
         replicas,
         details: Default::default(),
         new_claims: vec!["new".into()],
         claim_templates: Vec::new(),
-    };
-    view.place(&Workload::admit(manifest, view).unwrap(), Detail::Always)
+        claim_specs: Vec::new(),
+    }
+}
+
+fn place(view: &mut WhatIf<'_>, pod: Value, replicas: Replicas) -> Outcome {
+    view.place(&Workload::admit(manifest(pod, replicas), view).unwrap(), Detail::Always)
 }
 
 /// The verdict and reason codes of each node.
@@ -220,6 +227,7 @@ fn the_pods_of_a_daemon_set_or_a_job_know_each_other() {
         details: Default::default(),
         new_claims: Vec::new(),
         claim_templates: Vec::new(),
+        claim_specs: Vec::new(),
     };
     let mut view = WhatIf::new(&fleet, &[], |_| false);
     assert_eq!(view.place(&Workload::admit(job, &view).unwrap(), Detail::Always).replicas_that_fit, 3);

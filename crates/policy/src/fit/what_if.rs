@@ -14,23 +14,28 @@ use nodekeep_fleet::{
 use super::{
     NotCounted, Workload,
     filters::Filters,
+    outage::PodFate,
     pod_index::{AntiAffinityTerm, LabelGroupIndex, TermIndex},
     spread::{DrainStage, Layout},
 };
 use crate::protection::pods::must_leave;
 
 /// A view of the Fleet in which pods are placed one after another. Each placed pod affects where later pods fit.
+#[derive(Clone)]
 pub struct WhatIf<'a> {
     pub(super) fleet: &'a Fleet,
     /// The kinds that could not be read into the Fleet's catalog.
     unreadable: &'a [CatalogKind],
-    /// The nodes that are not left out, sorted by name. A node's index in this list is called its position.
+    /// The nodes that are not left out, sorted by name, and then those that were added. A node's index in this list is
+    /// called its position.
     pub(super) nodes: Vec<NodeInfo<'a>>,
     /// Each node's position, by name. It is built on first use, because many pods have no rule that needs it.
     positions: OnceCell<HashMap<Text, usize>>,
-    left_out: Vec<Host<'a>>,
+    pub(super) left_out: Vec<Host<'a>>,
     /// The counts of the pods that have been placed in this view.
     placed: PodCounts,
+    /// The CSI driver of each claim that a placed pod has created, by the claim's namespace and name.
+    pub(super) new_volume_drivers: HashMap<(Text, Text), Text>,
     label_group_index: RefCell<LabelGroupIndex>,
     term_index: RefCell<TermIndex>,
     /// How the drained nodes count for topology spread.
@@ -56,6 +61,8 @@ pub(super) enum SchedulingState {
     Closed,
     /// The node is cordoned and its pods have left. The scheduler still counts it as a spread domain.
     Drained,
+    /// The node is in an outage. It is unready and tainted, and [`PodFate`] says which of its pods still count.
+    Unreachable,
 }
 
 impl SchedulingState {
@@ -74,9 +81,12 @@ pub(super) struct Headroom {
 }
 
 /// A node, with the pods that the view has placed on it. It corresponds to kube-scheduler's `NodeInfo`.
+#[derive(Clone)]
 pub(super) struct NodeInfo<'a> {
     pub(super) host: Host<'a>,
     pub(super) state: SchedulingState,
+    /// The name under which the node's CSINode is found. An added node uses that of the node that it is a copy of.
+    pub(super) csi_node: &'a Text,
     placed: Vec<Arc<Pod>>,
     /// The sum of the requests of the pods in `placed`.
     taken: Resources,
@@ -87,14 +97,7 @@ impl<'a> WhatIf<'a> {
     /// A view without the nodes that `left_out` matches. `unreadable` lists the kinds that could not be read.
     pub(crate) fn new(fleet: &'a Fleet, unreadable: &'a [CatalogKind], left_out: impl Fn(&Node) -> bool) -> Self {
         let (left_out, kept): (Vec<_>, Vec<_>) = fleet.hosts().partition(|host| left_out(host.node));
-        let info = |host| NodeInfo {
-            host,
-            state: SchedulingState::Open,
-            placed: Vec::new(),
-            taken: Resources::default(),
-            headroom: OnceCell::new(),
-        };
-        let nodes = kept.into_iter().map(info).collect();
+        let nodes = kept.into_iter().map(|host| NodeInfo::new(host, SchedulingState::Open)).collect();
         Self {
             fleet,
             unreadable,
@@ -102,6 +105,7 @@ impl<'a> WhatIf<'a> {
             positions: OnceCell::new(),
             left_out,
             placed: PodCounts::default(),
+            new_volume_drivers: HashMap::new(),
             label_group_index: RefCell::default(),
             term_index: RefCell::default(),
             drain_stage: DrainStage::AllPodsGone,
@@ -145,8 +149,7 @@ impl<'a> WhatIf<'a> {
     /// Places a pod on a node without running the filters, and returns the node's name.
     pub(super) fn put(&mut self, position: usize, pod: &Arc<Pod>) -> Option<Text> {
         let info = self.nodes.get_mut(position)?;
-        info.placed.push(Arc::clone(pod));
-        info.count(pod, 1);
+        info.hold(pod);
         self.placed.count(pod, &info.host.node.name, 1);
         self.label_group_index.get_mut().add_placed(self.fleet.census(), pod);
         self.term_index.get_mut().add_placed(self.fleet.census(), pod);
@@ -162,6 +165,30 @@ impl<'a> WhatIf<'a> {
         Some(pod)
     }
 
+    /// Adds a node, and returns its position.
+    pub(super) fn push_node(&mut self, info: NodeInfo<'a>) -> usize {
+        let position = self.nodes.len();
+        if let Some(positions) = self.positions.get_mut() {
+            positions.insert(info.host.node.name.clone(), position);
+        }
+        self.layouts.get_mut().clear();
+        self.nodes.push(info);
+        position
+    }
+
+    /// Removes the nodes from position `count` on, with the pods that were placed on them.
+    pub(super) fn truncate_nodes(&mut self, count: usize) {
+        if count == self.nodes.len() {
+            return;
+        }
+        for position in count..self.nodes.len() {
+            while self.take_last(position).is_some() {}
+        }
+        self.nodes.truncate(count);
+        self.positions.take();
+        self.layouts.get_mut().clear();
+    }
+
     pub(super) fn position(&self, node: &Text) -> Option<usize> {
         let by_name = || self.nodes.iter().map(|info| info.host.node.name.clone()).zip(0..).collect();
         self.positions.get_or_init(by_name).get(node).copied()
@@ -169,7 +196,11 @@ impl<'a> WhatIf<'a> {
 
     /// The number of pods of `workload` that have been placed.
     pub(super) fn placed_of(&self, workload: &Workload) -> usize {
-        self.nodes.iter().flat_map(|info| &info.placed).filter(|pod| Arc::ptr_eq(pod, &workload.pod)).count()
+        // A replica with claims of its own is a copy of the workload's pod, and keeps its name.
+        let is_replica = |pod: &&Arc<Pod>| {
+            Arc::ptr_eq(pod, &workload.pod) || (pod.claims.is_some() && pod.key() == workload.pod.key())
+        };
+        self.nodes.iter().flat_map(|info| &info.placed).filter(is_replica).count()
     }
 
     pub(super) fn catalog(&self) -> &'a Catalog {
@@ -197,7 +228,21 @@ impl<'a> WhatIf<'a> {
 
     /// The nodes that hold pods of a label group, each with the number of those pods. A node may appear twice.
     pub(super) fn nodes_of_label_group(&self, group: &LabelGroup) -> impl Iterator<Item = (&'a Node, u32)> {
-        self.pod_counts().filter_map(|counts| counts.nodes_of_cohort(group)).flat_map(|nodes| self.remaining(nodes))
+        let counts = self.pod_counts().filter_map(|counts| counts.nodes_of_cohort(group));
+        counts.flat_map(|nodes| self.remaining(nodes, |pod| LabelGroup::of(pod) == *group))
+    }
+
+    /// The same for topology spread, which counts no Terminating pod. With `counts_unreachable`, it still counts the
+    /// pods that are never evicted from an unreachable node.
+    pub(super) fn nodes_for_spread(
+        &self,
+        group: &LabelGroup,
+        counts_unreachable: bool,
+    ) -> impl Iterator<Item = (&'a Node, u32)> {
+        let is_counted =
+            move |pod: &Pod| counts_unreachable && PodFate::of(pod) == PodFate::Stays && LabelGroup::of(pod) == *group;
+        let counts = self.pod_counts().filter_map(|counts| counts.nodes_of_cohort(group));
+        counts.flat_map(move |nodes| self.remaining(nodes, is_counted))
     }
 
     /// The nodes that count for anti-affinity to the pods of a label group. A node may appear twice.
@@ -217,6 +262,9 @@ impl<'a> WhatIf<'a> {
     fn still_holding(&self, counts: &PodsPerNode, is_counted: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &'a Node> {
         counts.iter().filter_map(move |(name, _)| {
             let info = self.nodes.get(self.position(name)?)?;
+            if info.state == SchedulingState::Unreachable && !info.pods_in_outage().any(&is_counted) {
+                return None;
+            }
             if info.state != SchedulingState::Drained {
                 return Some(&**info.host.node);
             }
@@ -228,11 +276,20 @@ impl<'a> WhatIf<'a> {
         })
     }
 
-    /// The entries of `counts` whose nodes are neither left out nor drained.
-    pub(super) fn remaining(&self, counts: &PodsPerNode) -> impl Iterator<Item = (&'a Node, u32)> {
-        counts.iter().filter_map(|(name, count)| {
+    /// The entries of `counts` whose nodes are neither left out nor drained. An unreachable node loses some of its
+    /// pods, so those that `is_counted` matches are counted again there.
+    pub(super) fn remaining(
+        &self,
+        counts: &PodsPerNode,
+        is_counted: impl Fn(&Pod) -> bool,
+    ) -> impl Iterator<Item = (&'a Node, u32)> {
+        counts.iter().filter_map(move |(name, count)| {
             let info = self.nodes.get(self.position(name)?).filter(|info| info.state != SchedulingState::Drained)?;
-            Some((&**info.host.node, *count))
+            if info.state != SchedulingState::Unreachable {
+                return Some((&**info.host.node, *count));
+            }
+            let count = info.pods_in_outage().filter(|pod| is_counted(pod)).count() as u32;
+            (count > 0).then_some((&**info.host.node, count))
         })
     }
 }
@@ -255,7 +312,34 @@ pub(super) fn sort_by_priority(pods: &mut [Arc<Pod>]) {
     pods.sort_by(|a, b| rank(b).cmp(&rank(a)).then_with(|| a.key().cmp(&b.key())));
 }
 
-impl NodeInfo<'_> {
+impl<'a> NodeInfo<'a> {
+    pub(super) fn new(host: Host<'a>, state: SchedulingState) -> Self {
+        Self {
+            host,
+            state,
+            csi_node: &host.node.name,
+            placed: Vec::new(),
+            taken: Resources::default(),
+            headroom: OnceCell::new(),
+        }
+    }
+
+    /// A node that does not exist yet, and is a copy of `example`.
+    pub(super) fn added(host: Host<'a>, example: &'a Node) -> Self {
+        Self { csi_node: &example.name, ..Self::new(host, SchedulingState::Open) }
+    }
+
+    /// Adds a pod to this node alone. [`WhatIf::put`] also counts it for the rules of other pods.
+    pub(super) fn hold(&mut self, pod: &Arc<Pod>) {
+        self.placed.push(Arc::clone(pod));
+        self.count(pod, 1);
+    }
+
+    /// The pods that the scheduler still sees on the node while it is unreachable.
+    fn pods_in_outage(&self) -> impl Iterator<Item = &Pod> {
+        self.pods().filter(|pod| PodFate::of(pod) != PodFate::ForceDeleted)
+    }
+
     /// The free amount of a resource, after the requests of the placed pods.
     pub(super) fn free(&self, name: &ResourceName) -> i64 {
         self.host.free(name).saturating_sub(self.taken.get(name))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nodekeep_fleet::{CatalogKind, Claim, Pod, QuantityError, Text, wire};
 
-use super::{Details, Reason, Replaced, WhatIf, admission::QuotaCap, defaults};
+use super::{ClaimSpec, Details, Reason, Replaced, WhatIf, admission::QuotaCap, defaults, new_claims::NewClaim};
 
 /// The highest replica count that a fit request may give one workload.
 pub const MAX_REPLICAS: u32 = 100_000;
@@ -33,6 +33,8 @@ pub struct Manifest {
     pub new_claims: Vec<String>,
     /// The names of the workload's `volumeClaimTemplates`.
     pub claim_templates: Vec<String>,
+    /// What the manifest says about those claims and templates, and about the pod's generic ephemeral volumes.
+    pub claim_specs: Vec<ClaimSpec>,
 }
 
 impl Manifest {
@@ -47,11 +49,13 @@ impl Manifest {
         let labels: usize = metadata.labels.iter().map(|label| label.key.len() + label.value.len()).sum();
         let claims: usize = self.claim_templates.iter().map(|template| template.len() + names).sum();
         let copies = 1 + copying_terms.count() + spec.topology_spread_constraints.len();
-        spec.protobuf_size() + (names + labels) * copies + claims
+        let classes: usize = self.claim_specs.iter().map(ClaimSpec::rule_bytes).sum();
+        spec.protobuf_size() + (names + labels) * copies + claims + classes
     }
 }
 
 /// A set of identical pods to place.
+#[derive(Clone)]
 pub struct Workload {
     pub(super) kind: Text,
     pub(super) pod: Arc<Pod>,
@@ -66,6 +70,8 @@ pub struct Workload {
     pub(super) node_name: Option<Text>,
     /// The reasons that do not depend on the node, such as a RuntimeClass that does not exist.
     pub(super) reasons_for_all_nodes: Vec<Reason>,
+    /// The pod's claims that are created with the workload.
+    pub(super) new_claims: Vec<NewClaim>,
 }
 
 impl Workload {
@@ -80,6 +86,7 @@ impl Workload {
             is_successor: true,
             node_name: None,
             reasons_for_all_nodes: Vec::new(),
+            new_claims: Vec::new(),
         }
     }
 
@@ -92,6 +99,7 @@ impl Workload {
             details,
             new_claims,
             claim_templates,
+            claim_specs,
         } = manifest;
         // A pod with a UID was exported from a cluster. Its `nodeName` says only where it runs now, and the user wants
         // to know where else it fits.
@@ -129,6 +137,7 @@ impl Workload {
         }
         Ok(Self {
             kind: Text::from(&kind),
+            new_claims: NewClaim::all(claim_specs, &pod, view),
             pod: Arc::new(pod),
             replicas,
             quota_cap: None,
