@@ -22,18 +22,23 @@ pub(super) fn advice(name: &str, ancestors: &[Ancestor], path: &[PathSegment]) -
     if let Some(meant) = near_miss(name, owner.fields.fields.keys().copied()) {
         return Some(format!("did you mean {meant}?"));
     }
+    // A field may be both misspelt and indented one level too far, or not far enough. That is likelier than a field of
+    // this very name that belongs many levels away.
+    let parent = outer.last().map(|parent| parent.fields);
+    let adjacent = owner.fields.children().map(|(_, child)| child).chain(parent);
+    let adjacent_names: Vec<_> = adjacent.flat_map(|adjacent| adjacent.fields.keys().copied()).collect();
+    if !adjacent_names.contains(&name)
+        && let Some(meant) = near_miss(name, adjacent_names.into_iter().filter(|name| name.len() >= MIN_DISTINCT_NAME))
+    {
+        return Some(format!("did you mean {meant}, which belongs {}?", nearest_place(meant, ancestors, path)?));
+    }
     if let Some(place) = nearest_place(name, ancestors, path) {
         return Some(format!("it belongs {place}"));
     }
     if is_resource_name(name) && nearest_place("requests", ancestors, path).is_some() {
         return Some("write it under requests or limits".into());
     }
-    // A field may be both misspelt and indented one level too far, or not far enough.
-    let parent = outer.last().map(|parent| parent.fields);
-    let adjacent = owner.fields.children().map(|(_, child)| child).chain(parent);
-    let names = adjacent.flat_map(|adjacent| adjacent.fields.keys().copied());
-    let meant = near_miss(name, names.filter(|name| name.len() >= MIN_DISTINCT_NAME))?;
-    Some(format!("did you mean {meant}, which belongs {}?", nearest_place(meant, ancestors, path)?))
+    None
 }
 
 /// A shorter name, such as `os` or `port`, is one edit away from too many other words to suggest it from another level.

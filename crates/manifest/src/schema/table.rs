@@ -50,11 +50,11 @@ impl Table {
     fn parse(text: &'static str) -> Self {
         let mut table = Self { kinds: Vec::new(), types: BTreeMap::new() };
         for line in text.lines() {
-            match line.split(' ').collect::<Vec<_>>().as_slice() {
-                &["kind", name, api_version, shape] => {
+            match *line.split(' ').collect::<Vec<_>>().as_slice() {
+                ["kind", name, api_version, shape] => {
                     table.kinds.push(Kind { name, api_version, shape: Spelling(shape) });
                 }
-                &["type", name, ref fields @ ..] => {
+                ["type", name, ref fields @ ..] => {
                     let fields = fields.iter().filter_map(|field| field.split_once(':'));
                     let fields = fields.map(|(key, shape)| (key, Spelling(shape))).collect();
                     table.types.insert(name, Type { name, fields });
