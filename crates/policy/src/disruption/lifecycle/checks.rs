@@ -20,6 +20,7 @@ use crate::disruption::{
     reasons::rules::ReasonRules,
     spec::compiled::CompiledPolicy,
 };
+use crate::protection::pods::can_return;
 
 /// The stages in which a disruption can be aborted.
 #[derive(Clone, Copy, PartialEq)]
@@ -154,8 +155,16 @@ fn marks_were_lifted(subject: &Subject<'_, '_>) -> Option<AbortReason> {
 }
 
 fn pod_arrived_after_drain(subject: &Subject<'_, '_>) -> Option<AbortReason> {
-    let pod = subject.transition?.pod_that_arrived_after_drain()?;
-    Some(AbortReason::Failed(format!("pod {pod} came to the node after its drain")))
+    let transition = subject.transition?;
+    let key = transition.pod_that_arrived_after_drain()?;
+    let why = format!("pod {key} came to the node after its drain");
+    // The scheduler may put a pod that tolerates the cordon on any node, by chance. A new drain can evict it, so the node
+    // gets no long backoff, unless a new attempt would add a machine again.
+    let came_by_chance = subject.input.node_pods().any(|pod| pod.key() == key && can_return(pod));
+    if came_by_chance && transition.disruption.surge.is_none() {
+        return blocked(why);
+    }
+    Some(AbortReason::Failed(why))
 }
 
 fn node_opted_out_after_drain(subject: &Subject<'_, '_>) -> Option<AbortReason> {

@@ -230,6 +230,8 @@ fn a_tolerant_pod_that_lands_during_the_drain_is_evicted_once_too() {
         sim.add([arrival(&sim)]);
         sim.step("n0");
         assert_eq!(sim.phase(), phase, "{provider}");
+        let attempt = &sim.managed_nodes["n0"].status.last_attempt;
+        assert!(attempt.as_ref().is_none_or(|attempt| attempt.failures == 0), "it is no failed drain: {attempt:?}");
     }
 }
 
