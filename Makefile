@@ -1,4 +1,4 @@
-.PHONY: test lint demo generate page-test operations-test fuzz e2e-node install-check
+.PHONY: test cluster-test lint demo generate page-test operations-test fuzz e2e-node install-check
 
 TEST_THREADS ?= 4
 # How e2e-node and install-check build static binaries: dist as they ship, or dev to reuse the build of the tests.
@@ -9,6 +9,11 @@ STATIC_PROFILE ?= dist
 test: lint
 	cargo test --locked -- --test-threads=$(TEST_THREADS)
 	cargo xtask demo --check
+
+# The cluster tests alone. NODEKEEP_KUBERNETES=1.31.4 chooses the version of Kubernetes.
+cluster-test:
+	cargo xtask tools
+	cargo test --locked --test e2e -- --test-threads=$(TEST_THREADS)
 
 lint:
 	cargo fmt --check

@@ -30,6 +30,23 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends lua5.1 prometheus
       - run: make test page-test operations-test install-check
 
+  # The cluster tests on every supported version but the default, which the job above covers.
+  versions:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        kubernetes: [1.31.4, 1.32.3, 1.33.4, 1.35.0, 1.36.0, 1.37.0]
+    env:
+      NODEKEEP_KUBERNETES: ${{ matrix.kubernetes }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - name: Let tests have namespaces of their own
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make cluster-test
+
   # GitHub's runners have only cgroup v2, so the kubelet is kind's.
   node:
     runs-on: ubuntu-24.04
@@ -54,7 +71,7 @@ jobs:
 
   build:
     if: github.ref_type == 'tag'
-    needs: [test, node, dependencies]
+    needs: [test, versions, node, dependencies]
     strategy:
       matrix:
         include:

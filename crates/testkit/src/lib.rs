@@ -27,7 +27,7 @@ pub use longhorn::Longhorn;
 pub use pki::Pki;
 pub use ports::free_address;
 pub use proxy::{Fault, Proxy, Request, Verb};
-pub use tools::{KUBERNETES_VERSION, Tool};
+pub use tools::{KUBERNETES_VERSION, Tool, kubernetes_is_at_least, kubernetes_version};
 pub use usage::{Usage, available_mib};
 pub use wait::{eventually, eventually_within};
 pub use workloads::{nodes_take_pods, workload_budgets, workloads_are_whole};

@@ -2,12 +2,30 @@
 
 use std::{env, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{cache_dir, root};
 
-/// The Kubernetes release that the tests run against.
+/// The Kubernetes release that the tests run against by default.
 pub const KUBERNETES_VERSION: &str = "1.34.3";
+
+/// The Kubernetes release that the tests run against: `NODEKEEP_KUBERNETES` if it is set, or else the default.
+pub fn kubernetes_version() -> String {
+    let chosen = env::var("NODEKEEP_KUBERNETES").ok().filter(|version| !version.is_empty());
+    chosen.unwrap_or_else(|| KUBERNETES_VERSION.into())
+}
+
+/// Whether the tests run against Kubernetes 1.`minor` or later.
+pub fn kubernetes_is_at_least(minor: u32) -> bool {
+    minor_of(&kubernetes_version()).is_some_and(|chosen| chosen >= minor)
+}
+
+/// Returns the minor version of a release such as `1.31.4`, or `None` if `version` has another form.
+fn minor_of(version: &str) -> Option<u32> {
+    let (minor, patch) = version.strip_prefix("1.")?.split_once('.')?;
+    patch.parse::<u32>().ok()?;
+    minor.parse().ok()
+}
 
 /// An external program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +104,12 @@ impl Tool {
 
     /// The folder into which `cargo xtask tools` installs the tools.
     pub fn install_dir() -> Result<PathBuf> {
-        Ok(cache_dir()?.join(format!("kubernetes-{KUBERNETES_VERSION}")))
+        let version = kubernetes_version();
+        ensure!(
+            minor_of(&version).is_some(),
+            "NODEKEEP_KUBERNETES is {version:?}: set it to a whole version, such as {KUBERNETES_VERSION}"
+        );
+        Ok(cache_dir()?.join(format!("kubernetes-{version}")))
     }
 
     /// Finds the tool's file, first in the folder `NODEKEEP_TOOLS` and then in [`Self::install_dir`].

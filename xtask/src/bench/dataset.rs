@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nodekeep_api::marks;
 use nodekeep_testkit::{
-    ControlPlane, KUBERNETES_VERSION, Options, available_mib, cache_dir,
+    ControlPlane, Options, available_mib, cache_dir, kubernetes_version,
     reference::{self, PODS_PER_NODE},
 };
 use serde_json::Value;
@@ -78,7 +78,7 @@ fn refuse_oversize(nodes: usize, available_mib: f64) -> Result<()> {
 pub(super) async fn start(dataset: Dataset, nodes: usize) -> Result<(ControlPlane, TempDir)> {
     let folder = cache_dir()?.join("fleets");
     fs::create_dir_all(&folder)?;
-    let kept = folder.join(format!("{nodes}-{dataset:?}-on-{KUBERNETES_VERSION}"));
+    let kept = folder.join(format!("{nodes}-{dataset:?}-on-{}", kubernetes_version()));
     let scratch = tempfile::tempdir_in(&folder)?;
     let data = scratch.path().join("etcd");
     if !kept.exists() {

@@ -8,16 +8,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nodekeep_testkit::{KUBERNETES_VERSION, Tool};
+use nodekeep_testkit::{Tool, kubernetes_version};
 
 fn package(tool: Tool) -> String {
+    let version = kubernetes_version();
     match tool {
         Tool::Etcd => "etcd".into(),
         Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler => {
-            format!("kubernetes-server={KUBERNETES_VERSION}")
+            format!("kubernetes-server={version}")
         }
-        Tool::Kubectl => format!("kubernetes-client={KUBERNETES_VERSION}"),
-        Tool::Kubelet | Tool::KubeProxy => format!("kubernetes-node={KUBERNETES_VERSION}"),
+        Tool::Kubectl => format!("kubernetes-client={version}"),
+        Tool::Kubelet | Tool::KubeProxy => format!("kubernetes-node={version}"),
         Tool::Helm => "kubernetes-helm=4".into(),
         Tool::Helm3 => "kubernetes-helm=3".into(),
         Tool::Prometheus | Tool::Consul | Tool::CoreDns | Tool::Actionlint => tool.name().into(),

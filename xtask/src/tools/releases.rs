@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
-use nodekeep_testkit::{KUBERNETES_VERSION, Tool, http_client};
+use nodekeep_testkit::{Tool, http_client, kubernetes_version};
 
 use crate::{archive::sha256, build::Arch, command::output};
 
@@ -90,7 +90,7 @@ impl Sites {
             | Tool::Kubectl
             | Tool::Kubelet
             | Tool::KubeProxy => {
-                let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{ARCH}/{}", self.kubernetes, tool.name());
+                let url = format!("{}/v{}/bin/linux/{ARCH}/{}", self.kubernetes, kubernetes_version(), tool.name());
                 Release { checksums: format!("{url}.sha256"), url }
             }
         }
@@ -175,7 +175,7 @@ mod tests {
     async fn local_sites() -> Sites {
         let etcd = (format!("etcd-v{ETCD_VERSION}-linux-{ARCH}.tar.gz"), archive(&["etcd-v3/etcdctl", "etcd-v3/etcd"]));
         let helm = (format!("helm-v{HELM_VERSION}-linux-{ARCH}.tar.gz"), archive(&["linux/LICENSE", "linux/helm"]));
-        let kubernetes = format!("/v{KUBERNETES_VERSION}/bin/linux/{ARCH}");
+        let kubernetes = format!("/v{}/bin/linux/{ARCH}", kubernetes_version());
         let etcd_sums = format!("{}  etcd-darwin.zip\n{}  {}\n", sha256(b"other"), sha256(&etcd.1), etcd.0);
         let files = BTreeMap::from([
             (format!("/etcd-io/etcd/releases/download/v{ETCD_VERSION}/SHA256SUMS"), etcd_sums.into()),

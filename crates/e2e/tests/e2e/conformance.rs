@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, env};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use nodekeep_testkit::{ControlPlane, Options, eventually, isolated};
+use nodekeep_testkit::{ControlPlane, Options, eventually, isolated, kubernetes_is_at_least};
 use serde_json::Value;
 
 use self::{
@@ -84,6 +84,7 @@ fn fit_agrees_with_the_scheduler() -> Result<()> {
         for (code, least) in WORDING
             .map(|(code, _)| (code, compared / 200))
             .into_iter()
+            .filter(|(code, _)| *code != "DeviceUnavailable" || kubernetes_is_at_least(34))
             .chain([("Fits", compared / 8), ("No", compared / 8)])
         {
             ensure!(tally.get(code).is_some_and(|count| *count >= least), "{code} is too rare to be proved");

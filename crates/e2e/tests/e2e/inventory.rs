@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use nodekeep_testkit::{Controller, Fault, Metrics, Options, Program, Tool, eventually, isolated};
+use nodekeep_testkit::{
+    Controller, Fault, Metrics, Options, Program, Tool, eventually, isolated, kubernetes_is_at_least,
+};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -147,8 +149,10 @@ fn free_room_beside_resized_pods_is_what_the_scheduler_will_give() -> Result<()>
     isolated(async {
         let rig = Rig::with(Program::Inventory, Options { scheduler: true, ..Options::default() }).await?;
         rig.api.create(NODES, &node("a", json!({}))).await?;
+        // An older API server drops the sizes in the status, so there the specs alone add up to the same 2 cpu.
+        let too_much = if kubernetes_is_at_least(33) { "100" } else { "800m" };
         for (name, wanted, reason) in
-            [("shrinking", "200m", "None"), ("deferred", "1", "Deferred"), ("infeasible", "100", "Infeasible")]
+            [("shrinking", "200m", "None"), ("deferred", "1", "Deferred"), ("infeasible", too_much, "Infeasible")]
         {
             let status = json!({
                 "phase": "Running",

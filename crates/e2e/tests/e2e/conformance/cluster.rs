@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use nodekeep_testkit::Api;
+use nodekeep_testkit::{Api, kubernetes_is_at_least};
 use serde_json::{Value, json};
 
 use super::pods;
@@ -66,8 +66,10 @@ impl Round {
         for index in 0..CLAIMS {
             round.create_volume(api, index, rng).await?;
         }
-        for index in 0..DEVICE_CLAIMS {
-            round.create_device_claim(api, index, rng).await?;
+        if kubernetes_is_at_least(34) {
+            for index in 0..DEVICE_CLAIMS {
+                round.create_device_claim(api, index, rng).await?;
+            }
         }
         for index in 0..RUNNING_PODS {
             let pod = api.create_pod(&pods::running(&round.name("pod", index), &round, rng)).await?;
@@ -151,7 +153,7 @@ impl Round {
             },
         });
         api.create("/api/v1/persistentvolumes", &volume).await?;
-        if rng.bool() {
+        if rng.bool() && kubernetes_is_at_least(32) {
             let spec =
                 json!({"attacher": DRIVER, "nodeName": self.any_node(rng), "source": {"persistentVolumeName": name}});
             api.create("/apis/storage.k8s.io/v1/volumeattachments", &json!({"metadata": {"name": name}, "spec": spec}))

@@ -1,6 +1,7 @@
 //! Random pods that mix all the filters.
 
 use fastrand::Rng;
+use nodekeep_testkit::kubernetes_is_at_least;
 use serde_json::{Value, json};
 
 use super::cluster::{CLAIMS, DEVICE_CLAIMS, Round, ZONE, one_in, pick};
@@ -180,6 +181,7 @@ pub(super) fn probe(name: &str, round: &Round, rng: &mut Rng) -> Value {
     match rng.u8(..16) {
         0 => spec["runtimeClassName"] = "sandbox".into(),
         1 => spec["nodeSelector"] = json!({"pool": pick(rng, &["a", ""])}),
+        2..=6 if !kubernetes_is_at_least(34) => {}
         2 => spec["resources"] = json!({"limits": {"cpu": "3"}}),
         3 => spec["resources"] = json!({"requests": {"memory": "4Gi"}}),
         4..=6 if is_default => {

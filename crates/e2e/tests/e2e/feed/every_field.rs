@@ -1,7 +1,7 @@
 //! Objects that use every field that we read.
 
 use anyhow::Result;
-use nodekeep_testkit::{ControlPlane, reference};
+use nodekeep_testkit::{ControlPlane, kubernetes_is_at_least, reference};
 use serde_json::{Value, json};
 
 use crate::{
@@ -24,7 +24,6 @@ const EXPECTED: &[&str] = &[
     "phase: Running, terminating: true",
     "(\"app\", \"web\")",
     "kind: StatefulSet, name: \"db\"",
-    "requests: Resources([(Cpu, 321), (Memory, 7)]), limits: Resources([(Cpu, 41)])",
     "mirror: true",
     "finished: Some(2100-01-01T00:00:00Z)",
     "key: \"disk\", operator: In([\"ssd\"])",
@@ -36,12 +35,25 @@ const EXPECTED: &[&str] = &[
     "topology_key: \"zone\", max_skew: 2, min_domains: 3, honors_affinity: false, honors_taints: true",
     "priority: 2000001000, other_scheduler: Some(\"mine\"), gate: Some(\"quota\")",
     "name: \"data\", is_generated: false }, Claim { name: \"picky-scratch\", is_generated: true",
-    "devices: [Claim { name: \"gpu\", is_generated: false",
     "nominated_node: Some(\"a\")",
 ];
 
-/// Creates them, and gives [`EXPECTED`].
-pub(super) async fn create(plane: &ControlPlane) -> Result<&'static [&'static str]> {
+/// Returns the text that depends on the version, because an older API server drops the fields that it does not serve.
+fn expected_on_this_version() -> &'static [&'static str] {
+    if kubernetes_is_at_least(34) {
+        return &[
+            "requests: Resources([(Cpu, 321), (Memory, 7)]), limits: Resources([(Cpu, 41)])",
+            "devices: [Claim { name: \"gpu\", is_generated: false",
+        ];
+    }
+    if kubernetes_is_at_least(33) {
+        return &["requests: Resources([(Cpu, 321)]), limits: Resources([(Cpu, 41)])"];
+    }
+    &["requests: Resources([(Cpu, 18001)]), limits: Resources([(Cpu, 9001)])"]
+}
+
+/// Creates the objects, and returns the text that their records must hold.
+pub(super) async fn create(plane: &ControlPlane) -> Result<Vec<&'static str>> {
     let node = json!({
         "metadata": {"name": "a", "finalizers": ["example.com/hold"]},
         "spec": {"unschedulable": true, "taints": [{"key": "k", "value": "v", "effect": "NoExecute"}]},
@@ -98,7 +110,7 @@ pub(super) async fn create(plane: &ControlPlane) -> Result<&'static [&'static st
     plane.api.create_pod(&pod("done", "a", "1", done)).await?;
     plane.api.create_pod(&pod("picky", "", "1", json!({"spec": placement()}))).await?;
 
-    Ok(EXPECTED)
+    Ok([EXPECTED, expected_on_this_version()].concat())
 }
 
 fn placement() -> Value {

@@ -1,6 +1,6 @@
 //! One pod's life, as with a kubelet.
 
-use nodekeep_testkit::isolated;
+use nodekeep_testkit::{isolated, kubernetes_is_at_least};
 
 use super::*;
 use crate::{objects::pod, support::contains};
@@ -48,23 +48,9 @@ fn a_pod_starts_gates_resizes_and_stops_as_with_a_kubelet() -> Result<()> {
 
         let neighbour = create(&rig, "neighbour", "a", json!({"spec": {"hostNetwork": true}})).await?;
         rig.expect(&neighbour, json!({"/status/podIP": "198.19.0.1"})).await?;
-        for (asked, pending, granted) in
-            [("2", None, "2"), ("5", Some("Infeasible"), "2"), ("4", Some("Deferred"), "2")]
-        {
-            let resize = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": asked}}}]}})
-                .to_string();
-            rig.kubectl(&["patch", "pod", "web", "--subresource=resize", "--patch", &resize]).await?;
-            let status = "/status/containerStatuses/0";
-            let fields = json!({
-                "/PodResizePending/reason": pending,
-                format!("{status}/allocatedResources/cpu"): granted,
-                format!("{status}/resources/requests/cpu"): granted,
-            });
-            rig.expect(&web, fields).await?;
+        if kubernetes_is_at_least(33) {
+            resize_beside_the_neighbour(&rig, &web).await?;
         }
-        rig.kubectl(&["delete", "pod", "neighbour", "--timeout=60s"]).await?;
-        rig.expect(&web, json!({"/PodResizePending": null, "/status/containerStatuses/0/allocatedResources/cpu": "4"}))
-            .await?;
 
         rig.kubectl(&["delete", "pod", "web", "--wait=false"]).await?;
         rig.expect(&web, json!({"/status/observedGeneration": 5, "/status/phase": "Running"})).await?;
@@ -109,4 +95,23 @@ fn when_addresses_run_out_a_pod_waits_and_says_so() -> Result<()> {
         rig.kubectl(&["delete", "pod", "p2", "--timeout=60s"]).await?;
         rig.expect(&waiting, json!({"/status/podIP": "192.0.2.2", "/Ready/status": "True"})).await.map(drop)
     })
+}
+
+async fn resize_beside_the_neighbour(rig: &Rig, web: &str) -> Result<()> {
+    for (asked, pending, granted) in [("2", None, "2"), ("5", Some("Infeasible"), "2"), ("4", Some("Deferred"), "2")] {
+        let resize =
+            json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": asked}}}]}}).to_string();
+        rig.kubectl(&["patch", "pod", "web", "--subresource=resize", "--patch", &resize]).await?;
+        let status = "/status/containerStatuses/0";
+        let fields = json!({
+            "/PodResizePending/reason": pending,
+            format!("{status}/allocatedResources/cpu"): granted,
+            format!("{status}/resources/requests/cpu"): granted,
+        });
+        rig.expect(web, fields).await?;
+    }
+    rig.kubectl(&["delete", "pod", "neighbour", "--timeout=60s"]).await?;
+    rig.expect(web, json!({"/PodResizePending": null, "/status/containerStatuses/0/allocatedResources/cpu": "4"}))
+        .await?;
+    Ok(())
 }
