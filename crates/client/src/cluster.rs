@@ -11,10 +11,10 @@ use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use nodekeep_fleet::KeyRef;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Encoding, Error, Header, Health, Kind, Permission, Refusal, WireHeader, batching::CallInFlight,
+    Encoding, Error, Header, Health, Kind, Permission, Refusal, WireHeader, batching::CallInFlight, connect::Transport,
     decode::MAX_OBJECT_BYTES, metrics::Metrics,
 };
 
@@ -24,7 +24,9 @@ pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(10);
 /// A handle on the API server. Cheap to clone.
 #[derive(Clone)]
 pub struct Cluster {
-    client: kube::Client,
+    transport: Arc<Transport>,
+    /// How many times a request that gets a 429 is sent again.
+    throttled_retries: u8,
     health: Health,
     pub(crate) metrics: Arc<Metrics>,
 }
@@ -97,8 +99,20 @@ impl<'a> Call<'a> {
 }
 
 impl Cluster {
-    pub(crate) fn new(client: kube::Client) -> prometheus::Result<Self> {
-        Ok(Self { client, health: Health::default(), metrics: Arc::new(Metrics::new()?) })
+    pub(crate) fn new(transport: Transport) -> prometheus::Result<Self> {
+        let metrics = Arc::new(Metrics::new()?);
+        Ok(Self { transport: Arc::new(transport), throttled_retries: 0, health: Health::default(), metrics })
+    }
+
+    /// Makes each call wait and try again when the API server replies 429 with `Retry-After`, up to ten times and within
+    /// the call's deadline. An eviction is never repeated. This is for a program that runs one command; a controller
+    /// decides again instead.
+    pub fn waiting_when_throttled(self) -> Self {
+        Self { throttled_retries: 10, ..self }
+    }
+
+    pub(crate) fn transport(&self) -> &Transport {
+        &self.transport
     }
 
     /// Returns a handle on the same cluster with a separate [`Health`]. Use it for a feed whose failure must not make
@@ -107,20 +121,20 @@ impl Cluster {
         Self { health: Health::default(), ..self.clone() }
     }
 
-    /// Returns a handle that shares this one's health and metrics, but sends its requests with `client`.
-    pub(crate) fn with_client(&self, client: kube::Client) -> Self {
-        Self { client, ..self.clone() }
+    /// Returns a handle that shares this one's health and metrics, but sends its requests with `transport`.
+    pub(crate) fn with_transport(&self, transport: Transport) -> Self {
+        Self { transport: Arc::new(transport), ..self.clone() }
     }
 
-    /// Returns a handle on the different cluster that `client` connects to. It has a separate [`Health`], and its
+    /// Returns a handle on the different cluster that `transport` leads to. It has a separate [`Health`], and its
     /// requests are counted in this handle's metrics.
-    pub(crate) fn other_cluster(&self, client: kube::Client) -> Self {
-        Self { client, ..self.aside() }
+    pub(crate) fn other_cluster(&self, transport: Transport) -> Self {
+        Self { transport: Arc::new(transport), ..self.aside() }
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+        self.transport.default_namespace()
     }
 
     /// The state of the caches and the clock, which says whether the process can safely act.
@@ -190,7 +204,22 @@ impl Cluster {
 
     /// Sends a call and returns as soon as the headers of a successful reply arrive. The call's deadline does not cover
     /// the body, which the caller streams.
-    pub(crate) async fn open(&self, call: Call<'_>) -> Result<Response<Body>, Error> {
+    pub(crate) async fn open(&self, mut call: Call<'_>) -> Result<Response<Body>, Error> {
+        let end = Instant::now() + call.deadline;
+        // A 429 to an eviction comes from a PodDisruptionBudget, and is an answer.
+        let retries = if call.subresource == "eviction" { 0 } else { self.throttled_retries };
+        for _ in 0..retries {
+            let outcome = self.open_once(&call).await;
+            match outcome.as_ref().err().and_then(Error::throttled_for) {
+                Some(wait) if wait < end.saturating_duration_since(Instant::now()) => sleep(wait).await,
+                _ => return outcome,
+            }
+            call.deadline = end.saturating_duration_since(Instant::now());
+        }
+        self.open_once(&call).await
+    }
+
+    async fn open_once(&self, call: &Call<'_>) -> Result<Response<Body>, Error> {
         let (verb, method) = call.verb.name_and_method();
         let content_type = match call.verb {
             Verb::MergePatch => "application/merge-patch+json",
@@ -199,22 +228,21 @@ impl Cluster {
         };
         let request = Request::builder()
             .method(method)
-            .uri(call.path)
+            .uri(call.path.as_str())
             .header(ACCEPT, call.accept.accept())
             .header(CONTENT_TYPE, content_type)
-            .body(Body::from(call.body))
+            .body(Body::from(call.body.clone()))
             .map_err(|error| Error::Withheld(error.to_string()))?;
 
         let sent = Instant::now();
-        let response = timeout(call.deadline, self.client.send(request)).await;
+        let response = timeout(call.deadline, self.transport.send(request)).await;
         let code = match &response {
             Ok(Ok(response)) => Some(response.status()),
             Ok(Err(_)) | Err(_) => None,
         };
         let code = code.as_ref().map_or("none", StatusCode::as_str);
         self.metrics.requests.with_label_values(&[verb, &call.kind.plural, code]).inc();
-        let response =
-            response.map_err(|_| Error::timed_out(call.deadline))?.map_err(|error| Error::unreachable(&error))?;
+        let response = response.map_err(|_| Error::timed_out(call.deadline))??;
 
         let headers = response.headers();
         let header = |name| headers.get(name)?.to_str().ok();

@@ -1,12 +1,19 @@
 //! Builds a [`Cluster`] from a kubeconfig or from the pod's service account.
 
-use std::{path::PathBuf, time::Duration};
+mod exec;
+mod files;
+mod proxy;
+mod tls;
+mod transport;
+
+use std::path::PathBuf;
 
 use kube::{
-    Client, Config,
+    Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
 
+pub(crate) use self::transport::Transport;
 use crate::Cluster;
 
 /// The options that choose which cluster to connect to.
@@ -27,20 +34,22 @@ pub struct ConnectError(String);
 impl Connection {
     /// Reads the configuration and returns a handle on the cluster. No connection is made until the first call.
     pub async fn open(&self, user_agent: &str) -> Result<Cluster, ConnectError> {
-        let client = client(self.config().await?, user_agent)?;
-        Cluster::new(client).map_err(|error| connect_error("cannot set up metrics", &error))
+        let transport = Transport::new(self.config().await?, user_agent).await?;
+        Cluster::new(transport).map_err(|error| connect_error("cannot set up metrics", &error))
     }
 
     /// Returns a handle on `cluster` with a new client, for a task on another thread. A client makes progress only
     /// while the thread that created it runs.
     pub async fn reopen(&self, cluster: &Cluster, user_agent: &str) -> Result<Cluster, ConnectError> {
-        Ok(cluster.with_client(client(self.config().await?, user_agent)?))
+        Ok(cluster.with_transport(cluster.transport().reopen(user_agent).await?))
     }
 
     async fn config(&self) -> Result<Config, ConnectError> {
         let (source, kubeconfig) = match &self.kubeconfig {
             Some(path) => (format!("kubeconfig {}", path.display()), Kubeconfig::read_from(path)),
-            None if default_kubeconfig_exists() || self.context.is_some() => ("kubeconfig".into(), Kubeconfig::read()),
+            None if default_kubeconfig_exists() || self.context.is_some() => {
+                ("kubeconfig".into(), files::read_default())
+            }
             None => {
                 let advice = "no cluster to use: pass --kubeconfig, set KUBECONFIG, or run in a pod";
                 return Config::incluster().map_err(|error| connect_error(advice, &error));
@@ -75,7 +84,7 @@ impl Cluster {
             )));
         }
         let config = resolve(kubeconfig, None, "the kubeconfig").await?;
-        Ok(self.other_cluster(client(config, user_agent)?))
+        Ok(self.other_cluster(Transport::new(config, user_agent).await?))
     }
 }
 
@@ -103,20 +112,14 @@ fn field_with_local_access(kubeconfig: &Kubeconfig) -> Option<&'static str> {
 }
 
 async fn resolve(kubeconfig: Kubeconfig, context: Option<String>, source: &str) -> Result<Config, ConnectError> {
+    let own_proxy = proxy::named_in(&kubeconfig, context.as_deref());
     let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions { context, ..Default::default() }).await;
-    let config = config.map_err(|error| connect_error(&format!("cannot use {source}"), &error))?;
+    let mut config = config.map_err(|error| connect_error(&format!("cannot use {source}"), &error))?;
+    config.proxy_url = proxy::choose(own_proxy, &config)?;
     match config.cluster_url.scheme_str() {
         Some("http" | "https") => Ok(config),
         _ => Err(ConnectError(format!("{source}: server {} must begin with https://", config.cluster_url))),
     }
-}
-
-fn client(mut config: Config, user_agent: &str) -> Result<Client, ConnectError> {
-    // By default kube retries any verb for minutes, so a write could take effect long after it was decided.
-    config.default_retry = false;
-    config.connect_timeout = Some(Duration::from_secs(10));
-    config.headers.extend(user_agent.parse().ok().map(|agent| (http::header::USER_AGENT, agent)));
-    Client::try_from(config).map_err(|error| connect_error("cannot use the credentials", &error))
 }
 
 fn default_kubeconfig_exists() -> bool {

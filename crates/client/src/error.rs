@@ -91,6 +91,14 @@ impl Error {
         }
     }
 
+    /// The wait that a 429 reply asks for.
+    pub(crate) fn throttled_for(&self) -> Option<Duration> {
+        match self {
+            Self::Refused(refusal) if refusal.code == StatusCode::TOO_MANY_REQUESTS => refusal.retry_after,
+            _ => None,
+        }
+    }
+
     pub(crate) fn malformed(error: impl std::fmt::Display) -> Self {
         Self::Malformed(error.to_string())
     }

@@ -40,6 +40,8 @@ pub struct Options {
     /// The address at which a real node's pods reach the API server. If it is set, the API server listens on every
     /// address, so set it only in a sandbox.
     pub node_address: Option<Ipv4Addr>,
+    /// The certificate, in PEM format, of a CA whose client certificates the API server accepts.
+    pub client_ca: Option<String>,
 }
 
 /// A running control plane with RBAC on. Dropping it kills its processes and removes its files.
@@ -171,6 +173,10 @@ impl ControlPlane {
             // The reconciler is off, because the Endpoints of Service `kubernetes` cannot hold a loopback address.
             None => vec!["--advertise-address=127.0.0.1".into(), "--endpoint-reconciler-type=none".into()],
         });
+        if let Some(certificate) = &self.options.client_ca {
+            fs::write(self.dir().join("client-ca.crt"), certificate)?;
+            flags.push(format!("--client-ca-file={dir}/client-ca.crt"));
+        }
         if !self.options.controller_manager {
             flags.push("--disable-admission-plugins=TaintNodesByCondition".into());
         }

@@ -79,7 +79,9 @@ impl Session {
     pub(super) fn open(connection: &Connection) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self {
-            cluster: runtime.block_on(connection.open(concat!("kubectl-nodekeep/", env!("CARGO_PKG_VERSION"))))?,
+            cluster: runtime
+                .block_on(connection.open(concat!("kubectl-nodekeep/", env!("CARGO_PKG_VERSION"))))?
+                .waiting_when_throttled(),
             runtime,
         })
     }

@@ -11,6 +11,7 @@ mod endpoints;
 mod examples;
 mod feed;
 mod inventory;
+mod kubeconfig;
 mod leadership;
 mod manifests;
 mod objects;
