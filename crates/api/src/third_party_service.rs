@@ -27,10 +27,10 @@ use crate::Duration;
     doc = "A ThirdPartyService puts servers outside the cluster behind a Service that routes only to the healthy ones.",
     validation = Rule::new(
         "has(self.spec.service) && (has(self.spec.service.name) || has(self.spec.service.selector)) \
-         || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')"
+         || self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')"
     )
     .message(
-        "a Service cannot have this name: start with a letter and write at most 63 letters, digits or '-', \
+        "a Service cannot have this name: write at most 63 letters, digits or '-', \
          or set spec.service.name"
     ),
     printcolumn(name = "Service", type_ = "string", json_path = ".status.service"),

@@ -18,8 +18,8 @@ pub struct ServiceOptions {
     /// The name of the Service. The default is the name of the ThirdPartyService.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), extend("x-kubernetes-validations" = [{
-        "rule": "self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
-        "message": "start with a letter, and write lower-case letters, digits or '-', such as db",
+        "rule": "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",
+        "message": "start with a letter or digit, and write lower-case letters, digits or '-', such as db",
     }]))]
     pub name: Option<String>,
     /// Whether the Service is headless. A headless Service has no cluster IP, so DNS returns the servers' own

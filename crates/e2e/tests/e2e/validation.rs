@@ -55,7 +55,7 @@ fn a_refusal_says_what_to_write() -> Result<()> {
             (service("s", json!({"probe": {}})), "exactly one of"),
             (service("s", json!({"endpointSource": {"dns": {"name": "a"}}})), "exactly one source"),
             (service("s", json!({"service": {"name": "a", "selector": {"a": "b"}}})), "a selector fills"),
-            (service("0af3", json!({})), "or set spec.service.name"),
+            (service("db.example", json!({})), "or set spec.service.name"),
             (custom("SimulatedNodeGroup", "g", json!({"replicas": 20_001})), "write 0 to 20000"),
         ] {
             let refusal = plane.apply(&object.to_string()).await.err().with_context(|| format!("accepted {object}"))?;

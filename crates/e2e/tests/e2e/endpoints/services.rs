@@ -1,6 +1,6 @@
 //! Services as sources, and as things to make and fill.
 
-use nodekeep_testkit::{Program, isolated};
+use nodekeep_testkit::{Program, isolated, kubernetes_is_at_least};
 
 use super::*;
 use crate::{
@@ -121,6 +121,21 @@ fn a_selector_fills_the_services_that_ask_for_it_and_takes_none() -> Result<()> 
         rig.api.delete(&resource("db")).await?;
         rig.expect_gone(&format!("{ENDPOINTS}/portless")).await?;
         rig.api.get(&format!("{SERVICES}/portless")).await.map(drop)
+    })
+}
+
+#[test]
+fn the_api_server_judges_a_service_name_that_begins_with_a_digit() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let _controller = rig.start().await?;
+        create(&rig, "0af3", &["192.0.2.1"], json!({})).await?;
+        if !kubernetes_is_at_least(36) {
+            let status = rig.expect(&resource("0af3"), json!({"/Ready/reason": "WriteFailed"})).await?;
+            contains(&status.to_string(), "DNS-1035")?;
+            edit(&rig, "0af3", json!({"service": {"name": "db"}})).await?;
+        }
+        expect_routes(&rig, if kubernetes_is_at_least(36) { "0af3" } else { "db" }, &["web 192.0.2.1 80"]).await
     })
 }
 
