@@ -89,7 +89,7 @@ catalog! {
     StorageClass: wire::StorageClass => storage_classes: fleet::StorageClass, Kind::of::<storage::StorageClass>();
     CSINode: wire::CsiNode => volume_limits: Vec<(fleet::Text, usize)>, Kind::of::<storage::CSINode>();
     VolumeAttachment: wire::Attachment => attachments: fleet::Attachment, Kind::of::<storage::VolumeAttachment>();
-    ResourceClaim: wire::ResourceClaim => device_claims: fleet::DeviceClaim, resource_claim();
+    ResourceClaim: wire::ResourceClaim => device_claims: fleet::DeviceClaim, dra_kind("ResourceClaim", "resourceclaims");
     RuntimeClass: wire::RuntimeClass => runtime_classes: fleet::RuntimeClass, Kind::of::<node::RuntimeClass>();
     LimitRange: wire::LimitRange => limit_ranges: Vec<wire::LimitRangeItem>, Kind::of::<core::LimitRange>();
     ResourceQuota: wire::ResourceQuota => quotas: fleet::Quota, Kind::of::<core::ResourceQuota>();
@@ -97,11 +97,13 @@ catalog! {
         Kind::of::<scheduling::PriorityClass>();
     HorizontalPodAutoscaler: wire::Autoscaler => autoscalers: fleet::Autoscaler,
         Kind::of::<autoscaling::HorizontalPodAutoscaler>();
+    CSIDriver: wire::CsiDriverObject => csi_drivers: fleet::CsiDriver, Kind::of::<storage::CSIDriver>();
+    DeviceClass: wire::DeviceClass => device_classes: fleet::DeviceClass, dra_kind("DeviceClass", "deviceclasses");
 }
 
 /// This version is newer than the oldest Kubernetes whose types we build with.
-fn resource_claim() -> Kind {
-    Kind { api_version: "resource.k8s.io/v1".into(), name: "ResourceClaim".into(), plural: "resourceclaims".into() }
+fn dra_kind(name: &str, plural: &str) -> Kind {
+    Kind { api_version: "resource.k8s.io/v1".into(), name: name.into(), plural: plural.into() }
 }
 
 /// Returns the kinds in the catalog whose caches are not current.

@@ -20,7 +20,9 @@ impl EachSource for CatalogWatches<'_> {
             // These kinds affect only pods that have not been admitted yet.
             None | Some(CatalogKind::RuntimeClass) => return,
             Some(kind) if kind.is_for_admission() => return,
-            Some(CatalogKind::ResourceClaim) => Feed::<S>::new(cluster).optional(),
+            Some(CatalogKind::ResourceClaim | CatalogKind::DeviceClass | CatalogKind::CSIDriver) => {
+                Feed::<S>::new(cluster).optional()
+            }
             Some(_) => Feed::new(cluster),
         };
         feed.spawn_for(self.0, |controller, update| {

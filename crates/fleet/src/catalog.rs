@@ -18,12 +18,17 @@ pub struct Catalog {
     pub volumes: Store<Entry<Volume>>,
     /// The cluster's StorageClasses.
     pub storage_classes: Store<Entry<StorageClass>>,
-    /// The cluster's CSINodes, reduced to the number of volumes that each driver can attach to the node.
+    /// The cluster's CSINodes, reduced to the number of volumes that each driver can attach to the node. A
+    /// driver that has no limit has `usize::MAX`.
     pub volume_limits: Store<Entry<Vec<(Text, usize)>>>,
     /// The cluster's VolumeAttachments.
     pub attachments: Store<Entry<Attachment>>,
     /// The cluster's ResourceClaims.
     pub device_claims: Store<Entry<DeviceClaim>>,
+    /// The cluster's CSIDrivers.
+    pub csi_drivers: Store<Entry<CsiDriver>>,
+    /// The cluster's DeviceClasses.
+    pub device_classes: Store<Entry<DeviceClass>>,
     /// The cluster's RuntimeClasses.
     pub runtime_classes: Store<Entry<RuntimeClass>>,
     /// The items of each LimitRange.
@@ -50,6 +55,8 @@ pub enum CatalogKind {
     VolumeAttachment,
     ResourceClaim,
     RuntimeClass,
+    CSIDriver,
+    DeviceClass,
     LimitRange,
     ResourceQuota,
     PriorityClass,
@@ -178,6 +185,20 @@ impl StorageClass {
     }
 }
 
+/// A CSIDriver.
+#[derive(PartialEq)]
+pub struct CsiDriver {
+    /// Whether a pod with one of the driver's volumes may be scheduled only to a node whose CSINode lists the driver.
+    pub must_be_installed: bool,
+}
+
+/// A DeviceClass.
+#[derive(PartialEq)]
+pub struct DeviceClass {
+    /// The extended resource whose requests the class's devices can satisfy.
+    pub extended_resource: Option<Text>,
+}
+
 /// A VolumeAttachment.
 #[derive(PartialEq)]
 pub struct Attachment {
@@ -294,8 +315,20 @@ impl From<wire::CsiNode> for Entry<Vec<(Text, usize)>> {
             .drivers
             .iter()
             .flatten()
-            .filter_map(|driver| Some((Text::from(&driver.name), driver.allocatable.count?)));
+            .map(|driver| (Text::from(&driver.name), driver.allocatable.count.unwrap_or(usize::MAX)));
         entry(&metadata, limits.collect())
+    }
+}
+
+impl From<wire::CsiDriverObject> for Entry<CsiDriver> {
+    fn from(wire::CsiDriverObject { metadata, spec }: wire::CsiDriverObject) -> Self {
+        entry(&metadata, CsiDriver { must_be_installed: spec.prevent_pod_scheduling_if_missing })
+    }
+}
+
+impl From<wire::DeviceClass> for Entry<DeviceClass> {
+    fn from(wire::DeviceClass { metadata, spec }: wire::DeviceClass) -> Self {
+        entry(&metadata, DeviceClass { extended_resource: Text::non_empty(&spec.extended_resource_name) })
     }
 }
 

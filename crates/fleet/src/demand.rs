@@ -35,22 +35,83 @@ impl RequirementKind {
 }
 
 impl Demand {
-    /// Computes the requests and limits of a pod. `status` matters only during an in-place resize.
+    /// Computes the requests and limits of a pod. `status` matters only during an in-place resize, and if a
+    /// ResourceClaim takes cpu or memory. A resize counts as it does before Kubernetes 1.37: each container has the
+    /// largest of its sizes.
     pub fn of(spec: &wire::PodSpec, status: &wire::PodStatus) -> Result<Self, QuantityError> {
-        Ok(Self {
-            requests: total(spec, status, RequirementKind::Requests)?,
-            limits: total(spec, status, RequirementKind::Limits)?,
-        })
+        let by_kind = |kind: RequirementKind| {
+            total(sum_containers(spec, kind, |container| resizable(container, status, kind))?, spec, status, kind)
+        };
+        Ok(Self { requests: by_kind(RequirementKind::Requests)?, limits: by_kind(RequirementKind::Limits)? })
+    }
+
+    /// Computes the requests and limits as Kubernetes 1.37 and later do: the containers' specified, allocated and
+    /// actual sizes are summed apart, and the largest sum counts. Returns `None` if no container is being resized.
+    pub(crate) fn of_resize_since_1_37(
+        spec: &wire::PodSpec,
+        status: &wire::PodStatus,
+    ) -> Result<Option<Self>, QuantityError> {
+        let is_resizing = |container: &wire::Container| {
+            reported(container, status).is_some_and(|actual| {
+                let is_allocated = actual.allocated.is_empty() || actual.allocated == container.resources.requests;
+                *actual.enacted != container.resources || !is_allocated
+            })
+        };
+        if !spec.containers.iter().chain(&spec.init_containers).any(is_resizing) {
+            return Ok(None);
+        }
+        let by_kind = |kind: RequirementKind| {
+            let mut most = Resources::<Quantity>::default();
+            for stage in [ResizeStage::Specified, ResizeStage::Allocated, ResizeStage::Actual] {
+                let sum =
+                    sum_containers(spec, kind, |container| largest([stage.size(container, status, kind), &[], &[]]))?;
+                for (name, quantity) in sum.iter() {
+                    most.update(name, |most| most.max(quantity));
+                }
+            }
+            total(most, spec, status, kind)
+        };
+        Ok(Some(Self { requests: by_kind(RequirementKind::Requests)?, limits: by_kind(RequirementKind::Limits)? }))
     }
 }
 
-fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) -> Result<Resources, QuantityError> {
+/// One of the three sizes that a container has during a resize.
+#[derive(Clone, Copy)]
+enum ResizeStage {
+    Specified,
+    Allocated,
+    Actual,
+}
+
+impl ResizeStage {
+    /// Returns the container's size at this stage, or at the one before if the kubelet has not reported it.
+    fn size<'a>(self, container: &'a wire::Container, pod: &'a wire::PodStatus, kind: RequirementKind) -> &'a [Amount] {
+        match (self, reported(container, pod)) {
+            (Self::Actual, Some(actual)) if !kind.of(actual.enacted).is_empty() => kind.of(actual.enacted),
+            (Self::Actual | Self::Allocated, Some(actual))
+                if kind == RequirementKind::Requests && !actual.allocated.is_empty() =>
+            {
+                actual.allocated
+            }
+            _ if pod.resize_is_infeasible() => &[],
+            _ => kind.of(&container.resources),
+        }
+    }
+}
+
+/// Returns the most that the pod's containers need at any one time. `size_of` gives the size of a regular container or
+/// a sidecar.
+fn sum_containers(
+    spec: &wire::PodSpec,
+    kind: RequirementKind,
+    size_of: impl Fn(&wire::Container) -> Result<Resources<Quantity>, QuantityError>,
+) -> Result<Resources<Quantity>, QuantityError> {
     // Init containers run one at a time, each alongside the sidecars that started before it.
     let mut running = Resources::<Quantity>::default();
     let mut peak = Resources::<Quantity>::default();
     for container in &spec.init_containers {
         if container.is_sidecar() {
-            add(&mut running, &resizable(container, status, kind)?);
+            add(&mut running, &size_of(container)?);
             continue;
         }
         for entry in kind.of(&container.resources) {
@@ -59,12 +120,24 @@ fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) 
         }
     }
     for container in &spec.containers {
-        add(&mut running, &resizable(container, status, kind)?);
+        add(&mut running, &size_of(container)?);
     }
     for (name, quantity) in peak.iter() {
         running.update(name, |running| running.max(quantity));
     }
+    Ok(running)
+}
 
+/// Completes the containers' sum with claimed resources, pod-level resources and overhead, and rounds it.
+fn total(
+    mut running: Resources<Quantity>,
+    spec: &wire::PodSpec,
+    status: &wire::PodStatus,
+    kind: RequirementKind,
+) -> Result<Resources, QuantityError> {
+    for (name, claimed) in claimed_resources(status)?.iter() {
+        add_extra(&mut running, name, claimed, kind);
+    }
     // Pod-level resources replace the containers' sum, but only for CPU, memory and huge pages.
     if let Some(pod_level) = &spec.resources {
         let sizes = largest(specified_or_actual(pod_level, status.pod_level(), status, kind))?;
@@ -76,10 +149,7 @@ fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) 
     }
     for entry in &spec.overhead {
         let (name, overhead) = parse(entry)?;
-        // Overhead is not added to a missing limit, because the pod stays unlimited.
-        if kind == RequirementKind::Requests || running.get(&name) != Quantity::default() {
-            running.update(&name, |sum| sum + overhead);
-        }
+        add_extra(&mut running, &name, overhead, kind);
     }
 
     let mut rounded = Resources::default();
@@ -89,15 +159,43 @@ fn total(spec: &wire::PodSpec, status: &wire::PodStatus, kind: RequirementKind) 
     Ok(rounded)
 }
 
+/// Adds an amount that no container asks for. It is not added to a missing limit, because the pod stays unlimited.
+fn add_extra(sum: &mut Resources<Quantity>, name: &ResourceName, extra: Quantity, kind: RequirementKind) {
+    if kind == RequirementKind::Requests || sum.get(name) != Quantity::default() {
+        sum.update(name, |sum| sum + extra);
+    }
+}
+
+/// Returns the cpu and memory that the pod's ResourceClaims take from its node.
+fn claimed_resources(status: &wire::PodStatus) -> Result<Resources<Quantity>, QuantityError> {
+    let mut sum = Resources::<Quantity>::default();
+    for claim in status.node_allocatable_resource_claim_statuses.iter().chain(&status.extra_node_allocatable_resources)
+    {
+        add(&mut sum, &largest([&claim.resources, &[], &[]])?);
+        for entry in claim.mapping.iter().chain(&claim.overhead) {
+            let per_container = claim.containers.iter().filter_map(|_| entry.per_container.as_ref());
+            for quantity in entry.per_pod.iter().chain(per_container) {
+                let quantity: Quantity = quantity.text.parse()?;
+                sum.update(&entry.name.as_str().into(), |sum| sum + quantity);
+            }
+        }
+    }
+    Ok(sum)
+}
+
+/// Returns the sizes that the kubelet reports for a container.
+fn reported<'a>(container: &wire::Container, pod: &'a wire::PodStatus) -> Option<wire::ReportedResources<'a>> {
+    let mut statuses = pod.container_statuses.iter().chain(&pod.init_container_statuses);
+    statuses.find(|status| status.name == container.name).and_then(wire::ContainerStatus::actual)
+}
+
 /// Returns the requests or limits of a container that can be resized in place: a regular container or a sidecar.
 fn resizable(
     container: &wire::Container,
     pod: &wire::PodStatus,
     kind: RequirementKind,
 ) -> Result<Resources<Quantity>, QuantityError> {
-    let mut statuses = pod.container_statuses.iter().chain(&pod.init_container_statuses);
-    let actual = statuses.find(|status| status.name == container.name).and_then(wire::ContainerStatus::actual);
-    largest(specified_or_actual(&container.resources, actual, pod, kind))
+    largest(specified_or_actual(&container.resources, reported(container, pod), pod, kind))
 }
 
 /// Returns the lists of amounts whose maximum the scheduler reserves. During a resize, it reserves both the old size

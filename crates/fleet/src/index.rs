@@ -28,9 +28,16 @@ pub struct Fleet {
     pods: HashTable<Arc<Pod>>,
     hasher: RandomState,
     unreadable_pods: BTreeMap<Key, Arc<Unreadable>>,
+    /// Whether a kubelet of 1.37 or later has been seen. A kubelet is never newer than its control plane.
+    is_at_least_1_37: bool,
 }
 
 impl Fleet {
+    /// Whether the control plane is known to run Kubernetes 1.37 or later, because a node does.
+    pub fn is_at_least_1_37(&self) -> bool {
+        self.is_at_least_1_37
+    }
+
     /// Returns every readable node with its pods, sorted by name.
     pub fn hosts(&self) -> impl Iterator<Item = Host<'_>> + Clone {
         self.entries.values().filter_map(NodeEntry::host)
@@ -84,8 +91,14 @@ impl Fleet {
         self.pods.iter().filter(|pod| assigned_node(pod).is_none())
     }
 
-    /// Applies an update, and calls `changed` with the name of each node whose record it changed.
+    /// Applies an update, and calls `changed` with the name of each node whose record or totals it changed.
     pub fn update_nodes(&mut self, update: Update<'_, Node>, mut changed: impl FnMut(&Text)) {
+        if let Update::Put(node) = &update
+            && !self.is_at_least_1_37
+            && node.system.kubelet_minor().is_some_and(|minor| minor >= 37)
+        {
+            self.recount_resizes_as_1_37(&mut changed);
+        }
         let states = match update {
             Update::Put(node) => vec![(node.name.clone(), NodeState::Known(Arc::new(node)))],
             Update::SetAside(node) => vec![(Text::from(&*node.key.name), NodeState::Unreadable(Box::new(node)))],
@@ -119,7 +132,20 @@ impl Fleet {
         }
     }
 
-    fn put_pod(&mut self, pod: Pod, changed: &mut impl FnMut(&Text)) {
+    fn recount_resizes_as_1_37(&mut self, changed: &mut impl FnMut(&Text)) {
+        self.is_at_least_1_37 = true;
+        let resizing = self.pods().filter(|pod| pod.demand_since_1_37.is_some());
+        for pod in resizing.map(|pod| Pod::clone(pod)).collect::<Vec<_>>() {
+            self.put_pod(pod, changed);
+        }
+    }
+
+    fn put_pod(&mut self, mut pod: Pod, changed: &mut impl FnMut(&Text)) {
+        if self.is_at_least_1_37
+            && let Some(demand) = pod.demand_since_1_37.take()
+        {
+            pod.demand = demand;
+        }
         if self.pod(pod.key()) == Some(&pod) {
             return;
         }

@@ -13,6 +13,7 @@ mod index;
 mod labels;
 mod liveness;
 mod node;
+mod node_feature;
 mod node_selector;
 mod placement;
 mod pod;
@@ -27,8 +28,8 @@ pub mod wire;
 
 pub use admission::{Autoscaler, PriorityClass, Quota};
 pub use catalog::{
-    Attachment, Catalog, CatalogKind, ClaimAccess, DeviceClaim, Entry, RuntimeClass, StorageClass, TOPOLOGY_LABELS,
-    Volume, VolumeClaim,
+    Attachment, Catalog, CatalogKind, ClaimAccess, CsiDriver, DeviceClaim, DeviceClass, Entry, RuntimeClass, StorageClass,
+    TOPOLOGY_LABELS, Volume, VolumeClaim,
 };
 pub use compat::*;
 pub use daemon_set::DaemonSet;
@@ -38,6 +39,7 @@ pub use index::{AntiAffinityGroup, Fleet, Host, LabelGroup, PodCounts, PodsPerNo
 pub use labels::Labels;
 pub use liveness::{Heartbeat, JobState};
 pub use node::{Node, System, Taint, TaintEffect};
+pub use node_feature::NodeFeature;
 pub use node_selector::NodeSelector;
 pub use placement::{AffinityTerm, Claim, Claims, HostPort, Placement, Spread};
 pub use pod::{EndTimes, EvictionAnnotations, LocalStorage, Owner, OwnerKind, Phase, Pod, Role};

@@ -64,9 +64,18 @@ pub struct System {
     pub kernel_version: String,
     /// The container runtime and its version, such as `containerd://2.1.4`.
     pub container_runtime_version: String,
+    /// The features in the node's `status.declaredFeatures`.
+    pub declared_features: Vec<String>,
 }
 
 pooled!(System);
+
+impl System {
+    /// The kubelet's minor version, such as 34, if its version has the usual form.
+    pub(crate) fn kubelet_minor(&self) -> Option<u32> {
+        self.kubelet_version.strip_prefix("v1.")?.split('.').next()?.parse().ok()
+    }
+}
 
 /// A node taint, which keeps away the pods that do not tolerate it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -171,7 +180,13 @@ impl TryFrom<wire::Node> for Node {
             external_address: address(["ExternalIP", "ExternalDNS"]),
             capacity: Resources::from_wire(&status.capacity)?,
             allocatable: Resources::from_wire(&status.allocatable)?,
-            system: Shared::new(System { kubelet_version, os_image, kernel_version, container_runtime_version }),
+            system: Shared::new(System {
+                kubelet_version,
+                os_image,
+                kernel_version,
+                container_runtime_version,
+                declared_features: status.declared_features,
+            }),
         })
     }
 }

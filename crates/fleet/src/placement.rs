@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    Labels, Node, NodeSelector, Selector, Text, Tolerations,
+    Labels, Node, NodeFeature, NodeSelector, ResourceName, Selector, Text, Tolerations,
     node_selector::{equalities, names_one_host, selector},
     pooled, wire,
 };
@@ -34,6 +34,10 @@ pub struct Placement {
     pub other_scheduler: Option<Text>,
     /// The name of the pod's first scheduling gate.
     pub gate: Option<Text>,
+    /// The name of the PodGroup that the pod is scheduled with.
+    pub group: Option<Text>,
+    /// The features that the pod's node must declare.
+    pub features: Box<[NodeFeature]>,
 }
 
 pooled!(Placement);
@@ -86,6 +90,8 @@ pub struct Claims {
     pub volumes: Vec<Claim>,
     /// The pod's ResourceClaims.
     pub devices: Vec<Claim>,
+    /// The extended resources that the pod has got through a ResourceClaim, and not from its node's allocatable.
+    pub extended_resources: Vec<ResourceName>,
 }
 
 /// A reference to a PersistentVolumeClaim or a ResourceClaim in the pod's namespace.
@@ -118,6 +124,8 @@ impl Placement {
             priority: spec.priority,
             other_scheduler: if has_default_scheduler { None } else { Some(Text::from(&spec.scheduler_name)) },
             gate: spec.scheduling_gates.first().map(|gate| Text::from(&gate.name)),
+            group: spec.scheduling_group.as_ref().map(|group| Text::from(&group.pod_group_name)),
+            features: NodeFeature::needed_by(spec),
         }
     }
 
@@ -199,7 +207,7 @@ impl Spread {
 }
 
 impl Claims {
-    pub(crate) fn new(pod: &str, spec: &wire::PodSpec) -> Option<Box<Self>> {
+    pub(crate) fn new(pod: &str, spec: &wire::PodSpec, status: &wire::PodStatus) -> Option<Box<Self>> {
         let named = |name: &String| Claim { name: name.into(), is_generated: false };
         let generated = |name: &str| Claim { name: Text::from(&format!("{pod}-{name}")), is_generated: true };
         let volume = |volume: &wire::Volume| match &volume.source.persistent_volume_claim {
@@ -213,9 +221,11 @@ impl Claims {
                 named(&claim.resource_claim_name)
             }
         };
+        let mappings = status.extended_resource_claim_status.iter().flat_map(|claim| &claim.request_mappings);
         let claims = Self {
             volumes: spec.volumes.iter().filter_map(volume).collect(),
             devices: spec.resource_claims.iter().map(device).collect(),
+            extended_resources: mappings.map(|mapping| mapping.resource_name.as_str().into()).collect(),
         };
         if claims == Self::default() { None } else { Some(Box::new(claims)) }
     }

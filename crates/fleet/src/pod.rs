@@ -13,7 +13,9 @@ pub use self::{
     eviction::{EvictionAnnotations, LocalStorage},
     role::Role,
 };
-use crate::{Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, Shared, Text, pooled, wire};
+use crate::{
+    Claim, Claims, Demand, KeyRef, Labels, Placement, QuantityError, ResourceName, Shared, Text, pooled, wire,
+};
 
 /// The fields of a Pod that nodekeep uses. Values that are equal among replicas, such as labels and requests, are
 /// stored once.
@@ -51,6 +53,9 @@ pub struct Pod {
     pub owner: Option<Shared<Owner>>,
     /// The pod's effective requests and limits.
     pub demand: Shared<Demand>,
+    /// During a resize, the requests and limits as Kubernetes 1.37 and later count them. The Fleet of such a cluster
+    /// moves them to `demand`.
+    pub demand_since_1_37: Option<Shared<Demand>>,
     /// The pod's scheduling rules.
     pub placement: Shared<Placement>,
     /// The pod's PersistentVolumeClaims and ResourceClaims, if it has any.
@@ -164,6 +169,11 @@ impl Pod {
         self.claims.as_ref().map_or(&[], |claims| &claims.volumes)
     }
 
+    /// Whether the pod has got this extended resource through dynamic resource allocation.
+    pub fn has_from_dra(&self, resource: &ResourceName) -> bool {
+        self.claims.as_ref().is_some_and(|claims| claims.extended_resources.contains(resource))
+    }
+
     /// Whether the pod is being deleted and its owner can already start a replacement. A StatefulSet cannot: it waits
     /// until the pod is gone.
     fn is_replaceable_already(&self) -> bool {
@@ -220,10 +230,11 @@ impl TryFrom<wire::Pod> for Pod {
             scratch: LocalStorage::new(&metadata, &spec),
             wishes: EvictionAnnotations::new(&metadata, &status),
             placement: Shared::new(placement),
-            claims: Claims::new(&metadata.name, &spec),
+            claims: Claims::new(&metadata.name, &spec, &status),
             labels: Shared::new(labels),
             owner: owner.map(Shared::new),
             demand: Shared::new(Demand::of(&spec, &status)?),
+            demand_since_1_37: Demand::of_resize_since_1_37(&spec, &status)?.map(Shared::new),
             name: metadata.name.into(),
         })
     }

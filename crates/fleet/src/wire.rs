@@ -18,6 +18,7 @@ macro_rules! json_structs {
 
 mod admission;
 mod catalog;
+mod devices;
 mod inline;
 mod liveness;
 mod meta;
@@ -29,6 +30,7 @@ mod volume_source;
 
 pub use admission::*;
 pub use catalog::*;
+pub use devices::*;
 pub use liveness::*;
 pub use meta::*;
 pub use node::*;
@@ -41,3 +43,6 @@ pub use crate::compat::wire_names::*;
 
 /// A string that needs no allocation up to 24 bytes.
 pub type InlineString = compact_str::CompactString;
+
+#[cfg(test)]
+mod tests;

@@ -10,9 +10,12 @@ mod companions;
 mod compat;
 mod defaults;
 mod details;
+mod drivers;
 mod evacuation;
 mod filters;
 mod new_claims;
+#[cfg(test)]
+mod newer_kubernetes_tests;
 mod not_counted;
 mod outage;
 mod pending;

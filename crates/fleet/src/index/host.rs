@@ -54,7 +54,7 @@ impl NodeEntry {
         }
         self.requested.update(&ResourceName::Pods, |sum| sum + sign);
         for (sums, amounts) in [(&mut self.requested, &pod.demand.requests), (&mut self.limits, &pod.demand.limits)] {
-            for (name, amount) in amounts.iter() {
+            for (name, amount) in amounts.iter().filter(|(name, _)| !pod.has_from_dra(name)) {
                 sums.update(name, |sum| sum + sign * i128::from(amount));
             }
         }

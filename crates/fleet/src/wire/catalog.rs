@@ -30,6 +30,12 @@ json_structs! {
     CsiDriver { name: String, allocatable: CsiAllocatable }
     CsiAllocatable { count: Option<usize> }
 
+    CsiDriverObject { metadata: Meta, spec: CsiDriverSpec }
+    CsiDriverSpec { prevent_pod_scheduling_if_missing: bool }
+
+    DeviceClass { metadata: Meta, spec: DeviceClassSpec }
+    DeviceClassSpec { extended_resource_name: String }
+
     Attachment { metadata: Meta, spec: AttachmentSpec }
     AttachmentSpec { attacher: String, node_name: String, source: AttachmentSource }
     AttachmentSource { persistent_volume_name: String }

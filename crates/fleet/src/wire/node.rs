@@ -54,6 +54,8 @@ pub struct NodeStatus {
     pub addresses: Vec<NodeAddress>,
     #[prost(message, required, tag = "7")]
     pub node_info: NodeInfo,
+    #[prost(string, repeated, tag = "14")]
+    pub declared_features: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]

@@ -4,8 +4,8 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Affinity, Amount, Condition, InlineString, Meta, Pair, Spread, Time, Toleration, VolumeSourceSummary, amounts,
-    amounts_as_map, inline, pairs,
+    Affinity, Amount, ClaimedResources, Condition, ExtendedClaimStatus, InlineString, Meta, Pair, Spread, Time,
+    Toleration, VolumeSourceSummary, amounts, amounts_as_map, inline, pairs,
 };
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -52,12 +52,23 @@ pub struct PodSpec {
     pub overhead: Vec<Amount>,
     #[prost(message, repeated, tag = "33")]
     pub topology_spread_constraints: Vec<Spread>,
+    #[prost(bool, optional, tag = "37")]
+    pub host_users: Option<bool>,
     #[prost(message, repeated, tag = "38")]
     pub scheduling_gates: Vec<Named>,
     #[prost(message, repeated, tag = "39")]
     pub resource_claims: Vec<DeviceClaim>,
     #[prost(message, optional, tag = "40")]
     pub resources: Option<Requirements>,
+    #[prost(message, optional, tag = "43")]
+    pub scheduling_group: Option<SchedulingGroup>,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SchedulingGroup {
+    #[prost(string, tag = "1")]
+    pub pod_group_name: String,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -121,6 +132,15 @@ pub struct Container {
     pub volume_mounts: Vec<Mount>,
     #[prost(string, tag = "24")]
     pub restart_policy: InlineString,
+    #[prost(message, repeated, tag = "25")]
+    pub restart_policy_rules: Vec<RestartRule>,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default)]
+pub struct RestartRule {
+    #[prost(string, tag = "1")]
+    pub action: String,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
@@ -174,11 +194,18 @@ pub struct PodStatus {
     pub init_container_statuses: Vec<ContainerStatus>,
     #[prost(string, tag = "11")]
     pub nominated_node_name: String,
+    #[prost(message, optional, tag = "18")]
+    pub extended_resource_claim_status: Option<ExtendedClaimStatus>,
     #[prost(message, repeated, tag = "19")]
     #[serde(deserialize_with = "amounts")]
     pub allocated_resources: Vec<Amount>,
     #[prost(message, optional, tag = "20")]
     pub resources: Option<Requirements>,
+    /// The name of `extraNodeAllocatableResources` in Kubernetes 1.36 and 1.37.
+    #[prost(message, repeated, tag = "21")]
+    pub node_allocatable_resource_claim_statuses: Vec<ClaimedResources>,
+    #[prost(message, repeated, tag = "24")]
+    pub extra_node_allocatable_resources: Vec<ClaimedResources>,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]

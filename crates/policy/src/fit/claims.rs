@@ -136,6 +136,11 @@ impl<'a> ClaimRules<'a> {
         users.flat_map(|nodes| self.view.remaining(nodes, is_user)).map(|(node, _)| &node.name).min()
     }
 
+    /// The CSI driver of each volume that the pod needs attached, sorted by name.
+    pub(super) fn drivers(&self) -> Vec<&'a Text> {
+        self.to_attach.iter().map(|(driver, _)| *driver).collect()
+    }
+
     fn add_device_claim(&mut self, view: &WhatIf<'_>, pod: &Pod, claim: &'a Claim) {
         // A claim that comes from a template is created for each new pod, so it does not exist yet.
         let existing =

@@ -11,6 +11,7 @@ use super::{
     affinity::Affinity,
     claims::ClaimRules,
     outage,
+    drivers::{RequiredDrivers, resources_from_dra},
     spread::Spreading,
     what_if::{NodeInfo, SchedulingState},
 };
@@ -24,6 +25,9 @@ pub(super) struct Filters<'a> {
     unknown_scheduler: Option<&'a Text>,
     /// The pod's cpu and memory requests.
     size: [i64; 2],
+    /// The requested extended resources that a node without them in its allocatable may provide through DRA.
+    from_dra: Vec<&'a ResourceName>,
+    drivers: RequiredDrivers<'a>,
     claims: ClaimRules<'a>,
     spreading: Spreading<'a>,
     affinity: Affinity<'a>,
@@ -34,6 +38,7 @@ impl<'a> Filters<'a> {
         let pod = &workload.pod;
         let cordon = Taint { key: CORDON_TAINT.into(), value: "".into(), effect: TaintEffect::NoSchedule };
         let known_schedulers = &view.catalog().scheduler_names;
+        let claims = ClaimRules::new(view, workload);
         Self {
             workload,
             over_quota: workload
@@ -44,7 +49,9 @@ impl<'a> Filters<'a> {
             unknown_scheduler: pod.placement.other_scheduler.as_ref().filter(|name| !known_schedulers.contains(name)),
             tolerates_cordon: pod.placement.tolerations.cover(&cordon),
             size: [ResourceName::Cpu, ResourceName::Memory].map(|name| pod.demand.requests.get(&name)),
-            claims: ClaimRules::new(view, workload),
+            from_dra: resources_from_dra(view, pod),
+            drivers: RequiredDrivers::new(view, claims.drivers()),
+            claims,
             spreading: Spreading::new(view, pod),
             affinity: Affinity::new(view, pod),
         }
@@ -80,9 +87,12 @@ impl<'a> Filters<'a> {
         self.check_host_ports(info, &nominated, &mut reasons);
         self.check_resources(info, &nominated, &mut reasons);
         self.claims.check_volumes(info, &nominated, &mut reasons);
+        self.drivers.check(node, &mut reasons);
         self.spreading.check(node, &nominated, &mut reasons);
         self.affinity.check(node, &nominated, &mut reasons);
         self.claims.check_devices(node, &mut reasons);
+        let undeclared = pod.placement.features.iter().filter(|feature| !feature.is_declared_by(node));
+        reasons.extend(undeclared.copied().map(Reason::FeatureMissing));
 
         reasons.extend(self.workload.reasons_for_all_nodes.iter().chain(self.over_quota).cloned());
         if let Some(scheduler) = self.unknown_scheduler {
@@ -90,6 +100,9 @@ impl<'a> Filters<'a> {
         }
         if let Some(gate) = &pod.placement.gate {
             reasons.push(Reason::Gated(gate.clone()));
+        }
+        if let Some(group) = &pod.placement.group {
+            reasons.push(Reason::SchedulingGroup(group.clone()));
         }
         reasons.extend(info.host.unreadable_pods().map(|pod| Reason::UnreadablePod(pod.key.to_string())));
         reasons
@@ -129,6 +142,10 @@ impl<'a> Filters<'a> {
     fn check_resources(&self, info: &NodeInfo<'_>, nominated: &[&Pod], reasons: &mut Vec<Reason>) {
         let requests = self.workload.pod.demand.requests.iter();
         for (resource, wanted) in [(&ResourceName::Pods, 1)].into_iter().chain(requests) {
+            if self.from_dra.contains(&resource) && info.host.node.allocatable.get(resource) == 0 {
+                reasons.push(Reason::ResourceFromDra(resource.clone()));
+                continue;
+            }
             let request_of =
                 |other: &&Pod| if *resource == ResourceName::Pods { 1 } else { other.demand.requests.get(resource) };
             let free = nominated.iter().map(request_of).fold(info.free(resource), i64::saturating_sub);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use nodekeep_fleet::{CatalogKind, HostPort, ResourceName, Taint, Text};
+use nodekeep_fleet::{CatalogKind, HostPort, NodeFeature, ResourceName, Taint, Text};
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
@@ -46,12 +46,14 @@ pub enum Reason {
     VolumeInUse { claim: Text },
     VolumeLimit { driver: Text, limit: usize },
     VolumeAffinity { claim: Text },
+    VolumeDriverMissing { driver: Text },
     SpreadLabelMissing { key: Text },
     Spread { key: Text, skew: i64, max_skew: i64 },
     PodAffinity { key: Text },
     PodAntiAffinity { key: Text },
     ExistingAntiAffinity { key: Text, namespace: Text },
     DeviceUnavailable { claim: Text },
+    FeatureMissing(NodeFeature),
     RuntimeClassMissing(Text),
     PriorityClassMissing(Text),
     LimitRange { name: Text, fault: String },
@@ -60,6 +62,8 @@ pub enum Reason {
     VolumeNotProvisioned { claim: Text },
     VolumeNotProvisionable { claim: Text, cause: &'static str },
     DeviceNotAllocated { claim: Text },
+    ResourceFromDra(ResourceName),
+    SchedulingGroup(Text),
     OtherScheduler(Text),
     Gated(Text),
     UnreadablePod(String),
@@ -91,7 +95,10 @@ impl Reason {
             Self::LimitRange { .. } => "LimitRange",
             Self::Quota { .. } => "ResourceQuota",
             Self::VolumeNotProvisioned { .. } | Self::VolumeNotProvisionable { .. } => "VolumeNotProvisioned",
-            Self::DeviceNotAllocated { .. } => "DeviceNotAllocated",
+            Self::DeviceNotAllocated { .. } | Self::ResourceFromDra(_) => "DeviceNotAllocated",
+            Self::VolumeDriverMissing { .. } => "VolumeDriverMissing",
+            Self::FeatureMissing(_) => "NodeFeatureMissing",
+            Self::SchedulingGroup(_) => "SchedulingGroup",
             Self::OtherScheduler(_) => "OtherScheduler",
             Self::Gated(_) => "SchedulingGated",
             Self::UnreadablePod(_) | Self::UnreadableKind(_) => "Unreadable",
@@ -119,6 +126,8 @@ impl Reason {
                 | VolumeNotProvisionable { .. }
                 | DeviceNotAllocated { .. }
                 | OtherScheduler(_)
+                | ResourceFromDra(_)
+                | SchedulingGroup(_)
                 | Gated(_)
                 | UnreadablePod(_)
                 | UnreadableKind(_)
@@ -143,6 +152,8 @@ impl Reason {
             Self::Insufficient { resource, .. } => (LACK, resource.to_string()),
             Self::VolumeLimit { driver, .. } => (ARE, format!("at the volume limit of {driver}")),
             Self::VolumeAffinity { claim } => (REACH, format!("the volume of claim {claim}")),
+            Self::VolumeDriverMissing { driver } => (LACK, format!("CSI driver {driver}")),
+            Self::FeatureMissing(feature) => (LACK, format!("feature {}", feature.name())),
             Self::SpreadLabelMissing { key } => (LACK, format!("label {key}")),
             Self::Spread { key, .. } => (BREAK, format!("the spread over {key}")),
             Self::PodAffinity { .. } => (BREAK, "pod affinity".into()),
@@ -201,6 +212,12 @@ impl fmt::Display for Reason {
             }
             Self::DeviceNotAllocated { claim } => write!(f, "ResourceClaim {claim} has no devices yet"),
             Self::OtherScheduler(name) => write!(f, "the pod uses scheduler {name}, whose filters are unknown"),
+            Self::VolumeDriverMissing { driver } => write!(f, "CSI driver {driver} is not installed on the node"),
+            Self::FeatureMissing(feature) => {
+                write!(f, "the pod needs feature {}, which the node does not declare", feature.name())
+            }
+            Self::ResourceFromDra(resource) => write!(f, "{resource} comes from DRA devices, which are not counted"),
+            Self::SchedulingGroup(group) => write!(f, "the pod is scheduled only together with PodGroup {group}"),
             Self::Gated(gate) => write!(f, "the pod waits for scheduling gate {gate}"),
             Self::UnreadablePod(pod) => write!(f, "pod {pod} on the node cannot be read"),
             Self::UnreadableKind(kind) => write!(f, "{kind:?} objects cannot be read"),

@@ -58,7 +58,7 @@ fn place(view: &mut WhatIf<'_>, pod: Value, replicas: Replicas) -> Outcome {
 }
 
 /// The verdict and reason codes of each node.
-fn verdicts(fleet: &Fleet, unreadable: &[CatalogKind], spec: Value) -> Vec<String> {
+pub(super) fn verdicts(fleet: &Fleet, unreadable: &[CatalogKind], spec: Value) -> Vec<String> {
     let outcome = place(&mut WhatIf::new(fleet, unreadable, |_| false), web("", spec), Replicas::Count(1));
     let describe = |node: &NodeFit| {
         node.reasons.iter().fold(format!("{:?}", node.verdict), |text, reason| format!("{text} {}", reason.code()))

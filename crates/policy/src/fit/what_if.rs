@@ -207,6 +207,10 @@ impl<'a> WhatIf<'a> {
         &self.fleet.catalog
     }
 
+    pub(super) fn is_at_least_1_37(&self) -> bool {
+        self.fleet.is_at_least_1_37()
+    }
+
     pub(super) fn can_read(&self, kind: CatalogKind) -> bool {
         !self.unreadable.contains(&kind)
     }
