@@ -20,6 +20,7 @@ use crate::{
     api::local_client,
     free_address,
     isolation::{go_settings, is_isolated},
+    kubernetes_is_at_least,
 };
 
 /// The options of a [`ControlPlane`].
@@ -182,10 +183,11 @@ impl ControlPlane {
         }
         if is_isolated() {
             // A test gets its 429s from the proxy, and API Priority and Fairness is costly to start.
-            flags.extend([
-                "--enable-priority-and-fairness=false".into(),
-                "--runtime-config=flowcontrol.apiserver.k8s.io/v1=false".into(),
-            ]);
+            flags.push("--enable-priority-and-fairness=false".into());
+            // The API server of 1.31 watches this API even so, and never becomes ready without it.
+            if kubernetes_is_at_least(34) {
+                flags.push("--runtime-config=flowcontrol.apiserver.k8s.io/v1=false".into());
+            }
         }
         let server = self.spawn(Tool::ApiServer, &flags)?;
         self.add_when_ready(Tool::ApiServer, server, &format!("{}/readyz", self.api.url)).await
