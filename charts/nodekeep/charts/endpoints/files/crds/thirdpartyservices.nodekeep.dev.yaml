@@ -488,8 +488,8 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: start with a letter, and write lower-case letters, digits or '-', such as db
-                      rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+                    - message: start with a letter or digit, and write lower-case letters, digits or '-', such as db
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                   selector:
                     description: If a selector is set, the controller creates no Service. It fills the existing Services in this namespace that match the selector, have no pod selector of their own, and have the annotation `nodekeep.dev/fill-from` set to the name of this ThirdPartyService.
                     nullable: true
@@ -716,8 +716,8 @@ spec:
         title: ThirdPartyService
         type: object
         x-kubernetes-validations:
-        - message: 'a Service cannot have this name: start with a letter and write at most 63 letters, digits or ''-'', or set spec.service.name'
-          rule: has(self.spec.service) && (has(self.spec.service.name) || has(self.spec.service.selector)) || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+        - message: 'a Service cannot have this name: write at most 63 letters, digits or ''-'', or set spec.service.name'
+          rule: has(self.spec.service) && (has(self.spec.service.name) || has(self.spec.service.selector)) || self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
     served: true
     storage: true
     subresources:
