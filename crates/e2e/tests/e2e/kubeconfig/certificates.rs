@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, PublicKeyData, SigningKey};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SigningKey,
+};
 
 const ISSUER: &str = "client CA";
 const SEQUENCE: u8 = 0x30;
@@ -18,13 +20,13 @@ impl ClientCa {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, ISSUER);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key })
     }
 
     /// Returns a certificate for `user` and its key, in PEM format.
     pub(super) fn issue(&self, user: &str) -> Result<(String, String)> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let ecdsa_with_sha256 = der(SEQUENCE, &der(0x06, &[0x2a, 0x86, 0x48, 0xce, 0x3d, 0x04, 0x03, 0x02]));
         let validity = der(SEQUENCE, &[der(0x17, b"200101000000Z"), der(0x18, b"21200101000000Z")].concat());
         // A certificate of version 1 has no version field and no extensions.

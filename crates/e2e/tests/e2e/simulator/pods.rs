@@ -39,7 +39,7 @@ fn a_pod_starts_gates_resizes_and_stops_as_with_a_kubelet() -> Result<()> {
             "/status/phase": "Running", "/ContainersReady/status": "True", "/Ready/reason": "ReadinessGatesNotReady",
             "/status/initContainerStatuses/0/state/terminated/exitCode": 0,
             "/status/initContainerStatuses/1/started": true,
-            "/status/hostIP": "198.19.0.1", "/status/observedGeneration": 1,
+            "/status/hostIP": "198.19.0.1", "/status/observedGeneration": observed(1),
         });
         rig.expect(&web, gated).await?;
         let open = json!({"status": {"conditions": [{"type": "example.com/gate", "status": "True"}]}}).to_string();
@@ -53,7 +53,7 @@ fn a_pod_starts_gates_resizes_and_stops_as_with_a_kubelet() -> Result<()> {
         }
 
         rig.kubectl(&["delete", "pod", "web", "--wait=false"]).await?;
-        rig.expect(&web, json!({"/status/observedGeneration": 5, "/status/phase": "Running"})).await?;
+        rig.expect(&web, json!({"/status/observedGeneration": observed(5), "/status/phase": "Running"})).await?;
         annotate(&rig, &web, "nodekeep.dev/stop-time", Some("1s")).await?;
         let stopped = json!({
             "/status/phase": "Succeeded", "/Ready/status": "False", "/status/initContainerStatuses/1/started": false,
@@ -114,4 +114,9 @@ async fn resize_beside_the_neighbour(rig: &Rig, web: &str) -> Result<()> {
     rig.expect(web, json!({"/PodResizePending": null, "/status/containerStatuses/0/allocatedResources/cpu": "4"}))
         .await?;
     Ok(())
+}
+
+/// The `status.observedGeneration` of a pod of this generation. An API server before 1.34 drops the field.
+fn observed(generation: u8) -> Option<u8> {
+    if kubernetes_is_at_least(34) { Some(generation) } else { None }
 }
