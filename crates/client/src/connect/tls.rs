@@ -181,7 +181,9 @@ mod tests {
     }
 
     fn accepts(trusted: &CertificateDer<'_>, presented: &CertificateDer<'_>, name: &str, year: u64) -> bool {
-        let provider = Arc::clone(ClientConfig::builder().crypto_provider());
+        let mut config = Config::new("https://localhost".parse().unwrap());
+        config.root_cert = Some(vec![trusted.to_vec()]);
+        let provider = Arc::clone(settings(&config, None).unwrap().crypto_provider());
         let verifier = Verifier::new(&[trusted.to_vec()], provider).unwrap();
         let now = UnixTime::since_unix_epoch(Duration::from_secs((year - 1970) * 365 * 86_400));
         verifier.verify_server_cert(presented, &[], &ServerName::try_from(name).unwrap(), &[], now).is_ok()
