@@ -1,7 +1,7 @@
 //! What must not be published, dialled or taken.
 
 use anyhow::ensure;
-use nodekeep_testkit::{Fault, Program, Verb, isolated};
+use nodekeep_testkit::{Fault, Program, Verb, isolated, kubernetes_is_at_least};
 use tokio::net::TcpListener;
 
 use super::*;
@@ -14,6 +14,17 @@ use crate::{
 fn the_clusters_own_addresses_are_refused_as_they_come_and_go() -> Result<()> {
     isolated(async {
         let rig = Rig::new(Program::Endpoints).await?;
+        if !kubernetes_is_at_least(33) {
+            // Without ServiceCIDRs, only the addresses that Services hold are known to be in the Service range.
+            let addresses = ["10.96.0.7", "fd00:96::7"];
+            let spec = json!({
+                "clusterIP": addresses[0],
+                "clusterIPs": addresses,
+                "ipFamilyPolicy": "RequireDualStack",
+                "ports": [{"port": 80}],
+            });
+            rig.api.create(SERVICES, &json!({"metadata": {"name": "holder"}, "spec": spec})).await?;
+        }
         let _controller = rig.start().await?;
         let refused = [
             "127.0.0.1",
