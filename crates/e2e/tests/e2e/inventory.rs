@@ -149,7 +149,7 @@ fn free_room_beside_resized_pods_is_what_the_scheduler_will_give() -> Result<()>
     isolated(async {
         let rig = Rig::with(Program::Inventory, Options { scheduler: true, ..Options::default() }).await?;
         rig.api.create(NODES, &node("a", json!({}))).await?;
-        // An older API server drops the sizes in the status, so there the specs alone add up to the same 2 cpu.
+        // An older scheduler ignores the sizes in the status, so there the specs alone must add up to the same 2 cpu.
         let too_much = if kubernetes_is_at_least(33) { "100" } else { "800m" };
         for (name, wanted, reason) in
             [("shrinking", "200m", "None"), ("deferred", "1", "Deferred"), ("infeasible", too_much, "Infeasible")]

@@ -46,10 +46,7 @@ fn expected_on_this_version() -> &'static [&'static str] {
             "devices: [Claim { name: \"gpu\", is_generated: false",
         ];
     }
-    if kubernetes_is_at_least(33) {
-        return &["requests: Resources([(Cpu, 321)]), limits: Resources([(Cpu, 41)])"];
-    }
-    &["requests: Resources([(Cpu, 18001)]), limits: Resources([(Cpu, 9001)])"]
+    &["requests: Resources([(Cpu, 321)]), limits: Resources([(Cpu, 41)])"]
 }
 
 /// Creates the objects, and returns the text that their records must hold.
