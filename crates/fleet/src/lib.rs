@@ -28,8 +28,8 @@ pub mod wire;
 
 pub use admission::{Autoscaler, PriorityClass, Quota};
 pub use catalog::{
-    Attachment, Catalog, CatalogKind, ClaimAccess, CsiDriver, DeviceClaim, DeviceClass, Entry, RuntimeClass, StorageClass,
-    TOPOLOGY_LABELS, Volume, VolumeClaim,
+    Attachment, Catalog, CatalogKind, ClaimAccess, CsiDriver, DeviceClaim, DeviceClass, Entry, RuntimeClass,
+    StorageClass, TOPOLOGY_LABELS, Volume, VolumeClaim,
 };
 pub use compat::*;
 pub use daemon_set::DaemonSet;

@@ -1,6 +1,7 @@
 //! The routes of the HTTP API and of the web page.
 
 mod access;
+mod download;
 mod fit;
 mod middleware;
 mod openapi;

@@ -16,6 +16,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
     Problem,
+    download::Download,
     reads::{QueryResult, Reply, selector},
     reply,
     upload::Upload,
@@ -80,6 +81,8 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryRes
     }
 
     let answering = spawn_blocking(move || {
+        // The thread holds the permit, because it goes on working if the client disconnects.
+        let _permit = permit;
         let (manifests, companions) = if without.is_some() && body.is_empty() {
             Default::default()
         } else {
@@ -91,13 +94,13 @@ pub(super) async fn fit(State(inventory): State<Arc<Inventory>>, query: QueryRes
         let unreadable = nodekeep_client::unreadable_sections(&inventory.health);
         let fleet = &inventory.cache.read().fleet;
         let upgraded = if replace { Some(replace_running(&mut question, fleet, &unreadable)?) } else { None };
-        answer(upgraded.as_ref().unwrap_or(fleet), &unreadable, question).map(|reply| (reply, permit))
+        answer(upgraded.as_ref().unwrap_or(fleet), &unreadable, question)
     });
     let failed = |error: tokio::task::JoinError| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
-    let (FitReply { items, not_counted }, permit) = answering.await.map_err(failed)??;
-    // The permit is held until the reply has been sent. Otherwise, replies to slow clients could pile up in memory.
+    let FitReply { items, not_counted } = answering.await.map_err(failed)??;
+    let download = Download::reserve(&items)?;
     let items = items.into_iter().map(move |outcome| {
-        let _permit = &permit;
+        let _held_until_sent = &download;
         to_json(&outcome)
     });
     Ok(reply::items_and(items, "notCounted", &to_json(&not_counted)))

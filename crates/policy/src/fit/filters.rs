@@ -10,8 +10,8 @@ use super::{
     Reason, WhatIf, Workload,
     affinity::Affinity,
     claims::ClaimRules,
-    outage,
     drivers::{RequiredDrivers, resources_from_dra},
+    outage,
     spread::Spreading,
     what_if::{NodeInfo, SchedulingState},
 };

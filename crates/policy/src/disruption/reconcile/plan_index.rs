@@ -44,7 +44,8 @@ impl PlanIndex {
 
     /// The nodes that must be reconciled again, because this plan says something about them that `old` did not.
     pub(super) fn nodes_changed_since(&self, old: &Self) -> Vec<Text> {
-        let with_verdict = old.verdicts.keys().chain(self.verdicts.keys());
+        let only_in_old = old.verdicts.keys().filter(|node| !self.verdicts.contains_key(*node));
+        let with_verdict = only_in_old.chain(self.verdicts.keys());
         let mut changed: Vec<_> =
             with_verdict.filter(|node| old.verdict(node) != self.verdict(node)).cloned().collect();
         if old.surges != self.surges {
