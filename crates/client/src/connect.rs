@@ -111,7 +111,8 @@ fn field_with_local_access(kubeconfig: &Kubeconfig) -> Option<&'static str> {
     None
 }
 
-async fn resolve(kubeconfig: Kubeconfig, context: Option<String>, source: &str) -> Result<Config, ConnectError> {
+async fn resolve(mut kubeconfig: Kubeconfig, context: Option<String>, source: &str) -> Result<Config, ConnectError> {
+    files::unset_empty_fields(&mut kubeconfig);
     let own_proxy = proxy::named_in(&kubeconfig, context.as_deref());
     let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions { context, ..Default::default() }).await;
     let mut config = config.map_err(|error| connect_error(&format!("cannot use {source}"), &error))?;

@@ -3,6 +3,7 @@
 use std::{env, io::ErrorKind};
 
 use kube::config::{Kubeconfig, KubeconfigError};
+use secrecy::ExposeSecret;
 
 /// Reads the files that `KUBECONFIG` lists, or else `~/.kube/config`. A listed file that does not exist is skipped,
 /// unless none exists.
@@ -26,6 +27,24 @@ pub(super) fn read_default() -> Result<Kubeconfig, KubeconfigError> {
         (Some(merged), _) => Ok(merged),
         (None, Some(error)) => Err(error),
         (None, None) => Kubeconfig::read(),
+    }
+}
+
+/// Unsets the embedded credentials and TLS settings that are empty. Generated kubeconfigs have such fields, and kubectl
+/// does not tell them from absent ones.
+pub(super) fn unset_empty_fields(kubeconfig: &mut Kubeconfig) {
+    for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        for field in [&mut user.client_certificate_data, &mut user.username] {
+            field.take_if(|text| text.is_empty());
+        }
+        for field in [&mut user.client_key_data, &mut user.token] {
+            field.take_if(|secret| secret.expose_secret().is_empty());
+        }
+    }
+    for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+        for field in [&mut cluster.certificate_authority_data, &mut cluster.tls_server_name] {
+            field.take_if(|text| text.is_empty());
+        }
     }
 }
 

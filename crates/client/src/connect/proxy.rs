@@ -62,7 +62,7 @@ pub(super) fn dialer(
     match proxy.scheme_str().unwrap_or_default() {
         "http" => Ok(boxed(tunnel(proxy, tcp))),
         "https" => Ok(boxed(tunnel(proxy, with_tls(tcp)))),
-        "socks5" | "socks5h" => Ok(boxed(SocksV5::new(proxy.clone(), tcp))),
+        "socks5" | "socks5h" => Ok(boxed(socks(proxy, tcp))),
         other => Err(ConnectError(format!("a proxy cannot have the scheme {other}: use http, https or socks5"))),
     }
 }
@@ -70,14 +70,28 @@ pub(super) fn dialer(
 /// Tunnels with HTTP CONNECT, and sends the user and password that the proxy's URL holds.
 fn tunnel<C>(proxy: &Uri, connector: C) -> Tunnel<C> {
     let tunnel = Tunnel::new(proxy.clone(), connector);
-    let Some((login, _)) = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')) else {
-        return tunnel;
-    };
-    let login: Vec<u8> = percent_decode_str(login).collect();
-    match HeaderValue::try_from(format!("Basic {}", STANDARD.encode(login))) {
+    let Some((user, password)) = login(proxy) else { return tunnel };
+    match HeaderValue::try_from(format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))) {
         Ok(header) => tunnel.with_auth(header),
         Err(_) => tunnel,
     }
+}
+
+/// Connects with SOCKS5, and sends the user and password that the proxy's URL holds.
+fn socks<C>(proxy: &Uri, connector: C) -> SocksV5<C> {
+    let socks = SocksV5::new(proxy.clone(), connector);
+    match login(proxy) {
+        Some((user, password)) => socks.with_auth(user, password),
+        None => socks,
+    }
+}
+
+/// Returns the user and the password of the proxy's URL, if it has a user.
+fn login(proxy: &Uri) -> Option<(String, String)> {
+    let (login, _) = proxy.authority()?.as_str().rsplit_once('@')?;
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    Some((decode(user), decode(password)))
 }
 
 fn boxed<C>(connector: C) -> Dialer
@@ -89,4 +103,31 @@ where
 {
     let connector = connector.map_response(<C::Response as Into<Stream>>::into);
     BoxCloneSyncService::new(connector.map_err(<C::Error as Into<BoxError>>::into))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_socks_proxy_gets_the_login_of_its_url() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("socks5://me:p%40ss@{}", listener.local_addr().unwrap()).parse().unwrap();
+        let dialer = dialer(Some(&url), |_| panic!("SOCKS needs no TLS")).unwrap();
+        tokio::spawn(dialer.oneshot("https://127.0.0.1:6443".parse().unwrap()));
+
+        let (mut client, _) = listener.accept().await.unwrap();
+        let mut greeting = [0; 3];
+        client.read_exact(&mut greeting).await.unwrap();
+        assert_eq!(greeting, [5, 1, 2], "the client must offer a user and a password");
+        client.write_all(&[5, 2]).await.unwrap();
+        let mut login = [0; 9];
+        client.read_exact(&mut login).await.unwrap();
+        assert_eq!(&login, b"\x01\x02me\x04p@ss");
+    }
 }

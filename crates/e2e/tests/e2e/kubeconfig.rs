@@ -58,9 +58,21 @@ fn files_proxies_and_throttling_work_as_in_kubectl() -> Result<()> {
     isolated(async {
         let plane = start(Options::default()).await?;
         check_merged_files(&plane)?;
+        check_empty_fields(&plane)?;
         check_proxies(&plane).await?;
         check_throttling(&plane).await
     })
+}
+
+fn check_empty_fields(plane: &ControlPlane) -> Result<()> {
+    let reply = json!({"status": {"token": plane.admin_token()}}).to_string();
+    let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/echo", "args": [reply]});
+    let cluster = json!({"certificate-authority-data": "", "tls-server-name": ""});
+    let user = json!({
+        "client-certificate-data": "", "client-key-data": "", "token": "", "username": "", "password": "", "exec": exec,
+    });
+    write_config(plane, cluster, user)?;
+    list_nodes(plane, &[])
 }
 
 fn check_merged_files(plane: &ControlPlane) -> Result<()> {
