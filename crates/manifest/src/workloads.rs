@@ -45,8 +45,7 @@ struct ClaimTemplate {
     metadata: wire::Identity,
 }
 
-/// Collects every Pod, and every object with a pod template, in the order of the input. Other kinds are not workloads,
-/// and are skipped.
+/// Collects every Pod and every pod template, in the order of the input, and the other objects that matter to fit.
 pub struct Workloads {
     default_namespace: String,
     found: Vec<Manifest>,
@@ -54,6 +53,8 @@ pub struct Workloads {
     storage: Storage,
     runtime_classes: Vec<Entry<RuntimeClass>>,
     companions: Companions,
+    /// The objects that run no pods, but may change those of the workloads in a way that fit cannot tell.
+    caveats: Vec<NotCounted>,
     schema: SchemaCheck,
 }
 
@@ -67,6 +68,7 @@ impl Workloads {
             storage: Storage::default(),
             runtime_classes: Vec::new(),
             companions: Companions::default(),
+            caveats: Vec::new(),
             schema: SchemaCheck::default(),
         }
     }
@@ -105,9 +107,16 @@ impl Workloads {
         if admission::read(object, kind, &self.default_namespace, &mut self.companions.catalog)? {
             return Ok(());
         }
-        if let Some(manifest) = workload(object, &self.default_namespace)? {
-            self.found.push(manifest);
+        if kind == "Kustomization" && matches!(kinds::group(object), "" | "kustomize.config.k8s.io") {
+            let advice = "a Kustomization may change the other files: use the output of `kubectl kustomize` instead";
+            return Err(FieldError::new(advice).under(&["kind"]));
+        }
+        if kind == "VerticalPodAutoscaler" {
+            self.caveats.extend(admission::vertical_autoscaler(object, &self.default_namespace)?);
             return Ok(());
+        }
+        if let Some(path) = template_path(object)? {
+            return self.add_workload(object, kind, path);
         }
         if kind != "Rollout" && !kinds::operator_may_run_pods(kinds::group(object), kind) {
             return Ok(());
@@ -118,6 +127,20 @@ impl Workloads {
             return Ok(());
         }
         let (manifests, not_counted) = custom::read(object, kind, &identity);
+        self.found.extend(manifests);
+        self.companions.not_counted.extend(not_counted);
+        Ok(())
+    }
+
+    /// Adds the workload whose pod template is at `path`. A custom resource may hold further templates.
+    fn add_workload(&mut self, object: &Value, kind: &str, path: &[&str]) -> Result<(), FieldError> {
+        let manifest = workload(object, kind, path, &self.default_namespace)?;
+        if !kinds::group(object).contains('.') {
+            self.found.push(manifest);
+            return Ok(());
+        }
+        let identity = identity(object, &self.default_namespace)?;
+        let (manifests, not_counted) = custom::read_around(manifest, path, object, &identity);
         self.found.extend(manifests);
         self.companions.not_counted.extend(not_counted);
         Ok(())
@@ -144,6 +167,7 @@ impl Workloads {
         if self.found.is_empty() && self.companions.not_counted.is_empty() {
             return Err(FieldError::new("the input has no Pod, and no workload with a pod template").into());
         }
+        self.companions.not_counted.extend(self.caveats);
         self.companions.not_counted.extend(self.schema.take_warnings());
         Ok((self.found, self.companions))
     }
@@ -169,23 +193,27 @@ fn identity(object: &Value, default_namespace: &str) -> Result<wire::Identity, F
     Ok(identity)
 }
 
-/// Returns the workload that `object` describes, or `None` if the object has no pod template.
-fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>, FieldError> {
+/// Returns the path of the object's pod template, or `None` if it has none in a usual place.
+fn template_path(object: &Value) -> Result<Option<&'static [&'static str]>, FieldError> {
     let kind: String = field(object, &["kind"])?.unwrap_or_default();
     let has_containers = |path: &&[&str]| at(object, path).is_some_and(nested::is_template);
     // A custom resource may reuse a built-in kind's name, such as Job. Its API group has a dot, which the groups of
     // built-in workloads do not.
     let is_built_in = !field::<String>(object, &["apiVersion"])?.is_some_and(|version| version.contains('.'));
-    let path = match kind.as_str() {
-        "Pod" if is_built_in => &[][..],
+    let path: &[&str] = match kind.as_str() {
+        "Pod" if is_built_in => &[],
         "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" if is_built_in => &["spec", "template"],
         "ReplicationController" if is_built_in => &["spec", "template"],
         "CronJob" if is_built_in => &["spec", "jobTemplate", "spec", "template"],
-        _ => match TEMPLATE_PATHS.into_iter().find(has_containers) {
-            Some(path) => path,
-            None => return Ok(None),
-        },
+        // An operator may take its replicas as a map, such as `{min: 1, max: 5}`, which is no mistake.
+        _ if !is_built_in && at(object, &["spec", "replicas"]).is_some_and(Value::is_object) => return Ok(None),
+        _ => return Ok(TEMPLATE_PATHS.into_iter().find(has_containers)),
     };
+    Ok(Some(path))
+}
+
+/// Returns the workload of `object`, whose pod template is at `path`.
+fn workload(object: &Value, kind: &str, path: &[&str], default_namespace: &str) -> Result<Manifest, FieldError> {
     let spec_path = [path, &["spec"]].concat();
     if let Some(spec) = at(object, &spec_path) {
         lint::check(spec, "spec").map_err(|error| error.under(&spec_path))?;
@@ -194,14 +222,15 @@ fn workload(object: &Value, default_namespace: &str) -> Result<Option<Manifest>,
     let Some(template) = template else {
         return Err(FieldError::new("a pod needs at least one container").under(&["containers"]).under(&spec_path));
     };
-    let replicas = if kind.ends_with("DaemonSet") { Replicas::PerNode } else { Replicas::Count(count(object, path)?) };
+    let is_per_node = kind.ends_with("DaemonSet") || kind == "BroadcastJob";
+    let replicas = if is_per_node { Replicas::PerNode } else { Replicas::Count(count(object, path)?) };
     let identity = identity(object, default_namespace)?;
-    let mut manifest = from_template(template, &kind, identity, replicas).map_err(|error| error.under(path))?;
-    manifest.details = details::of_workload(object, &kind, manifest.details)?;
+    let mut manifest = from_template(template, kind, identity, replicas).map_err(|error| error.under(path))?;
+    manifest.details = details::of_workload(object, kind, manifest.details)?;
     let templates: Vec<ClaimTemplate> = field(object, &["spec", "volumeClaimTemplates"])?.unwrap_or_default();
     manifest.claim_templates = templates.into_iter().map(|claim| claim.metadata.name).collect();
     manifest.claim_specs.extend(claims::templates(object)?);
-    Ok(Some(manifest))
+    Ok(manifest)
 }
 
 /// Returns the workload of one pod template, under the name in `identity`.

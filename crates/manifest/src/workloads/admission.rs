@@ -1,6 +1,7 @@
 //! Reads a manifest's LimitRanges, ResourceQuotas, PriorityClasses and autoscalers.
 
 use nodekeep_fleet::{Autoscaler, Catalog, Entry, Key, Store, Update, wire};
+use nodekeep_policy::fit::NotCounted;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -48,4 +49,14 @@ fn scaled_object(object: &Value) -> Result<Autoscaler, FieldError> {
         target_name: name,
         min_replicas: replica_count(object, &["spec", "minReplicaCount"])?.unwrap_or_default(),
     })
+}
+
+/// Returns the entry for a VerticalPodAutoscaler, or `None` if it only recommends.
+pub(super) fn vertical_autoscaler(object: &Value, namespace: &str) -> Result<Option<NotCounted>, FieldError> {
+    if object.pointer("/spec/updatePolicy/updateMode").is_some_and(|mode| mode == "Off") {
+        return Ok(None);
+    }
+    let identity = identity(object, namespace)?;
+    let message = "it may raise the requests of its target's pods: leave room for that";
+    Ok(Some(NotCounted::new("VerticalPodAutoscaler", &identity.namespace, &identity.name, message)))
 }

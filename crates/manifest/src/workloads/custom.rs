@@ -1,11 +1,13 @@
-//! Counts the pods of a custom resource that has no pod template in the usual place, or says why it cannot.
+//! Counts the pods of the templates that are nested in a custom resource, or says why it cannot.
+
+use std::ptr;
 
 use nodekeep_fleet::wire;
-use nodekeep_policy::fit::{Manifest, NotCounted};
+use nodekeep_policy::fit::{Manifest, NotCounted, Replicas};
 use serde_json::Value;
 
 use super::{
-    from_template, kinds,
+    at, from_template, kinds,
     nested::{self, Part},
 };
 
@@ -23,11 +25,44 @@ pub(super) fn read(object: &Value, kind: &str, identity: &wire::Identity) -> (Ve
     if kinds::is_blueprint(kind) {
         return (Vec::new(), entry(ON_DEMAND));
     }
+    read_parts(&parts, kind, identity, templates > 1)
+}
+
+/// Works like [`read`] for a custom resource whose template at `path` has been read as `main`. It returns `main` first,
+/// raised to the replicas that the fields around that template ask for, and then the workloads of the other templates.
+pub(super) fn read_around(
+    mut main: Manifest,
+    path: &[&str],
+    object: &Value,
+    identity: &wire::Identity,
+) -> (Vec<Manifest>, Option<NotCounted>) {
+    let mut others = Vec::new();
+    for part in nested::parts(object) {
+        // Beside a main template, a number of replicas with no template is a setting, such as a canary step's.
+        let Some(template) = part.template else { continue };
+        if !at(object, path).is_some_and(|main_template| ptr::eq(main_template, template)) {
+            others.push(part);
+        } else if let (Replicas::Count(read), Some(Replicas::Count(asked))) = (main.replicas, part.replicas) {
+            main.replicas = Replicas::Count(read.max(asked));
+        }
+    }
+    let (mut manifests, not_counted) = read_parts(&others, &main.kind, identity, true);
+    manifests.insert(0, main);
+    (manifests, not_counted)
+}
+
+/// Returns the workloads of `parts`. With `add_labels`, each is named as in `train/Worker`.
+fn read_parts(
+    parts: &[Part<'_>],
+    kind: &str,
+    identity: &wire::Identity,
+    add_labels: bool,
+) -> (Vec<Manifest>, Option<NotCounted>) {
     let mut manifests = Vec::new();
     let mut omissions = Vec::new();
-    for part in &parts {
+    for part in parts {
         let mut identity = identity.clone();
-        if templates > 1 {
+        if add_labels {
             identity.name = format!("{:.253}/{:.63}", identity.name, part.label);
         }
         match workload(part, kind, identity) {
@@ -38,7 +73,8 @@ pub(super) fn read(object: &Value, kind: &str, identity: &wire::Identity) -> (Ve
             omissions.push(format!("its operator completes {}, and may add requests and containers", part.path));
         }
     }
-    (manifests, if omissions.is_empty() { None } else { entry(&omissions.join("; ")) })
+    let entry = || NotCounted::new(kind, &identity.namespace, &identity.name, omissions.join("; "));
+    (manifests, (!omissions.is_empty()).then(entry))
 }
 
 fn workload(part: &Part<'_>, kind: &str, identity: wire::Identity) -> Result<Manifest, String> {

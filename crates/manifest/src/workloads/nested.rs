@@ -6,6 +6,13 @@ use serde_json::{Map, Value};
 /// The fields in which operators take a number of replicas. Of several in one map, the highest counts.
 const REPLICA_FIELDS: [&str; 5] = ["replicas", "minReplicas", "replicaCount", "instances", "count"];
 
+/// The fields in which KEDA's ScaledJob and GitHub's AutoscalingRunnerSet take the number of pods that always run. They
+/// only raise a number, so that one pod is still checked if the object scales to zero.
+const MINIMUM_FIELDS: [&str; 2] = ["minReplicaCount", "minRunners"];
+
+/// The annotations of a template in which Knative takes such a minimum.
+const MINIMUM_ANNOTATIONS: [&str; 2] = ["autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale"];
+
 /// The keys that only wrap a template, and so do not tell one part of an object from another.
 const WRAPPERS: [&str; 4] = ["spec", "template", "podTemplate", "podTemplateSpec"];
 
@@ -48,7 +55,11 @@ pub(super) fn is_template(value: &Value) -> bool {
 fn search<'a>(value: &'a Value, path: &mut String, context: Context<'a>, parts: &mut Vec<Part<'a>>) {
     let length = path.len();
     match value {
-        Value::Object(_) if is_template(value) => parts.push(context.part(path, Some(value))),
+        Value::Object(_) if is_template(value) => {
+            let annotation = |name| value.pointer("/metadata/annotations")?.get(name)?.as_str()?.parse().ok();
+            let minimum = MINIMUM_ANNOTATIONS.into_iter().find_map(annotation);
+            parts.push(context.with_at_least(minimum).part(path, Some(value)));
+        }
         Value::Object(fields) => {
             let context = context.within(fields);
             let before = parts.len();
@@ -87,7 +98,11 @@ impl<'a> Context<'a> {
             self.pods_per_replica = pods.as_u64().map(|pods| pods.min(completions));
         }
         self.is_per_node |= fields.get("kind").is_some_and(|kind| kind == "DaemonSet");
-        self
+        self.with_at_least(MINIMUM_FIELDS.into_iter().find_map(|name| fields.get(name)?.as_u64()))
+    }
+
+    fn with_at_least(self, minimum: Option<u64>) -> Self {
+        Self { replicas: self.replicas.map(|replicas| replicas.max(minimum.unwrap_or_default())), ..self }
     }
 
     /// The context of the field `key` of the map `siblings`.

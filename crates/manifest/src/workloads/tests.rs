@@ -118,6 +118,41 @@ fn nested_templates_count_with_their_replicas() {
 }
 
 #[test]
+fn a_template_in_the_usual_place_hides_neither_other_templates_nor_a_minimum() {
+    let pod = template("1");
+    let mut revision = template("1");
+    revision["metadata"] = json!({"annotations": {"autoscaling.knative.dev/min-scale": "5"}});
+    let canary = json!({"canary": {"steps": [{"setCanaryScale": {"replicas": 9}}]}});
+    for (kind, spec, expected) in [
+        ("Grid", json!({"template": pod, "workers": {"replicas": 4, "template": pod}}), "x 1/1, x/workers 3/4"),
+        ("Grid", json!({"template": pod, "workers": {"replicas": "auto", "template": pod}}), "x 1/1, ?x"),
+        ("Grid", json!({"template": pod, "minReplicas": 5}), "x 4/5"),
+        ("Grid", json!({"template": pod, "replicas": {"min": 5}}), "?x"),
+        ("Rollout", json!({"template": pod, "replicas": 2, "strategy": canary}), "x 2/2"),
+        ("Service", json!({"template": revision}), "x 4/5"),
+        ("AutoscalingRunnerSet", json!({"template": pod, "minRunners": 5}), "x 4/5"),
+        ("ScaledJob", json!({"jobTargetRef": {"template": pod}, "minReplicaCount": 5}), "x 4/5"),
+        ("ScaledJob", json!({"jobTargetRef": {"template": pod}, "minReplicaCount": 0}), "x 1/1"),
+    ] {
+        assert_eq!(fit(&[object("example.com/v1", kind, "x", spec)], &cluster(&[], 0, "")), expected, "{kind}");
+    }
+    let broadcast = object("apps.kruise.io/v1alpha1", "BroadcastJob", "x", json!({"template": pod}));
+    assert!(question(&[broadcast]).manifests[0].replicas == Replicas::PerNode);
+}
+
+#[test]
+fn an_object_that_changes_the_workloads_is_not_skipped_silently() {
+    for (mode, expected) in [("Recreate", "web 1/1, ?x"), ("Off", "web 1/1")] {
+        let spec = json!({"updatePolicy": {"updateMode": mode}});
+        let scaler = object("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "x", spec);
+        assert_eq!(fit(&[scaler, web("1", json!({}))], &cluster(&[], 0, "")), expected);
+    }
+    let text = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nreplicas: [{name: web, count: 9}]";
+    let error = Workloads::new("ns").read(text.as_bytes()).err().unwrap().to_string();
+    assert!(error.starts_with("line 2: ") && error.contains("kubectl kustomize"), "{error}");
+}
+
+#[test]
 fn a_rollout_takes_the_template_that_its_reference_names() {
     let rollout = |scale_down: &str| {
         let reference = json!({"kind": "Deployment", "name": "web", "scaleDown": scale_down});
