@@ -22,6 +22,8 @@ use crate::{
     source::{self, Scope},
 };
 
+const NOTHING_CHECKED: &str = "No pod was checked, because the input has no pod template that can be counted.";
+
 #[derive(clap::Args)]
 #[command(group(
     ArgGroup::new("pods").required(true).multiple(true).args(["filename", "without", "outage", "outage_each"])
@@ -112,9 +114,7 @@ fn answer(flags: &Flags, mut view: WhatIf<'_>, workloads: &[Workload], out: &mut
             Report { outcomes: &outcomes, scale_up: &scale_up, missing_nodes: &missing_nodes }
                 .write_moves(out, output)?;
         }
-        _ if workloads.is_empty() => {
-            writeln!(out, "No pod was checked, because the input has no pod template that can be counted.")?;
-        }
+        _ if workloads.is_empty() => writeln!(out, "{NOTHING_CHECKED}")?,
         _ => {
             let outcomes: Vec<_> = outcomes.collect();
             let report = Report { outcomes: &outcomes, scale_up: &scale_up, missing_nodes: &missing_nodes };

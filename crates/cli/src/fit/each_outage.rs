@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    not_counted,
+    NOTHING_CHECKED, not_counted,
     tables::number,
     tally::{Conclusion, Tally},
     text::describe_nodes,
@@ -69,6 +69,7 @@ pub(super) fn run(
             output.write_items_and(out, outages.iter(), json!({"notCounted": omissions}))?;
         }
         Some(Format::Csv) => output.write_table(out, &table(&outages))?,
+        _ if manifest.is_some_and(<[Workload]>::is_empty) => writeln!(out, "{NOTHING_CHECKED}")?,
         None | Some(Format::Wide) => {
             let survived = outages.iter().filter(|outage| outage.tally.verdict == Conclusion::Yes).count();
             let label = printable(label);

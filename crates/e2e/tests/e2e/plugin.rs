@@ -137,6 +137,7 @@ c      No        0        taint gpu:NoSchedule is not tolerated
         same(twice.status, Some(1))?;
 
         fs::write(plane.dir().join("bad.yaml"), DEPLOYMENT.replace("cpu: 1", "cpu: 1 core"))?;
+        fs::write(plane.dir().join("operated.yaml"), "{apiVersion: example.com/v1, kind: Database}")?;
         for (arguments, status, part) in [
             ("fit --without kubernetes.io/hostname=c", 0, "0 of 0 pods fit elsewhere, with 1 of 3 nodes left out"),
             (
@@ -147,6 +148,7 @@ c      No        0        taint gpu:NoSchedule is not tolerated
             ("fit --without pool=typo", 2, "matches no node"),
             ("fit --outage pool=typo", 2, "matches no node"),
             ("fit --outage-each typo", 2, "no node has the label typo"),
+            ("fit -f operated.yaml --outage-each kubernetes.io/hostname", 0, "No pod was checked"),
             ("fit --outage pool=a --without pool=b", 2, "cannot be used with"),
             (
                 "fit -f bad.yaml",
