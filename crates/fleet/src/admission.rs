@@ -31,6 +31,8 @@ pub struct Autoscaler {
     pub target_name: String,
     /// The fewest replicas that it keeps.
     pub min_replicas: u32,
+    /// Whether it also raises a workload that has no replicas. KEDA does, and a HorizontalPodAutoscaler does not.
+    pub scales_from_zero: bool,
 }
 
 impl From<wire::LimitRange> for Entry<Vec<wire::LimitRangeItem>> {
@@ -64,7 +66,7 @@ impl From<wire::Autoscaler> for Entry<Autoscaler> {
     fn from(wire::Autoscaler { metadata, spec }: wire::Autoscaler) -> Self {
         let wire::ScaleTarget { kind, name } = spec.scale_target_ref;
         let min_replicas = spec.min_replicas.unwrap_or(1);
-        entry(&metadata, Autoscaler { target_kind: kind, target_name: name, min_replicas })
+        entry(&metadata, Autoscaler { target_kind: kind, target_name: name, min_replicas, scales_from_zero: false })
     }
 }
 

@@ -48,6 +48,7 @@ fn scaled_object(object: &Value) -> Result<Autoscaler, FieldError> {
         target_kind: if kind.is_empty() { "Deployment".into() } else { kind },
         target_name: name,
         min_replicas: replica_count(object, &["spec", "minReplicaCount"])?.unwrap_or_default(),
+        scales_from_zero: true,
     })
 }
 

@@ -174,7 +174,8 @@ fn an_autoscalers_minimum_counts() {
         (json!({"replicas": 3}), autoscaler("web", 2), "web 3/3"),
         (json!({"replicas": 0}), autoscaler("web", 2), "web 0/0"),
         (json!({}), autoscaler("other", 5), "web 1/1"),
-        (json!({}), object("keda.sh/v1alpha1", "ScaledObject", "s", keda), "web 3/3"),
+        (json!({}), object("keda.sh/v1alpha1", "ScaledObject", "s", keda.clone()), "web 3/3"),
+        (json!({"replicas": 0}), object("keda.sh/v1alpha1", "ScaledObject", "s", keda), "web 3/3"),
     ] {
         assert_eq!(fit(&[scaler, web("1", spec)], &empty), expected);
     }

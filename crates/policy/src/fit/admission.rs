@@ -7,7 +7,7 @@ mod quota;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use nodekeep_fleet::{Catalog, CatalogKind, Entry, Key, QuantityError, Store};
+use nodekeep_fleet::{Autoscaler, Catalog, CatalogKind, Entry, Key, QuantityError, Store};
 
 pub(super) use self::quota::QuotaCap;
 use self::{
@@ -21,21 +21,20 @@ pub(super) struct Admission<'a> {
     cluster: &'a Catalog,
     applied: &'a Catalog,
     priority_classes: PriorityClasses<'a>,
-    /// The highest `minReplicas` of the autoscalers of each workload, by namespace, kind and name.
-    min_replicas: BTreeMap<(&'a str, &'a str, &'a str), u32>,
+    /// The autoscalers of each workload, by namespace, kind and name.
+    autoscalers: BTreeMap<(&'a str, &'a str, &'a str), Vec<&'a Autoscaler>>,
 }
 
 impl<'a> Admission<'a> {
     /// Combines the cluster's objects with those that are `applied` together with the workloads.
     pub(super) fn new(cluster: &'a Catalog, applied: &'a Catalog) -> Self {
-        let mut min_replicas = BTreeMap::new();
+        let mut autoscalers = BTreeMap::<_, Vec<_>>::new();
         for Entry { key, facts } in merged(cluster.autoscalers.iter(), applied.autoscalers.iter()) {
             let target = (&*key.namespace, facts.target_kind.as_str(), facts.target_name.as_str());
-            let least: &mut u32 = min_replicas.entry(target).or_default();
-            *least = facts.min_replicas.max(*least);
+            autoscalers.entry(target).or_default().push(facts);
         }
         let classes = merged(cluster.priority_classes.iter(), applied.priority_classes.iter());
-        Self { cluster, applied, priority_classes: PriorityClasses::new(&classes), min_replicas }
+        Self { cluster, applied, priority_classes: PriorityClasses::new(&classes), autoscalers }
     }
 
     /// The number of pods of a workload: `asked` if the user gave a number, and otherwise the manifest's own number,
@@ -45,13 +44,10 @@ impl<'a> Admission<'a> {
         if let Some(asked) = asked {
             return Replicas::Count(asked);
         }
-        // A HorizontalPodAutoscaler leaves a workload with no replicas alone.
-        if written == 0 {
-            return manifest.replicas;
-        }
         let metadata = &manifest.pod.metadata;
-        let least = self.min_replicas.get(&(&*metadata.namespace, &*manifest.kind, &*metadata.name));
-        Replicas::Count(written.max(least.copied().unwrap_or_default()))
+        let autoscalers = self.autoscalers.get(&(&*metadata.namespace, &*manifest.kind, &*metadata.name));
+        let active = autoscalers.into_iter().flatten().filter(|autoscaler| written > 0 || autoscaler.scales_from_zero);
+        Replicas::Count(active.map(|autoscaler| autoscaler.min_replicas).fold(written, u32::max))
     }
 
     /// Admits the workloads in order. The pods of each one use up quota for those that follow.
