@@ -75,9 +75,18 @@ impl<'a> WhatIf<'a> {
         if values.is_empty() {
             return Err(QuestionError::NoSuchLabel(key));
         }
-        Ok(values
-            .into_iter()
-            .map(move |value| (value.clone(), self.with_unreachable(|node| node.labels.get(&key) == Some(value)))))
+        let mut unlabelled =
+            self.nodes.iter().map(|info| &info.host.node).filter(|node| node.labels.get(&key).is_none());
+        let omission = unlabelled.next().map(|first| {
+            let count = 1 + unlabelled.count();
+            let message = format!("no outage includes it, or any node that lacks the label {key} ({count} in all)");
+            NotCounted::new("Node", "", &first.name, message)
+        });
+        Ok(values.into_iter().map(move |value| {
+            let mut view = self.with_unreachable(|node| node.labels.get(&key) == Some(value));
+            view.not_counted.extend(omission.clone());
+            (value.clone(), view)
+        }))
     }
 
     /// How many pods of `workloads` would not fit if the left-out nodes were unreachable instead of deleted. Call it
