@@ -92,7 +92,11 @@ impl ControlPlane {
             plane.start_controller_manager()?;
         }
         if plane.options.scheduler {
-            let flags = if plane.options.gke_profile { vec![plane.gke_profile_flag()?] } else { Vec::new() };
+            let mut flags = if plane.options.gke_profile { vec![plane.gke_profile_flag()?] } else { Vec::new() };
+            if !kubernetes_is_at_least(32) {
+                // This scheduler does not retry a pod when a Node is deleted, but only after five minutes by default.
+                flags.push("--pod-max-in-unschedulable-pods-duration=5s".into());
+            }
             let scheduler = plane.spawn_scheduler(plane.scheduler_address, &flags)?;
             let ready = format!("https://{}/readyz", plane.scheduler_address);
             plane.add_when_ready(Tool::Scheduler, scheduler, &ready).await?;

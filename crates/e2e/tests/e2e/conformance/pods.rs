@@ -120,7 +120,9 @@ fn base(name: &str, round: &Round, rng: &mut Rng) -> Value {
         let has_port = spec["containers"][0]["ports"].is_array();
         let mut init = container("init", 2, rng);
         init["restartPolicy"] = json!(is_sidecar.then_some("Always"));
-        init["ports"] = if has_port { Value::Null } else { init["ports"].take() };
+        // The scheduler counts the host ports of a sidecar only since 1.34. We always do, because they would clash.
+        let is_port_ignored = is_sidecar && !kubernetes_is_at_least(34);
+        init["ports"] = if has_port || is_port_ignored { Value::Null } else { init["ports"].take() };
         spec["initContainers"] = json!([init]);
     }
     if namespace == "default" && one_in(rng, 3) {
