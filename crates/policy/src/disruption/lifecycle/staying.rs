@@ -1,6 +1,7 @@
 //! The pods that come to a node during its drain. Some are left to go down with the node, and others abort the drain.
 
-use nodekeep_api::NodePhase;
+use jiff::Timestamp;
+use nodekeep_api::{ManagedNodeStatus, NodePhase};
 use nodekeep_fleet::{KeyRef, OwnerKind, Pod, Role};
 
 use super::{LivePod, Transition, waves::LeavingPod, workloads::controls};
@@ -103,12 +104,24 @@ impl<'a> Transition<'a, '_> {
         blockers
     }
 
-    /// The Ready pods on other nodes that are being removed or are gone.
+    /// The Ready pods on other nodes that are about to be removed, are being removed, or are gone.
     pub(super) fn pods_going_down_elsewhere(&self) -> impl Iterator<Item = &'a Pod> {
         let fleet = self.input.fleet;
-        let others = self.input.others.iter();
-        let going_down = others
-            .filter(move |(name, other)| other.status.phase == NodePhase::Removing || other.has_lost_node(fleet, name));
+        let going_down = self.input.others.iter().filter(move |(name, other)| {
+            other.status.phase == NodePhase::Removing
+                || other.has_lost_node(fleet, name)
+                || self.was_drained_first(name, other.status)
+        });
         going_down.flat_map(move |(name, _)| ready_pods_on(fleet, name))
+    }
+
+    /// Whether another node only waits out its quiet time, and is ahead of this one.
+    ///
+    /// That node can go from Draining to removed before our cache shows it as Removing. The end of its drain is stored
+    /// seconds earlier, so its pods count from then on.
+    fn was_drained_first(&self, other_name: &str, other: &ManagedNodeStatus) -> bool {
+        let Some(other_drained_at) = other.disruption.as_ref().and_then(|it| it.drained_at) else { return false };
+        let own_drained_at = self.disruption.drained_at.unwrap_or(Timestamp::MAX);
+        other.phase == NodePhase::Draining && (other_drained_at, other_name) < (own_drained_at, self.input.node_name)
     }
 }

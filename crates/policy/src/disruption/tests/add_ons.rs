@@ -212,6 +212,31 @@ fn two_nodes_do_not_take_down_more_returned_pods_than_their_budget_allows() {
 }
 
 #[test]
+fn a_returned_pod_uses_its_budget_from_the_end_of_its_nodes_drain() {
+    let mut sim = after_return(&json!({"type": "DeleteNode"}));
+    let drained = sim.status("n0").clone();
+    assert!(drained.disruption.as_ref().unwrap().drained_at.is_some());
+    sim.add([outsider("a-first"), replica("left-behind", "a-first", tolerant())]);
+    *sim.status("a-first") = drained.clone();
+    sim.wait(10);
+    sim.run();
+    assert_eq!(sim.managed_nodes["n0"].status.blocked_by[0].code, ToleratesDrain);
+
+    // Of two nodes that are drained in the same second, the first by name goes on.
+    sim.managed_nodes.remove("a-first");
+    sim.patch("left-behind", &json!({"spec": {"nodeName": "other"}}));
+    *sim.status("n0") = drained.clone();
+    *sim.status("other") = drained.clone();
+    sim.advance("n0", NodePhase::Removing);
+
+    let mut sim = new_sim(json!({"pace": {"budgets": []}}), json!({}));
+    sim.advance("n0", NodePhase::Draining);
+    sim.add([replica("left-behind", "other", tolerant()), budget("b", 1, json!({}))]);
+    *sim.status("other") = drained;
+    assert_eq!(sim.evictions("n0"), [""; 0]);
+}
+
+#[test]
 fn a_tolerant_pod_that_lands_during_the_drain_is_evicted_once_too() {
     let arrival = |sim: &Sim| {
         let is_new = json!({"metadata": {"creationTimestamp": sim.now, "labels": null}});
