@@ -31,7 +31,7 @@ page-test:
 	cargo xtask tools
 	cargo test --locked --test page
 
-# Prometheus, the alerts, the dashboard and Argo CD's health checks. Needs promtool and lua.
+# Prometheus, the alerts, the dashboard, Argo CD's health checks and a database failover. Needs promtool, lua and PostgreSQL.
 operations-test:
 	cargo xtask tools
 	cargo test --locked --test operations

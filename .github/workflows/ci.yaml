@@ -27,7 +27,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: Let tests have namespaces of their own
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends lua5.1 prometheus
+      - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends lua5.1 postgresql prometheus
       - run: make test page-test operations-test install-check
 
   # The cluster tests on every supported version but the default, which the job above covers.

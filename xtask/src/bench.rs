@@ -3,9 +3,11 @@
 mod dataset;
 mod dumps;
 mod endpoints;
+mod network;
 mod report;
 mod simulators;
 mod subject;
+mod tenants;
 mod watchers;
 
 use std::path::PathBuf;
@@ -43,6 +45,8 @@ enum Suite {
     Simulators,
     /// Measure the endpoints controller with 10,000 addresses to probe, beside the reference fleet
     Endpoints,
+    /// Measure what a heavy ThirdPartyService does to a small one beside it
+    Tenants,
     /// Measure fleets of up to 5,000 nodes, without an API server
     InMemory,
     /// Measure the plugin as it reads a dump, beside jq
@@ -80,7 +84,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if wanted(Suite::Endpoints) {
         dataset::check_room(endpoints::NODES)?;
         tools::ensure(&Tool::FOR_TESTS).await?;
-        endpoints::run(&binaries(Profile::Release)?).await?;
+        network::isolated("endpoints", &binaries(Profile::Release)?, endpoints::run).await?;
+    }
+    if wanted(Suite::Tenants) {
+        tools::ensure(&Tool::FOR_TESTS).await?;
+        network::isolated("tenants", &binaries(Profile::Release)?, tenants::run).await?;
     }
     if wanted(Suite::Dumps) {
         dumps::run(&binaries(Profile::Release)?)?;

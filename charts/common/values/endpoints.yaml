@@ -44,3 +44,18 @@ aggregateToEdit:
     and publish any address that is not denied.
   type: boolean
   default: false
+maxEndpoints:
+  description: |-
+    The limit on the endpoints of all ThirdPartyServices together. The default fits in the default memory limit, so raise
+    both together (docs/endpoints.md).
+  type: integer
+  minimum: 1
+  default: 150000
+maxProbesPerSecond:
+  description: |-
+    The limit on the probes of all ThirdPartyServices together. Beyond it, those that ask for the most are probed less
+    often.
+  type: integer
+  minimum: 1
+  maximum: 1000000
+  default: 10000

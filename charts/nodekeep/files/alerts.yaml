@@ -51,6 +51,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The source of ThirdPartyService {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has failed for over 10 minutes.
+      - alert: NodekeepFailbackHeld
+        expr: max by (namespace, exported_namespace, name) (nodekeep_endpoints_held_addresses) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: ThirdPartyService {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has failed over, and holds its primary until someone clears the hold.
+      - alert: NodekeepProbesThrottled
+        expr: max by (namespace, exported_namespace, name) (nodekeep_endpoints_probes_throttled) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: ThirdPartyService {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} is probed less often than its spec asks.
       - alert: NodekeepFeedStale
         expr: |
           min by (program, kind) (nodekeep_feed_synced * on (job, instance) group_left (program) nodekeep_build_info) == 0

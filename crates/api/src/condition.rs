@@ -58,6 +58,16 @@ pub enum ConditionType {
     Paused,
     /// No node of the policy has the label that `oneDomainAtATime` names, so that setting limits nothing.
     NoDomains,
+    /// Some servers get no traffic until the annotation `nodekeep.dev/failback` changes.
+    FailbackHeld,
+    /// The controller has no capacity for some of the endpoints.
+    OverCapacity,
+    /// An EndpointSlice that nodekeep does not manage sends the Service's traffic to other addresses too.
+    ForeignEndpoints,
+    /// A port of the Service has no endpoint, although other ports have some.
+    PortWithoutEndpoints,
+    /// The addresses are probed less often than the spec asks.
+    ProbesThrottled,
 }
 
 /// The status of a condition.
@@ -132,6 +142,18 @@ pub enum Reason {
     SomeUnhealthy,
     /// Every address is unhealthy or refused.
     NoneHealthy,
+    /// Fewer addresses are healthy than `spec.expectHealthy` asks.
+    TooFewHealthy,
+    /// A standby has served, so `failback: Manual` keeps traffic from the priorities before it.
+    FailbackHeld,
+    /// The controller is at its limit on the endpoints of all ThirdPartyServices.
+    OverCapacity,
+    /// Someone else's EndpointSlice has ready endpoints for the Service.
+    ForeignEndpoints,
+    /// No listed address serves one of the Service's ports.
+    PortWithoutEndpoints,
+    /// The ThirdPartyService asks for more probes than its share of the controller allows.
+    ProbesThrottled,
     /// The endpoint source cannot be read.
     SourceError,
     /// The endpoint source has just begun to list no address, and the controller does not trust that answer yet.
@@ -173,6 +195,7 @@ impl Reason {
             InvalidSpec
                 | Overlap
                 | ServiceConflict
+                | FailbackHeld
                 | RemovalLate
                 | ReplacementLate
                 | RecoveryLate

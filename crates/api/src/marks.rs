@@ -69,6 +69,9 @@ pub const EXPORT_TO: &str = "nodekeep.dev/export-to";
 /// The annotation of a Service that names the ThirdPartyService that may write its endpoints.
 pub const FILL_FROM: &str = "nodekeep.dev/fill-from";
 
+/// The annotation that clears the holds of a ThirdPartyService with `failback: Manual` when it gets a new value.
+pub const FAILBACK: &str = "nodekeep.dev/failback";
+
 /// The label that allows a Secret to be sent to a service registry as credentials, with the value `true`.
 pub const CREDENTIALS: &str = "nodekeep.dev/credentials";
 

@@ -38,7 +38,8 @@ use crate::Duration;
     printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyEndpoints"),
     printcolumn(name = "Total", type_ = "integer", json_path = ".status.totalEndpoints"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    printcolumn(name = "Reason", type_ = "string", priority = 1, json_path = ".status.reason")
+    printcolumn(name = "Reason", type_ = "string", priority = 1, json_path = ".status.reason"),
+    printcolumn(name = "Serving", type_ = "string", priority = 1, json_path = ".status.serving")
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -69,6 +70,16 @@ pub struct ThirdPartyServiceSpec {
     /// source says otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
+    /// What happens when a preferred priority is healthy again after a standby has served. With `Automatic`, traffic
+    /// returns to it. With `Manual`, it is held: it gets no traffic, even if the standby fails, until the annotation
+    /// `nodekeep.dev/failback` gets a new value. Use `Manual` for a database.
+    #[serde(default)]
+    pub failback: Failback,
+    /// The number of addresses that must be healthy on each port for the phase to be `Running`. By default, all must be.
+    /// Set it to 1 for a pair of which only the primary passes the probe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 5000))]
+    pub expect_healthy: Option<u16>,
     /// How long the previous addresses stay published after the source starts to list nothing, or after a host name
     /// loses all of its addresses. An `endpoints` list that is emptied in the spec takes effect at once.
     #[serde(default = "half_a_minute")]
@@ -76,6 +87,16 @@ pub struct ThirdPartyServiceSpec {
     /// Whether the controller also writes an Endpoints object, for clients that do not read EndpointSlices.
     #[serde(default = "yes")]
     pub legacy_endpoints: bool,
+}
+
+/// Whether traffic returns to a preferred priority by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Failback {
+    /// Traffic returns as soon as the preferred priority is healthy.
+    #[default]
+    Automatic,
+    /// Traffic returns only after the annotation `nodekeep.dev/failback` has changed.
+    Manual,
 }
 
 fn half_a_minute() -> Duration {

@@ -29,6 +29,8 @@ use crate::{
 pub struct Feed<W> {
     cluster: Cluster,
     kind: Kind,
+    /// The name under which the health of the feed is reported.
+    name: String,
     namespace: String,
     filter: String,
     optional: bool,
@@ -62,6 +64,7 @@ impl<W: Wire> Feed<W> {
         Self {
             cluster: cluster.clone(),
             kind: W::kind(),
+            name: W::kind().name,
             namespace: String::new(),
             filter: String::new(),
             optional: false,
@@ -115,6 +118,11 @@ impl<W: Wire> Feed<W> {
         Self { optional: true, ..self }
     }
 
+    /// Reports the feed's health under this name instead of its kind's. A second feed of the same kind needs that.
+    pub fn reported_as(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
     /// Requests JSON even if the wire struct can be decoded from protobuf.
     pub fn json_only(self) -> Self {
         Self { encoding: Encoding::Json, ..self }
@@ -133,7 +141,7 @@ impl<W: Wire> Feed<W> {
 
     /// Runs the feed in a background task that never ends, and retries every failure.
     pub fn spawn(mut self, mut sink: impl FnMut(Update<'_, W::Record>) + Send + 'static) -> JoinHandle<()> {
-        self.cluster.health().set_feed(&self.kind.name, FeedState::Starting);
+        self.cluster.health().set_feed(&self.name, FeedState::Starting);
         tokio::spawn(async move { self.run(&mut sink).await })
     }
 
@@ -269,7 +277,7 @@ impl<W: Wire> Feed<W> {
 
     /// Records the feed's state in the cluster's health, and logs the state if it has changed.
     fn report(&self, state: FeedState) {
-        let kind = self.kind.name.as_str();
+        let kind = self.name.as_str();
         let has_changed = self.cluster.health().set_feed(kind, state.clone());
         if !has_changed {
             return;

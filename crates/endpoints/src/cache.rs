@@ -1,5 +1,6 @@
 //! The cached copies of the objects that the controller watches.
 
+pub(crate) mod foreign;
 pub(crate) mod legacy;
 pub(crate) mod object;
 pub(crate) mod owned;
@@ -13,7 +14,8 @@ use std::sync::Arc;
 use nodekeep_fleet::Store;
 
 use self::{
-    legacy::LegacyEndpoints, object::Object, owned::OwnedStore, resource::Resource, service::Service, slice::Slice,
+    foreign::ForeignSlices, legacy::LegacyEndpoints, object::Object, owned::OwnedStore, resource::Resource,
+    service::Service, slice::Slice,
 };
 use crate::guard::denial::OwnedRanges;
 
@@ -25,6 +27,7 @@ pub(crate) struct Cache {
     pub(crate) services: OwnedStore<Service>,
     /// The EndpointSlices that have this controller's `managed-by` label.
     pub(crate) slices: OwnedStore<Slice>,
+    pub(crate) foreign_slices: ForeignSlices,
     /// The Endpoints objects that have this controller's `managed-by` label.
     pub(crate) legacy: OwnedStore<LegacyEndpoints>,
     pub(crate) range_owners: RangeOwners,

@@ -8,14 +8,18 @@
 //! 3. `screening::screen` says which of those servers may be probed and published.
 //! 4. `decide::decide` adds the probe results, and says what to publish and to report.
 
+pub(crate) mod capacity;
 pub(crate) mod decide;
+pub(crate) mod failback;
 pub(crate) mod idle;
 pub(crate) mod last_known;
 pub(crate) mod outcome;
 pub(crate) mod published_readiness;
 pub(crate) mod readiness;
 pub(crate) mod report;
+mod routing_problems;
 pub(crate) mod screening;
 pub(crate) mod services;
+pub(crate) mod serving;
 pub(crate) mod snapshot;
 pub(crate) mod spec;

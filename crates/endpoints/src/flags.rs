@@ -1,6 +1,9 @@
 //! Defines and parses the command-line flags.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    num::{NonZeroU32, NonZeroUsize},
+};
 
 use ipnet::IpNet;
 use nodekeep_api::Port;
@@ -26,6 +29,13 @@ pub struct Flags {
     /// Allow requests to this registry even if its address is denied, for example because it runs inside the cluster
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = registry)]
     pub(crate) allow_registry: Vec<(Host, Port)>,
+    /// Publish at most this many endpoints for all ThirdPartyServices together. The default fits in 256 MiB of memory
+    #[arg(long, value_name = "COUNT", default_value = "150000")]
+    pub(crate) max_endpoints: NonZeroUsize,
+    /// Start at most this many probes a second. Beyond that, the ThirdPartyServices that ask for the most are probed less
+    /// often
+    #[arg(long, value_name = "COUNT", default_value = "10000")]
+    pub(crate) max_probes_per_second: NonZeroU32,
 }
 
 fn dns_server(text: &str) -> Result<SocketAddr, &'static str> {

@@ -34,6 +34,5 @@ pub use crate::flags::Flags;
 
 /// Runs the controller. The function returns only if the controller cannot start.
 pub async fn run(shell: ControllerContext, flags: Flags) -> anyhow::Result<()> {
-    controller::run(shell, flags).await;
-    Ok(())
+    controller::run(shell, flags).await
 }

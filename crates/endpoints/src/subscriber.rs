@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 /// A task's handle to one resource. The task uses it to queue a reconcile and to count its work.
 pub(crate) struct Subscriber {
-    key: Key,
+    pub(crate) key: Arc<Key>,
     queue: Arc<Queue<Key>>,
     pub(crate) counters: Mutex<Counters>,
 }
@@ -23,16 +23,17 @@ pub(crate) struct Counters {
     pub(crate) probes_passed: u64,
     pub(crate) probes_failed: u64,
     pub(crate) probe_time: Duration,
+    pub(crate) priority_changes: u64,
 }
 
 impl Subscriber {
-    pub(crate) fn new(key: Key, queue: Arc<Queue<Key>>) -> Arc<Self> {
+    pub(crate) fn new(key: Arc<Key>, queue: Arc<Queue<Key>>) -> Arc<Self> {
         Arc::new(Self { key, queue, counters: Mutex::default() })
     }
 
     /// Queues the resource to be reconciled.
     pub(crate) fn enqueue(&self) {
-        self.queue.add(self.key.clone());
+        self.queue.add(Key::clone(&self.key));
     }
 }
 
@@ -52,6 +53,7 @@ impl Subscribers {
     pub(crate) fn remove(&mut self, subscriber: &Arc<Subscriber>) {
         if let Some(index) = self.0.iter().position(|other| other.as_ptr() == Arc::as_ptr(subscriber)) {
             self.0.swap_remove(index);
+            self.0.shrink_to(1);
         }
     }
 

@@ -3,10 +3,8 @@
 
 use std::{
     collections::HashMap,
-    env,
     net::{IpAddr, Ipv4Addr},
     path::Path,
-    process::Command,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -30,7 +28,6 @@ const EACH: u32 = 10;
 const FAILURES: u32 = 200;
 /// This is the default `failureThreshold` of a probe.
 const FAILURE_THRESHOLD: usize = 3;
-const INSIDE: &str = "NODEKEEP_BENCH_INSIDE";
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 
 /// The addresses that are set to fail, each with the times at which it failed a probe.
@@ -40,27 +37,7 @@ fn address(number: u32) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::new(10, 77, 1, 0).to_bits() + number).into()
 }
 
-/// Runs this program again in a network namespace, where the backends' addresses are local and there is no route out.
 pub(super) async fn run(binaries: &Path) -> Result<()> {
-    if env::var_os(INSIDE).is_some() {
-        return measure(binaries).await;
-    }
-    let network = r#"PATH=$PATH:/usr/sbin:/sbin
-        ip link set lo up && ip addr add 10.77.0.1/16 dev lo && exec "$0" bench endpoints"#;
-    let mut unshare = Command::new("unshare");
-    if !rustix::process::geteuid().is_root() {
-        unshare.arg("--map-root-user");
-    }
-    unshare
-        .args(["--net", "sh", "-c", network])
-        .arg(env::current_exe()?)
-        .env(INSIDE, "1")
-        .env("NODEKEEP_BIN_DIR", binaries);
-    ensure!(unshare.status()?.success(), "the endpoints benchmark failed");
-    Ok(())
-}
-
-async fn measure(binaries: &Path) -> Result<()> {
     let (plane, _data) = dataset::start(Dataset::Running, NODES).await?;
     let failing = Failing::default();
     tokio::spawn(serve(TcpListener::bind("0.0.0.0:8080").await?, Arc::clone(&failing)));

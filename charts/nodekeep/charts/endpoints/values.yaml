@@ -150,3 +150,11 @@ allowRegistries: []
 # If true, users with the roles edit and admin may write ThirdPartyServices. They can then have the controller probe
 # and publish any address that is not denied.
 aggregateToEdit: false
+
+# The limit on the endpoints of all ThirdPartyServices together. The default fits in the default memory limit, so raise
+# both together (docs/endpoints.md).
+maxEndpoints: 150000
+
+# The limit on the probes of all ThirdPartyServices together. Beyond it, those that ask for the most are probed less
+# often.
+maxProbesPerSecond: 10000

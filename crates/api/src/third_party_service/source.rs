@@ -197,8 +197,23 @@ pub struct EurekaSource {
     /// The name of the application in Eureka.
     #[schemars(length(min = 1, max = 256))]
     pub application: String,
+    /// The field of an instance that gives its address. `IPAddress` reads `ipAddr`. `HostName` resolves `hostName`,
+    /// which helps if `ipAddr` is a container's private address.
+    #[serde(default, rename = "use")]
+    pub address: EurekaAddress,
     /// The number of seconds between two requests.
     #[serde(default = "ten")]
     #[schemars(with = "i32", range(min = 1, max = 60))]
     pub period_seconds: u8,
+}
+
+/// The field of a Eureka instance that gives its address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum EurekaAddress {
+    /// The address is the instance's `ipAddr`.
+    #[default]
+    #[serde(rename = "IPAddress")]
+    IpAddress,
+    /// The address is the instance's `hostName`, which is resolved with DNS.
+    HostName,
 }

@@ -1,5 +1,7 @@
 //! The status of a ThirdPartyService, which the endpoints controller writes.
 
+use std::net::SocketAddr;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,9 +18,9 @@ pub struct ThirdPartyServiceStatus {
     /// The conditions of the ThirdPartyService. `Ready` is true while the Service has a ready endpoint.
     pub conditions: Conditions,
     /// A summary of the endpoints. `Pending` means that there is no endpoint yet, or that none is ready and a probe has
-    /// no result yet. `Running` means that an endpoint is ready and none is unhealthy or refused. `Degraded` means that
-    /// an endpoint is ready, but others are unhealthy or refused, or the source is stale. `Failed` means that no
-    /// endpoint is healthy, or that the spec cannot be carried out.
+    /// no result yet. `Running` means that an endpoint is ready, and that as many are healthy as `spec.expectHealthy`
+    /// asks. `Degraded` means that an endpoint is ready, but something else is wrong, which `reason` explains. `Failed`
+    /// means that no endpoint can get traffic, or that the spec cannot be carried out.
     pub phase: ServicePhase,
     /// The reason why the phase is not `Running`.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -36,6 +38,33 @@ pub struct ThirdPartyServiceStatus {
     /// The problem with the source. This field is absent while the source works.
     #[serde(skip_serializing_if = "SourceStatus::has_no_problem")]
     pub source: SourceStatus,
+    /// A summary of the servers that get traffic now, with their priority if the servers have priorities.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub serving: String,
+    /// The priority that gets traffic, or that got it last. If the ports differ, this is the highest number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>")]
+    pub serving_priority: Option<u16>,
+    /// The holds of `spec.failback: Manual`. They are stored here before a standby gets traffic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failback: Option<FailbackStatus>,
+}
+
+/// The priorities that get no traffic until the annotation `nodekeep.dev/failback` changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FailbackStatus {
+    /// The highest priority number that has served since the holds were last cleared. Every lower number is held.
+    #[schemars(with = "i32")]
+    pub held_below: u16,
+    /// Up to 100 addresses and ports of that priority. If their priority is lowered, they keep their traffic, and a server
+    /// that takes their old number is held.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub served_by: Vec<SocketAddr>,
+    /// The value of the annotation `nodekeep.dev/failback` that the controller has acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annotation: Option<String>,
 }
 
 /// The reason why the endpoints may differ from what the source lists now.
@@ -81,11 +110,11 @@ pub enum ServicePhase {
     /// There is no endpoint yet, or none is ready and a probe has no result yet.
     #[default]
     Pending,
-    /// An endpoint is ready, and none is unhealthy or refused.
+    /// An endpoint is ready, and as many are healthy as expected.
     Running,
-    /// An endpoint is ready, but others are unhealthy or refused, or the source is stale.
+    /// An endpoint is ready, but something else is wrong.
     Degraded,
-    /// No endpoint is healthy, or the spec cannot be carried out.
+    /// No endpoint can get traffic, or the spec cannot be carried out.
     Failed,
 }
 
@@ -107,7 +136,7 @@ pub struct EndpointStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_ref: Option<Box<TargetRef>>,
     /// The state of the endpoint. `Ready` means that it gets traffic. `NotReady` means that its probe has no result
-    /// yet, or that it is a standby. `Unhealthy` means that its probe fails, or that the source marks it as down.
+    /// yet, or that it is a standby or held. `Unhealthy` means that its probe fails, or that the source marks it as down.
     /// `Refused` means that its address is invalid or denied, so it is neither published nor dialled.
     pub status: EndpointState,
     /// The reason why the endpoint is not ready.
@@ -122,7 +151,7 @@ pub enum EndpointState {
     Refused,
     /// The endpoint fails its probe, or the source marks it as down.
     Unhealthy,
-    /// The endpoint's probe has no result yet, or the endpoint is a standby.
+    /// The endpoint's probe has no result yet, or the endpoint is a standby or held.
     NotReady,
     /// The endpoint gets traffic.
     Ready,

@@ -2,11 +2,14 @@
 
 mod consul;
 mod dns;
+mod failback;
 mod guards;
+mod health_server;
 mod probes;
 mod publishing;
 mod registries;
 mod services;
+mod tenants;
 
 use anyhow::{Context, Result};
 use nodekeep_testkit::{Controller, eventually};

@@ -23,6 +23,10 @@ tests:
       - {series: 'nodekeep_endpoints_ready_addresses{namespace="x", exported_namespace="m", name="a"}', values: 1x20}
       - {series: 'nodekeep_endpoints_source_age_seconds{namespace="n", name="a"}', values: 0+60x20}
       - {series: 'nodekeep_endpoints_source_age_seconds{namespace="n", name="b"}', values: 0x20}
+      - {series: 'nodekeep_endpoints_held_addresses{namespace="n", name="a"}', values: 1x20}
+      - {series: 'nodekeep_endpoints_held_addresses{namespace="n", name="b"}', values: 0x20}
+      - {series: 'nodekeep_endpoints_probes_throttled{namespace="n", name="a"}', values: 1x20}
+      - {series: 'nodekeep_endpoints_probes_throttled{namespace="n", name="b"}', values: 1 1 0x20}
       - {series: 'nodekeep_build_info{job="j", instance="1", program="well"}', values: 1x20}
       - {series: 'nodekeep_build_info{job="j", instance="2", program="well"}', values: 1x20}
       - {series: 'nodekeep_build_info{job="j", instance="3", program="idle"}', values: 1x20}
@@ -46,6 +50,8 @@ tests:
           - {labels: '{alertname="NodekeepNodeOverdue", policy="a"}', value: 1}
           - {labels: '{alertname="NodekeepNoReadyEndpoint", namespace="x", exported_namespace="n", name="a"}', value: 1}
           - {labels: '{alertname="NodekeepSourceStale", namespace="n", name="a"}', value: 1}
+          - {labels: '{alertname="NodekeepFailbackHeld", namespace="n", name="a"}', value: 1}
+          - {labels: '{alertname="NodekeepProbesThrottled", namespace="n", name="a"}', value: 1}
           - {labels: '{alertname="NodekeepFeedStale", program="well", kind="Pod"}', value: 1}
           - {labels: '{alertname="NodekeepNoLeader", program="idle"}', value: 1}
           - {labels: '{alertname="NodekeepNoLeader", program="gone"}', value: 1}

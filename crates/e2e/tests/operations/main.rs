@@ -1,7 +1,9 @@
-//! What operators' tools make of us. `make operations-test` runs these, which need `promtool` and `lua` on PATH.
+//! What operators' tools make of us. `make operations-test` runs these, which need `promtool`, `lua` and
+//! PostgreSQL's `pg_config` on PATH.
 #![expect(clippy::indexing_slicing, reason = "indexing JSON gives null for what is absent")]
 
 mod gitops;
+mod postgres;
 mod prometheus;
 mod reference;
 

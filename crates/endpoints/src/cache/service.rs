@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString};
+use nodekeep_api::ServicePort;
 use nodekeep_client::Kind;
 use nodekeep_fleet::Text;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,10 @@ use super::{
     object::{Content, compact_list},
     port::PortEntry,
 };
-use crate::guard::denial::{Denial, denied_range};
+use crate::{
+    guard::denial::{Denial, denied_range},
+    model::backend::target_port,
+};
 
 /// The `clusterIP` of a headless Service.
 pub(crate) const HEADLESS: &str = "None";
@@ -87,4 +91,25 @@ impl Content for Service {
     fn can_patch(&self, existing: &Self) -> bool {
         self.is_headless() == existing.is_headless()
     }
+}
+
+/// Returns the resource's port that serves `service_port`. Ports of the same protocol match by name, then by number,
+/// and finally if each is the only port on its side.
+pub(crate) fn matching_port<'a>(
+    service_port: &SpecPort,
+    resource_ports: &'a [ServicePort],
+    is_only_service_port: bool,
+) -> Option<&'a ServicePort> {
+    let same_protocol = || resource_ports.iter().filter(|port| port.protocol == service_port.entry.protocol);
+    if let Some(port) = same_protocol().find(|port| *port.name == *service_port.entry.name) {
+        return Some(port);
+    }
+    let has_same_number = |port: &&ServicePort| {
+        i32::from(port.port.get()) == service_port.entry.port
+            || service_port.target_port == Some(IntOrString::Int(target_port(port).get().into()))
+    };
+    if let Some(port) = same_protocol().find(has_same_number) {
+        return Some(port);
+    }
+    if is_only_service_port && resource_ports.len() == 1 { same_protocol().next() } else { None }
 }

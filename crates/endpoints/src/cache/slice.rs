@@ -94,6 +94,11 @@ impl Slice {
         self.endpoints.iter().filter_map(|endpoint| endpoint.addresses.first().copied())
     }
 
+    /// Returns the number of addresses times the number of ports.
+    pub(crate) fn endpoint_count(&self) -> usize {
+        self.endpoints.len() * self.ports.len().max(1)
+    }
+
     /// Returns a server for each address and port, with whether the server is ready. Anyone may have written the slice.
     pub(crate) fn servers(&self) -> impl Iterator<Item = (Server, bool)> {
         let endpoints =

@@ -43,8 +43,8 @@ struct WriteSender<'a> {
 impl WriteSender<'_> {
     async fn send(&self, write: Write) -> Result<(), Error> {
         match write {
-            Write::Create { kind, name, body } => self.create(&kind, &name, body).await,
-            Write::Patch { kind, header, body } => self.patch(&kind, &header, body).await,
+            Write::Create { kind, name, body } => self.create(&kind, &name, body()).await,
+            Write::Patch { kind, header, body } => self.patch(&kind, &header, body()).await,
             Write::Delete { kind, header } => self.delete(&kind, &header).await,
         }
     }

@@ -20,6 +20,13 @@ const SOURCE_AGE: &str = "nodekeep_endpoints_source_age_seconds";
 const SOURCE_ERRORS: &str = "nodekeep_endpoints_source_errors_total";
 const PROBES: &str = "nodekeep_endpoints_probes_total";
 const PROBE_SECONDS: &str = "nodekeep_endpoints_probe_duration_seconds";
+const PROBES_THROTTLED: &str = "nodekeep_endpoints_probes_throttled";
+const PROBE_DELAY: &str = "nodekeep_endpoints_probe_delay_seconds";
+const SERVING_PRIORITY: &str = "nodekeep_endpoints_serving_priority";
+const PRIORITY_CHANGES: &str = "nodekeep_endpoints_priority_changes_total";
+const HELD: &str = "nodekeep_endpoints_held_addresses";
+const CAPACITY: &str = "nodekeep_endpoints_capacity";
+const CAPACITY_USED: &str = "nodekeep_endpoints_capacity_used";
 
 pub(super) fn register(controller: &Arc<Controller>) {
     let shared = Arc::clone(controller);
@@ -31,13 +38,20 @@ pub(super) fn register(controller: &Arc<Controller>) {
     });
 }
 
-/// This metric is read from each status, because a resource that publishes nothing has no worker.
+/// These metrics are read from each status, because a resource that publishes nothing has no worker.
 fn export_readiness(resources: &Store<Resource>) -> Exposition {
     let mut text = Exposition::default();
     text.gauge(READY, "The status.readyEndpoints of each ThirdPartyService, including those that publish nothing.");
     for resource in resources.iter() {
         let key = &resource.header.key;
         text.sample(READY, &[("namespace", &key.namespace), ("name", &key.name)], resource.status.ready_endpoints);
+    }
+    text.gauge(SERVING_PRIORITY, "The priority that gets a ThirdPartyService's traffic, or that got it last.");
+    for resource in resources.iter() {
+        let key = &resource.header.key;
+        if let Some(priority) = resource.status.serving_priority {
+            text.sample(SERVING_PRIORITY, &[("namespace", &key.namespace), ("name", &key.name)], priority);
+        }
     }
     text
 }
@@ -78,6 +92,22 @@ fn export_workers(workers: &Workers) -> Exposition {
         let Counters { probes_passed, probes_failed, .. } = counters(worker);
         (probes_passed + probes_failed) as f64
     });
+
+    let pace = |worker: &Worker| workers.shared.probe_pace(&worker.subscriber.key);
+    text.gauge(PROBES_THROTTLED, "Whether a ThirdPartyService is probed less often than its spec asks.");
+    sample_each(&mut text, PROBES_THROTTLED, None, &|worker| u8::from(pace(worker).is_throttled).into());
+    text.gauge(PROBE_DELAY, "How long the most overdue probe of a ThirdPartyService has waited for its turn.");
+    sample_each(&mut text, PROBE_DELAY, None, &|worker| pace(worker).delay.as_secs_f64());
+
+    text.family(PRIORITY_CHANGES, "counter", "The number of times that traffic has moved between priorities.");
+    sample_each(&mut text, PRIORITY_CHANGES, None, &|worker| counters(worker).priority_changes as f64);
+    text.gauge(HELD, "The number of endpoints that get no traffic until the annotation nodekeep.dev/failback changes.");
+    sample_each(&mut text, HELD, None, &|worker| worker.held as f64);
+
+    text.gauge(CAPACITY, "The limit on the endpoints of all ThirdPartyServices together.");
+    text.sample(CAPACITY, &[], workers.shared.capacity.limit());
+    text.gauge(CAPACITY_USED, "The number of endpoints that count towards that limit. It is 0 on a standby replica.");
+    text.sample(CAPACITY_USED, &[], workers.shared.capacity.total());
     text
 }
 

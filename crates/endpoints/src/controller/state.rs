@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use nodekeep_client::Queue;
 use nodekeep_fleet::Key;
 use nodekeep_runtime::ControllerContext;
@@ -10,8 +11,10 @@ use parking_lot::Mutex;
 use super::worker::Workers;
 use crate::{
     cache::Cache,
+    decision::capacity::Capacity,
     flags::Flags,
     guard::Guard,
+    probe::{limits::ProbeLimits, schedule::Scheduler},
     source::{context::SourceContext, credentials::Secrets, resolver::Resolver},
 };
 
@@ -26,7 +29,7 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    pub(super) fn new(shell: ControllerContext, flags: Flags) -> Self {
+    pub(super) fn new(shell: ControllerContext, flags: Flags) -> anyhow::Result<Self> {
         let context = Arc::new(SourceContext {
             cluster: shell.cluster.clone(),
             resolver: Resolver::new(flags.dns_server),
@@ -35,11 +38,29 @@ impl Controller {
             allowed_registries: flags.allow_registry,
         });
         let queue = Arc::new(Queue::new("endpoints", &shell.cluster));
-        Self { shell, cache: Mutex::default(), workers: Mutex::default(), context, queue }
+        let limits = ProbeLimits::claim_open_files(flags.max_probes_per_second);
+        let own_queue = Arc::clone(&queue);
+        let scheduler = Scheduler::start(limits, move |resource| own_queue.add(resource.clone()))
+            .context("cannot start the thread that runs the probes")?;
+        let workers = Mutex::new(Workers::new(scheduler, Capacity::new(flags.max_endpoints.get())));
+        Ok(Self { shell, cache: Mutex::default(), workers, context, queue })
+    }
+
+    /// Counts what is already published. Call this before the first reconcile of each term as the leader.
+    pub(super) fn restore_capacity(&self) {
+        let cache = self.cache.lock();
+        let capacity = &mut self.workers.lock().shared.capacity;
+        *capacity = Capacity::restore(capacity.limit(), &cache);
     }
 
     pub(super) fn enqueue(&self, resource: &Key) {
         self.queue.add(resource.clone());
+    }
+
+    pub(super) fn enqueue_each(&self, resources: Vec<Key>) {
+        for resource in resources {
+            self.queue.add(resource);
+        }
     }
 
     /// Queues every resource, including deleted resources whose objects still exist.

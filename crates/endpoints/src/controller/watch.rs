@@ -5,12 +5,13 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use nodekeep_api::marks;
 use nodekeep_client::Feed;
-use nodekeep_fleet::{Key, Store, Update};
+use nodekeep_fleet::{Entry, Key, Store, Text, Update};
 
 use super::state::Controller;
 use crate::{
     cache::{
         Cache, RangeOwners,
+        foreign::WireForeignSlice,
         legacy::LegacyEndpoints,
         object::{Content, Object},
         resource::{Resource, service_name},
@@ -34,6 +35,8 @@ pub(super) fn start(controller: &Arc<Controller>, namespace: &str) {
     slices.spawn_for(controller, |controller, update| {
         controller.cache.lock().slices.update(update, |owner| controller.enqueue(owner), |_, _| ());
     });
+    let foreign = Feed::<WireForeignSlice>::new(cluster).in_namespace(namespace).reported_as("ForeignEndpointSlice");
+    foreign.labelled(&WireForeignSlice::selector()).spawn_for(controller, foreign_slice_changed);
     let legacy = Feed::<Object<LegacyEndpoints>>::new(cluster).in_namespace(namespace);
     legacy.labelled(&LegacyEndpoints::selector()).spawn_for(controller, |controller, update| {
         controller.cache.lock().legacy.update(update, |owner| controller.enqueue(owner), |_, _| ());
@@ -69,6 +72,18 @@ fn service_changed(controller: &Controller, update: Update<'_, Object<Service>>)
         }
     };
     services.update(update, |owner| controller.enqueue(owner), changed);
+}
+
+fn foreign_slice_changed(controller: &Controller, update: Update<'_, Entry<Option<Text>>>) {
+    let Cache { foreign_slices, services, resources, .. } = &mut *controller.cache.lock();
+    foreign_slices.update(update, |service| {
+        // Most slices belong to a Service with a selector, which no resource fills.
+        if let Some(service) = services.all.get(service)
+            && service.content.spec.selector.is_empty()
+        {
+            enqueue_users_of(controller, resources, service);
+        }
+    });
 }
 
 /// Queues the resources that want the Service's name, that are asked to fill the Service, or that may import it.

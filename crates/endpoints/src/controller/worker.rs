@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     sync::Arc,
+    time::Instant,
 };
 
 use ipnet::IpNet;
@@ -11,13 +12,14 @@ use nodekeep_client::{Header, Queue};
 use nodekeep_fleet::Key;
 
 use crate::{
-    decision::last_known::LastKnownServers,
+    decision::{capacity::Capacity, last_known::LastKnownServers},
     guard,
     model::{backend::Backend, health::EndpointHealth},
     probe::{
         check::Check,
-        schedule::Probers,
-        subscription::{ProbeResults, ProbeSubscription},
+        schedule::Scheduler,
+        subscription::{ProbeResults, ProbeSubscription, Probers},
+        timetable::Pace,
     },
     publish::events::FailingEndpoints,
     source::{context::SourceContext, listing::SourceState, query::Query, subscriptions::Subscriptions},
@@ -27,22 +29,21 @@ use crate::{
 /// Pairs of an address and the key of a resource that has that address.
 type AddressIndex = BTreeSet<(IpAddr, Arc<Key>)>;
 
-#[derive(Default)]
 pub(super) struct Workers {
     by_resource: BTreeMap<Arc<Key>, Worker>,
-    shared: Shared,
+    pub(super) shared: Shared,
     /// The addresses in idle slices, which belong to no worker.
     idle_addresses: AddressIndex,
 }
 
 /// The state that all workers share.
-#[derive(Default)]
-struct Shared {
+pub(super) struct Shared {
     /// The addresses that the workers list, allowed or not. When a denied range changes, this index finds the resources
     /// that must be reconciled.
     listed_addresses: AddressIndex,
     sources: Subscriptions,
     probers: Probers,
+    pub(super) capacity: Capacity,
 }
 
 /// One resource's subscriptions to its source and probes, and what it remembers from one reconcile to the next.
@@ -57,7 +58,11 @@ pub(super) struct Worker {
     /// The sorted addresses that the last decision made ready. This is `None` before the first decision.
     pub(super) ready: Option<Box<[SocketAddr]>>,
     /// The failures that Events have already reported. This is `None` before the first status is written.
-    reported_failures: Option<FailingEndpoints>,
+    pub(super) reported_failures: Option<FailingEndpoints>,
+    /// The number of endpoints that `failback: Manual` holds.
+    pub(super) held: usize,
+    /// The earliest time for the next reconcile.
+    pub(super) rests_until: Instant,
     query: Option<Arc<Query>>,
     listed_addresses: Box<[IpAddr]>,
     probes: ProbeSubscription,
@@ -66,10 +71,30 @@ pub(super) struct Worker {
 /// Mutable access to one worker together with the shared state.
 pub(super) struct WorkerHandle<'a> {
     pub(super) worker: &'a mut Worker,
-    shared: &'a mut Shared,
+    pub(super) shared: &'a mut Shared,
+}
+
+impl Shared {
+    pub(super) fn probe_pace(&self, resource: &Key) -> Pace {
+        self.probers.scheduler.pace(resource)
+    }
 }
 
 impl Workers {
+    pub(super) fn new(scheduler: Arc<Scheduler>, capacity: Capacity) -> Self {
+        let shared = Shared {
+            listed_addresses: AddressIndex::new(),
+            sources: Subscriptions::default(),
+            probers: Probers::new(scheduler),
+            capacity,
+        };
+        Self { by_resource: BTreeMap::new(), shared, idle_addresses: AddressIndex::new() }
+    }
+
+    pub(super) fn get_mut(&mut self, resource: &Key) -> Option<&mut Worker> {
+        self.by_resource.get_mut(resource)
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &Worker)> {
         self.by_resource.iter().map(|(key, worker)| (&**key, worker))
     }
@@ -88,11 +113,13 @@ impl Workers {
         let worker = self.by_resource.entry(Arc::new(key.clone())).or_insert_with_key(|key| Worker {
             key: Arc::clone(key),
             uid: Box::from(&**uid),
-            subscriber: Subscriber::new(Key::clone(key), Arc::clone(queue)),
+            subscriber: Subscriber::new(Arc::clone(key), Arc::clone(queue)),
             last_known: restore(),
             counts: [0; 4],
             ready: None,
             reported_failures: None,
+            held: 0,
+            rests_until: Instant::now(),
             query: None,
             listed_addresses: Box::default(),
             probes: ProbeSubscription::default(),
@@ -109,14 +136,12 @@ impl Workers {
         handle.set_listed_addresses(std::iter::empty());
     }
 
-    pub(super) fn reported_failures(&self, resource: &Key) -> Option<FailingEndpoints> {
-        self.by_resource.get(resource)?.reported_failures.clone()
-    }
-
-    pub(super) fn set_reported_failures(&mut self, resource: &Key, failures: FailingEndpoints) {
-        if let Some(worker) = self.by_resource.get_mut(resource) {
-            worker.reported_failures = Some(failures);
+    pub(super) fn stop_all(&mut self) {
+        while let Some(resource) = self.by_resource.keys().next().cloned() {
+            self.stop(&resource);
         }
+        self.idle_addresses.clear();
+        self.shared.capacity = Capacity::new(self.shared.capacity.limit());
     }
 
     /// Records the addresses in the resource's idle slices, replacing those that were recorded before.
@@ -163,8 +188,9 @@ impl WorkerHandle<'_> {
 
     /// Records the addresses that the resource lists, replacing those that were recorded before.
     pub(super) fn set_listed_addresses(&mut self, addresses: impl Iterator<Item = IpAddr>) {
-        let addresses: Box<[_]> = addresses.map(guard::destination).collect();
-        if addresses == self.worker.listed_addresses {
+        let mut addresses: Vec<_> = addresses.map(guard::destination).collect();
+        addresses.dedup();
+        if *addresses == *self.worker.listed_addresses {
             return;
         }
         let index = &mut self.shared.listed_addresses;
@@ -172,7 +198,7 @@ impl WorkerHandle<'_> {
             index.remove(&(*ip, Arc::clone(&self.worker.key)));
         }
         index.extend(addresses.iter().map(|ip| (*ip, Arc::clone(&self.worker.key))));
-        self.worker.listed_addresses = addresses;
+        self.worker.listed_addresses = addresses.into();
     }
 
     /// Probes exactly these backends from now on, and returns the latest results. Without a check, nothing is probed.

@@ -34,7 +34,11 @@ impl PublishedReadiness {
         self.0.contains_key(&socket)
     }
 
-    pub(super) fn is_ready(&self, socket: SocketAddr) -> bool {
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn is_ready(&self, socket: SocketAddr) -> bool {
         self.0.get(&socket).is_some_and(|state| state.ready)
     }
 
@@ -75,6 +79,6 @@ impl<'a> ReportedFailures<'a> {
             None if self.is_truncated => "the endpoint failed its probe",
             None => return None,
         };
-        Some(EndpointHealth::because(EndpointState::Unhealthy, reason.into()))
+        Some(EndpointHealth::because(EndpointState::Unhealthy, reason))
     }
 }

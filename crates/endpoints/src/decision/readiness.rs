@@ -16,22 +16,30 @@ pub(crate) struct Endpoint<'a> {
     pub(crate) probe_target: Option<Target>,
     /// This is `None` until the probe has a result. If the spec has no probe, the endpoint counts as passing.
     pub(crate) probe_result: Option<EndpointHealth>,
-    /// Whether the endpoint gets traffic. Before [`set_readiness`] runs, this holds the previous decision.
+    /// Whether the endpoint gets traffic. [`set_readiness`] decides this.
     pub(crate) ready: bool,
+    /// Whether the previous decision gave the endpoint traffic.
+    pub(super) was_ready: bool,
+    /// Whether `failback: Manual` keeps traffic from the endpoint.
+    pub(super) is_held: bool,
 }
 
 impl Endpoint<'_> {
+    pub(super) fn is_healthy(&self) -> bool {
+        self.backend.info.down.is_none() && self.probe_result == Some(EndpointHealth::READY)
+    }
+
     /// Returns the health of this endpoint alone, without regard to priorities.
     fn health(&self) -> EndpointHealth {
         if let Some(why) = &self.backend.info.down {
             return EndpointHealth::because(
                 EndpointState::Unhealthy,
-                format!("the source marks the server as '{why}'"),
+                &format!("the source marks the server as '{why}'"),
             );
         }
         match &self.probe_result {
             Some(result) => result.clone(),
-            None => EndpointHealth::because(EndpointState::NotReady, "the probe has no result yet".into()),
+            None => EndpointHealth::because(EndpointState::NotReady, "the probe has no result yet"),
         }
     }
 }
@@ -56,7 +64,7 @@ impl LowestPriorities {
         if let Some(healthy) = preferred(EndpointState::Ready) {
             return Some(healthy);
         }
-        if endpoint.ready || preferred(EndpointState::Unhealthy).is_some() {
+        if endpoint.was_ready || preferred(EndpointState::Unhealthy).is_some() {
             return None;
         }
         // The standby waits for the first probe result of the preferred endpoints. Otherwise it would receive the
@@ -68,7 +76,7 @@ impl LowestPriorities {
 /// Sets `ready` on each endpoint, and returns the health that the status shows for each, in the same order.
 pub(super) fn set_readiness(endpoints: &mut [Endpoint<'_>], when_all_fail: WhenAllFail) -> Vec<EndpointHealth> {
     let mut by_port = BTreeMap::<&str, LowestPriorities>::new();
-    for endpoint in endpoints.iter() {
+    for endpoint in endpoints.iter().filter(|endpoint| !endpoint.is_held) {
         let Backend { port, info, .. } = endpoint.backend;
         by_port.entry(&port.name).or_default().add(endpoint.health().state, info.priority);
     }
@@ -76,13 +84,17 @@ pub(super) fn set_readiness(endpoints: &mut [Endpoint<'_>], when_all_fail: WhenA
     for endpoint in endpoints {
         let priorities = by_port.entry(&endpoint.backend.port.name).or_default();
         let mut health = endpoint.health();
-        if health == EndpointHealth::READY
+        if health == EndpointHealth::READY && endpoint.is_held {
+            let reason = "the endpoint is healthy, but is held until the annotation nodekeep.dev/failback changes";
+            health = EndpointHealth::because(EndpointState::NotReady, reason);
+        } else if health == EndpointHealth::READY
             && let Some(preferred) = priorities.preferred_over(endpoint)
         {
             let reason = format!("the endpoint is a standby, because priority {preferred} is preferred");
-            health = EndpointHealth::because(EndpointState::NotReady, reason);
+            health = EndpointHealth::because(EndpointState::NotReady, &reason);
         }
-        let is_kept = endpoint.ready && when_all_fail == WhenAllFail::KeepLast && !priorities.has_healthy_endpoint();
+        let keeps_last = when_all_fail == WhenAllFail::KeepLast && !priorities.has_healthy_endpoint();
+        let is_kept = keeps_last && endpoint.was_ready && !endpoint.is_held;
         endpoint.ready = is_kept || health == EndpointHealth::READY;
         healths.push(health);
     }
@@ -112,10 +124,12 @@ mod tests {
             probe_target: None,
             probe_result: match word.as_bytes()[1] {
                 b'?' => None,
-                b'-' => Some(EndpointHealth::because(EndpointState::Unhealthy, String::new())),
+                b'-' => Some(EndpointHealth::because(EndpointState::Unhealthy, "down")),
                 _ => Some(EndpointHealth::READY),
             },
-            ready: word.ends_with('r'),
+            ready: false,
+            was_ready: word.ends_with('r'),
+            is_held: false,
         });
         let mut endpoints: Vec<_> = endpoints.collect();
         set_readiness(&mut endpoints, when_all_fail);

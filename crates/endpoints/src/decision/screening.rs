@@ -1,8 +1,9 @@
-//! Applies the address policy and the size limit to a resource's servers, before any of them is probed.
+//! Applies the address policy and the size limits to a resource's servers, before any of them is probed.
 
 use nodekeep_api::{EndpointState, EndpointStatus, Finding};
 
 use super::{
+    capacity::Allowance,
     last_known::LastKnownServers,
     published_readiness::PublishedReadiness,
     report::{backend_status, invalid_entry_status},
@@ -26,6 +27,8 @@ pub(crate) struct Screened<'a> {
     invalid: Vec<EndpointStatus>,
     /// This error is set if the resource has more endpoints than the limit allows.
     pub(super) limit_error: Option<Finding>,
+    /// The resource's share of the limit on all endpoints.
+    pub(crate) allowance: Allowance,
 }
 
 pub(crate) fn screen<'a>(
@@ -33,9 +36,15 @@ pub(crate) fn screen<'a>(
     checked: &CheckedSpec<'a>,
     last_known: &'a LastKnownServers,
     published: &PublishedReadiness,
+    allowance_for: impl FnOnce(usize) -> Allowance,
 ) -> Screened<'a> {
     let (mut backends, unmatched) = backend::match_ports(&last_known.servers, &checked.spec.ports);
-    let limit_error = backend::truncate(&mut backends, checked.services.filled.len());
+    let services = checked.services.filled.len().max(1);
+    let limit_error = backend::truncate(&mut backends, services);
+    let allowance = allowance_for(backends.len() * services);
+    if allowance.refusal.is_some() {
+        keep_published_first(&mut backends, allowance.endpoints / services, published);
+    }
     let invalid = last_known.invalid.iter().chain(&unmatched).map(invalid_entry_status).collect();
     let source_namespace = match &checked.query {
         Ok(Query::Service(service)) => Some(&service.namespace),
@@ -46,18 +55,29 @@ pub(crate) fn screen<'a>(
     let mut rejected = Vec::new();
     for backend in backends {
         if let Err(denial) = snapshot.guard.check_endpoint(backend.socket.ip(), source_namespace) {
-            rejected.push((backend, EndpointHealth::because(EndpointState::Refused, denial.to_string())));
+            rejected.push((backend, EndpointHealth::because(EndpointState::Refused, &denial.to_string())));
         } else if let Some(why) = snapshot.why_ranges_are_incomplete
             && !published.contains(backend.socket)
         {
             // The guard may be missing ranges, so published addresses stay but no new address is added.
             let reason = format!("the address cannot be checked against the address policy while {why}");
-            rejected.push((backend, EndpointHealth::because(EndpointState::NotReady, reason)));
+            rejected.push((backend, EndpointHealth::because(EndpointState::NotReady, &reason)));
         } else {
             allowed.push(backend);
         }
     }
-    Screened { allowed, rejected, invalid, limit_error }
+    Screened { allowed, rejected, invalid, limit_error, allowance }
+}
+
+/// Keeps the published backends, and others only while there are fewer than `room`. A new address can thus take the place
+/// of one that has gone.
+fn keep_published_first(backends: &mut Vec<Backend<'_>>, room: usize, published: &PublishedReadiness) {
+    let is_published = |backend: &Backend<'_>| published.contains(backend.socket);
+    backends.sort_by_key(|backend| !is_published(backend));
+    let published_count = backends.partition_point(is_published);
+    // A new port may aim at an address that is already published, and must not be let in for that reason.
+    backends.truncate(room.max(published_count.min(published.len())));
+    backends.sort_by_key(|backend| (backend.socket, &backend.port.name));
 }
 
 impl<'a> Screened<'a> {
@@ -68,7 +88,7 @@ impl<'a> Screened<'a> {
 
     /// Returns a status entry for everything that is listed but not allowed.
     pub(super) fn rejections(&self) -> Vec<EndpointStatus> {
-        let rejected = self.rejected.iter().map(|(backend, health)| backend_status(backend, health.clone()));
+        let rejected = self.rejected.iter().map(|(backend, health)| backend_status(backend, health));
         self.invalid.iter().cloned().chain(rejected).collect()
     }
 }

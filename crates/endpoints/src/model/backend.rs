@@ -1,6 +1,6 @@
 //! Pairs the servers that a source lists with the ports of the Service.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeSet, net::SocketAddr};
 
 use nodekeep_api::{Finding, Port, Reason, ServicePort};
 
@@ -24,10 +24,15 @@ pub(crate) fn match_ports<'a>(
 ) -> (Vec<Backend<'a>>, Vec<InvalidEntry>) {
     let mut backends = Vec::new();
     let mut unmatched = Vec::new();
+    let mut served_on_second_port = BTreeSet::new();
     for server in servers {
         let own_port = server.serves.port();
         let served = ports_served(&server.serves, ports);
-        if let Some(own_port) = own_port
+        if let ServedPorts::Second(_) = server.serves {
+            if !served.is_empty() {
+                served_on_second_port.insert((server.host, &server.info.name));
+            }
+        } else if let Some(own_port) = own_port
             && served.is_empty()
         {
             unmatched.push((server, own_port.get()));
@@ -39,6 +44,7 @@ pub(crate) fn match_ports<'a>(
     }
     backends.sort_by_key(|backend| (backend.socket, &backend.port.name, backend.info));
     backends.dedup_by_key(|backend| (backend.socket, &backend.port.name));
+    unmatched.retain(|(server, _)| !served_on_second_port.contains(&(server.host, &server.info.name)));
     if !backends.is_empty() {
         // A source Service may have more ports than the spec asks for. That is an error only if no port matches.
         unmatched.retain(|(server, _)| !matches!(server.serves, ServedPorts::Named { .. }));
@@ -72,6 +78,8 @@ fn ports_served<'a>(serves: &ServedPorts, ports: &'a [ServicePort]) -> Vec<&'a S
     match serves {
         ServedPorts::Every => ports.iter().collect(),
         ServedPorts::Number(number) => ports_with_number(*number, ports, true),
+        ServedPorts::Second(_) if ports.len() == 1 => Vec::new(),
+        ServedPorts::Second(number) => ports_with_number(*number, ports, false),
         ServedPorts::Named { number, name, is_only_port } => match ports.iter().find(|port| *port.name == **name) {
             Some(port) => vec![port],
             None => ports_with_number(*number, ports, *is_only_port),
@@ -107,6 +115,8 @@ mod tests {
             let named = |number| {
                 if name.is_empty() {
                     ServedPorts::Number(number)
+                } else if name == "second" {
+                    ServedPorts::Second(number)
                 } else {
                     ServedPorts::Named { number, name: name.into(), is_only_port: false }
                 }
@@ -131,6 +141,21 @@ mod tests {
         assert_eq!(found(&ports, &addresses), ["a 192.0.2.1:8080", "a 192.0.2.2:99"]);
         assert_eq!(found(&ports, &["192.0.2.1:99#a", "192.0.2.1:9090#metrics"]), ["a 192.0.2.1:99"]);
         assert_eq!(found(&ports, &["192.0.2.1:9090#metrics"]), ["refused 192.0.2.1:9090"]);
+    }
+
+    #[test]
+    fn a_second_port_is_served_only_if_one_of_several_ports_has_its_number() {
+        let instance = ["192.0.2.1:8080", "192.0.2.1:8443#second"];
+        let port = |name: &str, target: u16| json!({"name": name, "port": 1, "targetPort": target});
+        for (ports, expected) in [
+            (json!([port("a", 8443)]), &["a 192.0.2.1:8080"][..]),
+            (json!([port("a", 8080), port("b", 8443)]), &["a 192.0.2.1:8080", "b 192.0.2.1:8443"]),
+            (json!([port("a", 8080), port("b", 9090)]), &["a 192.0.2.1:8080"]),
+            (json!([port("a", 9090), port("b", 8443)]), &["b 192.0.2.1:8443"]),
+            (json!([port("a", 9090), port("b", 9091)]), &["refused 192.0.2.1:8080"]),
+        ] {
+            assert_eq!(found(&ports, &instance), expected, "{ports}");
+        }
     }
 
     #[test]

@@ -21,6 +21,9 @@ pub(crate) enum ServedPorts {
     Every,
     /// The server was listed with this port.
     Number(Port),
+    /// This is a second port of a server that is also listed with another. It is used only if the Service has several
+    /// ports, and one of them has this number.
+    Second(Port),
     /// The server came from an EndpointSlice, where its port has a name.
     Named {
         number: Port,
@@ -34,7 +37,7 @@ impl ServedPorts {
     pub(crate) fn port(&self) -> Option<Port> {
         match self {
             Self::Every => None,
-            Self::Number(number) | Self::Named { number, .. } => Some(*number),
+            Self::Number(number) | Self::Second(number) | Self::Named { number, .. } => Some(*number),
         }
     }
 }

@@ -1,10 +1,14 @@
-//! Tracks which targets one resource probes, and carries their results over when its probe is edited.
+//! Tracks which targets each resource probes, and carries their results over when its probe is edited.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use super::{
     check::Check,
-    schedule::{FirstAttempt, Probers},
+    prober::{FirstAttempt, Prober},
+    schedule::Scheduler,
     target::Target,
 };
 use crate::{
@@ -15,12 +19,52 @@ use crate::{
 /// The latest result for each target. A target that has no result yet is absent.
 pub(crate) type ProbeResults = BTreeMap<Target, EndpointHealth>;
 
+/// The probers of all resources. Resources with the same check of a target share one prober.
+pub(crate) struct Probers {
+    running: HashSet<Arc<Prober>>,
+    pub(crate) scheduler: Arc<Scheduler>,
+}
+
+impl Probers {
+    pub(crate) fn new(scheduler: Arc<Scheduler>) -> Self {
+        Self { running: HashSet::new(), scheduler }
+    }
+
+    /// Subscribes to the running prober that equals `wanted`, or else to `wanted` itself.
+    fn subscribe(&mut self, wanted: Prober, subscriber: &Arc<Subscriber>) -> Arc<Prober> {
+        let prober = self.running.get(&wanted).map_or_else(|| Arc::new(wanted), Arc::clone);
+        self.running.insert(Arc::clone(&prober));
+        prober.state.lock().subscribers.add(subscriber);
+        prober
+    }
+
+    fn unsubscribe(&mut self, prober: &Arc<Prober>, subscriber: &Arc<Subscriber>) {
+        let mut state = prober.state.lock();
+        state.subscribers.remove(subscriber);
+        if state.subscribers.is_empty() {
+            self.running.remove(prober);
+        }
+    }
+}
+
 /// One resource's subscriptions to probers.
 #[derive(Default)]
 pub(crate) struct ProbeSubscription {
     check: Option<Arc<Check>>,
-    /// Each target, with the result to use until the target's prober has a result of its own.
-    targets: Vec<(Target, Option<EndpointHealth>)>,
+    /// This list is sorted by target.
+    targets: Vec<ProbedTarget>,
+}
+
+struct ProbedTarget {
+    prober: Arc<Prober>,
+    /// The result to use until the prober has one of its own.
+    earlier_result: Option<EndpointHealth>,
+}
+
+impl ProbedTarget {
+    fn result(&self) -> Option<EndpointHealth> {
+        self.prober.state.lock().result.clone().or_else(|| self.earlier_result.clone())
+    }
 }
 
 impl ProbeSubscription {
@@ -36,50 +80,46 @@ impl ProbeSubscription {
         backends: &[Backend<'_>],
         published_result: impl Fn(&Backend<'_>) -> Option<EndpointHealth>,
     ) -> ProbeResults {
-        let old_check = self.check.take();
-        let is_same_check = old_check.as_ref().is_some_and(|old| old.settings == check.settings);
-        let mut old_targets = BTreeMap::from_iter(std::mem::take(&mut self.targets));
-        let mut targets = BTreeMap::new();
-        let mut results = ProbeResults::new();
-        for backend in backends {
-            let target = check.target(backend);
-            if targets.contains_key(&target) {
-                continue;
-            }
-            let previous = match (&old_check, old_targets.get(&target)) {
-                (Some(old_check), Some(fallback)) => probers.result(old_check, &target).or_else(|| fallback.clone()),
-                _ => published_result(backend),
-            };
-            if is_same_check && old_targets.contains_key(&target) {
-                old_targets.remove(&target);
-            } else {
-                let first_attempt = match previous {
+        let mut wanted: Vec<_> = backends.iter().map(|backend| (check.target(backend), backend)).collect();
+        wanted.sort_by(|(one, _), (other, _)| one.cmp(other));
+        wanted.dedup_by(|(one, _), (other, _)| one == other);
+        let is_same_check = self.check.as_ref().is_some_and(|old| old.settings == check.settings);
+        let current_targets = self.targets.iter().map(|probed| &probed.prober.target);
+        if !is_same_check || !current_targets.eq(wanted.iter().map(|(target, _)| target)) {
+            let subscribe = |(target, backend): (Target, &Backend<'_>)| {
+                let earlier_result = self.find(&target).map_or_else(|| published_result(backend), ProbedTarget::result);
+                let first_attempt = match earlier_result {
                     Some(_) => FirstAttempt::WithinPeriod,
                     None => FirstAttempt::Soon { backends: backends.len() },
                 };
-                probers.subscribe(check, &target, subscriber, first_attempt);
+                let prober = probers.subscribe(Prober::new(Arc::clone(check), target, first_attempt), subscriber);
+                ProbedTarget { prober, earlier_result }
+            };
+            // The new subscriptions are made before the old ones end, so a prober that is in both keeps its state.
+            let mut targets: Vec<_> = wanted.into_iter().map(subscribe).collect();
+            targets.shrink_to_fit();
+            for old in std::mem::replace(&mut self.targets, targets) {
+                probers.unsubscribe(&old.prober, subscriber);
             }
-            if let Some(result) = probers.result(check, &target).or_else(|| previous.clone()) {
-                results.insert(target.clone(), result);
-            }
-            targets.insert(target, previous);
+            self.check = Some(Arc::clone(check));
+            let running = self.targets.iter().map(|probed| &probed.prober);
+            probers.scheduler.set_probers(&subscriber.key, check.period, running);
         }
-        if let Some(old_check) = &old_check {
-            for target in old_targets.into_keys() {
-                probers.unsubscribe(old_check, target, subscriber);
-            }
-        }
-        // The running probers hold the old check. If it is unchanged, keeping it avoids a second copy in memory.
-        self.check = if is_same_check { old_check } else { Some(Arc::clone(check)) };
-        self.targets = targets.into_iter().collect();
-        results
+        self.targets.iter().filter_map(|probed| Some((probed.prober.target.clone(), probed.result()?))).collect()
+    }
+
+    fn find(&self, target: &Target) -> Option<&ProbedTarget> {
+        self.targets.get(self.targets.binary_search_by_key(&target, |probed| &probed.prober.target).ok()?)
     }
 
     /// Ends every subscription.
     pub(crate) fn clear(&mut self, probers: &mut Probers, subscriber: &Arc<Subscriber>) {
-        let Some(check) = self.check.take() else { return };
-        for (target, _) in std::mem::take(&mut self.targets) {
-            probers.unsubscribe(&check, target, subscriber);
+        if self.check.take().is_none() {
+            return;
+        }
+        probers.scheduler.stop_probers(&subscriber.key);
+        for old in std::mem::take(&mut self.targets) {
+            probers.unsubscribe(&old.prober, subscriber);
         }
     }
 }

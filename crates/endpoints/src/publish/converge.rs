@@ -15,10 +15,13 @@ use crate::cache::{
 
 /// One request to the API server.
 pub(crate) enum Write {
-    Create { kind: Kind, name: String, body: Value },
-    Patch { kind: Kind, header: Header, body: Value },
+    Create { kind: Kind, name: String, body: MakeBody },
+    Patch { kind: Kind, header: Header, body: MakeBody },
     Delete { kind: Kind, header: Header },
 }
+
+/// Builds the body of a write just before it is sent. A JSON tree takes twenty times the memory of the typed object.
+pub(crate) type MakeBody = Box<dyn FnOnce() -> Value>;
 
 /// The labels or annotations that an object must have. A value of `None` means that the key must be absent. Keys that
 /// are not in the map are left alone.
@@ -74,9 +77,14 @@ pub(super) fn creation<C: Content>(resource: &Resource, desired: Desired<C>) -> 
     labels.insert(C::MANAGED_BY.into(), Some(MANAGER.into()));
     labels.retain(|_, value| value.is_some());
     annotations.retain(|_, value| value.is_some());
-    let metadata =
-        json!({"name": name, "labels": labels, "annotations": annotations, "ownerReferences": [resource.as_owner()]});
-    Write::Create { kind: C::kind(), name, body: json!(Body { metadata, content }) }
+    let owner = resource.as_owner();
+    let own_name = name.clone();
+    let body = move || {
+        let metadata =
+            json!({"name": own_name, "labels": labels, "annotations": annotations, "ownerReferences": [owner]});
+        json!(Body { metadata, content })
+    };
+    Write::Create { kind: C::kind(), name, body: Box::new(body) }
 }
 
 /// Returns `None` if the object is already in the desired state.
@@ -92,12 +100,13 @@ fn patch<C: Content>(resource: &Resource, object: &Object<C>, desired: Desired<C
     {
         return None;
     }
-    let mut metadata = vec![("labels", json!(labels)), ("annotations", json!(annotations))];
-    if header.owner.is_none() {
-        metadata.push(("ownerReferences", json!([resource.as_owner()])));
-    }
-    let body = json!(Body { metadata: Value::from_iter(metadata), content });
-    Some(Write::Patch { kind: C::kind(), header: header.clone(), body })
+    let missing_owner = if header.owner.is_none() { Some(resource.as_owner()) } else { None };
+    let body = move || {
+        let mut metadata = vec![("labels", json!(labels)), ("annotations", json!(annotations))];
+        metadata.extend(missing_owner.map(|owner| ("ownerReferences", json!([owner]))));
+        json!(Body { metadata: Value::from_iter(metadata), content })
+    };
+    Some(Write::Patch { kind: C::kind(), header: header.clone(), body: Box::new(body) })
 }
 
 fn is_applied(patch: &MetadataPatch, actual: &Labels) -> bool {

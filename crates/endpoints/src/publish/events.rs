@@ -1,12 +1,21 @@
 //! Works out which Events to record for a ThirdPartyService.
 
-use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use nodekeep_api::{EndpointState, EndpointStatus, Finding, ThirdPartyServiceStatus};
+use nodekeep_api::{ConditionType, EndpointState, EndpointStatus, Finding, ThirdPartyServiceStatus};
 use nodekeep_client::Severity;
 
 /// The most endpoint Events from one reconcile, so that one resource cannot fill the queue that all resources share.
 const MAX_AT_ONCE: usize = 100;
+
+/// The conditions that give an Event when they appear.
+const CONDITIONS_WITH_EVENTS: [ConditionType; 5] = [
+    ConditionType::FailbackHeld,
+    ConditionType::OverCapacity,
+    ConditionType::ForeignEndpoints,
+    ConditionType::PortWithoutEndpoints,
+    ConditionType::ProbesThrottled,
+];
 
 /// The type, reason and note of one Event.
 pub(crate) struct EventDetails {
@@ -25,20 +34,32 @@ impl EventDetails {
     }
 }
 
-/// The address and state of each endpoint that is refused or unhealthy. The controller keeps this set in memory,
-/// because a status lists only 100 endpoints.
-pub(crate) type FailingEndpoints = BTreeSet<(String, EndpointState)>;
+/// The endpoints that are refused or unhealthy. The controller keeps this set in memory, because a status lists only 100
+/// endpoints. Each is kept as a hash of its address and state, in sorted order.
+pub(crate) struct FailingEndpoints(Box<[u64]>);
 
-pub(crate) fn failing_endpoints(entries: &[EndpointStatus]) -> FailingEndpoints {
-    let failing =
-        entries.iter().filter(|entry| matches!(entry.status, EndpointState::Refused | EndpointState::Unhealthy));
-    failing.map(|entry| (entry.address.clone(), entry.status)).collect()
+impl FailingEndpoints {
+    pub(crate) fn of(entries: &[EndpointStatus]) -> Self {
+        let failing =
+            entries.iter().filter(|entry| matches!(entry.status, EndpointState::Refused | EndpointState::Unhealthy));
+        let mut hashes: Box<[_]> = failing.map(|entry| Self::hash(&entry.address, entry.status)).collect();
+        hashes.sort_unstable();
+        Self(hashes)
+    }
+
+    fn contains(&self, address: &str, state: EndpointState) -> bool {
+        self.0.binary_search(&Self::hash(address, state)).is_ok()
+    }
+
+    fn hash(address: &str, state: EndpointState) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((address, state as u8))
+    }
 }
 
 /// Returns an Event for each endpoint that has started to fail, or has recovered, since `reported` was computed.
 pub(crate) fn about_endpoints(reported: &FailingEndpoints, entries: &[EndpointStatus]) -> Vec<EventDetails> {
     let event = |EndpointStatus { address, status, reason, .. }: &EndpointStatus| {
-        let was = |state| reported.contains(&(address.clone(), state));
+        let was = |state| reported.contains(address, state);
         match status {
             EndpointState::Refused if !was(EndpointState::Refused) => {
                 Some(EventDetails::warning("EndpointRefused", format!("Endpoint {address} is refused: {reason}")))
@@ -55,7 +76,8 @@ pub(crate) fn about_endpoints(reported: &FailingEndpoints, entries: &[EndpointSt
     entries.iter().filter_map(event).take(MAX_AT_ONCE).collect()
 }
 
-/// Returns the Events about the resource as a whole: a new `error`, and a source that fails or recovers.
+/// Returns the Events about the resource as a whole: a new `error` or warning, a source that fails or recovers, and
+/// traffic that moves.
 pub(crate) fn about_resource(
     before: &ThirdPartyServiceStatus,
     after: &ThirdPartyServiceStatus,
@@ -73,7 +95,42 @@ pub(crate) fn about_resource(
             None => EventDetails::normal("SourceRecovered", "The source can be read again".into()),
         });
     }
+    for kind in CONDITIONS_WITH_EVENTS {
+        if let Some(condition) = after.conditions.get(kind)
+            && !before.conditions.holds(kind)
+        {
+            events.push(EventDetails::warning(&condition.reason.to_string(), condition.message.clone()));
+        }
+    }
+    events.extend(about_cleared_holds(before, after));
+    if let Some((from, to)) = priority_change(before, after) {
+        let note = format!("Traffic has moved from priority {from} to priority {to}. It now goes to {}", after.serving);
+        let event = if to > from { EventDetails::warning } else { EventDetails::normal };
+        events.push(event("TrafficMoved", note));
+    }
     events
+}
+
+/// Returns the old and the new priority, if traffic has moved between priorities.
+pub(crate) fn priority_change(before: &ThirdPartyServiceStatus, after: &ThirdPartyServiceStatus) -> Option<(u16, u16)> {
+    before.serving_priority.zip(after.serving_priority).filter(|(from, to)| from != to)
+}
+
+fn about_cleared_holds(before: &ThirdPartyServiceStatus, after: &ThirdPartyServiceStatus) -> Option<EventDetails> {
+    let old = before.failback.as_ref()?;
+    let new = after.failback.as_ref()?;
+    if old.held_below == 0 || new.annotation.is_none() || new.annotation == old.annotation {
+        return None;
+    }
+    if new.held_below == 0 {
+        return Some(EventDetails::normal("FailbackCleared", "The annotation has cleared every hold".into()));
+    }
+    let note = format!(
+        "The annotation has cleared every hold, but priority {} serves, so any priority before it is held again: \
+         change the annotation once that one is healthy",
+        new.held_below
+    );
+    Some(EventDetails::normal("FailbackCleared", note))
 }
 
 #[cfg(test)]
@@ -92,8 +149,8 @@ mod tests {
         let before = entries(|n| n < 300);
         let after = entries(|n| n < 299 || n == 499);
         let reasons: Vec<_> =
-            about_endpoints(&failing_endpoints(&before), &after).into_iter().map(|event| event.reason).collect();
+            about_endpoints(&FailingEndpoints::of(&before), &after).into_iter().map(|event| event.reason).collect();
         assert_eq!(reasons, ["EndpointHealthy", "EndpointUnhealthy"]);
-        assert_eq!(about_endpoints(&FailingEndpoints::new(), &before).len(), MAX_AT_ONCE);
+        assert_eq!(about_endpoints(&FailingEndpoints::of(&[]), &before).len(), MAX_AT_ONCE);
     }
 }

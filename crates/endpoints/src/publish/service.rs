@@ -10,7 +10,7 @@ use crate::{
     cache::{
         object::Object,
         port::PortEntry,
-        service::{HEADLESS, Service, ServiceSpec, SpecPort},
+        service::{HEADLESS, Service, ServiceSpec, SpecPort, matching_port},
     },
     model::backend::target_port,
 };
@@ -116,25 +116,4 @@ impl ServiceLayout {
     pub(super) fn ports_for(&self, resource_port: &ServicePort) -> &[PortEntry] {
         self.ports.get(&resource_port.name).map_or(&[], Vec::as_slice)
     }
-}
-
-/// Returns the resource's port that serves `service_port`. Ports of the same protocol match by name, then by number,
-/// and finally if each is the only port on its side.
-fn matching_port<'a>(
-    service_port: &SpecPort,
-    resource_ports: &'a [ServicePort],
-    is_only_service_port: bool,
-) -> Option<&'a ServicePort> {
-    let same_protocol = || resource_ports.iter().filter(|port| port.protocol == service_port.entry.protocol);
-    if let Some(port) = same_protocol().find(|port| *port.name == *service_port.entry.name) {
-        return Some(port);
-    }
-    let has_same_number = |port: &&ServicePort| {
-        i32::from(port.port.get()) == service_port.entry.port
-            || service_port.target_port == Some(IntOrString::Int(target_port(port).get().into()))
-    };
-    if let Some(port) = same_protocol().find(has_same_number) {
-        return Some(port);
-    }
-    if is_only_service_port && resource_ports.len() == 1 { same_protocol().next() } else { None }
 }

@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 use http::header::CONTENT_TYPE;
 use nodekeep_api::{HttpSource, JsonPointer, MAX_ADDRESSES};
 use nodekeep_fleet::Key;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     context::SourceContext,
@@ -71,12 +72,29 @@ fn parse_reply(spec: &HttpSource, pointer_check: &mut PointerCheck, reply: &Repl
     parse_http_sd(Json::parse(body)?)
 }
 
+/// A group whose `targets` is null or absent. An object with other fields is some other format, and not an empty group.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GroupWithoutTargets {
+    #[serde(rename = "targets", default)]
+    _targets: (),
+    #[serde(rename = "labels", default)]
+    _labels: IgnoredAny,
+}
+
 fn parse_http_sd(reply: Json<'_>) -> Result<Vec<Entry>, String> {
     const NOT_HTTP_SD: &str = "the registry's reply is not a list of {\"targets\": [\"host:port\"]}: \
                                to read another format, set the JSON pointers `items` and `address`";
     let mut entries = Vec::new();
+    // Go writes an empty list as null.
+    if reply.is_null() {
+        return Ok(entries);
+    }
     // `items` gives `None` for a value that is not a list, and an error for a list that is longer than `MAX_ADDRESSES`.
     for group in reply.items().ok_or(NOT_HTTP_SD)?? {
+        if group.decode::<GroupWithoutTargets>().is_some() {
+            continue;
+        }
         for target in group.at("/targets").and_then(Json::items).ok_or(NOT_HTTP_SD)?? {
             let no_separate_port = Ok(None);
             entries.push(parse_registry_entry(
@@ -248,7 +266,12 @@ mod tests {
             read("\u{feff} [{\"targets\": [\"192.0.2.1:80\"]},\r\n{\"targets\": [\"a\"]}]").unwrap(),
             ["192.0.2.1 80", "a"]
         );
-        for garbage in ["", "<html>a secret", "{}", "null", "[1]", "[{\"targets\": [", &"[".repeat(100_000)] {
+        for empty in ["null", "[]", "[{}]", r#"[{"targets": null}]"#, r#"[{"labels": {"a": "b"}}]"#] {
+            assert_eq!(read(empty), Ok(Vec::new()), "{empty}");
+        }
+        assert_eq!(read(r#"[{"targets": null, "labels": null}, {"targets": ["a"]}]"#).unwrap(), ["a"]);
+        assert!(read(r#"[{"ip": "192.0.2.1"}]"#).unwrap_err().contains("set the JSON pointers"));
+        for garbage in ["", "<html>a secret", "{}", "[null]", "[1]", "[{\"targets\": [", &"[".repeat(100_000)] {
             assert!(!read(garbage).unwrap_err().contains("secret"), "{garbage:.20}");
         }
         let group = |count: usize| json!({"targets": vec!["192.0.2.1"; count]});

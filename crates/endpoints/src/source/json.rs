@@ -4,7 +4,7 @@ use std::{fmt, num::NonZeroU16};
 
 use nodekeep_api::{MAX_ADDRESSES, Port};
 use serde::{
-    Deserializer,
+    Deserialize, Deserializer,
     de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
@@ -28,7 +28,16 @@ impl<'a> Json<'a> {
             let child = value.0.deserialize_any(Child(&step.replace("~1", "/").replace("~0", "~")));
             child.ok().flatten().map(Self)
         };
-        pointer.split('/').skip(1).try_fold(self, step).filter(|value| value.0.get() != "null")
+        pointer.split('/').skip(1).try_fold(self, step).filter(|value| !value.is_null())
+    }
+
+    pub(super) fn is_null(self) -> bool {
+        self.0.get() == "null"
+    }
+
+    /// Returns `None` if the value does not have the shape of `T`.
+    pub(super) fn decode<T: Deserialize<'a>>(self) -> Option<T> {
+        T::deserialize(self.0).ok()
     }
 
     /// Returns `None` if the value is not a list, and an error if the list has more than [`MAX_ADDRESSES`] items.

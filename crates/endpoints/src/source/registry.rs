@@ -1,5 +1,6 @@
 //! The HTTP client for registries. It paces requests, follows redirects and limits the size and duration of replies.
 
+mod buffers;
 mod connect;
 pub(super) mod reply;
 pub(super) mod request;

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     model::{
         address::Host,
-        server::{Server, ServerInfo},
+        server::{ServedPorts, Server, ServerInfo},
     },
     subscriber::Subscribers,
 };
@@ -126,7 +126,9 @@ impl SourceTask {
     /// Replaces each host name with its known addresses. Returns `None` if the result exceeds [`MAX_ADDRESSES`].
     fn resolve(&self, entries: &[Entry]) -> Option<Listing> {
         let mut listing = Listing { dns_problems: self.names.dns_problems(), ..Listing::default() };
+        let mut second_ports = 0;
         for entry in entries {
+            let servers_before = listing.servers.len();
             match entry.clone() {
                 Err(invalid) => listing.invalid.push(invalid),
                 Ok(Server { host: Host::Ip(host), serves, info }) => {
@@ -142,7 +144,10 @@ impl SourceTask {
                     }
                 }
             }
-            if listing.servers.len() + listing.invalid.len() > MAX_ADDRESSES {
+            if matches!(entry, Ok(Server { serves: ServedPorts::Second(_), .. })) {
+                second_ports += listing.servers.len() - servers_before;
+            }
+            if listing.servers.len() - second_ports + listing.invalid.len() > MAX_ADDRESSES {
                 return None;
             }
         }

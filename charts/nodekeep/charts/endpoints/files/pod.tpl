@@ -14,3 +14,9 @@ args:
 {{- range .Values.allowRegistries }}
 - {{ print "--allow-registry=" . | quote }}
 {{- end }}
+{{- with .Values.maxEndpoints }}
+- --max-endpoints={{ int64 . }}
+{{- end }}
+{{- with .Values.maxProbesPerSecond }}
+- --max-probes-per-second={{ int64 . }}
+{{- end }}

@@ -11,7 +11,8 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
-  # The controller reads all EndpointSlices, because a Service in any namespace may be an endpoint source.
+  # The controller reads all EndpointSlices, because a Service in any namespace may be an endpoint source, and
+  # to notice a foreign slice of a Service that it fills.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

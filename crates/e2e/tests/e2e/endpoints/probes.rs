@@ -1,44 +1,13 @@
 //! Health checks against real servers.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::ensure;
-use axum::{Router, http::StatusCode, routing::get};
 use nodekeep_testkit::{Program, isolated};
 use tokio::net::TcpListener;
 
-use super::*;
+use super::{health_server::Server, *};
 use crate::support::{contains, expect_metric};
-
-/// An HTTP server that answers `/healthz` with `status`.
-#[derive(Default)]
-struct Server {
-    status: AtomicU16,
-    checks: AtomicUsize,
-}
-
-impl Server {
-    async fn start(address: &str) -> Result<Arc<Self>> {
-        let server = Arc::new(Self { status: 200.into(), ..Self::default() });
-        let shared = Arc::clone(&server);
-        let health = async move || {
-            shared.checks.fetch_add(1, Relaxed);
-            StatusCode::from_u16(shared.status.load(Relaxed)).unwrap_or(StatusCode::IM_A_TEAPOT)
-        };
-        tokio::spawn(
-            axum::serve(TcpListener::bind(address).await?, Router::new().route("/healthz", get(health))).into_future(),
-        );
-        Ok(server)
-    }
-
-    async fn await_checks(&self, more: usize) -> Result<()> {
-        let target = self.checks.load(Relaxed) + more;
-        eventually("the server is checked again", async || same(self.checks.load(Relaxed) >= target, true)).await
-    }
-}
 
 /// Gives a server on loopback an address that may be probed.
 async fn relay(address: &str, upstream: String) -> Result<()> {

@@ -1,6 +1,6 @@
 //! HTTP and Eureka sources, against servers that behave and servers that do not.
 
-use std::{collections::BTreeMap, convert::Infallible, fs, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, fs, io::Read, sync::Arc};
 
 use axum::{
     Json, Router,
@@ -9,13 +9,14 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Redirect, Response},
 };
+use flate2::{Compression, read::GzEncoder};
 use futures_util::{StreamExt, stream};
 use nodekeep_testkit::{Program, isolated};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::support::expect_metric;
+use crate::support::{contains, expect_metric};
 
 const SITE: &str = "http://10.77.0.1:8080";
 
@@ -52,6 +53,15 @@ impl Site {
             "/garbage" => ([("content-type", "application/json")], "<html>a secret").into_response(),
             "/huge" => Body::from_stream(spaces()).into_response(),
             "/unending" => Body::from_stream(spaces().take(1).chain(stream::pending())).into_response(),
+            path if path.starts_with("/stalled") => {
+                Body::from_stream(spaces().take(100).chain(stream::pending())).into_response()
+            }
+            "/gzip" => {
+                let list = format!(r#"[{{"targets": null}}, {{"targets": ["192.0.2.1:80"]}}]{}"#, " ".repeat(2 << 20));
+                let mut body = Vec::new();
+                let _ = GzEncoder::new(list.as_bytes(), Compression::none()).read_to_end(&mut body);
+                ([("content-type", "application/json"), ("content-encoding", "gzip")], body).into_response()
+            }
             "/away" => Redirect::to("http://127.0.0.1:8080/forbidden").into_response(),
             "/moved" => Redirect::to("/good").into_response(),
             // As Eureka does.
@@ -108,6 +118,56 @@ fn a_bad_reply_costs_only_its_own_resource_and_none_of_its_endpoints() -> Result
                 > Some(0.0),
             true,
         )
+    })
+}
+
+#[test]
+fn a_large_gzip_list_arrives_while_other_registries_stall() -> Result<()> {
+    isolated(async {
+        let (rig, site) = (Rig::new(Program::Endpoints).await?, Site::start().await?);
+        let controller = rig.start().await?;
+        for number in 0..10 {
+            create(&rig, &format!("stalled-{number}"), &[], at(&format!("/stalled/{number}"))).await?;
+        }
+        eventually("the last registry is asked", async || same(site.count("/stalled/9", "") > 0, true)).await?;
+        create(&rig, "bystander", &[], at("/gzip")).await?;
+        expect_routes(&rig, "bystander", &["web 192.0.2.1 80"]).await?;
+        eventually("it is asked again and again", async || same(site.count("/gzip", "") >= 3, true)).await?;
+        expect_metric(&controller, "nodekeep_endpoints_source_errors_total", &[("name", "bystander")], Some(0.0)).await
+    })
+}
+
+#[test]
+fn both_ports_of_a_eureka_instance_are_served_and_a_port_without_endpoints_shows() -> Result<()> {
+    isolated(async {
+        let (rig, site) = (Rig::new(Program::Endpoints).await?, Site::start().await?);
+        let _controller = rig.start().await?;
+        let port = |number: u16| json!({"$": number, "@enabled": "true"});
+        let instance = json!({
+            "ipAddr": "192.0.2.1",
+            "hostName": "192.0.2.2",
+            "status": "UP",
+            "port": port(8080),
+            "securePort": port(8443),
+        });
+        site.set("/eureka/apps/DB", json!({"application": {"instance": [instance]}}));
+        let eureka = json!({"url": format!("{SITE}/eureka"), "application": "DB"});
+        create(&rig, "db", &[], json!({"endpointSource": {"endpoints": null, "eureka": eureka}})).await?;
+        expect_routes(&rig, "db", &["web 192.0.2.1 8080"]).await?;
+
+        let ports = |secure: u16| {
+            let https = json!({"name": "https", "port": 443, "targetPort": secure});
+            json!({"ports": [{"name": "http", "port": 80, "targetPort": 8080}, https]})
+        };
+        edit(&rig, "db", ports(9443)).await?;
+        let status = json!({"/status/phase": "Degraded", "/PortWithoutEndpoints/status": "True"});
+        contains(&rig.expect(&resource("db"), status).await?["status"]["reason"].to_string(), "port 443 (https)")?;
+        edit(&rig, "db", ports(8443)).await?;
+        expect_routes(&rig, "db", &["http 192.0.2.1 8080", "https 192.0.2.1 8443"]).await?;
+        rig.expect(&resource("db"), json!({"/status/phase": "Running", "/PortWithoutEndpoints": null})).await?;
+
+        edit(&rig, "db", json!({"endpointSource": {"eureka": {"use": "HostName"}}})).await?;
+        expect_routes(&rig, "db", &["http 192.0.2.2 8080", "https 192.0.2.2 8443"]).await
     })
 }
 

@@ -254,3 +254,38 @@ fn a_huge_resource_is_cut_short_and_bad_labels_hold_up_no_address() -> Result<()
         expect_routes(&rig, "db", &["web 192.0.2.2 80"]).await
     })
 }
+
+#[test]
+fn a_foreign_slice_and_a_port_that_nothing_serves_show_in_the_status() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let _controller = rig.start().await?;
+        let metadata = json!({"name": "old", "labels": {"app": "db"}, "annotations": {"nodekeep.dev/fill-from": "db"}});
+        let web = json!({"name": "web", "port": 80});
+        let ports = json!([web, {"name": "admin", "port": 81}]);
+        rig.api.create(SERVICES, &json!({"metadata": metadata, "spec": {"ports": ports}})).await?;
+        create(&rig, "db", &["192.0.2.1"], json!({"service": {"selector": {"app": "db"}}})).await?;
+        let status = rig.expect(&resource("db"), json!({"/Ready/reason": "PortWithoutEndpoints"})).await?;
+        contains(&status["status"]["reason"].to_string(), "port 81 of Service old")?;
+        rig.api.patch(&format!("{SERVICES}/old"), &json!({"spec": {"ports": [web]}})).await?;
+        rig.expect(&resource("db"), json!({"/status/phase": "Running"})).await?;
+
+        // Kubernetes leaves such a slice behind when a Service loses its selector.
+        let labels = json!({
+            "kubernetes.io/service-name": "old",
+            "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io",
+        });
+        let slice = json!({
+            "metadata": {"name": "old-x7k2p", "labels": labels},
+            "addressType": "IPv4",
+            "ports": [web],
+            "endpoints": [{"addresses": ["192.0.2.9"]}],
+        });
+        rig.api.create(SLICES, &slice).await?;
+        rig.expect(&resource("db"), json!({"/status/phase": "Degraded", "/ForeignEndpoints/status": "True"})).await?;
+        contains(&rig.expect_event("db", "ForeignEndpoints").await?, "EndpointSlice old-x7k2p")?;
+        let unready = json!({"endpoints": [{"addresses": ["192.0.2.9"], "conditions": {"ready": false}}]});
+        rig.api.patch(&format!("{SLICES}/old-x7k2p"), &unready).await?;
+        rig.expect(&resource("db"), json!({"/status/phase": "Running", "/ForeignEndpoints": null})).await.map(drop)
+    })
+}

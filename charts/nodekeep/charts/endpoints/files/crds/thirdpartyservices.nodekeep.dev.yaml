@@ -35,6 +35,10 @@ spec:
       name: Reason
       priority: 1
       type: string
+    - jsonPath: .status.serving
+      name: Serving
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -189,6 +193,13 @@ spec:
                         maxLength: 2048
                         pattern: ^https?://
                         type: string
+                      use:
+                        default: IPAddress
+                        description: The field of an instance that gives its address. `IPAddress` reads `ipAddr`. `HostName` resolves `hostName`, which helps if `ipAddr` is a container's private address.
+                        enum:
+                        - IPAddress
+                        - HostName
+                        type: string
                     required:
                     - application
                     - url
@@ -281,6 +292,20 @@ spec:
                 x-kubernetes-validations:
                 - message: 'write exactly one source, such as endpointSource: {endpoints: [{address: 192.0.2.10}]}'
                   rule: '[has(self.endpoints), has(self.dns), has(self.kubernetesService), has(self.http), has(self.consul), has(self.eureka)].exists_one(given, given)'
+              expectHealthy:
+                description: The number of addresses that must be healthy on each port for the phase to be `Running`. By default, all must be. Set it to 1 for a pair of which only the primary passes the probe.
+                format: int32
+                maximum: 5000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              failback:
+                default: Automatic
+                description: 'What happens when a preferred priority is healthy again after a standby has served. With `Automatic`, traffic returns to it. With `Manual`, it is held: it gets no traffic, even if the standby fails, until the annotation `nodekeep.dev/failback` gets a new value. Use `Manual` for a database.'
+                enum:
+                - Automatic
+                - Manual
+                type: string
               legacyEndpoints:
                 default: true
                 description: Whether the controller also writes an Endpoints object, for clients that do not read EndpointSlices.
@@ -632,7 +657,7 @@ spec:
                       nullable: true
                       type: integer
                     status:
-                      description: The state of the endpoint. `Ready` means that it gets traffic. `NotReady` means that its probe has no result yet, or that it is a standby. `Unhealthy` means that its probe fails, or that the source marks it as down. `Refused` means that its address is invalid or denied, so it is neither published nor dialled.
+                      description: The state of the endpoint. `Ready` means that it gets traffic. `NotReady` means that its probe has no result yet, or that it is a standby or held. `Unhealthy` means that its probe fails, or that the source marks it as down. `Refused` means that its address is invalid or denied, so it is neither published nor dialled.
                       enum:
                       - Refused
                       - Unhealthy
@@ -666,12 +691,31 @@ spec:
                   - status
                   type: object
                 type: array
+              failback:
+                description: 'The holds of `spec.failback: Manual`. They are stored here before a standby gets traffic.'
+                nullable: true
+                properties:
+                  annotation:
+                    description: The value of the annotation `nodekeep.dev/failback` that the controller has acted on.
+                    nullable: true
+                    type: string
+                  heldBelow:
+                    default: 0
+                    description: The highest priority number that has served since the holds were last cleared. Every lower number is held.
+                    format: int32
+                    type: integer
+                  servedBy:
+                    description: Up to 100 addresses and ports of that priority. If their priority is lowered, they keep their traffic, and a server that takes their old number is held.
+                    items:
+                      type: string
+                    type: array
+                type: object
               observedGeneration:
                 description: The `metadata.generation` that this status describes.
                 format: int64
                 type: integer
               phase:
-                description: A summary of the endpoints. `Pending` means that there is no endpoint yet, or that none is ready and a probe has no result yet. `Running` means that an endpoint is ready and none is unhealthy or refused. `Degraded` means that an endpoint is ready, but others are unhealthy or refused, or the source is stale. `Failed` means that no endpoint is healthy, or that the spec cannot be carried out.
+                description: A summary of the endpoints. `Pending` means that there is no endpoint yet, or that none is ready and a probe has no result yet. `Running` means that an endpoint is ready, and that as many are healthy as `spec.expectHealthy` asks. `Degraded` means that an endpoint is ready, but something else is wrong, which `reason` explains. `Failed` means that no endpoint can get traffic, or that the spec cannot be carried out.
                 enum:
                 - Pending
                 - Running
@@ -688,6 +732,14 @@ spec:
               service:
                 description: The name of the Service. If `spec.service.selector` is set, this lists the first 10 Services that are filled.
                 type: string
+              serving:
+                description: A summary of the servers that get traffic now, with their priority if the servers have priorities.
+                type: string
+              servingPriority:
+                description: The priority that gets traffic, or that got it last. If the ports differ, this is the highest number.
+                format: int32
+                nullable: true
+                type: integer
               source:
                 description: The problem with the source. This field is absent while the source works.
                 properties:
