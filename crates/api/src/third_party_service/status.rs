@@ -1,7 +1,5 @@
 //! The status of a ThirdPartyService, which the endpoints controller writes.
 
-use std::net::SocketAddr;
-
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,12 +55,13 @@ pub struct FailbackStatus {
     /// The highest priority number that has served since the holds were last cleared. Every lower number is held.
     #[schemars(with = "i32")]
     pub held_below: u16,
-    /// Up to 100 addresses and ports of that priority. If their priority is lowered, they keep their traffic, and a server
-    /// that takes their old number is held.
+    /// Up to 100 of the servers that are held, as `HOST:PORT`. They stay held whatever priority they are given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<String>")]
-    pub served_by: Vec<SocketAddr>,
-    /// The value of the annotation `nodekeep.dev/failback` that the controller has acted on.
+    pub held: Vec<String>,
+    /// Up to 100 of the servers that had the priority `heldBelow`. They are not held, even if their number is lowered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub served_by: Vec<String>,
+    /// The last value of the annotation `nodekeep.dev/failback` that the controller has acted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub annotation: Option<String>,
 }

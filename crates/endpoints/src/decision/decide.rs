@@ -30,7 +30,7 @@ pub(crate) struct DecisionInput<'a, 'b> {
     pub(crate) source: &'b SourceStatus,
     /// Whether the source has yet to give its first answer.
     pub(crate) awaits_source: bool,
-    pub(crate) screened: &'b Screened<'a>,
+    pub(crate) screened: &'a Screened<'a>,
     pub(crate) probe_results: &'b ProbeResults,
     pub(crate) probe_pace: Pace,
     pub(crate) published: &'b PublishedReadiness,
@@ -73,7 +73,7 @@ pub(crate) fn decide<'a>(input: &DecisionInput<'a, '_>) -> Decision<'a> {
         report.entries.push(backend_status(&endpoint.backend, &health));
     }
     let domain = checked.query.as_ref().ok().and_then(Query::domain);
-    let publication = Publication { spec: checked.spec, services: &checked.services, endpoints, domain };
+    let publication = Publication { spec: checked.spec, services: &screened.services, endpoints, domain };
     Decision { action: Action::Publish(publication), report }
 }
 
@@ -92,8 +92,8 @@ fn probes_throttled(pace: Pace) -> Option<Finding> {
         return None;
     }
     Some(Reason::ProbesThrottled.because(
-        "the addresses are probed less often than spec.probe.periodSeconds asks, because this resource needs more than \
-         its share of the controller: raise periodSeconds, lower timeoutSeconds, or set the probe's port",
+        "the addresses are probed less often than spec.probe.periodSeconds asks, because this resource or its \
+         namespace needs more than its share of the controller: raise periodSeconds, lower timeoutSeconds, or set the probe's port",
     ))
 }
 

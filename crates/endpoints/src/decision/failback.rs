@@ -3,15 +3,16 @@
 //! The hold is stored in the status before the standby gets traffic, so no crash can lose it. A failover therefore takes
 //! two reconciles. The first withdraws the primary and stores the hold, and the second routes to the standby.
 
-use std::collections::BTreeSet;
-
 use nodekeep_api::{EndpointState, FailbackStatus, Finding, Reason, WhenAllFail, marks};
 
 use super::readiness::{Endpoint, set_readiness};
-use crate::{cache::resource::Resource, model::health::EndpointHealth};
+use crate::{
+    cache::resource::Resource,
+    model::{backend::Backend, health::EndpointHealth},
+};
 
-/// The most addresses in `status.failback.servedBy`.
-const MAX_SERVED_BY: usize = 100;
+/// The most servers in each list of `status.failback`.
+const MAX_LISTED: usize = 100;
 
 /// What a resource says about its holds.
 #[derive(Clone, Copy)]
@@ -52,28 +53,32 @@ pub(super) fn set_readiness_with_holds(
         }
         return (set_readiness(endpoints, input.when_all_fail), None);
     };
-    // Removing the annotation clears nothing, because `kubectl replace` or a GitOps tool may do that unasked.
+    // Removing the annotation, or restoring its old value, clears nothing. `kubectl replace` and GitOps tools do both unasked.
     let is_cleared = status.is_some_and(|status| annotation.is_some() && annotation != status.annotation.as_deref());
     let mut holds = match status {
         Some(_) if is_cleared => FailbackStatus::default(),
         Some(status) => status.clone(),
         None => FailbackStatus { held_below: highest_priority(endpoints, |it| it.was_ready), ..Default::default() },
     };
-    holds.annotation = annotation.map(Into::into);
-    mark_held(endpoints, &holds);
+    holds.annotation = annotation.map(Into::into).or(holds.annotation);
+    for endpoint in endpoints.iter_mut() {
+        endpoint.is_held = is_held(&endpoint.backend, &holds);
+    }
     let mut healths = set_readiness(endpoints, input.when_all_fail);
 
     let serving = highest_priority(endpoints, |endpoint| endpoint.ready);
+    // A standby may begin to serve only at a priority that the stored status already covers.
     let stored_priority = if status.is_some() { holds.held_below } else { 0 };
     let awaits_hold = delay_until_stored(endpoints, &mut healths, stored_priority);
     if is_cleared && !awaits_hold && (input.awaits_source || has_unprobed_endpoint_before(endpoints, serving)) {
         // The person may have added the server that they want in the same edit. Storing the holds now would hold it.
         return (healths, status.cloned());
     }
-    if serving > holds.held_below || !is_renumbered(endpoints, &holds) {
-        holds.held_below = holds.held_below.max(serving);
-        record_servers(endpoints, &mut holds);
+    if serving > holds.held_below {
+        holds.held_below = serving;
+        holds.served_by.clear();
     }
+    record_servers(endpoints, &mut holds);
     (healths, Some(holds))
 }
 
@@ -82,20 +87,21 @@ fn highest_priority(endpoints: &[Endpoint<'_>], counts: impl Fn(&Endpoint<'_>) -
     counted.map(|endpoint| endpoint.backend.info.priority).max().unwrap_or_default()
 }
 
-/// Whether a server that served has been given a lower number since, as when someone swaps the priorities of a pair.
-fn is_renumbered(endpoints: &[Endpoint<'_>], holds: &FailbackStatus) -> bool {
-    let mut lower = endpoints.iter().filter(|endpoint| endpoint.backend.info.priority < holds.held_below);
-    lower.any(|endpoint| holds.served_by.contains(&endpoint.backend.socket))
+/// The name under which a status lists a server. A host name stands for its server even if its address changes.
+fn listed_name(backend: &Backend<'_>) -> String {
+    match &backend.info.domain {
+        Some(domain) => format!("{domain}:{}", backend.socket.port()),
+        None => backend.socket.to_string(),
+    }
 }
 
-fn mark_held(endpoints: &mut [Endpoint<'_>], holds: &FailbackStatus) {
-    let is_renumbered = is_renumbered(endpoints, holds);
-    for endpoint in endpoints {
-        let priority = endpoint.backend.info.priority;
-        // After a swap, the old primary has the number that the standby had.
-        let has_held_number = priority < holds.held_below || (is_renumbered && priority == holds.held_below);
-        endpoint.is_held = has_held_number && !holds.served_by.contains(&endpoint.backend.socket);
+fn is_held(backend: &Backend<'_>, holds: &FailbackStatus) -> bool {
+    if holds.held_below == 0 {
+        return false;
     }
+    let name = listed_name(backend);
+    let is_listed = holds.held.contains(&name) || holds.held.contains(&backend.socket.to_string());
+    !holds.served_by.contains(&name) && (is_listed || backend.info.priority < holds.held_below)
 }
 
 /// Keeps traffic from the endpoints that would begin to serve at a priority whose hold is not stored yet. Returns whether
@@ -117,12 +123,20 @@ fn has_unprobed_endpoint_before(endpoints: &[Endpoint<'_>], priority: u16) -> bo
     endpoints.iter().any(|endpoint| endpoint.backend.info.priority < priority && endpoint.probe_result.is_none())
 }
 
-/// Records the servers at the priority that has served. If none is listed any more, the old record stays.
+/// Adds the servers to the lists of the status, so that no later edit of their priorities changes which are held.
 fn record_servers(endpoints: &[Endpoint<'_>], holds: &mut FailbackStatus) {
-    let serving = endpoints.iter().filter(|endpoint| endpoint.backend.info.priority == holds.held_below);
-    let sockets: BTreeSet<_> = serving.map(|endpoint| endpoint.backend.socket).collect();
-    if holds.held_below > 0 && !sockets.is_empty() {
-        holds.served_by = sockets.into_iter().take(MAX_SERVED_BY).collect();
+    for Endpoint { backend, .. } in endpoints {
+        let list = if is_held(backend, holds) {
+            &mut holds.held
+        } else if holds.held_below > 0 && backend.info.priority == holds.held_below {
+            &mut holds.served_by
+        } else {
+            continue;
+        };
+        let name = listed_name(backend);
+        if list.len() < MAX_LISTED && !list.contains(&name) {
+            list.push(name);
+        }
     }
 }
 
@@ -145,7 +159,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::{backend::Backend, server::ServerInfo};
+    use crate::model::server::ServerInfo;
 
     /// A resource whose status is stored after each decision.
     #[derive(Default)]
@@ -244,6 +258,8 @@ mod tests {
         stored.annotation = None;
         assert_eq!(stored.settle("0+ 1+"), ".b");
         stored.annotation = Some("1");
+        assert_eq!(stored.settle("0+ 1+"), ".b");
+        stored.annotation = Some("2");
         assert_eq!(stored.settle("0+ 1+"), "a.");
     }
 
@@ -264,6 +280,13 @@ mod tests {
         stored.check(&[("0+ 1-", ".."), ("1+ 0-", ".."), ("1+ 0+", ".b")]);
         stored.annotation = Some("1");
         stored.check(&[("1+ 0+", ".b"), ("1+ 0-", "a."), ("1+ 0+", "a.")]);
+    }
+
+    #[test]
+    fn no_edit_of_the_priorities_or_the_list_releases_a_held_server() {
+        failed_over().check(&[("4+ 8+", ".b"), ("4+ 8-", "..")]);
+        failed_over().check(&[("1+ 1+", ".b"), ("2+ 1+", ".b"), ("2+ 1-", "..")]);
+        failed_over().check(&[("1+ 0+", ".b"), ("1+", "."), ("1+ 0+", ".b"), ("1+ 0- 2+", "..c"), ("1+ 0+ 2-", "...")]);
     }
 
     #[test]

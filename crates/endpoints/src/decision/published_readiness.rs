@@ -1,16 +1,27 @@
 //! Reads the readiness of each endpoint back from the slices and the status, so that a restart changes no readiness.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use nodekeep_api::{EndpointState, ThirdPartyServiceStatus};
+use nodekeep_fleet::Text;
 
+use crate::cache::slice::SERVICE_NAME;
 use crate::{
     cache::{Cache, resource::Resource, slice::Published},
     model::{health::EndpointHealth, server::ServedPorts},
 };
 
 /// The state of every address in one resource's slices.
-pub(crate) struct PublishedReadiness(BTreeMap<SocketAddr, PublishedState>);
+pub(crate) struct PublishedReadiness {
+    states: BTreeMap<SocketAddr, PublishedState>,
+    /// The number and the name of each port in the slices.
+    ports: BTreeSet<(u16, Text)>,
+    /// The names of the Services that the slices belong to.
+    services: BTreeSet<Text>,
+}
 
 struct PublishedState {
     ready: bool,
@@ -21,30 +32,41 @@ impl PublishedReadiness {
     pub(crate) fn read(cache: &Cache, resource: &Resource) -> Self {
         let failures = ReportedFailures::new(&resource.status);
         let mut states = BTreeMap::new();
+        let mut ports = BTreeSet::new();
         for published in cache.slices_of(resource).flat_map(|slice| slice.published()) {
-            let ServedPorts::Named { number, .. } = published.server.serves else { continue };
+            let ServedPorts::Named { number, ref name, .. } = published.server.serves else { continue };
             let socket = SocketAddr::new(published.server.host, number.get());
             let probe_result = failures.probe_result(socket, &published);
+            ports.insert((number.get(), name.clone()));
             states.insert(socket, PublishedState { ready: published.ready, probe_result });
         }
-        Self(states)
+        let services = cache.slices_of(resource).filter_map(|slice| slice.header.labels.value(SERVICE_NAME));
+        Self { states, ports, services: services.map(Text::from).collect() }
+    }
+
+    pub(super) fn has_port(&self, number: u16, name: &str) -> bool {
+        self.ports.contains(&(number, name.into()))
+    }
+
+    pub(super) fn has_service(&self, name: &str) -> bool {
+        self.services.contains(&Text::from(name))
     }
 
     pub(super) fn contains(&self, socket: SocketAddr) -> bool {
-        self.0.contains_key(&socket)
+        self.states.contains_key(&socket)
     }
 
     pub(super) fn len(&self) -> usize {
-        self.0.len()
+        self.states.len()
     }
 
     pub(crate) fn is_ready(&self, socket: SocketAddr) -> bool {
-        self.0.get(&socket).is_some_and(|state| state.ready)
+        self.states.get(&socket).is_some_and(|state| state.ready)
     }
 
     /// Returns the probe result that the address was published with, if it had one.
     pub(crate) fn probe_result(&self, socket: SocketAddr) -> Option<EndpointHealth> {
-        self.0.get(&socket)?.probe_result.clone()
+        self.states.get(&socket)?.probe_result.clone()
     }
 }
 

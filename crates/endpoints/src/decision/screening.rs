@@ -7,6 +7,7 @@ use super::{
     last_known::LastKnownServers,
     published_readiness::PublishedReadiness,
     report::{backend_status, invalid_entry_status},
+    services::TargetServices,
     snapshot::Snapshot,
     spec::CheckedSpec,
 };
@@ -20,6 +21,8 @@ use crate::{
 
 /// A resource's backends, divided into those that may be probed and published, and those that may not.
 pub(crate) struct Screened<'a> {
+    /// The Services that the resource has room to fill.
+    pub(super) services: TargetServices,
     pub(crate) allowed: Vec<Backend<'a>>,
     /// The backends that the address policy denies or cannot check yet, each with the reason.
     rejected: Vec<(Backend<'a>, EndpointHealth)>,
@@ -42,8 +45,13 @@ pub(crate) fn screen<'a>(
     let services = checked.services.filled.len().max(1);
     let limit_error = backend::truncate(&mut backends, services);
     let allowance = allowance_for(backends.len() * services);
+    let mut targets = checked.services.clone();
     if allowance.refusal.is_some() {
-        keep_published_first(&mut backends, allowance.endpoints / services, published);
+        // A Service that is new to the resource would get a copy of every endpoint, so it waits for room too.
+        if targets.filled.iter().any(|name| published.has_service(name)) {
+            targets.filled.retain(|name| published.has_service(name) || targets.owned.contains(name));
+        }
+        keep_published_first(&mut backends, allowance.endpoints / targets.filled.len().max(1), published);
     }
     let invalid = last_known.invalid.iter().chain(&unmatched).map(invalid_entry_status).collect();
     let source_namespace = match &checked.query {
@@ -66,14 +74,16 @@ pub(crate) fn screen<'a>(
             allowed.push(backend);
         }
     }
-    Screened { allowed, rejected, invalid, limit_error, allowance }
+    Screened { services: targets, allowed, rejected, invalid, limit_error, allowance }
 }
 
 /// Keeps the published backends, and others only while there are fewer than `room`. A new address can thus take the place
 /// of one that has gone.
 fn keep_published_first(backends: &mut Vec<Backend<'_>>, room: usize, published: &PublishedReadiness) {
     let is_published = |backend: &Backend<'_>| published.contains(backend.socket);
-    backends.sort_by_key(|backend| !is_published(backend));
+    backends.sort_by_key(|backend| {
+        (!is_published(backend), !published.has_port(backend.socket.port(), &backend.port.name))
+    });
     let published_count = backends.partition_point(is_published);
     // A new port may aim at an address that is already published, and must not be let in for that reason.
     backends.truncate(room.max(published_count.min(published.len())));

@@ -10,7 +10,7 @@ use crate::cache::{
     service::Service,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TargetServices {
     /// The names of the Services that get the resource's endpoints.
     pub(crate) filled: Vec<String>,

@@ -229,6 +229,19 @@ mod tests {
     }
 
     #[test]
+    fn many_resources_whose_jobs_never_end_leave_sockets_in_their_own_namespace() {
+        let mut run = Run::new(512, 10_000);
+        for number in 0..30 {
+            run.set(&format!("a/heavy-{number}"), 1000, 600 * SECOND);
+            run.starts();
+        }
+        for name in ["a/light", "b/light"] {
+            run.set(name, 5, SECOND / 5);
+        }
+        assert_eq!(run.starts(), [("a/light".into(), 50), ("b/light".into(), 50)].into());
+    }
+
+    #[test]
     fn the_rate_is_shared_between_namespaces_and_then_between_resources() {
         let mut run = Run::new(512, 1000);
         for name in ["a/one", "a/two", "a/three", "b/one"] {

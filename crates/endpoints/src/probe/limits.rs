@@ -7,6 +7,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The most attempts in flight, however many files may be open. It bounds the memory of their buffers.
 const MAX_IN_FLIGHT: usize = 2048;
+/// A resource may have this many attempts in flight until its namespace holds [`RESERVE_FACTOR`] times the free sockets.
+const FIRST_ATTEMPTS: usize = 4;
+const RESERVE_FACTOR: usize = 7;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ProbeLimits {
@@ -33,6 +36,7 @@ impl ProbeLimits {
 ///
 /// A running attempt is never interrupted, so sockets must stay free for whoever comes next. A namespace may therefore
 /// hold only as many as it leaves free, and a resource only as many as its namespace could still take.
+/// Several heavy resources would use that up, so the first few attempts of each resource draw on a further reserve.
 pub(super) struct InFlight {
     free: usize,
     by_namespace: HashMap<Text, usize>,
@@ -47,7 +51,8 @@ impl InFlight {
     pub(super) fn has_room_for(&self, resource: &Key) -> bool {
         let of_namespace = self.by_namespace.get(&resource.namespace).copied().unwrap_or_default();
         let of_resource = self.by_resource.get(resource).copied().unwrap_or_default();
-        of_resource < self.free.saturating_sub(of_namespace)
+        let uses_reserve = of_resource < FIRST_ATTEMPTS && of_namespace < RESERVE_FACTOR * self.free;
+        uses_reserve || of_resource < self.free.saturating_sub(of_namespace)
     }
 
     pub(super) fn begin(&mut self, resource: &Arc<Key>) {

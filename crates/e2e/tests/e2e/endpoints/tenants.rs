@@ -98,3 +98,30 @@ fn beyond_the_total_new_endpoints_are_refused_and_published_ones_stay() -> Resul
         rig.expect(&resource("a"), json!({"/status/readyEndpoints": 40, "/OverCapacity": null})).await.map(drop)
     })
 }
+
+#[test]
+fn a_refused_resource_grows_neither_by_a_port_nor_by_a_service() -> Result<()> {
+    isolated(async {
+        let rig = Rig::new(Program::Endpoints).await?;
+        let _controller = start(&rig, &["--max-endpoints=40"]).await?;
+        let add_service = async |name: &str| {
+            let metadata = json!({"name": name, "labels": {"a": "b"}, "annotations": {"nodekeep.dev/fill-from": "db"}});
+            let service = json!({"metadata": metadata, "spec": {"ports": [{"name": "web", "port": 80}]}});
+            rig.api.create("/api/v1/namespaces/default/services", &service).await
+        };
+        add_service("first").await?;
+        let addresses: Vec<_> = (1..=30).map(|host| format!("10.77.0.{host}")).collect();
+        let addresses: Vec<_> = addresses.iter().map(String::as_str).collect();
+        create(&rig, "db", &addresses, json!({"service": {"selector": {"matchLabels": {"a": "b"}}}})).await?;
+        rig.expect(&resource("db"), json!({"/status/readyEndpoints": 30})).await?;
+        let published = slice_routes(&rig, "first").await?;
+
+        add_service("second").await?;
+        rig.expect(&resource("db"), json!({"/OverCapacity/status": "True"})).await?;
+        let ports = json!([{"name": "web", "port": 80}, {"name": "alias", "port": 81, "targetPort": 80}]);
+        edit(&rig, "db", json!({"ports": ports})).await?;
+        rig.expect(&resource("db"), json!({"/status/observedGeneration": 2})).await?;
+        same(slice_routes(&rig, "first").await?, published)?;
+        same(slice_routes(&rig, "second").await?.len(), 0)
+    })
+}

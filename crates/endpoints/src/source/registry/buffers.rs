@@ -1,11 +1,17 @@
 //! Holds the replies that are being received from all registries, within one limit on memory.
 //!
-//! No reply ever waits for another. At the limit, the reply with the greatest size times age is dropped. That is one that
-//! has stalled, if there is any.
+//! No reply ever waits for another. At the limit, one is dropped: a stalled one if there is any, and among equals the one
+//! with the greatest size times age.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
+
+/// A reply that has sent nothing for this long has stalled.
+const STALLED_AFTER: Duration = Duration::from_millis(250);
 
 pub(super) struct ReplyBuffers {
     limit: usize,
@@ -20,6 +26,7 @@ struct State {
 
 struct Received {
     began: Instant,
+    last_chunk_at: Instant,
     bytes: Vec<u8>,
 }
 
@@ -42,7 +49,7 @@ impl ReplyBuffers {
         let mut state = self.state.lock();
         let id = state.next_id;
         state.next_id += 1;
-        state.by_id.insert(id, Received { began: now, bytes: Vec::new() });
+        state.by_id.insert(id, Received { began: now, last_chunk_at: now, bytes: Vec::new() });
         ReplyBuffer { buffers: self, id }
     }
 }
@@ -55,15 +62,19 @@ impl State {
     }
 
     fn costliest(&self, now: Instant) -> Option<u64> {
-        let cost = |received: &Received| received.bytes.capacity() as u128 * (now - received.began).as_micros();
-        self.by_id.iter().max_by_key(|(_, received)| cost(received)).map(|(id, _)| *id)
+        let rank = |Received { began, last_chunk_at, bytes }: &Received| {
+            let has_stalled = !bytes.is_empty() && now - *last_chunk_at >= STALLED_AFTER;
+            (has_stalled, bytes.capacity() as u128 * (now - *began).as_micros())
+        };
+        self.by_id.iter().max_by_key(|(_, received)| rank(received)).map(|(id, _)| *id)
     }
 }
 
 impl ReplyBuffer<'_> {
     pub(super) fn append(&self, chunk: &[u8], now: Instant) -> Result<(), Dropped> {
         let state = &mut *self.buffers.state.lock();
-        let bytes = &mut state.by_id.get_mut(&self.id).ok_or(Dropped)?.bytes;
+        let Received { bytes, last_chunk_at, .. } = state.by_id.get_mut(&self.id).ok_or(Dropped)?;
+        *last_chunk_at = now;
         let old_capacity = bytes.capacity();
         bytes.reserve_exact((bytes.len() + chunk.len()).next_power_of_two() - bytes.len());
         bytes.extend_from_slice(chunk);
@@ -89,8 +100,6 @@ impl Drop for ReplyBuffer<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
@@ -108,5 +117,18 @@ mod tests {
         let sizes = replies.map(|reply| reply.finish().map(|bytes| bytes.len()));
         assert_eq!(sizes, [Ok(10), Err(Dropped), Ok(1000), Ok(1000)]);
         assert_eq!(buffers.state.lock().allocated, 0);
+    }
+
+    #[test]
+    fn a_large_reply_that_keeps_arriving_outlasts_small_stalled_ones() {
+        let buffers = ReplyBuffers::new(2200);
+        let start = Instant::now();
+        let [large, stalled @ ..] = [1024, 128, 128, 128].map(|size| {
+            let buffer = buffers.open(start);
+            buffer.append(&vec![0; size], start).unwrap();
+            buffer
+        });
+        large.append(b"more", start + Duration::from_secs(1)).unwrap();
+        assert_eq!(stalled.into_iter().filter_map(|reply| reply.finish().ok()).count(), 1);
     }
 }
