@@ -49,6 +49,8 @@ enum Suite {
     Tenants,
     /// Measure fleets of up to 5,000 nodes, without an API server
     InMemory,
+    /// Measure a complete preflight of up to 5,000 nodes, without an API server
+    Preflight,
     /// Measure the plugin as it reads a dump, beside jq
     Dumps,
 }
@@ -93,10 +95,12 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if wanted(Suite::Dumps) {
         dumps::run(&binaries(Profile::Release)?)?;
     }
-    if wanted(Suite::InMemory) {
-        let mut cargo = Command::from(cargo());
-        cargo.args(["run", "--quiet", "--profile=dist", "--bin=nodekeep-bench"]).kill_on_drop(true);
-        ensure!(cargo.status().await?.success(), "the in-memory benchmarks failed");
+    for (suite, arguments) in [(Suite::InMemory, None), (Suite::Preflight, Some("preflight"))] {
+        if wanted(suite) {
+            let mut cargo = Command::from(cargo());
+            cargo.args(["run", "--quiet", "--profile=dist", "--bin=nodekeep-bench"]).args(arguments).kill_on_drop(true);
+            ensure!(cargo.status().await?.success(), "an in-memory benchmark failed");
+        }
     }
     Ok(())
 }

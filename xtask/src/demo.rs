@@ -3,7 +3,7 @@
 mod registry;
 mod rotation;
 
-use std::time::Duration;
+use std::{path::Path, process::Command, time::Duration};
 
 use anyhow::{Result, ensure};
 use nodekeep_testkit::{
@@ -68,6 +68,7 @@ nodekeep is running. Logs are in {logs}.
 
 Try, in another terminal:
 
+  kubectl nodekeep preflight
   kubectl nodekeep nodes --sort-by cpu
   kubectl nodekeep fit --outage-each topology.kubernetes.io/zone
   kubectl get managednodes --watch
@@ -89,6 +90,7 @@ Try, in another terminal:
         println!("Ctrl-C stops it and removes its files.\n");
     }
     registry.show_failure(&plane).await?;
+    show_preflight(&plane, &binaries)?;
     println!("Applying examples/upgrade.yaml, which asks for a newer kubelet.");
     plane.kubectl(&["apply", "--filename=examples/upgrade.yaml"]).await?;
     if flags.check {
@@ -97,6 +99,21 @@ Try, in another terminal:
     // A user who experiments may break the rotation, so an error is printed and the demo keeps running.
     rotation::follow(&plane, Duration::MAX).await.unwrap_or_else(|error| println!("{error:#}"));
     std::future::pending().await
+}
+
+/// Prints the verdict and the findings. Simulated nodes boot in 2 s, and their pods start at once.
+fn show_preflight(plane: &ControlPlane, binaries: &Path) -> Result<()> {
+    let arguments = "preflight -f examples/demo/disruption.yaml --owner-label team --boot-time 2s --ready-time 1s";
+    let mut plugin = Command::new(binaries.join("kubectl-nodekeep"));
+    let output = plugin
+        .args(arguments.split(' '))
+        .env("KUBECONFIG", plane.kubeconfig())
+        .current_dir(nodekeep_testkit::root())
+        .output()?;
+    let report = String::from_utf8(output.stdout)?;
+    ensure!(output.status.success(), "preflight has failed: {report}{}", String::from_utf8_lossy(&output.stderr));
+    println!("$ kubectl nodekeep {arguments}\n{}", report.split("\nWaves:").next().unwrap_or_default());
+    Ok(())
 }
 
 async fn verify(plane: &ControlPlane, inventory: &Controller) -> Result<()> {

@@ -10,6 +10,7 @@ mod conformance;
 mod crds;
 mod demo;
 mod dist;
+mod forecasts;
 mod generated;
 mod image;
 mod installs;
@@ -48,6 +49,8 @@ enum Task {
     Demo(demo::Flags),
     /// Compare fit with the real scheduler on many random clusters
     Conformance(conformance::Flags),
+    /// Compare the predictions of preflight with real rotations of many random clusters
+    Forecasts(forecasts::Flags),
     /// Test every controller under random faults
     Chaos(chaos::Flags),
     /// Measure release builds
@@ -83,6 +86,7 @@ async fn run(task: Task) -> Result<()> {
         Task::Chaos(flags) => chaos::run(flags).await,
         Task::Bench(flags) => until_interrupted(bench::run(flags)).await,
         Task::Conformance(flags) => conformance::run(&flags).await,
+        Task::Forecasts(flags) => forecasts::run(&flags).await,
         Task::Demo(flags) => match until_interrupted(demo::run(flags)).await {
             // An interrupt is the normal way to end the demo.
             Err(error) if error.is::<Interrupted>() => Ok(()),

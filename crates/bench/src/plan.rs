@@ -85,7 +85,7 @@ fn time(fleet: &Fleet, what: &str, target_millis: u32, allowance: u32, starts: R
 }
 
 /// One for each workload.
-fn budgets(fleet: &Fleet, allowance: u32) -> Result<DisruptionBudgets> {
+pub(crate) fn budgets(fleet: &Fleet, allowance: u32) -> Result<DisruptionBudgets> {
     let workloads =
         fleet.pods().filter(|pod| pod.needs_a_node()).map(|pod| (pod.namespace.as_str(), pod.labels.value(NAME)));
     let mut budgets = DisruptionBudgets::default();

@@ -10,8 +10,11 @@ mod namespaces;
 mod nodes;
 mod output;
 mod plan;
+mod policy_files;
+mod preflight;
 mod preview;
 mod source;
+mod time_flag;
 mod why;
 
 use std::{io, process::ExitCode};
@@ -39,6 +42,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what would block or hurt in a rotation of the nodes, who owns it, and how long the rotation would take
+    Preflight(preflight::Flags),
     /// Show the requested and free resources of each node
     Nodes(nodes::Flags),
     /// Show the total requests of the pods in each namespace, or for each value of a label
@@ -80,6 +85,7 @@ fn main() -> ExitCode {
 fn run(Cli { command, source }: Cli) -> Result<Answer> {
     let mut out = io::BufWriter::new(output::Stdout::default());
     let answer = match command {
+        Command::Preflight(flags) => preflight::run(&flags, &source, &mut out),
         Command::Nodes(flags) => nodes::run(&flags, &source, &mut out),
         Command::Namespaces(flags) => namespaces::run(&flags, &source, &mut out),
         Command::Fit(flags) => fit::run(&flags, &source, &mut out),

@@ -18,7 +18,7 @@ pub(crate) struct Flags {
     pub(crate) output: Option<Format>,
     /// Leave out the header of a table or of CSV
     #[arg(long)]
-    no_headers: bool,
+    pub(crate) no_headers: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -60,11 +60,15 @@ impl Flags {
         items: impl Iterator<Item: Serialize>,
         rest: impl Serialize,
     ) -> Result<()> {
-        let items = Items { items: Streamed(std::cell::Cell::new(Some(items))), rest };
+        self.write_value(out, &Items { items: Streamed(std::cell::Cell::new(Some(items))), rest })
+    }
+
+    /// Writes one value as JSON or YAML.
+    pub(crate) fn write_value(&self, out: &mut impl Write, value: &impl Serialize) -> Result<()> {
         if self.output == Some(Format::Yaml) {
-            return Ok(serde_saphyr::to_io_writer(out, &items)?);
+            return Ok(serde_saphyr::to_io_writer(out, value)?);
         }
-        serde_json::to_writer_pretty(&mut *out, &items)?;
+        serde_json::to_writer_pretty(&mut *out, value)?;
         Ok(writeln!(out)?)
     }
 
@@ -114,6 +118,15 @@ impl Write for Stdout {
 
     fn flush(&mut self) -> io::Result<()> {
         self.unless_closed(Write::flush)
+    }
+}
+
+/// Joins the first few node names, and counts the rest.
+pub(crate) fn short_list(nodes: &[&str]) -> String {
+    const MOST_NAMED: usize = 3;
+    match nodes.split_at_checked(MOST_NAMED) {
+        Some((named, rest)) if !rest.is_empty() => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => nodes.join(", "),
     }
 }
 

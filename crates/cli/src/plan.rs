@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::{
     Answer,
-    output::{self, Cell, Format, Table, Tone, printable},
+    output::{self, Cell, Format, Table, Tone, printable, short_list},
     preview, source,
 };
 
@@ -121,15 +121,6 @@ fn stuck_blockers(verdicts: &[Verdict]) -> Vec<(&CurrentBlocker, Vec<&str>)> {
         }
     }
     by_object.into_values().collect()
-}
-
-/// Joins the first few node names, and counts the rest.
-fn short_list(nodes: &[&str]) -> String {
-    const MOST_NAMED: usize = 3;
-    match nodes.split_at_checked(MOST_NAMED) {
-        Some((named, rest)) if !rest.is_empty() => format!("{} and {} more", named.join(", "), rest.len()),
-        _ => nodes.join(", "),
-    }
 }
 
 fn state_cell(verdict: &Verdict) -> (String, Cell) {

@@ -3,19 +3,23 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
-use nodekeep_api::{ConditionType, DisruptionPolicy, NodeBaseline, Period, Reason};
-use nodekeep_client::{Custom, CustomKind, Kind};
-use nodekeep_fleet::{Operator, Requirement, Selector, Store, Update};
-use nodekeep_manifest::{FieldError, decode, decode_strictly, read_objects};
-use nodekeep_policy::disruption::{self, Clock, Plan, PlanMode, PoolPlan};
+use jiff::Timestamp;
+use nodekeep_api::{ConditionType, Period, Reason};
+use nodekeep_client::{Custom, CustomKind};
+use nodekeep_fleet::{Selector, Store, Update};
+use nodekeep_policy::{
+    disruption::{self, Clock, Plan, PlanMode, PoolPlan},
+    selector,
+};
 use nodekeep_state::ClusterState;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    manifests::{self, Recursion},
+    manifests::Recursion,
     output::warn,
-    source::{self, Scope, Snapshot, is_kind, reopen, with_input},
+    policy_files::GivenObjects,
+    source::{self, Scope, Snapshot},
+    time_flag,
 };
 
 #[derive(clap::Args)]
@@ -36,49 +40,8 @@ pub(crate) struct Flags {
     expire_after: Option<nodekeep_api::Duration>,
     /// Plan for this time, such as 2027-01-04T09:00:00+01:00, for the start of a date in UTC, such as 2027-01-04, or
     /// for a time from now, such as +22d [default: now]
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| time(text, Timestamp::now()))]
+    #[arg(long, value_name = "TIME", value_parser = time_flag::parse)]
     at: Option<Timestamp>,
-}
-
-fn time(text: &str, now: Timestamp) -> Result<Timestamp, String> {
-    const FORMS: &str = "write a time with its UTC offset, such as 2027-01-04T09:00:00Z, a date, such as 2027-01-04, \
-                         or a time from now, such as +22d";
-    if let Some(length) = text.strip_prefix('+') {
-        let later = length.parse::<nodekeep_api::Duration>().map_err(|error| error.to_string())?.after(now);
-        return if later == Timestamp::MAX {
-            Err("that time is too far away: write a nearer one".into())
-        } else {
-            Ok(later)
-        };
-    }
-    if let Ok(date) = Date::strptime("%Y-%m-%d", text)
-        && date.to_string() == text
-    {
-        return date.to_zoned(TimeZone::UTC).map(|start| start.timestamp()).map_err(|_| FORMS.into());
-    }
-    text.parse().map_err(|_| FORMS.into())
-}
-
-/// The policies and baselines that the user gave in files or flags.
-#[derive(Default)]
-struct GivenObjects {
-    policies: Vec<Custom<DisruptionPolicy>>,
-    baselines: Vec<Custom<NodeBaseline>>,
-}
-
-/// Decodes an object from a file, and refuses unknown fields. No API server has validated the object, so a misspelt
-/// field would otherwise be ignored and its default used.
-fn decode_checked<K: CustomKind>(object: &Value) -> Result<Custom<K>, FieldError> {
-    let mut fields = object.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
-    if let Some(unknown) = fields.find(|field| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field)) {
-        return Err(FieldError::new("unknown field: check whether it belongs under spec").under(&[unknown]));
-    }
-    decode_strictly::<K::Spec>(object.get("spec").unwrap_or(&json!({}))).map_err(|error| error.under(&["spec"]))?;
-    let custom: Custom<K> = decode(object)?;
-    if custom.header.key.name.is_empty() {
-        return Err(FieldError::new("the object has no name: set metadata.name"));
-    }
-    Ok(custom)
 }
 
 /// Puts `given` into `store` as `kubectl apply` would. An existing object keeps its status and annotations, and the
@@ -91,19 +54,6 @@ fn apply<K: CustomKind<Status: Clone>>(store: &mut Store<Custom<K>>, mut given: 
         given.header.annotations = known.header.annotations.clone();
     }
     store.update(Update::Put(given), |_, _| ());
-}
-
-/// Converts one requirement of a `-l` selector into an entry of `matchExpressions`.
-fn match_expression(Requirement { key, operator }: &Requirement) -> Value {
-    let (operator, values) = match operator {
-        Operator::In(values) => ("In", json!(values)),
-        Operator::NotIn(values) => ("NotIn", json!(values)),
-        Operator::Exists => ("Exists", json!([])),
-        Operator::DoesNotExist => ("DoesNotExist", json!([])),
-        Operator::GreaterThan(bound) => ("Gt", json!([bound.to_string()])),
-        Operator::LessThan(bound) => ("Lt", json!([bound.to_string()])),
-    };
-    json!({"key": key, "operator": operator, "values": values})
 }
 
 /// Prints a warning for each problem in a policy's conditions. An invalid spec is an error if the user gave the policy.
@@ -159,54 +109,12 @@ impl Flags {
     }
 
     fn given(&self) -> Result<GivenObjects> {
-        let mut given = GivenObjects::default();
+        let mut given = GivenObjects::read(&self.filename, self.recursion)?;
         if let Some((selector, lifetime)) = self.selector.as_ref().zip(self.expire_after) {
-            let selector =
-                json!({"matchExpressions": selector.requirements().iter().map(match_expression).collect::<Value>()});
+            let selector = selector::of_requirements(selector.requirements());
             let spec = json!({"nodeSelector": selector, "due": {"expireAfter": Period::After(lifetime)}});
             given.policies.push(serde_json::from_value(json!({"metadata": {"name": "preview"}, "spec": spec}))?);
         }
-        for path in &self.filename {
-            let count = given.policies.len() + given.baselines.len();
-            for file in manifests::files(std::slice::from_ref(path), self.recursion)? {
-                with_input(&file, |input| read_objects(input, || reopen(&file), |object| given.add(object)))?;
-            }
-            let has_more = given.policies.len() + given.baselines.len() > count;
-            ensure!(has_more, "{} contains no DisruptionPolicy or NodeBaseline", path.display());
-        }
         Ok(given)
-    }
-}
-
-impl GivenObjects {
-    /// Adds `object` if it is a DisruptionPolicy or a NodeBaseline.
-    fn add(&mut self, object: &Value) -> Result<(), FieldError> {
-        if is_kind(object, &Kind::of::<DisruptionPolicy>()) {
-            self.policies.push(decode_checked(object)?);
-        } else if is_kind(object, &Kind::of::<NodeBaseline>()) {
-            self.baselines.push(decode_checked(object)?);
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn at_takes_a_time_a_date_or_a_time_from_now() {
-        let now = "2027-01-01T10:00:00Z".parse().unwrap();
-        for (text, expected) in [
-            ("2027-01-04T09:00:00+01:00", "2027-01-04T08:00:00Z"),
-            ("2027-01-04", "2027-01-04T00:00:00Z"),
-            ("+22d", "2027-01-23T10:00:00Z"),
-            ("+1h30m", "2027-01-01T11:30:00Z"),
-        ] {
-            assert_eq!(time(text, now).unwrap().to_string(), expected);
-        }
-        for unclear in ["2027-01-04T09:00:00", "04/01/2027", "27-01-04", "2027-02-30", "22d", "+22", "+9999999d", ""] {
-            assert!(time(unclear, now).is_err(), "{unclear}");
-        }
     }
 }

@@ -4,6 +4,7 @@ mod dump;
 mod live;
 mod liveness;
 mod policies;
+mod related;
 
 use std::{
     fs::File,
@@ -14,11 +15,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nodekeep_client::{Connection, Kind};
 use nodekeep_fleet::{CatalogKind, Text};
+use nodekeep_policy::disruption::preflight::RelatedObjects;
 use nodekeep_state::ClusterState;
 use serde_json::Value;
 
 use self::liveness::Liveness;
-pub(crate) use self::policies::list;
+pub(crate) use self::{policies::list, related::WorkloadLabels};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -54,6 +56,8 @@ pub(crate) enum Scope {
     WithAdmission,
     /// The command also needs the catalog, PodDisruptionBudgets and nodekeep's own resources.
     WithPolicies,
+    /// The command also needs the catalog, PodDisruptionBudgets, and the objects that say what an eviction breaks.
+    ForPreflight(WorkloadLabels),
 }
 
 impl Scope {
@@ -73,6 +77,7 @@ pub(crate) struct Snapshot {
     /// The kinds in the catalog that the user may not list, or that the dump leaves out.
     pub(crate) unreadable: Vec<CatalogKind>,
     pub(crate) liveness: Liveness,
+    pub(crate) related: RelatedObjects,
 }
 
 /// A cluster connection or a list of dumps, from which nothing has been read yet.
@@ -91,6 +96,10 @@ impl Flags {
         let origin =
             if self.from.is_empty() { Origin::Live(Box::new(self.connect()?)) } else { Origin::Dumps(&self.from) };
         Ok(Source { origin, scheduler_names: &self.scheduler_name })
+    }
+
+    pub(crate) fn is_dump(&self) -> bool {
+        !self.from.is_empty()
     }
 
     pub(crate) fn connect(&self) -> Result<live::Session> {

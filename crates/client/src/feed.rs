@@ -76,6 +76,11 @@ impl<W: Wire> Feed<W> {
         }
     }
 
+    /// Reads this kind instead of `W`'s own. `W` must be able to decode it.
+    pub fn of_kind(self, kind: Kind) -> Self {
+        Self { name: kind.name.clone(), kind, ..self }
+    }
+
     /// Limits the feed to one namespace.
     pub fn in_namespace(self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self }

@@ -1,8 +1,9 @@
 //! The kinds that make up a [`Fleet`], for programs that load all of them in the same way.
 
 use k8s_openapi::api::{
-    apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, coordination::v1 as coordination,
-    core::v1 as core, node::v1 as node, policy::v1 as policy, scheduling::v1 as scheduling, storage::v1 as storage,
+    admissionregistration::v1 as admission, apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch,
+    coordination::v1 as coordination, core::v1 as core, node::v1 as node, policy::v1 as policy,
+    scheduling::v1 as scheduling, storage::v1 as storage,
 };
 use nodekeep_fleet::{self as fleet, CatalogKind, Entry, Fleet, Update, wire};
 
@@ -57,6 +58,15 @@ entry_kind!(wire::DisruptionBudget, fleet::DisruptionBudget, json_kind!(Kind::of
 entry_kind!(wire::DaemonSet, fleet::DaemonSet, json_kind!(Kind::of::<apps::DaemonSet>()););
 entry_kind!(wire::Lease, fleet::Heartbeat, protobuf_kind!(coordination::Lease););
 entry_kind!(wire::Job, fleet::JobState, protobuf_kind!(batch::Job););
+entry_kind!(wire::RetriedJob, fleet::JobRetries, json_kind!(Kind::of::<batch::Job>()););
+entry_kind!(wire::SelectingService, fleet::Labels, json_kind!(Kind::of::<core::Service>()););
+// Each of these two decodes several kinds. `Feed::of_kind` chooses another.
+entry_kind!(wire::WorkloadObject, fleet::WorkloadObject, json_kind!(Kind::of::<apps::Deployment>()););
+entry_kind!(
+    wire::WebhookConfiguration,
+    Vec<fleet::Webhook>,
+    json_kind!(Kind::of::<admission::ValidatingWebhookConfiguration>());
+);
 
 macro_rules! catalog {
     ($($section:ident: $wire:ty => $field:ident: $facts:ty, $kind:expr;)*) => {

@@ -1,9 +1,12 @@
 //! The record of a PodDisruptionBudget.
 
-use crate::{Entry, Labels, Phase, Pod, Selector, node_selector::selector, wire};
+mod rule;
+
+pub use self::rule::{BudgetRule, PodAmount};
+use crate::{Entry, Labels, Operator, Phase, Pod, Selector, Text, node_selector::selector, wire};
 
 /// A PodDisruptionBudget, interpreted as the Eviction API interprets it.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct DisruptionBudget {
     /// The pods that the budget covers. `None` matches no pod.
     selector: Option<Selector>,
@@ -17,6 +20,12 @@ pub struct DisruptionBudget {
     pub expected_pods: i64,
     /// Whether a pod that is not Ready can be evicted without counting against `allowed`.
     unready_pods_are_exempt: bool,
+    /// Whether `unhealthyPodEvictionPolicy` is `AlwaysAllow`.
+    always_exempts_unready_pods: bool,
+    /// The budget's `minAvailable` or `maxUnavailable`.
+    pub rule: Option<BudgetRule>,
+    /// Whether kube-controller-manager has written a status for the current spec, or has said why it cannot.
+    has_status: bool,
 }
 
 impl DisruptionBudget {
@@ -30,22 +39,58 @@ impl DisruptionBudget {
         self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }
 
+    /// A label that every selected pod has, with its value, if the selector has such a requirement.
+    pub fn required_label(&self) -> Option<(&Text, &Text)> {
+        self.selector.as_ref()?.requirements().iter().rev().find_map(|requirement| match &requirement.operator {
+            Operator::In(values) if values.len() == 1 => Some((&requirement.key, values.first()?)),
+            _ => None,
+        })
+    }
+
     /// Whether evicting `pod`, which the budget covers, counts against `allowed`.
     pub fn charges_for(&self, pod: &Pod) -> bool {
         pod.ready || !self.unready_pods_are_exempt
+    }
+
+    /// The budget as it would be with `ready` Ready pods. When it was read, it selected `pods` pods, of which
+    /// `ready_before` were Ready.
+    pub fn recounted(&self, pods: i64, ready_before: i64, ready: i64) -> Self {
+        let mut budget = self.clone();
+        if let Some(rule) = self.rule.filter(|_| !self.has_status) {
+            (budget.expected_pods, budget.required_pods) = (pods, rule.required_pods(pods));
+        }
+        let spare_pods = if self.allowed > 0 {
+            self.allowed.saturating_add(ready - ready_before)
+        } else if budget.expected_pods > 0 {
+            ready.min(budget.expected_pods).saturating_sub(budget.required_pods)
+        } else {
+            // A budget that expects no pod allows no disruption, however many it selects.
+            0
+        };
+        budget.allowed = spare_pods.max(0);
+        budget.unready_pods_are_exempt =
+            self.always_exempts_unready_pods || (spare_pods >= 0 && budget.required_pods > 0);
+        budget
     }
 }
 
 impl From<wire::DisruptionBudget> for Entry<DisruptionBudget> {
     fn from(wire::DisruptionBudget { metadata, spec, status }: wire::DisruptionBudget) -> Self {
         let is_healthy = status.current_healthy >= status.desired_healthy && status.desired_healthy > 0;
+        let always_exempts_unready_pods = spec.unhealthy_pod_eviction_policy == "AlwaysAllow";
+        let is_current = status.observed_generation >= metadata.generation;
+        let has_counted = status.observed_generation > 0 || status.expected_pods > 0 || status.disruptions_allowed > 0;
+        let has_failed = status.conditions.iter().flatten().any(|condition| condition.reason == "SyncFailed");
         let facts = DisruptionBudget {
+            rule: BudgetRule::new(&spec),
+            has_status: (is_current && has_counted) || has_failed,
+            always_exempts_unready_pods,
             uid: metadata.uid.as_str().into(),
             required_pods: status.desired_healthy,
             expected_pods: status.expected_pods,
             selector: spec.selector.map(|given| selector(&given, &[], &Labels::default())),
-            allowed: if status.observed_generation < metadata.generation { 0 } else { status.disruptions_allowed },
-            unready_pods_are_exempt: spec.unhealthy_pod_eviction_policy == "AlwaysAllow" || is_healthy,
+            allowed: if is_current { status.disruptions_allowed } else { 0 },
+            unready_pods_are_exempt: always_exempts_unready_pods || is_healthy,
         };
         Self { key: metadata.key().into(), facts }
     }

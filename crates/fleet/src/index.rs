@@ -1,6 +1,7 @@
 //! The Fleet: an index of every node with its pods, which is updated one watch event at a time.
 
 mod host;
+mod owner_counts;
 mod pod_counts;
 #[cfg(test)]
 mod tests;
@@ -10,10 +11,14 @@ use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use self::host::{NodeEntry, NodeState};
 pub use self::{
     host::Host,
+    owner_counts::OwnedPods,
     pod_counts::{AntiAffinityGroup, LabelGroup, PodCounts, PodsPerNode},
+};
+use self::{
+    host::{NodeEntry, NodeState},
+    owner_counts::OwnerCounts,
 };
 use crate::{Catalog, Key, KeyRef, Node, Pod, Text, Unreadable, Update};
 
@@ -23,6 +28,7 @@ pub struct Fleet {
     /// The other kinds that affect where a pod fits. The catalog stays empty in a program that does not check fit.
     pub catalog: Catalog,
     pod_counts: PodCounts,
+    owner_counts: OwnerCounts,
     /// The entries by node name. Pods can arrive before their node and can outlive it, so an entry may have no node.
     entries: BTreeMap<Text, NodeEntry>,
     pods: HashTable<Arc<Pod>>,
@@ -74,6 +80,11 @@ impl Fleet {
     /// Returns the number of pods on each node, grouped by labels, by anti-affinity and by claim.
     pub fn census(&self) -> &PodCounts {
         &self.pod_counts
+    }
+
+    /// Counts the pods that the object of this namespace, kind and name controls.
+    pub fn pods_of_owner(&self, namespace: &str, kind: &str, name: &str) -> OwnedPods {
+        self.owner_counts.get([namespace, kind, name])
     }
 
     /// Returns the pod with this namespace and name.
@@ -178,8 +189,9 @@ impl Fleet {
         }
     }
 
-    /// Adds `change`, which is 1 or -1, to the pod counts if `pod` is bound and has not finished.
+    /// Adds `change`, which is 1 or -1, to the counts that include `pod`.
     fn count(&mut self, pod: &Pod, change: i32) {
+        self.owner_counts.count(pod, change);
         if let Some(node) = &pod.node
             && !pod.phase.is_finished()
         {

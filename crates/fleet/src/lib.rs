@@ -10,6 +10,7 @@ mod daemon_set;
 mod demand;
 mod disruption_budget;
 mod index;
+mod job_retries;
 mod labels;
 mod liveness;
 mod node;
@@ -24,7 +25,9 @@ mod shared;
 mod store;
 mod toleration;
 mod update;
+mod webhook;
 pub mod wire;
+mod workload_object;
 
 pub use admission::{Autoscaler, PriorityClass, Quota};
 pub use catalog::{
@@ -34,8 +37,9 @@ pub use catalog::{
 pub use compat::*;
 pub use daemon_set::DaemonSet;
 pub use demand::Demand;
-pub use disruption_budget::DisruptionBudget;
-pub use index::{AntiAffinityGroup, Fleet, Host, LabelGroup, PodCounts, PodsPerNode};
+pub use disruption_budget::{BudgetRule, DisruptionBudget, PodAmount};
+pub use index::{AntiAffinityGroup, Fleet, Host, LabelGroup, OwnedPods, PodCounts, PodsPerNode};
+pub use job_retries::JobRetries;
 pub use labels::Labels;
 pub use liveness::{Heartbeat, JobState};
 pub use node::{Node, System, Taint, TaintEffect};
@@ -50,3 +54,5 @@ pub use shared::{InternPool, Pooled, Shared, Text};
 pub use store::{Keyed, Store};
 pub use toleration::Tolerations;
 pub use update::{Key, KeyRef, Unreadable, Update};
+pub use webhook::Webhook;
+pub use workload_object::WorkloadObject;

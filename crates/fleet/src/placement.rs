@@ -38,6 +38,8 @@ pub struct Placement {
     pub group: Option<Text>,
     /// The features that the pod's node must declare.
     pub features: Box<[NodeFeature]>,
+    /// The pod's `terminationGracePeriodSeconds`. No filter reads it, but replicas share it as they do the rules.
+    pub grace_seconds: u32,
 }
 
 pooled!(Placement);
@@ -126,6 +128,7 @@ impl Placement {
             gate: spec.scheduling_gates.first().map(|gate| Text::from(&gate.name)),
             group: spec.scheduling_group.as_ref().map(|group| Text::from(&group.pod_group_name)),
             features: NodeFeature::needed_by(spec),
+            grace_seconds: spec.termination_grace_period_seconds.max(0).try_into().unwrap_or(u32::MAX),
         }
     }
 

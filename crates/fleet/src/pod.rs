@@ -151,6 +151,17 @@ impl Pod {
         Timestamp::from_second(self.created).unwrap_or_default()
     }
 
+    /// The pod that this one's owner would create in its place at the time `now`, before it is scheduled.
+    pub fn successor(&self, now: Timestamp) -> Self {
+        let mut successor = self.clone();
+        (successor.node, successor.nominated_node, successor.ending) = (None, None, None);
+        (successor.phase, successor.ready, successor.terminating) = (Phase::Pending, false, false);
+        if let Some(annotations) = &mut successor.wishes {
+            annotations.started = Some(now);
+        }
+        successor
+    }
+
     /// The name of the Job that controls the pod.
     pub fn job(&self) -> Option<&str> {
         let owner = self.owner.as_ref()?;
@@ -189,6 +200,11 @@ impl Pod {
     /// Whether the pod would have to be replaced on another node if its node were removed.
     pub fn would_move(&self) -> bool {
         self.needs_a_node() && self.role == Role::Workload
+    }
+
+    /// Whether an operator runs the pod, and so may also manage its PodDisruptionBudget.
+    pub fn has_operator(&self) -> bool {
+        self.role == Role::OperatorPerNode || self.owner.as_ref().is_some_and(|owner| owner.is_custom_resource())
     }
 
     /// Whether an owner of this kind controls the pod.

@@ -27,6 +27,7 @@ mod placement;
 mod pod;
 mod value;
 mod volume_source;
+mod workloads;
 
 pub use admission::*;
 pub use catalog::*;
@@ -38,6 +39,7 @@ pub use placement::*;
 pub use pod::*;
 pub use value::*;
 pub use volume_source::*;
+pub use workloads::*;
 
 pub use crate::compat::wire_names::*;
 

@@ -10,12 +10,16 @@
 //! | `lifecycle` | What is the next step of a node that has started? See [`StepInput::next`]. |
 //! | `planner` | Which nodes start now? See [`plan`]. |
 //! | [`reconcile`] | What is read and written around those decisions, and in which order? |
-//! | `sim` | What does all of that do to a cluster that is held in memory? |
+//! | [`forecast`] | How would a whole rotation go? |
+//! | [`preflight`] | What would block that rotation or hurt a workload? |
+//! | `sim` | What does the loop do through faults? Only tests use it. |
 
 mod blockers;
 mod compat;
+pub mod forecast;
 mod lifecycle;
 mod planner;
+pub mod preflight;
 mod provider;
 mod reasons;
 pub mod reconcile;

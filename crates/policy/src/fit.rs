@@ -25,6 +25,7 @@ mod reason;
 mod replace;
 mod report;
 mod scale_up;
+mod scheduler;
 mod shape;
 mod spread;
 #[cfg(test)]
@@ -45,5 +46,6 @@ pub use reason::{Reason, Verdict};
 pub use replace::{Portion, Replaced, Surge};
 pub use report::{Detail, NodeFit, Outcome};
 pub use scale_up::{MAX_NODES_TO_ADD, NodesToAdd, ScaleUp};
+pub(crate) use shape::new_node_like;
 pub use what_if::WhatIf;
 pub use workload::{MAX_REPLICAS, Manifest, Replicas, Workload};

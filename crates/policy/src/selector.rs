@@ -16,6 +16,26 @@ pub fn compile(field: &str, selector: &LabelSelector) -> Result<Selector, Findin
     }
 }
 
+/// Writes the requirements of a `-l` selector as a custom resource has them.
+pub fn of_requirements<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> LabelSelector {
+    let expression = |Requirement { key, operator }: &Requirement| {
+        let texts = |values: &[Text]| values.iter().map(Text::to_string).collect();
+        let (operator, values) = match operator {
+            Operator::In(values) => (LabelOperator::In, texts(values)),
+            Operator::NotIn(values) => (LabelOperator::NotIn, texts(values)),
+            Operator::Exists => (LabelOperator::Exists, Vec::new()),
+            Operator::DoesNotExist => (LabelOperator::DoesNotExist, Vec::new()),
+            Operator::GreaterThan(bound) => (LabelOperator::Gt, vec![bound.to_string()]),
+            Operator::LessThan(bound) => (LabelOperator::Lt, vec![bound.to_string()]),
+        };
+        LabelRequirement { key: key.to_string(), operator, values }
+    };
+    LabelSelector {
+        match_labels: BTreeMap::new(),
+        match_expressions: requirements.into_iter().map(expression).collect(),
+    }
+}
+
 /// An `InvalidSpec` finding for the field at the path `field`.
 pub(crate) fn invalid(field: &str, error: impl std::fmt::Display) -> Finding {
     Reason::InvalidSpec.because(format!("{field}: {error}"))

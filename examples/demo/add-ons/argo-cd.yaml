@@ -4,6 +4,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: demo-argocd
+  labels: {team: delivery}
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -4,6 +4,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: demo-calico
+  labels: {team: network}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

@@ -4,6 +4,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: demo-monitoring
+  labels: {team: observability}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

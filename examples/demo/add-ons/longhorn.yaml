@@ -5,6 +5,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: demo-longhorn
+  labels: {team: storage}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

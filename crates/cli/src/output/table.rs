@@ -32,6 +32,11 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    /// A table whose CSV has a header even if it has no row.
+    pub(crate) fn with_header(header: Vec<String>) -> Self {
+        Self { header, rows: Vec::new() }
+    }
+
     /// Adds a row, given as pairs of a column's heading and its cell. Every row must have the same columns.
     pub(crate) fn push(&mut self, row: Vec<(String, Cell)>) {
         let (header, cells) = row.into_iter().unzip();
@@ -73,7 +78,7 @@ impl Table {
 
     pub(super) fn write_csv(&self, out: &mut impl Write, with_header: bool) -> Result<()> {
         let mut csv = csv::Writer::from_writer(out);
-        if with_header && !self.rows.is_empty() {
+        if with_header && !self.header.is_empty() {
             csv.write_record(self.header.iter().map(|name| escape_formula(name)))?;
         }
         for row in &self.rows {

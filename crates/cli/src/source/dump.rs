@@ -14,7 +14,7 @@ use nodekeep_state::ClusterState;
 use serde_json::Value;
 
 use self::omissions::Omissions;
-use super::{Liveness, Scope, Snapshot, is_kind, policies, reopen, with_input};
+use super::{Liveness, Scope, Snapshot, is_kind, policies, related, reopen, with_input};
 use crate::output::warn;
 
 /// Decodes the objects of one kind into the Fleet.
@@ -58,7 +58,9 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     let mut liveness = Liveness::default();
     let mut readers = Readers::default();
     each_source(&mut readers);
-    let mut omissions = Omissions::new(readers.0.iter().map(|reader| reader.kind.clone()));
+    let mut related = matches!(scope, Scope::ForPreflight(_)).then(related::DumpReader::new);
+    let kinds = readers.0.iter().map(|reader| &reader.kind).chain(related.iter().flat_map(|it| it.kinds()));
+    let mut omissions = Omissions::new(kinds.cloned());
     let mut read = |item: DumpItem<'_>| {
         omissions.count(&item);
         let object = match item {
@@ -74,7 +76,10 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
             }
             None if scope == Scope::WithPolicies => policies::read(&mut state, object),
             None if scope == Scope::WithLiveness => liveness.read(object),
-            None => Ok(()),
+            None => match &mut related {
+                Some(related) => related.read(object).and_then(|()| policies::read_budget(&mut state, object)),
+                None => Ok(()),
+            },
         }
     };
     for path in files::expand(paths)? {
@@ -107,5 +112,6 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
         CatalogKind::HorizontalPodAutoscaler,
     ];
     let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
-    Ok(Snapshot { state, liveness, unreadable: absent.filter(|section| !may_be_none.contains(section)).collect() })
+    let unreadable = absent.filter(|section| !may_be_none.contains(section)).collect();
+    Ok(Snapshot { state, liveness, unreadable, related: related.map(related::DumpReader::finish).unwrap_or_default() })
 }

@@ -9,12 +9,13 @@ use anyhow::{Result, bail};
 use futures_util::future::{LocalBoxFuture, join_all};
 use http::StatusCode;
 use nodekeep_client::{Cluster, Connection, EachSource, Error, Feed, Kind, Source, each_source};
-use nodekeep_fleet::{CatalogKind, Fleet, Update};
+use nodekeep_fleet::{CatalogKind, Fleet, Update, wire};
+use nodekeep_policy::disruption::preflight::RelatedObjects;
 use nodekeep_state::ClusterState;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
-use super::{Liveness, Scope, Snapshot, policies};
+use super::{Liveness, Scope, Snapshot, policies, related};
 use crate::output::{progress, warn};
 
 /// A connection to a cluster, with the runtime that drives its requests.
@@ -121,7 +122,13 @@ impl Session {
         if scope == Scope::WithLiveness {
             liveness = self.block_on(Liveness::load(&self.cluster))?;
         }
-        Ok(Snapshot { state, unreadable, liveness })
+        let mut related = RelatedObjects::default();
+        if let Scope::ForPreflight(labels) = scope {
+            let budgets = policies::list::<wire::DisruptionBudget>(&self.cluster);
+            let others = related::load(&self.cluster, &state.fleet, labels);
+            (state.budgets, related) = self.block_on(async { tokio::try_join!(budgets, others) })?;
+        }
+        Ok(Snapshot { state, unreadable, liveness, related })
     }
 }
 

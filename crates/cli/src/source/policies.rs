@@ -11,15 +11,28 @@ use serde_json::Value;
 use super::is_kind;
 use crate::output::warn;
 
+/// Decodes an object from a dump into `store`.
+pub(super) fn store<W: Wire<Record: Keyed + PartialEq>>(
+    store: &mut Store<W::Record>,
+    object: &Value,
+) -> Result<(), FieldError> {
+    store.update(Update::Put(decode::<W>(object)?.into_record().map_err(FieldError::new)?), |_, _| ());
+    Ok(())
+}
+
+/// Stores an object from a dump, if it is of `W`'s kind.
+fn put<W: Wire<Record: Keyed + PartialEq>>(objects: &mut Store<W::Record>, object: &Value) -> Result<(), FieldError> {
+    if is_kind(object, &W::kind()) { store::<W>(objects, object) } else { Ok(()) }
+}
+
+/// Adds an object from a dump to `state`, if it is a PodDisruptionBudget.
+pub(super) fn read_budget(state: &mut ClusterState, object: &Value) -> Result<(), FieldError> {
+    put::<wire::DisruptionBudget>(&mut state.budgets, object)
+}
+
 /// Adds an object from a dump to `state`, if it is of one of these kinds.
 pub(super) fn read(state: &mut ClusterState, object: &Value) -> Result<(), FieldError> {
-    fn put<W: Wire<Record: Keyed + PartialEq>>(store: &mut Store<W::Record>, object: &Value) -> Result<(), FieldError> {
-        if is_kind(object, &W::kind()) {
-            store.update(Update::Put(decode::<W>(object)?.into_record().map_err(FieldError::new)?), |_, _| ());
-        }
-        Ok(())
-    }
-    put::<wire::DisruptionBudget>(&mut state.budgets, object)?;
+    read_budget(state, object)?;
     put::<Custom<DisruptionPolicy>>(&mut state.policies, object)?;
     put::<Custom<NodeBaseline>>(&mut state.baselines, object)?;
     put::<Custom<ManagedNode>>(&mut state.records, object)

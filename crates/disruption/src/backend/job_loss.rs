@@ -2,16 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::batch::v1::{Job, PodFailurePolicyRule};
-use nodekeep_client::{Cluster, Kind};
-use nodekeep_fleet::{Key, Pod};
+use nodekeep_client::{Cluster, Wire};
+use nodekeep_fleet::{Entry, JobRetries, Key, Pod, wire};
 use nodekeep_policy::disruption::reconcile::PodRemoval;
 
-const DEFAULT_BACKOFF_LIMIT: i32 = 6;
-
-/// The Jobs of the pods that one step removes, each with how many of its pods have been removed so far.
+/// The Jobs of the pods that one step removes.
 #[derive(Default)]
-pub(crate) struct JobLosses(BTreeMap<Key, (Job, i32)>);
+pub(crate) struct JobLosses(BTreeMap<Key, Job>);
+
+struct Job {
+    uid: Box<str>,
+    retries: JobRetries,
+    /// How many of the Job's pods have been removed so far.
+    removed: i32,
+}
+
+impl From<wire::RetriedJob> for Job {
+    fn from(job: wire::RetriedJob) -> Self {
+        Self { uid: job.metadata.uid.as_str().into(), retries: Entry::from(job).facts, removed: 0 }
+    }
+}
 
 pub(super) struct LostJob {
     pub(super) key: Key,
@@ -24,8 +34,8 @@ impl JobLosses {
     /// This must come before the eviction, since the Job controller counts a pod as failed once it is terminating.
     pub(super) async fn read_job_of(&mut self, cluster: &Cluster, pod: &Pod) {
         let Some(key) = key_of_job(pod).filter(|key| !self.0.contains_key(key)) else { return };
-        match cluster.get(&Kind::of::<Job>(), key.borrowed()).await {
-            Ok(job) => self.0.extend(job.map(|job| (key, (job, 0)))),
+        match cluster.get::<wire::RetriedJob>(&wire::RetriedJob::kind(), key.borrowed()).await {
+            Ok(job) => self.0.extend(job.map(|job| (key, job.into()))),
             Err(error) => tracing::warn!(%error, "cannot read Job {key}, to tell whether an eviction ends it"),
         }
     }
@@ -33,60 +43,16 @@ impl JobLosses {
     /// Notes that `pod` has been taken off its node, and returns its Job if that will fail for it.
     pub(super) fn count_removal(&mut self, pod: &Pod, removal: PodRemoval) -> Option<LostJob> {
         let key = key_of_job(pod)?;
-        let (job, removed) = self.0.get_mut(&key)?;
-        *removed += 1;
-        let why = why_it_fails(job, *removed, removal)?;
-        Some(LostJob { key, uid: job.metadata.uid.as_deref()?.into(), why })
+        let job = self.0.get_mut(&key)?;
+        job.removed += 1;
+        let why = match removal {
+            PodRemoval::Eviction => job.retries.why_evictions_fail_it(job.removed),
+            PodRemoval::Deletion => job.retries.why_deletions_fail_it(job.removed),
+        };
+        Some(LostJob { key, uid: job.uid.clone(), why: why? })
     }
 }
 
 fn key_of_job(pod: &Pod) -> Option<Key> {
     Some(Key::new(&pod.namespace, pod.job()?))
-}
-
-/// Rules about exit codes are left out, since we cannot know how a container will exit.
-fn why_it_fails(job: &Job, removed: i32, removal: PodRemoval) -> Option<String> {
-    let spec = job.spec.as_ref()?;
-    // Only an eviction gives the pod the condition DisruptionTarget.
-    let mut rules = spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
-    match rules.find(|rule| removal == PodRemoval::Eviction && matches_eviction(rule)).map(|rule| rule.action.as_str())
-    {
-        Some("Ignore") => return None,
-        Some("FailJob" | "FailIndex") => return Some("whose podFailurePolicy fails it on an eviction".into()),
-        _ => {}
-    }
-    if spec.backoff_limit_per_index == Some(0) {
-        return Some("whose backoffLimitPerIndex of 0 allows no retry".into());
-    }
-    let limit = spec.backoff_limit.unwrap_or(DEFAULT_BACKOFF_LIMIT);
-    let failed = job.status.as_ref().and_then(|status| status.failed).unwrap_or_default();
-    (failed.saturating_add(removed) > limit).then(|| format!("whose backoffLimit of {limit} allows no further retry"))
-}
-
-fn matches_eviction(rule: &PodFailurePolicyRule) -> bool {
-    rule.on_pod_conditions.iter().flatten().any(|pattern| pattern.type_ == "DisruptionTarget")
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_job_is_lost_only_when_it_has_no_retry_left() {
-        let on_eviction = |action: &str| json!({"rules": [{"action": action, "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]});
-        for (spec, failed, removed, removal, is_lost) in [
-            (json!({"backoffLimit": 0}), 0, 1, PodRemoval::Eviction, true),
-            (json!({}), 5, 1, PodRemoval::Eviction, false),
-            (json!({}), 5, 2, PodRemoval::Eviction, true),
-            (json!({"backoffLimit": 0, "podFailurePolicy": on_eviction("Ignore")}), 0, 1, PodRemoval::Eviction, false),
-            (json!({"backoffLimit": 0, "podFailurePolicy": on_eviction("Ignore")}), 0, 1, PodRemoval::Deletion, true),
-            (json!({"podFailurePolicy": on_eviction("FailJob")}), 0, 1, PodRemoval::Eviction, true),
-            (json!({"backoffLimit": i32::MAX, "backoffLimitPerIndex": 0}), 0, 1, PodRemoval::Eviction, true),
-        ] {
-            let job = serde_json::from_value(json!({"spec": spec, "status": {"failed": failed}})).unwrap();
-            assert_eq!(why_it_fails(&job, removed, removal).is_some(), is_lost, "{spec} after {failed} + {removed}");
-        }
-    }
 }

@@ -10,7 +10,7 @@ mod outages;
 mod pods;
 mod volumes;
 
-use std::{collections::BTreeMap, env};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
@@ -21,7 +21,10 @@ use self::{
     cluster::{NODES_PER_ROUND, Round},
     extender::Extender,
 };
-use crate::{plugin::plugin, support::same};
+use crate::{
+    plugin::plugin,
+    support::{same, setting},
+};
 
 const PODS_PER_ROUND: usize = 40;
 
@@ -43,11 +46,6 @@ const WORDING: [(&str, &str); 15] = [
     ("ExistingAntiAffinity", "existing pods anti-affinity"),
     ("DeviceUnavailable", "resourceclaim not available"),
 ];
-
-/// `cargo xtask conformance` sets these variables.
-fn setting(name: &str, default: usize) -> Result<usize> {
-    Ok(env::var(name).map_or(Ok(default), |text| text.parse())?)
-}
 
 #[test]
 fn fit_agrees_with_the_scheduler() -> Result<()> {

@@ -16,6 +16,7 @@ mod leadership;
 mod manifests;
 mod objects;
 mod plugin;
+mod preflight;
 mod process;
 mod questions;
 mod referee;

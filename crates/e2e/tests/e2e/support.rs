@@ -154,3 +154,8 @@ pub(crate) async fn inventory_config(plane: &ControlPlane) -> Result<String> {
     std::fs::write(&path, map["data"]["config.json"].as_str().context("no config")?)?;
     Ok(format!("--config={}", path.display()))
 }
+
+/// The value of an environment variable with which an xtask makes a test larger.
+pub(crate) fn setting(name: &str, default: usize) -> Result<usize> {
+    Ok(std::env::var(name).map_or(Ok(default), |text| text.parse())?)
+}

@@ -3,7 +3,15 @@
 
 use serde::Deserialize;
 
-use super::{Amount, LabelSelector, Meta, NodeSelector, Pair, PodSpec, Toleration, amounts, pairs};
+use super::{Amount, Condition, LabelSelector, Meta, NodeSelector, Pair, PodSpec, Toleration, amounts, pairs};
+
+/// Kubernetes' `IntOrString`.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write a whole number, or a percentage such as 10%")]
+pub enum NumberOrText {
+    Number(i64),
+    Text(String),
+}
 
 json_structs! {
     Namespace { metadata: Meta }
@@ -45,10 +53,13 @@ json_structs! {
     Allocation { node_selector: Option<NodeSelector> }
 
     DisruptionBudget { metadata: Meta, spec: DisruptionBudgetSpec, status: DisruptionBudgetStatus }
-    DisruptionBudgetSpec { selector: Option<LabelSelector>, unhealthy_pod_eviction_policy: String }
+    DisruptionBudgetSpec {
+        selector: Option<LabelSelector>, unhealthy_pod_eviction_policy: String,
+        min_available: Option<NumberOrText>, max_unavailable: Option<NumberOrText>
+    }
     DisruptionBudgetStatus {
         observed_generation: i64, disruptions_allowed: i64, current_healthy: i64, desired_healthy: i64,
-        expected_pods: i64
+        expected_pods: i64, conditions: Option<Vec<Condition>>
     }
 
     DaemonSet { metadata: Meta, spec: DaemonSetSpec }

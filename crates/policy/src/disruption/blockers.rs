@@ -1,6 +1,7 @@
 //! What blocks the disruption of a node.
 
 pub(crate) mod availability;
+mod covering;
 pub(crate) mod current;
 pub(crate) mod local_volumes;
 pub(crate) mod pdb;

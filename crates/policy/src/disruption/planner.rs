@@ -49,6 +49,14 @@ pub enum PlanMode {
     Preview,
     /// The plugin explains a node, and each policy keeps its mode.
     Explain,
+    /// A forecast acts on the plan as the controller would. To save time, a blocked node gets only its first blockers.
+    Forecast,
+}
+
+impl PlanMode {
+    fn acts(self) -> bool {
+        matches!(self, Self::Act | Self::Forecast)
+    }
 }
 
 /// What should happen now.
@@ -140,7 +148,7 @@ pub fn plan(snapshot: &ClusterSnapshot<'_>, mode: PlanMode, focus: Option<&str>)
         let before = budgets_before.get(name);
         // Only the starts that the controller will act on are entered in the status.
         let budget = match pools.get(name) {
-            Some(pool) if mode == PlanMode::Act && pool.budget.enforces() => Some(&pool.budget),
+            Some(pool) if mode.acts() && pool.budget.enforces() => Some(&pool.budget),
             _ => before,
         };
         let summary = PolicySummary { snapshot, name, view: *view, nodes, budget };

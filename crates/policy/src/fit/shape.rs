@@ -46,18 +46,7 @@ impl<'a> Shape<'a> {
 
     /// A healthy new node of this shape. Its name cannot be that of a real node, because it has a space.
     pub(super) fn new_node(&self, number: usize) -> Arc<Node> {
-        let example = &**self.example.node;
-        let name = Text::from(&format!("new node {number}"));
-        let labels = example.labels.iter().map(|(key, value)| {
-            (key.as_str(), if names_node(example, key, value) { name.as_str() } else { value.as_str() })
-        });
-        Arc::new(Node {
-            labels: labels.collect(),
-            taints: lasting_taints(example).cloned().collect(),
-            name,
-            unschedulable: false,
-            ..example.clone()
-        })
+        Arc::new(new_node_like(self.example.node, Text::from(&format!("new node {number}"))))
     }
 
     /// The pods that `node`, which is new, runs from the start: the example's DaemonSet and static pods, and a pod of
@@ -65,6 +54,20 @@ impl<'a> Shape<'a> {
     pub(super) fn daemons(&self, node: &Node, daemon_sets: &[NewDaemonSet<'_>]) -> Vec<Arc<Pod>> {
         let selecting = daemon_sets.iter().filter(|it| it.filters.node_reasons(node).is_empty());
         running_daemons(self.example).chain(selecting.map(|it| it.pod)).cloned().collect()
+    }
+}
+
+/// A new node of this name, with the shape of `example` and none of its passing state.
+pub(crate) fn new_node_like(example: &Node, name: Text) -> Node {
+    let labels = example.labels.iter().map(|(key, value)| {
+        (key.as_str(), if names_node(example, key, value) { name.as_str() } else { value.as_str() })
+    });
+    Node {
+        labels: labels.collect(),
+        taints: lasting_taints(example).cloned().collect(),
+        name,
+        unschedulable: false,
+        ..example.clone()
     }
 }
 

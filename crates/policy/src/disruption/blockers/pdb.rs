@@ -2,11 +2,12 @@
 //!
 //! A budget is called closed while it allows no disruption.
 
+use super::covering::CoveringBudgets;
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use nodekeep_api::{BlockerCode, BlockerState, EvictedWorkload};
-use nodekeep_fleet::{DisruptionBudget, Entry, Fleet, Key, Labels, Pod, Role, Shared, Store, Text};
+use nodekeep_fleet::{DisruptionBudget, Entry, Fleet, Key, Pod, Role, Store};
 
 use crate::disruption::CurrentBlocker;
 use crate::protection::pods::{can_return, must_leave};
@@ -17,11 +18,12 @@ type Budget = Entry<DisruptionBudget>;
 
 const KIND: &str = "PodDisruptionBudget";
 
+/// The words with which the Eviction API refuses a pod whose budget allows no disruption.
+pub(crate) const BUDGET_REFUSAL: &str = "Cannot evict pod as it would violate the pod's disruption budget";
+
 /// The disruptions that the PodDisruptionBudgets have left, as nodes reserve them one after another.
 pub(crate) struct Allowances<'a> {
-    budgets: &'a DisruptionBudgets,
-    /// The budgets that select a pod, by its namespace and labels. The replicas of a workload share one entry.
-    covering: HashMap<(Text, Shared<Labels>), Vec<&'a Budget>>,
+    covering: CoveringBudgets<'a>,
     /// How many nodes in flight have reserved a disruption of each budget.
     reserved: BTreeMap<&'a Key, i64>,
     /// The first closed budget that a node in flight is waiting for.
@@ -69,8 +71,7 @@ impl<'a> Allowances<'a> {
     /// `evicted` holds the workloads that the nodes in flight evict.
     pub(crate) fn new(budgets: &'a DisruptionBudgets, evicted: impl Iterator<Item = &'a EvictedWorkload>) -> Self {
         let mut allowances = Self {
-            budgets,
-            covering: HashMap::new(),
+            covering: CoveringBudgets::new(budgets),
             reserved: BTreeMap::new(),
             closed_in_use: None,
             evicted: HashMap::new(),
@@ -82,17 +83,10 @@ impl<'a> Allowances<'a> {
         allowances
     }
 
-    fn covering(&mut self, pod: &Pod) -> &[&'a Budget] {
-        self.covering.entry((pod.namespace.clone(), pod.labels.clone())).or_insert_with(|| {
-            let nearby = self.budgets.in_namespace(&pod.namespace);
-            nearby.filter(|budget| budget.facts.selects(pod)).map(AsRef::as_ref).collect()
-        })
-    }
-
     pub(crate) fn charges(&mut self, pods: impl Iterator<Item = &'a Pod>) -> Charges<'a> {
         let mut charges = Charges::default();
         for pod in pods.filter(|pod| DisruptionBudget::applies_to(pod) && must_leave(pod)) {
-            let covering = self.covering(pod);
+            let covering = self.covering.of(pod);
             if let [first, second, ..] = covering {
                 charges.ambiguous.push((pod, [&first.key, &second.key]));
             }
@@ -217,6 +211,12 @@ impl<'a> Allowances<'a> {
         Ok(())
     }
 
+    /// Whether the first budget that selects the pod has no disruption left.
+    pub(crate) fn is_used_up(&mut self, pod: &'a Pod) -> bool {
+        let Some(budget) = self.covering.of(pod).first().copied() else { return false };
+        self.reserved.get(&budget.key).copied().unwrap_or_default() >= budget.facts.allowed
+    }
+
     /// Why the Eviction API would refuse this pod now, as far as the budgets show.
     pub(crate) fn refusal(&mut self, pod: &'a Pod, closed: ClosedBudgets) -> Option<CurrentBlocker> {
         let charges = self.charges([pod].into_iter());
@@ -313,10 +313,7 @@ pub(crate) fn refused_eviction<'a>(
 
 /// A webhook can answer with any status code, but the API server puts its own words before the webhook's.
 fn is_refusal_by_budget(message: &str) -> bool {
-    const BEGINNINGS: [&str; 3] = [
-        "Cannot evict pod as it would violate the pod's disruption budget",
-        "This pod has more than one PodDisruptionBudget",
-        "poddisruptionbudget",
-    ];
+    const BEGINNINGS: [&str; 3] =
+        [BUDGET_REFUSAL, "This pod has more than one PodDisruptionBudget", "poddisruptionbudget"];
     BEGINNINGS.iter().any(|beginning| message.starts_with(beginning))
 }

@@ -3,7 +3,8 @@
 //! The annotation `nodekeep.dev/marks` lists the marks that we added, so that we never lift one that someone else set.
 
 use nodekeep_api::marks::{DISRUPTED_TAINT, DUE_TAINT, MARKS, NO_LOAD_BALANCERS, NO_SCALE_DOWN, ROTATE};
-use nodekeep_fleet::Node;
+use nodekeep_fleet::{Labels, Node, Taint};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// The entries of the annotation. They are stored on users' nodes, so they never change.
@@ -98,6 +99,38 @@ impl Marking {
             },
             "spec": {"unschedulable": if cordons || foreign.cordon { Some(true) } else { None }, "taints": taints},
         })
+    }
+
+    /// The record of `node` after [`Self::patch`], for a cluster that is held in memory.
+    pub(crate) fn applied_to(self, node: &Node) -> Node {
+        let patch = self.patch(&json!({
+            "metadata": {"annotations": node.annotations, "labels": node.labels},
+            "spec": {"unschedulable": node.unschedulable, "taints": node.taints},
+        }));
+        let patched = |old: &Labels, pointer: &str| {
+            let changes = patch.pointer(pointer).and_then(Value::as_object).into_iter().flatten();
+            let kept = old.iter().filter(|(key, _)| !changes.clone().any(|(changed, _)| **changed == ***key));
+            let set = changes.clone().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
+            kept.map(|(key, value)| (key.as_str(), value.as_str())).chain(set).collect()
+        };
+        let unschedulable = patch.pointer("/spec/unschedulable") == Some(&Value::Bool(true));
+        let taint = |taint: &Value| {
+            let text = |field| taint.get(field).and_then(Value::as_str).unwrap_or_default().into();
+            Some(Taint {
+                key: text("key"),
+                value: text("value"),
+                effect: Deserialize::deserialize(taint.get("effect")?).ok()?,
+            })
+        };
+        let taints = patch.pointer("/spec/taints").and_then(Value::as_array).into_iter().flatten().filter_map(taint);
+        Node {
+            annotations: patched(&node.annotations, "/metadata/annotations"),
+            labels: patched(&node.labels, "/metadata/labels"),
+            // Kubernetes removes the taint of a cordon with the cordon.
+            taints: taints.filter(|taint| unschedulable || *taint.key != *nodekeep_api::marks::CORDON_TAINT).collect(),
+            unschedulable,
+            ..node.clone()
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! The owners of a node's pods, and how many Ready pods they have before and after the drain.
 
-use hashbrown::HashMap;
+use std::sync::Arc;
+
 use nodekeep_api::{Disruption, EvictedWorkload, marks};
-use nodekeep_fleet::{Fleet, Phase, Pod, Role};
+use nodekeep_fleet::{Fleet, OwnedPods, Pod, Role};
 
 /// How many pods the owner of an evicted pod wants now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,14 +14,7 @@ pub enum WantedPods {
     Unknown,
 }
 
-/// The pods of one workload that are not terminating.
-#[derive(Clone, Copy, Default)]
-pub(super) struct PodCounts {
-    pub(super) ready: i32,
-    pub(super) unready: i32,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct OwnerKey<'a> {
     namespace: &'a str,
     kind: &'a str,
@@ -42,22 +36,15 @@ pub(super) fn controls(workload: &EvictedWorkload, pod: &Pod) -> bool {
     OwnerKey::of_pod(pod) == Some(OwnerKey::of_workload(workload))
 }
 
-/// Counts the pods of each workload in one pass over all pods. The pods on `ignored_node` are left out.
-fn count_pods(fleet: &Fleet, workloads: &[EvictedWorkload], ignored_node: Option<&str>) -> Vec<PodCounts> {
-    if workloads.is_empty() {
-        return Vec::new();
+/// Counts the pods of a workload, without those in `ignored`.
+fn count_pods(fleet: &Fleet, workload: &EvictedWorkload, ignored: &[Arc<Pod>]) -> OwnedPods {
+    let mut count = fleet.pods_of_owner(&workload.namespace, &workload.kind, &workload.name);
+    for pod in ignored.iter().filter(|pod| pod.node.is_some() && controls(workload, pod)) {
+        let OwnedPods { ready, unready } = OwnedPods::of(pod);
+        count.ready -= ready;
+        count.unready -= unready;
     }
-    let keys = workloads.iter().map(OwnerKey::of_workload);
-    let mut counts: HashMap<_, _> = keys.clone().map(|key| (key, PodCounts::default())).collect();
-    for pod in fleet.pods().filter(|pod| !pod.terminating) {
-        if let Some(count) = OwnerKey::of_pod(pod).and_then(|key| counts.get_mut(&key))
-            && ignored_node.is_none_or(|name| pod.node.as_deref() != Some(name))
-        {
-            count.ready += i32::from(pod.ready && pod.phase == Phase::Running);
-            count.unready += i32::from(!pod.ready && !pod.phase.is_finished());
-        }
-    }
-    keys.map(|key| counts.get(&key).copied().unwrap_or_default()).collect()
+    count
 }
 
 /// The workload that controls `pod`, with no count of Ready pods yet. A pod that belongs to its node has no workload.
@@ -86,8 +73,7 @@ pub(super) fn new_owners<'p>(
     let mut owners: Vec<_> = pods_of_new_owners.filter_map(owner_of).collect();
     owners.sort();
     owners.dedup();
-    let counts = count_pods(fleet, &owners, None);
-    owners.into_iter().zip(counts).map(|(owner, count)| EvictedWorkload { ready: count.ready, ..owner }).collect()
+    owners.into_iter().map(|owner| EvictedWorkload { ready: count_pods(fleet, &owner, &[]).ready, ..owner }).collect()
 }
 
 /// The evicted workloads of `node` that have fewer Ready pods than before the drain, with their current counts.
@@ -95,12 +81,12 @@ pub(super) fn shortfalls<'d>(
     fleet: &Fleet,
     node: &str,
     disruption: &'d Disruption,
-) -> Vec<(&'d EvictedWorkload, PodCounts)> {
+) -> Vec<(&'d EvictedWorkload, OwnedPods)> {
     // Pods of the removed node can linger in the cache, and must not count. Pods of a new node with its name do count.
     let name_is_reused = fleet.host(&node.into()).is_some_and(|host| !host.node.has_taint(marks::DISRUPTED_TAINT));
-    let ignored_node = if name_is_reused { None } else { Some(node) };
-    let counts = count_pods(fleet, &disruption.workloads, ignored_node);
-    disruption.workloads.iter().zip(counts).filter(|(workload, count)| count.ready < workload.ready).collect()
+    let ignored = if name_is_reused { &[] } else { fleet.pods_on(&node.into()) };
+    let counts = disruption.workloads.iter().map(|workload| (workload, count_pods(fleet, workload, ignored)));
+    counts.filter(|(workload, count)| count.ready < workload.ready).collect()
 }
 
 /// The evicted workloads of `node` that have fewer Ready pods than before the drain.

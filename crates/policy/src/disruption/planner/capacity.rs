@@ -127,6 +127,17 @@ impl<'a, 's> SharedCapacity<'a, 's> {
         }
     }
 
+    /// Keeps [`Self::request`] from checking the fit of a node that is blocked anyway.
+    pub(super) fn skip_advisory_fit_checks(&mut self) {
+        self.advisory_fit_checks = MAX_ADVISORY_FIT_CHECKS;
+    }
+
+    /// One of the blockers that [`Self::request`] would find. It is the most common one, and is found much faster.
+    pub(super) fn first_budget_in_use(&mut self, request: DrainRequest<'a, '_>) -> Option<CurrentBlocker> {
+        let pod = request.pods().find(|pod| self.allowances.is_used_up(pod))?;
+        self.allowances.refusal(pod, request.closed_budgets())
+    }
+
     /// Does what [`Self::request`] does. It returns `spare` if the node's pods fit without adding a machine.
     pub(super) fn request_with_spare(
         &mut self,

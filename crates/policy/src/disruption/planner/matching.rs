@@ -1,5 +1,6 @@
 //! Matches the pool's new nodes to the nodes in flight that wait for one. A new node replaces only one old node.
 
+use hashbrown::HashSet;
 use jiff::Timestamp;
 use nodekeep_api::{Disruption, Ledger, ManagedNodeStatus, Probation, Reservation};
 use nodekeep_fleet::Node;
@@ -73,9 +74,10 @@ impl<'a, 's> Reservations<'a, 's> {
     fn new_nodes(&self, ledger: &mut Ledger) -> Vec<NewNode<'s, 'a>> {
         let joined_after = ledger.reservations.iter().map(|slot| slot.newcomers_after).min().unwrap_or(Timestamp::MAX);
         let joined: Vec<_> = self.nodes.iter().filter(|it| it.host.node.created > joined_after).collect();
-        ledger.replacements.retain(|uid| joined.iter().any(|it| *it.host.node.uid == **uid));
-
-        let usable = joined.into_iter().filter(|it| it.host.node.ready && !is_taken(it, &ledger.spares));
+        let joined_uids: HashSet<_> = joined.iter().map(|it| &*it.host.node.uid).collect();
+        ledger.replacements.retain(|uid| joined_uids.contains(uid.as_str()));
+        let taken: HashSet<_> = ledger.replacements.iter().chain(&ledger.spares).map(String::as_str).collect();
+        let usable = joined.into_iter().filter(|it| it.host.node.ready && !taken.contains(&*it.host.node.uid));
         let mut new_nodes: Vec<_> =
             usable.map(|node| NewNode { node, namesake: namesake(&ledger.reservations, node.host.node) }).collect();
         new_nodes.sort_by_key(|new| (new.namesake.is_none(), new.node.host.node.created));

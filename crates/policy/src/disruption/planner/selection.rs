@@ -69,6 +69,9 @@ impl<'a, 's> Selection<'a, 's> {
         let is_in_flight = |node: &Node| pools.values().any(|pool| pool.budget.in_flight.contains_key(&*node.uid));
         let mut selection =
             Self { snapshot, mode, capacity: SharedCapacity::new(snapshot, is_in_flight), plan: Plan::default() };
+        if mode == PlanMode::Forecast {
+            selection.capacity.skip_advisory_fit_checks();
+        }
         let mut explained = None;
         for candidate in candidates {
             let Some(pool) = pools.get_mut(candidate.policy_name) else { continue };
@@ -120,14 +123,20 @@ impl<'a, 's> Selection<'a, 's> {
         if let GateDecision::Blocked(blocker) = &gate_decision {
             blockers.push(blocker.clone());
         }
-        let spare =
-            self.capacity.request_with_spare(candidate.drain_request(), pool.spare_for(candidate), &mut blockers);
+        if self.mode == PlanMode::Forecast && blockers.is_empty() {
+            blockers.extend(self.capacity.first_budget_in_use(candidate.drain_request()));
+        }
+        let mut spare = None;
+        if self.mode != PlanMode::Forecast || blockers.is_empty() {
+            spare =
+                self.capacity.request_with_spare(candidate.drain_request(), pool.spare_for(candidate), &mut blockers);
+        }
 
         let mut gate_turn = None;
         if blockers.is_empty() && assessed.status.due.is_some() {
             if let (GateDecision::MayRun, Some(gate)) = (gate_decision, &mut pool.budget.gate) {
                 blockers.push(gate.give_turn());
-                if self.mode == PlanMode::Act {
+                if self.mode.acts() {
                     gate_turn = Some(GateTurn { after: assessed.status.gate.clone() });
                 }
             } else {
@@ -219,7 +228,7 @@ impl<'a, 's> Selection<'a, 's> {
         let settled_at = request.drain.settle_time.after(disruption.since);
         if now < settled_at {
             self.changes_at(Some(settled_at));
-        } else if self.mode == PlanMode::Act {
+        } else if self.mode.acts() {
             let recheck = Recheck {
                 at: now,
                 pods: host.pods().cloned().collect(),

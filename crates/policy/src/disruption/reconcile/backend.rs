@@ -10,8 +10,8 @@ use nodekeep_fleet::{CatalogKind, Node, Unreadable};
 
 use super::{Cache, Memory};
 use crate::disruption::{
-    Action, Clock, LivePod, ManagedNodeView, Marking, OperationStatus, PolicyView, ProviderReply, ProviderRequest,
-    WantedPods,
+    Action, Clock, LivePod, ManagedNodeView, Marking, OperationStatus, PlanMode, PolicyView, ProviderReply,
+    ProviderRequest, WantedPods,
 };
 
 /// One version of a ManagedNode. A write through it fails if the object has changed since.
@@ -131,6 +131,9 @@ pub trait Backend: Sized {
     /// Whatever the backend keeps between the pod removals of one step.
     type RemovalBatch: Default;
 
+    /// Whether a waiting node must be looked at from time to time, because some changes reach no watch.
+    const POLLS: bool = true;
+
     /// Classifies an error.
     fn kind_of(error: &Self::Error) -> ErrorKind;
     /// The error for a live read which shows that the cache is behind on this object.
@@ -140,6 +143,11 @@ pub trait Backend: Sized {
     fn clock(&self) -> Clock;
     /// Whether every cache is up to date and the clock is right.
     fn is_reliable(&self) -> bool;
+
+    /// The mode of the next plan.
+    fn plan_mode(&self) -> PlanMode {
+        if self.is_reliable() { PlanMode::Act } else { PlanMode::Hold }
+    }
     /// The kinds that the cache lacks, because they may not be read.
     fn unreadable_kinds(&self) -> Vec<CatalogKind>;
     /// Calls `read` with the cache, which does not change during the call, and with what the loop remembers.

@@ -187,7 +187,7 @@ async fn finish<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &Step) -> R
         return Ok(StepResult::InFlight { again_at: backend.clock().now.checked_add(SHORTEST_POLL).ok() });
     }
     store(backend, reads, &step.act, Some(&step.status)).await?;
-    let poll_at = poll_time(&step.status, backend.clock().now);
+    let poll_at = poll_time(&step.status, backend.clock().now).filter(|_| B::POLLS);
     Ok(StepResult::InFlight { again_at: step.changes_at.into_iter().chain(poll_at).min() })
 }
 

@@ -5,7 +5,7 @@ use nodekeep_api::{ConditionType, DisruptionPolicyStatus, Observed, Reason, Trut
 use nodekeep_fleet::Text;
 
 use super::{Backend, Cache, ManagedNodeObject, Memory, Notice, PlanIndex, PolicyObject, cache::quote};
-use crate::disruption::{ClusterSnapshot, Plan, PlanMode, plan};
+use crate::disruption::{ClusterSnapshot, Plan, plan};
 
 /// A plan whose statuses have yet to be written.
 pub struct PlannedWrites<B: Backend> {
@@ -32,7 +32,7 @@ impl<B: Backend> PlannedPolicy<B> {
 
 /// Makes a plan from the cache, and remembers it for the reconcilers of the nodes.
 pub fn make_plan<B: Backend>(backend: &B) -> PlannedWrites<B> {
-    let mode = if backend.is_reliable() { PlanMode::Act } else { PlanMode::Hold };
+    let mode = backend.plan_mode();
     let unreadable = backend.unreadable_kinds();
     let clock = backend.clock();
     backend.with_cache(|cache, memory| {

@@ -21,6 +21,8 @@ pub struct PolicySet {
     baselines: BTreeMap<String, Result<Baseline, Finding>>,
     /// The latest inspection of the providers. It is `None` in the plugin, which inspects none.
     pub standings: Option<ProviderStatuses>,
+    /// This is set only in a forecast that has no policy of the user's.
+    pub(crate) adopts_karpenter_nodes: bool,
 }
 
 /// Whether a policy manages a node.
@@ -62,7 +64,8 @@ impl PolicySet {
     /// Finds the policy of a node. If several select it, the policy `incumbent` that has it keeps it, or else the first by
     /// name gets it.
     pub fn adopt(&self, node: &Node, incumbent: Option<&str>) -> Adoption<'_> {
-        if foreign_label(node).is_some() {
+        if foreign_label(node).is_some_and(|label| !(self.adopts_karpenter_nodes && label.starts_with("karpenter.sh/")))
+        {
             return Adoption::None;
         }
         if incumbent.and_then(|name| self.policies.get(name)).is_some_and(Result::is_err) {

@@ -1,0 +1,45 @@
+//! How long a complete preflight takes, with a PodDisruptionBudget of `maxUnavailable: 1` for each workload.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use nodekeep_api::Duration;
+use nodekeep_policy::disruption::{
+    forecast::{Rotation, Timings},
+    preflight::{RelatedObjects, preflight},
+};
+use nodekeep_testkit::Usage;
+
+use crate::{plan::budgets, scale::load};
+
+pub(crate) fn print_head() {
+    println!("\n| nodes | waves | pods moved | s | µs per node and wave | peak MiB |\n|--:{}|", "|--:".repeat(5));
+}
+
+pub(crate) fn print_row(nodes: usize) -> Result<()> {
+    let (fleet, _) = load(nodes)?;
+    let now = "2027-01-01T00:00:00Z".parse()?;
+    let rotation = Rotation {
+        budgets: budgets(&fleet, 1)?,
+        fleet,
+        unreadable: Vec::new(),
+        policies: Default::default(),
+        selector: Default::default(),
+        starts_at: now,
+        read_at: now,
+        timings: Timings { boot: Duration::from_secs(180), ready: Duration::from_secs(30) },
+    };
+    let started = Instant::now();
+    let report = preflight(rotation, &RelatedObjects::default(), None, |_, _| ()).map_err(anyhow::Error::msg)?;
+    let seconds = started.elapsed().as_secs_f64();
+    let forecast = report.forecast;
+    ensure!(forecast.finished == nodes, "only {} nodes finish: {:?}", forecast.finished, report.findings.first());
+    println!(
+        "| {nodes} | {} | {} | {seconds:.1} | {:.0} | {:.0} |",
+        forecast.waves.len(),
+        forecast.pods_moved,
+        seconds * 1e6 / (nodes * forecast.waves.len()) as f64,
+        Usage::of(std::process::id())?.peak_mib,
+    );
+    Ok(())
+}

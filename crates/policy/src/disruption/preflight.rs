@@ -1,0 +1,70 @@
+//! Finds what would block a rotation or hurt a workload, who owns each of those things, and how long the rotation takes.
+//!
+//! What depends on the order of the nodes or on where pods land comes from the [forecast](super::forecast). The rest is
+//! read from the cluster as it is.
+
+mod assumptions;
+mod blocks;
+mod finding;
+mod harms;
+mod notes;
+mod related;
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+
+use self::finding::Findings;
+pub use self::{
+    assumptions::Unknown,
+    finding::{Finding, FindingCode, Severity},
+    related::RelatedObjects,
+};
+use super::forecast::{Forecast, Rehearsal, Rotation};
+
+/// The answer to "what will go wrong?".
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// The findings, worst first.
+    pub findings: Vec<Finding>,
+    /// How the rotation would go.
+    pub forecast: Forecast,
+    /// What the forecast takes for granted, as sentences.
+    pub assumptions: Vec<String>,
+    /// The kinds that could not be read, each with what that leaves unknown.
+    pub unknown: Vec<Unknown>,
+}
+
+/// Checks a rotation. `owner_label` is the label that names the owner of a workload or a namespace, and `progress` is told
+/// how many of how many nodes the forecast has replaced.
+///
+/// The error is a sentence for the user. It says that a policy is invalid, or that no node is selected.
+pub fn preflight(
+    rotation: Rotation,
+    related: &RelatedObjects,
+    owner_label: Option<&str>,
+    progress: impl FnMut(usize, usize),
+) -> Result<Report, String> {
+    let unknown = assumptions::unknown(&rotation, related, owner_label);
+    let mut assumptions = assumptions::of(&rotation);
+    let namespaces = rotation.fleet.catalog.namespaces.clone();
+    let starts_at = rotation.starts_at;
+    let rehearsal = Rehearsal::new(rotation, |pod| related.workload_of(pod))?;
+    assumptions.extend(assumptions::about_planning(rehearsal.plan_interval()));
+
+    let mut findings = Findings::new(related, &namespaces, owner_label);
+    let cluster = rehearsal.cluster();
+    harms::find_lost_data(&cluster, &mut findings);
+    harms::find_lost_jobs(&cluster, &mut findings);
+    let certain_outages = harms::certain_outages(&cluster, related);
+    let webhooks = notes::webhooks_at_risk(&cluster, related);
+    notes::find_long_grace_periods(&cluster, &mut findings);
+    notes::find_serial_drains(&cluster, starts_at, &mut findings);
+    drop(cluster);
+
+    let ending = rehearsal.run(progress);
+    blocks::find(&ending.cluster, &ending.stuck, &mut findings);
+    harms::add_outages(ending.outages, certain_outages, &mut findings);
+    notes::add_webhooks(&webhooks, &mut findings);
+    Ok(Report { findings: findings.into_sorted(), forecast: ending.forecast, assumptions, unknown })
+}
