@@ -11,14 +11,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use nodekeep_testkit::isolated;
 use serde_json::Value;
 
-use self::cluster::{BOOT_TIME, Cluster, READY_TIME};
+use self::cluster::Cluster;
 use crate::{
     plugin::plugin,
     support::{same, setting},
 };
 
 /// The control planes mostly wait, so this many run at once.
-const CLUSTERS_AT_ONCE: usize = 4;
+const CLUSTERS_AT_ONCE: usize = 5;
 /// With fewer clusters, a share of wrong predictions means nothing.
 const CLUSTERS_FOR_TARGETS: usize = 20;
 
@@ -102,12 +102,13 @@ impl fmt::Display for Score {
 /// Returns the prediction for the cluster of this seed, and what its rotation really did.
 async fn predict_and_rotate(seed: usize) -> Result<(Course, Course)> {
     let cluster = Cluster::start(seed as u64).await?;
-    let arguments = format!("preflight -f - --boot-time {BOOT_TIME} --ready-time {READY_TIME} -o json");
+    let [boot, ready] = [cluster.boot_time, cluster.ready_time].map(|time| time.as_secs_f64().round());
+    let arguments = format!("preflight -f - --boot-time {boot}s --ready-time {ready}s -o json");
     let report = plugin(&cluster.rig, &arguments, &cluster.policy.to_string())?.json()?;
     let predicted = Course::predicted_by(&report)?;
     let seen = rotation::run(&cluster).await.with_context(|| format!("seed {seed}, predicted {predicted:?}"))?;
     println!(
-        "seed {seed}: {} blockers; NoRoom {}; Outage {}; {:.0} s predicted and {:.0} s seen",
+        "seed {seed}: {} blockers; NoRoom {}; Outage {}; {:.0} s predicted and {:.0} s seen, with {boot} s and {ready} s",
         seen.blockers.len(),
         Score::of([(&predicted.nodes_without_room, &seen.nodes_without_room)].into_iter()),
         Score::of([(&predicted.outages, &seen.outages)].into_iter()),

@@ -1,6 +1,6 @@
 //! Builds a random untidy cluster from a seed, under the real scheduler and controller manager.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
@@ -14,8 +14,8 @@ use crate::{
     support::{NODES, OURS, PODS, Rig, has, same},
 };
 
-pub(super) const BOOT_TIME: &str = "10s";
-pub(super) const READY_TIME: &str = "6s";
+const BOOT_TIME: &str = "10s";
+const READY_TIME: &str = "6s";
 const LIMIT: Duration = Duration::from_secs(180);
 const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
 const APPS: &str = "/apis/apps/v1/namespaces/default";
@@ -28,6 +28,9 @@ pub(super) struct Cluster {
     /// This has not been created yet.
     pub(super) policy: Value,
     pub(super) nodes: Vec<String>,
+    /// How long the first nodes and pods really took, which is a little longer than the simulator is asked for.
+    pub(super) boot_time: Duration,
+    pub(super) ready_time: Duration,
     /// How many pods the workloads want.
     pods: usize,
     _simulator: Controller,
@@ -43,21 +46,28 @@ impl Cluster {
         let template = json!({"labels": {"pool": "a"}, "capacity": {"cpu": "4", "memory": "16Gi"}});
         let zones = &["a", "b", "c"][..rng.usize(1..=3)];
         let group = json!({"replicas": size, "bootTime": BOOT_TIME, "zones": zones, "template": template});
-        rig.api.create(&format!("{OURS}/simulatednodegroups"), &custom("SimulatedNodeGroup", "n", group)).await?;
         let simulator =
             Controller::start(&binaries(Profile::Debug)?, Program::Simulator, &rig.kubeconfig(), &["--no-taint"])?;
+        let simulator = simulator.ready().await?;
+        rig.api.create(&format!("{OURS}/simulatednodegroups"), &custom("SimulatedNodeGroup", "n", group)).await?;
+        let created = Instant::now();
         eventually_within(LIMIT, "the nodes have booted", async || nodes_take_pods(&rig.api, size).await).await?;
+        let (boot_time, ready_time) = (created.elapsed(), Duration::ZERO);
         let nodes = rig.api.list(NODES).await?.iter().map(|node| text(&node["metadata"]["name"]).into()).collect();
-        let mut cluster = Self { rig, policy: policy(rng), nodes, pods: 0, _simulator: simulator };
+        let mut cluster =
+            Self { rig, policy: policy(rng), nodes, boot_time, ready_time, pods: 0, _simulator: simulator };
         cluster.add_workloads(rng).await?;
         Ok(cluster)
     }
 
     async fn add_workloads(&mut self, rng: &mut Rng) -> Result<()> {
         self.add("DaemonSet", "agent", self.nodes.len(), "100m", json!({})).await?;
-        // These are placed first, so that they leave little room for each other.
-        let large_pods = rng.usize(0..=3);
-        self.add("Deployment", "large", large_pods, &format!("{}m", rng.u32(24..=37) * 100), json!({})).await?;
+        let created = Instant::now();
+        eventually_within(LIMIT, "the agents are Ready", async || same(self.pods_at_rest().await?, self.pods)).await?;
+        self.ready_time = created.elapsed();
+        // These are placed first, and leave anything from plenty of room to no node that could take another of them.
+        let large_pods = rng.usize(0..=self.nodes.len());
+        self.add("Deployment", "large", large_pods, &format!("{}m", rng.u32(21..=30) * 100), json!({})).await?;
         eventually_within(LIMIT, "the large pods are placed", async || {
             same(self.rig.api.list(&format!("{PODS}?fieldSelector=spec.nodeName!%3D")).await?.len(), self.pods)
         })
@@ -65,7 +75,7 @@ impl Cluster {
         for number in 0..rng.usize(6..=9) {
             self.add_ordinary_workload(&format!("app{number}"), rng).await?;
         }
-        for _ in 0..rng.usize(1..=2) {
+        for _ in 0..rng.usize(1..=3) {
             self.add_blocker(&format!("blocker{}", self.pods), rng).await?;
         }
         if rng.bool() {
@@ -97,7 +107,7 @@ impl Cluster {
         let node = self.nodes[rng.usize(..self.nodes.len())].clone();
         let opt_out = json!({"metadata": {"annotations": {"nodekeep.dev/do-not-disrupt": "true"}}});
         let host_path = json!({"spec": {"volumes": [{"name": "data", "hostPath": {"path": "/data"}}]}});
-        let choice = rng.u8(..8);
+        let choice = rng.u8(..10);
         let changes = match choice {
             0 => return self.rig.api.patch(&format!("{NODES}/{node}"), &opt_out).await.map(drop),
             1 => {
@@ -107,7 +117,7 @@ impl Cluster {
             }
             2 => opt_out,
             3 => host_path,
-            4 => json!({"spec": {"nodeSelector": {HOSTNAME: node}}}),
+            4 | 8 | 9 => json!({"spec": {"nodeSelector": {HOSTNAME: node}}}),
             _ => json!({}),
         };
         self.add("Deployment", name, 1, "50m", changes).await?;
