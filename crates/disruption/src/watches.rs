@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use nodekeep_api::{BlockerCode, DisruptionPolicy, ManagedNode, NodeBaseline, NodePhase};
 use nodekeep_client::{Custom, EachSource, Feed, Source, each_source};
-use nodekeep_fleet::{CatalogKind, DaemonSet, DisruptionBudget, Entry, Node, Pod, Store, Update, wire};
-use nodekeep_policy::disruption::reconcile::PlanIndex;
+use nodekeep_fleet::{CatalogKind, DaemonSet, DisruptionBudget, Entry, Key, Node, OwnedPods, Pod, Store, Update, wire};
+use nodekeep_policy::disruption::{controls, reconcile::PlanIndex};
 use nodekeep_state::managed_node_view;
 
 use crate::controller::{Controller, State};
@@ -61,6 +61,7 @@ impl Controller {
 
     fn pod_changed(&self, update: Update<'_, Pod>) {
         let state = &mut *self.state.lock();
+        self.enqueue_nodes_awaiting_owner(state, &update);
         let fleet = &mut state.caches.cluster.fleet;
         // A pod matters to a node that is not in flight only in whether it keeps the node from being empty.
         let may_change_emptiness = match &update {
@@ -76,6 +77,25 @@ impl Controller {
             }
         });
         self.replan_if_busy(state);
+    }
+
+    /// Enqueues the nodes in flight that evict the pod's workload, if the update changes how many of its pods are Ready
+    /// or starting.
+    fn enqueue_nodes_awaiting_owner(&self, state: &State, update: &Update<'_, Pod>) {
+        let Some(plan) = state.memory.plan().filter(|plan| plan.slot_holders().next().is_some()) else { return };
+        let cluster = &state.caches.cluster;
+        let (old, new) = match update {
+            Update::Put(pod) => (cluster.fleet.pod(pod.key()), Some(pod)),
+            Update::Remove(key) => (cluster.fleet.pod(*key), None),
+            Update::SetAside(_) | Update::KeepOnly(_) => return,
+        };
+        let Some(pod) = new.or(old).filter(|_| old.map(OwnedPods::of) != new.map(OwnedPods::of)) else { return };
+        for node in plan.slot_holders() {
+            let disruption = cluster.records.get(&Key::cluster(node)).and_then(|it| it.status.disruption.as_ref());
+            if disruption.is_some_and(|it| it.workloads.iter().any(|workload| controls(workload, pod))) {
+                self.enqueue_node_soon(node);
+            }
+        }
     }
 
     fn budget_changed(&self, update: Update<'_, Entry<DisruptionBudget>>) {

@@ -37,7 +37,7 @@ pub use compat::*;
 pub use lifecycle::marks::Marking;
 pub use lifecycle::replacement::DaemonSets;
 pub use lifecycle::{
-    Action, LivePod, Outcome, Recheck, RefusedWrite, Step, StepInput, SurgeNode, WantedPods, Write, released,
+    Action, LivePod, Outcome, Recheck, RefusedWrite, Step, StepInput, SurgeNode, WantedPods, Write, controls, released,
     short_of_pods,
 };
 pub use planner::gate::{gate_run_after, next_gate_run};

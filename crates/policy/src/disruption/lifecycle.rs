@@ -44,7 +44,7 @@ pub use self::{
     marked::Recheck,
     outcome::Outcome,
     refusal::{RefusedWrite, Write},
-    workloads::{WantedPods, short_of_pods},
+    workloads::{WantedPods, controls, short_of_pods},
 };
 pub(crate) use self::{jobs::ignores_job_pods, operators::owners_behind_closed_budgets};
 use crate::disruption::{Marking, ProviderRequest, snapshot::unreadable_status};

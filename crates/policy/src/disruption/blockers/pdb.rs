@@ -2,13 +2,13 @@
 //!
 //! A budget is called closed while it allows no disruption.
 
-use super::covering::CoveringBudgets;
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use nodekeep_api::{BlockerCode, BlockerState, EvictedWorkload};
 use nodekeep_fleet::{DisruptionBudget, Entry, Fleet, Key, Pod, Role, Store};
 
+use super::covering::CoveringBudgets;
 use crate::disruption::CurrentBlocker;
 use crate::protection::pods::{can_return, must_leave};
 

@@ -38,7 +38,9 @@ impl Transition<'_, '_> {
         }
         if let Some(awaited) = self.missing_pods() {
             let began_at = self.disruption.replaced_at.unwrap_or(self.disruption.since);
-            return self.wait_or_halt(Action::Wait, awaited, began_at);
+            let owners_react_by = OWNER_REACTS_WITHIN.after(self.disruption.since);
+            let is_ahead = self.now() < owners_react_by;
+            return self.wait_or_halt(Action::Wait, awaited, began_at).until(is_ahead.then_some(owners_react_by));
         }
         self.complete()
     }

@@ -32,7 +32,8 @@ impl<'a> OwnerKey<'a> {
     }
 }
 
-pub(super) fn controls(workload: &EvictedWorkload, pod: &Pod) -> bool {
+/// Whether the workload is the pod's controller.
+pub fn controls(workload: &EvictedWorkload, pod: &Pod) -> bool {
     OwnerKey::of_pod(pod) == Some(OwnerKey::of_workload(workload))
 }
 

@@ -21,6 +21,9 @@ const MAX_REFUSALS: usize = 2;
 /// A node whose next step depends only on watched objects is still looked at this often.
 const IDLE_POLL: SignedDuration = SignedDuration::from_secs(60);
 
+/// Watches report a replacement and the pods of a workload. Only a change in how many pods an owner wants can go unseen.
+const RECOVERY_POLL: SignedDuration = SignedDuration::from_secs(20);
+
 pub(super) enum StepResult {
     InFlight {
         again_at: Option<Timestamp>,
@@ -216,7 +219,8 @@ fn poll_time(status: &ManagedNodeStatus, now: Timestamp) -> Option<Timestamp> {
     let disruption = status.disruption.as_ref()?;
     match status.phase {
         NodePhase::Removing if terminates_machines(&disruption.provider) => next_poll(disruption.since, now),
-        NodePhase::Surging | NodePhase::Draining | NodePhase::Recovering => next_poll(disruption.since, now),
+        NodePhase::Surging | NodePhase::Draining => next_poll(disruption.since, now),
+        NodePhase::Recovering => now.checked_add(RECOVERY_POLL).ok(),
         NodePhase::Active | NodePhase::Marked | NodePhase::Removing => now.checked_add(IDLE_POLL).ok(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nodekeep_api::{EvictedWorkload, Provider};
+use nodekeep_api::{Disruption, EvictedWorkload, Provider};
 use nodekeep_fleet::{Node, Unreadable};
 
 use super::{Backend, Cache, ManagedNodeObject, Notice, PolicyObject, cache::quote};
@@ -10,6 +10,7 @@ use crate::disruption::{
     LivePod, WantedPods,
     lifecycle::{
         owners_behind_closed_budgets,
+        replacement::awaits_replacement,
         state::{State, SurgeState},
     },
     machine_of, short_of_pods,
@@ -119,12 +120,24 @@ impl<B: Backend> LiveReads<B> {
         }
     }
 
+    /// Whether the policy's ledger has yet to name the node's replacement. Its workloads are not looked at until then.
+    fn awaits_machine(&self, disruption: &Disruption) -> bool {
+        let view = self.managed_node.view();
+        let slot =
+            self.policy.as_ref().and_then(|policy| view.status.slot_in(&policy.view().status.ledger, view.node_uid));
+        awaits_replacement(disruption)
+            && disruption.replaced_at.is_none()
+            && slot.is_some_and(|slot| slot.replacement.is_none())
+    }
+
     /// The owners whose number of wanted pods the step depends on.
     fn owners_to_read(&self, cache: &B::Cache) -> Vec<EvictedWorkload> {
         let status = self.managed_node.view().status;
         match (State::of(status), &status.disruption) {
             (State::Active, _) => owners_behind_closed_budgets(cache.budgets(), self.pods()),
-            (State::Recovering, Some(disruption)) => short_of_pods(cache.fleet(), self.managed_node.name(), disruption),
+            (State::Recovering, Some(disruption)) if !self.awaits_machine(disruption) => {
+                short_of_pods(cache.fleet(), self.managed_node.name(), disruption)
+            }
             _ => Vec::new(),
         }
     }

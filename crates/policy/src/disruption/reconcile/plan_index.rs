@@ -62,6 +62,11 @@ impl PlanIndex {
         self.slot_holders.contains(node)
     }
 
+    /// The names of the nodes that hold a slot.
+    pub fn slot_holders(&self) -> impl Iterator<Item = &Text> {
+        self.slot_holders.iter()
+    }
+
     /// Whether any node is due or holds a slot.
     pub fn is_busy(&self) -> bool {
         !self.verdicts.is_empty() || !self.slot_holders.is_empty()
