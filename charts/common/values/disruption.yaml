@@ -5,6 +5,12 @@ allowEnforce:
     false, policies can only observe.
   type: boolean
   default: true
+allowReplaceFirst:
+  description: |-
+    If true, the controller gets the permissions that drain.replaceFirst needs: to read Deployments and ReplicaSets, and
+    to patch pods. A ValidatingAdmissionPolicy lets it change only a pod's controller reference and one annotation.
+  type: boolean
+  default: false
 providers:
   description: |-
     The permissions of the providers. A provider is disabled while it lacks its permissions (docs/providers.md).

@@ -45,6 +45,9 @@ pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-lo
 /// The annotation, or label, with which a node or pod opts out of disruption.
 pub const DO_NOT_DISRUPT: &str = "nodekeep.dev/do-not-disrupt";
 
+/// The pod annotation that opts a workload in to `drain.replaceFirst` with `true`, or out of it with `false`.
+pub const REPLACE_FIRST: &str = "nodekeep.dev/replace-first";
+
 /// The labels of nodes that are never adopted: control-plane nodes, and nodes that Karpenter manages.
 pub const NEVER_ADOPTED: [&str; 6] = [
     "node-role.kubernetes.io/control-plane",

@@ -141,7 +141,9 @@ fn check(flags: &Flags, source: &source::Flags) -> Result<Report> {
     });
     let policies = policies.collect::<Result<_>>()?;
     let labels = if flags.owner_label.is_some() { WorkloadLabels::Needed } else { WorkloadLabels::NotNeeded };
-    let Snapshot { state, unreadable, related, .. } = source.open()?.load(Scope::ForPreflight(labels))?;
+    let opened = source.open()?;
+    let Snapshot { mut state, unreadable, related, .. } = opened.load(Scope::ForPreflight(labels))?;
+    opened.add_deployments(&mut state.fleet)?;
     let now = Timestamp::now();
     let rotation = Rotation {
         read_at: if source.is_dump() { newest_time(&state.fleet) } else { now },

@@ -87,7 +87,8 @@ impl Flags {
         source.check_stdin(&self.filename)?;
         let given = self.given()?;
         let asked: BTreeSet<_> = given.policies.iter().map(|policy| policy.header.key.name.to_string()).collect();
-        let Snapshot { mut state, unreadable, .. } = source.open()?.load(Scope::WithPolicies)?;
+        let source = source.open()?;
+        let Snapshot { mut state, unreadable, .. } = source.load(Scope::WithPolicies)?;
         if self.selector.is_some() {
             state.policies = Store::default();
         }
@@ -98,6 +99,9 @@ impl Flags {
             "there is no DisruptionPolicy to preview: give one with -f, or try -l pool=workers --expire-after 21d"
         );
 
+        if state.has_policy_that_replaces_first() {
+            source.add_deployments(&mut state.fleet)?;
+        }
         let pools = state.compile_pools();
         let clock = Clock { now: self.at.unwrap_or_else(Timestamp::now), skewed: false };
         let mut plan = disruption::plan(&state.snapshot(&pools, &unreadable, clock), mode, node);

@@ -13,8 +13,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nodekeep_client::{Connection, Kind};
-use nodekeep_fleet::{CatalogKind, Text};
+use nodekeep_client::{Connection, Feed, Kind};
+use nodekeep_fleet::{CatalogKind, Fleet, Text, wire};
 use nodekeep_policy::disruption::preflight::RelatedObjects;
 use nodekeep_state::ClusterState;
 use serde_json::Value;
@@ -122,6 +122,18 @@ impl Source<'_> {
         match &self.origin {
             Origin::Live(session) => session.default_namespace(),
             Origin::Dumps(_) => "default",
+        }
+    }
+
+    /// Adds the Deployments, which `drain.replaceFirst` depends on. Those of a dump have been loaded already.
+    pub(crate) fn add_deployments(&self, fleet: &mut Fleet) -> Result<()> {
+        let Origin::Live(session) = &self.origin else { return Ok(()) };
+        let deployments = &mut fleet.catalog.deployments;
+        let feed = Feed::<wire::Deployment>::new(session.cluster());
+        match session.block_on(feed.list_once(|update| deployments.update(update, |_, _| ()))) {
+            // The answer then says for each pod that its Deployment could not be read.
+            Err(error) if error.is(http::StatusCode::FORBIDDEN) => Ok(()),
+            listed => listed.context("cannot list deployments"),
         }
     }
 

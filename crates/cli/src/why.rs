@@ -8,7 +8,9 @@ use std::io::Write;
 use anyhow::{Result, bail, ensure};
 use nodekeep_api::{BlockerState, ConditionType, ManagedNodeStatus, NodePhase, marks};
 use nodekeep_fleet::Key;
-use nodekeep_policy::disruption::{CurrentBlocker, NodeExplanation, PlanMode, foreign_label};
+use nodekeep_policy::disruption::{
+    CurrentBlocker, NodeExplanation, PlanMode, foreign_label, replace_first::Replacements,
+};
 use nodekeep_state::ClusterState;
 use serde::Serialize;
 
@@ -72,6 +74,16 @@ struct Destination<'a> {
     name: &'a str,
     goes_to: Option<&'a str>,
     why_not: Option<&'a str>,
+    /// This is set under `drain.replaceFirst`, for a pod that a plain eviction would hurt or could not move.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replace_first: Option<ReplaceFirst>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ReplaceFirst {
+    applies: bool,
+    why_not: Option<String>,
 }
 
 pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
@@ -93,7 +105,9 @@ fn explain_node(node: &str, flags: &Flags, source: &source::Flags, out: &mut imp
         writeln!(out, "{}", printable(&why_not_adopted(&state, node)?))?;
         return Ok(Answer::No);
     };
-    let item = item(node, &explanation);
+    let policy = state.policies.get(&Key::cluster(&explanation.policy)).and_then(|policy| policy.spec.as_ref().ok());
+    let replacements = Replacements { fleet: &state.fleet, budgets: &state.budgets };
+    let item = item(node, &explanation, policy.and_then(|spec| spec.drain.replace_first).map(|_| replacements));
     if flags.output.is_structured() {
         flags.output.write_items(out, [item].into_iter())?;
         return Ok(Answer::Yes);
@@ -102,7 +116,7 @@ fn explain_node(node: &str, flags: &Flags, source: &source::Flags, out: &mut imp
         describe(&item).iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     }
     let mut table = Table::default();
-    for Destination { namespace, name, goes_to, why_not } in item.pods {
+    for Destination { namespace, name, goes_to, why_not, .. } in item.pods {
         table.push(vec![
             ("NAMESPACE".into(), namespace.into()),
             ("POD".into(), name.into()),
@@ -149,12 +163,19 @@ fn due_message(status: &ManagedNodeStatus) -> String {
     parts.join(", and ")
 }
 
-fn item<'a>(name: &'a str, NodeExplanation { policy, status, blocked_by, moves }: &'a NodeExplanation) -> Item<'a> {
+fn item<'a>(
+    name: &'a str,
+    NodeExplanation { policy, status, blocked_by, moves }: &'a NodeExplanation,
+    replacements: Option<Replacements<'_>>,
+) -> Item<'a> {
     let pods = moves.iter().map(|next| Destination {
         namespace: &next.pod.namespace,
         name: &next.pod.name,
         goes_to: next.to.as_deref().ok(),
         why_not: next.to.as_ref().err().map(String::as_str),
+        replace_first: replacements
+            .and_then(|it| it.coverage(&next.pod))
+            .map(|it| ReplaceFirst { applies: it.is_ok(), why_not: it.err() }),
     });
     let waiting_for = status.disruption.as_ref().map(|disruption| disruption.waiting_for.as_str());
     Item {
@@ -198,6 +219,12 @@ fn describe(item: &Item<'_>) -> Vec<String> {
     }
     if item.blocked_by.is_empty() && item.phase == NodePhase::Active {
         lines.push("Blockers:     none".into());
+    }
+    for Destination { namespace, name, replace_first, .. } in &item.pods {
+        lines.extend(replace_first.as_ref().map(|ReplaceFirst { why_not, .. }| match why_not {
+            None => format!("Replacing:    pod {namespace}/{name} gets its successor before it is evicted"),
+            Some(why) => format!("Replacing:    pod {namespace}/{name} cannot get its successor first, because {why}"),
+        }));
     }
     if !item.pods.is_empty() {
         lines.push(String::new());

@@ -56,6 +56,7 @@ macro_rules! entry_kind {
 
 entry_kind!(wire::DisruptionBudget, fleet::DisruptionBudget, json_kind!(Kind::of::<policy::PodDisruptionBudget>()););
 entry_kind!(wire::DaemonSet, fleet::DaemonSet, json_kind!(Kind::of::<apps::DaemonSet>()););
+entry_kind!(wire::Deployment, fleet::Deployment, json_kind!(Kind::of::<apps::Deployment>()););
 entry_kind!(wire::Lease, fleet::Heartbeat, protobuf_kind!(coordination::Lease););
 entry_kind!(wire::Job, fleet::JobState, protobuf_kind!(batch::Job););
 entry_kind!(wire::RetriedJob, fleet::JobRetries, json_kind!(Kind::of::<batch::Job>()););

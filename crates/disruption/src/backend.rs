@@ -9,11 +9,12 @@ use nodekeep_api::{
     ManagedNodeSpec, ManagedNodeStatus, Provider, marks,
 };
 use nodekeep_client::{Custom, Error, Feed, Kind, Wire, unreadable_sections};
-use nodekeep_fleet::{CatalogKind, Node, Unreadable, wire};
+use nodekeep_fleet::{CatalogKind, Key, Node, Unreadable, wire};
 use nodekeep_policy::disruption::{
     Clock, LivePod, Marking, OperationStatus, ProviderReply, ProviderRequest, WantedPods,
     reconcile::{Backend, ErrorKind, Memory, Notice, PodRemoval},
 };
+use nodekeep_state::detach;
 use nodekeep_state::live::{self, LiveNode};
 use serde_json::json;
 
@@ -127,6 +128,19 @@ impl Backend for Controller {
 
     async fn remove_pod(&self, node: &Node, pod: &LivePod, how: PodRemoval, jobs: &mut JobLosses) -> Result<(), Error> {
         self.take_pod_off_node(node, pod, how, jobs).await
+    }
+
+    async fn detach_pod(&self, node: &Node, pod: &LivePod) -> Result<(), Error> {
+        detach::detach(&self.context.cluster, &self.context.writer, pod, self.read_clock().now).await?;
+        self.report_detached(node, pod);
+        Ok(())
+    }
+
+    async fn reattach_pod(&self, pod: &Key) -> Result<(), Error> {
+        if detach::reattach(&self.context.cluster, &self.context.writer, pod.borrowed()).await? {
+            tracing::info!(%pod, "the pod was given back to its ReplicaSet");
+        }
+        Ok(())
     }
 
     async fn check_provider(

@@ -58,6 +58,8 @@ pub(crate) struct Controller {
     pub(crate) providers: Providers,
     /// Starts the next inspection of the providers before it is due.
     pub(crate) inspect_now: Notify,
+    /// Starts the watch of Deployments, which only `drain.replaceFirst` needs.
+    pub(crate) needs_deployments: Notify,
     node_queue: Queue<Task>,
     /// Plans have their own queue, so that one never waits behind thousands of status writes.
     plan_queue: Queue<Task>,
@@ -68,6 +70,7 @@ impl Controller {
         let controller = Arc::new(Self {
             providers: Providers::new(&context),
             inspect_now: Notify::new(),
+            needs_deployments: Notify::new(),
             state: Mutex::default(),
             counters: Counters::new(&context.cluster)?,
             node_queue: Queue::new("disruption", &context.cluster),

@@ -4,6 +4,7 @@ mod cluster_api;
 mod gate;
 mod inspection;
 mod job;
+mod replace_first;
 
 use std::{collections::BTreeMap, sync::Arc};
 

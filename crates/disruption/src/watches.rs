@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use nodekeep_api::{BlockerCode, DisruptionPolicy, ManagedNode, NodeBaseline, NodePhase};
 use nodekeep_client::{Custom, EachSource, Feed, Source, each_source};
-use nodekeep_fleet::{CatalogKind, DaemonSet, DisruptionBudget, Entry, Key, Node, OwnedPods, Pod, Store, Update, wire};
+use nodekeep_fleet::{
+    CatalogKind, DaemonSet, Deployment, DisruptionBudget, Entry, Key, Node, OwnedPods, Pod, Store, Update, wire,
+};
 use nodekeep_policy::disruption::{controls, reconcile::PlanIndex};
 use nodekeep_state::managed_node_view;
 
@@ -45,6 +47,12 @@ impl Controller {
         Feed::<Custom<ManagedNode>>::new(cluster).spawn_for(self, Self::managed_node_changed);
         Feed::<Custom<DisruptionPolicy>>::new(cluster).spawn_for(self, Self::policy_changed);
         Feed::<Custom<NodeBaseline>>::new(cluster).spawn_for(self, Self::baseline_changed);
+        let controller = Arc::clone(self);
+        tokio::spawn(async move {
+            controller.needs_deployments.notified().await;
+            let feed = Feed::<wire::Deployment>::new(&controller.context.cluster).optional();
+            feed.spawn_for(&controller, Self::deployment_changed);
+        });
     }
 
     fn node_changed(&self, update: Update<'_, Node>) {
@@ -68,9 +76,10 @@ impl Controller {
             Update::Put(pod) => fleet.pod(pod.key()).is_none_or(|old| !occupies_same_node(old, pod)),
             _ => true,
         };
+        let is_detached = matches!(&update, Update::Put(pod) if pod.detached_at().is_some());
         let plan = state.memory.plan();
         fleet.update_pods(update, |node| {
-            if plan.is_some_and(|plan| plan.holds_slot(node)) {
+            if is_detached || plan.is_some_and(|plan| plan.holds_slot(node)) {
                 self.enqueue_node_soon(node);
             } else if may_change_emptiness {
                 self.enqueue_node(node);
@@ -121,6 +130,15 @@ impl Controller {
         }
     }
 
+    fn deployment_changed(&self, update: Update<'_, Entry<Deployment>>) {
+        let state = &mut *self.state.lock();
+        let mut has_changed = false;
+        state.caches.cluster.fleet.catalog.deployments.update(update, |_, _| has_changed = true);
+        if has_changed {
+            self.replan_if_busy(state);
+        }
+    }
+
     fn managed_node_changed(&self, update: Update<'_, Custom<ManagedNode>>) {
         let state = &mut *self.state.lock();
         let mut has_changed = false;
@@ -148,6 +166,9 @@ impl Controller {
             }
         });
         if spec_changed {
+            if state.caches.cluster.has_policy_that_replaces_first() {
+                self.needs_deployments.notify_one();
+            }
             self.recompile_policies(state);
             self.inspect_now.notify_one();
         }

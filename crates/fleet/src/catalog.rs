@@ -39,6 +39,8 @@ pub struct Catalog {
     pub priority_classes: Store<Entry<PriorityClass>>,
     /// The cluster's HorizontalPodAutoscalers.
     pub autoscalers: Store<Entry<Autoscaler>>,
+    /// The cluster's Deployments. They are read only if a policy has `drain.replaceFirst`.
+    pub deployments: Store<Entry<crate::Deployment>>,
     /// The names of other scheduler profiles that the user has declared to run the default filters.
     pub scheduler_names: Vec<Text>,
 }

@@ -39,6 +39,11 @@ impl DisruptionBudget {
         self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }
 
+    /// Whether the budget requires every expected pod to be healthy, so that it allows no eviction even at rest.
+    pub fn requires_every_pod(&self) -> bool {
+        self.required_pods >= self.expected_pods
+    }
+
     /// A label that every selected pod has, with its value, if the selector has such a requirement.
     pub fn required_label(&self) -> Option<(&Text, &Text)> {
         self.selector.as_ref()?.requirements().iter().rev().find_map(|requirement| match &requirement.operator {
@@ -62,7 +67,7 @@ impl DisruptionBudget {
         let spare_pods = if self.allowed > 0 {
             self.allowed.saturating_add(ready - ready_before)
         } else if budget.expected_pods > 0 {
-            ready.min(budget.expected_pods).saturating_sub(budget.required_pods)
+            ready.saturating_sub(budget.required_pods)
         } else {
             // A budget that expects no pod allows no disruption, however many it selects.
             0

@@ -1,5 +1,6 @@
 //! The record of a pod.
 
+mod detachment;
 mod end_times;
 mod eviction;
 mod role;
@@ -9,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::{
+    detachment::Detachment,
     end_times::EndTimes,
     eviction::{EvictionAnnotations, LocalStorage},
     role::Role,
@@ -39,8 +41,10 @@ pub struct Pod {
     pub ready: bool,
     /// Whether the pod is an ordinary workload or belongs to its node.
     pub role: Role,
-    /// The creation time in Unix seconds, which take half the memory of a `Timestamp`.
-    created: i64,
+    /// The creation time in Unix seconds, which take a quarter of the memory of a `Timestamp`.
+    created: u32,
+    /// When the pod last became Ready, in the same form. It is zero while the pod is not Ready.
+    ready_since: u32,
     /// When the pod finished or was deleted, if either has happened.
     pub ending: Option<Box<EndTimes>>,
     /// The kinds of node-local storage that the pod can write to.
@@ -148,7 +152,28 @@ impl Pod {
 
     /// When the pod was created.
     pub fn created(&self) -> Timestamp {
-        Timestamp::from_second(self.created).unwrap_or_default()
+        Timestamp::from_second(self.created.into()).unwrap_or_default()
+    }
+
+    /// When the pod last became Ready, to the second. It is meaningless while the pod is not Ready.
+    pub fn ready_since(&self) -> Timestamp {
+        Timestamp::from_second(self.ready_since.into()).unwrap_or_default()
+    }
+
+    /// Makes the pod Running and Ready from `now` on.
+    pub fn become_ready(&mut self, now: Timestamp) {
+        (self.phase, self.ready, self.ready_since) = (Phase::Running, true, short_seconds(now.as_second()));
+    }
+
+    /// When the pod was taken from its ReplicaSet, if it has been. Its `owner` is still that ReplicaSet.
+    pub fn detached_at(&self) -> Option<Timestamp> {
+        self.wishes.as_ref()?.detached_at
+    }
+
+    /// The name of the pod's Deployment, as the name of its ReplicaSet shows it.
+    pub fn deployment(&self) -> Option<&str> {
+        let replica_set = self.owner.as_ref().filter(|owner| owner.kind.name() == "ReplicaSet")?;
+        replica_set.name.strip_suffix(self.labels.value("pod-template-hash")?)?.strip_suffix('-')
     }
 
     /// The pod that this one's owner would create in its place at the time `now`, before it is scheduled.
@@ -157,7 +182,7 @@ impl Pod {
         (successor.node, successor.nominated_node, successor.ending) = (None, None, None);
         (successor.phase, successor.ready, successor.terminating) = (Phase::Pending, false, false);
         if let Some(annotations) = &mut successor.wishes {
-            annotations.started = Some(now);
+            (annotations.started, annotations.detached_at) = (Some(now), None);
         }
         successor
     }
@@ -213,6 +238,11 @@ impl Pod {
     }
 }
 
+/// A time before 1970 or after 2106 becomes the nearest that fits.
+fn short_seconds(seconds: i64) -> u32 {
+    seconds.max(0).try_into().unwrap_or(u32::MAX)
+}
+
 impl From<wire::OwnerReference> for Owner {
     fn from(reference: wire::OwnerReference) -> Self {
         let kind = match (reference.api_version.starts_with("apps/"), reference.kind.as_str()) {
@@ -231,7 +261,10 @@ impl TryFrom<wire::Pod> for Pod {
         let node = Text::non_empty(&spec.node_name);
         let labels = Labels::from(metadata.labels.as_slice());
         let placement = Placement::new(&spec, &labels);
-        let owner = metadata.owner_references.iter().find(|owner| owner.controller).cloned().map(Owner::from);
+        let mut owner = metadata.owner_references.iter().find(|owner| owner.controller).cloned().map(Owner::from);
+        if let (Some(owner), Some(detachment)) = (&mut owner, Detachment::of(&metadata)) {
+            (owner.kind, owner.name) = (OwnerKind::Other("ReplicaSet".into()), detachment.replica_set.into());
+        }
         Ok(Self {
             role: Role::of(&metadata, &spec, owner.as_ref(), &placement),
             namespace: Text::from(&metadata.namespace),
@@ -241,7 +274,9 @@ impl TryFrom<wire::Pod> for Pod {
             terminating: metadata.deletion_timestamp.timestamp().is_some(),
             mirror: metadata.annotation("kubernetes.io/config.mirror").is_some(),
             ready: wire::Condition::ready(&status.conditions).is_some(),
-            created: metadata.creation_timestamp.seconds,
+            created: short_seconds(metadata.creation_timestamp.seconds),
+            ready_since: wire::Condition::ready(&status.conditions)
+                .map_or(0, |it| short_seconds(it.last_transition_time.seconds)),
             ending: EndTimes::new(&metadata, &status),
             scratch: LocalStorage::new(&metadata, &spec),
             wishes: EvictionAnnotations::new(&metadata, &status),

@@ -7,6 +7,7 @@
 //! | `spec` | What does a policy say, and which policy has a node? |
 //! | `reasons` | Is a node due, and what does its reason imply? See [`NodeContext::assess`]. |
 //! | `blockers`, `provider` | What forbids a drain, and what can a provider do? |
+//! | [`replace_first`] | Which pods get their successor before they are evicted? |
 //! | `lifecycle` | What is the next step of a node that has started? See [`StepInput::next`]. |
 //! | `planner` | Which nodes start now? See [`plan`]. |
 //! | [`reconcile`] | What is read and written around those decisions, and in which order? |
@@ -23,6 +24,7 @@ pub mod preflight;
 mod provider;
 mod reasons;
 pub mod reconcile;
+pub mod replace_first;
 #[cfg(test)]
 mod sim;
 mod snapshot;

@@ -40,6 +40,11 @@ impl ClusterState {
         policy_set
     }
 
+    /// Whether any policy has `drain.replaceFirst`, so that the Deployments must be read.
+    pub fn has_policy_that_replaces_first(&self) -> bool {
+        self.policies.iter().any(|policy| policy.spec.as_ref().is_ok_and(|spec| spec.drain.replace_first.is_some()))
+    }
+
     /// The input of the planner. `unreadable` names the kinds that could not be read into the fleet's catalog.
     pub fn snapshot<'a>(
         &'a self,

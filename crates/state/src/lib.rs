@@ -1,6 +1,7 @@
 //! What the plugin shares with the controllers: the cached cluster, live reads, `release`, and the inventory's config.
 
 mod cluster_state;
+pub mod detach;
 mod inventory_config;
 mod ledger_client;
 pub mod live;

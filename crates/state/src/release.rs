@@ -7,9 +7,10 @@ use http::StatusCode;
 use jiff::Timestamp;
 use nodekeep_api::{DisruptionPolicy, ManagedNode, NodePhase, Reservation};
 use nodekeep_client::{Cluster, Custom, Error, Feed, Writer};
-use nodekeep_fleet::{Text, wire};
+use nodekeep_fleet::{Pod, Text, Update, wire};
 use nodekeep_policy::disruption::{Marking, released, terminates_machines};
 
+use crate::detach::reattach;
 use crate::{
     live::{self, LiveNode},
     managed_node_view,
@@ -42,23 +43,29 @@ enum NodeResult {
 }
 
 /// What was done with each node that had our marks.
-pub struct Released(BTreeMap<Text, NodeResult>);
+pub struct Released {
+    results: BTreeMap<Text, NodeResult>,
+    may_list_pods: bool,
+}
 
 impl Released {
     /// One line of text for each node.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        let mut lines: Vec<_> = self.0.iter().map(|(node, result)| result.describe(node)).collect();
+        let mut lines: Vec<_> = self.results.iter().map(|(node, result)| result.describe(node)).collect();
         if lines.is_empty() {
             lines.push("no node has our marks".into());
+        }
+        if !self.may_list_pods {
+            lines.push("you may not list pods, so any that drain.replaceFirst has detached were not given back".into());
         }
         lines.into_iter()
     }
 
     /// Returns an error if any node could not be released.
     pub fn into_result(self) -> Result<()> {
-        match self.0.values().filter(|result| matches!(result, NodeResult::Failed(_))).count() {
+        match self.results.values().filter(|result| matches!(result, NodeResult::Failed(_))).count() {
             0 => Ok(()),
-            failed => bail!("our marks are still on {failed} of {} nodes", self.0.len()),
+            failed => bail!("our marks are still on {failed} of {} nodes", self.results.len()),
         }
     }
 }
@@ -85,7 +92,7 @@ impl NodeResult {
     }
 }
 
-/// Aborts the disruptions in `scope`, and lifts our soft taints.
+/// Aborts the disruptions in `scope`, gives detached pods back to their ReplicaSets, and lifts our soft taints.
 pub async fn release(cluster: &Cluster, writer: &Writer, scope: ReleaseScope) -> Result<Released> {
     let (nodes, _) = Feed::<wire::Node>::new(cluster).list_live().await.context("cannot list nodes")?;
     let policies = match Feed::<Custom<DisruptionPolicy>>::new(cluster).list_live().await {
@@ -99,11 +106,27 @@ pub async fn release(cluster: &Cluster, writer: &Writer, scope: ReleaseScope) ->
         targets.insert(Text::from(&slot.node), Some(slot));
     }
 
+    let mut may_list_pods = true;
+    // A controller may have stopped between lifting a node's marks and giving its pods back.
+    let note_detached = |update: Update<'_, Pod>| {
+        if let Update::Put(pod) = update
+            && let (Some(node), Some(_), false) = (&pod.node, pod.detached_at(), pod.terminating)
+        {
+            targets.entry(node.clone()).or_default();
+        }
+    };
+    match Feed::<wire::Pod>::new(cluster).list_once(note_detached).await {
+        Err(error) if error.is(StatusCode::FORBIDDEN) => may_list_pods = false,
+        listed => listed.context("cannot list pods")?,
+    }
     let mut results = BTreeMap::new();
     for (name, slot) in targets {
         let mut result = Ok(None);
         for _ in 0..ATTEMPTS {
             result = release_node(cluster, writer, &name, slot, scope).await;
+            if matches!(result, Ok(Some(NodeResult::Released | NodeResult::ReleasedAfterSurge))) && may_list_pods {
+                result = reattach_pods(cluster, writer, &name).await.and(result);
+            }
             if !result.as_ref().is_err_and(Error::is_stale) {
                 break;
             }
@@ -112,7 +135,15 @@ pub async fn release(cluster: &Cluster, writer: &Writer, scope: ReleaseScope) ->
             results.insert(name, result);
         }
     }
-    Ok(Released(results))
+    Ok(Released { results, may_list_pods })
+}
+
+/// This comes after the uncordon, because a controller that still runs detaches pods until then.
+async fn reattach_pods(cluster: &Cluster, writer: &Writer, node: &str) -> Result<(), Error> {
+    for live in live::pods_on(cluster, node).await?.0.iter().filter(|live| live.pod.detached_at().is_some()) {
+        reattach(cluster, writer, live.pod.key()).await?;
+    }
+    Ok(())
 }
 
 /// Returns `None` if the Node no longer exists.

@@ -49,6 +49,28 @@ pub struct Drain {
     /// `loadBalancerDelay`, and does not run while the controller is down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force_after: Option<Duration>,
+    /// If set, a Deployment starts a new pod before its last Ready pod is evicted, or before an eviction that its
+    /// PodDisruptionBudget would never allow. The chart's value `allowReplaceFirst` grants the rights that this needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replace_first: Option<ReplaceFirst>,
+}
+
+/// The settings for starting a Deployment's new pod before the old one is evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.timeout.matches('[1-9]')",
+    "message": "replaceFirst.timeout must be above zero: write a duration such as 10m",
+}]))]
+pub struct ReplaceFirst {
+    /// How long the new pod may take to be Ready. After that the old pod is kept, and the disruption is aborted.
+    pub timeout: Duration,
+}
+
+impl Default for ReplaceFirst {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(600) }
+    }
 }
 
 impl Default for Drain {
@@ -62,6 +84,7 @@ impl Default for Drain {
             load_balancer_delay: Duration::default(),
             timeout: Duration::from_secs(3600),
             force_after: None,
+            replace_first: None,
         }
     }
 }

@@ -60,7 +60,8 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     each_source(&mut readers);
     let mut related = matches!(scope, Scope::ForPreflight(_)).then(related::DumpReader::new);
     let kinds = readers.0.iter().map(|reader| &reader.kind).chain(related.iter().flat_map(|it| it.kinds()));
-    let mut omissions = Omissions::new(kinds.cloned());
+    let mut omissions =
+        Omissions::new(kinds.cloned().chain((scope == Scope::WithPolicies).then(wire::Deployment::kind)));
     let mut read = |item: DumpItem<'_>| {
         omissions.count(&item);
         let object = match item {
@@ -77,7 +78,7 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
             None if scope == Scope::WithPolicies => policies::read(&mut state, object),
             None if scope == Scope::WithLiveness => liveness.read(object),
             None => match &mut related {
-                Some(related) => related.read(object).and_then(|()| policies::read_budget(&mut state, object)),
+                Some(related) => related.read(object).and_then(|()| policies::read_built_in(&mut state, object)),
                 None => Ok(()),
             },
         }

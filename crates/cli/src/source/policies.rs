@@ -25,14 +25,15 @@ fn put<W: Wire<Record: Keyed + PartialEq>>(objects: &mut Store<W::Record>, objec
     if is_kind(object, &W::kind()) { store::<W>(objects, object) } else { Ok(()) }
 }
 
-/// Adds an object from a dump to `state`, if it is a PodDisruptionBudget.
-pub(super) fn read_budget(state: &mut ClusterState, object: &Value) -> Result<(), FieldError> {
+/// Adds an object from a dump to `state`, if it is a PodDisruptionBudget or a Deployment.
+pub(super) fn read_built_in(state: &mut ClusterState, object: &Value) -> Result<(), FieldError> {
+    put::<wire::Deployment>(&mut state.fleet.catalog.deployments, object)?;
     put::<wire::DisruptionBudget>(&mut state.budgets, object)
 }
 
 /// Adds an object from a dump to `state`, if it is of one of these kinds.
 pub(super) fn read(state: &mut ClusterState, object: &Value) -> Result<(), FieldError> {
-    read_budget(state, object)?;
+    read_built_in(state, object)?;
     put::<Custom<DisruptionPolicy>>(&mut state.policies, object)?;
     put::<Custom<NodeBaseline>>(&mut state.baselines, object)?;
     put::<Custom<ManagedNode>>(&mut state.records, object)

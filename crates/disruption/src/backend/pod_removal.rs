@@ -51,6 +51,13 @@ impl Controller {
         Ok(())
     }
 
+    pub(super) fn report_detached(&self, node: &Node, live: &LivePod) {
+        let note = format!("The pod's ReplicaSet starts a new pod before this one is evicted from node {}", node.name);
+        let (key, uid) = (live.pod.key().into(), live.uid.clone());
+        let (severity, reason) = (Severity::Normal, "ReplacingFirst".into());
+        self.context.events.publish(Event { kind: wire::Pod::kind(), key, uid, severity, reason, note });
+    }
+
     /// Asks the Eviction API, and counts its answer.
     async fn evict(&self, pod: Preconditions<'_>) -> Result<(), Error> {
         let result = self.context.writer.evict(pod).await;

@@ -20,6 +20,7 @@ struct Subject {
     policy: String,
     provider: Option<Provider>,
     gate: Option<Gate>,
+    replaces_first: bool,
     pool: PoolToInspect,
     /// The result of the last inspection of the same settings.
     previous: Option<Arc<ProviderStatus>>,
@@ -29,7 +30,8 @@ impl Subject {
     fn new(state: &State, policy: &str, spec: &DisruptionPolicySpec) -> Option<Self> {
         let provider = spec.provider.clone();
         let gate = spec.pace.gate.clone();
-        if gate.is_none() && !provider.as_ref().is_some_and(terminates_machines) {
+        let replaces_first = spec.drain.replace_first.is_some();
+        if !replaces_first && gate.is_none() && !provider.as_ref().is_some_and(terminates_machines) {
             return None;
         }
         let caches = &state.caches;
@@ -39,12 +41,23 @@ impl Subject {
             machines.extend(hosts.map(|host| machine_of(host.node)));
         }
         let previous = caches.cluster.standings.as_ref().and_then(|statuses| statuses.get(policy));
-        let previous = previous.filter(|status| status.subject.0 == provider && status.subject.1 == gate).cloned();
+        let previous = previous
+            .filter(|status| {
+                status.subject.0 == provider && status.subject.1 == gate && status.replaces_first == replaces_first
+            })
+            .cloned();
         let pool_plan = state.memory.plan().and_then(|plan| plan.pools.get(policy));
         let has_due_nodes = pool_plan.is_some_and(|pool| pool.status.due > 0);
         let was_usable = previous.as_ref().is_some_and(|status| status.fault.is_none());
         let checks_rights = spec.mode == Mode::Enforce && (has_due_nodes || !was_usable);
-        Some(Self { policy: policy.into(), provider, gate, pool: PoolToInspect { machines, checks_rights }, previous })
+        Some(Self {
+            policy: policy.into(),
+            provider,
+            gate,
+            replaces_first,
+            pool: PoolToInspect { machines, checks_rights },
+            previous,
+        })
     }
 }
 
@@ -84,6 +97,10 @@ impl Providers {
             Ok(reports) => (reports, self.inspect_gate(subject).await),
             Err(error) => (None, Err(error)),
         };
+        let result = match result {
+            Ok(()) if subject.replaces_first => self.inspect_replace_first(&subject.pool).await,
+            result => result,
+        };
         let fault = match result {
             Ok(()) => None,
             Err(ProviderError::Misconfigured(advice)) => Some(advice),
@@ -93,7 +110,12 @@ impl Providers {
                 None => Some(format!("the provider cannot be checked: {error}")),
             },
         };
-        Arc::new(ProviderStatus { subject: (subject.provider.clone(), subject.gate.clone()), fault, machines })
+        Arc::new(ProviderStatus {
+            subject: (subject.provider.clone(), subject.gate.clone()),
+            replaces_first: subject.replaces_first,
+            fault,
+            machines,
+        })
     }
 
     async fn inspect_provider(&self, subject: &Subject) -> Result<Option<BTreeMap<Text, NodeReport>>, ProviderError> {

@@ -6,6 +6,7 @@ mod job_pods;
 mod previews;
 mod providers;
 mod refusals;
+mod replace_first;
 mod replacements;
 mod rollback;
 mod rotation;

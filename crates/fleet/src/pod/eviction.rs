@@ -2,11 +2,13 @@
 
 use jiff::Timestamp;
 
+use super::Detachment;
 use crate::{Labels, wire};
 
 /// The key suffixes of the annotations that allow or forbid a pod's eviction. Each tool, such as Karpenter or
 /// cluster-autoscaler, has its own prefix.
-const ANNOTATION_SUFFIXES: [&str; 4] = ["/do-not-disrupt", "/do-not-evict", "/safe-to-evict", "/enable-ds-eviction"];
+const ANNOTATION_SUFFIXES: [&str; 6] =
+    ["/do-not-disrupt", "/do-not-evict", "/safe-to-evict", "/enable-ds-eviction", "/replace-first", "/detached-from"];
 
 /// cluster-autoscaler's annotation that lists the volumes of a pod whose data may be lost.
 const EXPENDABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
@@ -18,6 +20,8 @@ pub struct EvictionAnnotations {
     pub annotations: Labels,
     /// The pod's start time, from which an annotation with a time limit is measured.
     pub started: Option<Timestamp>,
+    /// When the pod was taken from its ReplicaSet, if it has been. See [`Detachment`].
+    pub detached_at: Option<Timestamp>,
 }
 
 impl EvictionAnnotations {
@@ -28,7 +32,8 @@ impl EvictionAnnotations {
         // Most pods return here, without allocating.
         pairs.peek()?;
         let annotations = pairs.map(|pair| (&pair.key, &pair.value)).collect();
-        Some(Box::new(Self { annotations, started: status.start_time.timestamp() }))
+        let detached_at = Detachment::of(metadata).map(|detachment| detachment.at);
+        Some(Box::new(Self { annotations, started: status.start_time.timestamp(), detached_at }))
     }
 }
 

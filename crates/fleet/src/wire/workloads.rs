@@ -2,10 +2,16 @@
 
 use serde::Deserialize;
 
-use super::{Identity, Meta, Pair, pairs};
+use super::{Identity, Meta, NumberOrText, Pair, pairs};
 
 json_structs! {
     WorkloadObject { metadata: Meta }
+
+    Deployment { metadata: Meta, spec: DeploymentSpec, status: DeploymentStatus }
+    DeploymentSpec { replicas: Option<i32>, strategy: DeploymentStrategy, paused: bool, min_ready_seconds: u32 }
+    DeploymentStrategy { #[serde(rename = "type")] kind: String, rolling_update: RollingUpdate }
+    RollingUpdate { max_surge: Option<NumberOrText> }
+    DeploymentStatus { observed_generation: i64, replicas: i32, updated_replicas: i32 }
 
     RetriedJob { metadata: Meta, spec: RetriedJobSpec, status: RetriedJobStatus }
     RetriedJobSpec { backoff_limit: Option<i32>, backoff_limit_per_index: Option<i32>, pod_failure_policy: PodFailurePolicy }

@@ -21,6 +21,7 @@ mod recovery;
 mod refusal;
 mod removal;
 pub(crate) mod replacement;
+mod replacing;
 mod start;
 pub(crate) mod state;
 mod staying;
@@ -60,6 +61,8 @@ pub enum Action {
     Evict(Vec<usize>),
     /// Remove the pods at these indexes, and delete each one that cannot be evicted.
     Force(Vec<usize>),
+    /// Take the pods at these indexes from their ReplicaSets, so that those start their successors.
+    Detach(Vec<usize>),
     /// Delete the Node.
     DeleteNode,
     /// Delete the Node of the surge node, [`StepInput::newcomer`].

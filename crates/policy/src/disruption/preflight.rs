@@ -9,8 +9,11 @@ mod finding;
 mod harms;
 mod notes;
 mod related;
+mod replaced_first;
 #[cfg(test)]
 mod tests;
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
@@ -56,8 +59,12 @@ pub fn preflight(
     let cluster = rehearsal.cluster();
     harms::find_lost_data(&cluster, &mut findings);
     harms::find_lost_jobs(&cluster, &mut findings);
-    let certain_outages = harms::certain_outages(&cluster, related);
-    let webhooks = notes::webhooks_at_risk(&cluster, related);
+    let candidates = replaced_first::candidates(&cluster);
+    let replaced: BTreeSet<_> = candidates.iter().filter_map(|it| Some(it.replaced_pod()?.key())).collect();
+    let mut certain_outages = harms::certain_outages(&cluster, related);
+    certain_outages.retain(|outage| !replaced.contains(&outage.pod.key()));
+    let mut webhooks = notes::webhooks_at_risk(&cluster, related);
+    webhooks.retain(|webhook| !webhook.pods.iter().any(|pod| replaced.contains(&pod.key())));
     notes::find_long_grace_periods(&cluster, &mut findings);
     notes::find_serial_drains(&cluster, starts_at, &mut findings);
     drop(cluster);
@@ -66,5 +73,6 @@ pub fn preflight(
     blocks::find(&ending.cluster, &ending.stuck, &mut findings);
     harms::add_outages(ending.outages, certain_outages, &mut findings);
     notes::add_webhooks(&webhooks, &mut findings);
+    replaced_first::add(&candidates, &mut findings);
     Ok(Report { findings: findings.into_sorted(), forecast: ending.forecast, assumptions, unknown })
 }

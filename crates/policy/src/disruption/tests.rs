@@ -10,6 +10,7 @@ mod properties;
 mod providers;
 mod random_events;
 mod refusals;
+mod replace_first;
 mod replacements;
 mod spares;
 

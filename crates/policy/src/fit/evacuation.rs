@@ -94,6 +94,14 @@ impl WhatIf<'_> {
         }
     }
 
+    /// Whether a second copy of `pod` fits on another node while `pod` still runs, and so counts for affinity and spread.
+    pub(crate) fn fits_beside_itself(&self, pod: &Arc<Pod>) -> bool {
+        let Some(own) = pod.node.as_ref().and_then(|node| self.position(node)) else { return false };
+        let workload = Workload::successor_of(pod);
+        let filters = Filters::new(self, &workload);
+        self.nodes.iter().enumerate().any(|(position, info)| position != own && filters.admits(info))
+    }
+
     /// Drains a node: places `pods`, and the pods that this view had placed on the node, on the other nodes.
     /// Returns `None` if the node is not in the view.
     pub(crate) fn evacuate(&mut self, node: &Text, pods: Vec<Arc<Pod>>, effort: Effort) -> Option<Evacuation> {

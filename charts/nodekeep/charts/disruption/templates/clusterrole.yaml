@@ -62,6 +62,20 @@ rules:
     resources: [jobs]
     verbs: [get]
   {{- end }}
+  {{- if .Values.allowReplaceFirst }}
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  {{- if .Values.allowEnforce }}
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  # The ValidatingAdmissionPolicy in replace-first.yaml narrows what a patch may change.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, patch]
+  {{- end }}
+  {{- end }}
   {{- if .Values.providers.clusterAPI.enabled }}
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machinedeployments, machinesets, machines]

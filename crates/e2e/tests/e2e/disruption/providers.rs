@@ -64,7 +64,7 @@ async fn has_settled(rig: &Rig, nodes: &[&str]) -> Result<()> {
 }
 
 /// Runs a new controller for each write until `is_done`. None learns how its write went.
-async fn crash_until(rig: &Rig, mut is_done: impl AsyncFnMut() -> Result<()>) -> Result<usize> {
+pub(super) async fn crash_until(rig: &Rig, mut is_done: impl AsyncFnMut() -> Result<()>) -> Result<usize> {
     for crashes in 0..500 {
         rig.proxy.pass_one_write();
         let mut controller = rig.spawn_via(&rig.proxy.url(), &["--namespace=nodekeep"])?;

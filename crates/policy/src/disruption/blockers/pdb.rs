@@ -43,7 +43,7 @@ pub(crate) struct Charges<'a> {
 impl<'a> Charges<'a> {
     /// The charges to the budgets that allow no disruption.
     fn closed(&self) -> impl Iterator<Item = &Charge<'a>> {
-        self.budgets.values().filter(|charge| charge.budget.facts.allowed <= 0)
+        self.budgets.values().filter(|charge| charge.budget.facts.allowed <= 0 && !charge.is_opened_by_successors)
     }
 }
 
@@ -56,6 +56,8 @@ pub(crate) struct Charge<'a> {
     pub(crate) pods: i64,
     /// The covered pods that could return to the node after their eviction.
     returning: Vec<&'a Pod>,
+    /// Whether the budget is closed, and opens for each of the pods because its successor starts first.
+    pub(crate) is_opened_by_successors: bool,
 }
 
 /// What to do about a budget that allows no disruption.
@@ -91,7 +93,8 @@ impl<'a> Allowances<'a> {
                 charges.ambiguous.push((pod, [&first.key, &second.key]));
             }
             for budget in covering.iter().filter(|budget| budget.facts.charges_for(pod)) {
-                let new = Charge { budget, first_pod: pod, pods: 0, returning: Vec::new() };
+                let new =
+                    Charge { budget, first_pod: pod, pods: 0, returning: Vec::new(), is_opened_by_successors: false };
                 let charge = charges.budgets.entry(&budget.key).or_insert(new);
                 charge.pods += 1;
                 if pod.key() < charge.first_pod.key() {
@@ -121,10 +124,11 @@ impl<'a> Allowances<'a> {
         for (key, charge) in &charges.budgets {
             let allowed = charge.budget.facts.allowed;
             let reserved = self.reserved.get(key).copied().unwrap_or_default();
-            if reserved < allowed || (reserved == 0 && closed == ClosedBudgets::Try) {
+            let may_open = closed == ClosedBudgets::Try || charge.is_opened_by_successors;
+            if reserved < allowed || (reserved == 0 && may_open) {
                 continue;
             }
-            let is_waiting = allowed > 0 || closed == ClosedBudgets::Try || self.will_reopen(charge);
+            let is_waiting = allowed > 0 || may_open || self.will_reopen(charge);
             blockers.push(if is_waiting { in_use(charge) } else { closed_budget(charge, closed) });
         }
         blockers

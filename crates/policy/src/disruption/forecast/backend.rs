@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use nodekeep_api::{
     DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine, ManagedNodeStatus, NodePhase, Provider,
 };
-use nodekeep_fleet::{CatalogKind, Node, Pod, Text, Unreadable};
+use nodekeep_fleet::{CatalogKind, DisruptionBudget, Key, Node, Pod, Text, Unreadable};
 
 use super::{
     cluster::{Cluster, StoredManagedNode, StoredPolicy},
@@ -90,7 +90,7 @@ fn live_pod(pod: &Arc<Pod>) -> LivePod {
 fn is_eviction_refused(cluster: &Cluster, pod: &Pod) -> bool {
     let Some(refusal) = refusal_of(cluster.budgets(), pod) else { return false };
     let budget = refusal.object.and_then(|object| cluster.budgets().facts(&object.namespace, &object.name));
-    !(pod.has_operator() && budget.is_some_and(|budget| budget.required_pods >= budget.expected_pods))
+    !(pod.has_operator() && budget.is_some_and(DisruptionBudget::requires_every_pod))
 }
 
 impl Backend for Connection {
@@ -215,6 +215,14 @@ impl Backend for Connection {
             return Err(BUDGET_REFUSAL.into());
         }
         self.write(|state| state.world.remove_pod(&live.pod))
+    }
+
+    async fn detach_pod(&self, _: &Node, live: &LivePod) -> Result<(), String> {
+        self.write(|state| state.world.detach_pod(live.pod.clone()))
+    }
+
+    async fn reattach_pod(&self, pod: &Key) -> Result<(), String> {
+        self.write(|state| state.world.reattach_pod(pod))
     }
 
     async fn check_provider(&self, _: &Provider, _: &Machine, _: DueReason) -> Result<Option<String>, String> {

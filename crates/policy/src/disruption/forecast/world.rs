@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use hashbrown::{HashMap, HashSet};
 use jiff::Timestamp;
 use nodekeep_api::{BlockingObject, Duration};
-use nodekeep_fleet::{CatalogKind, Entry, Key, KeyRef, Node, Phase, Pod, Role, Text, Update};
+use nodekeep_fleet::{
+    CatalogKind, Entry, EvictionAnnotations, Key, KeyRef, Labels, Node, Phase, Pod, Role, Text, Update,
+};
 
 use super::{
     availability::Availability,
@@ -136,7 +138,7 @@ impl World {
     fn make_ready(&mut self, key: KeyRef<'_>, node: &Text) {
         let pod = self.cluster.fleet.pod(key).filter(|pod| !pod.ready && pod.node.as_ref() == Some(node));
         let Some(mut pod) = pod.cloned() else { return };
-        (pod.ready, pod.phase) = (true, Phase::Running);
+        pod.become_ready(self.now);
         self.cluster.budgets.count_ready(&pod, 1);
         self.availability.gain(&pod, self.now);
         self.put_pod(pod);
@@ -144,22 +146,53 @@ impl World {
 
     /// Takes a pod off its node. It stops at once, and its owner creates its successor, which keeps its name.
     pub(super) fn remove_pod(&mut self, pod: &Pod) {
+        self.delete_pod(pod);
+        if !pod.would_move() || pod.owner.is_none() {
+            return;
+        }
+        self.pods_moved += 1;
+        if pod.detached_at().is_none() {
+            self.add_successor(pod, pod.name.clone());
+        }
+    }
+
+    fn delete_pod(&mut self, pod: &Pod) {
         if pod.ready && !pod.terminating {
             self.cluster.budgets.count_ready(pod, -1);
             self.availability.lose(pod, self.now);
         }
         self.may_schedule = true;
-        if !pod.would_move() || pod.owner.is_none() {
-            return self.cluster.fleet.update_pods(Update::Remove(pod.key()), |_| ());
-        }
-        let key = Key::from(pod.key());
+        self.cluster.fleet.update_pods(Update::Remove(pod.key()), |_| ());
+    }
+
+    fn add_successor(&mut self, pod: &Pod, name: Box<str>) {
         let mut successor = pod.successor(self.now);
-        if self.with_local_volumes.contains(&key) {
+        successor.name = name;
+        if self.with_local_volumes.contains(&Key::from(pod.key())) {
             successor.claims = None;
         }
+        self.pending.push(successor.key().into());
         self.put_pod(successor);
-        self.pending.push(key);
-        self.pods_moved += 1;
+        self.may_schedule = true;
+    }
+
+    /// Has the pod's ReplicaSet start a successor while the pod still runs.
+    pub(super) fn detach_pod(&mut self, mut pod: Pod) {
+        self.add_successor(&pod, name_beside(&pod));
+        let blank = || EvictionAnnotations { annotations: Labels::default(), started: None, detached_at: None }.into();
+        pod.wishes.get_or_insert_with(blank).detached_at = Some(self.now);
+        self.put_pod(pod);
+    }
+
+    /// The ReplicaSet then has one pod too many, and deletes the new one.
+    pub(super) fn reattach_pod(&mut self, key: &Key) {
+        let Some(mut pod) = self.cluster.fleet.pod(key.borrowed()).cloned() else { return };
+        let successor = self.cluster.fleet.pod(KeyRef { namespace: &pod.namespace, name: &name_beside(&pod) });
+        if let Some(successor) = successor.cloned() {
+            self.delete_pod(&successor);
+        }
+        pod.wishes.iter_mut().for_each(|wishes| wishes.detached_at = None);
+        self.put_pod(pod);
     }
 
     /// Binds each pending pod that fits on some node.
@@ -225,6 +258,11 @@ impl World {
             self.bind(pod, name.clone());
         }
     }
+}
+
+/// The name of a successor that runs beside its pod.
+fn name_beside(pod: &Pod) -> Box<str> {
+    format!("{}+", pod.name).into()
 }
 
 fn templates(cluster: &Cluster) -> HashMap<Text, Template> {

@@ -48,7 +48,7 @@ impl Transition<'_, '_> {
         let step = if leaving.is_empty() {
             self.wait_on(&staying_blockers, awaited)
         } else {
-            self.evict_next_wave(&leaving, awaited)
+            self.evict_next_wave(&leaving, awaited, policy)
         };
         step.until(deadline).until(force_timer_changes_at)
     }

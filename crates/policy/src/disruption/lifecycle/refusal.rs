@@ -45,7 +45,7 @@ impl Action {
             }
             Self::DeleteNode | Self::DeleteNewcomer => Some(Write::DeleteNode),
             Self::Finish => Some(Write::DeleteManagedNode),
-            Self::Wait | Self::Evict(_) | Self::Force(_) | Self::Order(_) => None,
+            Self::Wait | Self::Evict(_) | Self::Force(_) | Self::Detach(_) | Self::Order(_) => None,
         }
     }
 }

@@ -4,6 +4,8 @@ use nodekeep_api::Duration;
 use nodekeep_fleet::{Pod, Role};
 
 use super::{Action, LivePod, Step, Transition, workloads::new_owners};
+use super::{exit::AbortReason, replacing::NextForPod};
+use crate::disruption::spec::compiled::CompiledPolicy;
 use crate::disruption::{CurrentBlocker, blockers::pdb::Allowances, opt_out};
 use crate::protection::pods::{can_return, must_leave};
 
@@ -66,7 +68,12 @@ impl<'a> Transition<'a, '_> {
     }
 
     /// Evicts the pods of the first wave. It evicts none if the status must first record something about them.
-    pub(super) fn evict_next_wave(mut self, leaving: &[LeavingPod<'a>], awaited: String) -> Step {
+    pub(super) fn evict_next_wave(
+        mut self,
+        leaving: &[LeavingPod<'a>],
+        mut awaited: String,
+        policy: &CompiledPolicy,
+    ) -> Step {
         let Some(wave) = leaving.first().map(|pod| pod.wave) else { return self.wait_for(awaited) };
         // A workload's number of Ready pods is stored before it loses one, since Recovering waits for that number.
         let owners = new_owners(self.input.fleet, leaving.iter().map(|pod| &pod.live.pod), &self.disruption.workloads);
@@ -85,18 +92,42 @@ impl<'a> Transition<'a, '_> {
         }
         let mut indexes = Vec::new();
         let mut blockers = Vec::new();
+        let mut detaching: Vec<&LeavingPod<'a>> = Vec::new();
+        let mut wait_ends_at = None;
         for pod in pods_with_turn(leaving, wave).filter(|pod| self.may_remove(pod.live)) {
+            match self.next_for_pod(&pod.live.pod, policy.drain.replace_first) {
+                NextForPod::Evict => {}
+                NextForPod::Detach => {
+                    // A Deployment has one pod replaced at a time.
+                    let workload = |it: &LeavingPod<'a>| (&it.live.pod.namespace, it.live.pod.deployment());
+                    if detaching.iter().all(|other| workload(other) != workload(pod)) {
+                        detaching.push(pod);
+                    }
+                    continue;
+                }
+                NextForPod::Wait { awaited: successor, until } => {
+                    awaited = successor;
+                    wait_ends_at = wait_ends_at.into_iter().chain(until).min();
+                    continue;
+                }
+                // A drain that may be forced does not fail, so the pod keeps serving until then.
+                NextForPod::Abort(_) if self.force_after(policy).is_some() => continue,
+                NextForPod::Abort(why) => return self.abort(AbortReason::Failed(why)),
+            }
             match allowances.reserve_beside_lost_pods(&pod.live.pod) {
                 Ok(()) => indexes.push(pod.index),
                 Err(blocker) => blockers.push(blocker),
             }
         }
+        if !detaching.is_empty() {
+            return self.step(Action::Detach(detaching.iter().map(|pod| pod.index).collect()), awaited);
+        }
         if indexes.is_empty() {
             CurrentBlocker::arrange(&mut blockers);
-            return self.wait_on(&blockers, awaited);
+            return self.wait_on(&blockers, awaited).until(wait_ends_at);
         }
         let action = if self.disruption.forced { Action::Force(indexes) } else { Action::Evict(indexes) };
-        self.step(action, awaited)
+        self.step(action, awaited).until(wait_ends_at)
     }
 
     fn may_remove(&self, live: &LivePod) -> bool {

@@ -15,6 +15,7 @@ use crate::disruption::{
     planner::pool_nodes::earliest,
     planner::room::{FitRule, Room},
 };
+use crate::disruption::{blockers::pdb::Charges, replace_first::Replacements};
 use crate::fit::Move;
 
 /// At most this many blocked nodes are also checked for fit. For them, the result is only advice.
@@ -99,7 +100,7 @@ impl<'a, 's> SharedCapacity<'a, 's> {
             blockers.extend(self.local_volumes.blockers(host.node));
             blockers.extend(self.volumes_that_may_be_local(host));
         }
-        let charges = self.allowances.charges(pods);
+        let charges = self.charges(drain, &pods);
         blockers.extend(self.allowances.blockers(&charges, request.closed_budgets()));
         if !may_force(drain, reason) {
             blockers.extend(self.allowances.returning_blockers(&charges));
@@ -114,6 +115,9 @@ impl<'a, 's> SharedCapacity<'a, 's> {
             }
             self.advisory_fit_checks += 1;
         }
+        if drain.replace_first.is_some() && fit != FitRule::NotRequired {
+            blockers.extend(self.successors_without_room(request));
+        }
         let movers = self.movers(host, request.pods());
         let Some(mut attempt) = self.room.attempt(host, &movers, fit, &mut self.allowances, previous_blockers) else {
             return;
@@ -127,6 +131,37 @@ impl<'a, 's> SharedCapacity<'a, 's> {
         }
     }
 
+    fn replacements(&self) -> Replacements<'a> {
+        Replacements { fleet: self.snapshot.fleet, budgets: self.snapshot.budgets }
+    }
+
+    fn charges(&mut self, drain: &Drain, pods: &(impl Iterator<Item = &'a Pod> + Clone)) -> Charges<'a> {
+        let mut charges = self.allowances.charges(pods.clone());
+        for (key, charge) in charges.budgets.iter_mut().filter(|_| drain.replace_first.is_some()) {
+            let mut covered = pods.clone().filter(|pod| pod.namespace == key.namespace && pod.needs_a_node());
+            let is_opened = |pod| !charge.budget.facts.selects(pod) || self.replacements().opens_budget(pod);
+            charge.is_opened_by_successors =
+                self.replacements().opens_budget(charge.first_pod) && covered.all(is_opened);
+        }
+        charges
+    }
+
+    /// A pod that is replaced first still runs while its successor is scheduled, and its own rules may keep that out.
+    fn successors_without_room(&self, request: DrainRequest<'a, '_>) -> Vec<CurrentBlocker> {
+        let has_rules = |pod: &Pod| !(pod.placement.anti_affinity.is_empty() && pod.placement.spread.is_empty());
+        let is_kept_out = |pod: &&Arc<Pod>| {
+            has_rules(pod) && self.replacements().coverage(pod) == Some(Ok(())) && !self.room.fits_beside_itself(pod)
+        };
+        let blocker = |pod: &Arc<Pod>| {
+            let message = format!(
+                "the successor of pod {} has nowhere to go while that pod still runs, which drain.replaceFirst needs",
+                pod.key()
+            );
+            CurrentBlocker::new(BlockerCode::NoRoom, message).about_pod(pod)
+        };
+        request.pods().filter(is_kept_out).map(blocker).collect()
+    }
+
     /// Keeps [`Self::request`] from checking the fit of a node that is blocked anyway.
     pub(super) fn skip_advisory_fit_checks(&mut self) {
         self.advisory_fit_checks = MAX_ADVISORY_FIT_CHECKS;
@@ -135,7 +170,8 @@ impl<'a, 's> SharedCapacity<'a, 's> {
     /// One of the blockers that [`Self::request`] would find. It is the most common one, and is found much faster.
     pub(super) fn first_budget_in_use(&mut self, request: DrainRequest<'a, '_>) -> Option<CurrentBlocker> {
         let pod = request.pods().find(|pod| self.allowances.is_used_up(pod))?;
-        self.allowances.refusal(pod, request.closed_budgets())
+        let charges = self.charges(request.drain, &[pod.as_ref()].into_iter());
+        self.allowances.blockers(&charges, request.closed_budgets()).into_iter().next()
     }
 
     /// Does what [`Self::request`] does. It returns `spare` if the node's pods fit without adding a machine.
@@ -194,7 +230,7 @@ impl<'a, 's> SharedCapacity<'a, 's> {
         if let Some(blocker) = pod_blockers(pod, drain, reason, self.snapshot.clock.now).into_iter().next() {
             return Some(blocker);
         }
-        let charges = self.allowances.charges([pod].into_iter());
+        let charges = self.charges(drain, &[pod].into_iter());
         let mut blockers = self.allowances.blockers(&charges, request.closed_budgets());
         if !may_force(drain, reason) {
             blockers.extend(self.allowances.returning_blockers(&charges));

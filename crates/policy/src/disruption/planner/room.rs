@@ -118,6 +118,10 @@ impl<'a, 's> Room<'a, 's> {
         Some(Attempt { node: host.node.name.clone(), evacuation, blockers: if fits { Vec::new() } else { blockers } })
     }
 
+    pub(super) fn fits_beside_itself(&self, pod: &Arc<Pod>) -> bool {
+        self.view.fits_beside_itself(pod)
+    }
+
     pub(super) fn keep(&mut self, attempt: &Attempt) {
         self.is_in_use = true;
         if let Some(later) = &mut self.later_drains {

@@ -29,9 +29,7 @@ pub(super) fn find(cluster: &Cluster, stuck: &[StuckNode], findings: &mut Findin
             let pods = host.map(|host| pods_at_fault(cluster, host, blocker)).unwrap_or_default();
             for pod in &pods {
                 let mut problem = problem();
-                if pod.has_operator()
-                    && budget_of(cluster, blocker).is_some_and(|it| it.required_pods >= it.expected_pods)
-                {
+                if pod.has_operator() && budget_of(cluster, blocker).is_some_and(DisruptionBudget::requires_every_pod) {
                     problem.fix = OPERATOR_FIX.into();
                 }
                 findings.add(Subject::WorkloadOf(pod), [name], problem);

@@ -38,6 +38,8 @@ pub enum FindingCode {
     LongGracePeriod,
     /// A PodDisruptionBudget lets only one node of the pool drain at a time.
     OneNodeAtATime,
+    /// `drain.replaceFirst` starts the successor of a pod before the pod is evicted.
+    ReplacedFirst,
     /// The controller would show this blocker.
     #[serde(untagged)]
     Blocker(BlockerCode),
@@ -147,6 +149,11 @@ impl<'a> Findings<'a> {
         let label = self.owner_label?;
         let of_workload = self.related.label_of(object, label).or_else(|| labels?.value(label));
         Some(of_workload.or_else(|| self.namespaces.facts("", &object.namespace)?.value(label))?.into())
+    }
+
+    /// Changes each finding of the pod's workload.
+    pub(super) fn edit(&mut self, pod: &Pod, edit: impl FnMut(&mut Finding)) {
+        self.by_object.get_mut(&self.related.workload_of(pod)).into_iter().flatten().for_each(edit);
     }
 
     /// Whether the pod's workload has a finding that satisfies `test`.

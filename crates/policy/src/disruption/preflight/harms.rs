@@ -91,7 +91,7 @@ pub(super) fn find_lost_jobs(cluster: &Cluster, findings: &mut Findings<'_>) {
 
 /// A workload whose Ready pods are all on one selected node, with no PodDisruptionBudget to stop their eviction.
 pub(super) struct CertainOutage {
-    pod: Pod,
+    pub(super) pod: Pod,
     ready_pods: usize,
 }
 

@@ -78,7 +78,7 @@ pub(super) fn find_serial_drains(cluster: &Cluster, now: Timestamp, findings: &m
 pub(super) struct WebhookAtRisk {
     /// The webhook's name, with the kind and name of its configuration.
     description: String,
-    pods: Vec<Pod>,
+    pub(super) pods: Vec<Pod>,
 }
 
 pub(super) fn webhooks_at_risk(cluster: &Cluster, related: &RelatedObjects) -> Vec<WebhookAtRisk> {

@@ -67,6 +67,7 @@ fn try_run(objects: &[Vec<Value>], policy: Value) -> Result<Report, String> {
     fleet.catalog.namespaces = store::<wire::Namespace, _>(&objects, "Namespace");
     fleet.catalog.volumes = store::<wire::PersistentVolume, _>(&objects, "PersistentVolume");
     fleet.catalog.volume_claims = store::<wire::VolumeClaim, _>(&objects, "PersistentVolumeClaim");
+    fleet.catalog.deployments = store::<wire::Deployment, _>(&objects, "Deployment");
     let workloads = |kind: &str| (kind.to_owned(), store::<wire::WorkloadObject, _>(&objects, kind));
     let related = RelatedObjects {
         workloads: ["Deployment", "ReplicaSet", "Job", "CronJob"].map(workloads).into(),

@@ -12,6 +12,8 @@ use crate::disruption::{CurrentBlocker, NodeReport};
 pub struct ProviderStatus {
     /// The settings of the provider and of the gate that were inspected.
     pub subject: (Option<Provider>, Option<Gate>),
+    /// Whether the rights for `drain.replaceFirst` were inspected too.
+    pub replaces_first: bool,
     /// Why the provider or the gate cannot be used.
     pub fault: Option<String>,
     /// The provider's report on each node, by node name. It is `None` if the provider gives none, or cannot be read.

@@ -6,7 +6,7 @@ use nodekeep_api::{
     DisruptionPolicySpec, DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine,
     ManagedNodeStatus, Provider,
 };
-use nodekeep_fleet::{CatalogKind, Node, Unreadable};
+use nodekeep_fleet::{CatalogKind, Key, Node, Unreadable};
 
 use super::{Cache, Memory};
 use crate::disruption::{
@@ -193,6 +193,14 @@ pub trait Backend: Sized {
         how: PodRemoval,
         batch: &mut Self::RemovalBatch,
     ) -> Result<(), Self::Error>;
+
+    /// Points the controller reference of a pod of `node` at its Deployment. See [`patch_to_detach`].
+    ///
+    /// [`patch_to_detach`]: crate::disruption::replace_first::patch_to_detach
+    async fn detach_pod(&self, node: &Node, pod: &LivePod) -> Result<(), Self::Error>;
+
+    /// Gives a pod back to its ReplicaSet, if it is detached.
+    async fn reattach_pod(&self, pod: &Key) -> Result<(), Self::Error>;
 
     /// Asks a provider why it would not take this machine for this reason.
     async fn check_provider(

@@ -1,4 +1,4 @@
-//! Evicts or deletes the pods that a step has picked. A refusal for one pod does not stop the others.
+//! Evicts, deletes or detaches the pods that a step has picked. A refusal for one pod does not stop the others.
 
 use nodekeep_fleet::Node;
 
@@ -48,6 +48,24 @@ pub(super) async fn force<B: Backend>(
     Ok(blockers)
 }
 
+/// Detaches `pods` from their ReplicaSets, and returns a blocker for each refusal.
+pub(super) async fn detach<B: Backend>(
+    backend: &B,
+    node: &Node,
+    pods: &[&LivePod],
+) -> Result<Vec<CurrentBlocker>, B::Error> {
+    let mut blockers = Vec::new();
+    for live in pods {
+        if let Some(error) = refusal::<B>(backend.detach_pod(node, live).await)? {
+            let message =
+                format!("pod {} could not be detached from its ReplicaSet: {}", live.pod.key(), quote(&error));
+            blockers.push(CurrentBlocker::write_refused(&message).about_pod(&live.pod));
+        }
+    }
+    CurrentBlocker::arrange(&mut blockers);
+    Ok(blockers)
+}
+
 /// Returns the API server's refusal, if it refuses. A pod that has changed is left to the next step.
 async fn try_removal<B: Backend>(
     backend: &B,
@@ -56,7 +74,11 @@ async fn try_removal<B: Backend>(
     how: PodRemoval,
     batch: &mut B::RemovalBatch,
 ) -> Result<Option<B::Error>, B::Error> {
-    let Err(error) = backend.remove_pod(node, live, how, batch).await else { return Ok(None) };
+    refusal::<B>(backend.remove_pod(node, live, how, batch).await)
+}
+
+fn refusal<B: Backend>(result: Result<(), B::Error>) -> Result<Option<B::Error>, B::Error> {
+    let Err(error) = result else { return Ok(None) };
     match B::kind_of(&error) {
         ErrorKind::Stale => Ok(None),
         ErrorKind::Rejected | ErrorKind::ServerError => Ok(Some(error)),

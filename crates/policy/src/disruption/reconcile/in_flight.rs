@@ -148,6 +148,7 @@ async fn act<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &mut Step) -> 
     let blockers = match (&step.act, &reads.node) {
         (Action::Evict(indexes), Some(node)) => evictions::evict(backend, node.node(), &pods_at(indexes)).await?,
         (Action::Force(indexes), Some(node)) => evictions::force(backend, node.node(), &pods_at(indexes)).await?,
+        (Action::Detach(indexes), Some(node)) => evictions::detach(backend, node.node(), &pods_at(indexes)).await?,
         (Action::Mark(marking), Some(node)) => return backend.mark_node(&node.object, *marking).await,
         (Action::DeleteNode, Some(node)) => return backend.delete_node(&node.object).await,
         (Action::DeleteNewcomer, _) => match &reads.surge_node {
@@ -155,7 +156,7 @@ async fn act<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &mut Step) -> 
             None => return Ok(()),
         },
         (Action::Finish, _) => return backend.delete_managed_node(&reads.managed_node).await,
-        (Action::Evict(_) | Action::Force(_) | Action::Mark(_) | Action::DeleteNode, None)
+        (Action::Evict(_) | Action::Force(_) | Action::Detach(_) | Action::Mark(_) | Action::DeleteNode, None)
         | (Action::Wait | Action::Order(_), _) => return Ok(()),
     };
     let stored = &reads.managed_node.view().status.blocked_by;

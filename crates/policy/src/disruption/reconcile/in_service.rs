@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{BlockerCode, ManagedNodeStatus};
-use nodekeep_fleet::{Host, Node, Text};
+use nodekeep_fleet::{Host, Key, Node, Text};
 
 use super::{
     Backend, Cache, ManagedNodeObject, Notice, PlanIndex, PolicyObject,
@@ -59,6 +59,10 @@ pub(super) async fn reconcile<B: Backend>(
         Some(marking) => mark(backend, name, marking, evidence).await,
         None => Ok(()),
     };
+    let reattached = match write {
+        NextWrite::Create { .. } => Ok(()),
+        _ => reattach_pods(backend, name).await,
+    };
     let mut again_at = None;
     match write {
         NextWrite::Nothing => {
@@ -80,11 +84,36 @@ pub(super) async fn reconcile<B: Backend>(
                 _ => None,
             };
             update.add_blocker(refusal);
+            update.add_blocker(reattached.as_ref().err().and_then(|(pod, error)| reattach_blocker::<B>(pod, error)));
             again_at = update_status(backend, &managed_node, *update).await?;
         }
         NextWrite::Delete(managed_node) => again_at = delete(backend, &managed_node).await?,
     }
-    marked.map(|()| again_at)
+    marked.and(reattached.map_err(|(_, error)| error)).map(|()| again_at)
+}
+
+/// Gives back the pods that a drain has left detached, however that drain ended. An error comes with its pod.
+async fn reattach_pods<B: Backend>(backend: &B, name: &Text) -> Result<(), (Key, B::Error)> {
+    let detached: Vec<Key> = backend.with_cache(|cache, _| {
+        let pods = cache.fleet().pods_on(name).iter().filter(|pod| pod.detached_at().is_some() && !pod.terminating);
+        pods.map(|pod| pod.key().into()).collect()
+    });
+    let mut result = Ok(());
+    for pod in detached {
+        let reattached = match backend.get_node(name).await {
+            // The cache is behind, and the node is being drained after all.
+            Ok(Some(node)) if Marking::Disrupted.is_on(node.as_ref()) => return result,
+            Ok(_) => backend.reattach_pod(&pod).await,
+            Err(error) => Err(error),
+        };
+        result = result.and(reattached.map_err(|error| (pod, error)));
+    }
+    result
+}
+
+fn reattach_blocker<B: Backend>(pod: &Key, error: &B::Error) -> Option<CurrentBlocker> {
+    let message = format!("pod {pod} could not be given back to its ReplicaSet: {}", quote(error));
+    B::kind_of(error).is_refusal().then(|| CurrentBlocker::write_refused(&message).about("Pod", pod.borrowed()))
 }
 
 fn next_write<C: Cache>(cache: &C, plan: Option<&PlanIndex>, name: &Text, clock: Clock) -> NextWrite<C::ManagedNode> {

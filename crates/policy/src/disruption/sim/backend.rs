@@ -5,14 +5,15 @@ use std::{cell::RefCell, rc::Rc};
 use nodekeep_api::{
     DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine, ManagedNodeStatus, Provider,
 };
-use nodekeep_fleet::{CatalogKind, Node, Unreadable, wire};
+use nodekeep_fleet::{CatalogKind, Key, Node, Unreadable, wire};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Sim, SimError, StoredManagedNode, WriteKind,
     cache::{ReadManagedNode, ReadPolicy, SimCache},
 };
+use crate::disruption::replace_first::{patch_to_detach, patch_to_reattach};
 use crate::disruption::{
     Clock, LivePod, Marking, OperationStatus, Outcome, ProviderReply, ProviderRequest, WantedPods,
     reconcile::{Backend, ErrorKind, Memory, Notice, PodRemoval},
@@ -215,6 +216,23 @@ impl Backend for Connection<'_> {
             PodRemoval::Deletion => WriteKind::DeletePod,
         };
         self.write(kind, &live.pod.name, |sim| sim.history.pod_removals.push((live.pod.name.to_string(), how)))
+    }
+
+    async fn detach_pod(&self, _: &Node, live: &LivePod) -> Result<(), SimError> {
+        let deployment = json!({"kind": "Deployment", "name": live.pod.deployment(), "controller": true});
+        let replica_set = json!({"name": live.pod.owner.as_ref().unwrap().name, "ownerReferences": [deployment]});
+        self.write(WriteKind::PatchPod, &live.pod.name, |sim| {
+            let pod = sim.objects.get_mut(&*live.pod.name).unwrap();
+            let patch = patch_to_detach(pod, &wire::Meta::deserialize(&replica_set).unwrap(), sim.now).unwrap();
+            json_patch::merge(pod, &patch);
+        })
+    }
+
+    async fn reattach_pod(&self, key: &Key) -> Result<(), SimError> {
+        let Some(patch) = self.0.borrow().objects.get(&*key.name).and_then(patch_to_reattach) else { return Ok(()) };
+        self.write(WriteKind::PatchPod, &key.name, |sim| {
+            json_patch::merge(sim.objects.get_mut(&*key.name).unwrap(), &patch)
+        })
     }
 
     async fn check_provider(&self, _: &Provider, _: &Machine, _: DueReason) -> Result<Option<String>, SimError> {

@@ -127,6 +127,7 @@ impl SimCache {
                 self.budgets.update(update::<wire::DisruptionBudget, _>(object, change), |_, _| ())
             }
             "DaemonSet" => self.daemon_sets.update(update::<wire::DaemonSet, _>(object, change), |_, _| ()),
+            "Deployment" => catalog.deployments.update(update::<wire::Deployment, _>(object, change), |_, _| ()),
             "Volume" => catalog.volumes.update(update::<wire::PersistentVolume, _>(object, change), |_, _| ()),
             "Claim" => catalog.volume_claims.update(update::<wire::VolumeClaim, _>(object, change), |_, _| ()),
             "Attachment" => catalog.attachments.update(update::<wire::Attachment, _>(object, change), |_, _| ()),
@@ -175,7 +176,11 @@ impl Cache for SimCache {
             policy_set.add_policy(&policy.name, policy.spec());
             // Every inspection finds the provider usable.
             let subject = (policy.spec.provider.clone(), policy.spec.pace.gate.clone());
-            let status = ProviderStatus { subject, ..ProviderStatus::default() };
+            let status = ProviderStatus {
+                subject,
+                replaces_first: policy.spec.drain.replace_first.is_some(),
+                ..ProviderStatus::default()
+            };
             policy_set.standings.get_or_insert_default().insert(policy.name.clone(), status.into());
         }
         policy_set

@@ -15,6 +15,8 @@ pub(crate) enum WriteKind {
     DeleteNode,
     Eviction,
     DeletePod,
+    /// The patch that detaches a pod from its ReplicaSet, or gives it back.
+    PatchPod,
     /// The creation of a ManagedNode, or a change to its label or status.
     WriteManagedNode,
     DeleteManagedNode,

@@ -36,6 +36,7 @@ impl CompiledPolicy {
             ("drain.timeout", Some(drain.timeout)),
             ("drain.forceAfter", drain.force_after),
             ("drain.waitForJobs", drain.wait_for_jobs),
+            ("drain.replaceFirst.timeout", drain.replace_first.map(|it| it.timeout)),
             ("provider.timeout", provider.map(|it| it.timeout)),
         ];
         if let Some((field, _)) =

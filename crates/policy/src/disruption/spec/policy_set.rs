@@ -100,11 +100,16 @@ impl PolicySet {
         let (Some(spec), Some(statuses)) = (self.valid_policy(policy), &self.standings) else {
             return Inspection::NotNeeded;
         };
-        if spec.gate.is_none() && !spec.provider.as_ref().is_some_and(terminates_machines) {
+        let replaces_first = spec.drain.replace_first.is_some();
+        if !replaces_first && spec.gate.is_none() && !spec.provider.as_ref().is_some_and(terminates_machines) {
             return Inspection::NotNeeded;
         }
         match statuses.get(policy) {
-            Some(status) if status.subject.0 == spec.provider && status.subject.1 == spec.gate => {
+            Some(status)
+                if status.subject.0 == spec.provider
+                    && status.subject.1 == spec.gate
+                    && status.replaces_first == replaces_first =>
+            {
                 Inspection::Done(status)
             }
             _ => Inspection::Pending,

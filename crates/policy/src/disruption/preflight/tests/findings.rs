@@ -229,3 +229,29 @@ fn the_owner_comes_from_the_workload_its_controller_its_pods_or_its_namespace() 
         report.findings.iter().map(|it| format!("{} {}", it.name, it.owner.as_ref().unwrap())).collect();
     assert_eq!(owners, ["a of-deployment", "b of-cron-job", "c of-pod", "d of-namespace"]);
 }
+
+#[test]
+fn replace_first_turns_an_outage_or_a_closed_budget_into_a_note_and_says_where_it_cannot() {
+    let object = |name: &str, strategy: &str| json!({"kind": "Deployment", "metadata": {"namespace": "ns", "name": name}, "spec": {"strategy": {"type": strategy}}});
+    let objects = [
+        nodes(2),
+        deployment("guarded", &[1], json!({})),
+        budget("guarded", json!({"minAvailable": 1})),
+        deployment("single", &[1], json!({})),
+        deployment("unique", &[1], json!({})),
+        vec![object("guarded", "RollingUpdate"), object("single", "RollingUpdate"), object("unique", "Recreate")],
+    ];
+    let report = run(&objects, json!({"drain": {"replaceFirst": {}}}));
+    let expected = [
+        "Harms Outage Deployment/unique n1",
+        "Note ReplacedFirst Deployment/guarded n1",
+        "Note ReplacedFirst Deployment/single n1",
+    ];
+    assert_eq!(findings(&report), expected);
+    assert!(report.findings[0].message.ends_with("Deployment unique has the strategy Recreate"));
+    assert_eq!((report.forecast.finished, report.forecast.pods_moved), (2, 3));
+
+    let without = run(&objects, Value::Null);
+    let suggested: Vec<_> = without.findings.iter().map(|it| it.fix.contains("replaceFirst")).collect();
+    assert_eq!(suggested, [true, true, false]);
+}
