@@ -120,7 +120,8 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
         FailOn::Blocks => Severity::Harms,
         FailOn::Harms => Severity::Note,
     };
-    Ok(if report.findings.iter().all(|it| it.severity >= worst_allowed) { Answer::Yes } else { Answer::No })
+    let passes = report.forecast.stuck.is_empty() && report.findings.iter().all(|it| it.severity >= worst_allowed);
+    Ok(if passes { Answer::Yes } else { Answer::No })
 }
 
 /// Where the objects were read from, which says why a kind is missing.
@@ -142,11 +143,11 @@ fn check(flags: &Flags, source: &source::Flags) -> Result<Report> {
     let policies = policies.collect::<Result<_>>()?;
     let labels = if flags.owner_label.is_some() { WorkloadLabels::Needed } else { WorkloadLabels::NotNeeded };
     let opened = source.open()?;
-    let Snapshot { mut state, unreadable, related, .. } = opened.load(Scope::ForPreflight(labels))?;
+    let Snapshot { mut state, unreadable, related, last_heartbeat, .. } = opened.load(Scope::ForPreflight(labels))?;
     opened.add_deployments(&mut state.fleet)?;
     let now = Timestamp::now();
     let rotation = Rotation {
-        read_at: if source.is_dump() { newest_time(&state.fleet) } else { now },
+        read_at: if source.is_dump() { newest_time(&state.fleet, last_heartbeat) } else { now },
         fleet: state.fleet,
         unreadable,
         budgets: state.budgets,
@@ -166,10 +167,10 @@ fn check(flags: &Flags, source: &source::Flags) -> Result<Report> {
     report.map_err(anyhow::Error::msg)
 }
 
-/// A dump does not say when it was made, so the creation of its newest node or pod stands in for that.
-fn newest_time(fleet: &Fleet) -> Timestamp {
-    let nodes = fleet.hosts().map(|host| host.node.created);
-    nodes.chain(fleet.pods().map(|pod| pod.created())).max().unwrap_or_default()
+/// A dump does not say when it was made, so the latest time that it holds stands in for that.
+fn newest_time(fleet: &Fleet, last_heartbeat: Option<Timestamp>) -> Timestamp {
+    let nodes = fleet.hosts().map(|host| host.node.created).chain(last_heartbeat);
+    nodes.chain(fleet.pods().map(|pod| pod.ready_changed())).max().unwrap_or_default()
 }
 
 fn findings_table(findings: &[Finding]) -> Table {

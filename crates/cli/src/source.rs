@@ -78,6 +78,8 @@ pub(crate) struct Snapshot {
     pub(crate) unreadable: Vec<CatalogKind>,
     pub(crate) liveness: Liveness,
     pub(crate) related: RelatedObjects,
+    /// The latest heartbeat of a node in a dump.
+    pub(crate) last_heartbeat: Option<jiff::Timestamp>,
 }
 
 /// A cluster connection or a list of dumps, from which nothing has been read yet.

@@ -43,8 +43,10 @@ pub struct Pod {
     pub role: Role,
     /// The creation time in Unix seconds, which take a quarter of the memory of a `Timestamp`.
     created: u32,
-    /// When the pod last became Ready, in the same form. It is zero while the pod is not Ready.
-    ready_since: u32,
+    /// When the pod last became Ready or unready, in the same form.
+    ready_changed: u32,
+    /// Whether the pod is not Ready, and one of its containers has restarted three times or more.
+    pub is_crash_looping: bool,
     /// When the pod finished or was deleted, if either has happened.
     pub ending: Option<Box<EndTimes>>,
     /// The kinds of node-local storage that the pod can write to.
@@ -155,14 +157,14 @@ impl Pod {
         Timestamp::from_second(self.created.into()).unwrap_or_default()
     }
 
-    /// When the pod last became Ready, to the second. It is meaningless while the pod is not Ready.
-    pub fn ready_since(&self) -> Timestamp {
-        Timestamp::from_second(self.ready_since.into()).unwrap_or_default()
+    /// When the pod last became Ready or unready, to the second. For a pod that has been neither, it is its creation.
+    pub fn ready_changed(&self) -> Timestamp {
+        Timestamp::from_second(self.ready_changed.max(self.created).into()).unwrap_or_default()
     }
 
     /// Makes the pod Running and Ready from `now` on.
     pub fn become_ready(&mut self, now: Timestamp) {
-        (self.phase, self.ready, self.ready_since) = (Phase::Running, true, short_seconds(now.as_second()));
+        (self.phase, self.ready, self.ready_changed) = (Phase::Running, true, short_seconds(now.as_second()));
     }
 
     /// When the pod was taken from its ReplicaSet, if it has been. Its `owner` is still that ReplicaSet.
@@ -265,6 +267,9 @@ impl TryFrom<wire::Pod> for Pod {
         if let (Some(owner), Some(detachment)) = (&mut owner, Detachment::of(&metadata)) {
             (owner.kind, owner.name) = (OwnerKind::Other("ReplicaSet".into()), detachment.replica_set.into());
         }
+        let ready_condition = status.conditions.iter().find(|condition| condition.kind == "Ready");
+        let ready = ready_condition.is_some_and(|condition| condition.status == "True");
+        let mut containers = status.container_statuses.iter().chain(&status.init_container_statuses);
         Ok(Self {
             role: Role::of(&metadata, &spec, owner.as_ref(), &placement),
             namespace: Text::from(&metadata.namespace),
@@ -273,10 +278,10 @@ impl TryFrom<wire::Pod> for Pod {
             phase: Phase::from_wire(&status.phase),
             terminating: metadata.deletion_timestamp.timestamp().is_some(),
             mirror: metadata.annotation("kubernetes.io/config.mirror").is_some(),
-            ready: wire::Condition::ready(&status.conditions).is_some(),
+            ready,
             created: short_seconds(metadata.creation_timestamp.seconds),
-            ready_since: wire::Condition::ready(&status.conditions)
-                .map_or(0, |it| short_seconds(it.last_transition_time.seconds)),
+            ready_changed: ready_condition.map_or(0, |it| short_seconds(it.last_transition_time.seconds)),
+            is_crash_looping: !ready && containers.any(|container| container.restart_count >= 3),
             ending: EndTimes::new(&metadata, &status),
             scratch: LocalStorage::new(&metadata, &spec),
             wishes: EvictionAnnotations::new(&metadata, &status),

@@ -132,6 +132,10 @@ crds:
 # false, policies can only observe.
 allowEnforce: true
 
+# If true, the controller gets the permissions that drain.replaceFirst needs: to read Deployments and ReplicaSets, and
+# to patch pods. A ValidatingAdmissionPolicy lets it change only a pod's controller reference and one annotation.
+allowReplaceFirst: false
+
 # The permissions of the providers. A provider is disabled while it lacks its permissions (docs/providers.md).
 providers:
   job:

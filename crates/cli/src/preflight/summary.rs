@@ -35,7 +35,9 @@ fn by_code(report: &Report, severity: Severity) -> String {
 fn blocked(report: &Report) -> String {
     let Forecast { nodes, stuck, .. } = &report.forecast;
     let nodes = counted(*nodes, "node");
-    let caveat = if report.unknown.is_empty() { "" } else { ", as far as could be read" };
+    // Without the webhooks, only a note can be missing.
+    let is_complete = report.unknown.iter().all(|unknown| unknown.kind.ends_with("WebhookConfiguration"));
+    let caveat = if is_complete { "" } else { ", as far as could be read" };
     match stuck.len() {
         0 => format!("Nothing blocks the rotation of {nodes}{caveat}."),
         stuck => format!("{stuck} of {nodes} would be stuck ({}).", by_code(report, Severity::Blocks)),

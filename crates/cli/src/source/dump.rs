@@ -62,10 +62,16 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     let kinds = readers.0.iter().map(|reader| &reader.kind).chain(related.iter().flat_map(|it| it.kinds()));
     let mut omissions =
         Omissions::new(kinds.cloned().chain((scope == Scope::WithPolicies).then(wire::Deployment::kind)));
+    let mut last_heartbeat = None;
     let mut read = |item: DumpItem<'_>| {
         omissions.count(&item);
         let object = match item {
-            DumpItem::Node(node) => return put(&mut state.fleet, *node),
+            DumpItem::Node(node) => {
+                let heartbeats =
+                    node.status.conditions.iter().map(|condition| condition.last_heartbeat_time.timestamp());
+                last_heartbeat = heartbeats.fold(last_heartbeat, Option::max);
+                return put(&mut state.fleet, *node);
+            }
             DumpItem::Pod(pod) => return put_pod(&mut state.fleet, *pod),
             DumpItem::EndOfList(_) => return Ok(()),
             DumpItem::Object(object) => object,
@@ -88,6 +94,29 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
         with_input(&path, |mut input| read_dump(&mut input, &again, &mut read))?;
     }
     omissions.warnings(&state.fleet).iter().for_each(|warning| warn(&format!("warning: {warning}")));
+    check_contents(&state, scope)?;
+    // A kind that has no object in the dump counts as unreadable, because it was probably left out. These kinds are
+    // exceptions: no pod refers to them, and a cluster may have none.
+    let may_be_none = [
+        CatalogKind::CSINode,
+        CatalogKind::VolumeAttachment,
+        CatalogKind::LimitRange,
+        CatalogKind::ResourceQuota,
+        CatalogKind::HorizontalPodAutoscaler,
+    ];
+    let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
+    let unreadable = absent.filter(|section| !may_be_none.contains(section)).collect();
+    Ok(Snapshot {
+        state,
+        liveness,
+        unreadable,
+        last_heartbeat,
+        related: related.map(related::DumpReader::finish).unwrap_or_default(),
+    })
+}
+
+/// Fails if the dump has no node, and warns of the other kinds that `scope` would expect in it.
+fn check_contents(state: &ClusterState, scope: Scope) -> Result<()> {
     if scope == Scope::WithPolicies && state.budgets.iter().next().is_none() {
         warn("warning: the dump contains no PodDisruptionBudget, so no node is shown as blocked by one");
     }
@@ -103,16 +132,5 @@ pub(super) fn load(paths: &[PathBuf], scope: Scope) -> Result<Snapshot> {
     if scope == Scope::WithAdmission && !has_limits {
         warn("warning: the dump contains no LimitRange and no ResourceQuota: if the cluster has any, add them to it");
     }
-    // A kind that has no object in the dump counts as unreadable, because it was probably left out. These kinds are
-    // exceptions: no pod refers to them, and a cluster may have none.
-    let may_be_none = [
-        CatalogKind::CSINode,
-        CatalogKind::VolumeAttachment,
-        CatalogKind::LimitRange,
-        CatalogKind::ResourceQuota,
-        CatalogKind::HorizontalPodAutoscaler,
-    ];
-    let absent = readers.0.iter().filter(|reader| !reader.has_read).filter_map(|reader| reader.section);
-    let unreadable = absent.filter(|section| !may_be_none.contains(section)).collect();
-    Ok(Snapshot { state, liveness, unreadable, related: related.map(related::DumpReader::finish).unwrap_or_default() })
+    Ok(())
 }

@@ -128,7 +128,7 @@ impl Session {
             let others = related::load(&self.cluster, &state.fleet, labels);
             (state.budgets, related) = self.block_on(async { tokio::try_join!(budgets, others) })?;
         }
-        Ok(Snapshot { state, unreadable, liveness, related })
+        Ok(Snapshot { state, unreadable, liveness, related, last_heartbeat: None })
     }
 }
 

@@ -72,6 +72,9 @@ pub struct Condition {
     pub kind: InlineString,
     #[prost(string, tag = "2")]
     pub status: InlineString,
+    /// Only the conditions of a Node have this. In a pod's, the same tag holds `lastProbeTime`.
+    #[prost(message, required, tag = "3")]
+    pub last_heartbeat_time: Time,
     #[prost(message, required, tag = "4")]
     pub last_transition_time: Time,
     #[prost(string, tag = "5")]

@@ -216,6 +216,8 @@ pub struct ContainerStatus {
     pub name: InlineString,
     #[prost(message, required, tag = "2")]
     pub state: ContainerState,
+    #[prost(int32, tag = "5")]
+    pub restart_count: i32,
     #[prost(message, repeated, tag = "10")]
     #[serde(deserialize_with = "amounts")]
     pub allocated_resources: Vec<Amount>,

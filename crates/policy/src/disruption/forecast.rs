@@ -21,7 +21,7 @@ pub use self::setup::{Rotation, Timings};
 pub(super) use self::{
     availability::Outage,
     cluster::Cluster,
-    setup::{STARTING_FOR, has_started_long_ago},
+    setup::{STARTING_FOR, is_booting, stays_unready},
     timeline::{Rehearsal, StuckNode},
 };
 

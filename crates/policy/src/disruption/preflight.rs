@@ -58,7 +58,7 @@ pub fn preflight(
     let mut findings = Findings::new(related, &namespaces, owner_label);
     let cluster = rehearsal.cluster();
     harms::find_lost_data(&cluster, &mut findings);
-    harms::find_lost_jobs(&cluster, &mut findings);
+    let jobs = harms::running_jobs(&cluster);
     let candidates = replaced_first::candidates(&cluster);
     let replaced: BTreeSet<_> = candidates.iter().filter_map(|it| Some(it.replaced_pod()?.key())).collect();
     let mut certain_outages = harms::certain_outages(&cluster, related);
@@ -71,7 +71,8 @@ pub fn preflight(
 
     let ending = rehearsal.run(progress);
     blocks::find(&ending.cluster, &ending.stuck, &mut findings);
-    harms::add_outages(ending.outages, certain_outages, &mut findings);
+    harms::add_outages(ending.outages, certain_outages, &ending.cluster, &mut findings);
+    harms::add_lost_jobs(jobs, &ending.job_evictions, &mut findings);
     notes::add_webhooks(&webhooks, &mut findings);
     replaced_first::add(&candidates, &mut findings);
     Ok(Report { findings: findings.into_sorted(), forecast: ending.forecast, assumptions, unknown })

@@ -15,6 +15,8 @@ pub(crate) struct Outage {
     pub(crate) last_pod: Pod,
     /// The nodes whose drains caused them.
     pub(crate) nodes: BTreeSet<Text>,
+    /// How many there were.
+    pub(crate) times: usize,
     /// Their total length.
     pub(crate) length: Duration,
 }
@@ -66,7 +68,9 @@ impl Availability {
         workload.missing_from.extend(pod.node.clone());
         if workload.ready == 0 {
             workload.down_since = Some(now);
-            let first = || Outage { last_pod: pod.clone(), nodes: BTreeSet::new(), length: Duration::default() }.into();
+            let first = || {
+                Outage { last_pod: pod.clone(), nodes: BTreeSet::new(), times: 0, length: Duration::default() }.into()
+            };
             workload.outage.get_or_insert_with(first).nodes.extend(workload.missing_from.iter().cloned());
         }
     }
@@ -91,6 +95,7 @@ impl Availability {
 impl Workload {
     fn end_outage(&mut self, now: Timestamp) {
         if let (Some(since), Some(outage)) = (self.down_since.take(), &mut self.outage) {
+            outage.times += 1;
             outage.length = outage.length.get().saturating_add(time_between(since, now).get()).into();
         }
     }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{
     DisruptionPolicySpec, DisruptionPolicyStatus, Due, Duration, Mode, Period, Provider, ProviderType, marks,
 };
-use nodekeep_fleet::{CatalogKind, Fleet, Key, Labels, Node, OwnerKind, Phase, Pod, Selector, Store, Text, Update};
+use nodekeep_fleet::{CatalogKind, Fleet, Key, Labels, Node, OwnerKind, Pod, Selector, Store, Text, Update};
 
 use super::{
     budgets::Budgets,
@@ -15,12 +15,13 @@ use super::{
 use crate::disruption::{
     Adoption, DaemonSets, DisruptionBudgets, Marking, PolicySet,
     provider::capabilities::{Capabilities, Removal},
+    reasons::empty::is_initialized,
     reconcile::Cache,
     spec::compiled::CompiledPolicy,
 };
 
-/// A pod that is not Ready this long after its creation is taken to stay so. The same goes for a pod that is still
-/// terminating this long after its grace period.
+/// A pod that has been unready for this long is taken to stay so. The same goes for a node that is not Ready this long
+/// after its creation, and for a pod that is still terminating this long after its grace period.
 pub(crate) const STARTING_FOR: Duration = Duration::from_secs(600);
 
 /// The selected nodes are made due by making them older than this. All other nodes are made new.
@@ -140,6 +141,12 @@ impl Rotation {
         for (younger_nodes, node) in nodes.iter().rev().enumerate() {
             // A rotation that is running now is forecast from its beginning.
             let mut node = Marking::Renewed.applied_to(node);
+            if is_booting(&node, self.read_at) {
+                node.ready = true;
+                let prefixes = marks::STARTUP_TAINT_PREFIXES.into_iter().chain(["node.kubernetes.io/"]);
+                let is_startup = |key: &str| prefixes.clone().any(|prefix| key.starts_with(prefix));
+                node.taints = node.taints.iter().filter(|taint| !is_startup(&taint.key)).cloned().collect();
+            }
             if node.uid.is_empty() {
                 node.uid = node.name.as_str().into();
             }
@@ -179,10 +186,15 @@ impl Rotation {
     }
 }
 
-/// Whether a pod has had its time to become Ready. A pod that has no node is waiting for room, however old it is.
-pub(crate) fn has_started_long_ago(pod: &Pod, read_at: Timestamp) -> bool {
-    let waits_for_room = pod.node.is_none() && pod.phase == Phase::Pending;
-    !waits_for_room && STARTING_FOR.after(pod.created()) <= read_at
+/// Whether an unready pod that has a node is expected never to become Ready.
+pub(crate) fn stays_unready(pod: &Pod, read_at: Timestamp) -> bool {
+    pod.is_crash_looping || STARTING_FOR.after(pod.ready_changed()) <= read_at
+}
+
+/// Whether a node has only just been created, and has not finished starting up.
+pub(crate) fn is_booting(node: &Node, read_at: Timestamp) -> bool {
+    let is_young = node.created > Timestamp::UNIX_EPOCH && read_at < STARTING_FOR.after(node.created);
+    is_young && !is_initialized(node) && !node.terminating && !node.unschedulable
 }
 
 fn before(time: Timestamp, length: Duration) -> Timestamp {

@@ -9,8 +9,10 @@ use std::{
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, BlockerState, BlockingObject, ConditionType, Duration, ManagedNodeStatus};
-use nodekeep_fleet::{Pod, Text};
+use nodekeep_api::{
+    BlockerCode, BlockerState, BlockingObject, ConditionType, DisruptionPolicySpec, Duration, ManagedNodeStatus,
+};
+use nodekeep_fleet::{Key, Pod, Text};
 
 use super::{
     Forecast, Outage,
@@ -48,6 +50,8 @@ pub(crate) struct Ending {
     pub(crate) forecast: Forecast,
     pub(crate) stuck: Vec<StuckNode>,
     pub(crate) outages: Vec<Outage>,
+    /// How many pods each Job has lost. A successor that is evicted too counts again.
+    pub(crate) job_evictions: HashMap<Key, usize>,
     /// The cluster as the rotation leaves it.
     pub(crate) cluster: Cluster,
 }
@@ -195,9 +199,12 @@ impl Rehearsal {
     /// Returns `None` if no further node can finish.
     fn next_instant(&self) -> Option<Timestamp> {
         let State { world, memory, journal, needs_plan, .. } = &*self.state();
-        let mut verdicts = memory.plan()?.pools.values().flat_map(|pool| &pool.verdicts);
+        let may_start_later = memory.plan()?.pools.iter().any(|(name, pool)| {
+            let Some(policy) = world.cluster.policies.get(name) else { return false };
+            pool.verdicts.iter().any(|verdict| is_waiting(verdict, world) && waits_for_time(verdict, &policy.spec))
+        });
         let step_at = self.steps_at.values().min().copied();
-        let is_plan_awaited = world.cluster.slots().next().is_some() || verdicts.any(|it| is_waiting(it, world));
+        let is_plan_awaited = world.cluster.slots().next().is_some() || may_start_later;
         let plan_at = if *needs_plan { Some(world.now) } else { self.plan_changes_at.filter(|_| is_plan_awaited) };
         let times = [world.next_event_at(), step_at, plan_at.map(|at| at.max(self.earliest_plan_at))];
         let next = times.into_iter().flatten().min()?;
@@ -212,7 +219,13 @@ impl Rehearsal {
         let stuck = stuck_nodes(&state);
         let State { world, journal, .. } = state;
         let forecast = journal.into_forecast(&world.cluster.selected, world.pods_moved);
-        Ending { forecast, stuck, outages: world.availability.into_outages(world.now), cluster: world.cluster }
+        Ending {
+            forecast,
+            stuck,
+            job_evictions: world.job_evictions,
+            outages: world.availability.into_outages(world.now),
+            cluster: world.cluster,
+        }
     }
 }
 
@@ -220,6 +233,20 @@ impl Rehearsal {
 fn is_waiting(verdict: &Verdict, world: &World) -> bool {
     let managed_node = || world.cluster.managed_nodes.get(verdict.name.as_str());
     verdict.state == Some(BlockerState::Waiting) && managed_node().is_none_or(|it| last_abort(&it.status).is_none())
+}
+
+fn is_of_the_clock(blocker: &CurrentBlocker) -> bool {
+    matches!(blocker.code, BlockerCode::Freeze | BlockerCode::OutsideWindow | BlockerCode::Rate)
+}
+
+/// Whether time alone can let a node start. With no node in flight, only a schedule changes what a budget allows.
+fn waits_for_time(verdict: &Verdict, policy: &DisruptionPolicySpec) -> bool {
+    let has_schedule = policy.pace.budgets.iter().any(|budget| budget.schedule.is_some());
+    verdict.blocked_by.iter().all(|blocker| match blocker.code {
+        BlockerCode::Budget => has_schedule,
+        BlockerCode::OtherDomain => false,
+        _ => true,
+    })
 }
 
 /// Why the last attempt was aborted, if the forecast has given up on the node.
@@ -245,13 +272,23 @@ fn stuck_nodes(State { world, memory, journal, .. }: &State) -> Vec<StuckNode> {
             // A wait that never ends is reported only if nothing else explains the node.
             let worst = CurrentBlocker::state_of(&blockers);
             blockers.retain(|blocker| Some(blocker.state) == worst);
+            if !blockers.iter().all(is_of_the_clock) {
+                blockers.retain(|blocker| !is_of_the_clock(blocker));
+            }
             add(name.clone(), blockers);
         }
-        // A node stays in flight only if its wait has halted the policy.
+        // A node stays in flight if its wait has halted the policy, or has a deadline beyond the horizon.
         let halt = pool.status.conditions.get(ConditionType::Halted);
-        for slot in pool.status.ledger.reservations.iter().filter(|_| halt.is_some()) {
-            let blocker = halt.map(|halt| CurrentBlocker::new(BlockerCode::Halted, &halt.message));
-            add(Text::from(&slot.node), blocker.into_iter().collect());
+        for slot in &pool.status.ledger.reservations {
+            let disruption = world.cluster.managed_nodes.get(&slot.node).and_then(|it| it.status.disruption.as_ref());
+            let awaited = disruption.map_or("its next step", |disruption| &disruption.waiting_for);
+            let blocker = match halt {
+                Some(halt) => CurrentBlocker::new(BlockerCode::Halted, &halt.message),
+                None => {
+                    CurrentBlocker::new(BlockerCode::Backoff, format!("the node would wait over a year for {awaited}"))
+                }
+            };
+            add(Text::from(&slot.node), vec![blocker]);
         }
     }
     stuck

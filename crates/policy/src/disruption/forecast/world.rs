@@ -12,7 +12,7 @@ use nodekeep_fleet::{
 use super::{
     availability::Availability,
     cluster::Cluster,
-    setup::{Rotation, Timings, has_started_long_ago},
+    setup::{Rotation, Timings, stays_unready},
 };
 use crate::{
     disruption::blockers::local_volumes::LocalVolumes,
@@ -45,6 +45,8 @@ pub(super) struct World {
     pub(super) timings: Timings,
     pub(super) availability: Availability,
     pub(super) pods_moved: usize,
+    /// How many pods each Job has lost.
+    pub(super) job_evictions: HashMap<Key, usize>,
     events: BTreeMap<Timestamp, Vec<Event>>,
     templates: HashMap<Text, Template>,
     /// The pods that have no node.
@@ -72,6 +74,7 @@ impl World {
             now: starts_at,
             timings,
             pods_moved: 0,
+            job_evictions: HashMap::new(),
             events: BTreeMap::new(),
             pending: Vec::new(),
             may_schedule: true,
@@ -89,7 +92,7 @@ impl World {
             let is_node_down = pod.node.as_ref().is_some_and(|node| fleet.host(node).is_none_or(|it| !it.node.ready));
             match &pod.node {
                 Some(_) if is_node_down => {}
-                Some(_) if has_started_long_ago(pod, read_at) => drop(self.never_ready.insert(pod.key().into())),
+                Some(_) if stays_unready(pod, read_at) => drop(self.never_ready.insert(pod.key().into())),
                 Some(node) => starting.push(Event::PodIsReady { pod: pod.key().into(), node: node.clone() }),
                 None if pod.would_move() => self.pending.push(pod.key().into()),
                 None => {}
@@ -151,6 +154,9 @@ impl World {
             return;
         }
         self.pods_moved += 1;
+        if let Some(job) = pod.job() {
+            *self.job_evictions.entry(Key::new(&pod.namespace, job)).or_default() += 1;
+        }
         if pod.detached_at().is_none() {
             self.add_successor(pod, pod.name.clone());
         }

@@ -111,7 +111,7 @@ impl<'a> Transition<'a, '_> {
         let is_staying = |other: &Pod| self.nodes_in_flight().all(|name| other.node.as_deref() != Some(name));
         let others: Vec<_> = fleet.pods().filter(|other| serves_with(other, pod) && is_staying(other)).collect();
         let min_ready = Duration::from_secs(deployment.min_ready_seconds.into());
-        let available_at = others.iter().map(|other| min_ready.after(other.ready_since())).max();
+        let available_at = others.iter().map(|other| min_ready.after(other.ready_changed())).max();
         OtherPods {
             ready: others.len(),
             available_at: available_at.filter(|at| deployment.min_ready_seconds > 0 && *at > self.now()),

@@ -5,7 +5,7 @@ use nodekeep_fleet::{CatalogKind, Pod};
 use serde::Serialize;
 
 use super::{RelatedObjects, finding::counted};
-use crate::disruption::forecast::{Rotation, STARTING_FOR, Timings, has_started_long_ago};
+use crate::disruption::forecast::{Rotation, STARTING_FOR, Timings, is_booting, stays_unready};
 
 /// A kind that could not be read, although it may change the answer.
 #[derive(Debug, Serialize)]
@@ -39,16 +39,25 @@ pub(super) fn of(rotation: &Rotation) -> Vec<String> {
     }
     let is_unready = |pod: &&Pod| pod.would_move() && !pod.ready && pod.node.is_some();
     let unready = rotation.fleet.pods().map(AsRef::as_ref).filter(is_unready);
-    let (old, young): (Vec<_>, Vec<_>) = unready.partition(|pod| has_started_long_ago(pod, rotation.read_at));
+    let (old, young): (Vec<_>, Vec<_>) = unready.partition(|pod| stays_unready(pod, rotation.read_at));
     if !young.is_empty() {
         let pods = counted(young.len(), "pod");
-        assumptions
-            .push(format!("Unready pods that are under {STARTING_FOR} old become Ready. That applies to {pods}."));
+        assumptions.push(format!(
+            "A pod that has been unready for under {STARTING_FOR} becomes Ready. That applies to {pods}."
+        ));
     }
     if !old.is_empty() {
         let pods = counted(old.len(), "pod");
-        assumptions
-            .push(format!("Unready pods that are over {STARTING_FOR} old stay unready. That applies to {pods}."));
+        assumptions.push(format!(
+            "A pod that keeps crashing, or has been unready for over {STARTING_FOR}, stays so. That applies to {pods}."
+        ));
+    }
+    let booting = rotation.fleet.hosts().filter(|host| is_booting(host.node, rotation.read_at)).count();
+    if booting > 0 {
+        assumptions.push(format!(
+            "A node that is booting is Ready by the start. That applies to {}.",
+            counted(booting, "node")
+        ));
     }
     assumptions
 }

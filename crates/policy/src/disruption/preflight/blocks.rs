@@ -3,7 +3,7 @@
 use nodekeep_api::{BlockerCode, BlockingObject, marks::SAFE_TO_EVICT};
 use nodekeep_fleet::{DisruptionBudget, Host, Pod};
 
-use super::finding::{FindingCode, Findings, Problem, Severity, Subject, counted};
+use super::finding::{FindingCode, Findings, Problem, Severity, Subject};
 use crate::{
     disruption::{
         CurrentBlocker,
@@ -45,7 +45,16 @@ pub(super) fn find(cluster: &Cluster, stuck: &[StuckNode], findings: &mut Findin
 
 /// The pods of the node that a blocker is about.
 fn pods_at_fault<'a>(cluster: &'a Cluster, host: Host<'a>, blocker: &CurrentBlocker) -> Vec<&'a Pod> {
-    let Some(BlockingObject { kind, namespace, name }) = blocker.object.as_deref() else { return Vec::new() };
+    let Some(BlockingObject { kind, namespace, name }) = blocker.object.as_deref() else {
+        // The message of a drain that fails names the pod that it waited for.
+        let is_named = |pod: &&Pod| blocker.message.split([' ', ',']).any(|word| word == pod.key().to_string());
+        return host
+            .pods()
+            .map(AsRef::as_ref)
+            .filter(|_| blocker.code == BlockerCode::Backoff)
+            .filter(is_named)
+            .collect();
+    };
     let budget = budget_of(cluster, blocker);
     let is_at_fault = |pod: &&Pod| match (kind.as_str(), budget) {
         (_, Some(budget)) => *pod.namespace == **namespace && budget.selects(pod) && must_leave(pod),
@@ -106,10 +115,10 @@ fn describe(cluster: &Cluster, blocker: &CurrentBlocker, unavailable: usize) -> 
             let fix = "make sure that what the node waits for can happen, or raise provider.timeout";
             return (format!("the policy would halt, because {fact}"), fix.into());
         }
-        BlockerCode::Budget | BlockerCode::OtherDomain if unavailable > 0 => {
-            let nodes = counted(unavailable, "node");
-            (whole, format!("return the {nodes} that are cordoned or not Ready to service, or loosen spec.pace"))
-        }
+        BlockerCode::Budget | BlockerCode::OtherDomain if unavailable > 0 => (
+            whole,
+            format!("loosen spec.pace, or return the cordoned and unready nodes to service ({unavailable} in all)"),
+        ),
         _ => (whole, "change spec.pace, which lets no node start within a year".into()),
     };
     (message.into(), fix)

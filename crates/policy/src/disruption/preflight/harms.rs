@@ -1,9 +1,10 @@
 //! Finds what a rotation would do to workloads although nothing blocks it: outages, failed Jobs and lost data.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use nodekeep_api::{Drain, LocalData};
-use nodekeep_fleet::{KeyRef, Pod, Role, Text};
+use hashbrown::HashMap;
+use nodekeep_api::{Drain, Duration, LocalData};
+use nodekeep_fleet::{Key, Pod, Role};
 
 use super::{
     RelatedObjects,
@@ -40,7 +41,7 @@ pub(super) fn find_lost_data(cluster: &Cluster, findings: &mut Findings<'_>) {
             let fix = match kind {
                 LocalData::LocalVolume => "make sure that the workload can rebuild that data, or copy it first".into(),
                 LocalData::HostPath | LocalData::EmptyDir => format!(
-                    "keep the data on a PersistentVolume or, if it is scratch space, name the volume in the pod \
+                    "keep the data on a PersistentVolume or, if it is scratch space, list such volumes in the pod's \
                      annotation {EXPENDABLE_VOLUMES}"
                 ),
             };
@@ -52,32 +53,36 @@ pub(super) fn find_lost_data(cluster: &Cluster, findings: &mut Findings<'_>) {
 }
 
 /// The running pods of one Job on the selected nodes.
-struct JobPods<'a> {
-    pods: Vec<&'a Pod>,
-    drain: &'a Drain,
+pub(super) struct JobPods {
+    pods: Vec<Pod>,
+    wait_for_jobs: Option<Duration>,
 }
 
-pub(super) fn find_lost_jobs(cluster: &Cluster, findings: &mut Findings<'_>) {
+pub(super) fn running_jobs(cluster: &Cluster) -> BTreeMap<Key, JobPods> {
     let mut jobs = BTreeMap::new();
     for (host, policy) in cluster.selected_hosts() {
-        let drain = &policy.spec.drain;
+        let Drain { force_after, wait_for_jobs, .. } = policy.spec.drain;
         // A pod that has opted out is not evicted, and blocks its node instead.
         let is_evicted = |pod: &Pod| {
-            drain.force_after.is_some() || opt_out::of_pod(pod, pod.created()).is_none_or(|it| it.until.is_some())
+            force_after.is_some() || opt_out::of_pod(pod, pod.created()).is_none_or(|it| it.until.is_some())
         };
         for pod in host.pods().filter(|pod| is_running_job(pod) && is_evicted(pod)) {
-            let key = KeyRef { namespace: &pod.namespace, name: pod.job().unwrap_or_default() };
-            jobs.entry(key).or_insert(JobPods { pods: Vec::new(), drain }).pods.push(pod);
+            let key = Key::new(&pod.namespace, pod.job().unwrap_or_default());
+            jobs.entry(key).or_insert(JobPods { pods: Vec::new(), wait_for_jobs }).pods.push(Pod::clone(pod));
         }
     }
-    for (key, JobPods { pods, drain }) in jobs {
-        let job = findings.related.jobs.facts(key.namespace, key.name);
-        let evictions = pods.len().try_into().unwrap_or(i32::MAX);
-        let (Some(why), Some(pod)) = (job.and_then(|job| job.why_evictions_fail_it(evictions)), pods.first()) else {
-            continue;
-        };
-        let message = format!("evicting {} would fail the Job, {why}", counted(pods.len(), "pod"));
-        let (severity, message, fix) = match drain.wait_for_jobs {
+    jobs
+}
+
+/// `forecast` has the evictions of each Job. They can be more than its pods, if a successor lands on an old node.
+pub(super) fn add_lost_jobs(jobs: BTreeMap<Key, JobPods>, forecast: &HashMap<Key, usize>, findings: &mut Findings<'_>) {
+    for (key, JobPods { pods, wait_for_jobs }) in jobs {
+        let evictions = pods.len().max(forecast.get(&key).copied().unwrap_or_default());
+        let job = findings.related.jobs.get(&key);
+        let why = job.and_then(|job| job.facts.why_evictions_fail_it(evictions.try_into().unwrap_or(i32::MAX)));
+        let (Some(why), Some(pod)) = (why, pods.first()) else { continue };
+        let message = format!("{} would fail the Job, {why}", counted(evictions, "eviction"));
+        let (severity, message, fix) = match wait_for_jobs {
             None => (Severity::Harms, message, "let the Job finish first, as drain.waitForJobs does"),
             Some(wait) => {
                 (Severity::Note, format!("{message}, if it runs past drain.waitForJobs of {wait}"), "wait longer")
@@ -114,34 +119,45 @@ pub(super) fn certain_outages(cluster: &Cluster, related: &RelatedObjects) -> Ve
     ready_pods.into_values().filter_map(outage).collect()
 }
 
-/// Call this after the blockers have been added.
-pub(super) fn add_outages(forecast: Vec<Outage>, certain: Vec<CertainOutage>, findings: &mut Findings<'_>) {
+/// Call this after the blockers have been added. `cluster` is as the rotation leaves it.
+pub(super) fn add_outages(
+    forecast: Vec<Outage>,
+    certain: Vec<CertainOutage>,
+    cluster: &Cluster,
+    findings: &mut Findings<'_>,
+) {
     let related = findings.related;
     let mut certain: BTreeMap<_, _> = certain.into_iter().map(|it| (related.workload_of(&it.pod), it)).collect();
-    for Outage { last_pod, nodes, length } in forecast {
+    for Outage { last_pod, nodes, length, times } in forecast {
         let ready_pods = certain.remove(&related.workload_of(&last_pod)).map(|outage| outage.ready_pods);
-        findings.add(Subject::WorkloadOf(&last_pod), &nodes, outage(ready_pods, &format!("for about {length}")));
+        let when = if times == 1 {
+            format!("for about {length}")
+        } else {
+            format!("{times} times, for about {length} in all")
+        };
+        findings.add(Subject::WorkloadOf(&last_pod), &nodes, outage(cluster, &last_pod, ready_pods, &when));
     }
     for CertainOutage { pod, ready_pods } in certain.into_values() {
         // The fix for such a blocker decides whether the workload has an outage.
         if !findings.has(&pod, |finding| finding.severity == Severity::Blocks) {
-            let nodes: BTreeSet<Text> = pod.node.iter().cloned().collect();
-            findings.add(
-                Subject::WorkloadOf(&pod),
-                &nodes,
-                outage(Some(ready_pods), "once that node is no longer stuck"),
-            );
+            let problem = outage(cluster, &pod, Some(ready_pods), "once that node is no longer stuck");
+            findings.add(Subject::WorkloadOf(&pod), &pod.node, problem);
         }
     }
 }
 
 /// `on_one_node` is the number of the workload's Ready pods, if one node has them all.
-fn outage(on_one_node: Option<usize>, when: &str) -> Problem {
-    const ADD_BUDGET: &str = "add a PodDisruptionBudget with maxUnavailable: 1";
+fn outage(cluster: &Cluster, pod: &Pod, on_one_node: Option<usize>, when: &str) -> Problem {
+    let has_budget = cluster.budgets().in_namespace(&pod.namespace).any(|budget| budget.facts.selects(pod));
+    let budget = if has_budget {
+        "make its PodDisruptionBudget keep at least one pod"
+    } else {
+        "add a PodDisruptionBudget with maxUnavailable: 1"
+    };
     let (cause, fix) = match on_one_node {
-        Some(1) => ("has only one Ready pod".into(), format!("run a second replica, and {ADD_BUDGET}")),
-        Some(pods) => (format!("has all {pods} of its Ready pods on one node"), ADD_BUDGET.into()),
-        None => ("has all its Ready pods on nodes that are drained together".into(), ADD_BUDGET.into()),
+        Some(1) => ("has only one Ready pod".into(), format!("have a second replica Ready, and {budget}")),
+        Some(pods) => (format!("has all {pods} of its Ready pods on one node"), budget.into()),
+        None => ("would lose its last Ready pod before a new one is Ready".into(), budget.into()),
     };
     let message = format!("the workload {cause}, so it would be down {when}");
     Problem { severity: Severity::Harms, code: FindingCode::Outage, message, fix }

@@ -116,6 +116,22 @@ spec:
                     x-kubernetes-validations:
                     - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                  replaceFirst:
+                    description: If set, a Deployment starts a new pod before its last Ready pod is evicted, or before an eviction that its PodDisruptionBudget would never allow. The chart's value `allowReplaceFirst` grants the rights that this needs.
+                    nullable: true
+                    properties:
+                      timeout:
+                        default: 10m
+                        description: How long the new pod may take to be Ready. After that the old pod is kept, and the disruption is aborted.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                          rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'replaceFirst.timeout must be above zero: write a duration such as 10m'
+                      rule: self.timeout.matches('[1-9]')
                   requireFit:
                     default: true
                     description: If true, a node is disrupted only if its pods are known to fit on the other nodes.

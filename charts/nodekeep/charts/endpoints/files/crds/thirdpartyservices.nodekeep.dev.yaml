@@ -696,16 +696,21 @@ spec:
                 nullable: true
                 properties:
                   annotation:
-                    description: The value of the annotation `nodekeep.dev/failback` that the controller has acted on.
+                    description: The last value of the annotation `nodekeep.dev/failback` that the controller has acted on.
                     nullable: true
                     type: string
+                  held:
+                    description: Up to 100 of the servers that are held, as `HOST:PORT`. They stay held whatever priority they are given.
+                    items:
+                      type: string
+                    type: array
                   heldBelow:
                     default: 0
                     description: The highest priority number that has served since the holds were last cleared. Every lower number is held.
                     format: int32
                     type: integer
                   servedBy:
-                    description: Up to 100 addresses and ports of that priority. If their priority is lowered, they keep their traffic, and a server that takes their old number is held.
+                    description: Up to 100 of the servers that had the priority `heldBelow`. They are not held, even if their number is lowered.
                     items:
                       type: string
                     type: array

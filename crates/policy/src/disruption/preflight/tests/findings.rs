@@ -66,17 +66,17 @@ fn each_blocker_is_filed_under_its_workload_or_node() {
     let expected = [
         "Blocks DoNotDisrupt Node/n5 n5",
         "Blocks NodeBusy Node/n6 n6",
-        "Blocks Backoff Node/n7 n7",
         "Blocks UnmanagedPod Pod/bare-0 n1",
         "Blocks LocalData Deployment/disk n2",
+        "Blocks Backoff Deployment/finalizer n7",
         "Blocks DoNotDisrupt Deployment/out n0",
         "Blocks NoRoom Deployment/pinned n3",
         "Blocks PodDisruptionBudget Deployment/twice n4",
     ];
     assert_eq!(findings(&report), expected);
-    assert!(report.findings[2].message.contains("pod ns/finalizer-0 to leave"));
+    assert!(report.findings[4].message.contains("pod ns/finalizer-0 to leave"));
     assert!(
-        report.findings[4].message.ends_with("would be lost") && report.findings[7].message.ends_with("such a pod")
+        report.findings[3].message.ends_with("would be lost") && report.findings[7].message.ends_with("such a pod")
     );
     assert_eq!(report.forecast.finished, 1);
 }
@@ -254,4 +254,39 @@ fn replace_first_turns_an_outage_or_a_closed_budget_into_a_note_and_says_where_i
     let without = run(&objects, Value::Null);
     let suggested: Vec<_> = without.findings.iter().map(|it| it.fix.contains("replaceFirst")).collect();
     assert_eq!(suggested, [true, true, false]);
+}
+
+#[test]
+fn an_old_pod_that_has_just_turned_unready_blocks_only_if_it_keeps_crashing() {
+    let blip = |restarts: u32| {
+        let condition = json!({"type": "Ready", "status": "False", "lastTransitionTime": "2026-05-31T23:59:55Z"});
+        let status = json!({"conditions": [condition], "containerStatuses": [{"restartCount": restarts}]});
+        let unready = deployment("web", &[2], json!({"metadata": {"name": "third"}, "status": status}));
+        findings(&run(
+            &[nodes(3), two_replicas(json!({})), unready, budget("web", json!({"maxUnavailable": 1}))],
+            Value::Null,
+        ))
+    };
+    assert_eq!(blip(1), NONE);
+    assert_eq!(blip(40), ["Blocks PodDisruptionBudget Deployment/web n0,n1"]);
+}
+
+#[test]
+fn a_node_that_is_booting_blocks_nothing() {
+    let booting = json!({
+        "metadata": {"creationTimestamp": "2026-05-31T23:59:30Z"},
+        "spec": {"taints": [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]},
+        "status": {"conditions": []},
+    });
+    assert_eq!(findings(&run(&[nodes(2), vec![testing::node("new", booting)]], Value::Null)), NONE);
+}
+
+#[test]
+fn a_job_whose_successor_is_evicted_too_loses_two_retries() {
+    let job = json!({"kind": "Job", "metadata": {"namespace": "ns", "name": "j"}, "spec": {"backoffLimit": 1}});
+    let pods = [
+        deployment("j", &[0], owned_by("batch/v1", "Job", "j")),
+        deployment("other", &[1], owned_by("batch/v1", "Job", "other")),
+    ];
+    assert_eq!(findings(&run(&[nodes(2), pods.concat(), vec![job]], Value::Null)), ["Harms JobLost Job/j n0"]);
 }

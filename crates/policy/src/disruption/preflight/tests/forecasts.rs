@@ -75,7 +75,14 @@ fn a_pace_that_never_allows_a_node_ends_the_forecast() {
     let policy = json!({"pace": {"budgets": [{"nodes": 0}], "windows": [{"schedule": "0 9 * * *", "duration": "1h"}]}});
     let report = run(&[nodes(2)], policy);
     assert_eq!((report.forecast.finished, report.forecast.seconds), (0, 0));
-    assert!(findings(&report).contains(&"Blocks Budget DisruptionPolicy/p n0,n1".into()), "{:?}", report.findings);
+    assert_eq!(findings(&report), ["Blocks Budget DisruptionPolicy/p n0,n1"]);
+}
+
+#[test]
+fn a_wait_of_over_a_year_is_a_finding() {
+    let job = deployment("j", &[0], owned_by("batch/v1", "Job", "j"));
+    let report = run(&[nodes(2), job], json!({"drain": {"waitForJobs": "400d"}}));
+    assert_eq!(findings(&report), ["Blocks Backoff Job/j n0"]);
 }
 
 #[test]
