@@ -261,6 +261,9 @@ spec:
                         description: The zone that the Node is in.
                         type: string
                     type: object
+                  mayEndEarly:
+                    description: True if the node had no pod that an operator binds to it. Its drain can then end as soon as the evicted pods have successors, without the usual 5 seconds of quiet.
+                    type: boolean
                   newestPod:
                     description: The creation time of the newest pod that was on the node when the evictions began. A newer pod arrived during the drain.
                     format: date-time

@@ -45,6 +45,9 @@ pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-lo
 /// The annotation, or label, with which a node or pod opts out of disruption.
 pub const DO_NOT_DISRUPT: &str = "nodekeep.dev/do-not-disrupt";
 
+/// The annotation with the `--reason` of `kubectl nodekeep drain`, on a node that it has left cordoned.
+pub const DRAIN_REASON: &str = "nodekeep.dev/drain-reason";
+
 /// The pod annotation that opts a workload in to `drain.replaceFirst` with `true`, or out of it with `false`.
 pub const REPLACE_FIRST: &str = "nodekeep.dev/replace-first";
 

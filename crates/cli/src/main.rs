@@ -3,6 +3,7 @@
 
 mod completion;
 mod control;
+mod drain;
 mod fit;
 mod garbage;
 mod manifests;
@@ -57,6 +58,8 @@ enum Command {
     Why(why::Flags),
     /// List dead nodes and pods, and what blocks the deletion of each. This command deletes nothing
     Garbage(garbage::Flags),
+    /// Cordon nodes and move their pods away without downtime, after checking that they can be moved
+    Drain(drain::Flags),
     #[command(flatten)]
     Control(control::Command),
     /// Print a script that completes commands and flags in a shell
@@ -92,6 +95,7 @@ fn run(Cli { command, source }: Cli) -> Result<Answer> {
         Command::Plan(flags) => plan::run(&flags, &source, &mut out),
         Command::Why(flags) => why::run(&flags, &source, &mut out),
         Command::Garbage(flags) => garbage::run(&flags, &source, &mut out),
+        Command::Drain(flags) => drain::run(&flags, &source, &mut out),
         Command::Control(command) => control::run(command, &source, &mut out),
         Command::Completion(flags) => completion::run(&flags, &mut out),
     };

@@ -100,6 +100,10 @@ impl Flags {
         Ok(Source { origin, scheduler_names: &self.scheduler_name })
     }
 
+    pub(crate) fn scheduler_names(&self) -> &[Text] {
+        &self.scheduler_name
+    }
+
     pub(crate) fn is_dump(&self) -> bool {
         !self.from.is_empty()
     }

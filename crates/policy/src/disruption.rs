@@ -11,6 +11,7 @@
 //! | `lifecycle` | What is the next step of a node that has started? See [`StepInput::next`]. |
 //! | `planner` | Which nodes start now? See [`plan`]. |
 //! | [`reconcile`] | What is read and written around those decisions, and in which order? |
+//! | [`manual`] | How does `kubectl nodekeep drain` take the same steps, with no policy? |
 //! | [`forecast`] | How would a whole rotation go? |
 //! | [`preflight`] | What would block that rotation or hurt a workload? |
 //! | `sim` | What does the loop do through faults? Only tests use it. |
@@ -19,6 +20,7 @@ mod blockers;
 mod compat;
 pub mod forecast;
 mod lifecycle;
+pub mod manual;
 mod planner;
 pub mod preflight;
 mod provider;

@@ -33,3 +33,11 @@ pub async fn reattach(cluster: &Cluster, writer: &Writer, key: KeyRef<'_>) -> Re
     let preconditions = Preconditions { key, uid: field("/metadata/uid"), version: field("/metadata/resourceVersion") };
     writer.patch(&wire::Pod::kind(), preconditions, patch).await.map(|_| true)
 }
+
+/// Gives back the detached pods of a node. Call this after the uncordon, because a controller that still runs detaches pods until then.
+pub async fn reattach_pods(cluster: &Cluster, writer: &Writer, node: &str) -> Result<(), Error> {
+    for live in crate::live::pods_on(cluster, node).await?.0.iter().filter(|live| live.pod.detached_at().is_some()) {
+        reattach(cluster, writer, live.pod.key()).await?;
+    }
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! Reads that go to the API server and not to a cache. They come before every destructive write.
 
 use k8s_openapi::api::{batch::v1::Job, core::v1 as core};
-use nodekeep_api::EvictedWorkload;
+use nodekeep_api::{EvictedWorkload, marks};
 use nodekeep_client::{Cluster, Error, Feed, Kind, Preconditions, Wire, Writer};
 use nodekeep_fleet::{KeyRef, Node, Pod, Unreadable, wire};
 use nodekeep_policy::disruption::{LivePod, Marking, WantedPods};
@@ -53,6 +53,17 @@ impl LiveNode {
             writer.patch(&wire::Node::kind(), self.preconditions(), marking.patch(&self.json)).await?;
         }
         Ok(())
+    }
+
+    /// Replaces our marks with a plain cordon, which `kubectl uncordon` lifts.
+    pub async fn leave_cordoned(&self, writer: &Writer, reason: Option<&str>) -> Result<(), Error> {
+        let mut patch = Marking::None.patch(&self.json);
+        for (pointer, key, value) in
+            [("/spec", "unschedulable", true.into()), ("/metadata/annotations", marks::DRAIN_REASON, reason.into())]
+        {
+            patch.pointer_mut(pointer).and_then(Value::as_object_mut).map(|fields| fields.insert(key.into(), value));
+        }
+        writer.patch(&wire::Node::kind(), self.preconditions(), patch).await.map(drop)
     }
 }
 

@@ -10,7 +10,7 @@ use nodekeep_client::{Cluster, Custom, Error, Feed, Writer};
 use nodekeep_fleet::{Pod, Text, Update, wire};
 use nodekeep_policy::disruption::{Marking, released, terminates_machines};
 
-use crate::detach::reattach;
+use crate::detach::reattach_pods;
 use crate::{
     live::{self, LiveNode},
     managed_node_view,
@@ -136,14 +136,6 @@ pub async fn release(cluster: &Cluster, writer: &Writer, scope: ReleaseScope) ->
         }
     }
     Ok(Released { results, may_list_pods })
-}
-
-/// This comes after the uncordon, because a controller that still runs detaches pods until then.
-async fn reattach_pods(cluster: &Cluster, writer: &Writer, node: &str) -> Result<(), Error> {
-    for live in live::pods_on(cluster, node).await?.0.iter().filter(|live| live.pod.detached_at().is_some()) {
-        reattach(cluster, writer, live.pod.key()).await?;
-    }
-    Ok(())
 }
 
 /// Returns `None` if the Node no longer exists.

@@ -89,6 +89,10 @@ pub struct Disruption {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub drained_at: Option<Timestamp>,
+    /// True if the node had no pod that an operator binds to it. Its drain can then end as soon as the evicted pods have
+    /// successors, without the usual 5 seconds of quiet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_end_early: bool,
     /// Whether the drain took longer than `drain.forceAfter`. If it did, pods may have been left on the node.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forced: bool,

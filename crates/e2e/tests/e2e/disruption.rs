@@ -3,6 +3,7 @@
 mod blockers;
 mod draining;
 mod job_pods;
+mod manual_drain;
 mod previews;
 mod providers;
 mod refusals;

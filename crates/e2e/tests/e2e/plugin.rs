@@ -29,7 +29,7 @@ impl Run {
     }
 }
 
-fn command(plane: &ControlPlane, arguments: &str) -> Result<Command> {
+pub(crate) fn command(plane: &ControlPlane, arguments: &str) -> Result<Command> {
     let mut command = Command::new(binaries(Profile::Debug)?.join("kubectl-nodekeep"));
     command.args(arguments.split(' ')).current_dir(plane.dir()).env_clear().env("KUBECONFIG", plane.kubeconfig());
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

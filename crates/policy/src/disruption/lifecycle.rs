@@ -22,7 +22,7 @@ mod refusal;
 mod removal;
 pub(crate) mod replacement;
 mod replacing;
-mod start;
+pub(crate) mod start;
 pub(crate) mod state;
 mod staying;
 mod surge;

@@ -12,7 +12,7 @@ mod halt;
 mod matching;
 mod pool_nodes;
 mod reservations;
-mod room;
+pub(super) mod room;
 mod selection;
 mod spares;
 mod status;

@@ -18,13 +18,13 @@ const DETACHED: &str = "/metadata/annotations/nodekeep.dev~1detached-from";
 const START_TIME: &str = "nodekeep.dev/start-time";
 
 /// Three simulated nodes with the Deployment `web`: one replica, a Service, an HPA, and a budget that needs that replica.
-struct Scene {
-    rig: Rig,
+pub(super) struct Scene {
+    pub(super) rig: Rig,
     _simulator: Controller,
 }
 
 impl Scene {
-    async fn new(values: Value) -> Result<Self> {
+    pub(super) async fn new(values: Value) -> Result<Self> {
         let options = Options { scheduler: true, controller_manager: true, ..Options::default() };
         let rig = Rig::with_values(Program::Disruption, options, &values).await?;
         rig.install_crd("simulatednodegroups").await?;
@@ -63,7 +63,7 @@ impl Scene {
     }
 
     /// Waits until the Deployment has only these Ready pods, each under its ReplicaSet, and returns the first.
-    async fn whole(&self, replicas: usize) -> Result<Value> {
+    pub(super) async fn whole(&self, replicas: usize) -> Result<Value> {
         eventually("the Deployment is whole", async || {
             let deployment = self.rig.api.get(DEPLOYMENT).await?;
             let generation = &deployment["metadata"]["generation"];
@@ -91,7 +91,7 @@ impl Scene {
         Ok((format!("{PODS}/{name}"), node.into()))
     }
 
-    async fn expect_detached(&self, pod: &str) -> Result<Value> {
+    pub(super) async fn expect_detached(&self, pod: &str) -> Result<Value> {
         self.rig.expect(pod, json!({"/metadata/ownerReferences/0/kind": "Deployment"})).await
     }
 
@@ -101,7 +101,7 @@ impl Scene {
     }
 
     /// Runs `test`, and fails if the Service is ever without a ready endpoint meanwhile.
-    async fn without_downtime(&self, test: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(super) async fn without_downtime(&self, test: impl Future<Output = Result<()>>) -> Result<()> {
         tokio::select! {
             biased;
             verdict = watch(&self.rig.api, SLICES, |slices| has_ready_endpoint(&slices)) => verdict.into_error(),

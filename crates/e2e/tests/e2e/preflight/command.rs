@@ -87,9 +87,9 @@ fn a_cluster_and_its_dump_give_the_same_findings_in_every_format() -> Result<()>
         same(summaries(&report), expected)?;
         let forecast = json!({
             "/forecast/stuck": ["c"],
-            "/forecast/seconds": 400,
-            "/forecast/endsAt": "2030-01-01T00:06:40Z",
-            "/forecast/waves/1": {"startsAt": "2030-01-01T00:03:20Z", "nodes": ["b"]},
+            "/forecast/seconds": 390,
+            "/forecast/endsAt": "2030-01-01T00:06:30Z",
+            "/forecast/waves/1": {"startsAt": "2030-01-01T00:03:15Z", "nodes": ["b"]},
             "/unknown": [],
         });
         has(&report, &forecast)?;

@@ -3,15 +3,16 @@
 use nodekeep_api::marks;
 use nodekeep_fleet::Node;
 
+use crate::disruption::Marking;
 use crate::disruption::reasons::empty::is_initialized;
 
 /// The taints that other tools put on a node that they are removing, each with the name of the tool.
 const REMOVAL_TAINTS: [(&str, &str); 2] =
     [(marks::AUTOSCALER_TAINT, "cluster-autoscaler"), ("karpenter.sh/disrupted", "Karpenter")];
 
-/// Whether someone else is removing the node, so that its pods will need room.
+/// Whether someone else is draining or removing the node, so that its pods will need room.
 pub(crate) fn is_being_removed(node: &Node) -> bool {
-    node.terminating || REMOVAL_TAINTS.iter().any(|(key, _)| node.has_taint(key))
+    node.terminating || Marking::Manual.is_on(node) || REMOVAL_TAINTS.iter().any(|(key, _)| node.has_taint(key))
 }
 
 /// kured annotates every node that wants a reboot, long before it takes its lock and cordons one of them.
@@ -28,6 +29,8 @@ pub(crate) fn why_unusable(node: &Node) -> Option<String> {
     let remover = REMOVAL_TAINTS.iter().find(|(key, _)| node.has_taint(key));
     if let Some((_, tool)) = remover {
         Some(format!("{tool} is removing the node"))
+    } else if Marking::Manual.is_on(node) {
+        Some("kubectl nodekeep drain is draining the node".into())
     } else if node.terminating {
         Some("the node is being deleted".into())
     } else if is_rebooting(node) {

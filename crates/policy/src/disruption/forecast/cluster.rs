@@ -85,7 +85,7 @@ impl Cache for Cluster {
 
     fn compile_policies(&self) -> PolicySet {
         let mut policy_set = PolicySet::default();
-        policy_set.adopts_karpenter_nodes = self.policy_set.adopts_karpenter_nodes;
+        policy_set.reach = self.policy_set.reach.clone();
         for policy in self.policies.values() {
             policy_set.add_policy(&policy.name, Ok(&policy.spec));
         }

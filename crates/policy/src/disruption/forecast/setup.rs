@@ -17,7 +17,7 @@ use crate::disruption::{
     provider::capabilities::{Capabilities, Removal},
     reasons::empty::is_initialized,
     reconcile::Cache,
-    spec::compiled::CompiledPolicy,
+    spec::{compiled::CompiledPolicy, policy_set::Reach},
 };
 
 /// A pod that has been unready for this long is taken to stay so. The same goes for a node that is not Ready this long
@@ -65,7 +65,7 @@ impl Rotation {
         let mut policy_set = PolicySet::default();
         if self.policies.is_empty() {
             // Karpenter drains its nodes by the same rules, so its users get the same findings.
-            policy_set.adopts_karpenter_nodes = true;
+            policy_set.reach = Reach::WithKarpenter;
             self.policies.insert(DEFAULT_POLICY.into(), default_policy(&self.selector)?);
         }
         let mut policies = BTreeMap::new();

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use nodekeep_api::{Call, Duration, NodePhase};
+use nodekeep_api::{Call, Duration, EvictedWorkload, NodePhase};
 use nodekeep_fleet::Node;
 
-use super::{AbortReason, Action, Step, Transition, waves::LeavingPod};
+use super::{AbortReason, Action, Step, Transition, waves::LeavingPod, workloads::count_pods};
 use crate::disruption::{
     CurrentBlocker, blockers::local_volumes::volumes_of, machine_of, opt_out, spec::compiled::CompiledPolicy,
     terminates_machines,
@@ -100,12 +100,30 @@ impl Transition<'_, '_> {
         }
     }
 
+    /// Until when a pod may still come to the drained node.
+    ///
+    /// The scheduler may bind one just after the cordon, and an owner may answer an eviction with a pod on the same node.
+    /// Once every owner has its pods elsewhere, only the time since the cordon counts, which overlaps with the drain.
+    fn quiet_until(&self, drained_at: Timestamp, policy: &CompiledPolicy) -> Timestamp {
+        let input = self.input;
+        let is_replaced = |workload: &EvictedWorkload| {
+            let pods = count_pods(input.fleet, workload, input.fleet.pods_on(&input.node_name.into()));
+            workload.newest_evicted_pod.is_none() && pods.ready + pods.unready >= workload.ready.max(1)
+        };
+        let has_staying_pod = input.pods.iter().any(|live| self.stays(live));
+        if !self.disruption.may_end_early || has_staying_pod || !self.disruption.workloads.iter().all(is_replaced) {
+            return QUIET_TIME.after(drained_at);
+        }
+        // The node had been cordoned for `settleTime` when the drain began.
+        Duration::from(QUIET_TIME.get().saturating_sub(policy.drain.settle_time.get())).after(self.disruption.since)
+    }
+
     /// Enters Removing, once the node has stayed empty for a moment.
     fn end_drain(mut self, node: &Node, policy: &CompiledPolicy) -> Step {
         let now = self.now();
         let drained_at = *self.disruption.drained_at.get_or_insert(now);
         let load_balancers_done_at = policy.drain.load_balancer_delay.after(self.disruption.since);
-        let ready_at = QUIET_TIME.after(drained_at).max(load_balancers_done_at);
+        let ready_at = self.quiet_until(drained_at, policy).max(load_balancers_done_at);
         if now < ready_at || self.input.is_unreliable() {
             return self.wait_for("load balancers and the scheduler to stop using the node").until(ready_at);
         }

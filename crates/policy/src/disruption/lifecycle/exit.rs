@@ -99,7 +99,8 @@ impl StepInput<'_> {
 
     /// If only a soft taint could not be lifted, the abort goes on. The taint is then retried like that of any node.
     pub(super) fn lift_marks(&self) -> Action {
-        if self.is_abort_refused() { Action::Wait } else { Action::Mark(Marking::None) }
+        let is_drained_by_hand = self.node.is_some_and(|node| Marking::Manual.is_on(node));
+        if self.is_abort_refused() || is_drained_by_hand { Action::Wait } else { Action::Mark(Marking::None) }
     }
 }
 

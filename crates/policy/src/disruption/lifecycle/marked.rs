@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, Duration, NodePhase};
-use nodekeep_fleet::{Node, Pod};
+use nodekeep_fleet::{Node, OwnerKind, Pod, Role};
 
 use super::{AbortReason, Action, Step, Transition, ignores_job_pods};
 use crate::disruption::{CurrentBlocker, Marking, spec::compiled::CompiledPolicy};
@@ -127,6 +127,8 @@ impl<'a> Transition<'a, '_> {
             return self.wait_for(awaited).until(settling.deadline);
         }
         self.disruption.newest_pod = self.input.pods.iter().map(|live| live.created).max();
+        let is_bound_by_owner = |pod: &Pod| pod.role != Role::Workload && !pod.is_owned_by(&OwnerKind::DaemonSet);
+        self.disruption.may_end_early = !self.input.node_pods().any(is_bound_by_owner);
         // A delay is counted from the next step, when the label is known to have been written.
         if policy.drain.load_balancer_delay.get().is_zero() {
             self.disruption.evicting_since = Some(self.now());

@@ -14,6 +14,7 @@ mod entry {
     pub(super) const CORDON: &str = "cordon";
     pub(super) const DISRUPTED_TAINT: &str = "disrupted-taint";
     pub(super) const DUE_TAINT: &str = "due-taint";
+    pub(super) const MANUAL: &str = "manual";
     pub(super) const LOAD_BALANCER_LABEL: &str = "load-balancer-label";
 }
 
@@ -32,10 +33,12 @@ pub enum Marking {
     Disrupted,
     /// The node is cordoned and tainted, and has the label that takes it out of load balancers.
     Unlisted,
+    /// The node is cordoned and tainted by `kubectl nodekeep drain`. The controller leaves it alone.
+    Manual,
 }
 
 impl Marking {
-    /// The strongest marking of which `node` has at least one mark. `Unlisted` is reported as `Disrupted`.
+    /// The strongest marking of which `node` has at least one mark. `Unlisted` and `Manual` are reported as `Disrupted`.
     pub fn trace_on(node: &Node) -> Self {
         if node.has_taint(DISRUPTED_TAINT) {
             return Self::Disrupted;
@@ -57,6 +60,10 @@ impl Marking {
             Self::Shielded => Self::trace_on(node) == self && node.annotations.value(NO_SCALE_DOWN).is_some(),
             Self::Due => Self::trace_on(node) == self && node.has_taint(DUE_TAINT),
             Self::Disrupted => node.unschedulable && node.has_taint(DISRUPTED_TAINT),
+            Self::Manual => {
+                let mut entries = node.annotations.value(MARKS).unwrap_or_default().split(',');
+                Self::Disrupted.is_on(node) && entries.any(|listed| listed == entry::MANUAL)
+            }
             Self::Unlisted => Self::Disrupted.is_on(node) && node.labels.value(NO_LOAD_BALANCERS).is_some(),
         }
     }
@@ -83,6 +90,7 @@ impl Marking {
             (entry::DISRUPTED_TAINT, cordons),
             (entry::DUE_TAINT, self == Self::Due),
             (entry::LOAD_BALANCER_LABEL, adds_label),
+            (entry::MANUAL, self == Self::Manual),
         ];
         let entries: Vec<_> = entries.into_iter().filter(|(_, is_added)| *is_added).map(|(entry, _)| entry).collect();
         // In a merge patch, null removes a key.

@@ -40,7 +40,7 @@ impl Action {
     pub(crate) fn write(&self) -> Option<Write> {
         match self {
             Self::Mark(Marking::None | Marking::Renewed) => Some(Write::LiftMarks),
-            Self::Mark(Marking::Due | Marking::Shielded | Marking::Disrupted | Marking::Unlisted) => {
+            Self::Mark(Marking::Due | Marking::Shielded | Marking::Disrupted | Marking::Unlisted | Marking::Manual) => {
                 Some(Write::AddMarks)
             }
             Self::DeleteNode | Self::DeleteNewcomer => Some(Write::DeleteNode),

@@ -1,7 +1,8 @@
 //! The first step: a node that has a slot is checked on live reads, and cordoned.
 
+use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, Call, Disruption, Duration, ManagedNodeStatus, NodePhase, Provider, Reservation};
-use nodekeep_fleet::Node;
+use nodekeep_fleet::{Node, Pod};
 
 use super::{AbortReason, Action, Step, StepInput, Transition, Write, checks::invalid_policy, replacement::needs_of};
 use crate::disruption::{CurrentBlocker, Marking, spec::compiled::CompiledPolicy};
@@ -37,7 +38,7 @@ impl StepInput<'_> {
         if self.refusal.is_some() || self.provider_error.is_some() || self.is_unreliable() {
             return self.wait_before_start(status).until(deadline);
         }
-        let disruption = self.new_disruption(node, policy, provider, slot);
+        let disruption = new_disruption(node, self.node_pods(), policy, provider, slot, self.clock.now);
         let status = ManagedNodeStatus { mishap: None, gate: None, ..status };
         let transition = Transition { input: self, status, disruption, awaiting_kured_since: None };
         transition.enter(NodePhase::Marked, Action::Mark(Marking::Disrupted))
@@ -66,35 +67,38 @@ impl StepInput<'_> {
         let deadline = provider.and_then(|provider| self.halt_if_refusal_lasts(&mut status, provider.timeout));
         self.wait_before_start(status).until(deadline)
     }
+}
 
-    fn new_disruption(
-        &self,
-        node: &Node,
-        policy: &CompiledPolicy,
-        provider: &Provider,
-        slot: &Reservation,
-    ) -> Disruption {
-        Disruption {
-            reason: slot.reason,
-            started_at: slot.started_at,
-            since: self.clock.now,
-            waiting_for: String::new(),
-            provider: provider.clone(),
-            machine: None,
-            call: Call::default(),
-            surge: None,
-            in_place: false,
-            replacement_needs: Some(needs_of(node, self.node_pods(), policy, slot.newcomers_after)),
-            job_wait: None,
-            evicting_since: None,
-            force_timer: None,
-            awaiting_kured_since: None,
-            newest_pod: None,
-            workloads: Vec::new(),
-            drained_at: None,
-            forced: false,
-            replaced_at: None,
-            late_at: None,
-        }
+/// The record of a disruption that begins at `now`. `pods` are those of the node.
+pub(crate) fn new_disruption<'p>(
+    node: &Node,
+    pods: impl Iterator<Item = &'p Pod> + Clone,
+    policy: &CompiledPolicy,
+    provider: &Provider,
+    slot: &Reservation,
+    now: Timestamp,
+) -> Disruption {
+    Disruption {
+        reason: slot.reason,
+        started_at: slot.started_at,
+        since: now,
+        waiting_for: String::new(),
+        provider: provider.clone(),
+        machine: None,
+        call: Call::default(),
+        surge: None,
+        in_place: false,
+        replacement_needs: Some(needs_of(node, pods, policy, slot.newcomers_after)),
+        job_wait: None,
+        evicting_since: None,
+        force_timer: None,
+        awaiting_kured_since: None,
+        newest_pod: None,
+        workloads: Vec::new(),
+        drained_at: None,
+        may_end_early: false,
+        forced: false,
+        replaced_at: None,
+        late_at: None,
     }
 }

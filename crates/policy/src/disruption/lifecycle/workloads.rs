@@ -38,7 +38,7 @@ pub fn controls(workload: &EvictedWorkload, pod: &Pod) -> bool {
 }
 
 /// Counts the pods of a workload, without those in `ignored`.
-fn count_pods(fleet: &Fleet, workload: &EvictedWorkload, ignored: &[Arc<Pod>]) -> OwnedPods {
+pub(super) fn count_pods(fleet: &Fleet, workload: &EvictedWorkload, ignored: &[Arc<Pod>]) -> OwnedPods {
     let mut count = fleet.pods_of_owner(&workload.namespace, &workload.kind, &workload.name);
     for pod in ignored.iter().filter(|pod| pod.node.is_some() && controls(workload, pod)) {
         let OwnedPods { ready, unready } = OwnedPods::of(pod);

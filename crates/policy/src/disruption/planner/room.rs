@@ -205,7 +205,7 @@ fn is_without_machine(managed_node: &ManagedNodeView<'_>) -> bool {
         && disruption.replaced_at.is_none()
 }
 
-fn no_room(pod: &Pod, why: &str) -> CurrentBlocker {
+pub(crate) fn no_room(pod: &Pod, why: &str) -> CurrentBlocker {
     let colon = if why.is_empty() { "" } else { ": " };
     CurrentBlocker::new(BlockerCode::NoRoom, format!("pod {} has nowhere to go{colon}{why}", pod.key())).about_pod(pod)
 }

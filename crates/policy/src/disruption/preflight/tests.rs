@@ -1,4 +1,4 @@
-//! Preflights of small clusters. With the default times, a node takes 200 s: 15 to settle, 5 to stay empty, 180 to boot.
+//! Preflights of small clusters. With the default times, a node takes 195 s: 15 to settle and 180 to boot.
 
 mod findings;
 mod forecasts;

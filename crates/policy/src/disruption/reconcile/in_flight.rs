@@ -240,7 +240,9 @@ fn describe_refusal<B: Backend>(name: &str, reads: &LiveReads<B>, action: &Actio
 pub(super) fn describe_refused_marks(name: &str, marking: Marking, words: &str) -> String {
     match marking {
         Marking::None | Marking::Renewed => format!("our marks could not be removed from node {name}: {words}"),
-        Marking::Due | Marking::Shielded | Marking::Disrupted => format!("node {name} could not be marked: {words}"),
+        Marking::Due | Marking::Shielded | Marking::Disrupted | Marking::Manual => {
+            format!("node {name} could not be marked: {words}")
+        }
         Marking::Unlisted => format!("node {name} could not be taken out of load balancers: {words}"),
     }
 }

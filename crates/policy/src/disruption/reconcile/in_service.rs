@@ -230,6 +230,9 @@ fn missing_marking(cache: &impl Cache, plan: &PlanIndex, name: &Text) -> Option<
     if plan.holds_slot(name) || verdict.is_some_and(|verdict| verdict.starts) {
         return None;
     }
+    if Marking::Manual.is_on(node) {
+        return None;
+    }
     let marking = match plan.surges.markings.get(name) {
         Some(marking_of_surge_node) => *marking_of_surge_node,
         None if verdict.is_some_and(|verdict| verdict.is_waiting) => Marking::Due,
@@ -240,7 +243,8 @@ fn missing_marking(cache: &impl Cache, plan: &PlanIndex, name: &Text) -> Option<
 
 async fn mark<B: Backend>(backend: &B, name: &str, marking: Marking, evidence: Evidence) -> Result<(), B::Error> {
     let Some(node) = backend.get_node(name).await? else { return Ok(()) };
-    if evidence == Evidence::Cache && Marking::trace_on(node.as_ref()) == Marking::Disrupted {
+    let has_new_cordon = evidence == Evidence::Cache && Marking::trace_on(node.as_ref()) == Marking::Disrupted;
+    if has_new_cordon || Marking::Manual.is_on(node.as_ref()) {
         return Ok(());
     }
     backend.mark_node(&node, marking).await

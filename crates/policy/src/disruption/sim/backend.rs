@@ -196,7 +196,7 @@ impl Backend for Connection<'_> {
         let kind = match marking {
             Marking::None | Marking::Renewed => WriteKind::LiftMarks,
             Marking::Due | Marking::Shielded => WriteKind::SoftMark,
-            Marking::Disrupted => WriteKind::Cordon,
+            Marking::Disrupted | Marking::Manual => WriteKind::Cordon,
             Marking::Unlisted => WriteKind::LoadBalancerLabel,
         };
         self.write(kind, &node.name, |sim| {

@@ -1,9 +1,12 @@
 //! Which policy manages a node.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use nodekeep_api::{DisruptionPolicySpec, Finding, NodeBaselineSpec, NodeBaselineStatus, Observed, Reason};
-use nodekeep_fleet::Node;
+use nodekeep_fleet::{Node, Text};
 
 use crate::disruption::{
     ProviderStatus, provider::status::Inspection, spec::compiled::CompiledPolicy, spec::expectation::Baseline,
@@ -21,8 +24,29 @@ pub struct PolicySet {
     baselines: BTreeMap<String, Result<Baseline, Finding>>,
     /// The latest inspection of the providers. It is `None` in the plugin, which inspects none.
     pub standings: Option<ProviderStatuses>,
-    /// This is set only in a forecast that has no policy of the user's.
-    pub(crate) adopts_karpenter_nodes: bool,
+    pub(crate) reach: Reach,
+}
+
+/// Which of the nodes that a policy selects it may adopt.
+#[derive(Clone, Default)]
+pub(crate) enum Reach {
+    /// All but those of the control plane and of Karpenter.
+    #[default]
+    Usual,
+    /// All but those of the control plane, as in a forecast that has no policy of the user's.
+    WithKarpenter,
+    /// Only the nodes with these names, whatever they belong to, as in a drain by hand.
+    Named(BTreeSet<Text>),
+}
+
+impl Reach {
+    fn includes(&self, node: &Node) -> bool {
+        match self {
+            Self::Usual => foreign_label(node).is_none(),
+            Self::WithKarpenter => foreign_label(node).is_none_or(|label| label.starts_with("karpenter.sh/")),
+            Self::Named(names) => names.contains(&node.name),
+        }
+    }
 }
 
 /// Whether a policy manages a node.
@@ -64,8 +88,7 @@ impl PolicySet {
     /// Finds the policy of a node. If several select it, the policy `incumbent` that has it keeps it, or else the first by
     /// name gets it.
     pub fn adopt(&self, node: &Node, incumbent: Option<&str>) -> Adoption<'_> {
-        if foreign_label(node).is_some_and(|label| !(self.adopts_karpenter_nodes && label.starts_with("karpenter.sh/")))
-        {
+        if !self.reach.includes(node) {
             return Adoption::None;
         }
         if incumbent.and_then(|name| self.policies.get(name)).is_some_and(Result::is_err) {

@@ -24,11 +24,11 @@ fn each_setting_of_the_pace_shapes_the_waves_and_is_named() {
     let freeze = json!([{"from": START, "until": "2026-06-03T00:00:00Z"}]);
     for (pace, expected, code) in [
         (json!({"budgets": [{"nodes": 4}]}), &["0 n0,n1,n2,n3"][..], None),
-        (json!({}), &["0 n0,n1", "200 n2,n3"], Some(Budget)),
+        (json!({}), &["0 n0,n1", "195 n2,n3"], Some(Budget)),
         (json!({"rate": {"nodes": 2, "per": "1h"}}), &["0 n0,n1", "3600 n2,n3"], Some(Rate)),
         (json!({"windows": window}), &["32400 n0,n1", "118800 n2,n3"], Some(OutsideWindow)),
-        (json!({"freezes": freeze}), &["172800 n0,n1", "173000 n2,n3"], Some(Freeze)),
-        (json!({"budgets": [], "oneDomainAtATime": "zone"}), &["0 n0,n2", "200 n1,n3"], Some(OtherDomain)),
+        (json!({"freezes": freeze}), &["172800 n0,n1", "172995 n2,n3"], Some(Freeze)),
+        (json!({"budgets": [], "oneDomainAtATime": "zone"}), &["0 n0,n2", "195 n1,n3"], Some(OtherDomain)),
     ] {
         let report = run(&[nodes(4)], merged(at_a_time(2), json!({"pace": pace})));
         assert_eq!(waves(&report), expected, "{pace}");
@@ -39,7 +39,7 @@ fn each_setting_of_the_pace_shapes_the_waves_and_is_named() {
 #[test]
 fn a_budget_for_the_policys_own_reason_applies() {
     let policy = json!({"due": {"expireAfter": "999d"}, "pace": {"budgets": [{"nodes": 1, "reasons": ["Expired"]}]}});
-    assert_eq!(waves(&run(&[nodes(2)], policy)), ["0 n0", "200 n1"]);
+    assert_eq!(waves(&run(&[nodes(2)], policy)), ["0 n0", "195 n1"]);
 }
 
 #[test]
@@ -47,12 +47,12 @@ fn a_node_waits_for_its_budgets_its_replacement_and_the_daemons_there() {
     let guarded = [nodes(2), deployment("web", &[0, 0, 0], json!({})), budget("web", json!({"maxUnavailable": 1}))];
     // The empty node goes first. The three pods then leave one by one, 30 s apart.
     let report = run(&guarded, Value::Null);
-    assert_eq!(waves(&report), ["0 n1", "200 n0"]);
-    assert_eq!((report.forecast.seconds, report.forecast.pods_moved), (460, 3));
+    assert_eq!(waves(&report), ["0 n1", "195 n0"]);
+    assert_eq!((report.forecast.seconds, report.forecast.pods_moved), (450, 3));
 
     let daemons = deployment("agent", &[0, 1], owned_by("apps/v1", "DaemonSet", "agent"));
     let report = run(&[nodes(2), daemons], Value::Null);
-    assert_eq!((report.forecast.seconds, report.forecast.pods_moved, findings(&report)), (460, 0, vec![]));
+    assert_eq!((report.forecast.seconds, report.forecast.pods_moved, findings(&report)), (450, 0, vec![]));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_drain_that_always_times_out_is_given_up_with_its_cause() {
     let report = run(&objects, json!({"drain": {"checkPDBsFirst": false}}));
     assert_eq!(findings(&report), ["Blocks PodDisruptionBudget Deployment/db n0"]);
     let forced = run(&objects, json!({"drain": {"forceAfter": "1h"}}));
-    assert_eq!((findings(&forced), forced.forecast.seconds), (vec!["Harms Outage Deployment/db n0".into()], 4000));
+    assert_eq!((findings(&forced), forced.forecast.seconds), (vec!["Harms Outage Deployment/db n0".into()], 3990));
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn the_default_covers_karpenters_nodes_and_a_running_rotation_but_not_the_contro
     {
         *node = merged(node.take(), changes);
     }
-    assert_eq!(waves(&run(&[nodes.clone()], Value::Null)), ["0 n0", "200 n1"]);
+    assert_eq!(waves(&run(&[nodes.clone()], Value::Null)), ["0 n0", "195 n1"]);
     assert_eq!(waves(&run(&[nodes], json!({}))), ["0 n1"]);
 }
 

@@ -1,0 +1,110 @@
+//! `kubectl nodekeep drain`: checks that nodes can be drained, and drains them with the controller's own steps.
+
+mod cache;
+mod flags;
+mod steps;
+
+use std::{collections::BTreeSet, io::Write};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use nodekeep_api::BlockerCode;
+use nodekeep_client::{Cluster, Leadership, Writer};
+use nodekeep_fleet::{Fleet, Text};
+use nodekeep_policy::disruption::{
+    CurrentBlocker, Marking,
+    manual::{Check, ManualDrain},
+    replace_first::Replacements,
+};
+
+pub(crate) use self::flags::Flags;
+use self::{cache::Cache, steps::Drainer};
+use crate::{Answer, output::printable, source};
+
+pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
+    flags.refuse_unsupported()?;
+    let session = source.connect()?;
+    session.block_on(drain(flags, source, session.cluster(), out))
+}
+
+async fn drain(flags: &Flags, source: &source::Flags, cluster: &Cluster, out: &mut impl Write) -> Result<Answer> {
+    let cache = Cache::fill(cluster, source.scheduler_names()).await?;
+    let nodes = cache.read(|cached| select(flags, cached.fleet))?;
+    let drain = ManualDrain::new(nodes.clone(), flags.settings(), flags.bare_pods()).map_err(anyhow::Error::msg)?;
+    let mut check = cache.read(|cached| drain.check(cached, Timestamp::now()));
+    // A drain that was killed has passed its check, and its own evictions may be why a budget is closed now.
+    let is_resumed = |fleet: &Fleet, node: &Text| fleet.host(node).is_some_and(|host| Marking::Manual.is_on(host.node));
+    cache.read(|cached| check.blockers.retain(|node, _| !is_resumed(cached.fleet, node)));
+    if !check.blockers.is_empty() {
+        write_blockers(out, &check)?;
+        return Ok(Answer::No);
+    }
+    if flags.is_dry_run() {
+        cache.read(|cached| {
+            let replacements = Replacements { fleet: cached.fleet, budgets: cached.budgets };
+            write_plan(out, &check, flags.replace_first.then_some(replacements))
+        })?;
+        return Ok(Answer::Yes);
+    }
+    let writer = Writer::new(cluster.clone(), Leadership::uncontested());
+    Drainer { cluster, writer, cache, drain, flags, out, last_wait: String::new() }.run(nodes).await
+}
+
+fn select(flags: &Flags, fleet: &Fleet) -> Result<BTreeSet<Text>> {
+    let mut hosts = Vec::new();
+    for name in &flags.nodes {
+        hosts.push(fleet.host(&Text::from(name)).with_context(|| format!("there is no Node named {name:?}"))?);
+    }
+    if let Some(selector) = &flags.selector {
+        hosts.extend(fleet.hosts().filter(|host| selector.matches(&host.node.labels)));
+        ensure!(!hosts.is_empty(), "no node matches the selector: check it with `kubectl get nodes -l`");
+    }
+    if let Some(host) = hosts.iter().find(|it| Marking::Disrupted.is_on(it.node) && !Marking::Manual.is_on(it.node)) {
+        bail!("the controller is draining node {}: wait for it, or run `kubectl nodekeep release`", host.node.name);
+    }
+    Ok(hosts.into_iter().map(|host| host.node.name.clone()).collect())
+}
+
+fn write_blockers(out: &mut impl Write, check: &Check) -> Result<()> {
+    for (node, blockers) in &check.blockers {
+        writeln!(out, "node/{node} cannot be drained:")?;
+        for blocker in blockers {
+            writeln!(out, "  {:?}: {}", blocker.code, printable(&with_advice_for_flags(blocker)))?;
+        }
+    }
+    Ok(writeln!(out, "No node was changed.")?)
+}
+
+/// The advice in a blocker's message names the fields of a policy, and this command has flags instead.
+fn with_advice_for_flags(blocker: &CurrentBlocker) -> String {
+    let message = &blocker.message;
+    let fact = message.rsplit_once(": ").map_or(message.as_str(), |(fact, _)| fact);
+    match blocker.code {
+        BlockerCode::LocalData if message.contains("EmptyDir") => {
+            format!("{fact}: add --delete-emptydir-data to allow that")
+        }
+        BlockerCode::LocalData if message.contains("HostPath") => {
+            format!("{fact}: add --allow-local-data=HostPath to allow that")
+        }
+        BlockerCode::LocalData => format!("{fact}: add --allow-local-data=LocalVolume to allow that"),
+        BlockerCode::UnmanagedPod => format!("{fact}: add --force to evict it anyway"),
+        BlockerCode::NoRoom => format!("{message}; --check-room=false would leave it Pending"),
+        _ => message.replace("drain.checkPDBsFirst: false", "--check-pdbs=false"),
+    }
+}
+
+fn write_plan(out: &mut impl Write, check: &Check, replacements: Option<Replacements<'_>>) -> Result<()> {
+    for (node, moves) in &check.moves {
+        writeln!(out, "node/{node} would be cordoned and drained")?;
+        for next in moves {
+            let how = match replacements.and_then(|it| it.coverage(&next.pod)) {
+                None => "evicted".into(),
+                Some(Ok(())) => "replaced first".into(),
+                Some(Err(why)) => format!("evicted with no successor started first ({why})"),
+            };
+            let place = next.to.as_ref().map_or("has nowhere to go".into(), |node| format!("fits on node {node}"));
+            writeln!(out, "{}", printable(&format!("  pod {} would be {how}, and {place}", next.pod.key())))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! `kubectl nodekeep drain`, under the real scheduler and controller manager.
+
+use std::process::Child;
+
+use anyhow::{Context, Result};
+use nodekeep_testkit::{eventually, isolated};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use super::{expect_unmarked, policy, record, replace_first::Scene};
+use crate::{
+    objects::pod,
+    plugin::{Run, command, plugin},
+    support::{NODES, PODS, contains, has, same},
+};
+
+/// The name of the node of the Deployment's pod, and the path of that pod.
+async fn node_and_pod(scene: &Scene) -> Result<(String, String)> {
+    let pod = scene.whole(1).await?;
+    let [node, name] = [&pod["spec"]["nodeName"], &pod["metadata"]["name"]].map(|it| it.as_str().unwrap_or_default());
+    Ok((node.into(), format!("{PODS}/{name}")))
+}
+
+/// Waits for the plugin without blocking the test's own watches.
+async fn finish(child: Child) -> Result<Run> {
+    let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await??;
+    Ok(Run {
+        status: output.status.code(),
+        out: String::from_utf8(output.stdout)?,
+        err: String::from_utf8(output.stderr)?,
+    })
+}
+
+#[test]
+fn a_drain_refuses_before_the_cordon_or_leaves_a_plain_one() -> Result<()> {
+    isolated(async {
+        let scene = Scene::new(json!({})).await?;
+        let rig = &scene.rig;
+        let (node, _) = node_and_pod(&scene).await?;
+        let scratch = json!({"spec": {"volumes": [{"name": "tmp", "emptyDir": {}}]}});
+        rig.api.create_pod(&pod("bare", &node, "1", scratch)).await?;
+
+        let refused = plugin(rig, &format!("drain {node} --replace-first=false --ignore-daemonsets"), "")?;
+        same(refused.status, Some(1))?;
+        for words in
+            ["add --force", "add --delete-emptydir-data", "PodDisruptionBudget default/web", "No node was changed"]
+        {
+            contains(&refused.out, words)?;
+        }
+        contains(&plugin(rig, "drain -l pool=a --force --delete-emptydir-data", "")?.out, "has nowhere to go")?;
+        let unsupported = plugin(rig, &format!("drain {node} --disable-eviction"), "")?;
+        same(unsupported.status, Some(2))?;
+        contains(&unsupported.err, "--disable-eviction is not supported")?;
+        let arguments =
+            format!("drain node/{node} --force --delete-emptydir-data=true --grace-period=-1 --reason=disk");
+        contains(&plugin(rig, &format!("{arguments} --dry-run"), "")?.out, "would be replaced first")?;
+        expect_unmarked(rig, &node).await?;
+
+        scene
+            .without_downtime(async {
+                let run = finish(command(rig, &arguments)?.spawn()?).await?;
+                same((run.status, run.err.as_str()), (Some(0), "")).with_context(|| run.out.clone())?;
+                for words in ["gets its successor first", "pod default/bare evicted", &format!("node/{node} drained")] {
+                    contains(&run.out, words)?;
+                }
+                Ok(())
+            })
+            .await?;
+        contains(&plugin(rig, "release", "")?.out, "no node has our marks")?;
+        let drained = json!({"/spec/unschedulable": true, "/metadata/annotations/nodekeep.dev~1drain-reason": "disk"});
+        has(&rig.api.get(&format!("{NODES}/{node}")).await?, &drained)?;
+        rig.kubectl(&["uncordon", &node]).await?;
+        expect_unmarked(rig, &node).await?;
+        same(node_and_pod(&scene).await?.0 != node, true)
+    })
+}
+
+#[test]
+fn an_interrupted_drain_backs_out_and_a_killed_one_resumes_beside_a_controller() -> Result<()> {
+    isolated(async {
+        let scene = Scene::new(json!({"allowReplaceFirst": true})).await?;
+        let rig = &scene.rig;
+        let _controller = rig.start().await?;
+        // With this quota, no successor can be created.
+        rig.kubectl(&["create", "quota", "one", "--hard=pods=1"]).await?;
+        rig.expect("/api/v1/namespaces/default/resourcequotas/one", json!({"/status/used/pods": "1"})).await?;
+        let (node, pod) = node_and_pod(&scene).await?;
+        let start = |flags: &str| anyhow::Ok(command(rig, &format!("drain {node} {flags}"))?.spawn()?);
+        scene
+            .without_downtime(async {
+                let child = start("--timeout=1h")?;
+                scene.expect_detached(&pod).await?;
+                kill_process(Pid::from_child(&child), Signal::INT)?;
+                for (run, words) in
+                    [(finish(child).await?, "interrupted"), (finish(start("--timeout=3s")?).await?, "3s")]
+                {
+                    same(run.status, Some(1))?;
+                    contains(&run.out, words)?;
+                }
+                expect_unmarked(rig, &node).await?;
+                same(node_and_pod(&scene).await?, (node.clone(), pod.clone()))?;
+
+                let mut child = start("--timeout=1h")?;
+                scene.expect_detached(&pod).await?;
+                child.kill()?;
+                child.wait()?;
+                // The controller counts the node against its budget, and does not take it over although it is due.
+                rig.kubectl(&["annotate", "node", &node, "nodekeep.dev/rotate=true"]).await?;
+                let busy = "kubectl nodekeep drain is draining the node";
+                eventually("the controller sees the drain", async || {
+                    contains(&rig.api.get(&record(&node)).await?.to_string(), busy)
+                })
+                .await?;
+                rig.expect(&policy("p"), json!({"/status/allowance": "0", "/status/inFlight": 0})).await?;
+                scene.expect_detached(&pod).await?;
+
+                rig.kubectl(&["delete", "quota", "one"]).await?;
+                let run = finish(start("--timeout=1h")?).await?;
+                same(run.status, Some(0)).with_context(|| format!("{run:?}"))?;
+                same(node_and_pod(&scene).await?.0 != node, true)
+            })
+            .await
+    })
+}
