@@ -5,6 +5,7 @@ mod dumps;
 mod endpoints;
 mod network;
 mod report;
+mod rotation;
 mod simulators;
 mod subject;
 mod tenants;
@@ -47,6 +48,8 @@ enum Suite {
     Endpoints,
     /// Measure what a heavy ThirdPartyService does to a small one beside it
     Tenants,
+    /// Measure a rotation of twelve nodes, beside a loop of kubectl drain
+    Rotation,
     /// Measure fleets of up to 5,000 nodes, without an API server
     InMemory,
     /// Measure a complete preflight of up to 5,000 nodes, without an API server
@@ -91,6 +94,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if wanted(Suite::Tenants) {
         tools::ensure(&Tool::FOR_TESTS).await?;
         network::isolated("tenants", &binaries(Profile::Release)?, tenants::run).await?;
+    }
+    if wanted(Suite::Rotation) {
+        tools::ensure(&Tool::FOR_TESTS).await?;
+        network::isolated("rotation", &binaries(Profile::Release)?, rotation::run).await?;
     }
     if wanted(Suite::Dumps) {
         dumps::run(&binaries(Profile::Release)?)?;

@@ -91,6 +91,9 @@ Try, in another terminal:
     }
     registry.show_failure(&plane).await?;
     show_preflight(&plane, &binaries)?;
+    println!("Setting drain.replaceFirst, so that single replicas such as Grafana's stay up.");
+    let replace_first = json!({"spec": {"drain": {"replaceFirst": {}}}});
+    plane.api.patch(&format!("{OURS}/disruptionpolicies/workers"), &replace_first).await?;
     println!("Applying examples/upgrade.yaml, which asks for a newer kubelet.");
     plane.kubectl(&["apply", "--filename=examples/upgrade.yaml"]).await?;
     if flags.check {

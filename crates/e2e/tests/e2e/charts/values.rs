@@ -151,6 +151,8 @@ fn every_knob_reaches_its_object_and_renders_the_same_each_time() -> Result<()> 
             plane.run(helm, &["install", "1.x", UMBRELLA, &values], "").await?;
             let mut pod = get("apps", "deployments").await?["spec"]["template"].take();
             let image = format!("example.com:5000/team/nodekeep-endpoints:1.10@sha256:{}", "a".repeat(64));
+            let last_argument = pod["spec"]["containers"][0]["args"].as_array().and_then(|args| args.last());
+            same(last_argument, Some(&json!("--context=a: {{ b }} #c")))?;
             has(
                 &pod,
                 &json!({
@@ -158,7 +160,6 @@ fn every_knob_reaches_its_object_and_renders_the_same_each_time() -> Result<()> 
                     "/metadata/labels/tier": "1",
                     "/metadata/annotations": {"note": "a: {{ b }}\nc"},
                     "/spec/containers/0/image": image,
-                    "/spec/containers/0/args/5": "--context=a: {{ b }} #c",
                     "/spec/containers/0/env/0/name": "NODE",
                     "/spec/containers/0/resources/limits": {"cpu": "1", "memory": "1G"},
                     "/spec/containers/0/resources/requests": {"cpu": "500m", "memory": "64Mi"},
