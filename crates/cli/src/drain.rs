@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use nodekeep_api::BlockerCode;
 use nodekeep_client::{Cluster, Leadership, Writer};
-use nodekeep_fleet::{Fleet, Text};
+use nodekeep_fleet::{Fleet, Pod, Text};
 use nodekeep_policy::disruption::{
     CurrentBlocker, Marking,
     manual::{Check, ManualDrain},
@@ -32,9 +32,13 @@ async fn drain(flags: &Flags, source: &source::Flags, cluster: &Cluster, out: &m
     let nodes = cache.read(|cached| select(flags, cached.fleet))?;
     let drain = ManualDrain::new(nodes.clone(), flags.settings(), flags.bare_pods()).map_err(anyhow::Error::msg)?;
     let mut check = cache.read(|cached| drain.check(cached, Timestamp::now()));
-    // A drain that was killed has passed its check, and its own evictions may be why a budget is closed now.
-    let is_resumed = |fleet: &Fleet, node: &Text| fleet.host(node).is_some_and(|host| Marking::Manual.is_on(host.node));
-    cache.read(|cached| check.blockers.retain(|node, _| !is_resumed(cached.fleet, node)));
+    for (node, blockers) in &mut check.blockers {
+        // The evictions of a drain that was killed may be why a budget is closed now, or why room is short.
+        if cache.read(|cached| cached.fleet.host(node).is_some_and(|host| Marking::Manual.is_on(host.node))) {
+            blockers.retain(|blocker| !matches!(blocker.code, BlockerCode::PodDisruptionBudget | BlockerCode::NoRoom));
+        }
+    }
+    check.blockers.retain(|_, blockers| !blockers.is_empty());
     if !check.blockers.is_empty() {
         write_blockers(out, &check)?;
         return Ok(Answer::No);
@@ -42,7 +46,7 @@ async fn drain(flags: &Flags, source: &source::Flags, cluster: &Cluster, out: &m
     if flags.is_dry_run() {
         cache.read(|cached| {
             let replacements = Replacements { fleet: cached.fleet, budgets: cached.budgets };
-            write_plan(out, &check, flags.replace_first.then_some(replacements))
+            write_plan(out, cached.fleet, &check, flags.replace_first.then_some(replacements))
         })?;
         return Ok(Answer::Yes);
     }
@@ -93,9 +97,22 @@ fn with_advice_for_flags(blocker: &CurrentBlocker) -> String {
     }
 }
 
-fn write_plan(out: &mut impl Write, check: &Check, replacements: Option<Replacements<'_>>) -> Result<()> {
+fn write_plan(
+    out: &mut impl Write,
+    fleet: &Fleet,
+    check: &Check,
+    replacements: Option<Replacements<'_>>,
+) -> Result<()> {
     for (node, moves) in &check.moves {
         writeln!(out, "node/{node} would be cordoned and drained")?;
+        let has_move = |pod: &Pod| moves.iter().any(|next| next.pod.key() == pod.key());
+        let mut others: Vec<_> =
+            fleet.pods_on(node).iter().filter(|pod| pod.needs_a_node() && !has_move(pod)).collect();
+        others.sort_by_key(|pod| pod.key());
+        for pod in others {
+            let fate = if pod.owner.is_none() { "nothing would recreate it" } else { "it can run on no other node" };
+            writeln!(out, "{}", printable(&format!("  pod {} would be evicted, and {fate}", pod.key())))?;
+        }
         for next in moves {
             let how = match replacements.and_then(|it| it.coverage(&next.pod)) {
                 None => "evicted".into(),

@@ -58,9 +58,8 @@ impl LiveNode {
     /// Replaces our marks with a plain cordon, which `kubectl uncordon` lifts.
     pub async fn leave_cordoned(&self, writer: &Writer, reason: Option<&str>) -> Result<(), Error> {
         let mut patch = Marking::None.patch(&self.json);
-        for (pointer, key, value) in
-            [("/spec", "unschedulable", true.into()), ("/metadata/annotations", marks::DRAIN_REASON, reason.into())]
-        {
+        let reason = reason.map(|reason| ("/metadata/annotations", marks::DRAIN_REASON, reason.into()));
+        for (pointer, key, value) in reason.into_iter().chain([("/spec", "unschedulable", true.into())]) {
             patch.pointer_mut(pointer).and_then(Value::as_object_mut).map(|fields| fields.insert(key.into(), value));
         }
         writer.patch(&wire::Node::kind(), self.preconditions(), patch).await.map(drop)

@@ -80,7 +80,7 @@ impl<W: Write> Drainer<'_, W> {
         while let Some(name) = unfinished.first().cloned() {
             let timeout = self.flags.timeout();
             let drained = tokio::time::timeout(timeout.get(), self.drain_node(&name)).await;
-            drained.unwrap_or_else(|_| Err(anyhow!("node {name} was not drained within {timeout}")))?;
+            drained.unwrap_or_else(|_| Err(anyhow!("{timeout} have passed, and {}", self.last_wait)))?;
             let reason = self.flags.reason.as_deref();
             self.write_node(&name, async |node, writer| node.leave_cordoned(writer, reason).await).await?;
             unfinished.remove(&name);
@@ -157,11 +157,14 @@ impl<W: Write> Drainer<'_, W> {
         match self.cache.read(|cached| self.drain.next(progress, cached, node.as_ref(), &mut pods, now)) {
             ManualStep::Drained => return Ok(None),
             ManualStep::Aborted(why) => bail!("{why}"),
+            ManualStep::Wait(awaited) if awaited.starts_with("load balancers") => {
+                self.say_once(format!("node/{name} waits a moment, in case a pod still arrives"));
+            }
             ManualStep::Wait(awaited) => self.say_once(format!("node/{name} waits for {awaited}")),
             ManualStep::Detach(indexes) => {
                 for live in indexes.into_iter().filter_map(|index| pods.get(index)) {
                     match detach(self.cluster, &self.writer, live, now).await {
-                        Ok(()) => self.say(&format!("pod {} gets its successor first", live.pod.key())),
+                        Ok(()) => self.say(&format!("pod {} is replaced first", live.pod.key())),
                         Err(error) if error.is_stale() => {}
                         Err(error) => {
                             return Err(error)
@@ -217,13 +220,15 @@ impl<W: Write> Drainer<'_, W> {
     }
 }
 
-/// Waits for Ctrl-C, or for SIGTERM where there is one.
+/// Waits for Ctrl-C, or on Unix also for SIGTERM or a terminal that has closed.
 async fn interruption() -> Result<()> {
     #[cfg(unix)]
     {
         use tokio::signal::unix::{SignalKind, signal};
         let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
         tokio::select! {
+            _ = hangup.recv() => Ok(()),
             interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
             _ = terminate.recv() => Ok(()),
         }

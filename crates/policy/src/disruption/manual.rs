@@ -17,8 +17,16 @@ use serde_json::json;
 
 use super::{
     Action, Clock, ClusterSnapshot, CurrentBlocker, DaemonSets, DisruptionBudgets, LivePod, PlanMode, PolicySet,
-    PolicyView, StepInput, blockers::local_volumes::LocalVolumes, lifecycle::start::new_disruption, plan,
-    planner::room::no_room, short_of_pods, spec::policy_set::Reach,
+    PolicyView, StepInput,
+    blockers::{
+        local_volumes::LocalVolumes,
+        pods::{local_data, unmanaged},
+    },
+    lifecycle::start::new_disruption,
+    plan,
+    planner::room::no_room,
+    short_of_pods,
+    spec::policy_set::Reach,
 };
 use crate::fit::{Effort, Move, WhatIf};
 
@@ -124,6 +132,10 @@ impl ManualDrain {
             let moves = check.moves.get(&verdict.name).into_iter().flatten().filter(|_| self.drain.require_fit);
             let mut blockers: Vec<_> = moves.filter_map(|it| Some(no_room(&it.pod, it.to.as_ref().err()?))).collect();
             blockers.extend(verdict.blocked_by.into_iter().filter(|blocker| self.is_refusal(blocker)));
+            let pods = cached.fleet.pods_on(&verdict.name).iter().filter(|pod| pod.needs_a_node() && !pod.terminating);
+            // `kubectl drain` gives no exemption for `safe-to-evict: "true"`, so a script does not expect one here.
+            let losses = pods.flat_map(|pod| unmanaged(pod).into_iter().chain(local_data(pod, &self.drain)));
+            blockers.extend(losses.filter(|blocker| self.is_refusal(blocker)));
             CurrentBlocker::arrange(&mut blockers);
             if !blockers.is_empty() {
                 check.blockers.insert(verdict.name, blockers);

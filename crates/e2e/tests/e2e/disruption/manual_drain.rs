@@ -37,7 +37,8 @@ fn a_drain_refuses_before_the_cordon_or_leaves_a_plain_one() -> Result<()> {
         let scene = Scene::new(json!({})).await?;
         let rig = &scene.rig;
         let (node, _) = node_and_pod(&scene).await?;
-        let scratch = json!({"spec": {"volumes": [{"name": "tmp", "emptyDir": {}}]}});
+        let safe = json!({"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}});
+        let scratch = json!({"metadata": safe, "spec": {"volumes": [{"name": "tmp", "emptyDir": {}}]}});
         rig.api.create_pod(&pod("bare", &node, "1", scratch)).await?;
 
         let refused = plugin(rig, &format!("drain {node} --replace-first=false --ignore-daemonsets"), "")?;
@@ -53,14 +54,16 @@ fn a_drain_refuses_before_the_cordon_or_leaves_a_plain_one() -> Result<()> {
         contains(&unsupported.err, "--disable-eviction is not supported")?;
         let arguments =
             format!("drain node/{node} --force --delete-emptydir-data=true --grace-period=-1 --reason=disk");
-        contains(&plugin(rig, &format!("{arguments} --dry-run"), "")?.out, "would be replaced first")?;
+        let plan = plugin(rig, &format!("{arguments} --dry-run"), "")?.out;
+        contains(&plan, "would be replaced first")
+            .and(contains(&plan, "bare would be evicted, and nothing would recreate it"))?;
         expect_unmarked(rig, &node).await?;
 
         scene
             .without_downtime(async {
                 let run = finish(command(rig, &arguments)?.spawn()?).await?;
                 same((run.status, run.err.as_str()), (Some(0), "")).with_context(|| run.out.clone())?;
-                for words in ["gets its successor first", "pod default/bare evicted", &format!("node/{node} drained")] {
+                for words in ["is replaced first", "pod default/bare evicted", &format!("node/{node} drained")] {
                     contains(&run.out, words)?;
                 }
                 Ok(())
@@ -90,7 +93,7 @@ fn an_interrupted_drain_backs_out_and_a_killed_one_resumes_beside_a_controller()
             .without_downtime(async {
                 let child = start("--timeout=1h")?;
                 scene.expect_detached(&pod).await?;
-                kill_process(Pid::from_child(&child), Signal::INT)?;
+                kill_process(Pid::from_child(&child), Signal::HUP)?;
                 for (run, words) in
                     [(finish(child).await?, "interrupted"), (finish(start("--timeout=3s")?).await?, "3s")]
                 {

@@ -87,7 +87,7 @@ pub(crate) fn returns_with_volume(pod: &Pod) -> Option<CurrentBlocker> {
     Some(CurrentBlocker::new(BlockerCode::ToleratesDrain, message).about_pod(pod))
 }
 
-fn unmanaged(pod: &Pod) -> Option<CurrentBlocker> {
+pub(crate) fn unmanaged(pod: &Pod) -> Option<CurrentBlocker> {
     if pod.owner.is_some() {
         return None;
     }
@@ -96,7 +96,7 @@ fn unmanaged(pod: &Pod) -> Option<CurrentBlocker> {
     Some(CurrentBlocker::new(BlockerCode::UnmanagedPod, message).about_pod(pod))
 }
 
-fn local_data(pod: &Pod, drain: &Drain) -> Option<CurrentBlocker> {
+pub(crate) fn local_data(pod: &Pod, drain: &Drain) -> Option<CurrentBlocker> {
     // An operator's agent mounts host paths to do its work, and keeps no data there. A pod that is pinned to its host may.
     if pod.role == Role::OperatorPerNode && !pod.placement.is_pinned() {
         return None;

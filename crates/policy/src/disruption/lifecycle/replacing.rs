@@ -7,7 +7,7 @@ use nodekeep_api::{Duration, ReplaceFirst};
 use nodekeep_fleet::{Deployment, Pod, Text};
 
 use super::Transition;
-use crate::disruption::{refusal_of, replace_first::Replacements};
+use crate::disruption::{Marking, refusal_of, replace_first::Replacements};
 
 /// What happens next to a pod whose turn it is to leave.
 pub(super) enum NextForPod {
@@ -30,20 +30,21 @@ struct OtherPods {
 }
 
 impl<'a> Transition<'a, '_> {
-    pub(super) fn next_for_pod(&self, pod: &Pod, settings: Option<ReplaceFirst>) -> NextForPod {
+    /// `other_nodes` comes from [`Self::other_leaving_nodes`].
+    pub(super) fn next_for_pod(&self, pod: &Pod, settings: Option<ReplaceFirst>, other_nodes: &[Text]) -> NextForPod {
         if self.disruption.forced {
             return NextForPod::Evict;
         }
         // A pod that is detached is seen through, even if the setting has been removed since.
         if let Some(detached_at) = pod.detached_at() {
-            return self.await_successor(pod, settings.unwrap_or_default().timeout, detached_at);
+            return self.await_successor(pod, settings.unwrap_or_default().timeout, detached_at, other_nodes);
         }
         if settings.is_none() || !pod.ready {
             return NextForPod::Evict;
         }
         let replacements = Replacements { fleet: self.input.fleet, budgets: self.input.budgets };
         let Ok(deployment) = replacements.deployment_of(pod) else { return NextForPod::Evict };
-        let leaving = self.ready_pods_in_flight(pod);
+        let leaving = self.leaving_ready_pods(pod, other_nodes);
         let others = self.other_pods(pod, deployment, &leaving);
         // If all Ready pods are on nodes in flight, the last by name stays until there is another.
         let is_last = others.ready == 0 && leaving.iter().all(|other| other.name <= pod.name);
@@ -62,14 +63,20 @@ impl<'a> Transition<'a, '_> {
     }
 
     /// The pod stays detached through a rollout. Its ReplicaSet may have been scaled to zero by then, and would delete it.
-    fn await_successor(&self, pod: &Pod, timeout: Duration, detached_at: Timestamp) -> NextForPod {
+    fn await_successor(
+        &self,
+        pod: &Pod,
+        timeout: Duration,
+        detached_at: Timestamp,
+        other_nodes: &[Text],
+    ) -> NextForPod {
         let deployments = &self.input.fleet.catalog.deployments;
         let name = pod.deployment().unwrap_or_default();
         let deployment = deployments.facts(&pod.namespace, name);
         if deployment.is_some_and(|deployment| deployment.replicas == 0) {
             return NextForPod::Evict;
         }
-        let others = deployment.map(|it| self.other_pods(pod, it, &self.ready_pods_in_flight(pod)));
+        let others = deployment.map(|it| self.other_pods(pod, it, &self.leaving_ready_pods(pod, other_nodes)));
         let available_at = others.as_ref().and_then(|others| others.available_at);
         let has_successor = others.is_some_and(|others| others.ready > 0) && available_at.is_none();
         if has_successor && refusal_of(self.input.budgets, pod).is_none() {
@@ -84,15 +91,23 @@ impl<'a> Transition<'a, '_> {
         NextForPod::Wait { awaited: successor, until: Some(available_at.map_or(deadline, |at| at.min(deadline))) }
     }
 
-    fn nodes_in_flight(&self) -> impl Iterator<Item = &'a str> {
-        self.input.others.iter().map(|(name, _)| *name).chain([self.input.node_name])
+    /// The other nodes whose pods are about to leave. That includes those that someone drains by hand.
+    pub(super) fn other_leaving_nodes(&self) -> Vec<Text> {
+        let fleet = self.input.fleet;
+        let marked =
+            fleet.hosts().filter(|host| Marking::Disrupted.is_on(host.node)).map(|host| host.node.name.clone());
+        let mut nodes: Vec<_> = self.input.others.iter().map(|(name, _)| Text::from(*name)).chain(marked).collect();
+        nodes.retain(|name| **name != *self.input.node_name);
+        nodes.sort();
+        nodes.dedup();
+        nodes
     }
 
-    /// The Ready pods of `pod`'s Deployment on this node, as read live, and on the other nodes in flight.
-    fn ready_pods_in_flight(&self, pod: &Pod) -> Vec<&'a Pod> {
+    /// The Ready pods of `pod`'s Deployment on this node, as read live, and on `other_nodes`.
+    fn leaving_ready_pods(&self, pod: &Pod, other_nodes: &[Text]) -> Vec<&'a Pod> {
         let fleet = self.input.fleet;
-        let elsewhere = self.input.others.iter().flat_map(|(name, _)| fleet.pods_on(&Text::from(*name)));
-        self.input.node_pods().chain(elsewhere.map(AsRef::as_ref)).filter(|other| serves_with(other, pod)).collect()
+        let elsewhere = other_nodes.iter().flat_map(|name| fleet.pods_on(name)).map(AsRef::as_ref);
+        self.input.node_pods().chain(elsewhere).filter(|other| serves_with(other, pod)).collect()
     }
 
     fn other_pods(&self, pod: &Pod, deployment: &Deployment, leaving: &[&Pod]) -> OtherPods {
@@ -108,7 +123,7 @@ impl<'a> Transition<'a, '_> {
         if !may_have_other_replica_set && deployment.min_ready_seconds == 0 {
             return OtherPods { ready, available_at: None };
         }
-        let is_staying = |other: &Pod| self.nodes_in_flight().all(|name| other.node.as_deref() != Some(name));
+        let is_staying = |other: &Pod| other.node != pod.node && leaving.iter().all(|it| it.key() != other.key());
         let others: Vec<_> = fleet.pods().filter(|other| serves_with(other, pod) && is_staying(other)).collect();
         let min_ready = Duration::from_secs(deployment.min_ready_seconds.into());
         let available_at = others.iter().map(|other| min_ready.after(other.ready_changed())).max();

@@ -94,8 +94,11 @@ impl<'a> Transition<'a, '_> {
         let mut blockers = Vec::new();
         let mut detaching: Vec<&LeavingPod<'a>> = Vec::new();
         let mut wait_ends_at = None;
+        let may_replace_first =
+            policy.drain.replace_first.is_some() || leaving.iter().any(|it| it.live.pod.detached_at().is_some());
+        let other_nodes = if may_replace_first { self.other_leaving_nodes() } else { Vec::new() };
         for pod in pods_with_turn(leaving, wave).filter(|pod| self.may_remove(pod.live)) {
-            match self.next_for_pod(&pod.live.pod, policy.drain.replace_first) {
+            match self.next_for_pod(&pod.live.pod, policy.drain.replace_first, &other_nodes) {
                 NextForPod::Evict => {}
                 NextForPod::Detach => {
                     // A Deployment has one pod replaced at a time.

@@ -161,19 +161,24 @@ impl<'a> Findings<'a> {
         self.by_object.get(&self.related.workload_of(pod)).is_some_and(|findings| findings.iter().any(test))
     }
 
-    /// Within a severity, the workloads that affect the most nodes come first, and the findings of each stay together.
+    /// Within a severity, the findings of a workload stay together. Outages come before the other harms, and then the
+    /// workloads that affect the most nodes come first.
     pub(super) fn into_sorted(self) -> Vec<Finding> {
-        let mut ranked = Vec::new();
-        for findings in self.by_object.into_values() {
-            let sizes: Vec<_> = findings.iter().map(|finding| (finding.severity, finding.nodes.len())).collect();
-            let most_nodes =
-                |severity| sizes.iter().filter(|(other, _)| *other == severity).map(|(_, size)| *size).max();
-            ranked.extend(findings.into_iter().map(|finding| (Reverse(most_nodes(finding.severity)), finding)));
+        let mut groups = Vec::new();
+        for mut findings in self.by_object.into_values() {
+            findings.sort_by_key(|finding| (finding.severity, finding.code));
+            while let Some(severity) = findings.first().map(|finding| finding.severity) {
+                groups.push(findings.extract_if(.., |finding| finding.severity == severity).collect::<Vec<_>>());
+            }
         }
-        ranked.sort_by_cached_key(|(rank, it)| {
-            (it.severity, *rank, it.namespace.clone(), it.name.clone(), it.kind.clone(), it.code)
+        groups.sort_by_cached_key(|group| {
+            let most_nodes = Reverse(group.iter().map(|finding| finding.nodes.len()).max());
+            group.first().map(|it| {
+                let harm = (it.severity == Severity::Harms).then_some(it.code);
+                (it.severity, harm, most_nodes, it.namespace.clone(), it.name.clone())
+            })
         });
-        ranked.into_iter().map(|(_, finding)| finding).collect()
+        groups.into_iter().flatten().collect()
     }
 }
 

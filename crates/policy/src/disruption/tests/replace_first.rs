@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::fixtures::{Sim, budget, outsider, owned_by, replica};
 use crate::{
-    disruption::{reconcile::ErrorKind, sim::WriteKind},
+    disruption::{Marking, reconcile::ErrorKind, sim::WriteKind},
     testing::merged,
 };
 
@@ -87,6 +87,27 @@ fn of_pods_that_all_leave_together_one_stays_until_it_has_a_successor() {
     assert_eq!(on_two.begin_drain(), ["old"]);
     assert_eq!(on_two.evictions("n1"), NONE);
     assert_eq!(on_two.detached(), ["second"]);
+}
+
+#[test]
+fn a_pod_on_a_node_that_is_drained_by_hand_is_not_counted_on() {
+    let mut sim = single_replica(1, json!({}));
+    let by_hand = outsider("by-hand");
+    sim.add([merged(by_hand.clone(), Marking::Manual.patch(&by_hand)), pod("also", "by-hand")]);
+    assert_eq!(sim.begin_drain(), NONE);
+    assert_eq!(sim.detached(), ["old"]);
+}
+
+#[test]
+fn a_node_is_removed_without_a_quiet_time_once_its_pods_have_successors() {
+    for (successors, phase) in [(vec![], NodePhase::Draining), (vec![pod("new", "other")], NodePhase::Removing)] {
+        let mut sim = single_replica(1, json!({"drain": {"replaceFirst": null}}));
+        assert_eq!(sim.begin_drain(), ["old"]);
+        sim.objects.remove("old");
+        sim.add(successors);
+        sim.step("n0");
+        assert_eq!(sim.managed_nodes["n0"].status.phase, phase);
+    }
 }
 
 #[test]

@@ -227,7 +227,7 @@ fn the_owner_comes_from_the_workload_its_controller_its_pods_or_its_namespace() 
     let report = run(&objects, Value::Null);
     let owners: Vec<_> =
         report.findings.iter().map(|it| format!("{} {}", it.name, it.owner.as_ref().unwrap())).collect();
-    assert_eq!(owners, ["a of-deployment", "b of-cron-job", "c of-pod", "d of-namespace"]);
+    assert_eq!(owners, ["a of-deployment", "c of-pod", "d of-namespace", "b of-cron-job"]);
 }
 
 #[test]
