@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::text;
 use crate::{
     objects::{custom, merged},
-    referee::is_serving,
+    referee::{at_least_serving, is_serving},
     support::{NODES, OURS, PODS, Rig, has, same},
 };
 
@@ -51,7 +51,10 @@ impl Cluster {
         let simulator = simulator.ready().await?;
         rig.api.create(&format!("{OURS}/simulatednodegroups"), &custom("SimulatedNodeGroup", "n", group)).await?;
         let created = Instant::now();
-        eventually_within(LIMIT, "the nodes have booted", async || nodes_take_pods(&rig.api, size).await).await?;
+        eventually_within(LIMIT, "the nodes have booted", async || {
+            at_least_serving(size, "nodes", &rig.api.list(NODES).await?).and(nodes_take_pods(&rig.api, size).await)
+        })
+        .await?;
         let (boot_time, ready_time) = (created.elapsed(), Duration::ZERO);
         let nodes = rig.api.list(NODES).await?.iter().map(|node| text(&node["metadata"]["name"]).into()).collect();
         let mut cluster =

@@ -19,14 +19,18 @@ use crate::{
     fit::{self, WhatIf},
 };
 
+/// A new Node exists for this much of its boot time. While it is not Ready, it counts against its pool's budget.
+const UNREADY_FOR: Duration = Duration::from_secs(30);
+
 enum Event {
+    NodeRegisters(Box<Node>),
     /// The pod becomes Ready, if it is still on this node.
     PodIsReady {
         pod: Key,
         node: Text,
     },
-    NodeJoins {
-        node: Box<Node>,
+    NodeIsReady {
+        node: Text,
         replaces: Text,
     },
 }
@@ -118,7 +122,8 @@ impl World {
         for event in events {
             match event {
                 Event::PodIsReady { pod, node } => self.make_ready(pod.borrowed(), &node),
-                Event::NodeJoins { node, replaces } => self.join(*node, &replaces),
+                Event::NodeRegisters(node) => self.put_node(Node { created: time, ready: false, ..*node }),
+                Event::NodeIsReady { node, replaces } => self.join(&node, &replaces),
             }
         }
         true
@@ -243,17 +248,17 @@ impl World {
         let name = Text::from(&format!("new node {}", self.machines_added));
         let mut node = fit::new_node_like(&self.templates.get(old)?.node, name.clone());
         (node.uid, node.provider_id) = (name.as_str().into(), name.as_str().into());
-        self.after(self.timings.boot, Event::NodeJoins { node: node.into(), replaces: old.clone() });
+        self.after(self.timings.boot.get().saturating_sub(UNREADY_FOR.get()).into(), Event::NodeRegisters(node.into()));
+        self.after(self.timings.boot, Event::NodeIsReady { node: name.clone(), replaces: old.clone() });
         Some(name.to_string())
     }
 
-    fn join(&mut self, mut node: Node, replaces: &Text) {
-        let name = node.name.clone();
-        (node.created, node.ready_since) = (self.now, Some(self.now));
-        self.put_node(node);
+    fn join(&mut self, name: &Text, replaces: &Text) {
+        let Some(node) = self.cluster.fleet.host(name).map(|host| Node::clone(host.node)) else { return };
+        self.put_node(Node { ready: true, ready_since: Some(self.now), ..node });
         let volume_limits = &mut self.cluster.fleet.catalog.volume_limits;
         if let Some(facts) = volume_limits.facts("", replaces).cloned() {
-            volume_limits.update(Update::Put(Entry { key: Key::cluster(&name), facts }), |_, _| ());
+            volume_limits.update(Update::Put(Entry { key: Key::cluster(name), facts }), |_, _| ());
         }
         for old in self.templates.get(replaces).map(|it| it.own_pods.clone()).unwrap_or_default() {
             let mut pod = old.successor(self.now);

@@ -129,3 +129,10 @@ fn a_policy_that_is_invalid_or_selects_nothing_is_an_error() {
     );
     assert!(error(json!({"nodeSelector": {"matchLabels": {"pool": "b"}}})).starts_with("no node"));
 }
+
+#[test]
+fn a_replacement_that_is_not_ready_yet_uses_up_budget() {
+    // The rate would let the second node start at 180 s, when the first one's replacement has registered.
+    let pace = json!({"pace": {"rate": {"nodes": 1, "per": "3m"}}});
+    assert_eq!(waves(&run(&[nodes(2)], merged(at_a_time(2), pace))), ["0 n0", "195 n1"]);
+}
