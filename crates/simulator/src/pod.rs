@@ -100,7 +100,7 @@ impl Controller {
             now,
         };
         let status = report.status();
-        if status::fingerprint(status.clone()) == pod.reported {
+        if status::is_stored(&status, pod.reported) {
             return Action::Wait(until);
         }
         Action::Report(pod, status::patch(&status), until)

@@ -115,7 +115,7 @@ fn compare(ours: &Value, passed: &[String], message: &str, tally: &mut BTreeMap<
         same(verdict, if passed.iter().any(|name| node["name"] == *name) { "Fits" } else { "No" })
             .context(node["name"].to_string())?;
         // The scheduler of 1.31 gives no reason for the nodes that a pod's affinity rules out by name.
-        if codes.first() == Some(&"NodeAffinity") && !kubernetes_is_at_least(34) {
+        if codes.contains(&"NodeAffinity") && !kubernetes_is_at_least(34) {
             continue;
         }
         if let Some((code, words)) = WORDING.iter().find(|(code, _)| filters_ran && codes.first() == Some(code)) {

@@ -21,6 +21,20 @@ const RESIZE_PENDING: &str = "PodResizePending";
 pub(super) const CONDITIONS: [&str; 5] =
     ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready", RESIZE_PENDING];
 
+/// Whether the stored status with this [`fingerprint`] is what the API server would make of `status`.
+///
+/// Before Kubernetes 1.33, the API server drops the resources from the status of each container.
+pub(super) fn is_stored(status: &Status, stored: u64) -> bool {
+    let without_resources = || {
+        let mut status = status.clone();
+        for container in status.container_statuses.iter_mut().chain(&mut status.init_container_statuses) {
+            (container.allocated_resources, container.resources) = (Vec::new(), None);
+        }
+        status
+    };
+    fingerprint(status.clone()) == stored || fingerprint(without_resources()) == stored
+}
+
 /// Returns a hash of the parts of a status that the kubelet owns.
 pub(super) fn fingerprint(mut status: Status) -> u64 {
     status.conditions.retain(|condition| CONDITIONS.contains(&condition.kind.as_str()));
