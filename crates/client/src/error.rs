@@ -112,3 +112,15 @@ impl Error {
         Self::Unreachable(format!("no answer within {}s", waited.as_secs_f32().ceil()))
     }
 }
+
+/// Runs `read_and_write` again, up to ten times, while it fails because the object changed between its read and its write.
+/// This is for a program that runs one command. A controller waits for its watch instead.
+pub async fn retry_if_stale<T>(mut read_and_write: impl AsyncFnMut() -> Result<T, Error>) -> Result<T, Error> {
+    for _ in 1..10 {
+        match read_and_write().await {
+            Err(error) if error.is_stale() => {}
+            outcome => return outcome,
+        }
+    }
+    read_and_write().await
+}

@@ -31,7 +31,7 @@ pub use compat::*;
 pub use connect::{ConnectError, Connection};
 pub use decode::{DecodeProtobuf, Encoding, ListDecoder, Wire};
 pub use election::Election;
-pub use error::{Error, Refusal};
+pub use error::{Error, Refusal, retry_if_stale};
 pub use events::{Event, Events, Severity};
 pub use feed::Feed;
 pub use health::{FeedState, Health};

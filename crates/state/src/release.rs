@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use http::StatusCode;
 use jiff::Timestamp;
 use nodekeep_api::{DisruptionPolicy, ManagedNode, NodePhase, Reservation};
-use nodekeep_client::{Cluster, Custom, Error, Feed, Writer};
+use nodekeep_client::{Cluster, Custom, Error, Feed, Writer, retry_if_stale};
 use nodekeep_fleet::{Pod, Text, Update, wire};
 use nodekeep_policy::disruption::{Marking, released, terminates_machines};
 
@@ -15,9 +15,6 @@ use crate::{
     live::{self, LiveNode},
     managed_node_view,
 };
-
-/// How often a node is tried if it keeps changing between our read and our write.
-const ATTEMPTS: usize = 10;
 
 /// Which nodes to release.
 #[derive(Clone, Copy, PartialEq)]
@@ -121,17 +118,14 @@ pub async fn release(cluster: &Cluster, writer: &Writer, scope: ReleaseScope) ->
     }
     let mut results = BTreeMap::new();
     for (name, slot) in targets {
-        let mut result = Ok(None);
-        for _ in 0..ATTEMPTS {
-            result = release_node(cluster, writer, &name, slot, scope).await;
-            if matches!(result, Ok(Some(NodeResult::Released | NodeResult::ReleasedAfterSurge))) && may_list_pods {
-                result = reattach_pods(cluster, writer, &name).await.and(result);
+        let result = retry_if_stale(async || {
+            let result = release_node(cluster, writer, &name, slot, scope).await?;
+            if matches!(result, Some(NodeResult::Released | NodeResult::ReleasedAfterSurge)) && may_list_pods {
+                reattach_pods(cluster, writer, &name).await?;
             }
-            if !result.as_ref().is_err_and(Error::is_stale) {
-                break;
-            }
-        }
-        if let Some(result) = result.unwrap_or_else(|error| Some(NodeResult::Failed(error))) {
+            Ok(result)
+        });
+        if let Some(result) = result.await.unwrap_or_else(|error| Some(NodeResult::Failed(error))) {
             results.insert(name, result);
         }
     }

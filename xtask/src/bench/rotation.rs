@@ -1,7 +1,7 @@
 //! Rotates twelve simulated nodes with the controller, and with a loop of `kubectl drain` on the same control plane.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     time::{Duration, Instant},
 };
@@ -60,12 +60,17 @@ pub(super) async fn run(binaries: &Path) -> Result<()> {
     let ours = measure(&plane.api, rotate_by_policy(&plane.api)).await?;
 
     println!("\n| | s | s of downtime | moves for each pod | requests for each node |\n|---|--:|--:|--:|--:|");
-    let requests = format!("{:.0}", requests_for_nodes(&proxy.take_requests()) as f64 / NODES as f64);
+    let by_kind = requests_for_each_node(&proxy.take_requests());
+    let requests = format!("{:.0}", by_kind.values().sum::<f64>());
     for (name, outcome, requests) in [("nodekeep", ours, requests.as_str()), ("A loop of `kubectl drain`", of_loop, "")]
     {
         let moves = (outcome.pod_names.len() - PODS) as f64 / PODS as f64;
         let [time, downtime] = [outcome.time, outcome.downtime].map(|time| time.as_secs_f64());
         println!("| {name} | {time:.0} | {downtime:.1} | {moves:.2} | {requests} |");
+    }
+    println!("\n| request | for each node |\n|---|--:|");
+    for (kind, count) in by_kind {
+        println!("| {kind} | {count:.1} |");
     }
     Ok(())
 }
@@ -74,11 +79,17 @@ fn custom(kind: &str, spec: &Value) -> Value {
     json!({"apiVersion": "nodekeep.dev/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": spec})
 }
 
-/// Leaves out the watches, and what each pod needs: its eviction, its detachment, and an Event for each.
-fn requests_for_nodes(requests: &[Request]) -> usize {
+/// Counts by verb and resource. It leaves out the watches, and what each pod needs: its eviction, its detachment, the
+/// reads of its owner, and its Events.
+fn requests_for_each_node(requests: &[Request]) -> BTreeMap<String, f64> {
     let is_for_pod = |it: &Request| it.resource == "replicasets" || (it.resource == "pods" && it.verb != Verb::List);
+    let mut counts = BTreeMap::<_, usize>::new();
+    for request in requests.iter().filter(|it| it.verb != Verb::Watch && !is_for_pod(it)) {
+        *counts.entry(format!("{:?} {}", request.verb, request.resource)).or_default() += 1;
+    }
     let pod_events = requests.iter().filter(|it| it.resource == "pods" && it.is_write()).count();
-    requests.iter().filter(|it| it.verb != Verb::Watch && !is_for_pod(it)).count().saturating_sub(pod_events)
+    counts.entry("Create events".into()).and_modify(|events| *events = events.saturating_sub(pod_events));
+    counts.into_iter().map(|(kind, count)| (kind, count as f64 / NODES as f64)).collect()
 }
 
 async fn drain_in_a_loop(plane: &ControlPlane) -> Result<()> {

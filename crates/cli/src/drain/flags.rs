@@ -72,6 +72,8 @@ pub(crate) struct Flags {
     skip_wait_for_delete_timeout: Option<i64>,
     #[arg(long, hide = true)]
     chunk_size: Option<i64>,
+    #[arg(long, hide = true)]
+    request_timeout: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -100,6 +102,7 @@ impl Flags {
                 "every pod is awaited",
             ),
             (self.chunk_size.is_some(), "--chunk-size", "lists are read as a stream"),
+            (self.request_timeout.is_some(), "--request-timeout", "each request has a fixed timeout"),
             (self.ignore_daemonsets == Some(false), "--ignore-daemonsets=false", "DaemonSet pods always stay"),
             (self.dry_run == Some(DryRun::Server), "--dry-run=server", "a dry run sends no eviction"),
         ];

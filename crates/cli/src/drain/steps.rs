@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, io::Write, time::Duration};
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use nodekeep_api::EvictedWorkload;
-use nodekeep_client::{Cluster, Error, Preconditions, Writer};
+use nodekeep_client::{Cluster, Error, Preconditions, Writer, retry_if_stale};
 use nodekeep_fleet::Text;
 use nodekeep_policy::disruption::{
-    LivePod, Marking, WantedPods,
+    LivePod, Marking, WantedPods, controls,
     manual::{ManualDrain, ManualStep, NodeDrain},
     refusal_of,
 };
@@ -24,8 +24,6 @@ use crate::{Answer, output::printable};
 const PAUSE: Duration = Duration::from_millis(500);
 /// The pause after the API server has refused an eviction, or has not answered.
 const LONG_PAUSE: Duration = Duration::from_secs(2);
-/// How often a write to a Node is tried if the Node keeps changing.
-const ATTEMPTS: usize = 10;
 
 pub(super) struct Drainer<'a, W> {
     pub(super) cluster: &'a Cluster,
@@ -89,15 +87,13 @@ impl<W: Write> Drainer<'_, W> {
         Ok(())
     }
 
+    /// Writes nothing if the node has been deleted. Its drain then fails at its next step.
     async fn write_node(&self, name: &str, write: impl AsyncFn(&LiveNode, &Writer) -> Result<(), Error>) -> Result<()> {
-        let mut outcome = Ok(());
-        for _ in 0..ATTEMPTS {
-            outcome = write(&self.read_node(name).await?, &self.writer).await;
-            if !outcome.as_ref().is_err_and(Error::is_stale) {
-                break;
-            }
-        }
-        outcome.with_context(|| format!("node {name} cannot be changed"))
+        let outcome = retry_if_stale(async || match LiveNode::read(self.cluster, name).await? {
+            Some(node) => write(&node, &self.writer).await,
+            None => Ok(()),
+        });
+        outcome.await.with_context(|| format!("node {name} cannot be changed"))
     }
 
     async fn read_node(&self, name: &str) -> Result<LiveNode> {
@@ -105,17 +101,8 @@ impl<W: Write> Drainer<'_, W> {
     }
 
     async fn back_out(&self, name: &str) -> Result<()> {
-        if LiveNode::read(self.cluster, name).await?.is_some() {
-            self.write_node(name, async |node, writer| node.mark(writer, Marking::None).await).await?;
-        }
-        let mut outcome = Ok(());
-        for _ in 0..ATTEMPTS {
-            outcome = reattach_pods(self.cluster, &self.writer, name).await;
-            if !outcome.as_ref().is_err_and(Error::is_stale) {
-                break;
-            }
-        }
-        Ok(outcome?)
+        self.write_node(name, async |node, writer| node.mark(writer, Marking::None).await).await?;
+        Ok(retry_if_stale(async || reattach_pods(self.cluster, &self.writer, name).await).await?)
     }
 
     async fn drain_node(&mut self, name: &str) -> Result<()> {
@@ -135,10 +122,9 @@ impl<W: Write> Drainer<'_, W> {
             }
         }
         while self.drain.expects_recovery()
-            && let Some(EvictedWorkload { kind, namespace, name: workload, .. }) =
-                self.unrecovered(name, &progress).await
+            && let Some(workload) = self.unrecovered(name, &progress).await
         {
-            self.say_once(format!("node/{name} waits for {kind} {namespace}/{workload} to be Ready again"));
+            self.say_once(format!("node/{name} waits for {} to be Ready again", describe(&workload, &pods)));
             sleep(PAUSE).await;
         }
         Ok(())
@@ -157,7 +143,7 @@ impl<W: Write> Drainer<'_, W> {
         match self.cache.read(|cached| self.drain.next(progress, cached, node.as_ref(), &mut pods, now)) {
             ManualStep::Drained => return Ok(None),
             ManualStep::Aborted(why) => bail!("{why}"),
-            ManualStep::Wait(awaited) if awaited.starts_with("load balancers") => {
+            ManualStep::QuietTime => {
                 self.say_once(format!("node/{name} waits a moment, in case a pod still arrives"));
             }
             ManualStep::Wait(awaited) => self.say_once(format!("node/{name} waits for {awaited}")),
@@ -217,6 +203,15 @@ impl<W: Write> Drainer<'_, W> {
             }
         }
         None
+    }
+}
+
+/// Names a workload of one of `pods` as its users know it: a ReplicaSet goes by the name of its Deployment.
+fn describe(workload: &EvictedWorkload, pods: &[LivePod]) -> String {
+    let EvictedWorkload { kind, namespace, name, .. } = workload;
+    match pods.iter().find(|live| controls(workload, &live.pod)).and_then(|live| live.pod.deployment()) {
+        Some(deployment) => format!("Deployment {namespace}/{deployment}"),
+        None => format!("{kind} {namespace}/{name}"),
     }
 }
 

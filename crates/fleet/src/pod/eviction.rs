@@ -14,7 +14,7 @@ const ANNOTATION_SUFFIXES: [&str; 6] =
 const EXPENDABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
 /// A pod's annotations that allow or forbid its eviction. Most pods have none.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EvictionAnnotations {
     /// The annotations, by their full keys.
     pub annotations: Labels,

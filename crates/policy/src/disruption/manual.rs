@@ -12,7 +12,7 @@ use nodekeep_api::{
     BlockerCode, BlockerState, DisruptionPolicySpec, DisruptionPolicyStatus, Drain, DueReason, EvictedWorkload,
     LocalData, ManagedNodeStatus, NodePhase, Reservation, marks::SAFE_TO_EVICT,
 };
-use nodekeep_fleet::{CatalogKind, EvictionAnnotations, Fleet, Labels, Node, Role, Text};
+use nodekeep_fleet::{CatalogKind, Fleet, Labels, Node, Role, Text};
 use serde_json::json;
 
 use super::{
@@ -70,6 +70,8 @@ pub enum ManualStep {
     Detach(Vec<usize>),
     /// Ask again soon. The text completes the sentence "The node waits for …".
     Wait(String),
+    /// Ask again soon. The node is empty, and the scheduler may still bind a pod to it.
+    QuietTime,
     /// The node's pods have left, and their volumes have detached.
     Drained,
     /// Return the node to service. The text says why.
@@ -245,6 +247,7 @@ impl ManualDrain {
             _ if *phase != NodePhase::Draining => ManualStep::Drained,
             (Action::Evict(indexes), _) => ManualStep::Evict(indexes),
             (Action::Detach(indexes), _) => ManualStep::Detach(indexes),
+            (_, Some(disruption)) if disruption.drained_at.is_some() => ManualStep::QuietTime,
             (_, Some(disruption)) => ManualStep::Wait(disruption.waiting_for.clone()),
         }
     }
@@ -254,9 +257,7 @@ impl ManualDrain {
         // The node keeps running, so its DaemonSet pods stay on it, as mirror pods do.
         pod.mirror |= pod.role == Role::Daemon;
         if pod.owner.is_none() && self.bare_pods == BarePods::Evict {
-            let blank =
-                || EvictionAnnotations { annotations: Labels::default(), started: None, detached_at: None }.into();
-            let wishes = pod.wishes.get_or_insert_with(blank);
+            let wishes = pod.wishes.get_or_insert_default();
             let others = wishes.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
             wishes.annotations = others.chain([(SAFE_TO_EVICT, "true")]).collect();
         }

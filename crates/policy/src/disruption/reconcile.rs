@@ -10,9 +10,10 @@ mod evictions;
 mod gate;
 mod in_flight;
 mod in_service;
-mod live_reads;
 mod plan_index;
 mod policies;
+mod reads;
+mod trust;
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_fleet::Text;

@@ -1,7 +1,9 @@
 //! `drain.replaceFirst`, under the real scheduler and controller manager.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
-use nodekeep_testkit::{Controller, Options, Profile, Program, binaries, eventually, isolated, nodes_take_pods};
+use nodekeep_testkit::{Controller, Options, Profile, Program, Tool, binaries, eventually, isolated, nodes_take_pods};
 use serde_json::{Value, json};
 
 use super::{policy, providers::crash_until, record};
@@ -60,6 +62,13 @@ impl Scene {
             .api
             .patch(DEPLOYMENT, &json!({"spec": {"template": {"metadata": {"annotations": {START_TIME: time}}}}}))
             .await
+    }
+
+    /// The Deployment as a GitOps tool would apply it again.
+    async fn manifest(&self) -> Result<String> {
+        let spec = self.rig.api.get(DEPLOYMENT).await?["spec"].take();
+        let metadata = json!({"name": "web", "labels": {"applied": "again"}});
+        Ok(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}).to_string())
     }
 
     /// Waits until the Deployment has only these Ready pods, each under its ReplicaSet, and returns the first.
@@ -140,7 +149,18 @@ fn a_single_replica_stays_up_through_crashes_rollouts_and_scaling() -> Result<()
 
                 let (pod, node) = scene.rotate().await?;
                 scene.expect_detached(&pod).await?;
-                rig.kubectl(&["scale", "deployment/web", "--replicas=2"]).await?;
+                rig.run(
+                    Tool::Kubectl,
+                    &["apply", "--server-side", "--force-conflicts", "-f-"],
+                    &scene.manifest().await?,
+                )
+                .await?;
+                eventually("the node is retired", async || scene.is_retired(&node).await).await?;
+
+                let (pod, node) = scene.rotate().await?;
+                scene.expect_detached(&pod).await?;
+                // Even with no metrics, the HPA scales the Deployment up to its minimum.
+                rig.kubectl(&["patch", "hpa/web", "--patch", r#"{"spec": {"minReplicas": 2}}"#]).await?;
                 eventually("the node is retired", async || scene.is_retired(&node).await).await?;
                 scene.whole(2).await.map(drop)
             })
@@ -149,7 +169,7 @@ fn a_single_replica_stays_up_through_crashes_rollouts_and_scaling() -> Result<()
 }
 
 #[test]
-fn a_late_successor_and_a_release_each_give_the_pod_back() -> Result<()> {
+fn a_late_successor_a_release_and_an_uninstall_each_give_the_pod_back() -> Result<()> {
     isolated(async {
         let scene = Scene::new(json!({"allowReplaceFirst": true})).await?;
         let rig = &scene.rig;
@@ -168,8 +188,25 @@ fn a_late_successor_and_a_release_each_give_the_pod_back() -> Result<()> {
                     &json!({"/metadata/ownerReferences/0/kind": "ReplicaSet", DETACHED: null}),
                 )?;
 
-                rig.api.patch(&policy("p"), &json!({"spec": {"drain": {"replaceFirst": {"timeout": "3s"}}}})).await?;
+                // The chart's uninstall hook runs this command, with the controller's own rights.
                 same(plugin(rig, "resume p", "")?.status, Some(0))?;
+                let controller = rig.start().await?;
+                scene.expect_detached(&pod).await?;
+                drop(controller);
+                let mut hook = Command::new(binaries(Profile::Debug)?.join(Program::Disruption.binary()));
+                ensure!(
+                    hook.args(["release", "--kubeconfig"])
+                        .arg(rig.kubeconfig_via(rig.url())?)
+                        .output()?
+                        .status
+                        .success()
+                );
+                has(
+                    &rig.api.get(&pod).await?,
+                    &json!({"/metadata/ownerReferences/0/kind": "ReplicaSet", DETACHED: null}),
+                )?;
+
+                rig.api.patch(&policy("p"), &json!({"spec": {"drain": {"replaceFirst": {"timeout": "3s"}}}})).await?;
                 let _controller = rig.start().await?;
                 let aborted = rig.expect(&record(&node), json!({"/status/lastAttempt/failures": 1})).await?;
                 contains(

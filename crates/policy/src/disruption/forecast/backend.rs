@@ -75,17 +75,6 @@ impl Connection {
     }
 }
 
-fn live_pod(pod: &Arc<Pod>) -> LivePod {
-    LivePod {
-        uid: Box::default(),
-        version: Box::default(),
-        created: pod.created(),
-        deadline: pod.ending.as_ref().and_then(|ending| ending.deleted),
-        grace_seconds: pod.placement.grace_seconds,
-        pod: Pod::clone(pod),
-    }
-}
-
 /// An operator is taken to lift a budget that would never open, since the pod's node has been cordoned.
 fn is_eviction_refused(cluster: &Cluster, pod: &Pod) -> bool {
     let Some(refusal) = refusal_of(cluster.budgets(), pod) else { return false };
@@ -151,7 +140,9 @@ impl Backend for Connection {
 
     async fn list_pods(&self, node: &str) -> Result<(Vec<LivePod>, Vec<Unreadable>), String> {
         self.read(|cluster| match cluster.fleet.host(&node.into()) {
-            Some(host) => (host.pods().map(live_pod).collect(), host.unreadable_pods().cloned().collect()),
+            Some(host) => {
+                (host.pods().map(|pod| LivePod::from_cache(pod)).collect(), host.unreadable_pods().cloned().collect())
+            }
             None => Default::default(),
         })
     }

@@ -5,9 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use hashbrown::{HashMap, HashSet};
 use jiff::Timestamp;
 use nodekeep_api::{BlockingObject, Duration};
-use nodekeep_fleet::{
-    CatalogKind, Entry, EvictionAnnotations, Key, KeyRef, Labels, Node, Phase, Pod, Role, Text, Update,
-};
+use nodekeep_fleet::{CatalogKind, Entry, Key, KeyRef, Node, Phase, Pod, Role, Text, Update};
 
 use super::{
     availability::Availability,
@@ -190,8 +188,7 @@ impl World {
     /// Has the pod's ReplicaSet start a successor while the pod still runs.
     pub(super) fn detach_pod(&mut self, mut pod: Pod) {
         self.add_successor(&pod, name_beside(&pod));
-        let blank = || EvictionAnnotations { annotations: Labels::default(), started: None, detached_at: None }.into();
-        pod.wishes.get_or_insert_with(blank).detached_at = Some(self.now);
+        pod.wishes.get_or_insert_default().detached_at = Some(self.now);
         self.put_pod(pod);
     }
 

@@ -28,6 +28,20 @@ pub struct LivePod {
     pub grace_seconds: u32,
 }
 
+impl LivePod {
+    /// Presents a cached pod to a decision. It has no UID and no version, so no write can be made through it.
+    pub(crate) fn from_cache(pod: &Pod) -> Self {
+        Self {
+            uid: Box::default(),
+            version: Box::default(),
+            created: pod.created(),
+            deadline: pod.ending.as_ref().and_then(|ending| ending.deleted),
+            grace_seconds: pod.placement.grace_seconds,
+            pod: pod.clone(),
+        }
+    }
+}
+
 /// The node that a surge has added, as the API server has it now.
 pub struct SurgeNode<'a> {
     /// The Node.
@@ -39,6 +53,8 @@ pub struct SurgeNode<'a> {
 }
 
 /// The inputs of one step. "Live" means read from the API server for this step, and not from a cache.
+///
+/// The loop first decides with cached objects in place of the live ones, and keeps that step if it only records progress.
 pub struct StepInput<'a> {
     /// The name of the node.
     pub node_name: &'a str,

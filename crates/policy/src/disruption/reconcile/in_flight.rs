@@ -1,4 +1,4 @@
-//! Takes a node in flight one step further: it reads live, decides, acts, and then writes the status.
+//! Takes a node in flight one step further: it reads, decides, acts, and then writes the status.
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{BlockerCode, ManagedNodeStatus, NodePhase};
@@ -7,9 +7,9 @@ use nodekeep_fleet::Text;
 use super::{
     Backend, Cache, ErrorKind, ManagedNodeObject, Notice, PolicyObject, SHORTEST_POLL,
     cache::{Target, quote},
-    evictions,
-    live_reads::LiveReads,
-    next_poll,
+    evictions, next_poll,
+    reads::Reads,
+    trust::may_come_from_cache,
 };
 use crate::disruption::{
     Action, CurrentBlocker, Marking, OperationStatus, ProviderReply, RefusedWrite, Step, StepInput, SurgeNode, Write,
@@ -40,7 +40,15 @@ struct Answers {
 }
 
 pub(super) async fn reconcile<B: Backend>(backend: &B, name: &Text) -> Result<StepResult, B::Error> {
-    let Some(reads) = LiveReads::read(backend, name).await? else { return Ok(StepResult::NotInFlight) };
+    if let Some(reads) = Reads::cached(backend, name).await
+        && let Some(mut step) = decide(backend, name, &reads, &Answers::default())
+        && may_come_from_cache(reads.managed_node.view().status, &step)
+        // A write that fails is tried again below, where a refusal is dealt with.
+        && act(backend, &reads, &mut step).await.is_ok()
+    {
+        return finish(backend, &reads, &step).await;
+    }
+    let Some(reads) = Reads::live(backend, name).await? else { return Ok(StepResult::NotInFlight) };
     let mut answers = Answers::default();
     let mut refusals = 0;
     loop {
@@ -71,7 +79,7 @@ pub(super) async fn reconcile<B: Backend>(backend: &B, name: &Text) -> Result<St
 
 impl Answers {
     /// Sends the request, if `action` is one. Returns whether it was.
-    async fn ask_provider<B: Backend>(&mut self, backend: &B, reads: &LiveReads<B>, action: &Action) -> bool {
+    async fn ask_provider<B: Backend>(&mut self, backend: &B, reads: &Reads<B>, action: &Action) -> bool {
         let view = reads.managed_node.view();
         let (Action::Order(request), Some(disruption)) = (action, &view.status.disruption) else { return false };
         let reply = backend.call_provider(&disruption.provider, view.policy.unwrap_or_default(), request).await;
@@ -91,7 +99,7 @@ impl Answers {
     }
 }
 
-fn decide<B: Backend>(backend: &B, name: &Text, reads: &LiveReads<B>, answers: &Answers) -> Option<Step> {
+fn decide<B: Backend>(backend: &B, name: &Text, reads: &Reads<B>, answers: &Answers) -> Option<Step> {
     let view = reads.managed_node.view();
     let policy_name = view.policy.unwrap_or_default();
     let clock = backend.clock();
@@ -143,16 +151,16 @@ fn decide<B: Backend>(backend: &B, name: &Text, reads: &LiveReads<B>, answers: &
 }
 
 /// Makes the step's change to the cluster. Pods that cannot be removed become the blockers in the step's status.
-async fn act<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &mut Step) -> Result<(), B::Error> {
+async fn act<B: Backend>(backend: &B, reads: &Reads<B>, step: &mut Step) -> Result<(), B::Error> {
     let pods_at = |indexes: &[usize]| indexes.iter().filter_map(|index| reads.pods().get(*index)).collect::<Vec<_>>();
     let blockers = match (&step.act, &reads.node) {
         (Action::Evict(indexes), Some(node)) => evictions::evict(backend, node.node(), &pods_at(indexes)).await?,
         (Action::Force(indexes), Some(node)) => evictions::force(backend, node.node(), &pods_at(indexes)).await?,
         (Action::Detach(indexes), Some(node)) => evictions::detach(backend, node.node(), &pods_at(indexes)).await?,
-        (Action::Mark(marking), Some(node)) => return backend.mark_node(&node.object, *marking).await,
-        (Action::DeleteNode, Some(node)) => return backend.delete_node(&node.object).await,
+        (Action::Mark(marking), Some(node)) => return backend.mark_node(node.live()?, *marking).await,
+        (Action::DeleteNode, Some(node)) => return backend.delete_node(node.live()?).await,
         (Action::DeleteNewcomer, _) => match &reads.surge_node {
-            Some(surge_node) => return backend.delete_node(&surge_node.object).await,
+            Some(surge_node) => return backend.delete_node(surge_node.live()?).await,
             None => return Ok(()),
         },
         (Action::Finish, _) => return backend.delete_managed_node(&reads.managed_node).await,
@@ -165,7 +173,7 @@ async fn act<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &mut Step) -> 
 }
 
 /// Keeps the stored status if `status` only quotes the same error in other words, and that was written a moment ago.
-fn skip_rewording<B: Backend>(backend: &B, reads: &LiveReads<B>, answers: &Answers, status: &mut ManagedNodeStatus) {
+fn skip_rewording<B: Backend>(backend: &B, reads: &Reads<B>, answers: &Answers, status: &mut ManagedNodeStatus) {
     use BlockerCode::{EvictionRefused, Provider, WriteRefused};
     let is_unanswered = answers.provider.as_ref().is_some_and(|it| matches!(it.status, OperationStatus::Unknown(_)));
     let quotes_error =
@@ -180,7 +188,7 @@ fn skip_rewording<B: Backend>(backend: &B, reads: &LiveReads<B>, answers: &Answe
 }
 
 /// Stores the result of a step whose action has succeeded.
-async fn finish<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &Step) -> Result<StepResult, B::Error> {
+async fn finish<B: Backend>(backend: &B, reads: &Reads<B>, step: &Step) -> Result<StepResult, B::Error> {
     if step.act == Action::Finish {
         store(backend, reads, &step.act, None).await?;
         return Ok(StepResult::InFlight { again_at: None });
@@ -198,7 +206,7 @@ async fn finish<B: Backend>(backend: &B, reads: &LiveReads<B>, step: &Step) -> R
 /// Writes the status, unless the ManagedNode has been deleted, and reports the step.
 async fn store<B: Backend>(
     backend: &B,
-    reads: &LiveReads<B>,
+    reads: &Reads<B>,
     action: &Action,
     after: Option<&ManagedNodeStatus>,
 ) -> Result<(), B::Error> {
@@ -226,7 +234,7 @@ fn poll_time(status: &ManagedNodeStatus, now: Timestamp) -> Option<Timestamp> {
     }
 }
 
-fn describe_refusal<B: Backend>(name: &str, reads: &LiveReads<B>, action: &Action, words: &str) -> String {
+fn describe_refusal<B: Backend>(name: &str, reads: &Reads<B>, action: &Action, words: &str) -> String {
     match (action, &reads.surge_node) {
         (Action::Mark(marking), _) => describe_refused_marks(name, *marking, words),
         (Action::DeleteNewcomer, Some(surge_node)) => {

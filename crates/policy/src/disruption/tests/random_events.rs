@@ -1,5 +1,6 @@
 //! The controller's loop under random events, crashes and refused writes. The rules are written apart from its code.
 
+mod single_replica;
 mod surroundings;
 
 use std::collections::BTreeMap;
@@ -38,6 +39,8 @@ struct Setup {
     budget: usize,
     provider: ProviderKind,
     forces: bool,
+    /// Whether the policy has `drain.replaceFirst`, and the cluster a Deployment of one replica.
+    replaces_first: bool,
     /// Whether `add` Jobs name the machine that they added.
     names_machines: bool,
 }
@@ -69,8 +72,15 @@ enum Event {
 fn setup() -> impl Strategy<Value = Setup> {
     use ProviderKind::*;
     let provider = select(&[DrainOnly, DeleteNode, Job, Job, JobWithSurge, JobWithSurge, JobWithSurge][..]);
-    (2..6_usize, 1..4_usize, provider, any::<bool>(), any::<bool>()).prop_map(
-        |(nodes, budget, provider, forces, names_machines)| Setup { nodes, budget, provider, forces, names_machines },
+    (2..6_usize, 1..4_usize, provider, any::<[bool; 3]>()).prop_map(
+        |(nodes, budget, provider, [forces, replaces_first, names_machines])| Setup {
+            nodes,
+            budget,
+            provider,
+            forces,
+            replaces_first,
+            names_machines,
+        },
     )
 }
 
@@ -85,6 +95,7 @@ fn event() -> impl Strategy<Value = Event> {
         DeleteNode,
         Eviction,
         DeletePod,
+        PatchPod,
         WriteManagedNode,
         DeleteManagedNode,
         PolicyStatus,
@@ -132,6 +143,9 @@ impl Run {
         let mut sim = Sim::new(setup.nodes, json!({}));
         sim.add(["other0", "other1"].map(outsider));
         sim.add((0..setup.nodes).map(|number| replica(&format!("p{number}"), &format!("n{number}"), json!({}))));
+        if setup.replaces_first {
+            single_replica::deploy(&mut sim);
+        }
         let mut run = Self { setup, sim, surroundings: Surroundings::new(setup), resumes: 0 };
         run.sim.policies.clear();
         run.apply_policy("Enforce");
@@ -148,7 +162,10 @@ impl Run {
         };
         provider["timeout"] = format!("{TIMEOUT_SECONDS}s").into();
         let force_after = if self.setup.forces { json!("30s") } else { Value::Null };
-        let drain = json!({"settleTime": "5s", "timeout": provider["timeout"], "forceAfter": force_after});
+        let mut drain = json!({"settleTime": "5s", "timeout": provider["timeout"], "forceAfter": force_after});
+        if self.setup.replaces_first {
+            drain["replaceFirst"] = json!({"timeout": "60s"});
+        }
         if self.sim.policies.is_empty() {
             let pace = json!({"budgets": [{"nodes": self.setup.budget}]});
             self.sim.add_policy("a", json!({"pace": pace, "drain": drain, "provider": provider}));
@@ -263,6 +280,9 @@ impl Run {
             assert!(self.has_our_cordon(node), "pod {pod} was removed from node {node}, which is in service");
             assert!(!self.sim.faults.is_unreliable, "pod {pod} was removed while the controller was unreliable");
             assert!(self.setup.forces || *how == PodRemoval::Eviction, "pod {pod} was deleted without forceAfter");
+            if !self.setup.forces && !self.sim.faults.is_cache_stale {
+                single_replica::check_eviction(&self.sim, pod);
+            }
         }
     }
 
@@ -342,6 +362,7 @@ impl Run {
             }
         }
         assert!(is_at_rest(&self.sim), "a disruption does not end: {:#?}", self.sim.managed_nodes);
+        single_replica::check_owners(&self.sim);
         for node in self.pool_nodes() {
             let text = self.sim.objects[&node].to_string();
             let ours = [
@@ -378,7 +399,14 @@ proptest! {
 fn without_events_every_provider_retires_every_node_and_then_writes_nothing() {
     use ProviderKind::*;
     for provider in [DrainOnly, DeleteNode, Job, JobWithSurge] {
-        let mut run = Run::new(Setup { nodes: 3, budget: 2, provider, forces: false, names_machines: true });
+        let mut run = Run::new(Setup {
+            nodes: 3,
+            budget: 2,
+            provider,
+            forces: false,
+            replaces_first: true,
+            names_machines: true,
+        });
         run.apply(Event::Rounds(60));
         let nodes = run.pool_nodes();
         assert!(nodes.len() == 3 && nodes.iter().all(|node| node.starts_with("new")), "{provider:?} left {nodes:?}");

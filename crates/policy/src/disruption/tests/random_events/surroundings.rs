@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ProviderKind, Setup, Sim};
+use super::{ProviderKind, Setup, Sim, single_replica};
 use crate::disruption::{Operation, OperationStatus, ProviderReply};
 
 pub(super) struct Surroundings {
@@ -37,6 +37,7 @@ impl Surroundings {
             self.add_machine(sim);
         }
         self.move_pods(sim);
+        single_replica::react(sim);
     }
 
     fn end_operations(&mut self, sim: &mut Sim) {
@@ -75,12 +76,20 @@ impl Surroundings {
             }
         }
         for pod in moving {
-            let pods_on = |node: &str| sim.objects.values().filter(|it| it["spec"]["nodeName"] == node).count();
-            let schedulable =
-                sim.objects.iter().filter(|(_, it)| it["kind"] == "Node" && it["spec"]["unschedulable"] != true);
-            let node = schedulable.map(|(name, _)| name).min_by_key(|name| pods_on(name)).unwrap();
+            if single_replica::owns(&pod) {
+                sim.objects.remove(&pod);
+                continue;
+            }
+            let node = emptiest_node(sim);
             let moved = json!({"metadata": {"creationTimestamp": sim.now}, "spec": {"nodeName": node}});
             sim.patch(&pod, &moved);
         }
     }
+}
+
+/// The schedulable node with the fewest pods.
+pub(super) fn emptiest_node(sim: &Sim) -> &str {
+    let pods_on = |node: &str| sim.objects.values().filter(|it| it["spec"]["nodeName"] == node).count();
+    let schedulable = sim.objects.iter().filter(|(_, it)| it["kind"] == "Node" && it["spec"]["unschedulable"] != true);
+    schedulable.map(|(name, _)| name).min_by_key(|name| pods_on(name)).unwrap()
 }

@@ -1,6 +1,6 @@
-//! The uncached reads that one step of a node in flight is decided from. Which are needed depends on the node's state.
+//! The objects that one step of a node in flight is decided from. They come from the cache, or from live reads.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use nodekeep_api::{Disruption, EvictedWorkload, Provider};
 use nodekeep_fleet::{Node, Unreadable};
@@ -16,7 +16,7 @@ use crate::disruption::{
     machine_of, short_of_pods,
 };
 
-pub(super) struct LiveReads<B: Backend> {
+pub(super) struct Reads<B: Backend> {
     pub(super) managed_node: B::ManagedNode,
     pub(super) policy: Option<B::Policy>,
     /// This is `None` if the Node is gone, or a later Node has its name.
@@ -30,28 +30,74 @@ pub(super) struct LiveReads<B: Backend> {
 }
 
 pub(super) struct NodeWithPods<B: Backend> {
-    pub(super) object: B::Node,
+    object: ReadNode<B>,
     pub(super) pods: Vec<LivePod>,
     pub(super) unreadable_pods: Vec<Unreadable>,
 }
 
+enum ReadNode<B: Backend> {
+    Cached(Arc<Node>),
+    Live(B::Node),
+}
+
 impl<B: Backend> NodeWithPods<B> {
+    fn cached(cache: &B::Cache, name: &str, uid: &str) -> Option<Self> {
+        let host = cache.fleet().host(&name.into()).filter(|host| *host.node.uid == *uid)?;
+        Some(Self {
+            object: ReadNode::Cached(Arc::clone(host.node)),
+            pods: host.pods().map(|pod| LivePod::from_cache(pod)).collect(),
+            unreadable_pods: host.unreadable_pods().cloned().collect(),
+        })
+    }
+
     async fn read(backend: &B, name: &str, uid: &str) -> Result<Option<Self>, B::Error> {
         let Some(object) = backend.get_node(name).await?.filter(|node| *node.as_ref().uid == *uid) else {
             return Ok(None);
         };
         let (pods, unreadable_pods) = backend.list_pods(name).await?;
-        Ok(Some(Self { object, pods, unreadable_pods }))
+        Ok(Some(Self { object: ReadNode::Live(object), pods, unreadable_pods }))
     }
 
     pub(super) fn node(&self) -> &Node {
-        self.object.as_ref()
+        match &self.object {
+            ReadNode::Cached(node) => node,
+            ReadNode::Live(node) => node.as_ref(),
+        }
+    }
+
+    /// The Node as a write needs it. This fails for a cached Node, because nothing is written to one unless it was read live.
+    pub(super) fn live(&self) -> Result<&B::Node, B::Error> {
+        match &self.object {
+            ReadNode::Cached(node) => Err(B::outdated(format!("Node {}", node.name))),
+            ReadNode::Live(node) => Ok(node),
+        }
     }
 }
 
-impl<B: Backend> LiveReads<B> {
+impl<B: Backend> Reads<B> {
+    /// Returns `None` if the cache cannot stand in for live reads, as when it lacks the node's policy.
+    pub(super) async fn cached(backend: &B, name: &str) -> Option<Self> {
+        if !backend.is_reliable() {
+            return None;
+        }
+        let mut reads = backend.with_cache(|cache, _| {
+            let managed_node = cache.managed_node(name)?;
+            let view = managed_node.view();
+            let state = State::of(view.status);
+            let may_lack_node = view.node_uid.is_empty() || cache.fleet().unreadable_node(&name.into()).is_some();
+            if state == State::Active || state.surge_machine().is_some() || may_lack_node {
+                return None;
+            }
+            let policy = cache.policy(view.policy?)?;
+            let node = NodeWithPods::cached(cache, name, view.node_uid);
+            Some(Self::new(managed_node, Some(policy), node))
+        })?;
+        reads.read_wanted_pods(backend).await;
+        Some(reads)
+    }
+
     /// Returns `None` if the node has no usable ManagedNode.
-    pub(super) async fn read(backend: &B, name: &str) -> Result<Option<Self>, B::Error> {
+    pub(super) async fn live(backend: &B, name: &str) -> Result<Option<Self>, B::Error> {
         let Some(managed_node) = backend.get_managed_node(name).await? else { return Ok(None) };
         let view = managed_node.view();
         if view.status_error.is_some() {
@@ -69,26 +115,27 @@ impl<B: Backend> LiveReads<B> {
             Some(machine) => NodeWithPods::read(backend, &machine.node, &machine.node_uid).await?,
             None => None,
         };
-        let mut reads = Self {
-            managed_node,
-            policy,
-            node,
-            surge_node,
-            provider_blocker: None,
-            provider_error: None,
-            wanted_pods: BTreeMap::new(),
-        };
+        let mut reads = Self { surge_node, ..Self::new(managed_node, policy, node) };
         match reads.check_provider(backend).await {
             Ok(blocker) => reads.provider_blocker = blocker,
             Err(error) => reads.provider_error = Some(format!("the provider cannot be checked: {}", quote(&error))),
         }
-        // An owner that cannot be read is taken to want as many pods as it had.
-        for workload in backend.with_cache(|cache, _| reads.owners_to_read(cache)) {
+        reads.read_wanted_pods(backend).await;
+        Ok(Some(reads))
+    }
+
+    fn new(managed_node: B::ManagedNode, policy: Option<B::Policy>, node: Option<NodeWithPods<B>>) -> Self {
+        let wanted_pods = BTreeMap::new();
+        Self { managed_node, policy, node, surge_node: None, provider_blocker: None, provider_error: None, wanted_pods }
+    }
+
+    /// An owner that cannot be read is taken to want as many pods as it had.
+    async fn read_wanted_pods(&mut self, backend: &B) {
+        for workload in backend.with_cache(|cache, _| self.owners_to_read(cache)) {
             if let Some(wanted) = backend.get_wanted_pods(&workload).await {
-                reads.wanted_pods.insert(workload, wanted);
+                self.wanted_pods.insert(workload, wanted);
             }
         }
-        Ok(Some(reads))
     }
 
     pub(super) fn pods(&self) -> &[LivePod] {
