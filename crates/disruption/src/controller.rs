@@ -23,7 +23,7 @@ use crate::{backend::Caches, metrics::Counters, providers::Providers};
 
 const WORKERS: usize = 8;
 /// Changes that arrive within this time lead to one step of a node, or to one plan.
-const BATCH_WINDOW: Duration = Duration::from_millis(200);
+const BATCH_WINDOW: Duration = Duration::from_millis(100);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Task {

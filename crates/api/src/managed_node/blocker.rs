@@ -149,6 +149,11 @@ impl BlockerCode {
         }
     }
 
+    /// Whether the code is about room or a PodDisruptionBudget, which the nodes in flight use while they are drained.
+    pub fn is_for_shared_capacity(self) -> bool {
+        matches!(self, Self::PodDisruptionBudget | Self::NoRoom | Self::ToleratesDrain)
+    }
+
     /// Whether the code means that the user has told the whole policy to start no disruption.
     pub fn holds_policy(self) -> bool {
         matches!(self, Self::ObserveMode | Self::Paused)

@@ -144,7 +144,7 @@ fn timed(blockers: &[Blocker]) -> impl Iterator<Item = &Blocker> {
             return !is_policy_held || blocker.code == BlockerCode::Halted;
         }
         // In a long rotation, some node in flight is always using these, so a long wait for them is normal.
-        ![BlockerCode::PodDisruptionBudget, BlockerCode::NoRoom, BlockerCode::ToleratesDrain].contains(&blocker.code)
+        !blocker.code.is_for_shared_capacity()
     })
 }
 

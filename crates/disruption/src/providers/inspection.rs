@@ -59,6 +59,10 @@ impl Subject {
             previous,
         })
     }
+
+    fn was_usable(&self) -> bool {
+        self.previous.as_ref().is_some_and(|status| status.fault.is_none())
+    }
 }
 
 impl Controller {
@@ -98,7 +102,7 @@ impl Providers {
             Err(error) => (None, Err(error)),
         };
         let result = match result {
-            Ok(()) if subject.replaces_first => self.inspect_replace_first(&subject.pool).await,
+            Ok(()) if subject.replaces_first => self.inspect_replace_first(&subject.pool, subject.was_usable()).await,
             result => result,
         };
         let fault = match result {

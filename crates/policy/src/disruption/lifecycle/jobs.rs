@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, Drain, JobWait, ManagedNodeStatus, NodePhase};
 use nodekeep_fleet::Pod;
 
-use super::{AbortReason, Step, StepInput, Transition};
+use super::{AbortReason, Step, StepInput, Transition, marked::SETTLING};
 use crate::disruption::{
     CurrentBlocker,
     blockers::pods::{is_running_job, may_force},
@@ -68,7 +68,7 @@ impl Transition<'_, '_> {
             return self.wait_on(&closures, "the next window, before its pods are evicted");
         }
         self.disruption.job_wait = Some(JobWait { ended_at: Some(now) });
-        self.wait_for("the node to settle")
+        self.wait_for(SETTLING)
     }
 }
 

@@ -6,9 +6,11 @@ use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, Duration, NodePhase};
 use nodekeep_fleet::{Node, OwnerKind, Pod, Role};
 
-use super::{AbortReason, Action, Step, Transition, ignores_job_pods};
+use super::{AbortReason, Action, Step, Transition, ignores_job_pods, workloads::new_owners};
 use crate::disruption::{CurrentBlocker, Marking, spec::compiled::CompiledPolicy};
 use crate::protection::pods::must_leave;
+
+pub(super) const SETTLING: &str = "the node to settle";
 
 /// The planner's check of a cordoned node, once `drain.settleTime` has passed.
 #[derive(Debug)]
@@ -54,7 +56,7 @@ impl<'a> Transition<'a, '_> {
         let needs_surge = policy.surges(self.disruption.reason) && self.disruption.surge.is_none();
         let Some(recheck) = self.current_recheck(policy, settling.settled_at, needs_surge) else {
             if has_time {
-                return self.wait_for("the node to settle").until(settling.deadline);
+                return self.wait_for(SETTLING).until(settling.deadline);
             }
             let why = format!("the node could not be checked again within {}", settling.timeout);
             return self.abort(settling.abort_reason(why));
@@ -132,6 +134,8 @@ impl<'a> Transition<'a, '_> {
         // A delay is counted from the next step, when the label is known to have been written.
         if policy.drain.load_balancer_delay.get().is_zero() {
             self.disruption.evicting_since = Some(self.now());
+            let leaving = self.input.node_pods().filter(|pod| must_leave(pod));
+            self.disruption.workloads = new_owners(self.input.fleet, leaving, &[]);
         }
         self.enter(NodePhase::Draining, Action::Mark(Marking::Unlisted))
     }

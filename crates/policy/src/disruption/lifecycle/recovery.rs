@@ -11,6 +11,7 @@ use super::{
 };
 use crate::disruption::{ManagedNodeView, reasons::empty::is_initialized};
 
+pub(super) const A_REPLACEMENT: &str = "a new node to be Ready";
 /// An owner that wanted another pod would have created it within this time.
 const OWNER_REACTS_WITHIN: Duration = Duration::from_secs(60);
 
@@ -83,7 +84,7 @@ impl Transition<'_, '_> {
         }
         match slot.and_then(|slot| slot.unusable_replacement.as_ref()) {
             Some(why) => Some(usable_replacement(why)),
-            None => Some("a new node to be Ready".into()),
+            None => Some(A_REPLACEMENT.into()),
         }
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use nodekeep_api::{Disruption, Machine, MachineFailure, ManagedNodeStatus, NodePhase, Reason};
 
-use super::{Action, Step, StepInput};
+use super::{Action, Step, StepInput, marked::SETTLING, recovery::A_REPLACEMENT, replacement::awaits_replacement};
 use crate::disruption::{CurrentBlocker, Operation, OperationStatus, ProviderRequest};
 
 /// A working copy of a node's status. Every method that consumes it returns the [`Step`] that stores it.
@@ -34,7 +34,14 @@ impl<'a, 'i> Transition<'a, 'i> {
     /// Moves to a phase, once `action` has succeeded.
     pub(super) fn enter(mut self, phase: NodePhase, action: Action) -> Step {
         self.status.phase = phase;
-        self.begin_next_wait(action)
+        (self.disruption.since, self.disruption.late_at) = (self.now(), None);
+        // Naming the usual first wait here saves the next step a write.
+        let awaited = match phase {
+            NodePhase::Marked => SETTLING,
+            NodePhase::Recovering if awaits_replacement(&self.disruption) => A_REPLACEMENT,
+            _ => "",
+        };
+        self.step(action, awaited.into())
     }
 
     /// Starts the timeout again, because the next wait is for something else.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use nodekeep_api::{BlockerCode, ManagedNodeStatus};
+use nodekeep_api::{BlockerCode, BlockerState, ManagedNodeStatus};
 use nodekeep_fleet::{Host, Key, Node, Text};
 
 use super::{
@@ -162,11 +162,20 @@ fn assess<C: Cache>(
         NodeContext { host, claim: found, previous: view.status, generation: view.generation, newcomers_after, clock };
     let assessment = context.assess();
     let blockers = if assessment.status.due.is_some() {
-        plan.and_then(|plan| plan.verdict(&host.node.name)).map(|verdict| verdict.blocked_by.clone())
+        plan.and_then(|plan| plan.verdict(&host.node.name)).map(|verdict| blockers_to_store(&verdict.blocked_by))
     } else {
         Some(assessment.obstacles)
     };
     StatusUpdate { node: Arc::clone(host.node), status: assessment.status, blockers, changes_at: assessment.changes_at }
+}
+
+/// While the pace holds a node back, this leaves out the room and the PodDisruptionBudgets that nodes in flight are using.
+/// Those change with every drain, so storing them would rewrite the status of every waiting node for each node that goes.
+fn blockers_to_store(blockers: &[CurrentBlocker]) -> Vec<CurrentBlocker> {
+    use BlockerCode::{Budget, OtherDomain, Rate};
+    let awaits_turn = blockers.iter().any(|blocker| matches!(blocker.code, Budget | OtherDomain | Rate));
+    let is_in_use = |blocker: &CurrentBlocker| blocker.state == BlockerState::Waiting && blocker.code.is_for_shared_capacity();
+    blockers.iter().filter(|blocker| !(awaits_turn && is_in_use(blocker))).cloned().collect()
 }
 
 impl StatusUpdate {
