@@ -653,6 +653,7 @@ spec:
                   - `Stalled`: The policy is not Ready, and will not be until someone acts.
                   - `Unlimited`: A warning that no budget applies at some hours, or to some reason.
                   - `NoDomains`: A warning that no node has the label that `pace.oneDomainAtATime` names.
+                  - `HistoryFailing`: A warning that NodeDisruptions cannot be written or cleared away. Disruptions go on.
                 items:
                   description: One aspect of an object's current state.
                   properties:
@@ -812,6 +813,41 @@ spec:
                 description: The `metadata.generation` that the controller had seen when it wrote this status.
                 format: int64
                 type: integer
+              progress:
+                description: How far the current rotation has come. It is absent in mode Observe, and while no node is due or in flight.
+                nullable: true
+                properties:
+                  done:
+                    default: 0
+                    description: How many nodes have finished since then.
+                    format: int32
+                    type: integer
+                  endsAt:
+                    description: When the last node that can start is expected to finish, at the pace so far and within the policy's windows and rate. It is absent until a first node has finished, and while no node can start without someone's help.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  mostInFlight:
+                    default: 0
+                    description: The most nodes that have been in flight at the same time. `endsAt` is estimated from it.
+                    format: int32
+                    type: integer
+                  nodeSeconds:
+                    default: 0
+                    description: The seconds that the finished nodes were in flight, added up. `endsAt` is estimated from it.
+                    format: int64
+                    type: integer
+                  startedAt:
+                    default: 1970-01-01T00:00:00Z
+                    description: The time at which the first node of the rotation was found to be due.
+                    format: date-time
+                    type: string
+                  total:
+                    default: 0
+                    description: How many nodes have finished, are in flight or are due.
+                    format: int32
+                    type: integer
+                type: object
               spares:
                 description: The names of the nodes that a surge added and that were kept when its disruption was aborted. The next disruption in the same zone uses one of these spares instead of adding a machine.
                 items:

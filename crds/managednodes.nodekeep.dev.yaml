@@ -23,27 +23,21 @@ spec:
     - jsonPath: .status.due
       name: Due
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Drifted")].reason
-      name: Drift
-      type: string
     - jsonPath: .status.blockedBy[0].code
       name: Blocked
       type: string
-    - jsonPath: .status.expiresAt
-      name: Expires
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
+    - jsonPath: .status.blockedBy[0].state
+      name: State
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.disruption.waitingFor
-      name: Waiting-For
+    - jsonPath: .status.expiresAt
+      name: Expires
       priority: 1
       type: string
-    - jsonPath: .status.blockedBy[0].message
-      name: Why-Blocked
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
       priority: 1
       type: string
     name: v1alpha1
@@ -230,6 +224,111 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  log:
+                    description: What the disruption has done so far. The attempt's NodeDisruption is written from it.
+                    nullable: true
+                    properties:
+                      departed:
+                        description: The pods that have left the node or will go down with it, in order.
+                        items:
+                          description: A pod that has left a disrupted node, or has gone down with it.
+                          properties:
+                            at:
+                              description: The time at which the controller removed the pod, or saw that it had left or would stay.
+                              format: date-time
+                              type: string
+                            how:
+                              description: |-
+                                How the pod left.
+                                - `Evicted`: The controller evicted it through the Eviction API.
+                                - `ReplacedFirst`: The controller evicted it once its successor was Ready.
+                                - `Deleted`: The controller deleted it, under `drain.forceAfter`.
+                                - `LeftOnNode`: It was still on the node when the node was handed to the provider or disappeared.
+                                - `EndedOtherwise`: It finished by itself during the drain, or someone else deleted it.
+                              enum:
+                              - Evicted
+                              - ReplacedFirst
+                              - Deleted
+                              - LeftOnNode
+                              - EndedOtherwise
+                              type: string
+                            name:
+                              description: The pod's name.
+                              type: string
+                            namespace:
+                              description: The pod's namespace.
+                              type: string
+                            owner:
+                              description: The kind and name of the pod's workload, such as `Deployment/web`. It is absent if the pod had no controller.
+                              nullable: true
+                              type: string
+                          required:
+                          - at
+                          - how
+                          - name
+                          - namespace
+                          type: object
+                        type: array
+                      message:
+                        default: ''
+                        description: Why the node was due when the disruption started.
+                        type: string
+                      phases:
+                        default: []
+                        description: The phases that the node has entered, in order.
+                        items:
+                          description: When a node entered a phase.
+                          properties:
+                            at:
+                              description: The time at which the phase began.
+                              format: date-time
+                              type: string
+                            phase:
+                              description: The phase, as in `status.phase` of a ManagedNode.
+                              enum:
+                              - Active
+                              - Marked
+                              - Surging
+                              - Draining
+                              - Removing
+                              - Recovering
+                              type: string
+                          required:
+                          - at
+                          - phase
+                          type: object
+                        type: array
+                      providerID:
+                        description: The Node's `spec.providerID`.
+                        type: string
+                      remaining:
+                        description: The pods that have yet to leave the node. They are stored before their eviction, so that a crash loses none.
+                        items:
+                          description: A pod that has yet to leave a node that is being drained.
+                          properties:
+                            detached:
+                              description: Whether the pod has been detached from its ReplicaSet, under `drain.replaceFirst`.
+                              type: boolean
+                            name:
+                              description: The pod's name.
+                              type: string
+                            namespace:
+                              description: The pod's namespace.
+                              type: string
+                            owner:
+                              description: The kind and name of the pod's workload, such as `Deployment/web`. It is absent if the pod had no controller.
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        type: array
+                      requestedBy:
+                        description: The user who asked for the disruption, if one did.
+                        nullable: true
+                        type: string
+                    type: object
                   machine:
                     description: The identity of the node and its machine, as it is passed to the provider.
                     nullable: true

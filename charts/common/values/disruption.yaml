@@ -11,6 +11,29 @@ allowReplaceFirst:
     to patch pods. A ValidatingAdmissionPolicy lets it change only a pod's controller reference and one annotation.
   type: boolean
   default: false
+aggregateToView:
+  description: |-
+    If true, Kubernetes' view role may read DisruptionPolicies, ManagedNodes, NodeBaselines and NodeDisruptions. These are
+    cluster-scoped, so this takes effect only through a ClusterRoleBinding. They name the pods of every namespace.
+  type: boolean
+  default: false
+history:
+  description: |-
+    How long the NodeDisruption of each attempt to disrupt a node is kept (docs/history.md).
+  properties:
+    maxAge:
+      description: |-
+        A record is deleted this long after its attempt started.
+      type: string
+      pattern: '^[1-9][0-9]{0,4}[smhd]$'
+      default: 90d
+    maxRecords:
+      description: |-
+        No more records than this are kept. The oldest are deleted first.
+      type: integer
+      minimum: 1
+      maximum: 100000
+      default: 10000
 providers:
   description: |-
     The permissions of the providers. A provider is disabled while it lacks its permissions (docs/providers.md).

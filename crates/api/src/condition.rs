@@ -68,6 +68,8 @@ pub enum ConditionType {
     PortWithoutEndpoints,
     /// The addresses are probed less often than the spec asks.
     ProbesThrottled,
+    /// NodeDisruptions cannot be written or cleared away. Disruptions go on.
+    HistoryFailing,
 }
 
 /// The status of a condition.
@@ -128,6 +130,8 @@ pub enum Reason {
     UnreadableStatus,
     /// The API server keeps refusing a write that a disruption needs.
     WriteRefused,
+    /// The cluster does not serve NodeDisruptions, or refuses a request for them.
+    HistoryUnavailable,
     /// Someone has paused the policy.
     Paused,
     /// No node has the label that `oneDomainAtATime` names.

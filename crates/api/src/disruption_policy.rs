@@ -2,6 +2,7 @@
 
 mod drain;
 mod pace;
+mod progress;
 mod provider;
 mod status;
 
@@ -12,7 +13,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{drain::*, pace::*, provider::*, status::*};
+pub use self::{drain::*, pace::*, progress::*, provider::*, status::*};
 use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
 
 /// The nodes that the policy manages, and when and how they are drained and removed.

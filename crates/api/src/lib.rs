@@ -13,6 +13,7 @@ mod duration;
 mod lenient;
 mod managed_node;
 pub mod marks;
+mod node_disruption;
 mod schema;
 mod selector;
 mod simulated_node_group;
@@ -26,6 +27,7 @@ pub use duration::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use managed_node::*;
+pub use node_disruption::*;
 pub use selector::*;
 pub use simulated_node_group::*;
 pub use third_party_service::*;
@@ -36,7 +38,14 @@ pub fn definitions() -> Vec<(&'static str, CustomResourceDefinition)> {
         ("disruption", DisruptionPolicy::crd()),
         ("disruption", ManagedNode::crd()),
         ("disruption", NodeBaseline::crd()),
+        ("disruption", without_status_subresource(NodeDisruption::crd())),
         ("endpoints", ThirdPartyService::crd()),
         ("simulator", SimulatedNodeGroup::crd()),
     ]
+}
+
+/// Lets one write store the spec and the status together, and lets a backup restore both.
+fn without_status_subresource(mut definition: CustomResourceDefinition) -> CustomResourceDefinition {
+    definition.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+    definition
 }

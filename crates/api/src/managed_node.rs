@@ -2,6 +2,7 @@
 
 mod blocker;
 mod disruption;
+mod log;
 mod provision;
 mod replacement;
 
@@ -10,7 +11,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{blocker::*, disruption::*, provision::*, replacement::*};
+pub use self::{blocker::*, disruption::*, log::*, provision::*, replacement::*};
 use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::known_entries, schema::Time};
 
 /// Identifies the Node that this ManagedNode describes. The controller writes it.
@@ -27,13 +28,16 @@ use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::
     printcolumn(name = "Policy", type_ = "string", json_path = ".metadata.labels.nodekeep\\.dev/policy"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Due", type_ = "string", json_path = ".status.due"),
-    printcolumn(name = "Drift", type_ = "string", json_path = ".status.conditions[?(@.type==\"Drifted\")].reason"),
     printcolumn(name = "Blocked", type_ = "string", json_path = ".status.blockedBy[0].code"),
-    printcolumn(name = "Expires", type_ = "string", json_path = ".status.expiresAt"),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.blockedBy[0].state"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    printcolumn(name = "Waiting-For", type_ = "string", priority = 1, json_path = ".status.disruption.waitingFor"),
-    printcolumn(name = "Why-Blocked", type_ = "string", priority = 1, json_path = ".status.blockedBy[0].message")
+    printcolumn(name = "Expires", type_ = "string", priority = 1, json_path = ".status.expiresAt"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        priority = 1,
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    )
 )]
 pub struct ManagedNodeSpec {
     /// The UID of the Node. A Node that is created later under the same name counts as a different node.

@@ -21,6 +21,21 @@ pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 /// The annotation that makes a node count as drifted, with any value but `false`.
 pub const ROTATE: &str = "nodekeep.dev/rotate";
 
+/// The value of [`ROTATE`] that lets a node pass its policy's windows, rate and order of domains.
+pub const ROTATE_NOW: &str = "now";
+
+/// The annotation of a node that names the user who asked for its disruption.
+pub const REQUESTED_BY: &str = "nodekeep.dev/requested-by";
+
+/// The annotation that protects a node from disruption until the time that it holds.
+pub const SKIP_UNTIL: &str = "nodekeep.dev/skip-until";
+
+/// The annotation of a policy that names the user who paused it.
+pub const PAUSED_BY: &str = "nodekeep.dev/paused-by";
+
+/// The annotation of a policy that says why it was paused.
+pub const PAUSE_REASON: &str = "nodekeep.dev/pause-reason";
+
 /// The annotation that pauses a policy, with the value `true`.
 pub const PAUSED: &str = "nodekeep.dev/paused";
 

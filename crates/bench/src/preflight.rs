@@ -25,6 +25,7 @@ pub(crate) fn print_row(nodes: usize) -> Result<()> {
         unreadable: Vec::new(),
         policies: Default::default(),
         selector: Default::default(),
+        only: None,
         starts_at: now,
         read_at: now,
         timings: Timings { boot: Duration::from_secs(180), ready: Duration::from_secs(30) },

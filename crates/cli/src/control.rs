@@ -1,43 +1,53 @@
-//! `kubectl nodekeep rotate`, `pause`, `resume` and `release`: the commands that change the cluster.
+//! `kubectl nodekeep rotate`, `skip`, `pause`, `resume` and `release`: the commands that steer the controller.
+
+mod editor;
+mod nodes;
+mod outlook;
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
-use nodekeep_api::{DisruptionPolicy, ManagedNode, Mode, marks};
-use nodekeep_client::{Cluster, Custom, Error, Kind, Leadership, Wire, Writer};
-use nodekeep_fleet::{Key, wire};
+use nodekeep_api::{DisruptionPolicy, marks};
+use nodekeep_client::{Custom, Wire};
 use nodekeep_state::ReleaseScope;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::editor::Editor;
+pub(crate) use self::nodes::node_name;
 use crate::{
     Answer,
-    output::{printable, warn},
+    dry_run::DryRun,
     source::{self, list},
 };
 
 type Policy = Custom<DisruptionPolicy>;
 
-/// How many times a patch is tried if the object keeps changing between the read and the write.
-const ATTEMPTS: usize = 10;
+/// The policy's status and every waiting node's quote the reason for a pause.
+const LONGEST_REASON: usize = 200;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Mark nodes as due, so that their policy disrupts them when its budgets and windows allow
-    Rotate {
-        /// The names of the nodes to rotate
-        #[arg(required = true, value_name = "NODE", value_parser = node_name)]
-        nodes: Vec<String>,
-    },
+    Rotate(nodes::RotateFlags),
+    /// Protect nodes from disruption for some time. This aborts a drain that is in flight
+    Skip(nodes::SkipFlags),
     /// Stop a policy from starting new disruptions. Disruptions that are in flight continue
     Pause {
         /// The name of the DisruptionPolicy to pause
         policy: String,
+        /// Say why the policy is paused. Its status shows this text, with your user name
+        #[arg(long, value_name = "TEXT", value_parser = pause_reason)]
+        reason: Option<String>,
+        #[command(flatten)]
+        dry_run: DryRun,
     },
     /// Let a paused or halted policy start disruptions again
     Resume {
         /// The name of the DisruptionPolicy to resume
         policy: String,
+        #[command(flatten)]
+        dry_run: DryRun,
     },
     /// Pause every policy, abort every drain, and remove the cordons, taints, labels and annotations that nodekeep
     /// added to nodes
@@ -45,103 +55,64 @@ pub(crate) enum Command {
         /// Also release the nodes that are already drained and are waiting to be removed
         #[arg(long)]
         all: bool,
+        #[command(flatten)]
+        dry_run: DryRun,
     },
 }
 
-/// Parses a node's name. It also accepts `node/NAME`, which `kubectl get -o name` prints.
-pub(crate) fn node_name(text: &str) -> Result<String, &'static str> {
-    let name = text.strip_prefix("node/").unwrap_or(text);
-    if name.is_empty() {
-        return Err("the node's name is empty");
+fn pause_reason(text: &str) -> Result<String, String> {
+    match text.trim().chars().count() {
+        1..=LONGEST_REASON => Ok(text.trim().into()),
+        _ => Err(format!("write 1 to {LONGEST_REASON} characters")),
     }
-    Ok(name.into())
 }
 
 pub(crate) fn run(command: Command, source: &source::Flags, out: &mut impl Write) -> Result<Answer> {
     let session = source.connect()?;
-    let cluster = session.cluster();
-    let writer = ClusterWriter { cluster, writer: Writer::new(cluster.clone(), Leadership::uncontested()) };
-    session.block_on(writer.run(command, out)).map(|()| Answer::Yes)
+    let editor = |dry_run| Editor::new(session.cluster(), dry_run);
+    match command {
+        Command::Rotate(flags) => {
+            let names = session.block_on(nodes::rotate(&flags, &editor(flags.dry_run)?, out))?;
+            out.flush()?;
+            outlook::warn_of_nodes_that_stay(&names, (marks::ROTATE, &flags.annotation_value()), source);
+        }
+        Command::Skip(flags) => session.block_on(nodes::skip(&flags, &editor(flags.dry_run)?, out))?,
+        Command::Pause { policy, reason, dry_run } => {
+            session.block_on(pause(&editor(dry_run)?, &policy, reason.as_deref(), out))?;
+        }
+        Command::Resume { policy, dry_run } => session.block_on(resume(&editor(dry_run)?, &policy, out))?,
+        Command::Release { all, dry_run } => {
+            let scope = if all { ReleaseScope::All } else { ReleaseScope::BeforeRemoval };
+            session.block_on(release(&editor(dry_run)?, scope, out))?;
+        }
+    }
+    Ok(Answer::Yes)
 }
 
-struct ClusterWriter<'a> {
-    cluster: &'a Cluster,
-    writer: Writer,
+async fn pause(editor: &Editor<'_>, policy: &str, reason: Option<&str>, out: &mut impl Write) -> Result<()> {
+    let annotations =
+        json!({marks::PAUSED: "true", marks::PAUSED_BY: editor.user().await, marks::PAUSE_REASON: reason});
+    editor.annotate(&Policy::kind(), policy, &annotations).await?;
+    editor.report(out, &format!("disruptionpolicy/{policy} paused"))
 }
 
-impl ClusterWriter<'_> {
-    async fn run(&self, command: Command, out: &mut impl Write) -> Result<()> {
-        let now = Timestamp::now();
-        let pause = json!({marks::PAUSED: "true"});
-        match command {
-            Command::Rotate { nodes } => {
-                // Every name is checked first, so that a misspelt name leaves all of the nodes unchanged.
-                for node in &nodes {
-                    self.find(&wire::Node::kind(), node).await?;
-                }
-                for node in &nodes {
-                    self.annotate(&wire::Node::kind(), node, json!({marks::ROTATE: format!("{now:.0}")})).await?;
-                    writeln!(out, "node/{node} is due")?;
-                    if let Ok(Some(why)) = self.why_not_disrupted(node).await {
-                        warn(&format!("warning: node {node} will not be disrupted, because {why}"));
-                    }
-                }
-            }
-            Command::Pause { policy } => {
-                self.annotate(&Policy::kind(), &policy, pause).await?;
-                writeln!(out, "disruptionpolicy/{policy} paused")?;
-            }
-            Command::Resume { policy } => {
-                self.annotate(&Policy::kind(), &policy, json!({marks::PAUSED: null, marks::RESUME: now})).await?;
-                writeln!(out, "disruptionpolicy/{policy} resumed")?;
-            }
-            Command::Release { all } => {
-                for name in list::<Policy>(self.cluster).await?.iter().map(|policy| &policy.header.key.name) {
-                    self.annotate(&Policy::kind(), name, pause.clone()).await?;
-                    writeln!(out, "disruptionpolicy/{name} paused")?;
-                }
-                let reach = if all { ReleaseScope::All } else { ReleaseScope::BeforeRemoval };
-                let released = nodekeep_state::release(self.cluster, &self.writer, reach).await?;
-                released.lines().try_for_each(|line| writeln!(out, "{}", printable(&line)))?;
-                released.into_result()?;
-            }
-        }
-        Ok(())
-    }
+async fn resume(editor: &Editor<'_>, policy: &str, out: &mut impl Write) -> Result<()> {
+    let annotations = json!({marks::PAUSED: null, marks::PAUSED_BY: null, marks::PAUSE_REASON: null, marks::RESUME: Timestamp::now()});
+    editor.annotate(&Policy::kind(), policy, &annotations).await?;
+    editor.report(out, &format!("disruptionpolicy/{policy} resumed"))
+}
 
-    /// Reads the metadata of a cluster-scoped object, and fails if the object does not exist.
-    async fn find(&self, kind: &Kind, name: &str) -> Result<nodekeep_client::Header> {
-        let missing = || format!("there is no {} named {name:?}", kind.name);
-        anyhow::ensure!(name.starts_with(char::is_alphanumeric), missing());
-        let header = self.cluster.header(kind, Key::cluster(name).borrowed()).await;
-        header.with_context(|| format!("cannot read {} {name}", kind.name))?.with_context(missing)
-    }
-
-    async fn annotate(&self, kind: &Kind, name: &str, annotations: Value) -> Result<()> {
-        let mut outcome = Ok(());
-        for _ in 0..ATTEMPTS {
-            let patch = json!({"metadata": {"annotations": annotations}});
-            outcome = self.writer.patch(kind, self.find(kind, name).await?.seen(), patch).await.map(drop);
-            if !outcome.as_ref().is_err_and(Error::is_stale) {
-                break;
-            }
+async fn release(editor: &Editor<'_>, scope: ReleaseScope, out: &mut impl Write) -> Result<()> {
+    for policy in list::<Policy>(editor.cluster).await?.iter() {
+        let name = &policy.header.key.name;
+        // An earlier pause keeps its own user and reason.
+        if nodekeep_state::policy_view(policy).pause(name).is_some() {
+            editor.report(out, &format!("disruptionpolicy/{name} paused"))?;
+        } else {
+            pause(editor, name, Some("kubectl nodekeep release"), out).await?;
         }
-        outcome.with_context(|| format!("cannot annotate {} {name}", kind.name))
     }
-
-    /// Returns the reason why no policy will disrupt the node although it is due, if there is such a reason.
-    async fn why_not_disrupted(&self, node: &str) -> Result<Option<String>, Error> {
-        let managed_node = match self.cluster.header(&Kind::of::<ManagedNode>(), Key::cluster(node).borrowed()).await {
-            Err(error) if error.is_not_served() => None,
-            outcome => outcome?,
-        };
-        let Some(name) = managed_node.as_ref().and_then(|header| header.labels.value(marks::POLICY)) else {
-            return Ok(Some("no DisruptionPolicy has adopted it".into()));
-        };
-        let policy: Option<Policy> = self.cluster.get(&Policy::kind(), Key::cluster(name).borrowed()).await?;
-        if policy.is_some_and(|policy| policy.spec.is_ok_and(|spec| spec.mode == Mode::Observe)) {
-            return Ok(Some(format!("DisruptionPolicy {name} is in mode Observe")));
-        }
-        Ok(None)
-    }
+    let released = nodekeep_state::release(editor.cluster, &editor.writer, scope).await?;
+    released.lines().try_for_each(|line| editor.report(out, &line))?;
+    released.into_result()
 }

@@ -43,7 +43,7 @@ async fn drain(flags: &Flags, source: &source::Flags, cluster: &Cluster, out: &m
         write_blockers(out, &check)?;
         return Ok(Answer::No);
     }
-    if flags.is_dry_run() {
+    if flags.dry_run.is_on()? {
         cache.read(|cached| {
             let replacements = Replacements { fleet: cached.fleet, budgets: cached.budgets };
             write_plan(out, cached.fleet, &check, flags.replace_first.then_some(replacements))

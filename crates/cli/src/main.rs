@@ -4,8 +4,10 @@
 mod completion;
 mod control;
 mod drain;
+mod dry_run;
 mod fit;
 mod garbage;
+mod history;
 mod manifests;
 mod namespaces;
 mod nodes;
@@ -15,6 +17,7 @@ mod policy_files;
 mod preflight;
 mod preview;
 mod source;
+mod status;
 mod time_flag;
 mod why;
 
@@ -56,6 +59,10 @@ enum Command {
     Plan(plan::Flags),
     /// Explain why a node is due, what blocks its disruption, and where its pods would go, or why a pod is Pending
     Why(why::Flags),
+    /// Show what each policy is doing: its progress, its nodes in flight, what is stuck, and when it will end
+    Status(status::Flags),
+    /// List the attempts to disrupt nodes, or show those on one node in full
+    History(history::Flags),
     /// List dead nodes and pods, and what blocks the deletion of each. This command deletes nothing
     Garbage(garbage::Flags),
     /// Cordon nodes and move their pods away without downtime, after checking that they can be moved
@@ -94,6 +101,8 @@ fn run(Cli { command, source }: Cli) -> Result<Answer> {
         Command::Fit(flags) => fit::run(&flags, &source, &mut out),
         Command::Plan(flags) => plan::run(&flags, &source, &mut out),
         Command::Why(flags) => why::run(&flags, &source, &mut out),
+        Command::Status(flags) => status::run(&flags, &source, &mut out),
+        Command::History(flags) => history::run(&flags, &source, &mut out),
         Command::Garbage(flags) => garbage::run(&flags, &source, &mut out),
         Command::Drain(flags) => drain::run(&flags, &source, &mut out),
         Command::Control(command) => control::run(command, &source, &mut out),

@@ -57,13 +57,8 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "LABEL", value_parser = |key: &str| check_label_key(key).map(|()| key.to_owned()))]
     owner_label: Option<String>,
 
-    /// Assume that a new node is Ready this long after the old one is removed
-    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = start_time)]
-    boot_time: Duration,
-
-    /// Assume that a pod is Ready this long after it is scheduled
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = start_time)]
-    ready_time: Duration,
+    #[command(flatten)]
+    timings: TimingFlags,
 
     /// Exit with status 1 if there is a finding of this severity or a worse one
     #[arg(long, value_name = "SEVERITY", default_value = "blocks", ignore_case = true)]
@@ -76,6 +71,25 @@ pub(crate) struct Flags {
     /// Leave out the header of CSV
     #[arg(long)]
     no_headers: bool,
+}
+
+// What a forecast assumes about how long things take.
+#[derive(clap::Args, Clone, Copy)]
+#[group(skip)]
+pub(crate) struct TimingFlags {
+    /// Assume that a new node is Ready this long after the old one is removed
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = start_time)]
+    boot_time: Duration,
+
+    /// Assume that a pod is Ready this long after it is scheduled
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = start_time)]
+    ready_time: Duration,
+}
+
+impl From<TimingFlags> for Timings {
+    fn from(flags: TimingFlags) -> Self {
+        Self { boot: flags.boot_time, ready: flags.ready_time }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -153,8 +167,9 @@ fn check(flags: &Flags, source: &source::Flags) -> Result<Report> {
         budgets: state.budgets,
         policies,
         selector: flags.selector.clone().unwrap_or_default(),
+        only: None,
         starts_at: Timestamp::from_second(flags.at.unwrap_or(now).as_second())?,
-        timings: Timings { boot: flags.boot_time, ready: flags.ready_time },
+        timings: flags.timings.into(),
     };
     let mut shown_at = Instant::now();
     let report = preflight(rotation, &related, flags.owner_label.as_deref(), |finished, nodes| {

@@ -20,7 +20,7 @@ use nodekeep_state::ClusterState;
 use serde_json::Value;
 
 use self::liveness::Liveness;
-pub(crate) use self::{policies::list, related::WorkloadLabels};
+pub(crate) use self::{live::Session, policies::list, related::WorkloadLabels};
 
 #[derive(clap::Args)]
 #[group(skip)]

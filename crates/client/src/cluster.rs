@@ -40,6 +40,7 @@ pub(crate) enum Verb {
     Update,
     MergePatch,
     StrategicPatch,
+    Apply,
     Delete,
 }
 
@@ -51,7 +52,7 @@ impl Verb {
             Self::Watch => ("watch", Method::GET),
             Self::Create => ("create", Method::POST),
             Self::Update => ("update", Method::PUT),
-            Self::MergePatch | Self::StrategicPatch => ("patch", Method::PATCH),
+            Self::MergePatch | Self::StrategicPatch | Self::Apply => ("patch", Method::PATCH),
             Self::Delete => ("delete", Method::DELETE),
         }
     }
@@ -224,6 +225,7 @@ impl Cluster {
         let content_type = match call.verb {
             Verb::MergePatch => "application/merge-patch+json",
             Verb::StrategicPatch => "application/strategic-merge-patch+json",
+            Verb::Apply => "application/apply-patch+yaml",
             _ => "application/json",
         };
         let request = Request::builder()

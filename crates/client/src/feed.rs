@@ -93,12 +93,17 @@ impl<W: Wire> Feed<W> {
 
     /// Limits a feed of pods to those that are bound to `node`.
     pub fn on_node(self, node: &str) -> Self {
-        Self { filter: format!("&fieldSelector=spec.nodeName%3D{}", escape(node)), ..self }
+        self.with_field("spec.nodeName", node)
+    }
+
+    /// Limits the feed to the objects that have this value in a selectable field, such as `spec.node`.
+    pub fn with_field(self, field: &str, value: &str) -> Self {
+        Self { filter: format!("&fieldSelector={field}%3D{}", escape(value)), ..self }
     }
 
     /// Limits the feed to the object with this name.
     pub fn named(self, name: &str) -> Self {
-        Self { filter: format!("&fieldSelector=metadata.name%3D{}", escape(name)), ..self }
+        self.with_field("metadata.name", name)
     }
 
     /// Lists the objects once, bypassing every cache, and returns the records and the objects that could not be

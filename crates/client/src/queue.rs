@@ -14,6 +14,7 @@ use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
 };
+use tracing::{Instrument, Span};
 
 use crate::{Cluster, Error, backoff::Backoff, metrics::Metrics};
 
@@ -82,6 +83,19 @@ impl<K: Ord + Clone + Display> Queue<K> {
     where
         F: Future<Output = Result<Next, Error>>,
     {
+        self.run_in_spans(workers, begin, |_| Span::none(), reconcile).await;
+    }
+
+    /// Works like [`Self::run`]. Every log line about a key, including that of a failure, has the fields of `span_of(key)`.
+    pub async fn run_in_spans<F>(
+        &self,
+        workers: usize,
+        begin: impl FnOnce(),
+        span_of: impl Fn(&K) -> Span,
+        reconcile: impl Fn(K) -> F,
+    ) where
+        F: Future<Output = Result<Next, Error>>,
+    {
         let _running = Running::start(self);
         begin();
         let mut work = FuturesUnordered::new();
@@ -90,11 +104,13 @@ impl<K: Ord + Clone + Display> Queue<K> {
                 && let Some(key) = self.state.lock().as_mut().and_then(State::take_ready)
             {
                 let reconciling = reconcile(key.clone());
-                work.push(async move {
+                let span = span_of(&key);
+                let task = async move {
                     let started = Instant::now();
                     let outcome = reconciling.await;
                     self.finish(key, &outcome, started.elapsed());
-                });
+                };
+                work.push(task.instrument(span));
             }
             // A timer matters only if a worker is free to take its key.
             let next_timer =

@@ -17,6 +17,7 @@ use crate::{
 pub struct Writer {
     cluster: Cluster,
     leadership: Leadership,
+    is_dry_run: bool,
 }
 
 /// The identity and version of an object when it was last read. A write uses them to fail if the object has changed
@@ -44,7 +45,19 @@ impl Written {
 impl Writer {
     /// Creates a writer that writes only while `leadership` says that this process is the leader.
     pub fn new(cluster: Cluster, leadership: Leadership) -> Self {
-        Self { cluster, leadership }
+        Self { cluster, leadership, is_dry_run: false }
+    }
+
+    /// Returns a writer that sends nothing, and reports each write as successful. Its replies are empty.
+    pub fn dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
+    }
+
+    /// Creates or replaces a cluster-scoped object by server-side apply, with no preconditions. This is only for an object
+    /// that no decision is made from.
+    pub async fn apply(&self, kind: &Kind, name: &str, object: &impl Serialize) -> Result<(), Error> {
+        let call = Call::to_object(Verb::Apply, kind, KeyRef { namespace: "", name }).with_body(object)?;
+        self.send(Call { path: format!("{}?fieldManager=nodekeep&force=true", call.path), ..call }).await.map(drop)
     }
 
     /// Creates an object. `namespace` is empty for a cluster-scoped object.
@@ -160,13 +173,17 @@ impl Writer {
     }
 
     async fn send(&self, call: Call<'_>) -> Result<Written, Error> {
+        if self.is_dry_run {
+            return Ok(Written(Bytes::new()));
+        }
         let deadline = self.leadership.remaining().min(CALL_DEADLINE);
         if deadline.as_millis() == 0 {
             return Err(Error::Withheld("this process is not the leader".into()));
         }
         // The `timeout` parameter makes the API server give up too, so the write cannot take effect after another
         // replica has become the leader.
-        let path = format!("{}?timeout={}ms", call.path, deadline.as_millis());
+        let separator = if call.path.contains('?') { '&' } else { '?' };
+        let path = format!("{}{separator}timeout={}ms", call.path, deadline.as_millis());
         self.cluster.call(Call { path, deadline, ..call }).await.map(Written)
     }
 }

@@ -6,12 +6,13 @@ mod pod_removal;
 
 use nodekeep_api::{
     DisruptionPolicy, DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine, ManagedNode,
-    ManagedNodeSpec, ManagedNodeStatus, Provider, marks,
+    ManagedNodeSpec, ManagedNodeStatus, NodeDisruption, Provider, marks,
 };
 use nodekeep_client::{Custom, Error, Feed, Kind, Wire, unreadable_sections};
 use nodekeep_fleet::{CatalogKind, Key, Node, Unreadable, wire};
 use nodekeep_policy::disruption::{
     Clock, LivePod, Marking, OperationStatus, ProviderReply, ProviderRequest, WantedPods,
+    history::RecordChange,
     reconcile::{Backend, ErrorKind, Memory, Notice, PodRemoval},
 };
 use nodekeep_state::detach;
@@ -162,11 +163,15 @@ impl Backend for Controller {
         self.providers.run_gate(gate, policy, run, timeout).await
     }
 
+    async fn keep_record(&self, record: NodeDisruption, change: RecordChange) {
+        self.note_record(record, change).await;
+    }
+
     async fn notify(&self, notice: Notice<'_, Self>) {
         match notice {
             Notice::Stepped { managed_node, policy, node, action, after } => {
                 let Object(managed_node) = managed_node;
-                tracing::debug!(node = %managed_node.header.key.name, ?action, "the node's disruption took a step");
+                tracing::debug!(?action, "the node's disruption took a step");
                 self.report_step(managed_node, policy.map(|Object(policy)| &**policy), after);
                 if let (Some(node), Some(after)) = (node, after) {
                     self.report_blockers(node, &managed_node.status.blocked_by, &after.blocked_by).await;

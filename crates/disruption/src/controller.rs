@@ -10,16 +10,23 @@ use std::{
 use jiff::Timestamp;
 use nodekeep_api::{Observed, Reason};
 use nodekeep_client::{Error, Next, Queue};
-use nodekeep_fleet::Text;
+use nodekeep_fleet::{Key, Text};
 use nodekeep_policy::disruption::{
     Clock,
     reconcile::{Memory, make_plan, reconcile_node, write_plan},
 };
 use nodekeep_runtime::ControllerContext;
+use nodekeep_state::managed_node_view;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tracing::Span;
 
-use crate::{backend::Caches, metrics::Counters, providers::Providers};
+use crate::{
+    backend::Caches,
+    history::{History, Retention},
+    metrics::Counters,
+    providers::Providers,
+};
 
 const WORKERS: usize = 8;
 /// Changes that arrive within this time lead to one step of a node, or to one plan.
@@ -41,6 +48,11 @@ impl fmt::Display for Task {
     }
 }
 
+/// Makes the log lines in it name a node and its policy. Its level is that of errors, so that it is on at every log level.
+pub(crate) fn node_span(node: &str, policy: &str) -> Span {
+    tracing::error_span!("disruption", node, policy)
+}
+
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) caches: Caches,
@@ -56,6 +68,7 @@ pub(crate) struct Controller {
     pub(crate) state: Mutex<State>,
     pub(crate) counters: Counters,
     pub(crate) providers: Providers,
+    pub(crate) history: History,
     /// Starts the next inspection of the providers before it is due.
     pub(crate) inspect_now: Notify,
     /// Starts the watch of Deployments, which only `drain.replaceFirst` needs.
@@ -66,9 +79,14 @@ pub(crate) struct Controller {
 }
 
 impl Controller {
-    pub(crate) fn start(context: ControllerContext, scheduler_names: Vec<Text>) -> prometheus::Result<Arc<Self>> {
+    pub(crate) fn start(
+        context: ControllerContext,
+        scheduler_names: Vec<Text>,
+        retention: Retention,
+    ) -> prometheus::Result<Arc<Self>> {
         let controller = Arc::new(Self {
             providers: Providers::new(&context),
+            history: History::new(&context, retention),
             inspect_now: Notify::new(),
             needs_deployments: Notify::new(),
             state: Mutex::default(),
@@ -91,13 +109,24 @@ impl Controller {
             Task::Node(name) => self.reconcile_node(&name).await,
             Task::Plan => self.reconcile_policies().await,
         };
+        let span_of = |task: &Task| match task {
+            Task::Node(name) => node_span(name, &self.policy_of(name).unwrap_or_default()),
+            Task::Plan => Span::none(),
+        };
         let while_leader = async || {
             self.state.lock().memory = Memory::default();
+            self.history.reset();
             self.inspect().await;
             tokio::join!(
                 self.keep_inspecting(),
+                self.keep_history(),
                 self.plan_queue.run(1, || self.plan_queue.add(Task::Plan), reconcile),
-                self.node_queue.run(WORKERS, || self.enqueue_all_nodes(&self.state.lock().caches), reconcile),
+                self.node_queue.run_in_spans(
+                    WORKERS,
+                    || self.enqueue_all_nodes(&self.state.lock().caches),
+                    span_of,
+                    reconcile
+                ),
             );
         };
         let on_health_change = || {
@@ -154,6 +183,12 @@ impl Controller {
             result = result.and(written);
         }
         result
+    }
+
+    /// The name of a node's policy, if the node has a ManagedNode.
+    pub(crate) fn policy_of(&self, node: &str) -> Option<String> {
+        let state = self.state.lock();
+        managed_node_view(state.caches.cluster.records.get(&Key::cluster(node))?).policy.map(String::from)
     }
 
     /// The time, to the millisecond. That is enough to tell one start from the next.

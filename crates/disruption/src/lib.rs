@@ -1,12 +1,13 @@
 //! The disruption controller. It adopts nodes by selector, and retires those that have expired, drifted or become empty.
 //!
 //! Every decision, and the loop around them, is in `nodekeep_policy::disruption`. This crate connects that loop to a
-//! cluster: `watches` fills the cache, `backend` makes its calls, `providers` reaches machines, and `events` and
-//! `metrics` tell users what happens.
+//! cluster: `watches` fills the cache, `backend` makes its calls, `providers` reaches machines, and `events`,
+//! `history` and `metrics` tell users what happens.
 
 mod backend;
 mod controller;
 mod events;
+mod history;
 mod metrics;
 mod providers;
 mod stop;
@@ -27,6 +28,8 @@ pub struct Flags {
     /// The flag may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     scheduler_name: Vec<Text>,
+    #[command(flatten)]
+    retention: history::Retention,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -54,7 +57,7 @@ fn parse_key(text: &str) -> Result<Key, &'static str> {
 /// Runs a subcommand, or else the controller. The controller returns only if it cannot start.
 pub async fn run(context: ControllerContext, flags: Flags) -> anyhow::Result<()> {
     let Some(Command::Release { stop, all }) = flags.command else {
-        Controller::start(context, flags.scheduler_name)?.run().await;
+        Controller::start(context, flags.scheduler_name, flags.retention)?.run().await;
         return Ok(());
     };
     if let Some(deployment) = stop {

@@ -11,6 +11,7 @@
 //! | `lifecycle` | What is the next step of a node that has started? See [`StepInput::next`]. |
 //! | `planner` | Which nodes start now? See [`plan`]. |
 //! | [`reconcile`] | What is read and written around those decisions, and in which order? |
+//! | [`history`] | What does the lasting record of an attempt say? |
 //! | [`manual`] | How does `kubectl nodekeep drain` take the same steps, with no policy? |
 //! | [`forecast`] | How would a whole rotation go? |
 //! | [`preflight`] | What would block that rotation or hurt a workload? |
@@ -19,6 +20,7 @@
 mod blockers;
 mod compat;
 pub mod forecast;
+pub mod history;
 mod lifecycle;
 pub mod manual;
 mod planner;

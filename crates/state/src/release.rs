@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use http::StatusCode;
 use jiff::Timestamp;
-use nodekeep_api::{DisruptionPolicy, ManagedNode, NodePhase, Reservation};
-use nodekeep_client::{Cluster, Custom, Error, Feed, Writer, retry_if_stale};
+use nodekeep_api::{DisruptionPolicy, ManagedNode, NodeDisruption, NodePhase, Reservation};
+use nodekeep_client::{Cluster, Custom, Error, Feed, Kind, Writer, retry_if_stale};
 use nodekeep_fleet::{Pod, Text, Update, wire};
-use nodekeep_policy::disruption::{Marking, released, terminates_machines};
+use nodekeep_policy::disruption::{Marking, history::AttemptView, released, terminates_machines};
 
 use crate::detach::reattach_pods;
 use crate::{
@@ -169,7 +169,14 @@ async fn release_node(
         (None, Some(slot)) if slot.node_uid == node_uid && !status.has_given_up(slot) => slot.started_at,
         (None, _) => return Ok(Some(NodeResult::Released)),
     };
-    match writer.set_status(&managed_node, &released(status, started_at, Timestamp::now())).await {
+    let now = Timestamp::now();
+    let after = released(status, started_at, now);
+    let attempt = AttemptView { name, managed_node: managed_node_view(&managed_node), node: Some(node.as_ref()), slot };
+    if let Some(record) = attempt.final_record(Some(&after), now) {
+        // If this is refused, the controller ends the record when it next runs.
+        let _ = writer.apply(&Kind::of::<NodeDisruption>(), &record.spec.record_name(), &record).await;
+    }
+    match writer.set_status(&managed_node, &after).await {
         // The controller writes the same status when it sees the uncordon or the pause.
         Err(error) if error.is(StatusCode::FORBIDDEN) => {}
         result => result?,

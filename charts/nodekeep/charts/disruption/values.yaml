@@ -136,6 +136,17 @@ allowEnforce: true
 # to patch pods. A ValidatingAdmissionPolicy lets it change only a pod's controller reference and one annotation.
 allowReplaceFirst: false
 
+# If true, Kubernetes' view role may read DisruptionPolicies, ManagedNodes, NodeBaselines and NodeDisruptions. These are
+# cluster-scoped, so this takes effect only through a ClusterRoleBinding. They name the pods of every namespace.
+aggregateToView: false
+
+# How long the NodeDisruption of each attempt to disrupt a node is kept (docs/history.md).
+history:
+  # A record is deleted this long after its attempt started.
+  maxAge: 90d
+  # No more records than this are kept. The oldest are deleted first.
+  maxRecords: 10000
+
 # The permissions of the providers. A provider is disabled while it lacks its permissions (docs/providers.md).
 providers:
   job:

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, DueReason, schema::Time};
+use crate::{Conditions, DueReason, Progress, schema::Time};
 
 /// The state of the policy's nodes as the disruption controller last observed it, and the record of its disruptions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +22,7 @@ pub struct DisruptionPolicyStatus {
     /// - `Stalled`: The policy is not Ready, and will not be until someone acts.
     /// - `Unlimited`: A warning that no budget applies at some hours, or to some reason.
     /// - `NoDomains`: A warning that no node has the label that `pace.oneDomainAtATime` names.
+    /// - `HistoryFailing`: A warning that NodeDisruptions cannot be written or cleared away. Disruptions go on.
     pub conditions: Conditions,
     /// The number of nodes that the policy has adopted.
     pub nodes: i32,
@@ -35,6 +36,9 @@ pub struct DisruptionPolicyStatus {
     pub empty: i32,
     /// The number of disruptions that have started and not yet ended.
     pub in_flight: i32,
+    /// How far the current rotation has come. It is absent in mode Observe, and while no node is due or in flight.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
     /// How many more disruptions the budgets would allow to start now, by reason. A reason that is absent has no limit.
     #[schemars(with = "BTreeMap<String, i32>")]
     pub allowed: BTreeMap<DueReason, i32>,

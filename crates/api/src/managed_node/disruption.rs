@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, DueReason, Machine, Provider, ReplacementNeeds, Surge, schema::Time};
+use crate::{Call, DisruptionLog, DueReason, Machine, Provider, ReplacementNeeds, Surge, schema::Time};
 
 /// How far a node's disruption has got. In every phase but Active, the node counts against its policy's budgets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +104,9 @@ pub struct Disruption {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub late_at: Option<Timestamp>,
+    /// What the disruption has done so far. The attempt's NodeDisruption is written from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<DisruptionLog>,
 }
 
 /// A cordoned node's wait for its Jobs to finish.

@@ -6,6 +6,8 @@ use nodekeep_api::{Drain, Duration, LocalData, ReplaceFirst};
 use nodekeep_fleet::Selector;
 use nodekeep_policy::disruption::manual::BarePods;
 
+use crate::dry_run::DryRun;
+
 /// `--timeout 0s` means no limit, as in kubectl, and is carried out as this.
 const NO_LIMIT: Duration = Duration::from_secs(100 * 365 * 86_400);
 
@@ -28,9 +30,8 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "1h")]
     timeout: Duration,
 
-    /// Only check the nodes and print the plan
-    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "client")]
-    dry_run: Option<DryRun>,
+    #[command(flatten)]
+    pub(super) dry_run: DryRun,
 
     /// Start a Deployment's new pod before its last Ready pod is evicted
     #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
@@ -76,13 +77,6 @@ pub(crate) struct Flags {
     request_timeout: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum DryRun {
-    None,
-    Client,
-    Server,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "PascalCase")]
 enum KeptOnNode {
@@ -104,16 +98,11 @@ impl Flags {
             (self.chunk_size.is_some(), "--chunk-size", "lists are read as a stream"),
             (self.request_timeout.is_some(), "--request-timeout", "each request has a fixed timeout"),
             (self.ignore_daemonsets == Some(false), "--ignore-daemonsets=false", "DaemonSet pods always stay"),
-            (self.dry_run == Some(DryRun::Server), "--dry-run=server", "a dry run sends no eviction"),
         ];
         if let Some((_, flag, why)) = refusals.into_iter().find(|(is_given, ..)| *is_given) {
             bail!("{flag} is not supported, because {why}: remove it, or use `kubectl drain`");
         }
-        Ok(())
-    }
-
-    pub(super) fn is_dry_run(&self) -> bool {
-        self.dry_run == Some(DryRun::Client)
+        self.dry_run.is_on().map(drop)
     }
 
     pub(super) fn timeout(&self) -> Duration {

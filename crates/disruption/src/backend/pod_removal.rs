@@ -26,7 +26,7 @@ impl Controller {
                 (
                     Severity::Normal,
                     "Evicted",
-                    format!("The pod was evicted, because node {} is being retired", node.name),
+                    format!("The pod was evicted, because node {} is being retired", self.with_policy(&node.name)),
                 )
             }
             PodRemoval::Deletion => {
@@ -34,8 +34,10 @@ impl Controller {
                 let grace_seconds = Some(live.grace_seconds.max(1));
                 self.context.writer.delete_within(&wire::Pod::kind(), preconditions, grace_seconds).await?;
                 self.counters.evictions.with_label_values(&["forced"]).inc();
-                let note =
-                    format!("The pod was deleted, because the drain of node {} has outlasted forceAfter", node.name);
+                let note = format!(
+                    "The pod was deleted, because the drain of node {} has outlasted forceAfter",
+                    self.with_policy(&node.name)
+                );
                 (Severity::Warning, "Forced", note)
             }
         };
@@ -52,7 +54,10 @@ impl Controller {
     }
 
     pub(super) fn report_detached(&self, node: &Node, live: &LivePod) {
-        let note = format!("The pod's ReplicaSet starts a new pod before this one is evicted from node {}", node.name);
+        let note = format!(
+            "The pod's ReplicaSet starts a new pod before this one is evicted from node {}",
+            self.with_policy(&node.name)
+        );
         let (key, uid) = (live.pod.key().into(), live.uid.clone());
         let (severity, reason) = (Severity::Normal, "ReplacingFirst".into());
         self.context.events.publish(Event { kind: wire::Pod::kind(), key, uid, severity, reason, note });
@@ -76,7 +81,7 @@ impl Controller {
             "Pod {} had to leave node {}, which ends Job {key}, {why}. With drain.waitForJobs, a DisruptionPolicy lets \
              running Jobs finish",
             live.pod.key(),
-            node.name,
+            self.with_policy(&node.name),
         );
         let severity = Severity::Warning;
         self.publish_node_event(&node.name, &node.uid, severity, JOB_LOST, note.clone());

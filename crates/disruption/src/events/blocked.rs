@@ -47,7 +47,7 @@ impl Controller {
                     &node.uid,
                     Severity::Normal,
                     "Blocked",
-                    format!("{code:?}: {message}"),
+                    format!("Node {} is stuck with {code:?}: {message}", self.with_policy(&node.name)),
                 );
             }
         }
@@ -70,11 +70,14 @@ impl Controller {
         if new_blockers.iter().any(|(_, object)| is_pod(object)) {
             match live::pods_on(&self.context.cluster, &node.name).await {
                 Ok((listed, _)) => pods = listed,
-                Err(error) => tracing::warn!(%error, node = %node.name, "cannot list the pods that block the node"),
+                Err(error) => tracing::warn!(%error, "cannot list the pods that block the node"),
             }
         }
         for (Blocker { code, message, .. }, object) in new_blockers {
-            let note = format!("Node {} is due to be retired, and is stuck with {code:?}: {message}", node.name);
+            let note = format!(
+                "Node {} is due to be retired, and is stuck with {code:?}: {message}",
+                self.with_policy(&node.name)
+            );
             if let Some(event) = self.event_about(object, &pods, note) {
                 self.context.events.publish(event);
             }

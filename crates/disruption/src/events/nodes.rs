@@ -3,9 +3,10 @@
 use nodekeep_api::{DisruptionPolicy, ManagedNode, ManagedNodeStatus};
 use nodekeep_client::{Custom, Event, Severity};
 use nodekeep_fleet::Node;
-use nodekeep_policy::disruption::Outcome;
+use nodekeep_policy::disruption::{ManagedNodeView, Outcome};
 use nodekeep_state::managed_node_view;
 
+use super::node_of_policy;
 use crate::controller::Controller;
 
 const COMPLETED: &str = "Completed";
@@ -20,14 +21,14 @@ impl Controller {
         if let Some(cause) = after.cause()
             && before.cause().is_none_or(|earlier| earlier.reason != cause.reason)
         {
-            let note = format!("The node is due to be retired, because {}", cause.message);
+            let note = format!("Node {} is due to be retired, because {}", self.with_policy(&node.name), cause.message);
             self.publish_node_event(&node.name, &node.uid, Severity::Normal, &cause.reason.to_string(), note);
         }
     }
 
     pub(crate) fn report_refusal(&self, name: &str, node_uid: &str, message: &str) {
-        tracing::warn!(node = name, "{message}");
-        let note = format!("The API server refused a write: {message}");
+        tracing::warn!("{message}");
+        let note = format!("The API server refused a write for node {}: {message}", self.with_policy(name));
         self.publish_node_event(name, node_uid, Severity::Warning, "WriteRefused", note);
     }
 
@@ -40,16 +41,21 @@ impl Controller {
     ) {
         let before = &managed_node.status;
         let name = &managed_node.header.key.name;
-        let node_uid = managed_node_view(managed_node).node_uid;
+        let ManagedNodeView { node_uid, policy: policy_name, .. } = managed_node_view(managed_node);
+        let subject = node_of_policy(name, policy_name);
         if let Some(failure) = after.and_then(|after| after.mishap.as_ref())
             && before.mishap.as_ref() != Some(failure)
         {
-            let note = format!("Node {name}: {}", failure.message);
+            let note = format!("Node {subject}: {}", failure.message);
             self.publish_node_event(name, node_uid, Severity::Warning, &failure.reason.to_string(), note);
         }
         if let Some(outcome) = Outcome::of(before, after) {
             self.observe_phase_duration(before);
-            let (severity, label, note) = describe(outcome, name, after);
+            let (severity, label) = match outcome {
+                Outcome::Retired | Outcome::ReplacedInPlace => (Severity::Normal, COMPLETED),
+                Outcome::Aborted | Outcome::Disappeared => (Severity::Warning, BACKED_OUT),
+            };
+            let note = format!("Node {subject} {}", outcome.describe(after));
             self.counters.outcomes.with_label_values(&[label]).inc();
             self.publish_node_event(name, node_uid, severity, label, note.clone());
             if let Some(policy) = policy {
@@ -59,7 +65,7 @@ impl Controller {
             && *phase != before.phase
         {
             self.observe_phase_duration(before);
-            let note = format!("Node {name} has entered the phase {phase:?}");
+            let note = format!("Node {subject} has entered the phase {phase:?}");
             self.publish_node_event(name, node_uid, Severity::Normal, &format!("{phase:?}"), note);
         }
     }
@@ -69,24 +75,6 @@ impl Controller {
         if let Some(disruption) = &ending.disruption {
             let seconds = self.read_clock().now.duration_since(disruption.since).as_secs_f64();
             self.counters.phase_seconds.with_label_values(&[&format!("{:?}", ending.phase)]).observe(seconds.max(0.0));
-        }
-    }
-}
-
-/// The severity, the reason and the text of the Event for an outcome.
-fn describe(outcome: Outcome, name: &str, after: Option<&ManagedNodeStatus>) -> (Severity, &'static str, String) {
-    match outcome {
-        Outcome::Retired => (Severity::Normal, COMPLETED, format!("Node {name} is retired")),
-        Outcome::ReplacedInPlace => {
-            (Severity::Normal, COMPLETED, format!("The machine of node {name} was replaced in place"))
-        }
-        Outcome::Aborted => {
-            let attempt = after.and_then(|status| status.last_attempt.as_ref());
-            let why = attempt.map(|attempt| attempt.message.as_str()).unwrap_or_default();
-            (Severity::Warning, BACKED_OUT, format!("Node {name} is back in service, because {why}"))
-        }
-        Outcome::Disappeared => {
-            (Severity::Warning, BACKED_OUT, format!("Node {name} disappeared before it had been drained"))
         }
     }
 }

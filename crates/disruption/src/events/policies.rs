@@ -3,13 +3,15 @@
 use nodekeep_api::{ConditionType, DisruptionPolicy, DisruptionPolicyStatus, Finding, Truth};
 use nodekeep_client::{Custom, CustomKind, Event, Severity};
 
+use super::node_of_policy;
 use crate::controller::Controller;
 
 /// The conditions that get a Warning when they take this status.
-const WARNINGS: [(ConditionType, Truth); 3] = [
+const WARNINGS: [(ConditionType, Truth); 4] = [
     (ConditionType::Ready, Truth::False),
     (ConditionType::Unlimited, Truth::True),
     (ConditionType::NoDomains, Truth::True),
+    (ConditionType::HistoryFailing, Truth::True),
 ];
 
 impl Controller {
@@ -17,12 +19,17 @@ impl Controller {
     pub(crate) fn report_policy_changes(&self, policy: &Custom<DisruptionPolicy>, after: &DisruptionPolicyStatus) {
         self.state.lock().status_warnings.remove(&policy.header.uid);
         let before = &policy.status;
+        let of_policy = |node: &str| node_of_policy(node, Some(&policy.header.key.name));
         let publish =
             |severity, reason: &str, note| self.context.events.publish(Event::about(policy, severity, reason, note));
         for slot in after.ledger.reservations_not_in(&before.ledger) {
             // A slot that was restored, for a policy that was created again, is not a start.
             if after.ledger.starts.contains(&slot.started_at) {
-                let note = format!("The disruption of node {} starts, with the reason {:?}", slot.node, slot.reason);
+                let note = format!(
+                    "The disruption of node {} starts, with the reason {:?}",
+                    of_policy(&slot.node),
+                    slot.reason
+                );
                 publish(Severity::Normal, "Started", note);
             }
         }
@@ -30,7 +37,7 @@ impl Controller {
             publish(Severity::Normal, "Resumed", "The policy was resumed, and nodes may start again".into());
         }
         for spare in after.spares.iter().filter(|spare| !before.spares.contains(spare)) {
-            let note = format!("Node {spare} is kept as a spare, for the next surge in its zone");
+            let note = format!("Node {} is kept as a spare, for the next surge in its zone", of_policy(spare));
             publish(Severity::Normal, "SpareKept", note);
         }
         for (kind, warning_status) in WARNINGS {
@@ -38,7 +45,11 @@ impl Controller {
                 && condition.status == warning_status
                 && before.conditions.get(kind).is_none_or(|earlier| earlier.reason != condition.reason)
             {
-                publish(Severity::Warning, &condition.reason.to_string(), condition.message.clone());
+                publish(
+                    Severity::Warning,
+                    &condition.reason.to_string(),
+                    format!("Policy {}: {}", policy.header.key.name, condition.message),
+                );
             }
         }
     }

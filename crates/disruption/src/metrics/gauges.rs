@@ -3,7 +3,9 @@
 use std::fmt::Debug;
 
 use jiff::Timestamp;
-use nodekeep_api::{Blocker, BlockerCode, BlockerState, ConditionType, DueReason, ManagedNodeStatus, NodePhase};
+use nodekeep_api::{
+    Blocker, BlockerCode, BlockerState, ConditionType, DueReason, ManagedNodeStatus, NodePhase, Progress,
+};
 use nodekeep_policy::disruption::{PoolPlan, Verdict};
 use nodekeep_runtime::Exposition;
 
@@ -86,6 +88,22 @@ const GAUGES: &[Gauge] = &[
         name: "nodekeep_disruption_longest_stuck_seconds",
         help: "The longest that a due node has been stuck on a blocker. A paused or observing policy has none.",
         samples: Samples::By("code", |pool| pool.longest_by_code(is_stuck)),
+    },
+    Gauge {
+        name: "nodekeep_disruption_rotation_nodes",
+        help: "The nodes of the current rotation: those that are done, and all of them. Both are 0 between rotations.",
+        samples: Samples::By("count", |pool| {
+            let Progress { done, total, .. } = pool.plan.status.progress.unwrap_or_default();
+            vec![("done".into(), done.into()), ("total".into(), total.into())]
+        }),
+    },
+    Gauge {
+        name: "nodekeep_disruption_rotation_remaining_seconds",
+        help: "How much longer the current rotation is expected to take. It is 0 while there is no estimate.",
+        samples: Samples::One(|pool| {
+            let ends_at = pool.plan.status.progress.and_then(|progress| progress.ends_at);
+            ends_at.map_or(0, |time| time.duration_since(pool.now).as_secs().max(0)) as f64
+        }),
     },
     Gauge {
         name: "nodekeep_disruption_halted",

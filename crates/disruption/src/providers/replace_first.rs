@@ -7,7 +7,11 @@ use nodekeep_fleet::{KeyRef, wire};
 use super::{PoolToInspect, ProviderError, Providers};
 
 impl Providers {
-    pub(super) async fn inspect_replace_first(&self, pool: &PoolToInspect, was_usable: bool) -> Result<(), ProviderError> {
+    pub(super) async fn inspect_replace_first(
+        &self,
+        pool: &PoolToInspect,
+        was_usable: bool,
+    ) -> Result<(), ProviderError> {
         let missing = |what: String| {
             ProviderError::Misconfigured(format!(
                 "drain.replaceFirst needs the controller to {what}: set the chart's value disruption.allowReplaceFirst=true"

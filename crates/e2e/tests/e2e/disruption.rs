@@ -2,6 +2,7 @@
 
 mod blockers;
 mod draining;
+mod history;
 mod job_pods;
 mod manual_drain;
 mod previews;
@@ -11,6 +12,7 @@ mod replace_first;
 mod replacements;
 mod rollback;
 mod rotation;
+mod steering;
 mod two_nodes;
 mod upgrade;
 

@@ -24,6 +24,7 @@ pub(super) use self::{
     setup::{STARTING_FOR, is_booting, stays_unready},
     timeline::{Rehearsal, StuckNode},
 };
+use super::preflight::RelatedObjects;
 
 /// How a rotation would go.
 #[derive(Debug, Serialize)]
@@ -66,6 +67,12 @@ pub struct PaceLimit {
     pub code: BlockerCode,
     /// A sentence that names the setting.
     pub message: String,
+}
+
+/// Plays a rotation forward. The error says that a policy is invalid, or that no node is selected.
+pub fn forecast(rotation: Rotation) -> Result<Forecast, String> {
+    let related = RelatedObjects::default();
+    Ok(Rehearsal::new(rotation, |pod| related.workload_of(pod))?.run(|_, _| ()).forecast)
 }
 
 /// The time from `start` to `end`, in whole seconds.

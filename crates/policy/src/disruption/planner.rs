@@ -11,6 +11,7 @@ pub(crate) mod gate;
 mod halt;
 mod matching;
 mod pool_nodes;
+mod progress;
 mod reservations;
 pub(super) mod room;
 mod selection;
@@ -22,7 +23,7 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
-use nodekeep_api::{BlockerState, DisruptionPolicyStatus, DueReason, GateRun, ManagedNodeStatus};
+use nodekeep_api::{BlockerState, DisruptionPolicyStatus, DueReason, GateRun, ManagedNodeStatus, Progress};
 use nodekeep_fleet::Text;
 use serde::Serialize;
 
@@ -154,6 +155,14 @@ pub fn plan(snapshot: &ClusterSnapshot<'_>, mode: PlanMode, focus: Option<&str>)
         let summary = PolicySummary { snapshot, name, view: *view, nodes, budget };
         let pool_plan = plan.pools.entry((*name).into()).or_default();
         pool_plan.status = summary.status();
+        if let (Some(pool), Some(budget)) = (pools.get(name), budget)
+            && mode != PlanMode::Forecast
+        {
+            pool_plan.status.progress = pool.reservations.progress(budget).map(|progress| {
+                let ends_at = pool.reservations.estimate_end(&progress, budget, &pool_plan.verdicts);
+                Progress { ends_at, ..progress }
+            });
+        }
         pool_plan.checked = summary.checked_nodes();
         pool_plan.allowed = DueReason::ALL.map(|reason| (reason, budget::allowed(before, reason))).into();
         let budget_changes_at = budget.and_then(PoolBudget::changes_at);

@@ -8,3 +8,4 @@ pub(crate) mod empty;
 mod expired;
 mod probation;
 pub(crate) mod rules;
+pub(crate) mod urgency;

@@ -13,6 +13,7 @@ mod in_service;
 mod plan_index;
 mod policies;
 mod reads;
+mod recording;
 mod trust;
 
 use jiff::{SignedDuration, Timestamp};
@@ -20,7 +21,7 @@ use nodekeep_fleet::Text;
 
 pub use self::{
     backend::{Backend, ErrorKind, ManagedNodeObject, Notice, PodRemoval, PolicyObject},
-    cache::{Cache, Memory},
+    cache::{Cache, HistoryHealth, Memory},
     plan_index::PlanIndex,
     policies::{PlannedWrites, make_plan, write_plan},
 };

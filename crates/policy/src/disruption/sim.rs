@@ -15,7 +15,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nodekeep_api::{DisruptionPolicyStatus, EvictedWorkload, ManagedNodeStatus};
+use nodekeep_api::{DisruptionPolicyStatus, EvictedWorkload, ManagedNodeStatus, NodeDisruption};
 use nodekeep_fleet::{Labels, Text};
 use serde_json::Value;
 
@@ -56,6 +56,8 @@ pub(super) struct History {
     pub(super) pod_removals: Vec<(String, PodRemoval)>,
     /// The name of each node whose disruption has ended, and how.
     pub(super) outcomes: Vec<(String, Outcome)>,
+    /// The NodeDisruptions, by name.
+    pub(super) records: BTreeMap<String, NodeDisruption>,
     /// How many writes have changed an object.
     pub(super) writes: usize,
 }

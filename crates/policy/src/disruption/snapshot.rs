@@ -61,6 +61,16 @@ impl PolicyView<'_> {
     pub(crate) fn is_paused(&self) -> bool {
         self.annotations.value(marks::PAUSED).is_some_and(|value| value != "false")
     }
+
+    /// A sentence that says who has paused the policy of this name and why, if it is paused.
+    pub fn pause(&self, name: &str) -> Option<String> {
+        if !self.is_paused() {
+            return None;
+        }
+        let by = self.annotations.value(marks::PAUSED_BY).map(|user| format!(" by {user:.200}")).unwrap_or_default();
+        let why = self.annotations.value(marks::PAUSE_REASON).map(|why| format!(" ({why:.200})")).unwrap_or_default();
+        Some(format!("the policy is paused{by}{why}: run `kubectl nodekeep resume {name}` to go on"))
+    }
 }
 
 impl ManagedNodeView<'_> {

@@ -3,6 +3,7 @@ mod blockers;
 mod choosing;
 mod fixtures;
 mod force;
+mod history;
 mod jobs;
 mod lifecycle;
 mod pacing;
@@ -13,6 +14,7 @@ mod refusals;
 mod replace_first;
 mod replacements;
 mod spares;
+mod steering;
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{BlockerCode, ConditionType, DueReason, ManagedNodeStatus, Reason};

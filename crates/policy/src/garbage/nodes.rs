@@ -84,8 +84,8 @@ fn disrupting_guard(node: &Node) -> Option<Guard> {
 }
 
 fn opt_out_guard(host: Host<'_>, now: Timestamp) -> Option<Guard> {
-    if let Some(why) = opt_out::of_node(host.node) {
-        return Some(GuardCode::DoNotDisrupt.because(why));
+    if let Some(opt_out) = opt_out::of_node(host.node, now) {
+        return Some(GuardCode::DoNotDisrupt.because(opt_out.message));
     }
     let why = host.pods().filter_map(|pod| opt_out::of_pod(pod, now)).map(|opt_out| opt_out.message).min()?;
     Some(GuardCode::DoNotDisrupt.because(why))

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use nodekeep_api::{
     Duration,
-    marks::{DO_NOT_DISRUPT, NO_SCALE_DOWN, SAFE_TO_EVICT},
+    marks::{DO_NOT_DISRUPT, NO_SCALE_DOWN, SAFE_TO_EVICT, SKIP_UNTIL},
 };
 use nodekeep_fleet::{Labels, Node, Pod, Role};
 
@@ -25,13 +25,35 @@ fn our_opt_out<'a>(annotations: Option<&'a Labels>, labels: &'a Labels) -> Optio
     value.filter(|value| *value != "false")
 }
 
-/// A sentence about the node's opt-out, if it has one.
-pub(crate) fn of_node(node: &Node) -> Option<String> {
+/// The node's opt-out that lasts longest, if it has one that has not ended.
+pub(crate) fn of_node(node: &Node, now: Timestamp) -> Option<OptOut> {
+    let for_ever = |message| Some(OptOut { message, until: None });
     if let Some(value) = our_opt_out(Some(&node.annotations), &node.labels) {
-        return Some(format!("the node has {DO_NOT_DISRUPT}: {value:.40}"));
+        return for_ever(endless_duration(node).unwrap_or(format!("the node has {DO_NOT_DISRUPT}: {value:.40}")));
     }
-    let key = [KARPENTER, NO_SCALE_DOWN].into_iter().find(|key| node.annotations.value(key) == Some("true"))?;
-    Some(format!("the node has {key}: true"))
+    if let Some(key) = [KARPENTER, NO_SCALE_DOWN].into_iter().find(|key| node.annotations.value(key) == Some("true")) {
+        return for_ever(format!("the node has {key}: true"));
+    }
+    let value = node.annotations.value(SKIP_UNTIL)?;
+    match value.parse::<Timestamp>() {
+        Ok(until) if until <= now => None,
+        Ok(until) => Some(OptOut { message: format!("the node is skipped until {until:.0}"), until: Some(until) }),
+        // Whoever wrote the annotation wanted protection.
+        Err(_) => for_ever(format!(
+            "the node has {SKIP_UNTIL}: {value:.40}, which is not a time and so never ends: write a time such as \
+             2027-01-04T09:00:00Z, or remove it"
+        )),
+    }
+}
+
+/// A warning, if the node's opt-out is a duration. Only a pod's opt-out ends after its duration.
+pub(crate) fn endless_duration(node: &Node) -> Option<String> {
+    let value = our_opt_out(Some(&node.annotations), &node.labels).filter(|value| duration_in(value).is_some())?;
+    Some(format!(
+        "the node has {DO_NOT_DISRUPT}: {value:.40}, and on a node a duration never ends: remove it, and run \
+         `kubectl nodekeep skip {} --for {value:.40}`",
+        node.name
+    ))
 }
 
 /// The pod's opt-out that lasts longest, if it has one that has not ended.

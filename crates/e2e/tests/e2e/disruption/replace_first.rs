@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{Controller, Options, Profile, Program, Tool, binaries, eventually, isolated, nodes_take_pods};
 use serde_json::{Value, json};
 
-use super::{policy, providers::crash_until, record};
+use super::{history::records, policy, providers::crash_until, record};
 use crate::{
     objects::{custom, merged},
     plugin::plugin,
@@ -140,6 +140,11 @@ fn a_single_replica_stays_up_through_crashes_rollouts_and_scaling() -> Result<()
                 ensure!(crash_until(rig, async || scene.is_retired(&node).await).await? > 10);
                 scene.whole(1).await?;
                 same(&rig.api.get(DEPLOYMENT).await?["metadata"]["generation"], &generation)?;
+                // The crashes have neither doubled the record nor lost a part of it.
+                let [record] = records(rig).await?;
+                let pod = json!({"/status/pods/0/how": "ReplacedFirst", "/status/pods/0/owner": "Deployment/web", "/status/pods/1": null});
+                has(&record, &merged(pod, json!({"/status/outcome": "Completed", "/status/phases/3/phase": "Recovering"})))?;
+                ensure!(record["status"]["replacement"].is_string(), "{record}");
 
                 let _controller = rig.start().await?;
                 let (pod, node) = scene.rotate().await?;

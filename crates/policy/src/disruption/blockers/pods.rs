@@ -28,8 +28,10 @@ impl<'a, P: Iterator<Item = &'a Pod> + Clone> Contents<'a, P> {
     /// One blocker for each pod at fault and each of its faults, and for the node's own opt-out.
     pub(crate) fn blockers(&self, drain: &Drain, reason: DueReason, now: Timestamp) -> Vec<CurrentBlocker> {
         let mut blockers = Vec::new();
-        if let Some(message) = opt_out::of_node(self.node) {
-            blockers.push(CurrentBlocker::new(BlockerCode::DoNotDisrupt, message).about_named("Node", &self.node.name));
+        if let Some(opt_out) = opt_out::of_node(self.node, now) {
+            let state = if opt_out.until.is_some() { BlockerState::Waiting } else { BlockerState::Stuck };
+            let blocker = CurrentBlocker::new(BlockerCode::DoNotDisrupt, opt_out.message).in_state(state);
+            blockers.push(blocker.about_named("Node", &self.node.name));
         }
         if let Some(pod) = self.unreadable {
             let message = format!("pod {} cannot be read, and may have opted out: {}", pod.key, pod.error);
@@ -42,7 +44,8 @@ impl<'a, P: Iterator<Item = &'a Pod> + Clone> Contents<'a, P> {
 
     /// When the first opt-out with a time limit ends.
     pub(crate) fn changes_at(&self, now: Timestamp) -> Option<Timestamp> {
-        self.pods.clone().filter_map(|pod| opt_out::of_pod(pod, now)?.until).min()
+        let of_pods = self.pods.clone().filter_map(|pod| opt_out::of_pod(pod, now));
+        of_pods.chain(opt_out::of_node(self.node, now)).filter_map(|opt_out| opt_out.until).min()
     }
 }
 

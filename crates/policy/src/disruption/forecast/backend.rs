@@ -5,7 +5,8 @@ use std::{cell::RefCell, rc::Rc, sync::Arc};
 use hashbrown::HashMap;
 use jiff::Timestamp;
 use nodekeep_api::{
-    DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine, ManagedNodeStatus, NodePhase, Provider,
+    DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine, ManagedNodeStatus, NodeDisruption,
+    NodePhase, Provider,
 };
 use nodekeep_fleet::{CatalogKind, DisruptionBudget, Key, Node, Pod, Text, Unreadable};
 
@@ -17,6 +18,7 @@ use super::{
 use crate::disruption::{
     Clock, LivePod, Marking, Operation, OperationStatus, Outcome, PlanMode, ProviderReply, ProviderRequest, WantedPods,
     blockers::pdb::BUDGET_REFUSAL,
+    history::RecordChange,
     reconcile::{Backend, Cache, ErrorKind, Memory, Notice, PodRemoval},
     refusal_of,
 };
@@ -92,6 +94,7 @@ impl Backend for Connection {
     type RemovalBatch = ();
 
     const POLLS: bool = false;
+    const KEEPS_HISTORY: bool = false;
 
     fn kind_of(_: &String) -> ErrorKind {
         ErrorKind::ServerError
@@ -243,6 +246,8 @@ impl Backend for Connection {
     async fn run_gate(&self, _: &Gate, _: &str, _: &ProviderRequest, _: Duration) -> OperationStatus {
         OperationStatus::Done(self.clock().now)
     }
+
+    async fn keep_record(&self, _: NodeDisruption, _: RecordChange) {}
 
     async fn notify(&self, notice: Notice<'_, Self>) {
         let Notice::Stepped { managed_node, after, .. } = notice else { return };

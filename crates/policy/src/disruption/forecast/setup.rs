@@ -1,6 +1,9 @@
 //! Turns a cluster and some policies into the first state of a forecast, in which every selected node is due.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{
@@ -51,6 +54,8 @@ pub struct Rotation {
     pub policies: BTreeMap<String, DisruptionPolicySpec>,
     /// Only the nodes that this matches are replaced.
     pub selector: Selector,
+    /// If this is set, only the nodes with these names are replaced.
+    pub only: Option<BTreeSet<Text>>,
     /// When the rotation begins.
     pub starts_at: Timestamp,
     /// When the cluster was read.
@@ -151,7 +156,11 @@ impl Rotation {
                 node.uid = node.name.as_str().into();
             }
             node.created = before(self.starts_at, Duration::from_secs(1));
-            if self.selector.matches(&node.labels) && matches!(policy_set.adopt(&node, None), Adoption::By(_)) {
+            let is_named = self.only.as_ref().is_none_or(|names| names.contains(&node.name));
+            if is_named
+                && self.selector.matches(&node.labels)
+                && matches!(policy_set.adopt(&node, None), Adoption::By(_))
+            {
                 node.created = before(oldest_due, Duration::from_secs(1 + younger_nodes as u64));
                 selected.push(node.name.clone());
             }

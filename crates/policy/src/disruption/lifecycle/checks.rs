@@ -17,7 +17,7 @@ use crate::disruption::{
     },
     opt_out,
     provider::capabilities::{Capabilities, Removal},
-    reasons::rules::ReasonRules,
+    reasons::{rules::ReasonRules, urgency::Urgency},
     spec::compiled::CompiledPolicy,
 };
 use crate::protection::pods::can_return;
@@ -168,7 +168,7 @@ fn pod_arrived_after_drain(subject: &Subject<'_, '_>) -> Option<AbortReason> {
 }
 
 fn node_opted_out_after_drain(subject: &Subject<'_, '_>) -> Option<AbortReason> {
-    opt_out::of_node(subject.node).map(AbortReason::Failed)
+    opt_out::of_node(subject.node, subject.input.clock.now).map(|opt_out| AbortReason::Failed(opt_out.message))
 }
 
 fn policy_is_deleted_or_invalid(subject: &Subject<'_, '_>) -> Option<AbortReason> {
@@ -208,7 +208,7 @@ fn policy_forbids_disruptions_now(subject: &Subject<'_, '_>) -> Option<AbortReas
         // An invalid pace may hold a freeze that we cannot read.
         Err(error) => return blocked(&error.message),
     };
-    let mut closures = pace.closures(input.clock.now);
+    let mut closures = pace.closures_for(Urgency::of(subject.node), input.clock.now);
     // The end of a window does not end a wait for Jobs. It only defers the evictions that follow.
     if input.is_waiting_for_jobs() {
         closures.retain(|closure| closure.code != BlockerCode::OutsideWindow);

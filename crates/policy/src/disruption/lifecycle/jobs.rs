@@ -2,13 +2,14 @@
 
 use jiff::Timestamp;
 use nodekeep_api::{BlockerCode, Drain, JobWait, ManagedNodeStatus, NodePhase};
-use nodekeep_fleet::Pod;
+use nodekeep_fleet::{Node, Pod};
 
 use super::{AbortReason, Step, StepInput, Transition, marked::SETTLING};
 use crate::disruption::{
     CurrentBlocker,
     blockers::pods::{is_running_job, may_force},
     opt_out,
+    reasons::urgency::Urgency,
     spec::compiled::CompiledPolicy,
 };
 
@@ -41,7 +42,7 @@ impl<'a> StepInput<'a> {
 }
 
 impl Transition<'_, '_> {
-    pub(super) fn wait_for_jobs(mut self, policy: &CompiledPolicy) -> Step {
+    pub(super) fn wait_for_jobs(mut self, node: &Node, policy: &CompiledPolicy) -> Step {
         let input = self.input;
         let now = self.now();
         self.disruption.job_wait = Some(JobWait::default());
@@ -63,7 +64,7 @@ impl Transition<'_, '_> {
             return self.abort(AbortReason::Failed(format!("the node waited {limit} for its Jobs, and {opt_out}")));
         }
         // A freeze would have aborted the disruption before this step, so a closure here is the end of a window.
-        let closures = policy.pace.as_ref().map(|pace| pace.closures(now)).unwrap_or_default();
+        let closures = policy.pace.as_ref().map(|pace| pace.closures_for(Urgency::of(node), now)).unwrap_or_default();
         if !closures.is_empty() {
             return self.wait_on(&closures, "the next window, before its pods are evicted");
         }

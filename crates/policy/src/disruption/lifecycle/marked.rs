@@ -49,7 +49,7 @@ impl<'a> Transition<'a, '_> {
     pub(super) fn settle(self, node: &Node, policy: &CompiledPolicy) -> Step {
         let input = self.input;
         if input.next_step_is_job_wait(policy) {
-            return self.wait_for_jobs(policy);
+            return self.wait_for_jobs(node, policy);
         }
         let settling = self.settling(policy);
         let has_time = self.now() < settling.deadline;

@@ -2,7 +2,7 @@
 //!
 //! The annotation `nodekeep.dev/marks` lists the marks that we added, so that we never lift one that someone else set.
 
-use nodekeep_api::marks::{DISRUPTED_TAINT, DUE_TAINT, MARKS, NO_LOAD_BALANCERS, NO_SCALE_DOWN, ROTATE};
+use nodekeep_api::marks::{DISRUPTED_TAINT, DUE_TAINT, MARKS, NO_LOAD_BALANCERS, NO_SCALE_DOWN, REQUESTED_BY, ROTATE};
 use nodekeep_fleet::{Labels, Node, Taint};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -100,6 +100,7 @@ impl Marking {
                     MARKS: if entries.is_empty() { None } else { Some(entries.join(",")) },
                     NO_SCALE_DOWN: if adds_annotation { Some("true".into()) } else { foreign.scale_down_annotation },
                     ROTATE: if self == Self::Renewed { None } else { annotation(node, ROTATE) },
+                    REQUESTED_BY: if self == Self::Renewed { None } else { annotation(node, REQUESTED_BY) },
                 },
                 "labels": {
                     NO_LOAD_BALANCERS: if adds_label { Some("true".into()) } else { foreign.load_balancer_label },

@@ -26,6 +26,19 @@ impl Outcome {
         }
         Some(if before.phase == NodePhase::Recovering { Self::ReplacedInPlace } else { Self::Aborted })
     }
+
+    /// Completes the sentence "The node …". `after` is the status that the disruption has ended with.
+    pub fn describe(self, after: Option<&ManagedNodeStatus>) -> String {
+        match self {
+            Self::Retired => "is retired".into(),
+            Self::ReplacedInPlace => "had its machine replaced in place".into(),
+            Self::Aborted => {
+                let attempt = after.and_then(|status| status.last_attempt.as_ref());
+                format!("is back in service, because {}", attempt.map_or("", |attempt| &attempt.message))
+            }
+            Self::Disappeared => "disappeared before it had been drained".into(),
+        }
+    }
 }
 
 /// Whether the node's drain had begun, and had not been aborted, when its Node went.

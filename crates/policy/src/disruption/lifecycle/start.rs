@@ -100,5 +100,6 @@ pub(crate) fn new_disruption<'p>(
         forced: false,
         replaced_at: None,
         late_at: None,
+        log: None,
     }
 }

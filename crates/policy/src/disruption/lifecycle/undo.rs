@@ -77,7 +77,8 @@ impl Transition<'_, '_> {
             return self.keep_as_spare(spare.node);
         }
         let Some(answer) = input.progress else {
-            let is_removable = surge_node.is_some_and(|it| Marking::Disrupted.is_on(it.node) && why_kept(it).is_none());
+            let is_removable =
+                surge_node.is_some_and(|it| Marking::Disrupted.is_on(it.node) && why_kept(it, self.now()).is_none());
             let is_quiet = idle_since.is_some_and(|since| QUIET_TIME.after(since) <= self.now());
             let may_begin = is_removable && is_quiet && !input.is_unreliable();
             return self.request_for(machine.clone(), Operation::Remove, may_begin);
@@ -98,7 +99,7 @@ impl Transition<'_, '_> {
         let Some(surge_node) = &self.input.newcomer else {
             return self.leave_over("its Node disappeared, and its group may have replaced it");
         };
-        if let Some(why) = why_kept(surge_node) {
+        if let Some(why) = why_kept(surge_node, self.now()) {
             if !self.can_be_spare(surge_node) {
                 return self.leave_over(&why);
             }
@@ -198,7 +199,7 @@ impl Transition<'_, '_> {
 }
 
 /// Why the surge node may not be removed.
-fn why_kept(surge_node: &SurgeNode<'_>) -> Option<String> {
+fn why_kept(surge_node: &SurgeNode<'_>, now: Timestamp) -> Option<String> {
     if let Some(label) = foreign_label(surge_node.node) {
         return Some(format!("it has the label {label}"));
     }
@@ -212,5 +213,5 @@ fn why_kept(surge_node: &SurgeNode<'_>) -> Option<String> {
     if !Marking::Disrupted.is_on(surge_node.node) {
         return None;
     }
-    opt_out::of_node(surge_node.node)
+    opt_out::of_node(surge_node.node, now).map(|opt_out| opt_out.message)
 }

@@ -16,7 +16,7 @@ use crate::disruption::{
     CurrentBlocker,
     blockers::availability,
     provider::status::Inspection,
-    reasons::rules::PoolEffect,
+    reasons::{rules::PoolEffect, urgency::Urgency},
     snapshot::unreadable_status,
     spec::{
         compiled::CompiledPolicy,
@@ -59,10 +59,6 @@ pub(super) fn allowed(budget: Option<&PoolBudget<'_>>, reason: DueReason) -> Opt
         Some(budget) if budget.pace().is_some() => Some(budget.limits.get(&reason)?.nodes.saturating_sub(budget.used)),
         _ => Some(0),
     }
-}
-
-pub(super) fn paused_message(policy: &str) -> String {
-    format!("the policy is paused: run `kubectl nodekeep resume {policy}` to go on")
 }
 
 impl<'a> PoolBudget<'a> {
@@ -168,6 +164,7 @@ impl<'a> PoolBudget<'a> {
         if PoolEffect::of(reason) == PoolEffect::Shrink && pace.min_nodes > 0 && self.in_service <= pace.min_nodes {
             wait(BlockerCode::MinNodes, format!("spec.pace.minNodes keeps {} in service", count_nodes(pace.min_nodes)));
         }
+        blockers.retain(|blocker| !Urgency::of(node).passes(blocker.code));
         blockers
     }
 
@@ -285,9 +282,8 @@ fn pool_blockers(reservations: &Reservations<'_, '_>, halt: Option<&Finding>) ->
         Ok(pace) => blockers.extend(pace.closures(reservations.snapshot.clock.now)),
         Err(error) => blockers.push(error.clone()),
     }
-    if reservations.view.is_paused() {
-        blockers.push(CurrentBlocker::new(BlockerCode::Paused, paused_message(reservations.name)));
-    }
+    let pause = reservations.view.pause(reservations.name);
+    blockers.extend(pause.map(|message| CurrentBlocker::new(BlockerCode::Paused, message)));
     blockers.extend(halt.map(|halt| CurrentBlocker::new(BlockerCode::Halted, &halt.message)));
     blockers
 }

@@ -11,6 +11,7 @@ use crate::disruption::{
         ignores_job_pods,
         state::{State, SurgeState},
     },
+    reasons::urgency::Urgency,
     spec::compiled::CompiledPolicy,
 };
 
@@ -36,6 +37,7 @@ pub(super) struct Priority<'a> {
     is_not_due: bool,
     /// A node that is only observed must not take room from a node that can start.
     is_only_observed: bool,
+    urgency: Urgency,
     /// A domain is finished before the next begins.
     is_in_other_domain: bool,
     /// A node that the gate keeps refusing must not hold up the others.
@@ -67,6 +69,7 @@ impl<'a, 'n> Candidate<'a, 'n> {
             started_at: status.disruption.as_ref().map(|disruption| disruption.started_at),
             is_not_due: status.due.is_none(),
             is_only_observed,
+            urgency: Urgency::of(host.node),
             is_in_other_domain: budget.is_outside_current_domain(host.node),
             gate_failures: status.gate.as_ref().map_or(0, |run| run.failures),
             reason: self.reason,

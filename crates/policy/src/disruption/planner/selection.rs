@@ -21,7 +21,7 @@ use crate::disruption::{
 
 /// One pool during a plan.
 pub(super) struct Pool<'a, 's> {
-    reservations: Reservations<'a, 's>,
+    pub(super) reservations: Reservations<'a, 's>,
     pub(super) budget: PoolBudget<'a>,
     /// The pool's spares that are in service.
     spares: Vec<&'s AssessedNode<'a>>,
@@ -155,7 +155,7 @@ impl<'a, 's> Selection<'a, 's> {
                 starts: blockers.is_empty(),
                 state: CurrentBlocker::state_of(&blockers),
                 blocked_by: blockers.clone(),
-                is_waiting: gets_due_taint(node, &blockers),
+                is_waiting: gets_due_taint(node, &blockers, self.snapshot.clock.now),
                 gate_turn,
             };
             self.plan.pools.entry(candidate.policy_name.into()).or_default().verdicts.push(verdict);
@@ -266,10 +266,10 @@ fn sorted_candidates<'a, 's>(
 }
 
 /// New pods are kept off a due node, unless someone wants the node to stay or we must not touch it now.
-fn gets_due_taint(node: &Node, blockers: &[CurrentBlocker]) -> bool {
+fn gets_due_taint(node: &Node, blockers: &[CurrentBlocker], now: Timestamp) -> bool {
     use BlockerCode::{MinNodes, NodeBusy, ObserveMode, Overlap, Paused, Provider, UnreadableStatus};
     let is_left_alone = |blocker: &CurrentBlocker| {
         matches!(blocker.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes | Provider | UnreadableStatus)
     };
-    !blockers.iter().any(is_left_alone) && opt_out::of_node(node).is_none()
+    !blockers.iter().any(is_left_alone) && opt_out::of_node(node, now).is_none()
 }

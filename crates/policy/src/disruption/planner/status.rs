@@ -6,7 +6,7 @@ use nodekeep_api::{
 };
 
 use super::{
-    budget::{PoolBudget, allowed, paused_message},
+    budget::{PoolBudget, allowed},
     pool_nodes::PoolNodes,
 };
 use crate::disruption::{ClusterSnapshot, PolicyView, spec::pace::Pace};
@@ -46,7 +46,7 @@ impl PolicySummary<'_, '_> {
             pace.and_then(|pace| self.missing_domain_label(pace)),
             observed,
         );
-        let paused = if self.view.is_paused() { Some(Reason::Paused.because(paused_message(self.name))) } else { None };
+        let paused = self.view.pause(self.name).map(|message| Reason::Paused.because(message));
         conditions.set_or_clear(ConditionType::Paused, paused, observed);
         if let Some(budget) = self.budget {
             conditions.set_or_clear(ConditionType::Halted, budget.halt.clone(), observed);

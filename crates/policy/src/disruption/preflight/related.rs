@@ -34,7 +34,7 @@ impl RelatedObjects {
     }
 
     /// The object that someone would edit to change the pod: its Deployment, its other controller, or the pod itself.
-    pub(super) fn workload_of(&self, pod: &Pod) -> BlockingObject {
+    pub(crate) fn workload_of(&self, pod: &Pod) -> BlockingObject {
         let object = |kind: &str, name: &str| BlockingObject {
             kind: kind.into(),
             namespace: pod.namespace.to_string(),

@@ -88,6 +88,7 @@ fn try_run(objects: &[Vec<Value>], policy: Value) -> Result<Report, String> {
             .into_iter()
             .collect(),
         selector: Default::default(),
+        only: None,
         starts_at: START.parse().unwrap(),
         read_at: START.parse().unwrap(),
         timings: Timings { boot: Duration::from_secs(180), ready: Duration::from_secs(30) },

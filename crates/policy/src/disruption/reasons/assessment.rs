@@ -8,7 +8,7 @@ use nodekeep_api::{
 use nodekeep_fleet::Host;
 
 use super::empty;
-use crate::disruption::{CurrentBlocker, PolicyMatch};
+use crate::disruption::{CurrentBlocker, PolicyMatch, opt_out};
 
 /// The time, and whether to trust it.
 #[derive(Clone, Copy, Debug)]
@@ -130,6 +130,10 @@ impl NodeContext<'_> {
         let overlap =
             self.claim.overlap(self.host.node).map(|message| CurrentBlocker::new(BlockerCode::Overlap, message));
         let skew = self.clock.skew_finding().map(|skew| CurrentBlocker::new(BlockerCode::ClockSkew, skew.message));
-        overlap.into_iter().chain(skew).collect()
+        // The user expects this opt-out to end, so it is shown before the node is due.
+        let node = self.host.node;
+        let endless = opt_out::endless_duration(node)
+            .map(|message| CurrentBlocker::new(BlockerCode::DoNotDisrupt, message).about_named("Node", &node.name));
+        overlap.into_iter().chain(skew).chain(endless).collect()
     }
 }

@@ -51,7 +51,10 @@ impl NodeContext<'_> {
         if self.host.node.annotations.value(marks::ROTATE)? == "false" {
             return None;
         }
-        Some(Reason::RotationRequested.because(format!("the node has the annotation {}", marks::ROTATE)))
+        Some(Reason::RotationRequested.because(match self.host.node.annotations.value(marks::REQUESTED_BY) {
+            Some(user) => format!("{user:.200} has given the node the annotation {}", marks::ROTATE),
+            None => format!("the node has the annotation {}", marks::ROTATE),
+        }))
     }
 
     /// The stored drift, if it has one of these reasons. What a check found stays until the check can be made again.

@@ -4,14 +4,14 @@ use std::fmt::Display;
 
 use nodekeep_api::{
     DisruptionPolicySpec, DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine,
-    ManagedNodeStatus, Provider,
+    ManagedNodeStatus, NodeDisruption, Provider,
 };
 use nodekeep_fleet::{CatalogKind, Key, Node, Unreadable};
 
 use super::{Cache, Memory};
 use crate::disruption::{
     Action, Clock, LivePod, ManagedNodeView, Marking, OperationStatus, PlanMode, PolicyView, ProviderReply,
-    ProviderRequest, WantedPods,
+    ProviderRequest, WantedPods, history::RecordChange,
 };
 
 /// One version of a ManagedNode. A write through it fails if the object has changed since.
@@ -134,6 +134,9 @@ pub trait Backend: Sized {
     /// Whether a waiting node must be looked at from time to time, because some changes reach no watch.
     const POLLS: bool = true;
 
+    /// Whether disruptions are logged in their ManagedNodes, and [`Self::keep_record`] is called.
+    const KEEPS_HISTORY: bool = true;
+
     /// Classifies an error.
     fn kind_of(error: &Self::Error) -> ErrorKind;
     /// The error for a live read which shows that the cache is behind on this object.
@@ -213,6 +216,9 @@ pub trait Backend: Sized {
     async fn call_provider(&self, provider: &Provider, policy: &str, request: &ProviderRequest) -> ProviderReply;
     /// Starts or follows the Job of a gate's run. A Job that takes longer than `timeout` is ended.
     async fn run_gate(&self, gate: &Gate, policy: &str, run: &ProviderRequest, timeout: Duration) -> OperationStatus;
+
+    /// Stores the record of an attempt. No step depends on that, so the backend deals with a failure by itself.
+    async fn keep_record(&self, record: NodeDisruption, change: RecordChange);
 
     /// Tells users what has happened.
     async fn notify(&self, notice: Notice<'_, Self>);

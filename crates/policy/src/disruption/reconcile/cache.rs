@@ -1,6 +1,9 @@
 //! What the loop knows without asking the API server.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use jiff::Timestamp;
 use nodekeep_api::{Duration, Finding, ManagedNodeStatus, NodePhase, Reason};
@@ -57,6 +60,22 @@ pub struct Memory {
     refusals: BTreeMap<Text, Refusal>,
     /// By node name, when a status was last written only because the words of an error had changed.
     reworded_at: BTreeMap<Text, Timestamp>,
+    /// The names of the nodes in flight whose logs are known to hold every pod that has been removed.
+    pub(super) complete_logs: BTreeSet<String>,
+    /// Whether NodeDisruptions can be kept. The backend sets this, and the next plan shows it on every policy.
+    pub history: HistoryHealth,
+}
+
+/// Whether NodeDisruptions can be written and cleared away.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum HistoryHealth {
+    /// This leader has not tried yet, so the policies keep the condition that they have.
+    #[default]
+    Unknown,
+    /// The latest requests have succeeded.
+    Working,
+    /// A request has failed. The text says which, and what to do.
+    Failing(String),
 }
 
 const REWORDING_PAUSE: Duration = Duration::from_secs(30);

@@ -7,8 +7,10 @@ use nodekeep_fleet::Text;
 use super::{
     Backend, Cache, ErrorKind, ManagedNodeObject, Notice, PolicyObject, SHORTEST_POLL,
     cache::{Target, quote},
-    evictions, next_poll,
+    evictions::{self, Removals},
+    next_poll,
     reads::Reads,
+    recording::Recorder,
     trust::may_come_from_cache,
 };
 use crate::disruption::{
@@ -43,12 +45,15 @@ pub(super) async fn reconcile<B: Backend>(backend: &B, name: &Text) -> Result<St
     if let Some(reads) = Reads::cached(backend, name).await
         && let Some(mut step) = decide(backend, name, &reads, &Answers::default())
         && may_come_from_cache(reads.managed_node.view().status, &step)
-        // A write that fails is tried again below, where a refusal is dealt with.
-        && act(backend, &reads, &mut step).await.is_ok()
     {
-        return finish(backend, &reads, &step).await;
+        let recorder = Recorder::begin(backend, &reads);
+        // A write that fails is tried again below, where a refusal is dealt with.
+        if act(backend, &reads, &recorder, &mut step).await.is_ok() {
+            return finish(backend, &reads, &recorder, &step).await;
+        }
     }
     let Some(reads) = Reads::live(backend, name).await? else { return Ok(StepResult::NotInFlight) };
+    let recorder = Recorder::begin(backend, &reads);
     let mut answers = Answers::default();
     let mut refusals = 0;
     loop {
@@ -56,9 +61,9 @@ pub(super) async fn reconcile<B: Backend>(backend: &B, name: &Text) -> Result<St
         if answers.provider.is_none() && answers.ask_provider(backend, &reads, &step.act).await {
             continue;
         }
-        let Err(error) = act(backend, &reads, &mut step).await else {
+        let Err(error) = act(backend, &reads, &recorder, &mut step).await else {
             skip_rewording(backend, &reads, &answers, &mut step.status);
-            return finish(backend, &reads, &step).await;
+            return finish(backend, &reads, &recorder, &step).await;
         };
         let kind = B::kind_of(&error);
         if let Some(write) = step.act.write()
@@ -150,26 +155,56 @@ fn decide<B: Backend>(backend: &B, name: &Text, reads: &Reads<B>, answers: &Answ
     })
 }
 
-/// Makes the step's change to the cluster. Pods that cannot be removed become the blockers in the step's status.
-async fn act<B: Backend>(backend: &B, reads: &Reads<B>, step: &mut Step) -> Result<(), B::Error> {
-    let pods_at = |indexes: &[usize]| indexes.iter().filter_map(|index| reads.pods().get(*index)).collect::<Vec<_>>();
-    let blockers = match (&step.act, &reads.node) {
-        (Action::Evict(indexes), Some(node)) => evictions::evict(backend, node.node(), &pods_at(indexes)).await?,
-        (Action::Force(indexes), Some(node)) => evictions::force(backend, node.node(), &pods_at(indexes)).await?,
-        (Action::Detach(indexes), Some(node)) => evictions::detach(backend, node.node(), &pods_at(indexes)).await?,
-        (Action::Mark(marking), Some(node)) => return backend.mark_node(node.live()?, *marking).await,
-        (Action::DeleteNode, Some(node)) => return backend.delete_node(node.live()?).await,
-        (Action::DeleteNewcomer, _) => match &reads.surge_node {
-            Some(surge_node) => return backend.delete_node(surge_node.live()?).await,
-            None => return Ok(()),
-        },
-        (Action::Finish, _) => return backend.delete_managed_node(&reads.managed_node).await,
-        (Action::Evict(_) | Action::Force(_) | Action::Detach(_) | Action::Mark(_) | Action::DeleteNode, None)
-        | (Action::Wait | Action::Order(_), _) => return Ok(()),
-    };
-    let stored = &reads.managed_node.view().status.blocked_by;
-    step.status.blocked_by = CurrentBlocker::dated(&blockers, stored, backend.clock().now);
+/// Makes the step's change to the cluster, and logs it in the step's status. Pods that cannot be removed become the
+/// blockers in that status.
+async fn act<B: Backend>(
+    backend: &B,
+    reads: &Reads<B>,
+    recorder: &Recorder<'_, B>,
+    step: &mut Step,
+) -> Result<(), B::Error> {
+    if step.act == Action::Finish {
+        recorder.record_end(None).await;
+    }
+    let mut removals = Removals::default();
+    if let Some(blockers) = change_cluster(backend, reads, &step.act, &mut removals).await? {
+        let stored = &reads.managed_node.view().status.blocked_by;
+        step.status.blocked_by = CurrentBlocker::dated(&blockers, stored, backend.clock().now);
+    }
+    recorder.log(&mut step.status, &removals.done);
     Ok(())
+}
+
+/// For an action on pods, this returns a blocker for each pod whose write was refused.
+async fn change_cluster<'p, B: Backend>(
+    backend: &B,
+    reads: &'p Reads<B>,
+    action: &Action,
+    removals: &mut Removals<'p, B>,
+) -> Result<Option<Vec<CurrentBlocker>>, B::Error> {
+    let pods_at = |indexes: &[usize]| indexes.iter().filter_map(|index| reads.pods().get(*index)).collect::<Vec<_>>();
+    match (action, &reads.node) {
+        (Action::Evict(indexes), Some(node)) => {
+            return evictions::evict(backend, node.node(), &pods_at(indexes), removals).await.map(Some);
+        }
+        (Action::Force(indexes), Some(node)) => {
+            return evictions::force(backend, node.node(), &pods_at(indexes), removals).await.map(Some);
+        }
+        (Action::Detach(indexes), Some(node)) => {
+            return evictions::detach(backend, node.node(), &pods_at(indexes)).await.map(Some);
+        }
+        (Action::Mark(marking), Some(node)) => backend.mark_node(node.live()?, *marking).await?,
+        (Action::DeleteNode, Some(node)) => backend.delete_node(node.live()?).await?,
+        (Action::DeleteNewcomer, _) => {
+            if let Some(surge_node) = &reads.surge_node {
+                backend.delete_node(surge_node.live()?).await?;
+            }
+        }
+        (Action::Finish, _) => backend.delete_managed_node(&reads.managed_node).await?,
+        (Action::Evict(_) | Action::Force(_) | Action::Detach(_) | Action::Mark(_) | Action::DeleteNode, None)
+        | (Action::Wait | Action::Order(_), _) => {}
+    }
+    Ok(None)
 }
 
 /// Keeps the stored status if `status` only quotes the same error in other words, and that was written a moment ago.
@@ -188,7 +223,12 @@ fn skip_rewording<B: Backend>(backend: &B, reads: &Reads<B>, answers: &Answers, 
 }
 
 /// Stores the result of a step whose action has succeeded.
-async fn finish<B: Backend>(backend: &B, reads: &Reads<B>, step: &Step) -> Result<StepResult, B::Error> {
+async fn finish<B: Backend>(
+    backend: &B,
+    reads: &Reads<B>,
+    recorder: &Recorder<'_, B>,
+    step: &Step,
+) -> Result<StepResult, B::Error> {
     if step.act == Action::Finish {
         store(backend, reads, &step.act, None).await?;
         return Ok(StepResult::InFlight { again_at: None });
@@ -198,7 +238,9 @@ async fn finish<B: Backend>(backend: &B, reads: &Reads<B>, step: &Step) -> Resul
         store(backend, reads, &step.act, Some(reads.managed_node.view().status)).await?;
         return Ok(StepResult::InFlight { again_at: backend.clock().now.checked_add(SHORTEST_POLL).ok() });
     }
+    recorder.record_end(Some(&step.status)).await;
     store(backend, reads, &step.act, Some(&step.status)).await?;
+    recorder.record_progress(&step.status).await;
     let poll_at = poll_time(&step.status, backend.clock().now).filter(|_| B::POLLS);
     Ok(StepResult::InFlight { again_at: step.changes_at.into_iter().chain(poll_at).min() })
 }

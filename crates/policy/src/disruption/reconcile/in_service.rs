@@ -174,7 +174,8 @@ fn assess<C: Cache>(
 fn blockers_to_store(blockers: &[CurrentBlocker]) -> Vec<CurrentBlocker> {
     use BlockerCode::{Budget, OtherDomain, Rate};
     let awaits_turn = blockers.iter().any(|blocker| matches!(blocker.code, Budget | OtherDomain | Rate));
-    let is_in_use = |blocker: &CurrentBlocker| blocker.state == BlockerState::Waiting && blocker.code.is_for_shared_capacity();
+    let is_in_use =
+        |blocker: &CurrentBlocker| blocker.state == BlockerState::Waiting && blocker.code.is_for_shared_capacity();
     blockers.iter().filter(|blocker| !(awaits_turn && is_in_use(blocker))).cloned().collect()
 }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use nodekeep_api::{ConditionType, DisruptionPolicyStatus, Observed, Reason, Truth};
 use nodekeep_fleet::Text;
 
-use super::{Backend, Cache, ManagedNodeObject, Memory, Notice, PlanIndex, PolicyObject, cache::quote};
+use super::{Backend, Cache, HistoryHealth, ManagedNodeObject, Memory, Notice, PlanIndex, PolicyObject, cache::quote};
 use crate::disruption::{ClusterSnapshot, Plan, plan};
 
 /// A plan whose statuses have yet to be written.
@@ -85,6 +85,13 @@ fn status_to_write<C: Cache>(
         let observed = Observed { at: failing_since.unwrap_or(now), generation: policy.view().generation };
         status.conditions.set_ready(Err(refusal), observed);
     }
+    let failure = match &memory.history {
+        HistoryHealth::Unknown => return Some(status),
+        HistoryHealth::Working => None,
+        HistoryHealth::Failing(why) => Some(Reason::HistoryUnavailable.because(why)),
+    };
+    let observed = Observed { at: now, generation: policy.view().generation };
+    status.conditions.set_or_clear(ConditionType::HistoryFailing, failure, observed);
     Some(status)
 }
 

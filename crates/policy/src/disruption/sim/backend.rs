@@ -3,7 +3,8 @@
 use std::{cell::RefCell, rc::Rc};
 
 use nodekeep_api::{
-    DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine, ManagedNodeStatus, Provider,
+    DisruptionPolicyStatus, DueReason, Duration, EvictedWorkload, Gate, Machine, ManagedNodeStatus, NodeDisruption,
+    Provider,
 };
 use nodekeep_fleet::{CatalogKind, Key, Node, Unreadable, wire};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -16,6 +17,7 @@ use super::{
 use crate::disruption::replace_first::{patch_to_detach, patch_to_reattach};
 use crate::disruption::{
     Clock, LivePod, Marking, OperationStatus, Outcome, ProviderReply, ProviderRequest, WantedPods,
+    history::RecordChange,
     reconcile::{Backend, ErrorKind, Memory, Notice, PodRemoval},
 };
 
@@ -251,6 +253,13 @@ impl Backend for Connection<'_> {
     async fn run_gate(&self, _: &Gate, _: &str, run: &ProviderRequest, _: Duration) -> OperationStatus {
         let sim = &mut **self.0.borrow_mut();
         sim.provider.call(run, &mut sim.faults).status
+    }
+
+    async fn keep_record(&self, record: NodeDisruption, _: RecordChange) {
+        let sim = &mut **self.0.borrow_mut();
+        if !sim.faults.has_crashed() {
+            sim.history.records.insert(record.spec.record_name(), as_stored(&record));
+        }
     }
 
     async fn notify(&self, notice: Notice<'_, Self>) {

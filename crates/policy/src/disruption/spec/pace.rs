@@ -6,6 +6,7 @@ use nodekeep_fleet::check_label_key;
 
 use crate::disruption::{
     CurrentBlocker,
+    reasons::urgency::Urgency,
     spec::schedule::{SOME_YEAR, Schedule},
 };
 
@@ -116,6 +117,11 @@ impl Pace {
         let closed =
             self.closed_until(now).map(|next| (BlockerCode::OutsideWindow, format!("the next window opens at {next}")));
         frozen.into_iter().chain(closed).map(|(code, message)| CurrentBlocker::new(code, message)).collect()
+    }
+
+    /// The closures that hold back a node of this urgency.
+    pub(crate) fn closures_for(&self, urgency: Urgency, now: Timestamp) -> Vec<CurrentBlocker> {
+        self.closures(now).into_iter().filter(|closure| !urgency.passes(closure.code)).collect()
     }
 
     /// The first time from `now` on that is in a window and in no freeze. It is `None` if the policy has neither.

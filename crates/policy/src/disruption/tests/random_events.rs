@@ -341,6 +341,16 @@ impl Run {
         }
     }
 
+    /// Every attempt has ended on record, and every pod that was removed is in a record.
+    fn check_records(&self) {
+        let records: Vec<_> = self.sim.history.records.values().map(|it| it.status.as_ref().unwrap()).collect();
+        assert!(records.iter().all(|it| it.ended_at.is_some()), "a record has not ended: {records:#?}");
+        for (pod, _) in &self.sim.history.pod_removals {
+            let is_listed = records.iter().flat_map(|it| &it.pods).any(|it| it.pod.name == *pod);
+            assert!(is_listed, "pod {pod} is in no record: {records:#?}");
+        }
+    }
+
     /// Once every fault is over and the policy only observes, every disruption ends, and no mark of ours is left.
     fn check_clean_end(&mut self) {
         self.sim.faults = Default::default();
@@ -363,6 +373,7 @@ impl Run {
         }
         assert!(is_at_rest(&self.sim), "a disruption does not end: {:#?}", self.sim.managed_nodes);
         single_replica::check_owners(&self.sim);
+        self.check_records();
         for node in self.pool_nodes() {
             let text = self.sim.objects[&node].to_string();
             let ours = [

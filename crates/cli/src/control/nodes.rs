@@ -1,0 +1,124 @@
+//! `rotate` and `skip`: the commands that annotate nodes.
+
+use std::{collections::BTreeSet, io::Write};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use nodekeep_api::{Duration, marks, whole_second};
+use nodekeep_client::{Feed, Wire};
+use nodekeep_fleet::{Selector, wire};
+use serde_json::{Value, json};
+
+use super::Editor;
+use crate::dry_run::DryRun;
+
+/// A longer protection should be the annotation `nodekeep.dev/do-not-disrupt`, which alerts report as stuck.
+const LONGEST_SKIP: Duration = Duration::from_secs(366 * 86_400);
+
+/// Parses a node's name. It also accepts `node/NAME`, which `kubectl get -o name` prints.
+pub(crate) fn node_name(text: &str) -> Result<String, &'static str> {
+    let name = text.strip_prefix("node/").unwrap_or(text);
+    if name.is_empty() {
+        return Err("the node's name is empty");
+    }
+    Ok(name.into())
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+struct Targets {
+    /// The names of the nodes
+    #[arg(value_name = "NODE", required_unless_present = "selector", value_parser = node_name)]
+    nodes: Vec<String>,
+    /// Take the nodes that match this label selector
+    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "nodes", value_parser = selector)]
+    selector: Option<Selector>,
+}
+
+fn selector(text: &str) -> Result<Selector, String> {
+    let selector = text.parse::<Selector>().map_err(|error| error.to_string())?;
+    // A script whose variable is unset must not take every node.
+    if selector.requirements().is_empty() { Err("the selector is empty: name a label".into()) } else { Ok(selector) }
+}
+
+impl Targets {
+    /// Every name is checked first, so that a misspelt name leaves all of the nodes unchanged.
+    async fn resolve(&self, editor: &Editor<'_>) -> Result<Vec<String>> {
+        let Some(selector) = &self.selector else {
+            for node in &self.nodes {
+                editor.find(&wire::Node::kind(), node).await?;
+            }
+            return Ok(self.nodes.clone());
+        };
+        let (nodes, _) = Feed::<wire::Node>::new(editor.cluster).list_live().await.context("cannot list nodes")?;
+        let matching = nodes.iter().filter(|node| selector.matches(&node.labels));
+        let names: BTreeSet<_> = matching.map(|node| node.name.to_string()).collect();
+        ensure!(!names.is_empty(), "no node matches the selector: check it with `kubectl get nodes -l`");
+        Ok(names.into_iter().collect())
+    }
+
+    /// Annotates each node, and prints that it `is_now`. Returns their names.
+    async fn annotate(
+        &self,
+        editor: &Editor<'_>,
+        annotations: &Value,
+        is_now: &str,
+        out: &mut impl Write,
+    ) -> Result<Vec<String>> {
+        let names = self.resolve(editor).await?;
+        for name in &names {
+            editor.annotate(&wire::Node::kind(), name, annotations).await?;
+            editor.report(out, &format!("node/{name} {is_now}"))?;
+        }
+        Ok(names)
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct RotateFlags {
+    #[command(flatten)]
+    targets: Targets,
+    /// Do not wait for a window, for the rate or for the turn of the node's zone. Budgets, freezes, pauses and
+    /// PodDisruptionBudgets still hold
+    #[arg(long)]
+    now: bool,
+    #[command(flatten)]
+    pub(super) dry_run: DryRun,
+}
+
+impl RotateFlags {
+    /// The value of the annotation `nodekeep.dev/rotate`.
+    pub(super) fn annotation_value(&self) -> String {
+        if self.now { marks::ROTATE_NOW.into() } else { format!("{:.0}", Timestamp::now()) }
+    }
+}
+
+/// Returns the names of the nodes.
+pub(super) async fn rotate(flags: &RotateFlags, editor: &Editor<'_>, out: &mut impl Write) -> Result<Vec<String>> {
+    let annotations = json!({marks::ROTATE: flags.annotation_value(), marks::REQUESTED_BY: editor.user().await});
+    flags.targets.annotate(editor, &annotations, if flags.now { "is due now" } else { "is due" }, out).await
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct SkipFlags {
+    #[command(flatten)]
+    targets: Targets,
+    /// Protect the nodes for this long, such as 48h, and at most 366d. 0s ends the protection
+    #[arg(long = "for", value_name = "DURATION")]
+    length: Duration,
+    #[command(flatten)]
+    pub(super) dry_run: DryRun,
+}
+
+pub(super) async fn skip(flags: &SkipFlags, editor: &Editor<'_>, out: &mut impl Write) -> Result<()> {
+    ensure!(
+        flags.length <= LONGEST_SKIP,
+        "--for is over {LONGEST_SKIP}: write less, or annotate the node {}=true",
+        marks::DO_NOT_DISRUPT
+    );
+    let until = Some(whole_second(flags.length.after(Timestamp::now()))).filter(|_| !flags.length.get().is_zero());
+    let is_now = until.map_or("is no longer skipped".into(), |until| format!("is skipped until {until}"));
+    flags.targets.annotate(editor, &json!({marks::SKIP_UNTIL: until}), &is_now, out).await.map(drop)
+}
