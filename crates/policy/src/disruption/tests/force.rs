@@ -71,7 +71,6 @@ fn a_forced_drain_deletes_only_the_pods_that_cannot_be_evicted() {
     sim.faults.refused_objects = Some(vec!["p"]);
     sim.wait(600);
     sim.step("n0");
-    sim.step("n0");
     assert_eq!(sim.history.pod_removals, [("p".into(), PodRemoval::Deletion), ("q".into(), PodRemoval::Eviction)]);
 }
 

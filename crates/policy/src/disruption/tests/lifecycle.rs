@@ -94,7 +94,7 @@ fn pods_leave_in_waves_and_those_that_would_come_back_stay() {
     ];
     sim.add(pods.into_iter().enumerate().map(|(place, pod)| replica(&place.to_string(), "n0", pod)));
     sim.advance("n0", Draining);
-    assert_eq!([sim.step("n0"), sim.step("n0")], [Action::Wait, Action::Evict(vec![6])]);
+    assert_eq!(sim.step("n0"), Action::Evict(vec![6]));
     sim.patch("p", &json!({"metadata": {"deletionTimestamp": "2026-05-01T00:00:00Z"}}));
     assert_eq!(sim.step("n0"), Action::Wait);
     for (gone, next) in [("p", 4), ("4", 3), ("3", 2)] {
@@ -385,6 +385,7 @@ fn a_node_that_disappears_counts_as_retired_only_if_its_drain_had_begun() {
         let mut sim = new_sim(spec);
         sim.advance("n0", phase);
         sim.objects.remove("n0");
+        sim.add([replica("successor", "elsewhere", json!({}))]);
         sim.after(0);
         sim.resume("1");
         sim.after(1);
