@@ -3,6 +3,7 @@
 TEST_THREADS ?= 4
 # How e2e-node and install-check build static binaries: dist as they ship, or dev to reuse the build of the tests.
 STATIC_PROFILE ?= dist
+PAGE := crates/inventory/page
 
 # Needs no root. CI runs this, page-test, operations-test, e2e-node and install-check.
 # Cluster tests mostly wait, so more run at once than a small machine has cores.
@@ -26,10 +27,15 @@ lint:
 	cargo xtask reference --check
 	cargo xtask workflows
 
-# The inventory's page. Needs chromium and chromedriver. Screenshots go to target/page.
-page-test:
+# The inventory's page: its lint, its type check and its browser tests. Needs npm, chromium and chromedriver.
+# Screenshots go to target/page.
+page-test: $(PAGE)/node_modules/.package-lock.json
+	npm --prefix $(PAGE) run check
 	cargo xtask tools
-	cargo test --locked --test page
+	cargo test --locked --test page -- --test-threads=$(TEST_THREADS)
+
+$(PAGE)/node_modules/.package-lock.json: $(PAGE)/package-lock.json
+	npm --prefix $(PAGE) ci --ignore-scripts --no-audit --no-fund
 
 # Prometheus, the alerts, the dashboard, Argo CD's health checks and a database failover. Needs promtool, lua and PostgreSQL.
 operations-test:

@@ -28,6 +28,9 @@ jobs:
       - name: Let tests have namespaces of their own
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends lua5.1 postgresql prometheus
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
       - run: make test page-test operations-test install-check
 
   # The cluster tests on every supported version but the default, which the job above covers.

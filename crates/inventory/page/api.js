@@ -1,67 +1,73 @@
-// Calls the inventory's API. The watch is read with fetch, because EventSource cannot send a token.
+// Calls the inventory's API. Every call has a timeout.
 
-/** The connection counts as lost after this long without data. The server sends a keep-alive every 5 s. */
-const SILENCE_MS = 15_000;
-const RETRY_MS = 2000;
+const TIMEOUT_MS = 10_000;
+/** The header Date has whole seconds and takes time to arrive, so a smaller difference between clocks is ignored. */
+const MIN_CLOCK_OFFSET_MS = 30_000;
+let clockOffset = 0;
 
 /** An error reply from the API, as opposed to a network failure. */
 export class ApiError extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
   constructor(status, message) {
     super(message);
     this.status = status;
   }
 }
 
+/**
+ * Whether `error` is a reply with one of these statuses.
+ * @param {unknown} error
+ * @param {number[]} statuses
+ */
+export const hasStatus = (error, ...statuses) => error instanceof ApiError && statuses.includes(error.status);
+
+/** @param {string} token */
 export const useToken = (token) => sessionStorage.setItem("token", token.replace(/[^\x21-\x7e]/g, ""));
 
-async function send(path, options = {}) {
+/** The time on the inventory's clock, in milliseconds. Deadlines are compared with it, as the browser's may be wrong. */
+export const serverTime = () => Date.now() + clockOffset;
+
+/**
+ * Sends a request, and returns as soon as the headers of a successful reply arrive.
+ * @param {string} path
+ * @param {RequestInit & {signal: AbortSignal}} options The caller must abort the signal if the reply takes too long.
+ */
+export async function send(path, options) {
   const token = sessionStorage.getItem("token");
-  const response = await fetch(`api/v1/${path}`, { ...options, headers: token ? { authorization: `Bearer ${token}` } : {} });
+  const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
+  // Chromium's cache would make a request wait for an earlier one with the same URL, even one from another tab.
+  const response = await fetch(`api/v1/${path}`, { ...options, headers, cache: "no-store" });
+  const offset = Date.parse(response.headers.get("date") ?? "") - Date.now();
+  clockOffset = Math.abs(offset) > MIN_CLOCK_OFFSET_MS ? offset : 0;
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
   throw new ApiError(response.status, problem.message ?? `HTTP status ${response.status}`);
 }
 
-export const call = async (path, options) => (await send(path, options)).json();
-
-export const explain = (error) => (error instanceof ApiError ? error.message : "The inventory cannot be reached.");
-
-async function readEvents(selector, signal, handlers) {
-  const silence = new AbortController();
-  let timer = setTimeout(() => silence.abort(), SILENCE_MS);
+/**
+ * Sends a request, and returns the JSON of its reply. The timeout covers both.
+ * @template Reply
+ * @param {string} path
+ * @param {RequestInit & {signal: AbortSignal, timeoutMs?: number, onStale?: () => void}} options `onStale` is called
+ *   if the reply comes from a cache that has lost its connection to the cluster.
+ * @returns {Promise<Reply>}
+ */
+export async function call(path, { signal, timeoutMs = TIMEOUT_MS, onStale, ...options }) {
+  const timeout = AbortSignal.timeout(timeoutMs);
   try {
-    const query = new URLSearchParams({ selector });
-    const response = await send(`watch?${query}`, { signal: AbortSignal.any([signal, silence.signal]) });
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    let unfinished = "";
-    let event = "";
-    for (let chunk; !(chunk = await reader.read()).done && !signal.aborted; ) {
-      clearTimeout(timer);
-      timer = setTimeout(() => silence.abort(), SILENCE_MS);
-      const lines = chunk.value.split("\n");
-      lines[0] = unfinished + lines[0];
-      unfinished = lines.pop();
-      for (const line of lines) {
-        if (line.startsWith("event: ")) event = line.slice("event: ".length);
-        if (line.startsWith("data: ")) handlers[event]?.(JSON.parse(line.slice("data: ".length)));
-      }
-    }
-  } finally {
-    clearTimeout(timer);
-    silence.abort();
+    const response = await send(path, { ...options, signal: AbortSignal.any([signal, timeout]) });
+    if (response.headers.has("warning")) onStale?.();
+    return await response.json();
+  } catch (error) {
+    throw timeout.aborted ? new ApiError(504, `The inventory did not answer within ${timeoutMs / 1000} s.`) : error;
   }
 }
 
 /**
- * Watches the nodes, and calls the handler that has each event's name. If the stream fails, it calls `handlers.lost`
- * and reconnects, unless the user must first correct the filter or the token.
+ * Says why a call has failed.
+ * @param {unknown} error
  */
-export async function watch(selector, signal, handlers) {
-  while (!signal.aborted) {
-    const error = await readEvents(selector, signal, handlers).catch((error) => error);
-    if (signal.aborted) return;
-    handlers.lost(error);
-    if ([400, 401, 403].includes(error?.status)) return;
-    await new Promise((resume) => setTimeout(resume, RETRY_MS));
-  }
-}
+export const explain = (error) => (error instanceof ApiError ? error.message : "The inventory cannot be reached.");

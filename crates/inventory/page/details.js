@@ -1,72 +1,92 @@
-// The panel that shows the details of one node.
+// The panel of the node that the view names. It opens, closes and refreshes the panel, and moves the focus with it.
 
-import { call, explain } from "./api.js";
-import { STATES, amount, bar, byId, element, healthOf, rotationOf, setText, usage } from "./words.js";
+/** @import {ClusterNode, NodeFit} from "./types.js" */
+
+import { call, explain, hasStatus } from "./api.js";
+import { byId, setContent, setNote, setText } from "./dom.js";
+import { tileOf } from "./map.js";
+import { focusTile } from "./map-focus.js";
+import { describeNode } from "./node-facts.js";
+import { repeatWhileVisible } from "./repeat.js";
+import { navigate, onViewChange, view } from "./view.js";
+import { timeNow } from "./words.js";
 
 /** The panel polls at this interval, because the watch includes neither pods nor the messages of blockers. */
 const REFRESH_MS = 2000;
-let timer = null;
-let request = new AbortController();
 
-const part = (title, rows) => rows.length > 0 && [element("h3", {}, title), element("table", {}, rows)];
-const row = (head, ...cells) =>
-  element("tr", {}, element("th", { scope: "row" }, head), cells.map((cell) => element("td", {}, cell)));
-const pairs = (map) => Object.entries(map).map(([key, value]) => row(key, value));
-const reasons = (list) =>
-  list.map(({ code, state, message }) => row(state ? `${code} (${state.toLowerCase()})` : code, message ?? ""));
-const chip = (state) => state && element("span", { className: `chip ${state}` }, STATES[state]);
+const panel = byId("details");
+const title = byId("details-title");
+const note = byId("details-note");
 
-function rotation({ phase, due, waitingFor, blockedBy }) {
-  const facts = { Phase: phase, Due: due, "Waiting for": waitingFor };
-  return [...pairs(Object.fromEntries(Object.entries(facts).filter(([, value]) => value))), ...reasons(blockedBy)];
-}
+/**
+ * @param {(name: string) => {node?: ClusterNode, fit?: NodeFit}} known It returns the node as the watch has it, and its
+ *   fit verdict.
+ * @returns {{redraw: () => void, refresh: () => void}} `redraw` uses what `known` returns, and `refresh` asks the API.
+ */
+export function bindDetails(known) {
+  /**
+   * The latest reply for the open node. It stays on the screen if later calls fail.
+   * @type {{node: ClusterNode, at: string} | null}
+   */
+  let latest = null;
+  let sortBy = "";
 
-function pods(list) {
-  const heads = ["Pod", "cpu", "memory"].map((head) => element("th", { scope: "col" }, head));
-  const rows = list.map(({ namespace, name, phase, terminating, requests }) => {
-    const note = terminating ? "terminating" : phase !== "Running" && phase;
-    const title = [element("span", { className: "quiet" }, `${namespace}/`), name, note && element("em", {}, ` ${note}`)];
-    return row(title, ...["cpu", "memory"].map((resource) => (requests[resource] ? amount(resource, requests[resource]) : "–")));
+  /** @param {string} column */
+  function onSort(column) {
+    sortBy = column;
+    redraw();
+  }
+
+  function redraw() {
+    const { node: watched, fit } = known(view.node);
+    const node = latest?.node ?? watched;
+    setContent(byId("details-body"), node ? describeNode(node, fit, { fill: view.fill, sortBy, onSort }) : []);
+  }
+
+  const refresh = repeatWhileVisible(async (signal) => {
+    if (!view.node) return null;
+    try {
+      latest = { node: await call(`nodes/${encodeURIComponent(view.node)}`, { signal }), at: timeNow() };
+      setNote(note, "");
+    } catch (error) {
+      if (signal.aborted) return null;
+      // A user who has lost the right to read pods must not go on seeing them.
+      if (hasStatus(error, 401, 403)) latest = null;
+      const why = latest && hasStatus(error, 404) ? "The node has been removed." : explain(error);
+      setNote(note, latest ? `This is the node as it was at ${latest.at}. ${why}` : why);
+    }
+    redraw();
+    return REFRESH_MS;
   });
-  return [element("h3", {}, `Pods (${list.length})`), rows.length > 0 && element("table", { className: "pods" }, element("tr", {}, heads), rows)];
+
+  function open() {
+    latest = null;
+    panel.hidden = !view.node;
+    setText(title, view.node);
+    setNote(note, "");
+    redraw();
+    refresh();
+  }
+
+  onViewChange((before) => {
+    if (view.node === before.node) return redraw();
+    open();
+    if (view.node) title.focus();
+    else focusTile(tileOf(before.node));
+  });
+  byId("details-close").addEventListener("click", () => navigate({ node: "" }));
+  addEventListener("keydown", ({ key }) => {
+    if (key === "Escape") navigate({ node: "" });
+  });
+  open();
+  return { redraw, refresh };
 }
 
-function describe(node, fit) {
-  const used = Object.entries(node.resources).filter(([, account]) => account.allocatable || account.requested);
-  return [
-    element("p", {}, chip(healthOf(node)), chip(rotationOf(node)), [node.zone, node.internalAddress].filter(Boolean).join(" · ")),
-    fit && part("Fit", [row("Verdict", fit.verdict), ...reasons(fit.reasons)]),
-    part("Requested", used.map(([resource, account]) => row(resource, [usage(resource, account), bar(account)]))),
-    node.disruption && part("Rotation", rotation(node.disruption)),
-    part("Not offered", reasons(node.notOffered)),
-    part("Taints", node.taints.map(({ key, value, effect }) => row(value ? `${key}=${value}` : key, effect))),
-    part("Attributes", pairs(node.attributes)),
-    node.pods && pods(node.pods),
-    part("Unreadable pods", (node.unreadablePods ?? []).map((pod) => row(`${pod.namespace}/${pod.name}`, pod.message))),
-    part("Labels", pairs(node.labels)),
-  ];
-}
-
-/** Shows the node `name`, or closes the panel if `name` is empty. `known` returns the watched node and its fit verdict. */
-export function showDetails(name, known) {
-  clearTimeout(timer);
-  request.abort();
-  request = new AbortController();
-  const { signal } = request;
-  const body = byId("details-body");
-  byId("details").hidden = !name;
-  if (byId("details-title").textContent !== name) body.replaceChildren();
-  setText(byId("details-title"), name);
-  const refresh = async () => {
-    const content = await call(`nodes/${encodeURIComponent(name)}`, { signal }).then(
-      (node) => describe(node, known().fit),
-      (error) => [element("p", { className: "error" }, explain(error)), known().node && describe(known().node, known().fit)],
-    );
-    if (signal.aborted) return;
-    const fresh = element("div", {}, content.flat(2));
-    // Replacing the content would clear the user's text selection, so it is replaced only if it has changed.
-    if (!fresh.isEqualNode(body.firstChild)) body.replaceChildren(fresh);
-    timer = setTimeout(refresh, REFRESH_MS);
-  };
-  if (name) refresh();
+/**
+ * Opens the panel of this node, and moves the focus there.
+ * @param {string} name
+ */
+export function openNode(name) {
+  navigate({ node: name });
+  title.focus();
 }

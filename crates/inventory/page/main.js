@@ -1,22 +1,37 @@
-// The page's entry point. It holds the watched nodes, keeps the view settings in the URL, and draws at most once a frame.
+// The page's entry point. It holds the watched nodes, connects the other modules, and draws at most once a frame.
 
-import { ApiError, useToken, watch } from "./api.js";
-import { showDetails } from "./details.js";
-import { onVerdicts } from "./fit.js";
-import { arrange, erase, groupOf, onPick, paint, summarize, tileOf } from "./map.js";
-import { HEALTH_STATES, STATES, bar, byId, element, healthOf, percent, rotationOf, setText, total, usage } from "./words.js";
+/** @import {ClusterNode} from "./types.js" */
 
-const DEFAULTS = { selector: "", group: "topology.kubernetes.io/zone", fill: "cpu", node: "" };
-const BASICS = ["cpu", "memory", "pods"];
-const TYPING_MS = 400;
+import { followNodes, isLive } from "./connection.js";
+import { bindControls, updateControls } from "./controls.js";
+import { bindDetails, openNode } from "./details.js";
+import { byId, setNote } from "./dom.js";
+import { bindFilters, matchesName } from "./filters.js";
+import { bindFit, fitOf, noteNodeChange } from "./fit.js";
+import { refreshHistory } from "./history.js";
+import { arrange, erase, groupOf, onPick, paint, shareOf, summarize } from "./map.js";
+import { keepingFocus } from "./map-focus.js";
+import { refreshPolicies } from "./policies.js";
+import { showLegend, showTotals } from "./totals.js";
+import { onViewChange, view } from "./view.js";
 
+/** Booting nodes are repainted at this interval, because no event says that their time to boot has run out. */
+const BOOT_CHECK_MS = 2000;
+
+/**
+ * The nodes that match the selector, by name.
+ * @type {Map<string, ClusterNode>}
+ */
 let nodes = new Map();
-let view = {};
-let verdicts = null;
-let watching = new AbortController();
-/** The work for the next frame: the names of the nodes to repaint, and whether to group the nodes again. */
+/**
+ * The work for the next frame: the names of the nodes to repaint, and whether to group and sort the nodes again.
+ * @type {{names: Set<string>, rearrange: boolean} | null}
+ */
 let pending = null;
 
+const shownNodes = () => [...nodes.values()].filter(({ name }) => matchesName(name));
+
+/** @param {Iterable<string>} names */
 function draw(names, { rearrange = false } = {}) {
   if (!pending) requestAnimationFrame(frame);
   pending ??= { names: new Set(), rearrange: false };
@@ -25,178 +40,94 @@ function draw(names, { rearrange = false } = {}) {
 }
 
 function frame() {
+  if (!pending) return;
   const { names, rearrange } = pending;
   pending = null;
-  for (const name of names) {
-    if (nodes.has(name)) paint(nodes.get(name), { fill: view.fill, picked: view.node, verdicts });
-    else erase(name);
-  }
-  const all = [...nodes.values()];
-  if (rearrange) {
-    arrange(nodes, view.group);
-    updateSelects(all);
-  }
-  summarize(nodes, view.fill);
-  showTotals(all);
-  byId("empty").hidden = nodes.size > 0 || byId("connection").dataset.state !== "live";
-  setText(byId("empty"), view.selector ? "No node matches this filter." : "The cluster has no nodes.");
-}
-
-function updateSelects(all) {
-  const labels = new Set([view.group]);
-  const resources = new Set([...BASICS, view.fill]);
-  for (const node of all) {
-    Object.keys(node.labels).forEach((label) => labels.add(label));
-    for (const [name, { allocatable }] of Object.entries(node.resources)) {
-      if (allocatable > 0) resources.add(name);
+  const shown = shownNodes();
+  keepingFocus(() => {
+    for (const name of names) {
+      const node = nodes.get(name);
+      if (node && matchesName(name)) paint(node, { fill: view.fill, isPicked: name === view.node, fit: fitOf(name) });
+      else erase(name);
     }
-  }
-  for (const [id, choices] of [["group", [...labels.add("")].sort()], ["fill", [...resources]]]) {
-    const select = byId(id);
-    if ([...select.options].map(({ value }) => value).join() !== choices.join() || !select.length) {
-      select.replaceChildren(...choices.map((choice) => new Option(choice || "nothing", choice)));
-    }
-    select.value = view[id];
-  }
-}
-
-function showTotals(all) {
-  const card = (title, figure, ...rest) =>
-    element("div", {}, element("dt", {}, title), element("dd", {}, element("b", {}, figure), ...rest));
-  const offered = all.filter((node) => node.notOffered.length === 0).length;
-  const cards = [...new Set([...BASICS, view.fill])].map((resource) => {
-    const sum = total(all, resource);
-    return card(`${resource} requested`, `${percent(sum)}%`, usage(resource, sum), bar(sum));
+    if (rearrange) arrange(shown, view);
   });
-  byId("totals").replaceChildren(card("nodes", all.length.toLocaleString("en"), `${offered.toLocaleString("en")} on offer`), ...cards);
-
-  const counts = Object.fromEntries(Object.keys(STATES).map((state) => [state, 0]));
-  for (const node of all) {
-    for (const state of [healthOf(node), rotationOf(node)]) if (state) counts[state] += 1;
-  }
-  const states = Object.keys(all.some((node) => node.disruption) ? STATES : HEALTH_STATES);
-  const entry = (state) => {
-    const swatch = element("span", { className: "node" });
-    swatch.dataset[state in HEALTH_STATES ? "health" : "rotation"] = state;
-    return element("li", {}, swatch, `${counts[state].toLocaleString("en")} ${STATES[state]}`);
-  };
-  byId("legend").replaceChildren(...states.map(entry));
+  if (rearrange) updateControls(nodes.values());
+  if (names.has(view.node)) details.redraw();
+  summarize(shown, view);
+  showTotals(shown, view.fill);
+  showLegend(shown);
+  setNote(byId("empty"), shown.length === 0 && isLive() ? whyEmpty() : "");
 }
 
-function announce(state, word, notice = "") {
-  byId("connection").dataset.state = document.body.dataset.state = state;
-  setText(byId("connection"), word);
-  setText(byId("notice"), notice);
-  byId("notice").hidden = !notice;
+function whyEmpty() {
+  if (nodes.size > 0) return `No node${view.selector ? " with these labels" : ""} has "${view.name}" in its name.`;
+  return view.selector
+    ? "No node has these labels. To find a node by its name, use Name."
+    : "The cluster has no nodes.";
 }
 
-function replaceNodes(items) {
-  draw(nodes.keys());
-  nodes = new Map(items.map((node) => [node.name, node]));
-  draw(nodes.keys(), { rearrange: true });
+/**
+ * Everything about a node that decides where its tile is, or what the header's lists offer.
+ * @param {ClusterNode} node
+ */
+function layoutOf(node) {
+  const rank = view.sort === "fill" && shareOf(node, view.fill);
+  return [groupOf(node, view.group), rank, Object.keys(node.labels), Object.keys(node.resources)].join();
 }
 
-function connect() {
-  watching.abort();
-  watching = new AbortController();
-  let lostAt = null;
-  watch(view.selector, watching.signal, {
-    snapshot({ items }) {
-      lostAt = null;
-      byId("login").hidden = true;
-      byId("selector").ariaInvalid = null;
-      announce("live", "Live");
-      replaceNodes(items);
-    },
-    update(node) {
-      const before = nodes.get(node.name);
-      const shape = (node) => [groupOf(node, view.group), Object.keys(node.labels), Object.keys(node.resources)].join();
-      nodes.set(node.name, node);
-      draw([node.name], { rearrange: !before || shape(before) !== shape(node) });
-    },
-    remove({ name }) {
-      nodes.delete(name);
-      draw([name], { rearrange: true });
-    },
-    stale({ problems }) {
-      if (problems.length === 0) announce("live", "Live");
-      else announce("stale", "Stale", `The inventory's view of the cluster is stale, so this page may be out of date. ${problems[0]}`);
-    },
-    lost(error) {
-      lostAt ??= new Date().toLocaleTimeString();
-      if (error?.status === 400) {
-        byId("selector").ariaInvalid = "true";
-        announce("lost", "Paused", error.message);
-      } else if ([401, 403].includes(error?.status)) {
-        byId("login").hidden = false;
-        byId("token").focus();
-        replaceNodes([]);
-        announce("lost", "Signed out", `The request was refused: ${error.message}.`);
-      } else {
-        const why = error instanceof ApiError ? ` ${error.message}` : "";
-        announce("lost", "Reconnecting", `The page has had no connection to the inventory since ${lostAt}, and shows the last data it got.${why}`);
-      }
-    },
-  });
+function refreshRotations() {
+  refreshPolicies();
+  refreshHistory();
 }
 
-function openDetails() {
-  showDetails(view.node, () => ({ node: nodes.get(view.node), fit: verdicts?.get(view.node) }));
-}
+const details = bindDetails((name) => ({ node: nodes.get(name), fit: fitOf(name) }));
 
-/** Updates the page to match the URL, which is the only place where the view settings are stored. */
-function applyUrl() {
-  const query = new URLSearchParams(location.search);
-  const before = view;
-  view = Object.fromEntries(Object.entries(DEFAULTS).map(([key, value]) => [key, query.get(key) ?? value]));
-  if (byId("selector").value.trim() !== view.selector) byId("selector").value = view.selector;
+const connect = followNodes({
+  snapshot({ items }) {
+    const before = nodes;
+    nodes = new Map(items.map((node) => [node.name, node]));
+    const names = new Set([...before.keys(), ...nodes.keys()]);
+    const changed = [...names].filter((name) => JSON.stringify(before.get(name)) !== JSON.stringify(nodes.get(name)));
+    changed.forEach(noteNodeChange);
+    draw(changed, { rearrange: true });
+  },
+  update(node) {
+    const before = nodes.get(node.name);
+    nodes.set(node.name, node);
+    noteNodeChange(node.name);
+    draw([node.name], { rearrange: !before || layoutOf(before) !== layoutOf(node) });
+  },
+  remove({ name }) {
+    nodes.delete(name);
+    noteNodeChange(name);
+    draw([name], { rearrange: true });
+  },
+  signIn() {
+    details.refresh();
+    refreshRotations();
+  },
+});
+
+onViewChange((before) => {
   if (view.selector !== before.selector) connect();
-  if (view.node !== before.node) openDetails();
-  const isSame = view.fill === before.fill && view.group === before.group;
-  draw(isSame ? [before.node, view.node] : nodes.keys(), { rearrange: !isSame });
-}
+  const layoutSettings = /** @type {const} */ (["name", "group", "fill", "sort"]);
+  const rearrange = layoutSettings.some((setting) => view[setting] !== before[setting]);
+  draw(rearrange ? nodes.keys() : [before.node, view.node], { rearrange });
+});
+onPick(openNode);
+bindControls();
+bindFilters(() => {
+  const shown = shownNodes();
+  const match = shown.length === 1 ? shown[0] : nodes.get(view.name);
+  if (match && view.name) openNode(match.name);
+});
+bindFit(() => draw(nodes.keys()));
+setInterval(() => {
+  const booting = [...nodes.values()].filter(({ transition }) => transition?.until);
+  if (booting.length > 0) draw(booting.map(({ name }) => name));
+}, BOOT_CHECK_MS);
 
-function navigate(changes) {
-  const query = new URLSearchParams(Object.entries({ ...view, ...changes }).filter(([key, value]) => value !== DEFAULTS[key]));
-  if (Object.entries(changes).every(([key, value]) => view[key] === value)) return;
-  history.pushState(null, "", query.size ? `?${query}` : location.pathname);
-  applyUrl();
-}
-
-function closeDetails() {
-  tileOf(view.node)?.focus();
-  navigate({ node: "" });
-}
-
-let typing = null;
-byId("selector").addEventListener("input", ({ target }) => {
-  clearTimeout(typing);
-  typing = setTimeout(() => navigate({ selector: target.value.trim() }), TYPING_MS);
-});
-byId("view").addEventListener("submit", (event) => event.preventDefault());
-for (const id of ["group", "fill"]) byId(id).addEventListener("change", ({ target }) => navigate({ [id]: target.value }));
-byId("login").addEventListener("submit", (event) => {
-  event.preventDefault();
-  useToken(byId("token").value);
-  event.target.reset();
-  connect();
-});
-byId("details-close").addEventListener("click", closeDetails);
-addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && view.node) closeDetails();
-  if (event.key === "/" && !event.target.matches("input, textarea")) {
-    event.preventDefault();
-    byId("selector").focus();
-  }
-});
-addEventListener("popstate", applyUrl);
-onPick((node) => {
-  navigate({ node });
-  byId("details-title").focus();
-});
-onVerdicts((latest) => {
-  verdicts = latest;
-  draw(nodes.keys());
-  openDetails();
-});
-applyUrl();
+draw([], { rearrange: true });
+connect();
+refreshRotations();

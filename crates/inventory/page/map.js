@@ -1,125 +1,142 @@
 // Draws the map, which has one tile for each node, arranged in groups. A change to a node repaints only its own tile.
 
-import { STATES, bar, byId, count, element, healthOf, percent, rotationOf, setText, total, usage } from "./words.js";
+/** @import {ClusterNode, NodeFit} from "./types.js" */
+
+import { percent, total, usage } from "./amounts.js";
+import { bar, byId, element, setText } from "./dom.js";
+import { healthOf, LABELS, rotationOf } from "./states.js";
+import { count } from "./words.js";
+
+const VERDICT_LABELS = { Fits: "fits", No: "does not fit", Unknown: "may fit" };
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const root = byId("map");
+/** @type {Map<string, HTMLButtonElement>} */
 const tiles = new Map();
-const sections = new Map();
-/** The only tile that the Tab key reaches. The arrow keys move to the others. */
-let current = null;
+/**
+ * The groups by label value. The key null stands for the nodes that lack the label.
+ * @type {Map<string | null, ReturnType<typeof createGroup>>}
+ */
+const groups = new Map();
 
+/** @param {string} name */
 export const tileOf = (name) => tiles.get(name);
 
+/** @param {(name: string) => void} pick */
 export function onPick(pick) {
   root.addEventListener("click", ({ target }) => {
-    const tile = target.closest(".node");
+    const tile = target instanceof Element && target.closest("button");
     if (tile) pick(tile.value);
   });
 }
 
-export function paint(node, { fill, picked, verdicts }) {
-  if (!tiles.has(node.name)) {
-    const name = element("span", {}, node.name);
-    tiles.set(node.name, element("button", { className: "node", value: node.name, tabIndex: -1 }, name));
-  }
-  const tile = tiles.get(node.name);
+/**
+ * Creates or updates the node's tile. A new tile appears on the map with the next call of `arrange`.
+ * @param {ClusterNode} node
+ * @param {{fill: string, isPicked?: boolean, fit?: NodeFit}} look
+ */
+export function paint(node, { fill, isPicked, fit }) {
+  const { name } = node;
+  const tile =
+    tiles.get(name) ?? element("button", { className: "node", value: name, tabIndex: -1 }, element("span", {}, name));
+  tiles.set(name, tile);
   const sum = total([node], fill);
-  const verdict = verdicts?.get(node.name)?.verdict ?? (verdicts ? "Unknown" : "");
   const health = healthOf(node);
   const rotation = rotationOf(node);
-  Object.assign(tile.dataset, { health, rotation, verdict });
+  Object.assign(tile.dataset, { health, rotation, verdict: fit?.verdict ?? "", percent: percent(sum) });
   tile.style.setProperty("--fill", `${Math.min(100, percent(sum))}%`);
   tile.classList.toggle("lacking", sum.allocatable === 0);
-  tile.ariaCurrent = node.name === picked ? "true" : null;
+  tile.ariaCurrent = isPicked ? "true" : null;
   const room = sum.allocatable ? `${percent(sum)}% of ${fill} requested` : `no ${fill}`;
-  const fit = { Fits: "fits", No: "does not fit", Unknown: "may fit" }[verdict];
-  tile.title = tile.ariaLabel = [node.name, room, STATES[health], STATES[rotation], fit].filter(Boolean).join(", ");
+  const facts = [name, room, LABELS[health], rotation && LABELS[rotation], fit && VERDICT_LABELS[fit.verdict]];
+  tile.title = facts.filter(Boolean).join(", ");
+  tile.ariaLabel = tile.title;
 }
 
+/** @param {string} name */
 export function erase(name) {
   tiles.get(name)?.remove();
   tiles.delete(name);
 }
 
-/** Gives `parent` these children in this order. It moves only misplaced ones, to keep the focus and the scroll position. */
+/**
+ * Gives `parent` these children in this order. It moves only misplaced ones, to keep the scroll position.
+ * @param {Element} parent
+ * @param {Element[]} children
+ */
 function order(parent, children) {
   const wanted = new Set(children);
-  [...parent.children].filter((child) => !wanted.has(child)).forEach((child) => child.remove());
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
   let next = parent.firstElementChild;
   for (const child of children) {
+    // If `next` belongs further back, it is taken out now, so that the children after it need not move.
+    if (child === next?.nextElementSibling) {
+      next.remove();
+      next = child;
+    }
     if (child === next) next = next.nextElementSibling;
     else parent.insertBefore(child, next);
   }
 }
 
-export const groupOf = (node, label) => (label && Object.hasOwn(node.labels, label) ? node.labels[label] : null);
+/**
+ * @param {ClusterNode} node
+ * @param {string} label
+ */
+export const groupOf = ({ labels }, label) => (Object.hasOwn(labels, label) ? (labels[label] ?? null) : null);
 
-export function arrange(nodes, label) {
-  const hadFocus = current?.matches(":focus") || (current && !current.isConnected && document.activeElement === document.body);
-  const groups = Map.groupBy([...nodes.values()], (node) => groupOf(node, label));
-  [...sections.keys()].filter((value) => !groups.has(value)).forEach((value) => sections.delete(value));
-  for (const [value, members] of groups) {
-    if (!sections.has(value)) {
-      const title = element("h2");
-      const facts = element("p");
-      const grid = element("div", { className: "tiles" });
-      sections.set(value, { title, facts, grid, section: element("section", {}, element("header", {}, title, facts), grid) });
-    }
-    const group = sections.get(value);
-    group.names = members.map(({ name }) => name).sort(byName);
+/**
+ * The share of a resource that is requested. It is negative if the node lacks the resource, so that the node sorts last.
+ * @param {ClusterNode} node
+ * @param {string} resource
+ */
+export function shareOf({ resources }, resource) {
+  const account = resources[resource];
+  return account?.allocatable ? account.requested / account.allocatable : -1;
+}
+
+function createGroup() {
+  const title = element("h2");
+  const facts = element("p");
+  const grid = element("div", { className: "tiles" });
+  return { title, facts, grid, section: element("section", {}, element("header", {}, title, facts), grid) };
+}
+
+/**
+ * Puts the tiles of these nodes into groups, and sorts them.
+ * @param {ClusterNode[]} nodes
+ * @param {{group: string, sort: string, fill: string}} settings
+ */
+export function arrange(nodes, { group: label, sort, fill }) {
+  /** @type {(a: ClusterNode, b: ClusterNode) => number} */
+  const compare = (a, b) => (sort === "fill" && shareOf(b, fill) - shareOf(a, fill)) || byName(a.name, b.name);
+  const members = Map.groupBy(nodes.toSorted(compare), (node) => groupOf(node, label));
+  for (const value of groups.keys()) if (!members.has(value)) groups.delete(value);
+  const values = [...members.keys()].sort(
+    (a, b) => Number(a === null) - Number(b === null) || byName(a ?? "", b ?? ""),
+  );
+  const sections = values.map((value) => {
+    const group = groups.get(value) ?? createGroup();
+    groups.set(value, group);
     setText(group.title, value === null ? (label ? `No ${label}` : "All nodes") : value || "(empty)");
-    order(group.grid, group.names.map(tileOf));
+    order(group.grid, members.get(value)?.flatMap(({ name }) => tiles.get(name) ?? []) ?? []);
+    return group.section;
+  });
+  order(root, sections);
+  root.dataset.size = nodes.length > 1000 ? "tiny" : nodes.length > 120 ? "small" : "large";
+}
+
+/**
+ * Updates the totals in the heading of each group.
+ * @param {ClusterNode[]} nodes
+ * @param {{group: string, fill: string}} settings
+ */
+export function summarize(nodes, { group: label, fill }) {
+  for (const [value, members] of Map.groupBy(nodes, (node) => groupOf(node, label))) {
+    const sum = total(members, fill);
+    const room = sum.allocatable ? `${usage(fill, sum)} ${fill} · ${percent(sum)}%` : `no ${fill}`;
+    const text = `${count(members.length, "node")} · ${room}`;
+    const facts = groups.get(value)?.facts;
+    if (facts && facts.textContent !== text) facts.replaceChildren(text, bar(percent(sum)));
   }
-  const values = [...groups.keys()].sort((a, b) => (a === null) - (b === null) || byName(a, b));
-  order(root, values.map((value) => sections.get(value).section));
-  root.dataset.size = nodes.size > 1000 ? "tiny" : nodes.size > 120 ? "small" : "large";
-  makeCurrent(current?.isConnected ? current : root.querySelector(".node"));
-  if (hadFocus) current?.focus({ preventScroll: true });
 }
-
-export function summarize(nodes, fill) {
-  for (const { names, facts } of sections.values()) {
-    const sum = total(names.map((name) => nodes.get(name)), fill);
-    const text = `${count(names.length, "node")} · ${sum.allocatable ? `${usage(fill, sum)} ${fill}` : `no ${fill}`}`;
-    if (facts.textContent !== text) facts.replaceChildren(text, bar(sum));
-  }
-}
-
-function makeCurrent(tile) {
-  if (current) current.tabIndex = -1;
-  current = tile;
-  if (current) current.tabIndex = 0;
-}
-
-/** Finds the tile nearest to `all[from]` in the row above (`step` is -1) or in the row below (`step` is 1). */
-function across(all, from, step) {
-  const origin = all[from].getBoundingClientRect();
-  let best = null;
-  for (let place = from + step; all[place]; place += step) {
-    const { top, left } = all[place].getBoundingClientRect();
-    if (!best && top === origin.top) continue;
-    if (best && top !== best.top) break;
-    const distance = Math.abs(left - origin.left);
-    if (!best || distance < best.distance) best = { tile: all[place], top, distance };
-  }
-  return best?.tile;
-}
-
-root.addEventListener("focusin", ({ target }) => makeCurrent(target.closest(".node") ?? current));
-
-root.addEventListener("keydown", (event) => {
-  const all = [...root.querySelectorAll(".node")];
-  const from = all.indexOf(event.target);
-  const move = {
-    ArrowLeft: () => all[from - 1],
-    ArrowRight: () => all[from + 1],
-    ArrowUp: () => across(all, from, -1),
-    ArrowDown: () => across(all, from, 1),
-    Home: () => all[0],
-    End: () => all.at(-1),
-  }[event.key];
-  if (!move || from < 0 || event.altKey || event.metaKey) return;
-  event.preventDefault();
-  move()?.focus();
-});

@@ -1,74 +1,42 @@
-// Helpers that format amounts, name node states and create elements. A string is never parsed as HTML.
+// Puts counts, times and codes into words.
 
-export const byId = (id) => document.getElementById(id);
-
-/** Creates an element with these properties. String children become text nodes, and falsy children are left out. */
-export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.flat().filter(Boolean));
-  return made;
-}
-
-export function setText(target, text) {
-  if (target.textContent !== text) target.textContent = text;
-}
-
+/**
+ * @param {number} number
+ * @param {string} noun
+ */
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-const rounded = (number) => number.toLocaleString("en", { maximumFractionDigits: Math.abs(number) < 100 ? 2 : 0 });
+/**
+ * Turns a code such as `OutsideWindow` into "outside window".
+ * @param {string} code
+ */
+export const spaced = (code) => code.replace(/(?<=[a-z])(?=[A-Z])/g, " ").toLowerCase();
 
-export function amount(resource, value) {
-  if (resource === "cpu") return rounded(value / 1000);
-  if (!/^(memory$|ephemeral-storage$|hugepages-)/.test(resource)) return rounded(value);
-  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-  const power = Math.max(0, units.findLastIndex((_, power) => Math.abs(value) >= 1024 ** power));
-  return `${rounded(value / 1024 ** power)} ${units[power]}`;
+/**
+ * Formats a duration with at most two units, such as "45s", "12m" or "3h20m".
+ * @param {number} milliseconds
+ */
+export function duration(milliseconds) {
+  const seconds = Math.max(0, Math.round(milliseconds / 1000));
+  if (seconds < 60) return `${seconds}s`;
+  const minutes = Math.round(seconds / 60);
+  if (minutes < 60) return `${minutes}m`;
+  const hours = Math.floor(minutes / 60);
+  if (hours < 48) return minutes % 60 ? `${hours}h${minutes % 60}m` : `${hours}h`;
+  return hours % 24 ? `${Math.floor(hours / 24)}d${hours % 24}h` : `${hours / 24}d`;
 }
 
-/** Sums the allocatable and the requested amount of one resource over these nodes. */
-export function total(nodes, resource) {
-  const sum = { allocatable: 0, requested: 0 };
-  for (const { resources } of nodes) {
-    sum.allocatable += resources[resource]?.allocatable ?? 0;
-    sum.requested += resources[resource]?.requested ?? 0;
-  }
-  return sum;
+/**
+ * Formats a time in the browser's time zone. The date is left out if it is today's.
+ * @param {string} timestamp A time in RFC 3339. Any other text is returned as it is.
+ */
+export function clockTime(timestamp) {
+  const time = new Date(timestamp);
+  if (Number.isNaN(time.getTime())) return timestamp;
+  const clock = time.toLocaleTimeString("en", { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+  if (time.toDateString() === new Date().toDateString()) return clock;
+  return `${time.toLocaleDateString("en", { month: "short", day: "numeric" })} ${clock}`;
 }
 
-export const percent = ({ allocatable, requested }) => (allocatable > 0 ? Math.round((100 * requested) / allocatable) : 0);
-
-export const usage = (resource, sum) => `${amount(resource, sum.requested)} of ${amount(resource, sum.allocatable)}`;
-
-export function bar(sum) {
-  const made = element("span", { className: "bar" });
-  made.style.setProperty("--fill", `${Math.min(100, percent(sum))}%`);
-  return made;
-}
-
-/** The label of each state that `healthOf` returns. */
-export const HEALTH_STATES = {
-  open: "ready",
-  cordoned: "cordoned",
-  unready: "not ready",
-};
-
-/** The label of each state that `healthOf` or `rotationOf` returns. */
-export const STATES = {
-  ...HEALTH_STATES,
-  due: "due",
-  blocked: "due, stuck",
-  draining: "draining",
-};
-
-export function healthOf(node) {
-  if (!node.ready) return "unready";
-  return node.schedulable && !node.terminating ? "open" : "cordoned";
-}
-
-export function rotationOf({ disruption }) {
-  if (!disruption) return "";
-  if (disruption.phase !== "Active") return "draining";
-  if (!disruption.due) return "";
-  // A blocker in the state Waiting clears by itself, so only the other blockers make a node stuck.
-  return disruption.blockedBy.every(({ state }) => state === "Waiting") ? "due" : "blocked";
-}
+/** The current time of day, to the second. */
+export const timeNow = () => new Date().toLocaleTimeString("en", { hourCycle: "h23" });

@@ -8,6 +8,7 @@ mod garbage;
 mod managed_node;
 mod metrics;
 mod state;
+mod transition;
 mod view;
 mod watch;
 

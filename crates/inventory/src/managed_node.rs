@@ -1,15 +1,15 @@
 //! Reads each node's disruption status from its ManagedNode. ManagedNodes exist only if the disruption controller is
 //! installed.
 
-use nodekeep_api::{BlockerCode, BlockerState, BlockingObject};
-use nodekeep_client::{Kind, Wire, json_kind};
-use nodekeep_fleet::{Entry, Text, wire::Identity};
+use nodekeep_api::{BlockerCode, BlockerState, BlockingObject, marks};
+use nodekeep_client::{Header, Kind, Wire, WireHeader};
+use nodekeep_fleet::{Entry, KeyRef, Text};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 #[derive(Deserialize)]
 pub(crate) struct ManagedNode {
-    metadata: Identity,
+    metadata: WireHeader,
     spec: nodekeep_api::ManagedNodeSpec,
     #[serde(default)]
     status: Status,
@@ -23,6 +23,18 @@ struct Status {
     due: Option<Text>,
     blocked_by: Vec<Blocker>,
     disruption: DisruptionStatus,
+    conditions: Vec<Condition>,
+    initialized_at: Option<IgnoredAny>,
+    mishap: Option<Cause>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -38,8 +50,14 @@ struct DisruptionStatus {
 pub(crate) struct DisruptionView {
     #[serde(skip)]
     pub(crate) node_uid: Box<str>,
+    /// Whether the disruption controller has ever seen the node Ready.
+    #[serde(skip)]
+    pub(crate) has_been_ready: bool,
+    /// The name of the DisruptionPolicy that manages the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) policy: Option<Text>,
     /// The phase is `Active` if the node is not being disrupted. Otherwise it is the current step, such as `Draining`.
-    phase: Text,
+    pub(crate) phase: Text,
     /// The reason why the node is due for disruption, or null if it is not due.
     due: Option<Text>,
     /// The blockers that keep the node from being disrupted now.
@@ -47,6 +65,21 @@ pub(crate) struct DisruptionView {
     /// What the disruption is waiting for. It is set only in the reply for a single node.
     #[serde(skip_serializing_if = "Option::is_none")]
     waiting_for: Option<Text>,
+    /// How the node differs from what its policy expects. It is set only in the reply for a single node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drift: Option<Box<Cause>>,
+    /// What failed in the node's latest disruption. It is set only in the reply for a single node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) failure: Option<Box<Cause>>,
+}
+
+/// Why a node has drifted, or why its disruption has failed.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Cause {
+    /// The cause, as a stable code.
+    reason: Text,
+    /// The cause, as a sentence for people.
+    message: Text,
 }
 
 /// One reason why a node is not disrupted now.
@@ -72,29 +105,42 @@ impl DisruptionView {
             |it: &Blocker| Blocker { code: it.code.clone(), state: it.state.clone(), message: None, object: None };
         let mut blocked_by: Vec<_> = self.blocked_by.iter().map(without_details).collect();
         blocked_by.dedup();
-        Self { blocked_by: blocked_by.into(), waiting_for: None, ..self.clone() }
+        Self { blocked_by: blocked_by.into(), waiting_for: None, drift: None, failure: None, ..self.clone() }
     }
 }
 
 impl Wire for ManagedNode {
     type Record = Entry<DisruptionView>;
-    json_kind!(Kind::of::<nodekeep_api::ManagedNode>());
+
+    fn kind() -> Kind {
+        Kind::of::<nodekeep_api::ManagedNode>()
+    }
+
+    fn identity(&self) -> (KeyRef<'_>, &str) {
+        self.metadata.identity()
+    }
 
     fn into_record(self) -> Result<Self::Record, String> {
-        let Status { phase, due, mut blocked_by, disruption } = self.status;
+        let Status { phase, due, mut blocked_by, disruption, conditions, initialized_at, mishap } = self.status;
+        let header = Header::from(self.metadata);
         // Earlier versions of the controller write no state, so it is derived from the code.
         for blocker in blocked_by.iter_mut().filter(|blocker| blocker.state.is_none()) {
             let code = serde_json::from_value::<BlockerCode>(blocker.code.as_str().into());
             let state = code.map_or(BlockerState::Stuck, BlockerCode::usual_state);
             blocker.state = Some(Text::from(&format!("{state:?}")));
         }
+        let drift = conditions.iter().find(|condition| condition.r#type == "Drifted" && condition.status == "True");
         let facts = DisruptionView {
             node_uid: self.spec.node_uid.into(),
+            has_been_ready: initialized_at.is_some(),
+            policy: header.labels.value(marks::POLICY).map(Text::from),
             phase: phase.unwrap_or_else(|| "Active".into()),
             due,
             blocked_by: blocked_by.into(),
             waiting_for: disruption.waiting_for,
+            drift: drift.map(|it| Box::new(Cause { reason: Text::from(&it.reason), message: Text::from(&it.message) })),
+            failure: mishap.map(Box::new),
         };
-        Ok(Entry { key: self.metadata.key().into(), facts })
+        Ok(Entry { key: header.key, facts })
     }
 }

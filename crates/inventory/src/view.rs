@@ -8,7 +8,7 @@ use nodekeep_policy::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{containers::Container, managed_node::DisruptionView, state::Cache};
+use crate::{containers::Container, managed_node::DisruptionView, state::Cache, transition::Transition};
 
 /// A node, with its total and free resources.
 #[derive(Serialize, JsonSchema)]
@@ -18,6 +18,9 @@ pub(crate) struct Node<'a> {
     /// The node's disruption status. It is set only if the node has a ManagedNode.
     #[serde(skip_serializing_if = "Option::is_none")]
     disruption: Option<DisruptionView>,
+    /// It is set only if the node is not Ready for a reason that is no failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transition: Option<Transition>,
 }
 
 /// A pod, and the node that it runs on.
@@ -75,16 +78,23 @@ impl Cache {
     /// Encodes a node for lists and watches. The result names no pod, so a caller needs only the right to list nodes.
     pub(crate) fn node(&self, host: Host<'_>, offers: &Offers) -> Encoded {
         let room = NodeRoom::of(host);
+        let disruption = self.disruption(host);
         let node = Node {
             report: room.report(offers),
-            disruption: self.disruption(host).map(DisruptionView::without_details),
+            disruption: disruption.map(DisruptionView::without_details),
+            transition: Transition::of(host.node, disruption),
         };
         Encoded { json: to_json(&node), is_offered: node.report.is_offered() }
     }
 
     /// Encodes a node with its pods and its blockers' messages. A caller also needs the right to list pods.
     pub(crate) fn node_in_detail(&self, host: Host<'_>, offers: &Offers) -> Vec<u8> {
-        to_json(&Node { report: NodeRoom::with_pods(host).report(offers), disruption: self.disruption(host).cloned() })
+        let disruption = self.disruption(host);
+        to_json(&Node {
+            report: NodeRoom::with_pods(host).report(offers),
+            disruption: disruption.cloned(),
+            transition: Transition::of(host.node, disruption),
+        })
     }
 
     pub(crate) fn pod(&self, pod: &Pod, offers: &Offers) -> Encoded {

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 pub(crate) const ENTER: &str = "\u{e007}";
 pub(crate) const ESCAPE: &str = "\u{e00c}";
 pub(crate) const TAB: &str = "\u{e004}";
+pub(crate) const BACKSPACE: &str = "\u{e003}";
 pub(crate) const RIGHT: &str = "\u{e014}";
 pub(crate) const DOWN: &str = "\u{e015}";
 
@@ -63,6 +64,26 @@ impl Browser {
         self.post("/url", &json!({"url": url})).await.map(drop)
     }
 
+    /// Presses the browser's Back button.
+    pub(crate) async fn back(&self) -> Result<()> {
+        self.post("/back", &json!({})).await.map(drop)
+    }
+
+    pub(crate) async fn forward(&self) -> Result<()> {
+        self.post("/forward", &json!({})).await.map(drop)
+    }
+
+    /// Opens `url` in a new `tab` or `window`, switches to that, and returns its handle.
+    pub(crate) async fn open_new(&self, kind: &str, url: &str) -> Result<Value> {
+        let handle = self.post("/window/new", &json!({"type": kind})).await?["handle"].take();
+        self.switch_to(&handle).await?;
+        self.open(url).await.map(|()| handle)
+    }
+
+    pub(crate) async fn switch_to(&self, handle: &Value) -> Result<()> {
+        self.post("/window", &json!({"handle": handle})).await.map(drop)
+    }
+
     pub(crate) async fn resize(&self, width: u32, height: u32) -> Result<()> {
         let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", screen).await.map(drop)
@@ -92,6 +113,11 @@ impl Browser {
     pub(crate) async fn expect_text(&self, selector: &str, part: &str) -> Result<()> {
         let (text, part) = (format!("$({}).innerText", json!(selector)), json!(part));
         self.expect(&format!("{text}.includes({part}) || {text}"), true).await
+    }
+
+    /// Waits until the elements that match `selector` have exactly these texts, in this order.
+    pub(crate) async fn expect_texts(&self, selector: &str, texts: &[&str]) -> Result<()> {
+        self.expect(&format!("$$({}).map((it) => it.textContent)", json!(selector)), texts).await
     }
 
     pub(crate) async fn click(&self, selector: &str) -> Result<()> {

@@ -2,12 +2,44 @@
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
 use nodekeep_testkit::ControlPlane;
 use serde_json::{Value, json};
 
-const MANAGED_NODES: &str = "/apis/nodekeep.dev/v1alpha1/managednodes";
+pub(crate) const NODES: &str = "/api/v1/nodes";
+pub(crate) const OURS: &str = "/apis/nodekeep.dev/v1alpha1";
 
-/// One in ten has GPUs, two are cordoned and one is not ready.
+/// The time this many seconds from now, as the API server writes it.
+pub(crate) fn in_seconds(seconds: i64) -> String {
+    format!("{:.0}", Timestamp::now() + SignedDuration::from_secs(seconds))
+}
+
+/// The patch that gives a node the condition `Ready` with this status, since this many seconds from now.
+pub(crate) fn readiness(status: &str, seconds: i64) -> Value {
+    json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": in_seconds(seconds)}]}})
+}
+
+/// Creates one of nodekeep's resources, and then gives it the status that `object` has.
+pub(crate) async fn create_ours(plane: &ControlPlane, plural: &str, mut object: Value) -> Result<()> {
+    object["apiVersion"] = "nodekeep.dev/v1alpha1".into();
+    let created = plane.api.create(&format!("{OURS}/{plural}"), &object).await?;
+    if created["status"] != object["status"] {
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        set_status(plane, &format!("{plural}/{name}"), &object["status"]).await?;
+    }
+    Ok(())
+}
+
+/// Patches the status of one of nodekeep's resources, such as `managednodes/a`.
+pub(crate) async fn set_status(plane: &ControlPlane, object: &str, status: &Value) -> Result<()> {
+    plane.api.patch(&format!("{OURS}/{object}/status"), &json!({"status": status})).await.map(drop)
+}
+
+pub(crate) fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
+    json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": in_seconds(0)})
+}
+
+/// One in ten has GPUs, two are cordoned, one is booting and one has failed.
 pub(crate) fn node(number: usize) -> Value {
     let (pool, gpus) = if number % 10 == 9 { ("gpu", 4) } else { ("workers", 0) };
     let resources = json!({"cpu": "16", "memory": "64Gi", "pods": "30", "nvidia.com/gpu": gpus});
@@ -26,7 +58,7 @@ pub(crate) fn node(number: usize) -> Value {
                 "type": "InternalIP",
                 "address": format!("10.77.{}.{}", 1 + number / 250, 1 + number % 250),
             }],
-            "conditions": [{"type": "Ready", "status": if number == 41 { "False" } else { "True" }}],
+            "conditions": [{"type": "Ready", "status": if number == 41 || number == 57 { "False" } else { "True" }}],
         },
     })
 }
@@ -47,42 +79,41 @@ pub(crate) fn pod(number: usize, node: usize, cores: usize) -> Value {
 
 pub(crate) async fn create_nodes(plane: &ControlPlane, count: usize) -> Result<Vec<Value>> {
     stream::iter(0..count)
-        .map(async |number| plane.api.create("/api/v1/nodes", &node(number)).await)
+        .map(async |number| plane.api.create(NODES, &node(number)).await)
         .buffered(16)
         .try_collect()
         .await
 }
 
-/// Sixty nodes, of which two are draining, one is blocked and nine wait their turn.
+/// Sixty nodes, of which two are draining, one is stuck and nine wait their turn.
 pub(crate) async fn in_rotation(plane: &ControlPlane) -> Result<()> {
     plane.install_crd("managednodes").await?;
     plane.api.create_namespace("shop").await?;
     let mut rng = fastrand::Rng::with_seed(7);
+    let drift = [condition("Drifted", "True", "BaselineDrifted", "kubeletVersion is v1.33.4, not v1.34.3")];
+    let blocked = |code: &str, message: &str| {
+        let blocker = json!({"code": code, "message": message, "since": in_seconds(0)});
+        json!({"due": "Drifted", "conditions": drift, "blockedBy": [blocker]})
+    };
     for (number, node) in create_nodes(plane, 60).await?.iter().enumerate() {
-        let blocked = |code: &str, message: &str| {
-            json!({
-                "due": "Expired",
-                "blockedBy": [{"code": code, "message": message, "since": "2026-01-01T00:00:00Z"}],
-            })
-        };
         let (pods, status) = match number {
-            3 | 12 => (1, json!({"due": "Expired", "phase": "Draining"})),
+            3 | 12 => (1, json!({"due": "Drifted", "conditions": drift, "phase": "Draining"})),
             7 => (4, blocked("PodDisruptionBudget", "PodDisruptionBudget shop/queue allows no disruption now")),
-            15..40 if number % 3 == 0 => (3, blocked("Budget", "2 nodes are going already")),
-            _ => (rng.usize(2..=4), json!({"phase": "Active"})),
+            15..40 if number % 3 == 0 => (3, blocked("Budget", "2 nodes are in flight already")),
+            57 => (0, json!({"phase": "Active"})),
+            _ => (rng.usize(2..=4), json!({"phase": "Active", "initializedAt": in_seconds(0)})),
         };
         for index in 0..pods {
             plane.api.create_pod(&pod(index, number, rng.usize(2..=4))).await?;
         }
-        let (name, uid) = (node["metadata"]["name"].as_str().unwrap_or_default(), &node["metadata"]["uid"]);
+        let metadata = &node["metadata"];
         let record = json!({
-            "apiVersion": "nodekeep.dev/v1alpha1",
             "kind": "ManagedNode",
-            "metadata": {"name": name},
-            "spec": {"nodeUID": uid},
+            "metadata": {"name": metadata["name"], "labels": {"nodekeep.dev/policy": metadata["labels"]["pool"]}},
+            "spec": {"nodeUID": metadata["uid"]},
+            "status": status,
         });
-        plane.api.create(MANAGED_NODES, &record).await?;
-        plane.api.patch(&format!("{MANAGED_NODES}/{name}/status"), &json!({"status": status})).await?;
+        create_ours(plane, "managednodes", record).await?;
     }
     Ok(())
 }
