@@ -1,4 +1,4 @@
-// The lists in the header that choose how nodes are grouped, filled and sorted.
+// The lists that choose how nodes are grouped, filled and sorted.
 
 /** @import {ClusterNode} from "./types.js" */
 

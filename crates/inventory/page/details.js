@@ -9,7 +9,7 @@ import { focusTile } from "./map-focus.js";
 import { describeNode } from "./node-facts.js";
 import { repeatWhileVisible } from "./repeat.js";
 import { navigate, onViewChange, view } from "./view.js";
-import { timeNow } from "./words.js";
+import { sentence, timeNow } from "./words.js";
 
 /** The panel polls at this interval, because the watch includes neither pods nor the messages of blockers. */
 const REFRESH_MS = 2000;
@@ -52,7 +52,7 @@ export function bindDetails(known) {
       if (signal.aborted) return null;
       // A user who has lost the right to read pods must not go on seeing them.
       if (hasStatus(error, 401, 403)) latest = null;
-      const why = latest && hasStatus(error, 404) ? "The node has been removed." : explain(error);
+      const why = latest && hasStatus(error, 404) ? "The node has been removed." : sentence(explain(error));
       setNote(note, latest ? `This is the node as it was at ${latest.at}. ${why}` : why);
     }
     redraw();

@@ -7,7 +7,7 @@ import { byId, element, setContent, setNote } from "./dom.js";
 import { numberLines } from "./editor.js";
 import { describeAnswer } from "./fit-answer.js";
 import { repeatWhileVisible } from "./repeat.js";
-import { timeNow } from "./words.js";
+import { sentence, timeNow } from "./words.js";
 
 /** The inventory allows 30 s for the upload of a manifest. */
 const TIMEOUT_MS = 35_000;
@@ -93,7 +93,7 @@ function showFailure(error) {
     isAsked = false;
     numberLines(Number(/\bline (\d+)/.exec(why)?.[1] ?? 0));
   }
-  if (reply && isAsked && !hasStatus(error, 401, 403)) markAsOld(`It could not be checked again: ${why}`);
+  if (reply && isAsked && !hasStatus(error, 401, 403)) markAsOld(`It could not be checked again. ${sentence(why)}`);
   else dropAnswer(element("p", { className: "error" }, why));
 }
 

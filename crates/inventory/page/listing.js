@@ -5,6 +5,7 @@
 import { call, explain, hasStatus } from "./api.js";
 import { setNote } from "./dom.js";
 import { repeatWhileVisible } from "./repeat.js";
+import { sentence } from "./words.js";
 
 const REFRESH_MS = 3000;
 /** A missing CRD or permission needs an administrator, so it is checked less often. */
@@ -39,7 +40,10 @@ export function pollListing({ path, title, section, note, ifEmpty, show }) {
       section.classList.toggle("old", !isRefused);
       if (isRefused) show([]);
       const why = explain(error);
-      setNote(note, isRefused ? `${title} are not shown, because ${why}.` : `${title} cannot be updated. ${why}`);
+      setNote(
+        note,
+        isRefused ? `${title} are not shown, because ${why}.` : `${title} cannot be updated. ${sentence(why)}`,
+      );
       return isRefused ? UNAVAILABLE_MS : REFRESH_MS;
     }
   });

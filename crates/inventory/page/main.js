@@ -68,7 +68,7 @@ function whyEmpty() {
 }
 
 /**
- * Everything about a node that decides where its tile is, or what the header's lists offer.
+ * Everything about a node that decides where its tile is, or what the lists above the map offer.
  * @param {ClusterNode} node
  */
 function layoutOf(node) {

@@ -13,6 +13,12 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
 export const spaced = (code) => code.replace(/(?<=[a-z])(?=[A-Z])/g, " ").toLowerCase();
 
 /**
+ * Turns a message of the API, which starts in lower case and has no full stop, into a sentence.
+ * @param {string} message
+ */
+export const sentence = (message) => message.charAt(0).toUpperCase() + message.slice(1).replace(/\.?$/, ".");
+
+/**
  * Formats a duration with at most two units, such as "45s", "12m" or "3h20m".
  * @param {number} milliseconds
  */
