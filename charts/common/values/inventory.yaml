@@ -24,6 +24,12 @@ api:
         that /api/v1/fit applies those of the cluster. Otherwise its answers list these kinds in notCounted.
       type: boolean
       default: false
+    readRotations:
+      description: |-
+        Whether the inventory may list DisruptionPolicies and NodeDisruptions, so that its page shows the state and
+        progress of each policy, and the recent disruptions. Otherwise the page says that they are not shown.
+      type: boolean
+      default: false
 offers:
   description: These values choose the nodes that are offered to a custom scheduler (docs/inventory.md).
   properties:

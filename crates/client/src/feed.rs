@@ -106,6 +106,14 @@ impl<W: Wire> Feed<W> {
         self.with_field("metadata.name", name)
     }
 
+    /// Works like [`Self::list_live`], but reads only the first `limit` objects, in the order of their keys.
+    pub async fn list_first(self, limit: usize) -> Result<(Vec<W::Record>, Vec<Unreadable>), Error>
+    where
+        W::Record: Send,
+    {
+        Self { filter: format!("{}&limit={limit}", self.filter), ..self }.list_live().await
+    }
+
     /// Lists the objects once, bypassing every cache, and returns the records and the objects that could not be
     /// decoded. A failed list is not retried.
     pub async fn list_live(self) -> Result<(Vec<W::Record>, Vec<Unreadable>), Error>

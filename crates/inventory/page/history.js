@@ -12,6 +12,8 @@ function entry(attempt) {
   const chip = element("span", { className: "chip" }, spaced(outcome));
   chip.dataset.state = outcome;
   const facts = [
+    `policy ${policy}`,
+    attempt.requestedBy && `requested by ${attempt.requestedBy}`,
     endedAt && `took ${duration(Date.parse(endedAt) - Date.parse(startedAt))}`,
     pods > 0 && count(pods, "pod"),
     replacement && `replaced by ${replacement}`,
@@ -25,7 +27,7 @@ function entry(attempt) {
     element(
       "div",
       {},
-      element("p", {}, [`policy ${policy}`, ...facts].filter(Boolean).join(" · ")),
+      element("p", {}, facts.filter(Boolean).join(" · ")),
       element("p", { className: "quiet" }, message ? `${reason}: ${message}` : reason),
       outcome !== "Completed" && outcomeMessage && element("p", { className: "why" }, outcomeMessage),
     ),

@@ -84,6 +84,7 @@
  * @property {string} policy
  * @property {string} reason
  * @property {string} message
+ * @property {string} [requestedBy]
  * @property {string} startedAt
  * @property {string} outcome
  * @property {string} [outcomeMessage]

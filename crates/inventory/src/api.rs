@@ -9,6 +9,7 @@ mod page;
 mod problem;
 mod reads;
 mod reply;
+mod rotations;
 mod server;
 mod stream;
 mod tls;
@@ -30,7 +31,7 @@ pub(crate) use self::{access::Access, tls::Tls};
 use crate::Inventory;
 
 /// Serves the API and the page, and never returns. If `secure` is `None`, `listener` must be bound to loopback. Pods'
-/// containers are read from `cluster`.
+/// containers, the policies and the history are read from `cluster`.
 pub(crate) async fn serve(
     inventory: &Arc<Inventory>,
     listener: TcpListener,
@@ -43,10 +44,11 @@ pub(crate) async fn serve(
         .route("/api/v1/nodes/{name}", get(reads::node))
         .route("/api/v1/summary", get(reads::summary))
         .route("/api/v1/offers", get(reads::offers))
-        .route("/api/v1/pods/{namespace}/{name}", get(reads::pod).layer(Extension(cluster)))
+        .route("/api/v1/pods/{namespace}/{name}", get(reads::pod).layer(Extension(cluster.clone())))
         .route("/api/v1/garbage", get(reads::garbage))
         .route("/api/v1/watch", get(stream::watch))
         .route("/api/v1/fit", post(fit::fit))
+        .merge(cluster.as_ref().map(rotations::routes).unwrap_or_default())
         .route_layer(from_fn_with_state(inventory.health.clone(), middleware::require_sync))
         .route("/openapi.json", get(openapi::document))
         .with_state(Arc::clone(inventory));

@@ -99,6 +99,17 @@ struct Blocker {
 }
 
 impl DisruptionView {
+    /// Whether the node is due, and its disruption has not started.
+    pub(crate) fn is_queued(&self) -> bool {
+        self.due.is_some() && *self.phase == *"Active"
+    }
+
+    /// Whether the node is due or in flight, and has a blocker that stays until someone acts.
+    pub(crate) fn is_stuck(&self) -> bool {
+        let needs_help = |blocker: &Blocker| blocker.state.as_deref() != Some("Waiting");
+        (self.due.is_some() || *self.phase != *"Active") && self.blocked_by.iter().any(needs_help)
+    }
+
     /// Returns a copy without the messages and objects, which may name pods. Repeated blockers are then merged.
     pub(crate) fn without_details(&self) -> Self {
         let without_details =

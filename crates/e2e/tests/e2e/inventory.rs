@@ -2,6 +2,7 @@
 
 mod access;
 mod garbage;
+mod rotations;
 mod watching;
 
 use std::collections::BTreeMap;

@@ -9,6 +9,7 @@ mod fit;
 mod fleet;
 mod map;
 mod navigation;
+mod rotation;
 mod scale;
 
 use anyhow::Result;

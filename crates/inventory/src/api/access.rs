@@ -32,7 +32,7 @@ use super::{
 
 /// How long a token's permission is cached. A revoked right works for up to this long, or twice that on an open watch.
 const CACHE_TTL: Duration = Duration::from_secs(10);
-const MAX_CACHED_TOKENS: usize = 1024;
+const MAX_CACHED_REVIEWS: usize = 1024;
 const MAX_TOKEN_BYTES: usize = 8 << 10;
 /// Together with `MIN_REVIEW_TIME`, this limits the rate of reviews, so that invalid tokens cannot flood the API
 /// server.
@@ -43,8 +43,8 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Access {
     cluster: Cluster,
-    /// The results of recent reviews, by token.
-    cached: Mutex<HashMap<Box<str>, CachedPermission>>,
+    /// The results of recent reviews, by token and by the kind that was asked about.
+    cached: Mutex<HashMap<(Box<str>, OtherKind), CachedPermission>>,
     reviewing: Semaphore,
 }
 
@@ -65,7 +65,25 @@ enum Permission {
     Unauthenticated,
     Nothing,
     Nodes,
-    NodesAndPods,
+    NodesAndOtherKind,
+}
+
+/// The kind, other than nodes, whose objects a route can show.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum OtherKind {
+    Pods,
+    Policies,
+    Disruptions,
+}
+
+impl OtherKind {
+    fn group_and_resource(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Pods => ("", "pods"),
+            Self::Policies => ("nodekeep.dev", "disruptionpolicies"),
+            Self::Disruptions => ("nodekeep.dev", "nodedisruptions"),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -101,18 +119,18 @@ pub(super) async fn check(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let required = required_permission(&request);
+    let (required, kind) = required_permission(&request);
     let Some(token) = bearer_token(&request).map(str::to_owned) else {
         return Err(Problem::new(StatusCode::UNAUTHORIZED, "the API needs authentication: send a bearer token"));
     };
-    let forbidden = |kind| Problem::new(StatusCode::FORBIDDEN, format!("you may not list {kind} across the cluster"));
-    match access.permission(&token).await? {
+    let forbidden = |what| Problem::new(StatusCode::FORBIDDEN, format!("you may not list {what} across the cluster"));
+    match access.permission(&token, kind).await? {
         permission if permission >= required => {}
         Permission::Unauthenticated => {
             return Err(Problem::new(StatusCode::UNAUTHORIZED, "the cluster does not accept this token"));
         }
         Permission::Nothing => return Err(forbidden("nodes")),
-        Permission::Nodes | Permission::NodesAndPods => return Err(forbidden("pods")),
+        Permission::Nodes | Permission::NodesAndOtherKind => return Err(forbidden(kind.group_and_resource().1)),
     }
     let response = next.run(request).await;
     if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != EVENT_STREAM) {
@@ -122,7 +140,7 @@ pub(super) async fn check(
     let revoked = async move {
         loop {
             sleep(CACHE_TTL).await;
-            if access.permission(&token).await.is_ok_and(|permission| permission < required) {
+            if access.permission(&token, kind).await.is_ok_and(|permission| permission < required) {
                 return;
             }
         }
@@ -140,13 +158,17 @@ fn bearer_token(request: &Request) -> Option<&str> {
     Some(token)
 }
 
-/// A route needs the right to list pods too, unless it is listed here as one whose replies name no pod.
-fn required_permission(request: &Request) -> Permission {
+/// A route needs the right to list pods too, unless it is listed here.
+fn required_permission(request: &Request) -> (Permission, OtherKind) {
     let watches_nodes = || Query::<WatchQuery>::try_from_uri(request.uri()).ok().is_none_or(|it| it.pods.is_none());
     match request.extensions().get().map(MatchedPath::as_str) {
-        Some("/api/v1/nodes" | "/api/v1/summary" | "/api/v1/offers" | "/openapi.json") => Permission::Nodes,
-        Some("/api/v1/watch") if watches_nodes() => Permission::Nodes,
-        _ => Permission::NodesAndPods,
+        Some("/api/v1/nodes" | "/api/v1/summary" | "/api/v1/offers" | "/openapi.json") => {
+            (Permission::Nodes, OtherKind::Pods)
+        }
+        Some("/api/v1/watch") if watches_nodes() => (Permission::Nodes, OtherKind::Pods),
+        Some("/api/v1/policies") => (Permission::NodesAndOtherKind, OtherKind::Policies),
+        Some("/api/v1/history") => (Permission::NodesAndOtherKind, OtherKind::Disruptions),
+        _ => (Permission::NodesAndOtherKind, OtherKind::Pods),
     }
 }
 
@@ -155,8 +177,8 @@ impl Access {
         Self { cluster: cluster.clone(), cached: Mutex::default(), reviewing: Semaphore::new(MAX_CONCURRENT_REVIEWS) }
     }
 
-    async fn permission(&self, token: &str) -> Result<Permission, Problem> {
-        if let Some(permission) = self.cached_permission(token) {
+    async fn permission(&self, token: &str, kind: OtherKind) -> Result<Permission, Problem> {
+        if let Some(permission) = self.cached_permission(token, kind) {
             return Ok(permission);
         }
         let Ok(_permit) = timeout(QUEUE_TIMEOUT, self.reviewing.acquire()).await else {
@@ -164,41 +186,43 @@ impl Access {
             return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
         };
         // Another request may have had the same token reviewed during the wait.
-        if let Some(permission) = self.cached_permission(token) {
+        if let Some(permission) = self.cached_permission(token, kind) {
             return Ok(permission);
         }
-        let (permission, ()) = tokio::join!(self.review(token), sleep(MIN_REVIEW_TIME));
+        let (permission, ()) = tokio::join!(self.review(token, kind), sleep(MIN_REVIEW_TIME));
         let permission = permission.map_err(|error| {
             tracing::warn!(%error, "a token could not be checked with the API server");
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, "tokens cannot be checked now: the inventory's log says why")
         })?;
         let cached = &mut *self.cached.lock();
         cached.retain(|_, entry| entry.is_fresh());
-        if cached.len() < MAX_CACHED_TOKENS {
-            cached.insert(token.into(), CachedPermission { permission, reviewed_at: Instant::now() });
+        if cached.len() < MAX_CACHED_REVIEWS {
+            cached.insert((token.into(), kind), CachedPermission { permission, reviewed_at: Instant::now() });
         }
         Ok(permission)
     }
 
-    fn cached_permission(&self, token: &str) -> Option<Permission> {
-        self.cached.lock().get(token).filter(|entry| entry.is_fresh()).map(|entry| entry.permission)
+    fn cached_permission(&self, token: &str, kind: OtherKind) -> Option<Permission> {
+        self.cached.lock().get(&(token.into(), kind)).filter(|entry| entry.is_fresh()).map(|entry| entry.permission)
     }
 
-    /// Asks the API server who owns the token, and whether that user may list nodes and pods.
-    async fn review(&self, token: &str) -> Result<Permission, Error> {
+    /// Asks the API server who owns the token, and whether that user may list nodes and `kind`.
+    async fn review(&self, token: &str, kind: OtherKind) -> Result<Permission, Error> {
         let question = json!({"spec": {"token": token}});
         let Reviewed { status: Authentication { authenticated, user } } =
             self.cluster.review(&Kind::of::<TokenReview>(), &question).await?;
         if !authenticated {
             return Ok(Permission::Unauthenticated);
         }
-        for (resource, if_denied) in [("nodes", Permission::Nothing), ("pods", Permission::Nodes)] {
+        for ((group, resource), if_denied) in
+            [(("", "nodes"), Permission::Nothing), (kind.group_and_resource(), Permission::Nodes)]
+        {
             let question = json!({"spec": {
                 "user": user.username,
                 "uid": user.uid,
                 "groups": user.groups,
                 "extra": user.extra,
-                "resourceAttributes": {"verb": "list", "resource": resource},
+                "resourceAttributes": {"verb": "list", "group": group, "resource": resource},
             }});
             let Reviewed { status: Authorization { allowed } } =
                 self.cluster.review(&Kind::of::<SubjectAccessReview>(), &question).await?;
@@ -206,6 +230,6 @@ impl Access {
                 return Ok(if_denied);
             }
         }
-        Ok(Permission::NodesAndPods)
+        Ok(Permission::NodesAndOtherKind)
     }
 }

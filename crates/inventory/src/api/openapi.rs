@@ -13,6 +13,9 @@ use super::{
     stream::{EVENT_STREAM, WatchQuery},
 };
 use crate::{
+    history::Attempt,
+    live_list::Listing,
+    policies::Policy,
     view::{Node, PodDetail, PodLocation},
     watch::{Removed, Stale},
 };
@@ -51,6 +54,8 @@ pub(super) async fn document() -> Json<Value> {
         "Lists the garbage that the latest sweep found",
         JSON,
     );
+    api.add::<NoParameters, Listing<Policy>>("get /api/v1/policies", "Lists the state of each DisruptionPolicy", JSON);
+    api.add::<NoParameters, Listing<Attempt>>("get /api/v1/history", "Lists the 20 newest NodeDisruptions", JSON);
     api.add::<WatchQuery, WatchEvent>("get /api/v1/watch", "Streams a snapshot, and then every change", EVENT_STREAM);
     api.add::<FitQuery, FitReply>("post /api/v1/fit", "Checks whether a manifest's workloads fit", JSON);
     let token_description = "A Kubernetes token is required if the API uses TLS.";

@@ -35,6 +35,11 @@ rules:
   - apiGroups: [nodekeep.dev]
     resources: [managednodes]
     verbs: [list, watch]
+  {{- if .Values.api.readRotations }}
+  - apiGroups: [nodekeep.dev]
+    resources: [disruptionpolicies, nodedisruptions]
+    verbs: [list]
+  {{- end }}
   {{- $rules := include "inventory.rules" . | fromJson }}
   {{- if or (has "terminalPod" $rules.looking) (has "unknownPod" $rules.looking) }}
   - apiGroups: [batch]

@@ -7,7 +7,7 @@ use nodekeep_testkit::{Options, Pki, Profile, Program, binaries, eventually, htt
 use reqwest::{Certificate, Client, Method};
 use serde_json::{Value, json};
 
-use super::{install, start, watching::Events};
+use super::{install, rotations, start, watching::Events};
 use crate::{
     objects::{custom, node, pod},
     support::{NODES, OURS, Rig, contains, has, same},
@@ -33,7 +33,7 @@ async fn token_for(rig: &Rig, name: &str, kinds: &str) -> Result<String> {
 fn beyond_loopback_a_caller_sees_only_what_it_may_list() -> Result<()> {
     isolated(async {
         let rig = install(Options::default(), &json!({"api": {"tlsSecret": "api"}})).await?;
-        rig.install_crd("managednodes").await?;
+        rig.install_crds().await?;
         let uid = rig.api.create(NODES, &node("a", json!({}))).await?["metadata"]["uid"].take();
         rig.api.create_pod(&pod("secret-pod", "a", "1", json!({}))).await?;
         rig.api.create(&format!("{OURS}/managednodes"), &custom("ManagedNode", "a", json!({"nodeUID": uid}))).await?;
@@ -56,6 +56,14 @@ fn beyond_loopback_a_caller_sees_only_what_it_may_list() -> Result<()> {
                 let reply = client.request(method, url(&format!("/api/v1/{path}"))).bearer_auth(token).send().await?;
                 same(reply.status(), status).context(path)?;
             }
+        }
+        for (path, kind) in [("policies", "disruptionpolicies"), ("history", "nodedisruptions")] {
+            let allowed = token_for(&rig, path, &format!("nodes,{kind}")).await?;
+            let get =
+                async |path: &str, token| client.get(url(&format!("/api/v1/{path}"))).bearer_auth(token).send().await;
+            same(get(path, &allowed).await?.status(), 200)?;
+            same(get("nodes/a", &allowed).await?.status(), 403)?;
+            contains(&get(path, &both).await?.text().await?, &format!("you may not list {kind}"))?;
         }
         let list = client.get(url("/api/v1/nodes")).bearer_auth(&nodes).send().await?.text().await?;
         ensure!(list.contains("DoNotDisrupt") && !list.contains("secret-pod"), "{list}");
@@ -109,7 +117,11 @@ fn conforms(value: &Value, schema: &Value, document: &Value) -> Result<()> {
 #[test]
 fn every_reply_is_as_the_openapi_document_says() -> Result<()> {
     isolated(async {
-        let rig = install(Options::default(), &json!({"gc": {"orphanedPod": {"after": "0s"}}})).await?;
+        let values = json!({"api": {"readRotations": true}, "gc": {"orphanedPod": {"after": "0s"}}});
+        let rig = install(Options::default(), &values).await?;
+        rig.install_crds().await?;
+        rotations::create_policy(&rig).await?;
+        rotations::create_record(&rig, 0).await?;
         rig.api
             .create(NODES, &node("a", json!({"spec": {"taints": [{"key": "k", "effect": "PreferNoSchedule"}]}})))
             .await?;
@@ -119,7 +131,7 @@ fn every_reply_is_as_the_openapi_document_says() -> Result<()> {
         let inventory = start(&rig, &[]).await?;
         let document = inventory.get("/openapi.json").await?;
         let paths = document["paths"].as_object().context("no paths")?;
-        same(paths.len(), 8)?;
+        same(paths.len(), 10)?;
         has(&paths["/api/v1/summary"], &json!({"/get/parameters/0/name": "groupBy"}))?;
         for (path, operations) in paths.iter().filter(|(path, _)| *path != "/api/v1/watch") {
             let (method, operation) = operations.as_object().and_then(|it| it.iter().next()).context("no method")?;
