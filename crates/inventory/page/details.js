@@ -88,5 +88,7 @@ export function bindDetails(known) {
  */
 export function openNode(name) {
   navigate({ node: name });
+  // The panel may have covered the tile, or moved it by narrowing the map.
+  tileOf(name)?.scrollIntoView({ block: "nearest" });
   title.focus();
 }

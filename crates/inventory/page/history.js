@@ -29,7 +29,7 @@ function entry(attempt) {
       {},
       element("p", {}, facts.filter(Boolean).join(" · ")),
       element("p", { className: "quiet" }, message ? `${reason}: ${message}` : reason),
-      outcome !== "Completed" && outcomeMessage && element("p", { className: "why" }, outcomeMessage),
+      outcome !== "Completed" && outcomeMessage && element("p", {}, outcomeMessage),
     ),
   );
 }

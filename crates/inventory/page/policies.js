@@ -7,17 +7,24 @@ import { bar, byId, element, setContent } from "./dom.js";
 import { pollListing } from "./listing.js";
 import { clockTime, count, duration, spaced } from "./words.js";
 
-/** @param {string | undefined} endsAt */
-function describeEnd(endsAt) {
-  if (!endsAt) return "no estimate of the end";
-  const left = Date.parse(endsAt) - serverTime();
-  return left > 0 ? `ends about ${clockTime(endsAt)}, in ${duration(left)}` : `was due to end at ${clockTime(endsAt)}`;
+/** @param {Policy} policy */
+function describeEnd({ state, progress, inFlight, waiting, stuck }) {
+  if (state !== "Running" && state !== "OutsideWindow") return "no end until someone acts";
+  if (!progress?.endsAt)
+    return stuck > 0 && inFlight + waiting === 0 ? "no end until someone acts" : "end not known yet";
+  const left = Date.parse(progress.endsAt) - serverTime();
+  const time = clockTime(progress.endsAt);
+  if (left <= 0) return `was expected to end at ${time}`;
+  return `ends about ${time}, in ${duration(left)}${stuck > 0 ? ", apart from the stuck nodes" : ""}`;
 }
 
-/** @param {NonNullable<Policy["progress"]>} progress */
-function describeProgress({ startedAt, done, total, endsAt }) {
+/**
+ * @param {Policy} policy
+ * @param {NonNullable<Policy["progress"]>} progress
+ */
+function describeProgress(policy, { startedAt, done, total }) {
   const figure = element("b", {}, `${done.toLocaleString("en")} of ${total.toLocaleString("en")} done`);
-  const times = ` since ${clockTime(startedAt)} · ${describeEnd(endsAt)}`;
+  const times = ` since ${clockTime(startedAt)} · ${describeEnd(policy)}`;
   return element("p", {}, figure, times, bar(total > 0 ? Math.floor((100 * done) / total) : 0));
 }
 
@@ -33,16 +40,17 @@ function describeCounts({ nodes, due, inFlight, waiting, stuck }) {
 
 /** @param {Policy} policy */
 function card(policy) {
-  const { name, state, message, nextWindow, progress } = policy;
+  const { name, state, message, warnings, nextWindow, progress } = policy;
   const chip = element("span", { className: "chip" }, spaced(state));
   chip.dataset.state = state;
   return element(
     "li",
     { className: "policy" },
     element("header", {}, element("h2", {}, name), chip, describeCounts(policy)),
-    progress && describeProgress(progress),
-    message && element("p", { className: "why" }, message),
+    progress && describeProgress(policy, progress),
+    message && element("p", {}, message),
     state === "OutsideWindow" && nextWindow && element("p", {}, `Next window: ${clockTime(nextWindow)}`),
+    warnings.map((warning) => element("p", { className: "warning" }, warning)),
   );
 }
 

@@ -67,6 +67,7 @@
  * @property {string} name
  * @property {string} state
  * @property {string} [message]
+ * @property {string[]} warnings
  * @property {string} [nextWindow]
  * @property {number} nodes
  * @property {number} due

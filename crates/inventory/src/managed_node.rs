@@ -104,10 +104,9 @@ impl DisruptionView {
         self.due.is_some() && *self.phase == *"Active"
     }
 
-    /// Whether the node is due or in flight, and has a blocker that stays until someone acts.
+    /// Whether the node has a blocker that stays until someone acts.
     pub(crate) fn is_stuck(&self) -> bool {
-        let needs_help = |blocker: &Blocker| blocker.state.as_deref() != Some("Waiting");
-        (self.due.is_some() || *self.phase != *"Active") && self.blocked_by.iter().any(needs_help)
+        self.blocked_by.iter().any(|blocker| blocker.state.as_deref() != Some("Waiting"))
     }
 
     /// Returns a copy without the messages and objects, which may name pods. Repeated blockers are then merged.

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use nodekeep_api::{ConditionType, DisruptionPolicyStatus, Mode, PolicyState, Progress};
-use nodekeep_client::{Kind, Wire, json_kind};
-use nodekeep_fleet::wire::Identity;
+use nodekeep_api::{ConditionType, DisruptionPolicyStatus, Mode, PolicyState, Progress, Truth};
+use nodekeep_client::{Header, Kind, Wire, WireHeader};
+use nodekeep_fleet::KeyRef;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use crate::state::Cache;
 
 #[derive(Deserialize)]
 pub(crate) struct DisruptionPolicy {
-    metadata: Identity,
+    metadata: WireHeader,
     spec: Spec,
     #[serde(default)]
     status: DisruptionPolicyStatus,
@@ -33,6 +33,8 @@ pub(crate) struct Policy {
     /// Why the policy is invalid, halted or paused.
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
+    /// The other problems that the policy's status reports, as sentences for people.
+    warnings: Vec<String>,
     /// The policy's `status.nextWindow`: `open`, or the next time at which a disruption may start.
     #[serde(skip_serializing_if = "Option::is_none")]
     next_window: Option<String>,
@@ -44,7 +46,7 @@ pub(crate) struct Policy {
     in_flight: i32,
     /// The number of due nodes that are neither in flight nor stuck.
     waiting: usize,
-    /// The number of nodes, due or in flight, with a blocker that stays until someone acts.
+    /// The number of due nodes that cannot start until someone acts.
     stuck: usize,
     /// The progress of the rotation. It is absent if no rotation is under way.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,10 +55,18 @@ pub(crate) struct Policy {
 
 impl Wire for DisruptionPolicy {
     type Record = Policy;
-    json_kind!(Kind::of::<nodekeep_api::DisruptionPolicy>());
+
+    fn kind() -> Kind {
+        Kind::of::<nodekeep_api::DisruptionPolicy>()
+    }
+
+    fn identity(&self) -> (KeyRef<'_>, &str) {
+        self.metadata.identity()
+    }
 
     fn into_record(self) -> Result<Policy, String> {
         let Self { metadata, spec, status } = self;
+        let header = Header::from(metadata);
         let state = PolicyState::of(spec.mode, &status);
         let cause = match state {
             PolicyState::Invalid => status.conditions.get(ConditionType::Ready),
@@ -65,9 +75,10 @@ impl Wire for DisruptionPolicy {
             PolicyState::Observing | PolicyState::OutsideWindow | PolicyState::Running | PolicyState::Idle => None,
         };
         Ok(Policy {
-            name: metadata.name,
+            name: header.key.name.to_string(),
             state,
             message: cause.map(|condition| condition.message.clone()),
+            warnings: warnings(&status, cause.map(|condition| &condition.message), header.generation),
             next_window: status.next_window,
             nodes: status.nodes,
             due: status.due,
@@ -79,14 +90,27 @@ impl Wire for DisruptionPolicy {
     }
 }
 
+/// `shown` is the message of the policy's state, which no warning repeats.
+fn warnings(status: &DisruptionPolicyStatus, shown: Option<&String>, generation: i64) -> Vec<String> {
+    let conditions = &status.conditions;
+    let unready = conditions.get(ConditionType::Ready).filter(|it| it.status == Truth::False);
+    let others = [ConditionType::HistoryFailing, ConditionType::Unlimited, ConditionType::NoDomains];
+    let problems = unready.into_iter().chain(others.into_iter().filter_map(|kind| conditions.get(kind)));
+    let mut warnings: Vec<_> = problems.map(|it| it.message.clone()).filter(|message| Some(message) != shown).collect();
+    if status.observed_generation != generation {
+        warnings.push("the controller has not seen the policy's latest spec: if that lasts, check that it runs".into());
+    }
+    warnings
+}
+
 /// Counts each policy's waiting and stuck nodes from the cached ManagedNodes, because its status has neither number.
 pub(crate) fn count_blocked_nodes(policies: &mut [Policy], cache: &Cache) {
     let mut by_name: HashMap<_, _> = policies.iter_mut().map(|policy| (policy.name.clone(), policy)).collect();
-    for node in cache.managed_nodes.iter().map(|entry| &entry.facts) {
+    for node in cache.managed_nodes.iter().map(|entry| &entry.facts).filter(|node| node.is_queued()) {
         let Some(policy) = node.policy.as_deref().and_then(|name| by_name.get_mut(name)) else { continue };
         if node.is_stuck() {
             policy.stuck += 1;
-        } else if node.is_queued() {
+        } else {
             policy.waiting += 1;
         }
     }

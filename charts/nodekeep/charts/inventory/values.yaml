@@ -131,6 +131,9 @@ api:
   # Whether the inventory may read LimitRanges, ResourceQuotas, PriorityClasses and HorizontalPodAutoscalers, so
   # that /api/v1/fit applies those of the cluster. Otherwise its answers list these kinds in notCounted.
   readAdmission: false
+  # Whether the inventory may list DisruptionPolicies and NodeDisruptions, so that its page shows the state and
+  # progress of each policy, and the recent disruptions. Otherwise the page says that they are not shown.
+  readRotations: false
 
 # These values choose the nodes that are offered to a custom scheduler (docs/inventory.md).
 offers:

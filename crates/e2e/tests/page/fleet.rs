@@ -99,7 +99,7 @@ pub(crate) async fn in_rotation(plane: &ControlPlane) -> Result<()> {
         let (pods, status) = match number {
             3 | 12 => (1, json!({"due": "Drifted", "conditions": drift, "phase": "Draining"})),
             7 => (4, blocked("PodDisruptionBudget", "PodDisruptionBudget shop/queue allows no disruption now")),
-            15..40 if number % 3 == 0 => (3, blocked("Budget", "2 nodes are in flight already")),
+            15..=42 if number % 3 == 0 && number != 39 => (3, blocked("Budget", "2 nodes are in flight already")),
             57 => (0, json!({"phase": "Active"})),
             _ => (rng.usize(2..=4), json!({"phase": "Active", "initializedAt": in_seconds(0)})),
         };

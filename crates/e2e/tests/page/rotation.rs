@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     MARKUP, TILES,
     browser::Browser,
-    fleet::{self, OURS, condition, create_ours, in_seconds, set_status},
+    fleet::{self, OURS, condition, create_ours, in_seconds},
     home, start, tile,
 };
 
@@ -29,11 +29,10 @@ fn the_page_tells_how_a_rotation_goes_and_what_it_did() -> Result<()> {
         plane.install_crd("nodedisruptions").await?;
         create_policies(&plane).await?;
         create_history(&plane).await?;
-        page.open(&home(&inventory)).await?;
+        page.resize(1360, 1040).await?;
+        page.open(&format!("{}?node=worker-07", home(&inventory))).await?;
         progress_and_history_are_shown(&page).await?;
-        page.click(&tile(7)).await?;
         page.expect_text("#details", "shop/web-7").await?;
-        page.resize(1360, 1000).await?;
         page.photograph("light").await?;
         page.prefer("dark").await?;
         page.photograph("dark").await?;
@@ -56,8 +55,8 @@ async fn create_policies(plane: &ControlPlane) -> Result<()> {
     let progress = json!({"startedAt": in_seconds(-9000), "done": 25, "total": 37, "endsAt": in_seconds(4500)});
     let paused = condition("Paused", "True", "Paused", "paused by dana: a training run ends on Friday");
     for (name, status) in [
-        ("workers", json!({"nodes": 54, "due": 12, "inFlight": 2, "progress": progress})),
-        ("gpu", json!({"nodes": 6, "conditions": [paused]})),
+        ("workers", json!({"observedGeneration": 1, "nodes": 54, "due": 12, "inFlight": 2, "progress": progress})),
+        ("gpu", json!({"observedGeneration": 1, "nodes": 6, "conditions": [paused]})),
     ] {
         let selector = json!({"matchLabels": {"pool": name}});
         let spec = json!({"nodeSelector": selector, "mode": "Enforce", "provider": {"type": "DrainOnly"}});
@@ -106,7 +105,9 @@ async fn create_history(plane: &ControlPlane) -> Result<()> {
 async fn progress_and_history_are_shown(page: &Browser) -> Result<()> {
     page.expect_texts(".policy .chip", &["paused", "running"]).await?;
     page.expect_text(GPU_CARD, "paused by dana: a training run ends on Friday").await?;
-    for part in ["54 nodes · 12 due · 2 in flight · 9 waiting · 1 stuck", "25 of 37 done", ", in 1h1"] {
+    for part in
+        ["54 nodes · 12 due · 2 in flight · 9 waiting · 1 stuck", "25 of 37 done", ", in 1h1", "apart from the stuck"]
+    {
         page.expect_text(WORKERS_CARD, part).await?;
     }
     let end = "fetch('api/v1/policies').then((reply) => reply.json()).then(({items}) => items[1].progress.endsAt)";
@@ -131,6 +132,7 @@ async fn a_phone_shows_nodes_on_its_first_screen(page: &Browser) -> Result<()> {
     page.expect("$$('.policy').length + $$('#attempts li').length", 22).await?;
     page.expect(&format!("$$('#map .node').filter((it) => {}).length >= 12", is_in_view("it")), true).await?;
     page.expect("document.documentElement.scrollWidth", 360).await?;
+    page.expect(&is_in_view("$('.policy .bar')"), true).await?;
     page.photograph("phone").await?;
 
     page.click("#view-toggle").await?;
@@ -143,6 +145,7 @@ async fn a_phone_shows_nodes_on_its_first_screen(page: &Browser) -> Result<()> {
     page.click(&tile(7)).await?;
     page.expect_text("#details", "shop/web-7").await?;
     page.expect(&is_in_view("$('#details-title')"), true).await?;
+    page.expect(&is_in_view(&format!("$('{}')", tile(7))), true).await?;
     page.photograph("phone-panel").await?;
     page.click("#details-close").await?;
     page.evaluate("$('#totals').scrollIntoView()").await?;
@@ -153,13 +156,15 @@ async fn each_state_is_shown_with_its_cause(plane: &ControlPlane, page: &Browser
     // Every state has its own policy, so that one poll shows them all.
     let halted = condition("Halted", "True", "ProviderFailed", MARKUP);
     let invalid = condition("Ready", "False", "InvalidSpec", "the window is not a cron expression");
+    let unrecorded = condition("HistoryFailing", "True", "HistoryUnavailable", "records cannot be written");
     let just_started = json!({"startedAt": in_seconds(0), "done": 0, "total": 3});
     let cases = [
         ("Enforce", json!({"conditions": [halted]}), "halted", MARKUP),
         ("Enforce", json!({"conditions": [invalid]}), "invalid", "the window is not a cron expression"),
         ("Enforce", json!({"nextWindow": "2099-03-15T12:00:00Z"}), "outside window", "Next window: Mar 1"),
-        ("Enforce", json!({"due": 3, "progress": just_started}), "running", "no estimate of the end"),
-        ("Enforce", json!({"nodes": 1}), "idle", "1 node"),
+        ("Enforce", json!({"due": 3, "progress": just_started}), "running", "end not known yet"),
+        ("Enforce", json!({"conditions": [unrecorded]}), "idle", "records cannot be written"),
+        ("Enforce", json!({"nodes": 1}), "idle", "the controller has not seen the policy's latest spec"),
         ("Observe", json!({"nodes": 4, "due": 2}), "observing", "4 nodes · 2 due"),
     ];
     let template = plane.api.get(&format!("{OURS}/disruptionpolicies/gpu")).await?;
@@ -170,10 +175,9 @@ async fn each_state_is_shown_with_its_cause(plane: &ControlPlane, page: &Browser
         let policy = json!({"kind": "DisruptionPolicy", "metadata": metadata, "spec": spec, "status": status});
         create_ours(plane, "disruptionpolicies", policy).await?;
     }
-    let mut requested = record("099", "worker-15", 0, &json!({"outcome": "InProgress"}));
+    let mut requested = record("099", "worker-15", 0, &json!({"outcome": "Failed", "message": "the Job failed"}));
     requested["spec"]["requestedBy"] = MARKUP.into();
     create_ours(plane, "nodedisruptions", requested).await?;
-    set_status(plane, "nodedisruptions/099", &json!({"outcome": "Failed", "message": "the Job failed"})).await?;
 
     for (place, (_, _, state, detail)) in (1..).zip(cases) {
         page.expect_texts(&format!(".policy:nth-child({place}) .chip"), &[state]).await?;
