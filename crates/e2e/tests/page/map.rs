@@ -101,11 +101,12 @@ async fn booting_is_no_failure(plane: &ControlPlane, page: &Browser) -> Result<(
     // Without a ManagedNode, the time of the condition tells whether the node has been Ready before.
     plane.api.create(NODES, &fleet::node(60)).await?;
     let status = format!("{NODES}/worker-60/status");
-    for (seconds, label, red) in [(0, "booting", false), (120, "not ready", true), (5 - 15 * 60, "booting", false)] {
+    for (seconds, label, red) in [(0, "booting", false), (120, "not ready", true), (25 - 15 * 60, "booting", false)] {
         plane.api.patch(&status, &readiness("False", seconds)).await?;
         expect_look(page, 60, label, red).await?;
     }
-    // No object changes when the last of its 15 minutes have passed.
+    // No object changes when the last of its 15 minutes have passed. The page's clock is put forward to that time.
+    page.evaluate("Date.now = ((now) => () => now() + 25_000)(Date.now)").await?;
     expect_look(page, 60, "not ready", true).await
 }
 

@@ -45,6 +45,12 @@ fn among_5000_nodes_a_change_touches_one_tile() -> Result<()> {
             return times.slice(1).map((time, place) => time - times[place]).sort((a, b) => a - b)[30];
         })()";
         println!("median ms per frame: {}", page.evaluate(frames).await?);
+
+        // With fewer nodes on the map, the tiles are large enough for their percentages.
+        page.press("/32").await?;
+        page.expect(TILES, 199).await?;
+        page.expect("getComputedStyle($('#map .node'), '::before').content", "\"0\"").await?;
+        page.photograph("medium").await?;
         page.expect_clean_console().await
     })
 }
