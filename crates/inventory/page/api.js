@@ -27,7 +27,7 @@ export const hasStatus = (error, ...statuses) => error instanceof ApiError && st
 /** @param {string} token */
 export const useToken = (token) => sessionStorage.setItem("token", token.replace(/[^\x21-\x7e]/g, ""));
 
-/** The time on the inventory's clock, in milliseconds. Deadlines are compared with it, as the browser's may be wrong. */
+/** The time on the inventory's clock, in milliseconds. Deadlines use it, because the browser's may be wrong. */
 export const serverTime = () => Date.now() + clockOffset;
 
 /**

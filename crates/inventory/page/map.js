@@ -86,7 +86,7 @@ function order(parent, children) {
 export const groupOf = ({ labels }, label) => (Object.hasOwn(labels, label) ? (labels[label] ?? null) : null);
 
 /**
- * The share of a resource that is requested. It is negative if the node lacks the resource, so that the node sorts last.
+ * The share of a resource that is requested. It is negative if the node lacks the resource, so that it sorts last.
  * @param {ClusterNode} node
  * @param {string} resource
  */

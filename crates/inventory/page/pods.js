@@ -11,8 +11,9 @@ import { element, row } from "./dom.js";
  */
 function podRow({ namespace, name, phase, terminating, requests }, resources) {
   const note = terminating ? "terminating" : phase !== "Running" && phase;
-  const title = [element("span", { className: "quiet" }, `${namespace}/`), name, note && element("em", {}, ` ${note}`)];
-  return row(title, ...resources.map((resource) => (requests[resource] ? amount(resource, requests[resource]) : "–")));
+  const prefix = element("span", { className: "quiet" }, `${namespace}/`);
+  const cells = resources.map((resource) => (requests[resource] ? amount(resource, requests[resource]) : "–"));
+  return row([prefix, name, note && element("em", {}, ` ${note}`)], ...cells);
 }
 
 /**

@@ -13,6 +13,17 @@ use crate::{
 
 const STATUS: &str = "$('#connection').textContent";
 
+async fn token_for_nodes_and_pods(plane: &ControlPlane) -> Result<String> {
+    for object in [
+        "serviceaccount viewer",
+        "clusterrole viewer --verb=list --resource=nodes,pods",
+        "clusterrolebinding viewer --clusterrole=viewer --serviceaccount=default:viewer",
+    ] {
+        plane.kubectl(&["create"].into_iter().chain(object.split(' ')).collect::<Vec<_>>()).await?;
+    }
+    plane.token("default", "viewer").await
+}
+
 #[test]
 fn a_lost_connection_is_reported_and_keeps_what_is_shown() -> Result<()> {
     isolated(async {
@@ -24,8 +35,10 @@ fn a_lost_connection_is_reported_and_keeps_what_is_shown() -> Result<()> {
         let (inventory, page) = start(&plane, &[&cert, &key]).await?;
         page.open(&format!("https://{}/", inventory.api_address)).await?;
         page.expect_text("#notice", "send a bearer token").await?;
-        page.press(&format!("{}{ENTER}", plane.admin_token())).await?;
+        page.press(&format!("{}{ENTER}", token_for_nodes_and_pods(&plane).await?)).await?;
         page.expect(TILES, 1).await?;
+        page.expect_text("#policies", "you may not list disruptionpolicies").await?;
+        page.expect_text("#history", "you may not list nodedisruptions").await?;
         page.click(&tile(0)).await?;
         page.expect_text("#details", "default/web-0").await?;
 

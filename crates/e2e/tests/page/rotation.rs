@@ -88,12 +88,10 @@ async fn create_history(plane: &ControlPlane) -> Result<()> {
             1 => (3, json!({"outcome": "InProgress"})),
             3 => (7, json!({"outcome": "BackedOut", "endedAt": ended_at, "message": "the drain timed out"})),
             _ => {
-                let replacement = format!("worker-{}", 58 - age);
+                let new = format!("worker-{}", 58 - age);
                 let pods = ["web", "queue", "search"].map(pod);
-                (
-                    90 - age,
-                    json!({"outcome": "Completed", "endedAt": ended_at, "replacement": replacement, "pods": pods}),
-                )
+                let status = json!({"outcome": "Completed", "endedAt": ended_at, "replacement": new, "pods": pods});
+                (90 - age, status)
             }
         };
         let record = record(&format!("{}", 100 + age), &format!("worker-{node:02}"), minutes_ago, &status);
