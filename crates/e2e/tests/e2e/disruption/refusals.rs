@@ -108,7 +108,7 @@ fn a_node_that_disappears_while_marked_is_not_counted_as_completed() -> Result<(
         let controller = rig.start().await?;
         rig.expect(&record("a"), json!({"/status/phase": "Marked"})).await?;
         rig.api.delete(&format!("{NODES}/a")).await?;
-        contains(&rig.expect_event("p", "BackedOut").await?, "Node a disappeared")?;
+        contains(&rig.expect_event("p", "BackedOut").await?, "Node a of policy p disappeared")?;
         expect_metric(&controller, "nodekeep_disruption_ended_total", &[("outcome", "BackedOut")], Some(1.0)).await?;
         expect_metric(&controller, "nodekeep_disruption_ended_total", &[("outcome", "Completed")], Some(0.0)).await
     })

@@ -110,11 +110,11 @@ impl StepFacts<'_> {
     }
 }
 
-fn is_running(pod: &Pod) -> bool {
+pub(crate) fn is_running(pod: &Pod) -> bool {
     !pod.terminating && !pod.phase.is_finished()
 }
 
-fn is_same(listed: &PodIdentity, pod: &Pod) -> bool {
+pub(crate) fn is_same(listed: &PodIdentity, pod: &Pod) -> bool {
     listed.name == *pod.name && listed.namespace == *pod.namespace
 }
 

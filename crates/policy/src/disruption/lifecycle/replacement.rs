@@ -91,7 +91,11 @@ impl Requirements<'_> {
         let needs = self.needs?;
         let is_allowed = |taint: &Taint| needs.taints.contains(&key_and_effect(taint)) || self.is_expected(taint);
         if let Some(taint) = hard_taints(node).find(|taint| !is_allowed(taint)) {
-            return Some(format!("node {} has the taint {taint}, which the old node lacked", node.name));
+            return Some(if *taint.key == *"node.kubernetes.io/not-ready" {
+                format!("node {} is still starting", node.name)
+            } else {
+                format!("node {} has the taint {taint}, which the old node lacked", node.name)
+            });
         }
         if let Some(name) = needs.daemon_sets.iter().find(|name| self.lacks_ready_pod(host, name)) {
             return Some(format!("node {} has no Ready pod of DaemonSet {name}", node.name));

@@ -5,6 +5,7 @@ use nodekeep_fleet::{Pod, Role};
 
 use super::{Action, LivePod, Step, Transition, workloads::new_owners};
 use super::{exit::AbortReason, replacing::NextForPod};
+use crate::disruption::history::log::{is_running, is_same};
 use crate::disruption::spec::compiled::CompiledPolicy;
 use crate::disruption::{CurrentBlocker, blockers::pdb::Allowances, opt_out};
 use crate::protection::pods::{can_return, must_leave};
@@ -82,6 +83,7 @@ impl<'a> Transition<'a, '_> {
         if wave == Wave::MayReturn {
             must_store_status_first |= self.note_single_eviction(leaving);
         }
+        must_store_status_first |= leaving.iter().any(|pod| self.is_detachment_unlogged(&pod.live.pod));
         if must_store_status_first || self.input.is_unreliable() {
             return self.wait_for(awaited);
         }
@@ -131,6 +133,14 @@ impl<'a> Transition<'a, '_> {
         }
         let action = if self.disruption.forced { Action::Force(indexes) } else { Action::Evict(indexes) };
         self.step(action, awaited).until(wait_ends_at)
+    }
+
+    /// Whether a crash has kept the pod's detachment out of the log. Once the pod has gone, nothing else shows it.
+    fn is_detachment_unlogged(&self, pod: &Pod) -> bool {
+        let mut logged = self.disruption.log.iter().flat_map(|log| &log.remaining);
+        pod.detached_at().is_some()
+            && is_running(pod)
+            && logged.any(|remaining| is_same(&remaining.pod, pod) && !remaining.detached)
     }
 
     fn may_remove(&self, live: &LivePod) -> bool {
