@@ -11,6 +11,11 @@ allowReplaceFirst:
     to patch pods. A ValidatingAdmissionPolicy lets it change only a pod's controller reference and one annotation.
   type: boolean
   default: false
+allowRepair:
+  description: |-
+    If true, the controller may read the Leases in kube-node-lease, which due.unhealthy needs to tell a dead kubelet.
+  type: boolean
+  default: false
 aggregateToView:
   description: |-
     If true, Kubernetes' view role may read DisruptionPolicies, ManagedNodes, NodeBaselines and NodeDisruptions. These are
@@ -46,6 +51,16 @@ providers:
             pace.gate need. Such a Job can use any ServiceAccount and Secret in that namespace.
           type: boolean
           default: false
+    reboot:
+      properties:
+        namespaces:
+          description: |-
+            The other namespaces in which the controller may read CronJobs and create Jobs, for provider.reboot.namespace.
+            Each must exist. Whoever can create a Job in a privileged namespace can become root on any node.
+          type: array
+          uniqueItems: true
+          items: {type: string, pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'}
+          default: []
     clusterAPI:
       properties:
         enabled:

@@ -32,6 +32,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The budget of DisruptionPolicy {{ $labels.policy }} has let no due node go for 3 days.
+      - alert: NodekeepTooManyUnhealthy
+        expr: max by (policy) (nodekeep_disruption_blocked_nodes{code="TooManyUnhealthy"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: So many nodes of DisruptionPolicy {{ $labels.policy }} are unhealthy that their repair is held back.
+      - alert: NodekeepRepairWaiting
+        expr: |
+          max by (policy) (nodekeep_disruption_due_nodes{reason="Unhealthy"}) > 0
+            unless max by (policy) (nodekeep_disruption_blocked_nodes{code=~"ObserveMode|TooManyUnhealthy"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: An unhealthy node of DisruptionPolicy {{ $labels.policy }} has waited for its repair for over an hour.
       - alert: NodekeepNodeOverdue
         expr: max by (policy) (nodekeep_disruption_overdue_seconds) > 3 * 86400
         for: 5m

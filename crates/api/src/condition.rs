@@ -70,6 +70,10 @@ pub enum ConditionType {
     ProbesThrottled,
     /// NodeDisruptions cannot be written or cleared away. Disruptions go on.
     HistoryFailing,
+    /// The node is due for repair.
+    Unhealthy,
+    /// The node needs a reboot.
+    RebootRequired,
 }
 
 /// The status of a condition.
@@ -110,6 +114,16 @@ pub enum Reason {
     RotationRequested,
     /// Only DaemonSet, mirror, finished or terminating pods are on the node.
     NoWorkloads,
+    /// A condition that `due.unhealthy` lists has been bad for long enough.
+    ConditionBad,
+    /// The node has the condition or the label that `due.reboot` names.
+    RebootSignalled,
+    /// Someone has asked for the node's reboot, with the annotation `nodekeep.dev/reboot`.
+    RebootRequested,
+    /// A node has not come back from its reboot within `reboot.timeout`, or still asks for one.
+    RebootFailed,
+    /// Two replacements in a row have turned unhealthy.
+    RepairsFailing,
     /// A drained node was not removed within `provider.timeout`.
     RemovalLate,
     /// No replacement node became Ready within `provider.timeout`.
@@ -206,6 +220,8 @@ impl Reason {
                 | BornDrifted
                 | ProviderFailed
                 | SurgeLeftOver
+                | RebootFailed
+                | RepairsFailing
                 | ReplacementUnusable
                 | UnreadableStatus
                 | WriteRefused

@@ -4,6 +4,7 @@ mod drain;
 mod pace;
 mod progress;
 mod provider;
+mod repair;
 mod status;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{drain::*, pace::*, progress::*, provider::*, status::*};
+pub use self::{drain::*, pace::*, progress::*, provider::*, repair::*, status::*};
 use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
 
 /// The nodes that the policy manages, and when and how they are drained and removed.
@@ -25,8 +26,8 @@ use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
     category = "nodekeep",
     status = "DisruptionPolicyStatus",
     doc = "A DisruptionPolicy adopts the nodes that it selects, and reports which of them are due because they have \
-           expired, drifted or become empty. In mode Enforce it also disrupts those nodes: it cordons and drains \
-           them, and has a provider remove them.",
+           expired, drifted, become empty or unhealthy, or need a reboot. In mode Enforce it also disrupts those nodes: it cordons and drains \
+           them, and has a provider remove or reboot them.",
     validation = Rule::new("size(self.metadata.name) <= 63")
         .message("a policy's name is used as a label value: write a name of at most 63 characters"),
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
@@ -53,6 +54,17 @@ use crate::{Duration, LabelRequirement, LabelSelector, Period, schema::Time};
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "self.mode != 'Enforce' || has(self.provider)",
     "message": "mode Enforce needs a provider to remove drained nodes: add one, such as provider: {type: DrainOnly}",
+}, {
+    "rule": "!has(self.due.unhealthy) || self.due.unhealthy.action == 'Replace' || has(self.provider) && has(self.provider.reboot)",
+    "message": "due.unhealthy.action reboots nodes, which needs a Job to do it: add provider: {reboot: {cronJobName: reboot-node}}",
+}, {
+    "rule": "self.mode != 'Enforce' || !has(self.due.reboot) || !has(self.provider) || has(self.provider.reboot)",
+    "message": "due.reboot needs a Job to reboot nodes: add provider: {reboot: {cronJobName: reboot-node}}",
+}, {
+    "rule": "self.mode != 'Enforce' || !has(self.provider) || has(self.provider.type) || \
+             self.due.expireAfter == 'Never' && self.due.emptyAfter == 'Never' && !has(self.due.rotateBefore) && \
+             !has(self.due.expect) && (!has(self.due.unhealthy) || self.due.unhealthy.action == 'Reboot')",
+    "message": "only a policy that just reboots may leave out provider.type: add it, such as type: DrainOnly",
 }]))]
 pub struct DisruptionPolicySpec {
     /// Selects the nodes that the policy adopts. The selector must not be empty. Control-plane nodes and nodes that
@@ -112,6 +124,22 @@ pub struct Due {
     /// The labels, annotations, taints and software that each node should have. A node that differs has drifted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
+    /// The conditions that make a node due for repair. The chart's value `allowRepair` grants the right that this needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy: Option<Unhealthy>,
+    /// How a node says that it needs a reboot. In mode Enforce this needs `provider.reboot`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<RebootSignal>,
+}
+
+impl Due {
+    /// Whether any rule makes a healthy node due for removal.
+    pub fn retires_nodes(&self) -> bool {
+        self.expire_after != Period::Never
+            || self.empty_after != Period::Never
+            || self.rotate_before.is_some()
+            || self.expect.is_some()
+    }
 }
 
 /// The labels, annotations, taints and software that each node should have.

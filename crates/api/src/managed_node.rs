@@ -2,6 +2,7 @@
 
 mod blocker;
 mod disruption;
+mod health;
 mod log;
 mod provision;
 mod replacement;
@@ -11,7 +12,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{blocker::*, disruption::*, log::*, provision::*, replacement::*};
+pub use self::{blocker::*, disruption::*, health::*, log::*, provision::*, replacement::*};
 use crate::{Condition, ConditionType, Conditions, Ledger, Reservation, lenient::known_entries, schema::Time};
 
 /// Identifies the Node that this ManagedNode describes. The controller writes it.
@@ -55,13 +56,15 @@ pub struct ManagedNodeSpec {
 pub struct ManagedNodeStatus {
     /// The `metadata.generation` that the controller had seen when it wrote this status.
     pub observed_generation: i64,
-    /// The node's conditions. `Expired`, `Drifted` and `Empty` are either true or absent. `Ready` is false while the
-    /// controller cannot evaluate one of those three. It is not the Node's own `Ready` condition.
+    /// The node's conditions. `Unhealthy`, `Expired`, `Drifted`, `RebootRequired` and `Empty` are either true or absent.
+    /// `Ready` is false while the controller cannot evaluate one of those. It is not the Node's own `Ready` condition.
     pub conditions: Conditions,
     /// Why the node should be disrupted. It is the first of these that applies, and is absent if the node is not due.
     ///
+    /// - `Unhealthy`: A condition of the policy's `due.unhealthy` has been bad for long enough.
     /// - `Expired`: The node has reached the policy's `due.expireAfter`.
     /// - `Drifted`: The node differs from what is expected of it, or someone has asked for its rotation.
+    /// - `RebootRequired`: The node asks for a reboot, or someone has asked for one.
     /// - `Empty`: The node has run no workload for the policy's `due.emptyAfter`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub due: Option<DueReason>,
@@ -74,6 +77,17 @@ pub struct ManagedNodeStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub renewed_at: Option<Timestamp>,
+    /// The time at which the node was last seen Ready after a reboot that the controller had asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub rebooted_at: Option<Timestamp>,
+    /// The time at which a repair last asked for the node's reboot. No repair reboots it again within a day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub repair_reboot_at: Option<Timestamp>,
+    /// What the controller has observed of the conditions that `due.unhealthy` lists. It is absent on a healthy node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Box<NodeHealth>>,
     /// The time at which the node was first seen Ready and without startup taints. Until then it does not count as
     /// empty.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,8 +103,9 @@ pub struct ManagedNodeStatus {
     /// - `Marked`: The node is cordoned and tainted. Its pods will be checked again before the drain.
     /// - `Surging`: A machine is being added to replace the node, or is being removed again after an abort.
     /// - `Draining`: The node's pods are being evicted.
-    /// - `Removing`: The node is drained, and is waiting for the provider to remove it.
-    /// - `Recovering`: The node is gone. The controller is waiting for its replacement and its workloads to be Ready.
+    /// - `Removing`: The node is drained, and is waiting for the provider to remove or reboot it.
+    /// - `Recovering`: The node is gone or has rebooted. The controller is waiting for it or its replacement, and for its
+    ///   workloads, to be Ready.
     pub phase: NodePhase,
     /// The progress of the node's current disruption. It is absent while the node is not in flight.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -124,7 +139,22 @@ impl ManagedNodeStatus {
             DueReason::Expired => ConditionType::Expired,
             DueReason::Drifted => ConditionType::Drifted,
             DueReason::Empty => ConditionType::Empty,
+            DueReason::Unhealthy => ConditionType::Unhealthy,
+            DueReason::RebootRequired => ConditionType::RebootRequired,
         })
+    }
+
+    /// The repair that is in flight, or else the one that would start now.
+    pub fn repair(&self) -> Option<Repair> {
+        match &self.disruption {
+            Some(disruption) => disruption.repair,
+            None => self.health.as_ref()?.repair,
+        }
+    }
+
+    /// Whether a disruption that started at this time has rebooted the node, or replaced its machine in place.
+    pub fn has_come_back_since(&self, started_at: Timestamp) -> bool {
+        self.renewed_at.max(self.rebooted_at) > Some(started_at)
     }
 
     /// Whether the disruption that `reservation` was made for has been aborted.
@@ -151,15 +181,23 @@ pub enum Probation {
 /// Why a node should be disrupted. The most urgent reason comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum DueReason {
+    /// A condition of the node has been bad for long enough.
+    Unhealthy,
     /// The node has reached `expireAfter`.
     Expired,
     /// The node differs from what is expected of it, or someone has asked for its rotation.
     Drifted,
+    /// The node asks for a reboot, or someone has asked for one.
+    RebootRequired,
     /// The node has run no workload for `emptyAfter`.
     Empty,
 }
 
 impl DueReason {
     /// Every reason, with the most urgent first.
+    pub const BY_URGENCY: [Self; 5] =
+        [Self::Unhealthy, Self::Expired, Self::Drifted, Self::RebootRequired, Self::Empty];
+
+    /// The reasons that every policy reports on. It reports on the others only if it uses them.
     pub const ALL: [Self; 3] = [Self::Expired, Self::Drifted, Self::Empty];
 }

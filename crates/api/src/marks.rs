@@ -24,6 +24,9 @@ pub const ROTATE: &str = "nodekeep.dev/rotate";
 /// The value of [`ROTATE`] that lets a node pass its policy's windows, rate and order of domains.
 pub const ROTATE_NOW: &str = "now";
 
+/// The annotation that makes a node due for a reboot, for as long as its value is the node's boot ID.
+pub const REBOOT: &str = "nodekeep.dev/reboot";
+
 /// The annotation of a node that names the user who asked for its disruption.
 pub const REQUESTED_BY: &str = "nodekeep.dev/requested-by";
 
@@ -111,6 +114,12 @@ pub const SIMULATED_RENEWAL: &str = "nodekeep.dev/simulated-renewal";
 
 /// The annotation that injects a fault into a simulated node: `NotReady` or `Partition`.
 pub const FAULT: &str = "nodekeep.dev/fault";
+
+/// The annotation that sets conditions of a simulated node, such as `KernelDeadlock=True,RebootRequired=True`.
+pub const CONDITIONS: &str = "nodekeep.dev/conditions";
+
+/// The annotation that reboots a simulated node at the time that it holds.
+pub const REBOOTED_AT: &str = "nodekeep.dev/rebooted-at";
 
 /// The annotation that says how long after its creation a simulated node becomes Ready.
 pub const BOOT_TIME: &str = "nodekeep.dev/boot-time";

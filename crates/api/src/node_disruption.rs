@@ -59,7 +59,7 @@ pub struct NodeDisruptionStatus {
     /// How the attempt has ended.
     ///
     /// - `InProgress`: The attempt has not ended.
-    /// - `Completed`: The node was drained, and was removed or replaced.
+    /// - `Completed`: The node was removed, replaced or rebooted.
     /// - `BackedOut`: The attempt was aborted, and the node went back into service.
     /// - `Failed`: A failure halted the policy and was not overcome, or the node disappeared before its drain.
     /// - `Unknown`: The attempt has ended, and its end could not be recorded at the time.
@@ -101,7 +101,7 @@ pub enum DisruptionOutcome {
     /// The attempt has not ended.
     #[default]
     InProgress,
-    /// The node was drained, and was removed or replaced.
+    /// The node was removed, replaced or rebooted.
     Completed,
     /// The attempt was aborted, and the node went back into service.
     BackedOut,

@@ -1,4 +1,4 @@
-//! `kubectl nodekeep rotate`, `skip`, `pause`, `resume` and `release`: the commands that steer the controller.
+//! `kubectl nodekeep rotate`, `reboot`, `skip`, `pause`, `resume` and `release`: the commands that steer the controller.
 
 mod editor;
 mod nodes;
@@ -30,6 +30,8 @@ const LONGEST_REASON: usize = 200;
 pub(crate) enum Command {
     /// Mark nodes as due, so that their policy disrupts them when its budgets and windows allow
     Rotate(nodes::RotateFlags),
+    /// Mark nodes as due for a reboot, so that their policy drains and reboots them when its budgets and windows allow
+    Reboot(nodes::RebootFlags),
     /// Protect nodes from disruption for some time. This aborts a drain that is in flight
     Skip(nodes::SkipFlags),
     /// Stop a policy from starting new disruptions. Disruptions that are in flight continue
@@ -72,9 +74,12 @@ pub(crate) fn run(command: Command, source: &source::Flags, out: &mut impl Write
     let editor = |dry_run| Editor::new(session.cluster(), dry_run);
     match command {
         Command::Rotate(flags) => {
-            let names = session.block_on(nodes::rotate(&flags, &editor(flags.dry_run)?, out))?;
-            out.flush()?;
-            outlook::warn_of_nodes_that_stay(&names, (marks::ROTATE, &flags.annotation_value()), source);
+            let requests = session.block_on(nodes::rotate(&flags, &editor(flags.dry_run)?, out))?;
+            out.flush().map(|()| outlook::warn_of_nodes_that_stay(&requests, source))?;
+        }
+        Command::Reboot(flags) => {
+            let requests = session.block_on(nodes::reboot(&flags, &editor(flags.dry_run)?, out))?;
+            out.flush().map(|()| outlook::warn_of_nodes_that_stay(&requests, source))?;
         }
         Command::Skip(flags) => session.block_on(nodes::skip(&flags, &editor(flags.dry_run)?, out))?,
         Command::Pause { policy, reason, dry_run } => {

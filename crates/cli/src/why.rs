@@ -6,7 +6,7 @@ mod pod;
 use std::io::Write;
 
 use anyhow::{Result, bail, ensure};
-use nodekeep_api::{BlockerState, ConditionType, ManagedNodeStatus, NodePhase, marks};
+use nodekeep_api::{BlockerState, ConditionType, Kubelet, ManagedNodeStatus, NodePhase, Repair, marks};
 use nodekeep_fleet::Key;
 use nodekeep_policy::disruption::{
     CurrentBlocker, NodeExplanation, PlanMode, foreign_label, replace_first::Replacements,
@@ -61,6 +61,8 @@ struct Item<'a> {
     reason: Option<nodekeep_api::DueReason>,
     message: String,
     waiting_for: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repair: Option<Repair>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<BlockerState>,
     blocked_by: &'a [CurrentBlocker],
@@ -160,6 +162,12 @@ fn due_message(status: &ManagedNodeStatus) -> String {
     if let Some(empty) = status.conditions.get(ConditionType::Empty) {
         parts.push(format!("the node has been empty since {}", empty.last_transition_time));
     }
+    for clock in status.health.iter().flat_map(|health| &health.clocks).filter(|clock| clock.bad) {
+        parts.push(format!(
+            "the node has had {} since {}, which is not yet long enough for a repair",
+            clock.rule, clock.since
+        ));
+    }
     parts.join(", and ")
 }
 
@@ -185,6 +193,7 @@ fn item<'a>(
         reason: status.due,
         message: due_message(status),
         waiting_for,
+        repair: status.repair(),
         state: CurrentBlocker::state_of(blocked_by),
         blocked_by,
         pods: pods.collect(),
@@ -205,6 +214,10 @@ fn describe(item: &Item<'_>) -> Vec<String> {
             item.message
         ),
     ];
+    if let Some(Repair { action, kubelet }) = item.repair {
+        let drain = if kubelet == Kubelet::Dead { "with no drain, since the kubelet is dead" } else { "after a drain" };
+        lines.push(format!("Repair:       {action:?}, {drain}"));
+    }
     if let Some(waiting_for) = item.waiting_for
         && !waiting_for.is_empty()
     {

@@ -11,7 +11,7 @@ use nodekeep_api::{
 use nodekeep_client::{Custom, Error, Feed, Kind, Wire, unreadable_sections};
 use nodekeep_fleet::{CatalogKind, Key, Node, Unreadable, wire};
 use nodekeep_policy::disruption::{
-    Clock, LivePod, Marking, OperationStatus, ProviderReply, ProviderRequest, WantedPods,
+    Clock, LeaseReading, LivePod, Marking, OperationStatus, ProviderReply, ProviderRequest, WantedPods,
     history::RecordChange,
     reconcile::{Backend, ErrorKind, Memory, Notice, PodRemoval},
 };
@@ -80,6 +80,10 @@ impl Backend for Controller {
 
     async fn list_pods(&self, node: &str) -> Result<(Vec<LivePod>, Vec<Unreadable>), Error> {
         live::pods_on(&self.context.cluster, node).await
+    }
+
+    async fn get_node_lease(&self, node: &str) -> LeaseReading {
+        self.providers.read_node_lease(node).await
     }
 
     async fn get_wanted_pods(&self, workload: &EvictedWorkload) -> Option<WantedPods> {

@@ -4,6 +4,7 @@ mod cluster_api;
 mod gate;
 mod inspection;
 mod job;
+mod node_leases;
 mod replace_first;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -95,7 +96,7 @@ impl Providers {
         policy: &'a str,
     ) -> Result<Option<Box<dyn MachineProvider + 'a>>, ProviderError> {
         Ok(match settings.kind {
-            ProviderType::DrainOnly | ProviderType::DeleteNode => None,
+            ProviderType::Unset | ProviderType::DrainOnly | ProviderType::DeleteNode => None,
             ProviderType::Job => {
                 let missing = || ProviderError::Misconfigured("the policy has no spec.provider.job: add it".into());
                 let cron_job = &settings.job.as_ref().ok_or_else(missing)?.cron_job_name;
@@ -112,15 +113,25 @@ impl Providers {
         machine: &Machine,
         reason: DueReason,
     ) -> Result<Option<String>, Error> {
-        let answer = match self.connect(settings, "").await {
-            Ok(Some(provider)) => provider.check(machine, reason).await,
-            Ok(None) => Ok(None),
-            Err(error) => Err(error),
-        };
-        answer.or_else(|error| match error {
+        self.try_check(settings, machine, reason).await.or_else(|error| match error {
             ProviderError::Misconfigured(advice) => Ok(Some(advice)),
             ProviderError::Read(error) | ProviderError::Write(_, error) => Err(error),
         })
+    }
+
+    async fn try_check(
+        &self,
+        settings: &Provider,
+        machine: &Machine,
+        reason: DueReason,
+    ) -> Result<Option<String>, ProviderError> {
+        if let (DueReason::RebootRequired, Some(reboot)) = (reason, &settings.reboot) {
+            JobProvider(JobRunner::for_reboots(self, reboot, "")).check(machine, reason).await?;
+        }
+        match self.connect(settings, "").await? {
+            Some(provider) => provider.check(machine, reason).await,
+            None => Ok(None),
+        }
     }
 
     pub(crate) async fn call(&self, settings: &Provider, policy: &str, request: &ProviderRequest) -> ProviderReply {
@@ -133,12 +144,15 @@ impl Providers {
         policy: &str,
         request: &ProviderRequest,
     ) -> Result<ProviderReply, ProviderError> {
+        if let (Operation::Reboot, Some(reboot)) = (request.operation, &settings.reboot) {
+            return JobRunner::for_reboots(self, reboot, policy).run(request).await;
+        }
         let provider = self.connect(settings, policy).await?;
         match (provider, request.operation) {
             (Some(provider), Operation::Replace) => provider.replace(request).await,
             (Some(provider), Operation::Remove) => provider.remove(request).await,
             (Some(provider), Operation::Add) => provider.add(request).await,
-            (None, operation) | (_, operation @ Operation::Gate) => {
+            (None, operation) | (_, operation @ (Operation::Gate | Operation::Reboot)) => {
                 let why = format!("a provider of type {:?} has no operation {operation:?}", settings.kind);
                 Ok(OperationStatus::Refused(why).into())
             }

@@ -190,7 +190,8 @@ impl Controller {
         let Some(old) = old else { return };
         let has_become_readable = old.status_error.is_some() && new.status_error.is_none();
         let was_resumed = old.status.ledger.resumed_at != new.status.ledger.resumed_at;
-        if has_become_readable || was_resumed {
+        let has_restarted_clocks = old.status.ledger.clocks_restarted_at != new.status.ledger.clocks_restarted_at;
+        if has_become_readable || was_resumed || has_restarted_clocks {
             for managed_node in managed_nodes.iter() {
                 if managed_node_view(managed_node).policy == Some(&new.header.key.name) {
                     self.enqueue_node(&managed_node.header.key.name);

@@ -35,6 +35,8 @@ pub struct Node {
     pub unready_since: Option<Timestamp>,
     /// The types of the node's other conditions that are true.
     pub conditions: Box<[Text]>,
+    /// The status of each of the node's conditions, by type.
+    pub condition_statuses: Shared<Labels>,
     /// The cloud provider's ID of the node's machine.
     pub provider_id: Box<str>,
     /// The boot ID, which changes each time the machine boots.
@@ -131,6 +133,11 @@ impl Node {
         !self.ready && self.has_taint(Self::OUT_OF_SERVICE)
     }
 
+    /// Whether the node's `Ready` condition is Unknown, which means that its kubelet has stopped reporting.
+    pub fn is_silent(&self) -> bool {
+        self.condition_statuses.value("Ready") == Some("Unknown")
+    }
+
     /// The node's availability zone, from its labels.
     pub fn zone(&self) -> Option<&str> {
         let keys = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -173,6 +180,7 @@ impl TryFrom<wire::Node> for Node {
             ready_since: ready.and_then(|ready| ready.last_transition_time.timestamp()),
             unready_since: unready.and_then(|unready| unready.last_transition_time.timestamp()),
             conditions: others.map(|condition| Text::from(&condition.kind)).collect(),
+            condition_statuses: Shared::new(status.conditions.iter().map(|it| (&it.kind, &it.status)).collect()),
             host_ip: internal_ips.find_map(|entry| entry.address.parse().ok()),
             provider_id: spec.provider_id.into(),
             boot_id: boot_id.into(),

@@ -26,12 +26,13 @@ const reasons = (list) =>
 const chip = (state) => state && element("span", { className: `chip ${state}` }, LABELS[state]);
 
 /** @param {Disruption} disruption */
-function rotation({ policy, phase, due, drift, failure, waitingFor, blockedBy }) {
+function rotation({ policy, phase, due, drift, problem, failure, waitingFor, blockedBy }) {
   const facts = {
     Policy: policy,
     Phase: phase,
     Due: due,
     Drift: drift && `${drift.reason}: ${drift.message}`,
+    Problem: problem && `${problem.reason}: ${problem.message}`,
     Failure: failure && `${failure.reason}: ${failure.message}`,
     "Waiting for": waitingFor,
   };

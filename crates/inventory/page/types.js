@@ -24,6 +24,7 @@
  * @property {Reason[]} blockedBy
  * @property {string} [waitingFor]
  * @property {Cause} [drift]
+ * @property {Cause} [problem]
  * @property {Cause} [failure]
  */
 

@@ -68,12 +68,15 @@ pub(crate) struct DisruptionView {
     /// How the node differs from what its policy expects. It is set only in the reply for a single node.
     #[serde(skip_serializing_if = "Option::is_none")]
     drift: Option<Box<Cause>>,
+    /// Why the node is due for repair, or else for a reboot. It is set only in the reply for a single node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<Box<Cause>>,
     /// What failed in the node's latest disruption. It is set only in the reply for a single node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) failure: Option<Box<Cause>>,
 }
 
-/// Why a node has drifted, or why its disruption has failed.
+/// Why a node has drifted or needs a repair or a reboot, or why its disruption has failed.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Cause {
     /// The cause, as a stable code.
@@ -115,7 +118,14 @@ impl DisruptionView {
             |it: &Blocker| Blocker { code: it.code.clone(), state: it.state.clone(), message: None, object: None };
         let mut blocked_by: Vec<_> = self.blocked_by.iter().map(without_details).collect();
         blocked_by.dedup();
-        Self { blocked_by: blocked_by.into(), waiting_for: None, drift: None, failure: None, ..self.clone() }
+        Self {
+            blocked_by: blocked_by.into(),
+            waiting_for: None,
+            drift: None,
+            problem: None,
+            failure: None,
+            ..self.clone()
+        }
     }
 }
 
@@ -139,7 +149,10 @@ impl Wire for ManagedNode {
             let state = code.map_or(BlockerState::Stuck, BlockerCode::usual_state);
             blocker.state = Some(Text::from(&format!("{state:?}")));
         }
-        let drift = conditions.iter().find(|condition| condition.r#type == "Drifted" && condition.status == "True");
+        let cause = |kind: &str| {
+            let condition = conditions.iter().find(|it| it.r#type == kind && it.status == "True")?;
+            Some(Box::new(Cause { reason: Text::from(&condition.reason), message: Text::from(&condition.message) }))
+        };
         let facts = DisruptionView {
             node_uid: self.spec.node_uid.into(),
             has_been_ready: initialized_at.is_some(),
@@ -148,7 +161,8 @@ impl Wire for ManagedNode {
             due,
             blocked_by: blocked_by.into(),
             waiting_for: disruption.waiting_for,
-            drift: drift.map(|it| Box::new(Cause { reason: Text::from(&it.reason), message: Text::from(&it.message) })),
+            drift: cause("Drifted"),
+            problem: cause("Unhealthy").or_else(|| cause("RebootRequired")),
             failure: mishap.map(Box::new),
         };
         Ok(Entry { key: header.key, facts })

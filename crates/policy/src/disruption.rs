@@ -55,6 +55,7 @@ pub use provider::report::NodeReport;
 pub use provider::request::{Operation, OperationStatus, ProviderReply, ProviderRequest, UNRELIABLE_STATE, machine_of};
 pub use provider::status::ProviderStatus;
 pub use reasons::assessment::{Assessment, Clock, NodeContext};
+pub use reasons::unhealthy::LeaseReading;
 pub use snapshot::{ClusterSnapshot, ManagedNodeView, PolicyView};
 pub use spec::policy_set::{Adoption, PolicyMatch, PolicySet, ProviderStatuses};
 

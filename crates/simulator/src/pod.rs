@@ -95,6 +95,7 @@ impl Controller {
             sandbox,
             host_ips: &node.ips,
             node_is_ready,
+            node_rebooted_at: node.rebooted_at.filter(|at| *at <= now),
             timeline: &timeline,
             stage,
             now,

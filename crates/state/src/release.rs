@@ -75,7 +75,7 @@ impl NodeResult {
                 format!("node/{node} released; a machine added for it is left over until the controller runs")
             }
             Self::ReleasedDuringRemoval => {
-                format!("node/{node} released; if its provider has begun to end the machine, that goes on")
+                format!("node/{node} released; if its provider has begun to end or reboot the machine, that goes on")
             }
             Self::Kept => {
                 format!("node/{node} stays cordoned: it is drained and waits to be removed. --all releases it too")
@@ -161,7 +161,13 @@ async fn release_node(
 
     // Where a provider is involved, the status is left as it is, so that the controller can finish what has begun.
     let started_at = match (&status.disruption, slot) {
-        (Some(disruption), _) if status.phase == NodePhase::Removing && terminates_machines(&disruption.provider) => {
+        (Some(disruption), _) if status.phase == NodePhase::Recovering && disruption.reboots() => {
+            return Ok(Some(NodeResult::Released));
+        }
+        (Some(disruption), _)
+            if status.phase == NodePhase::Removing
+                && (disruption.reboots() || terminates_machines(&disruption.provider)) =>
+        {
             return Ok(Some(NodeResult::ReleasedDuringRemoval));
         }
         (Some(disruption), _) if disruption.surge.is_some() => return Ok(Some(NodeResult::ReleasedAfterSurge)),

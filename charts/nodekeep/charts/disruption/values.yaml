@@ -136,6 +136,9 @@ allowEnforce: true
 # to patch pods. A ValidatingAdmissionPolicy lets it change only a pod's controller reference and one annotation.
 allowReplaceFirst: false
 
+# If true, the controller may read the Leases in kube-node-lease, which due.unhealthy needs to tell a dead kubelet.
+allowRepair: false
+
 # If true, Kubernetes' view role may read DisruptionPolicies, ManagedNodes, NodeBaselines and NodeDisruptions. These are
 # cluster-scoped, so this takes effect only through a ClusterRoleBinding. They name the pods of every namespace.
 aggregateToView: false
@@ -153,6 +156,10 @@ providers:
     # If true, the controller may read CronJobs and create Jobs in its own namespace, which provider Job and
     # pace.gate need. Such a Job can use any ServiceAccount and Secret in that namespace.
     enabled: false
+  reboot:
+    # The other namespaces in which the controller may read CronJobs and create Jobs, for provider.reboot.namespace.
+    # Each must exist. Whoever can create a Job in a privileged namespace can become root on any node.
+    namespaces: []
   clusterAPI:
     # If true, the controller may delete the Machines in this cluster and scale their MachineDeployments.
     enabled: false

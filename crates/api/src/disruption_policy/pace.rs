@@ -13,7 +13,7 @@ use crate::{DueReason, Duration, Gate, schema::Time};
 #[serde(default, rename_all = "camelCase")]
 pub struct Pace {
     /// Limits on how many of the policy's nodes may be in flight or unavailable at the same time. If several budgets
-    /// apply, the lowest is used. If no budget applies, there is no limit.
+    /// apply, the lowest is used. If no budget applies, there is no limit, except that repairs and reboots go one at a time.
     #[schemars(length(max = 50))]
     pub budgets: Vec<Budget>,
     /// Recurring maintenance windows. If any are listed, no disruption starts and no pod is evicted outside them. A
@@ -37,6 +37,10 @@ pub struct Pace {
     /// expired or drifted nodes.
     #[schemars(with = "i32", range(min = 0))]
     pub min_nodes: usize,
+    /// While more of the policy's nodes than this are unhealthy, or more of those in a node's zone, no repair starts. Write
+    /// a number, or a percentage, which is rounded up. The default is `20%`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_unhealthy: Option<NodeCount>,
     /// A check of your own, which is run as a Job and must succeed before each disruption starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
@@ -52,6 +56,7 @@ impl Default for Pace {
             rate: None,
             one_domain_at_a_time: None,
             min_nodes: 0,
+            max_unhealthy: None,
             gate: None,
         }
     }
@@ -84,8 +89,10 @@ pub struct Budget {
     /// - `Expired`: The node has reached `due.expireAfter`.
     /// - `Drifted`: The node differs from what is expected of it, or someone has asked for its rotation.
     /// - `Empty`: The node has run no workload for `due.emptyAfter`.
+    /// - `Unhealthy`: The node is due for repair.
+    /// - `RebootRequired`: The node needs a reboot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 3))]
+    #[schemars(length(max = 5))]
     pub reasons: Option<Vec<DueReason>>,
     /// A cron schedule, such as `0 9 * * mon-fri`. If it is set, the budget applies only for `duration` after each
     /// scheduled time. By default the budget always applies.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Duration;
+use crate::{Duration, RebootProvider};
 
 /// The settings of the provider that removes a node once it is drained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -12,22 +12,25 @@ use crate::Duration;
     "rule": "self.timeout.matches('[1-9]')",
     "message": "provider.timeout must be above zero: write a duration such as 30m",
 }, {
-    "rule": "self.type != 'Job' || has(self.job)",
+    "rule": "!has(self.type) || self.type != 'Job' || has(self.job)",
     "message": "provider type Job needs a CronJob to create its Jobs from: name one, \
                 such as job: {cronJobName: replace-node}",
 }, {
-    "rule": "self.type == 'Job' || !has(self.job) || !self.job.surge",
+    "rule": "has(self.type) && self.type == 'Job' || !has(self.job) || !self.job.surge",
     "message": "only provider type Job can surge: set type to Job, or set job.surge to false",
+}, {
+    "rule": "has(self.type) || has(self.reboot)",
+    "message": "a provider needs a type, such as type: DrainOnly, unless it only has reboot",
 }]))]
 pub struct Provider {
-    /// How a drained node is removed.
+    /// How a drained node is removed. A policy that only reboots may leave it out.
     ///
     /// - `DrainOnly`: The controller only drains the node. Another tool, such as cluster-autoscaler, removes it.
     /// - `DeleteNode`: The controller deletes the Node object. This does not stop the machine.
     /// - `Job`: The controller runs a Job of your own, which replaces or removes the machine. See `job`.
     /// - `ClusterAPI`: The controller deletes the node's Machine, or scales down its MachineDeployment if the node is
     ///   empty. See `clusterAPI`.
-    #[serde(rename = "type")]
+    #[serde(rename = "type", default, skip_serializing_if = "ProviderType::is_unset")]
     pub kind: ProviderType,
     /// If true, a removed node counts against the budget until its replacement is Ready. No replacement is awaited
     /// under DrainOnly, or for a node that was removed because it was empty.
@@ -43,6 +46,9 @@ pub struct Provider {
     /// The settings for provider type ClusterAPI. Other types ignore them.
     #[serde(default, rename = "clusterAPI", skip_serializing_if = "Option::is_none")]
     pub cluster_api: Option<ClusterApiProvider>,
+    /// The Job that reboots a node. It can be set beside any type, or with none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<RebootProvider>,
 }
 
 fn yes() -> bool {
@@ -66,8 +72,12 @@ impl Provider {
 }
 
 /// How a drained node is removed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ProviderType {
+    /// The policy has no `provider.type`, and so removes no node.
+    #[default]
+    #[serde(skip)]
+    Unset,
     /// The controller only drains the node. Another tool, such as cluster-autoscaler, removes it.
     DrainOnly,
     /// The controller deletes the Node object. This does not stop the machine.
@@ -77,6 +87,12 @@ pub enum ProviderType {
     /// The controller deletes the node's Machine, or scales down its MachineDeployment if the node is empty.
     #[serde(rename = "ClusterAPI")]
     ClusterApi,
+}
+
+impl ProviderType {
+    fn is_unset(&self) -> bool {
+        *self == Self::Unset
+    }
 }
 
 /// The settings of the provider that runs a Job for each machine to replace, remove or add.
@@ -90,6 +106,10 @@ pub struct JobProvider {
     /// If true, a Job adds a machine first, and the old node is drained only once the new node is Ready.
     #[serde(default)]
     pub surge: bool,
+    /// Set this only if a Job succeeds only once the machine is off. A dead node with StatefulSet or volume pods can then be
+    /// replaced, and gets the taint `node.kubernetes.io/out-of-service` after its Job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub confirms_power_off: bool,
 }
 
 /// The settings of the provider that removes machines through Cluster API.
@@ -113,4 +133,4 @@ pub struct Gate {
     pub cron_job_name: String,
 }
 
-const OBJECT_NAME: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
+pub(super) const OBJECT_NAME: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";

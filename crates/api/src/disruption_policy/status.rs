@@ -34,12 +34,19 @@ pub struct DisruptionPolicyStatus {
     pub drifted: i32,
     /// The number of the policy's nodes that are empty, whether or not `emptyAfter` has passed.
     pub empty: i32,
+    /// The number of the policy's nodes that are due for repair. It is absent if there is none.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unhealthy: i32,
+    /// The number of the policy's nodes that need a reboot. It is absent if there is none.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reboot_required: i32,
     /// The number of disruptions that have started and not yet ended.
     pub in_flight: i32,
     /// How far the current rotation has come. It is absent in mode Observe, and while no node is due or in flight.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
-    /// How many more disruptions the budgets would allow to start now, by reason. A reason that is absent has no limit.
+    /// How many more disruptions the budgets would allow to start now, by reason. A reason that is absent has no limit,
+    /// or is one that the policy does not use.
     #[schemars(with = "BTreeMap<String, i32>")]
     pub allowed: BTreeMap<DueReason, i32>,
     /// A summary of `allowed` for `kubectl get`: one number, or one each for Expired, Drifted and Empty.
@@ -55,6 +62,10 @@ pub struct DisruptionPolicyStatus {
     /// The controller's own record of the policy's disruptions. A disruption is recorded here before its node is
     /// cordoned. Do not edit it.
     pub ledger: Ledger,
+}
+
+fn is_zero(count: &i32) -> bool {
+    *count == 0
 }
 
 /// The state of a policy that must survive a restart of the controller.
@@ -90,6 +101,30 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub resumed_at: Option<Timestamp>,
+    /// The parts of the pool that have more unhealthy nodes than `pace.maxUnhealthy` allows: `the pool`, or `zone NAME`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub too_unhealthy: Vec<String>,
+    /// The time at which a part last left `tooUnhealthy`. The time that conditions were bad before then does not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub clocks_restarted_at: Option<Timestamp>,
+    /// The last two nodes that replaced others, if the policy has `due.unhealthy`. If both turn unhealthy, the policy halts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub latest_replacements: Vec<LatestReplacement>,
+}
+
+/// A node that has recently replaced another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LatestReplacement {
+    /// The name of the new node.
+    pub node: String,
+    /// The time at which the disruption of the old node ended.
+    #[schemars(with = "Time")]
+    pub at: Timestamp,
+    /// Whether the new node became due for repair within a day.
+    #[serde(default)]
+    pub turned_unhealthy: bool,
 }
 
 impl Ledger {
@@ -109,7 +144,7 @@ pub struct Reservation {
     /// The UID of the node that is being disrupted.
     #[serde(rename = "nodeUID")]
     pub node_uid: String,
-    /// Why the node is being disrupted: it has `Expired`, has `Drifted` or is `Empty`.
+    /// Why the node is being disrupted, as in `status.due` of a ManagedNode.
     pub reason: DueReason,
     /// The time at which the disruption started. It also tells one attempt on the node from the next.
     #[schemars(with = "Time")]

@@ -72,6 +72,8 @@ pub enum BlockerCode {
     Halted,
     /// The policy is paused.
     Paused,
+    /// More of the pool, or of the node's zone, is unhealthy than `pace.maxUnhealthy` allows.
+    TooManyUnhealthy,
     /// The provider cannot be used, or would refuse to remove this node.
     Provider,
     /// The node is unready or still starting, or another tool has cordoned it or is removing it.
@@ -82,6 +84,8 @@ pub enum BlockerCode {
     UnmanagedPod,
     /// Removing the node would lose local data.
     LocalData,
+    /// A dead node has a StatefulSet or volume pod, and the provider cannot confirm that its machine is off.
+    StatefulPod,
     /// A pod could return to the node after its eviction, and is not allowed to be stopped together with the node.
     ToleratesDrain,
     /// A PodDisruptionBudget does not allow a pod on the node to be evicted now.
@@ -141,6 +145,8 @@ impl BlockerCode {
             | Self::DoNotDisrupt
             | Self::UnmanagedPod
             | Self::LocalData
+            | Self::StatefulPod
+            | Self::TooManyUnhealthy
             | Self::ToleratesDrain
             | Self::PodDisruptionBudget
             | Self::EvictionRefused

@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, DisruptionLog, DueReason, Machine, Provider, ReplacementNeeds, Surge, schema::Time};
+use crate::{
+    Call, DisruptionLog, DueReason, Kubelet, Machine, Provider, Repair, ReplacementNeeds, Surge, schema::Time,
+};
 
 /// How far a node's disruption has got. In every phase but Active, the node counts against its policy's budgets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -33,8 +35,11 @@ impl NodePhase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Disruption {
-    /// Why the node is being disrupted: it has `Expired`, has `Drifted` or is `Empty`.
+    /// Why the node is being disrupted, as in `status.due`.
     pub reason: DueReason,
+    /// How the node is repaired, if the reason is `Unhealthy`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
     /// The time at which the disruption started. It equals `startedAt` of the node's reservation in the policy's
     /// status.
     #[schemars(with = "Time")]
@@ -96,7 +101,7 @@ pub struct Disruption {
     /// Whether the drain took longer than `drain.forceAfter`. If it did, pods may have been left on the node.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forced: bool,
-    /// The time at which the node's replacement was found to be Ready.
+    /// The time at which the node's replacement was found to be Ready, or the node was uncordoned after its reboot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub replaced_at: Option<Timestamp>,
@@ -107,6 +112,23 @@ pub struct Disruption {
     /// What the disruption has done so far. The attempt's NodeDisruption is written from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<DisruptionLog>,
+}
+
+impl Disruption {
+    /// The reason whose rules the node is disrupted under.
+    pub fn treated_as(&self) -> DueReason {
+        self.reason.treated_as(self.repair)
+    }
+
+    /// Whether the node is rebooted, and so is not removed.
+    pub fn reboots(&self) -> bool {
+        self.treated_as() == DueReason::RebootRequired
+    }
+
+    /// Whether this repairs a node whose kubelet is dead, and which is therefore not drained.
+    pub fn is_of_dead_node(&self) -> bool {
+        self.repair.is_some_and(|repair| repair.kubelet == Kubelet::Dead)
+    }
 }
 
 /// A cordoned node's wait for its Jobs to finish.
@@ -152,6 +174,9 @@ pub struct Attempt {
     /// it.
     #[schemars(with = "Time")]
     pub started_at: Timestamp,
+    /// How the attempt was to repair the node, if it was a repair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
     /// Why the disruption was aborted.
     pub message: String,
     /// The earliest time at which the node's next disruption may start.

@@ -1,4 +1,4 @@
-//! `rotate` and `skip`: the commands that annotate nodes.
+//! `rotate`, `reboot` and `skip`: the commands that annotate nodes.
 
 use std::{collections::BTreeSet, io::Write};
 
@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use nodekeep_api::{Duration, marks, whole_second};
 use nodekeep_client::{Feed, Wire};
 use nodekeep_fleet::{Selector, wire};
-use serde_json::{Value, json};
+use nodekeep_state::live::LiveNode;
+use serde_json::json;
 
 use super::Editor;
 use crate::dry_run::DryRun;
@@ -56,22 +57,6 @@ impl Targets {
         ensure!(!names.is_empty(), "no node matches the selector: check it with `kubectl get nodes -l`");
         Ok(names.into_iter().collect())
     }
-
-    /// Annotates each node, and prints that it `is_now`. Returns their names.
-    async fn annotate(
-        &self,
-        editor: &Editor<'_>,
-        annotations: &Value,
-        is_now: &str,
-        out: &mut impl Write,
-    ) -> Result<Vec<String>> {
-        let names = self.resolve(editor).await?;
-        for name in &names {
-            editor.annotate(&wire::Node::kind(), name, annotations).await?;
-            editor.report(out, &format!("node/{name} {is_now}"))?;
-        }
-        Ok(names)
-    }
 }
 
 #[derive(clap::Args)]
@@ -87,17 +72,52 @@ pub(crate) struct RotateFlags {
     pub(super) dry_run: DryRun,
 }
 
-impl RotateFlags {
-    /// The value of the annotation `nodekeep.dev/rotate`.
-    pub(super) fn annotation_value(&self) -> String {
-        if self.now { marks::ROTATE_NOW.into() } else { format!("{:.0}", Timestamp::now()) }
-    }
+/// The annotation that makes one node due.
+pub(super) struct Request {
+    pub(super) node: String,
+    pub(super) key: &'static str,
+    pub(super) value: String,
 }
 
-/// Returns the names of the nodes.
-pub(super) async fn rotate(flags: &RotateFlags, editor: &Editor<'_>, out: &mut impl Write) -> Result<Vec<String>> {
-    let annotations = json!({marks::ROTATE: flags.annotation_value(), marks::REQUESTED_BY: editor.user().await});
-    flags.targets.annotate(editor, &annotations, if flags.now { "is due now" } else { "is due" }, out).await
+/// Annotates each node, and prints that it `is_now`.
+async fn send(requests: &[Request], editor: &Editor<'_>, is_now: &str, out: &mut impl Write) -> Result<()> {
+    let user = editor.user().await;
+    for Request { node, key, value } in requests {
+        editor.annotate(&wire::Node::kind(), node, &json!({*key: value, marks::REQUESTED_BY: user})).await?;
+        editor.report(out, &format!("node/{node} {is_now}"))?;
+    }
+    Ok(())
+}
+
+pub(super) async fn rotate(flags: &RotateFlags, editor: &Editor<'_>, out: &mut impl Write) -> Result<Vec<Request>> {
+    let value = if flags.now { marks::ROTATE_NOW.into() } else { format!("{:.0}", Timestamp::now()) };
+    let nodes = flags.targets.resolve(editor).await?.into_iter();
+    let requests: Vec<_> = nodes.map(|node| Request { node, key: marks::ROTATE, value: value.clone() }).collect();
+    send(&requests, editor, if flags.now { "is due now" } else { "is due" }, out).await.map(|()| requests)
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct RebootFlags {
+    #[command(flatten)]
+    targets: Targets,
+    #[command(flatten)]
+    pub(super) dry_run: DryRun,
+}
+
+pub(super) async fn reboot(flags: &RebootFlags, editor: &Editor<'_>, out: &mut impl Write) -> Result<Vec<Request>> {
+    let mut requests = Vec::new();
+    for node in flags.targets.resolve(editor).await? {
+        let live =
+            LiveNode::read(editor.cluster, &node).await?.with_context(|| format!("node {node} has been deleted"))?;
+        let value = live.as_ref().boot_id.to_string();
+        ensure!(
+            !value.is_empty(),
+            "node {node} reports no boot ID, so its reboot could not be confirmed: leave it out"
+        );
+        requests.push(Request { node, key: marks::REBOOT, value });
+    }
+    send(&requests, editor, "is due for a reboot", out).await.map(|()| requests)
 }
 
 #[derive(clap::Args)]
@@ -120,5 +140,9 @@ pub(super) async fn skip(flags: &SkipFlags, editor: &Editor<'_>, out: &mut impl 
     );
     let until = Some(whole_second(flags.length.after(Timestamp::now()))).filter(|_| !flags.length.get().is_zero());
     let is_now = until.map_or("is no longer skipped".into(), |until| format!("is skipped until {until}"));
-    flags.targets.annotate(editor, &json!({marks::SKIP_UNTIL: until}), &is_now, out).await.map(drop)
+    for node in flags.targets.resolve(editor).await? {
+        editor.annotate(&wire::Node::kind(), &node, &json!({marks::SKIP_UNTIL: until})).await?;
+        editor.report(out, &format!("node/{node} {is_now}"))?;
+    }
+    Ok(())
 }

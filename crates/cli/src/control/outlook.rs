@@ -2,30 +2,33 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, BlockerState};
+use nodekeep_api::{BlockerCode, BlockerState, marks};
 use nodekeep_fleet::{Key, Node, Update};
 use nodekeep_policy::disruption::{Clock, CurrentBlocker, PlanMode, plan};
+use nodekeep_state::ClusterState;
 
+use super::nodes::Request;
 use crate::{
     output::warn,
     source::{self, Scope, Snapshot},
 };
 
-/// `annotation` is the key and value that the nodes were given. A dry run has not written it.
-pub(super) fn warn_of_nodes_that_stay(names: &[String], annotation: (&str, &str), source: &source::Flags) {
-    match warnings(names, annotation, source) {
+/// The annotations are applied in memory too, because a dry run has not written them.
+pub(super) fn warn_of_nodes_that_stay(requests: &[Request], source: &source::Flags) {
+    match warnings(requests, source) {
         Ok(lines) => lines.iter().for_each(|line| warn(&format!("warning: {line}"))),
         Err(error) => warn(&format!("warning: it is not known whether anything blocks the nodes: {error:#}")),
     }
 }
 
-fn warnings(names: &[String], annotation: (&str, &str), source: &source::Flags) -> Result<Vec<String>> {
+fn warnings(requests: &[Request], source: &source::Flags) -> Result<Vec<String>> {
     let source = source.open()?;
     let Snapshot { mut state, unreadable, .. } = source.load(Scope::WithPolicies)?;
     if state.has_policy_that_replaces_first() {
         source.add_deployments(&mut state.fleet)?;
     }
-    for name in names {
+    for Request { node: name, key, value } in requests {
+        let annotation = (*key, value.as_str());
         let Some(node) = state.fleet.host(&name.into()).map(|host| Node::clone(host.node)) else { continue };
         let others = node.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let annotations = others.filter(|(key, _)| *key != annotation.0).chain([annotation]).collect();
@@ -33,13 +36,16 @@ fn warnings(names: &[String], annotation: (&str, &str), source: &source::Flags) 
     }
     let policies = state.compile_pools();
     let clock = Clock { now: Timestamp::now(), skewed: false };
-    let focus = names.first().map(String::as_str);
+    let focus = requests.first().map(|request| request.node.as_str());
     let plan = plan(&state.snapshot(&policies, &unreadable, clock), PlanMode::Explain, focus);
 
     let mut lines = Vec::new();
-    for name in names {
+    for Request { node: name, key, .. } in requests {
         if state.records.get(&Key::cluster(name)).is_none() {
             lines.push(format!("node {name} will not be disrupted, because no DisruptionPolicy has adopted it"));
+        } else if *key == marks::REBOOT && !can_reboot(&state, name) {
+            lines
+                .push(format!("node {name} will not be rebooted, because its DisruptionPolicy has no provider.reboot"));
         }
         for (policy, pool) in &plan.pools {
             let blockers = pool.verdicts.iter().filter(|it| *it.name == **name).flat_map(|it| &it.blocked_by);
@@ -47,6 +53,12 @@ fn warnings(names: &[String], annotation: (&str, &str), source: &source::Flags) 
         }
     }
     Ok(lines)
+}
+
+fn can_reboot(state: &ClusterState, node: &str) -> bool {
+    let policy = state.records.get(&Key::cluster(node)).and_then(|it| it.header.labels.value(marks::POLICY));
+    let spec = policy.and_then(|name| state.policies.get(&Key::cluster(name))?.spec.as_ref().ok());
+    spec.and_then(|spec| spec.provider.as_ref()).is_some_and(|provider| provider.reboot.is_some())
 }
 
 /// Returns `None` for a blocker that only makes the node wait for other nodes.

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use nodekeep_api::{PolicyState, whole_second};
-use nodekeep_fleet::{Key, Selector};
+use nodekeep_api::{Due, DueReason, PolicyState, ProviderType, whole_second};
+use nodekeep_fleet::{Key, Selector, Text};
 use nodekeep_policy::disruption::forecast::{Rotation, forecast};
 
 use super::summary::Summary;
@@ -62,7 +62,16 @@ fn end_of(summary: &Summary, source: &source::Flags, timings: TimingFlags) -> Re
         return Ok(None);
     }
     let policy = state.policies.get(&Key::cluster(&summary.name)).context("the policy has been deleted")?;
-    let spec = policy.spec.clone().map_err(anyhow::Error::msg)?;
+    let mut spec = policy.spec.clone().map_err(anyhow::Error::msg)?;
+    let reason_of = |name: &Text| state.records.get(&Key::cluster(name)).and_then(|it| it.status.due);
+    // A forecast reboots the nodes of a policy that has no provider.type, and replaces all others.
+    if summary.unblocked.iter().all(|name| reason_of(name).is_none_or(|reason| reason == DueReason::RebootRequired))
+        && let Some(provider) = spec.provider.as_mut().filter(|provider| provider.reboot.is_some())
+    {
+        (provider.kind, spec.due) = (ProviderType::Unset, Due::default());
+    } else {
+        spec.due.reboot = None;
+    }
     let now = whole_second(Timestamp::now());
     let rotation = Rotation {
         fleet: state.fleet,

@@ -26,7 +26,7 @@ impl Controller {
                 (
                     Severity::Normal,
                     "Evicted",
-                    format!("The pod was evicted, because node {} is being retired", self.with_policy(&node.name)),
+                    format!("The pod was evicted, because node {} is being drained", self.with_policy(&node.name)),
                 )
             }
             PodRemoval::Deletion => {

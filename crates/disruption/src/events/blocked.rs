@@ -74,10 +74,7 @@ impl Controller {
             }
         }
         for (Blocker { code, message, .. }, object) in new_blockers {
-            let note = format!(
-                "Node {} is due to be retired, and is stuck with {code:?}: {message}",
-                self.with_policy(&node.name)
-            );
+            let note = format!("Node {} is due, and is stuck with {code:?}: {message}", self.with_policy(&node.name));
             if let Some(event) = self.event_about(object, &pods, note) {
                 self.context.events.publish(event);
             }

@@ -21,7 +21,7 @@ impl Controller {
         if let Some(cause) = after.cause()
             && before.cause().is_none_or(|earlier| earlier.reason != cause.reason)
         {
-            let note = format!("Node {} is due to be retired, because {}", self.with_policy(&node.name), cause.message);
+            let note = format!("Node {} is due, because {}", self.with_policy(&node.name), cause.message);
             self.publish_node_event(&node.name, &node.uid, Severity::Normal, &cause.reason.to_string(), note);
         }
     }
@@ -52,7 +52,7 @@ impl Controller {
         if let Some(outcome) = Outcome::of(before, after) {
             self.observe_phase_duration(before);
             let (severity, label) = match outcome {
-                Outcome::Retired | Outcome::ReplacedInPlace => (Severity::Normal, COMPLETED),
+                Outcome::Retired | Outcome::ReplacedInPlace | Outcome::Rebooted => (Severity::Normal, COMPLETED),
                 Outcome::Aborted | Outcome::Disappeared => (Severity::Warning, BACKED_OUT),
             };
             let note = format!("Node {subject} {}", outcome.describe(after));

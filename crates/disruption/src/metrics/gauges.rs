@@ -42,6 +42,8 @@ const GAUGES: &[Gauge] = &[
                 (ConditionType::Expired, plan.status.expired.into()),
                 (ConditionType::Drifted, plan.status.drifted.into()),
                 (ConditionType::Empty, plan.status.empty.into()),
+                (ConditionType::Unhealthy, plan.status.unhealthy.into()),
+                (ConditionType::RebootRequired, plan.status.reboot_required.into()),
             ];
             counts.map(|(kind, count)| (format!("{kind:?}"), count)).into()
         }),
@@ -49,7 +51,9 @@ const GAUGES: &[Gauge] = &[
     Gauge {
         name: "nodekeep_disruption_due_nodes",
         help: "The nodes that are due and have not started.",
-        samples: Samples::By("reason", |pool| each(&DueReason::ALL, |reason| pool.count_due(|it| it.reason == reason))),
+        samples: Samples::By("reason", |pool| {
+            each(&DueReason::BY_URGENCY, |reason| pool.count_due(|it| it.reason == reason))
+        }),
     },
     Gauge {
         name: "nodekeep_disruption_blocked_nodes",
@@ -69,7 +73,8 @@ const GAUGES: &[Gauge] = &[
         name: "nodekeep_disruption_allowed_nodes",
         help: "How many more nodes the budgets allow to start.",
         samples: Samples::By("reason", |Pool { plan, .. }| {
-            each(&DueReason::ALL, |reason| plan.status.allowed.get(&reason).map_or(f64::INFINITY, |it| (*it).into()))
+            let reasons: Vec<_> = plan.allowed.keys().copied().collect();
+            each(&reasons, |reason| plan.status.allowed.get(&reason).map_or(f64::INFINITY, |it| (*it).into()))
         }),
     },
     Gauge {

@@ -7,14 +7,14 @@ mod reports;
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use nodekeep_api::{DueReason, Machine};
+use nodekeep_api::{DueReason, Kubelet, Machine};
 use nodekeep_client::{Error, Preconditions};
 use nodekeep_fleet::Text;
 use nodekeep_policy::disruption::{
     NodeReport, OperationStatus, ProviderReply, ProviderRequest, UNRELIABLE_STATE,
     cluster_api::{CapiObjects, DELETE_FIRST, OURS, Object, OwnerChain, Shrinking, points_back},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::kinds::{CapiKind, MachineDeployments, MachineSets, Machines};
 pub(super) use self::management::ManagementCluster;
@@ -22,6 +22,10 @@ use super::{Answer, MachineProvider, PoolToInspect, ProviderError, is_forbidden,
 
 const SWITCHED_OFF: &str = "Cluster API is switched off: set the chart's providers.clusterAPI.enabled, \
                             or give the kubeconfig's user the rights";
+
+/// The annotations that make Cluster API delete a Machine without draining its node.
+const SKIP_DRAIN: [&str; 2] =
+    ["machine.cluster.x-k8s.io/exclude-node-draining", "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"];
 
 pub(super) struct ClusterApiProvider(pub(super) Arc<ManagementCluster>);
 
@@ -70,15 +74,24 @@ impl ManagementCluster {
     }
 
     async fn delete_machine(&self, request: &ProviderRequest) -> Result<ProviderReply, ProviderError> {
-        let Some(machine) = self.get_own_machine(request).await? else { return Ok(done()) };
+        let Some(mut machine) = self.get_own_machine(request).await? else { return Ok(done()) };
         if machine.is_terminating() || request.call.begun {
             return Ok(running(&machine));
         }
         if !request.may_begin {
+            // The node may have come back between the annotations and the deletion.
+            if SKIP_DRAIN.iter().any(|key| machine.metadata.annotation(key) == Some(OURS)) {
+                self.annotate(&machine, SKIP_DRAIN.map(|key| (key, Value::Null)).into_iter().collect()).await?;
+            }
             return Ok(OperationStatus::Idle(UNRELIABLE_STATE.into()).into());
         }
         if let Some(why) = self.with_owners(machine.clone()).await?.report(&request.machine).replacement_blocker() {
             return Ok(OperationStatus::Refused(why.into()).into());
+        }
+        // Cluster API would wait for ever for the pods and volumes of a dead node.
+        let skips_drain = request.kubelet == Some(Kubelet::Dead);
+        if skips_drain && SKIP_DRAIN.iter().any(|key| machine.metadata.annotation(key).is_none()) {
+            machine = self.annotate(&machine, SKIP_DRAIN.map(|key| (key, OURS)).into_iter().collect()).await?;
         }
         let what = format!("Machine {} could not be deleted", machine.metadata.key());
         match self.writer.delete(&Machines::kind(), preconditions(&machine)).await {
@@ -142,7 +155,11 @@ impl ManagementCluster {
     }
 
     async fn set_delete_annotation(&self, machine: &Object, value: Option<&str>) -> Result<Object, ProviderError> {
-        let patch = json!({"metadata": {"annotations": {DELETE_FIRST: value}}});
+        self.annotate(machine, json!({DELETE_FIRST: value})).await
+    }
+
+    async fn annotate(&self, machine: &Object, annotations: Value) -> Result<Object, ProviderError> {
+        let patch = json!({"metadata": {"annotations": annotations}});
         match self.writer.patch(&Machines::kind(), preconditions(machine), patch).await {
             Ok(written) => Ok(written.read()?),
             Err(error) => {

@@ -5,9 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use nodekeep_api::{DisruptionPolicySpec, Gate, Mode, Provider};
 use nodekeep_fleet::Text;
-use nodekeep_policy::disruption::{
-    NodeReport, ProviderStatus, ProviderStatuses, machine_of, reports_on_nodes, terminates_machines,
-};
+use nodekeep_policy::disruption::{NodeReport, ProviderStatus, ProviderStatuses, machine_of, reports_on_nodes};
 use tokio::time::timeout;
 
 use super::{PoolToInspect, ProviderError, Providers, job::JobRunner};
@@ -21,6 +19,7 @@ struct Subject {
     provider: Option<Provider>,
     gate: Option<Gate>,
     replaces_first: bool,
+    repairs: bool,
     pool: PoolToInspect,
     /// The result of the last inspection of the same settings.
     previous: Option<Arc<ProviderStatus>>,
@@ -31,7 +30,8 @@ impl Subject {
         let provider = spec.provider.clone();
         let gate = spec.pace.gate.clone();
         let replaces_first = spec.drain.replace_first.is_some();
-        if !replaces_first && gate.is_none() && !provider.as_ref().is_some_and(terminates_machines) {
+        let repairs = spec.due.unhealthy.is_some();
+        if !state.caches.policy_set.needs_inspection(policy) {
             return None;
         }
         let caches = &state.caches;
@@ -43,7 +43,10 @@ impl Subject {
         let previous = caches.cluster.standings.as_ref().and_then(|statuses| statuses.get(policy));
         let previous = previous
             .filter(|status| {
-                status.subject.0 == provider && status.subject.1 == gate && status.replaces_first == replaces_first
+                status.subject.0 == provider
+                    && status.subject.1 == gate
+                    && status.replaces_first == replaces_first
+                    && status.repairs == repairs
             })
             .cloned();
         let pool_plan = state.memory.plan().and_then(|plan| plan.pools.get(policy));
@@ -55,6 +58,7 @@ impl Subject {
             provider,
             gate,
             replaces_first,
+            repairs,
             pool: PoolToInspect { machines, checks_rights },
             previous,
         })
@@ -98,12 +102,8 @@ impl Controller {
 impl Providers {
     async fn inspect(&self, subject: &Subject) -> Arc<ProviderStatus> {
         let (machines, result) = match self.inspect_provider(subject).await {
-            Ok(reports) => (reports, self.inspect_gate(subject).await),
+            Ok(reports) => (reports, self.inspect_jobs_and_rights(subject).await),
             Err(error) => (None, Err(error)),
-        };
-        let result = match result {
-            Ok(()) if subject.replaces_first => self.inspect_replace_first(&subject.pool, subject.was_usable()).await,
-            result => result,
         };
         let fault = match result {
             Ok(()) => None,
@@ -117,6 +117,7 @@ impl Providers {
         Arc::new(ProviderStatus {
             subject: (subject.provider.clone(), subject.gate.clone()),
             replaces_first: subject.replaces_first,
+            repairs: subject.repairs,
             fault,
             machines,
         })
@@ -128,8 +129,20 @@ impl Providers {
         provider.inspect(&subject.pool).await
     }
 
-    async fn inspect_gate(&self, subject: &Subject) -> Result<(), ProviderError> {
-        let Some(gate) = &subject.gate else { return Ok(()) };
-        JobRunner::new(self, &gate.cron_job_name, &subject.policy).inspect(&subject.pool).await
+    /// Checks what the policy needs beside its provider's type.
+    async fn inspect_jobs_and_rights(&self, subject: &Subject) -> Result<(), ProviderError> {
+        if let Some(gate) = &subject.gate {
+            JobRunner::new(self, &gate.cron_job_name, &subject.policy).inspect(&subject.pool).await?;
+        }
+        if let Some(reboot) = subject.provider.as_ref().and_then(|provider| provider.reboot.as_ref()) {
+            JobRunner::for_reboots(self, reboot, &subject.policy).inspect(&subject.pool).await?;
+        }
+        if subject.replaces_first {
+            self.inspect_replace_first(&subject.pool, subject.was_usable()).await?;
+        }
+        if subject.repairs && (subject.pool.checks_rights || !subject.was_usable()) {
+            self.inspect_node_leases().await?;
+        }
+        Ok(())
     }
 }

@@ -83,6 +83,9 @@ fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
         let plane = ControlPlane::start(Options::default()).await?;
         plane.install_crds().await?;
         let budget = |budget| json!({"pace": {"budgets": [budget]}});
+        let unhealthy =
+            |conditions, action| json!({"due": {"unhealthy": {"conditions": conditions, "action": action}}});
+        let rule = |kind, statuses| json!([{"type": kind, "statuses": statuses, "for": "5m"}]);
         let freeze = json!({"from": "2027-01-02T00:00:00Z", "until": "2027-01-01T00:00:00Z"});
         for (spec, advice) in [
             (budget(json!({"nodes": "101%"})), "\"101%\": spec.pace.budgets[0].nodes"),
@@ -101,6 +104,23 @@ fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
             (json!({"drain": {"waitForJobs": "0s"}}), "leave it out"),
             (json!({"mode": "Enforce"}), "needs a provider"),
             (json!({"provider": {"type": "DeleteNode", "job": {"cronJobName": "c", "surge": true}}}), "can surge"),
+            (unhealthy(json!([]), "Replace"), "would repair nothing"),
+            (unhealthy(rule("Ready", json!([])), "Replace"), "list its bad statuses"),
+            (unhealthy(rule("Ready", json!(["Unknown", "True"])), "Replace"), "would repair every node"),
+            (unhealthy(rule("DiskPressure", json!(["False"])), "Replace"), "would repair every node"),
+            (unhealthy(rule("Ready", json!(["Unknown"])), "Reboot"), "needs a Job"),
+            (unhealthy(rule("Ready", json!(["Unknown"])), "RebootThenReplace"), "needs a Job"),
+            (json!({"due": {"reboot": {}}}), "exactly one of condition and label"),
+            (json!({"due": {"reboot": {"condition": "Ready"}}}), "would reboot every node"),
+            (
+                json!({"mode": "Enforce", "due": {"reboot": {"label": "a"}}, "provider": {"type": "DrainOnly"}}),
+                "needs a Job",
+            ),
+            (
+                json!({"mode": "Enforce", "due": {"expireAfter": "1d"}, "provider": {"reboot": {"cronJobName": "c"}}}),
+                "provider.type",
+            ),
+            (json!({"provider": {}}), "a provider needs a type"),
         ] {
             let refusal = plane
                 .apply(&policy(spec.clone()).to_string())

@@ -61,3 +61,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: x, exported_namespace: "n", name: a}
             exp_annotations: {summary: ThirdPartyService n/a has no ready endpoint.}
+  - interval: 1m
+    input_series:
+      - {series: 'nodekeep_disruption_due_nodes{policy="storm", reason="Unhealthy"}', values: 5x70}
+      - {series: 'nodekeep_disruption_blocked_nodes{policy="storm", code="TooManyUnhealthy"}', values: 5x70}
+      - {series: 'nodekeep_disruption_due_nodes{policy="slow", reason="Unhealthy"}', values: 1x70}
+      - {series: 'nodekeep_disruption_blocked_nodes{policy="slow", code="TooManyUnhealthy"}', values: 0x70}
+      - {series: 'nodekeep_disruption_due_nodes{policy="shy", reason="Unhealthy"}', values: 1x70}
+      - {series: 'nodekeep_disruption_blocked_nodes{policy="shy", code="ObserveMode"}', values: 1x70}
+      - {series: 'nodekeep_disruption_due_nodes{policy="quick", reason="Unhealthy"}', values: 1x20 0x50}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="NodekeepTooManyUnhealthy", policy="storm"}', value: 1}
+          - {labels: '{alertname="NodekeepRepairWaiting", policy="slow"}', value: 1}

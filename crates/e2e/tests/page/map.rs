@@ -79,6 +79,10 @@ async fn the_panel_says_what_drifted(plane: &ControlPlane, page: &Browser) -> Re
     let annotations = json!({"metadata": {"annotations": {"example.com/note": MARKUP}}});
     plane.api.patch(&format!("{NODES}/worker-07"), &annotations).await?;
     page.expect_text("#details", &format!("MetadataDrifted: {MARKUP}")).await?;
+
+    let problem = fleet::condition("Unhealthy", "True", "ConditionBad", "KernelDeadlock is True");
+    set_status(plane, "managednodes/worker-07", &json!({"due": "Unhealthy", "conditions": [problem]})).await?;
+    page.expect_text("#details", "ConditionBad: KernelDeadlock is True").await?;
     page.expect_text("#details", &format!("note\t{MARKUP}")).await
 }
 

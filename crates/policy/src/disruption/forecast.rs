@@ -21,7 +21,7 @@ pub use self::setup::{Rotation, Timings};
 pub(super) use self::{
     availability::Outage,
     cluster::Cluster,
-    setup::{STARTING_FOR, is_booting, stays_unready},
+    setup::{STARTING_FOR, is_booting, only_reboots, stays_unready},
     timeline::{Rehearsal, StuckNode},
 };
 use super::preflight::RelatedObjects;

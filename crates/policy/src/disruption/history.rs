@@ -81,7 +81,7 @@ impl AttemptView<'_> {
         let failure = after.and_then(|after| failure(after, started_at)).or_else(|| failure(before, started_at));
         let outcome = match end {
             _ if failure.is_some() => DisruptionOutcome::Failed,
-            Outcome::Retired | Outcome::ReplacedInPlace => DisruptionOutcome::Completed,
+            Outcome::Retired | Outcome::ReplacedInPlace | Outcome::Rebooted => DisruptionOutcome::Completed,
             Outcome::Aborted => DisruptionOutcome::BackedOut,
             Outcome::Disappeared => DisruptionOutcome::Failed,
         };
@@ -119,7 +119,7 @@ fn failure(status: &ManagedNodeStatus, started_at: Timestamp) -> Option<String> 
 pub fn close_abandoned(record: &mut NodeDisruption, status: Option<&ManagedNodeStatus>) {
     let last_attempt = status.and_then(|status| status.last_attempt.as_ref());
     let was_aborted = last_attempt.is_some_and(|attempt| attempt.started_at == record.spec.started_at)
-        && status.and_then(|status| status.renewed_at) < Some(record.spec.started_at);
+        && !status.is_some_and(|status| status.has_come_back_since(record.spec.started_at));
     let stored = record.status.get_or_insert_default();
     (stored.outcome, stored.message) = if was_aborted {
         (DisruptionOutcome::BackedOut, format!("the node {}", Outcome::Aborted.describe(status)))

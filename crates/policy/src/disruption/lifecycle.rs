@@ -17,9 +17,11 @@ mod marked;
 pub(crate) mod marks;
 mod operators;
 mod outcome;
+mod reboot;
 mod recovery;
 mod refusal;
 mod removal;
+mod repair;
 pub(crate) mod replacement;
 mod replacing;
 pub(crate) mod start;
@@ -118,13 +120,16 @@ impl<'a> Transition<'a, '_> {
     #[deny(clippy::wildcard_enum_match_arm)]
     fn step_from(self, state: State<'a>) -> Step {
         match state {
+            State::Active | State::Marked if self.disruption.is_of_dead_node() => self.unless_aborted(Self::skip_drain),
             State::Active | State::Marked => self.unless_aborted(Self::settle),
             State::Surging(SurgeState::Adding) => self.unless_aborted(|this, _, _| this.add_machine()),
             State::Surging(SurgeState::AwaitingNode) => self.unless_aborted(|this, _, _| this.await_surge_node()),
             State::Surging(SurgeState::Settling(_)) => self.unless_aborted(Self::settle_after_surge),
             State::Undoing(undo) => self.undo_surge(undo),
             State::Draining => self.unless_aborted(Self::drain),
+            State::Removing if self.disruption.reboots() => self.reboot(),
             State::Removing => self.remove(),
+            State::Recovering if self.disruption.reboots() => self.recover_from_reboot(),
             State::Recovering => self.recover(),
         }
     }

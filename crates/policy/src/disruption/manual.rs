@@ -229,6 +229,7 @@ impl ManualDrain {
             others: &[],
             recheck: None,
             wanted: &BTreeMap::new(),
+            lease: None,
             newcomer: None,
             stray: None,
             objection: None,

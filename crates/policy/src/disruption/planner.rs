@@ -12,6 +12,7 @@ mod halt;
 mod matching;
 mod pool_nodes;
 mod progress;
+pub(super) mod repairs;
 mod reservations;
 pub(super) mod room;
 mod selection;
@@ -164,7 +165,7 @@ pub fn plan(snapshot: &ClusterSnapshot<'_>, mode: PlanMode, focus: Option<&str>)
             });
         }
         pool_plan.checked = summary.checked_nodes();
-        pool_plan.allowed = DueReason::ALL.map(|reason| (reason, budget::allowed(before, reason))).into();
+        pool_plan.allowed = budget::allowed_by_reason(before);
         let budget_changes_at = budget.and_then(PoolBudget::changes_at);
         plan.changes_at = earliest([plan.changes_at, nodes.changes_at, budget_changes_at, summary.changes_at()]);
     }

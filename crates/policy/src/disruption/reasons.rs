@@ -7,5 +7,7 @@ mod drifted;
 pub(crate) mod empty;
 mod expired;
 mod probation;
+pub(crate) mod reboot;
 pub(crate) mod rules;
+pub(crate) mod unhealthy;
 pub(crate) mod urgency;

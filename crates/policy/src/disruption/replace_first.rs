@@ -81,6 +81,9 @@ impl<'a> Replacements<'a> {
                 return Err(format!("PersistentVolumeClaim {} cannot be used from two nodes", claim.name));
             }
         }
+        if pod.placement.is_pinned() {
+            return Err("the pod can run on no other node".into());
+        }
         if can_return(pod) {
             return Err("the pod tolerates the cordon, so its successor could start on the same node".into());
         }

@@ -25,7 +25,7 @@ pub(super) use self::{
     provider::SimProvider,
 };
 use crate::disruption::{
-    Action, Clock, ClusterSnapshot, Outcome, Plan, PlanMode, WantedPods, plan,
+    Action, Clock, ClusterSnapshot, LeaseReading, Outcome, Plan, PlanMode, WantedPods, plan,
     reconcile::{Cache, Memory, PodRemoval, PolicyObject, make_plan, reconcile_node, write_plan},
 };
 
@@ -69,6 +69,8 @@ pub(super) struct Sim {
     pub(super) managed_nodes: BTreeMap<String, StoredManagedNode>,
     /// What the owners of pods answer when they are asked how many pods they want.
     pub(super) wanted: BTreeMap<EvictedWorkload, WantedPods>,
+    /// What a read of each node's Lease gives, by node name. A node with no entry has no Lease.
+    pub(super) leases: BTreeMap<String, LeaseReading>,
     pub(super) provider: SimProvider,
     pub(super) faults: Faults,
     pub(super) history: History,
@@ -84,6 +86,7 @@ impl Sim {
             policies: BTreeMap::new(),
             managed_nodes: BTreeMap::new(),
             wanted: BTreeMap::new(),
+            leases: BTreeMap::new(),
             provider: SimProvider::default(),
             faults: Faults::default(),
             history: History::default(),

@@ -10,7 +10,9 @@ mod pacing;
 mod properties;
 mod providers;
 mod random_events;
+mod reboots;
 mod refusals;
+mod repairs;
 mod replace_first;
 mod replacements;
 mod spares;
@@ -52,7 +54,17 @@ fn pools(due: &Value) -> PolicySet {
 fn assess_after(previous: &ManagedNodeStatus, fleet: &Fleet, pools: &PolicySet, clock: Clock) -> Assessment {
     let host = fleet.hosts().next().unwrap();
     let Adoption::By(claim) = pools.adopt(host.node, None) else { panic!("not adopted") };
-    NodeContext { host, claim: &claim, previous, generation: 1, newcomers_after: None, clock }.assess()
+    NodeContext {
+        host,
+        claim: &claim,
+        previous,
+        generation: 1,
+        newcomers_after: None,
+        clocks_restarted_at: None,
+        lease: None,
+        clock,
+    }
+    .assess()
 }
 
 fn assess(fleet: &Fleet, due: &Value, clock: Clock) -> Assessment {

@@ -5,7 +5,7 @@ use nodekeep_api::{Duration, marks};
 use nodekeep_fleet::{Host, Key, Node};
 
 use super::{Action, Finding, GcSnapshot, Guard, GuardCode, NODE_LEASES, Observations, Rule};
-use crate::{protection::nodes::foreign_label, protection::opt_out};
+use crate::{disruption::Marking, protection::nodes::foreign_label, protection::opt_out};
 
 /// The kubelet's default Lease duration, used for a Lease that has no `leaseDurationSeconds`.
 const DEFAULT_LEASE_DURATION: Duration = Duration::from_secs(40);
@@ -80,7 +80,11 @@ fn disrupting_guard(node: &Node) -> Option<Guard> {
     if !is_marked {
         return None;
     }
-    Some(GuardCode::Disrupting.because("the disruption controller has cordoned the node"))
+    Some(GuardCode::Disrupting.because(match Marking::trace_on(node) {
+        Marking::Repairable => "a DisruptionPolicy repairs the node",
+        Marking::Disrupted => "the disruption controller has cordoned the node",
+        _ => "the disruption controller has marked the node",
+    }))
 }
 
 fn opt_out_guard(host: Host<'_>, now: Timestamp) -> Option<Guard> {

@@ -135,6 +135,7 @@ fn a_dead_node_that_another_controller_manages_or_that_opts_out_stays() {
         (json!({"metadata": {"labels": {"karpenter.sh/nodepool": "a"}}}), "NotOurs"),
         (taint("ToBeDeletedByClusterAutoscaler"), "NotOurs"),
         (json!({"metadata": {"annotations": {"nodekeep.dev/marks": "{}"}}}), "Disrupting"),
+        (json!({"metadata": {"annotations": {"nodekeep.dev/marks": "repair"}}}), "Disrupting"),
         (opt_out.clone(), "DoNotDisrupt"),
         (deleted(0, 0), "Finalizers"),
     ] {

@@ -27,6 +27,11 @@ pub(crate) struct Node {
     pub(crate) group: Option<GroupOwner>,
     pub(crate) fault: Option<Fault>,
     pub(super) boots_at: Timestamp,
+    /// The time in the annotation `nodekeep.dev/rebooted-at`.
+    pub(crate) rebooted_at: Option<Timestamp>,
+    pub(super) boot_id: Box<str>,
+    /// The conditions that the annotation `nodekeep.dev/conditions` sets, and whether each is true.
+    pub(super) set_conditions: Vec<(Text, bool)>,
     /// A message for each of the node's annotations that cannot be parsed.
     pub(super) annotation_errors: Vec<String>,
     pub(crate) pod_cidrs: Vec<IpNet>,
@@ -89,6 +94,7 @@ impl Node {
     pub(crate) fn is_unchanged_for_pods(&self, other: &Self) -> bool {
         self.annotated == other.annotated
             && self.fault == other.fault
+            && self.boot_id == other.boot_id
             && self.is_ready() == other.is_ready()
             && self.labels == other.labels
             && self.pod_cidrs == other.pod_cidrs
@@ -123,6 +129,8 @@ impl Wire for wire::Node {
         let boot_time =
             crate::annotations::duration(&metadata, marks::BOOT_TIME, &mut annotation_errors).unwrap_or(Duration::ZERO);
         let created = metadata.creation_timestamp.timestamp().unwrap_or_default();
+        let rebooted_at = crate::annotations::time(&metadata, marks::REBOOTED_AT, &mut annotation_errors);
+        let set_conditions = crate::annotations::conditions(&metadata, marks::CONDITIONS, &mut annotation_errors);
         let group = Group::kind();
         let owner = metadata.owner_references.iter().find(|owner| group.is(&owner.api_version, &owner.kind));
         let internal = status.addresses.iter().filter(|address| address.kind == "InternalIP");
@@ -140,7 +148,10 @@ impl Wire for wire::Node {
                 .any(|(key, value)| metadata.annotation(key) == Some(value)),
             group: owner.map(|owner| GroupOwner { name: Text::from(&owner.name), uid: Text::from(&owner.uid) }),
             fault,
-            boots_at: after_waiting(created, boot_time),
+            boots_at: after_waiting(created.max(rebooted_at.unwrap_or(created)), boot_time),
+            rebooted_at,
+            boot_id: status.node_info.boot_id.as_str().into(),
+            set_conditions,
             annotation_errors,
             pod_cidrs: spec.pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect(),
             ips: internal.filter_map(|address| address.address.parse().ok()).collect(),

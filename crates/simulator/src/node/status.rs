@@ -17,6 +17,8 @@ const PRESSURES: [(&str, &str); 3] = [
 ];
 const READY: &str = "KubeletReady";
 const NOT_READY: &str = "KubeletNotReady";
+/// The reason of a condition that an annotation has set.
+const SET_BY_ANNOTATION: &str = "Simulated";
 
 /// Returns the reason why the node must not be Ready, if there is one. It overrides any template.
 fn not_ready_message(node: &Node, now: Timestamp) -> Option<&'static str> {
@@ -29,20 +31,41 @@ fn not_ready_message(node: &Node, now: Timestamp) -> Option<&'static str> {
     None
 }
 
+/// The boot ID after the reboot that the node's annotation asks for, if the node has yet to report it.
+fn new_boot_id(node: &Node, now: Timestamp) -> Option<String> {
+    let rebooted_at = node.rebooted_at.filter(|at| *at <= now)?;
+    Some(format!("{}-{}", node.uid, rebooted_at.as_second())).filter(|boot_id| **boot_id != *node.boot_id)
+}
+
+/// The conditions that the annotation sets. One that it has set before, and no longer lists, is false.
+fn annotated_conditions(node: &Node) -> impl Iterator<Item = (&str, bool)> {
+    let is_listed = |kind: &str| node.set_conditions.iter().any(|(listed, _)| **listed == *kind);
+    let earlier = node.conditions.iter().filter(move |it| *it.reason == *SET_BY_ANNOTATION && !is_listed(&it.kind));
+    let listed = node.set_conditions.iter().map(|(kind, holds)| (kind.as_str(), *holds));
+    earlier.map(|condition| (condition.kind.as_str(), false)).chain(listed)
+}
+
 /// Whether the status must be written even if a template controls it: the `Ready` condition is missing or disagrees
-/// with the node's fault or boot, or the node has no address or no capacity.
+/// with the node's fault or boot, an annotation asks for a change, or the node has no address or no capacity.
 pub(super) fn needs_status(node: &Node, now: Timestamp) -> bool {
     let Some(ready) = node.condition("Ready") else { return true };
     let Some(is_ready) = ready.holds else { return true };
     let reports_not_ready = !is_ready && *ready.reason == *NOT_READY;
     let must_be_not_ready = not_ready_message(node, now).is_some();
-    reports_not_ready != must_be_not_ready || node.ips.is_empty() || node.capacity.iter().next().is_none()
+    let lacks_condition =
+        annotated_conditions(node).any(|(kind, holds)| node.condition(kind).is_none_or(|it| it.holds != Some(holds)));
+    lacks_condition
+        || new_boot_id(node, now).is_some()
+        || reports_not_ready != must_be_not_ready
+        || node.ips.is_empty()
+        || node.capacity.iter().next().is_none()
 }
 
 /// Whether the node differs from what [`report`] would write without templates.
 pub(super) fn differs_from_defaults(node: &Node, now: Timestamp) -> bool {
+    let mut pressures = PRESSURES.iter().filter(|(kind, _)| annotated_conditions(node).all(|(set, _)| set != *kind));
     let has_pressure =
-        PRESSURES.iter().any(|(kind, _)| node.condition(kind).is_none_or(|pressure| pressure.holds != Some(false)));
+        pressures.any(|(kind, _)| node.condition(kind).is_none_or(|pressure| pressure.holds != Some(false)));
     has_pressure
         || node.is_ready() == not_ready_message(node, now).is_some()
         || !node.blank_info.is_empty()
@@ -84,6 +107,12 @@ pub(super) fn report(node: &Node, ip: Option<IpAddr>, overlays: Vec<Map<String, 
             (_, Value::Null) => {}
             (_, value) => drop(status.insert(field, value)),
         }
+    }
+    for (kind, holds) in annotated_conditions(node) {
+        conditions.insert(kind.into(), condition(kind, holds, SET_BY_ANNOTATION, ""));
+    }
+    if let (Some(boot_id), Some(Value::Object(info))) = (new_boot_id(node, now), status.get_mut("nodeInfo")) {
+        info.insert("bootID".into(), boot_id.into());
     }
     if let Some(message) = not_ready_message(node, now) {
         conditions.insert("Ready".into(), condition("Ready", false, NOT_READY, message));

@@ -66,6 +66,8 @@ pub(super) struct StatusInput<'a> {
     pub(super) sandbox: Result<Vec<IpAddr>, ReasonAndMessage>,
     pub(super) host_ips: &'a [IpAddr],
     pub(super) node_is_ready: bool,
+    /// A condition that last changed before this time has changed again since, as the pod started anew.
+    pub(super) node_rebooted_at: Option<Timestamp>,
     pub(super) timeline: &'a Timeline,
     pub(super) stage: Stage,
     pub(super) now: Timestamp,
@@ -163,7 +165,9 @@ impl StatusInput<'_> {
         let conditions = conditions.map(|((kind, before), (holds, (reason, message)))| Condition {
             kind: kind.into(),
             status: if holds { "True" } else { "False" }.into(),
-            last_transition_time: before.filter(|(held, _)| *held == holds).map_or(self.now.into(), |(_, since)| since),
+            last_transition_time: before
+                .filter(|(held, since)| *held == holds && since.timestamp() >= self.node_rebooted_at)
+                .map_or(self.now.into(), |(_, since)| since),
             reason: reason.into(),
             message,
         });

@@ -2,32 +2,57 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{CronJob, Job};
+use nodekeep_api::RebootProvider;
 use nodekeep_client::{Cluster, Kind, Permission};
 use nodekeep_fleet::{JobState, Key, KeyRef, wire};
 use nodekeep_policy::disruption::{OperationStatus, ProviderReply, ProviderRequest, UNRELIABLE_STATE};
 use serde_json::Value;
 
-use super::template;
+use super::template::{self, Placement};
 use crate::providers::{PoolToInspect, ProviderError, Providers, is_forbidden, refused_write};
-
-const SWITCHED_OFF: &str = "Jobs are switched off: set the chart's providers.job.enabled";
 
 /// Makes Jobs from the template of one suspended CronJob.
 pub(crate) struct JobRunner<'a> {
     providers: &'a Providers,
     cron_job: Key,
     policy: &'a str,
-    deadline_seconds: Option<u64>,
+    options: template::Options,
 }
 
 impl<'a> JobRunner<'a> {
     pub(crate) fn new(providers: &'a Providers, cron_job: &str, policy: &'a str) -> Self {
-        Self { providers, cron_job: Key::new(&providers.context.namespace, cron_job), policy, deadline_seconds: None }
+        Self {
+            providers,
+            cron_job: Key::new(&providers.context.namespace, cron_job),
+            policy,
+            options: Default::default(),
+        }
+    }
+
+    /// A reboot's Job ends at the reboot's timeout, so that no pod of it can start after that.
+    pub(crate) fn for_reboots(providers: &'a Providers, settings: &RebootProvider, policy: &'a str) -> Self {
+        let namespace = settings.namespace.as_deref().unwrap_or(&providers.context.namespace);
+        let options = template::Options {
+            deadline_seconds: Some(settings.timeout.get().as_secs()),
+            placement: if settings.on_node { Placement::OnNode } else { Placement::OffNode },
+        };
+        Self { providers, cron_job: Key::new(namespace, &settings.cron_job_name), policy, options }
+    }
+
+    fn switched_off(&self) -> ProviderError {
+        let namespace = &self.cron_job.namespace;
+        ProviderError::Misconfigured(if **namespace == *self.providers.context.namespace {
+            "Jobs are switched off: set the chart's value disruption.providers.job.enabled=true".into()
+        } else {
+            format!(
+                "the controller may not run Jobs in namespace {namespace}: add it to the chart's value disruption.providers.reboot.namespaces"
+            )
+        })
     }
 
     /// Gives the Jobs this `activeDeadlineSeconds`, unless their template has one.
     pub(crate) fn with_deadline(self, seconds: u64) -> Self {
-        Self { deadline_seconds: Some(seconds), ..self }
+        Self { options: template::Options { deadline_seconds: Some(seconds), ..self.options }, ..self }
     }
 
     pub(super) fn cluster(&self) -> &Cluster {
@@ -56,7 +81,7 @@ impl<'a> JobRunner<'a> {
             Ok(None) => {
                 return misconfigured(format!("CronJob {key} does not exist: create it, or correct cronJobName"));
             }
-            Err(error) if is_forbidden(&error) => return misconfigured(SWITCHED_OFF.into()),
+            Err(error) if is_forbidden(&error) => return Err(self.switched_off()),
             Err(error) => return Err(error.into()),
         };
         if cron_job.pointer("/spec/suspend") != Some(&Value::Bool(true)) {
@@ -71,7 +96,7 @@ impl<'a> JobRunner<'a> {
         let any_job = KeyRef { namespace: &self.cron_job.namespace, name: "" };
         for verb in ["get", "create"] {
             if !self.cluster().may(&Permission::new(verb, &Kind::of::<Job>(), "", any_job)).await? {
-                return Err(ProviderError::Misconfigured(SWITCHED_OFF.into()));
+                return Err(self.switched_off());
             }
         }
         Ok(())
@@ -94,7 +119,7 @@ impl<'a> JobRunner<'a> {
             Err(ProviderError::Misconfigured(advice)) => return Ok(OperationStatus::Refused(advice).into()),
             job_template => job_template?,
         };
-        let job = template::fill(job_template, request, self.policy, self.deadline_seconds);
+        let job = template::fill(job_template, request, self.policy, self.options);
         let what = format!("Job {key} was refused");
         match self.providers.writer.create(&kind, &key.namespace, &job).await {
             Ok(_) => Ok(running(&key).into()),

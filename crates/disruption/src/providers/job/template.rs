@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use nodekeep_api::marks;
+use nodekeep_api::{Kubelet, marks};
 use nodekeep_policy::disruption::{Operation, ProviderRequest};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -10,6 +10,22 @@ use sha2::{Digest, Sha256};
 /// How long a finished Job is kept. If it were deleted before the controller saw its outcome, the policy would halt.
 const KEPT_SECONDS: u64 = 86_400;
 const GATE_KEPT_SECONDS: u64 = 600;
+
+/// Where a Job's pod runs.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Placement {
+    /// The pod runs on any node but the one that the Job is about.
+    #[default]
+    OffNode,
+    OnNode,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Options {
+    /// The Job's `activeDeadlineSeconds`, unless its template has one.
+    pub(super) deadline_seconds: Option<u64>,
+    pub(super) placement: Placement,
+}
 
 fn action(request: &ProviderRequest) -> String {
     json!(request.operation).as_str().unwrap_or_default().into()
@@ -38,7 +54,7 @@ fn list<'a>(map: &'a mut Map<String, Value>, key: &str) -> Option<&'a mut Vec<Va
 }
 
 /// Turns a `jobTemplate` into a Job. A template of the wrong shape gives `null`, which the API server refuses.
-pub(super) fn fill(mut job: Value, request: &ProviderRequest, policy: &str, deadline_seconds: Option<u64>) -> Value {
+pub(super) fn fill(mut job: Value, request: &ProviderRequest, policy: &str, options: Options) -> Value {
     let mut edit = || {
         map(&mut job, &["metadata"])?.retain(|key, _| key == "labels" || key == "annotations");
         map(&mut job, &["metadata"])?.insert("name".into(), job_name(request).into());
@@ -53,7 +69,7 @@ pub(super) fn fill(mut job: Value, request: &ProviderRequest, policy: &str, dead
             "ttlSecondsAfterFinished".into(),
             kept.max(if is_gate { GATE_KEPT_SECONDS } else { KEPT_SECONDS }).into(),
         );
-        if let Some(seconds) = deadline_seconds {
+        if let Some(seconds) = options.deadline_seconds {
             spec.entry("activeDeadlineSeconds").or_insert(seconds.max(1).into());
         }
         // Neither we nor an autoscaler may evict a pod that is halfway through terminating a machine.
@@ -63,7 +79,15 @@ pub(super) fn fill(mut job: Value, request: &ProviderRequest, policy: &str, dead
             annotations.extend(opt_outs.map(|(key, value)| (key.into(), value.into())));
         }
         set_environment(map(&mut job, &["spec", "template", "spec"])?, request, policy)?;
-        keep_off_node(&mut job, &request.machine.node)
+        if request.operation == Operation::Reboot {
+            // The controller tells this pod from one that has come back to the drained node by this label.
+            map(&mut job, &["spec", "template", "metadata", "labels"])?
+                .insert(marks::ACTION.into(), action(request).into());
+        }
+        match options.placement {
+            Placement::OffNode => keep_off_node(&mut job, &request.machine.node),
+            Placement::OnNode => bind_to_node(&mut job, &request.machine.node),
+        }
     };
     if edit().is_some() { job } else { Value::Null }
 }
@@ -72,21 +96,36 @@ pub(super) fn fill(mut job: Value, request: &ProviderRequest, policy: &str, dead
 fn set_environment(pod: &mut Map<String, Value>, request: &ProviderRequest, policy: &str) -> Option<()> {
     let action = action(request);
     let machine = &request.machine;
-    let ours = [
+    let mut ours = vec![
         ("NODEKEEP_ACTION", &*action),
         ("NODEKEEP_NODE", &machine.node),
         ("NODEKEEP_PROVIDER_ID", &machine.provider_id),
         ("NODEKEEP_ZONE", &machine.zone),
         ("NODEKEEP_POLICY", policy),
     ];
+    if request.operation == Operation::Reboot {
+        ours.push(("NODEKEEP_BOOT_ID", &machine.boot_id));
+    }
+    ours.extend(
+        request.kubelet.map(|kubelet| ("NODEKEEP_REPAIR", if kubelet == Kubelet::Dead { "dead" } else { "unhealthy" })),
+    );
     for key in ["initContainers", "containers"] {
         for container in list(pod, key)? {
             let variables = list(container.as_object_mut()?, "env")?;
             variables.retain(|theirs| ours.iter().all(|(name, _)| theirs.get("name") != Some(&json!(name))));
             // A node chooses its own provider ID, and `$(X)` there would expand to one of the Job's secrets.
-            variables.splice(..0, ours.map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")})));
+            variables
+                .splice(..0, ours.iter().map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")})));
         }
     }
+    Some(())
+}
+
+/// Binds the Job's pod to `node`, past the cordon and every taint.
+fn bind_to_node(job: &mut Value, node: &str) -> Option<()> {
+    let pod = map(job, &["spec", "template", "spec"])?;
+    pod.insert("nodeName".into(), node.into());
+    list(pod, "tolerations")?.push(json!({"operator": "Exists"}));
     Some(())
 }
 
@@ -122,6 +161,7 @@ mod tests {
             machine,
             started_at: Timestamp::UNIX_EPOCH,
             call: Call::default(),
+            kubelet: None,
             may_begin: true,
         }
     }
@@ -143,13 +183,31 @@ mod tests {
             json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "a"}]}, {"matchFields": [{"key": "b"}]}]});
         let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
         let pod = json!({"nodeName": "n", "containers": [container], "initContainers": [{}], "affinity": affinity});
-        let job =
-            fill(json!({"spec": {"ttlSecondsAfterFinished": 0, "template": {"spec": pod}}}), &request("n"), "p", None);
+        let job = fill(
+            json!({"spec": {"ttlSecondsAfterFinished": 0, "template": {"spec": pod}}}),
+            &request("n"),
+            "p",
+            Options::default(),
+        );
         let pod = &job["spec"]["template"]["spec"];
         let values: Vec<_> = pod["containers"][0]["env"].as_array().unwrap().iter().map(|it| &it["value"]).collect();
         assert_eq!(values, ["replace", "n", "x://$$(TOKEN)$$$$", "", "p", "t"]);
         assert_eq!(pod["initContainers"][0]["env"][0]["value"], "replace");
         assert_eq!((pod.get("nodeName"), pod["affinity"].to_string().matches("NotIn").count()), (None, 2));
         assert_eq!(job["spec"]["ttlSecondsAfterFinished"], KEPT_SECONDS);
+    }
+
+    #[test]
+    fn a_reboot_on_the_node_is_bound_there_and_is_told_the_boot_id() {
+        let machine = Machine { node: "n".into(), boot_id: "first".into(), ..Machine::default() };
+        let request =
+            ProviderRequest { operation: Operation::Reboot, machine, kubelet: Some(Kubelet::Alive), ..request("n") };
+        let options = Options { deadline_seconds: Some(900), placement: Placement::OnNode };
+        let job = fill(json!({"spec": {"template": {"spec": {"containers": [{}]}}}}), &request, "p", options);
+        let pod = &job["spec"]["template"]["spec"];
+        let values: Vec<_> = pod["containers"][0]["env"].as_array().unwrap().iter().map(|it| &it["value"]).collect();
+        assert_eq!(values, ["reboot", "n", "", "", "p", "first", "unhealthy"]);
+        assert_eq!((&pod["nodeName"], pod.get("affinity")), (&json!("n"), None));
+        assert_eq!(job["spec"]["activeDeadlineSeconds"], 900);
     }
 }

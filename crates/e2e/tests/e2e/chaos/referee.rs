@@ -164,7 +164,11 @@ fn check_nodes(nodes: &[&Value], not_due: &mut BTreeSet<String>) -> Result<()> {
     if let Some(gone) = not_due.difference(&present).next() {
         bail!("node {gone} was not due, and has gone");
     }
-    let is_not_due = |node: &&&Value| node["metadata"]["annotations"]["nodekeep.dev/rotate"].is_null();
+    let is_not_due = |node: &&&Value| {
+        ["nodekeep.dev/rotate", "nodekeep.dev/conditions"]
+            .iter()
+            .all(|key| node["metadata"]["annotations"][key].is_null())
+    };
     *not_due = nodes.iter().filter(is_not_due).map(name).collect();
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! A cluster with two replicas of every controller, each as its chart's ServiceAccount, and work for them all.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use nodekeep_testkit::{
-    ControlPlane, Controller, Options, Profile, Program, Proxy, Request, binaries, eventually, eventually_within,
+    Api, ControlPlane, Controller, Options, Profile, Program, Proxy, Request, binaries, eventually, eventually_within,
 };
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -28,6 +29,7 @@ pub(super) const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/en
 const FICKLE: &str = "10.77.0.7";
 /// A silent watch takes up to 75 s to be noticed, and then the work is still to do.
 const PATIENCE: Duration = Duration::from_secs(240);
+const REBOOT: &str = "nodekeep.dev/reboot";
 const OBJECTS: &str = include_str!("scene.yaml");
 
 pub(super) struct Scene {
@@ -37,14 +39,35 @@ pub(super) struct Scene {
     tokens: Vec<(Program, String)>,
     config: String,
     _healthy: Vec<AbortOnDropHandle<()>>,
+    _rebooter: AbortOnDropHandle<()>,
     fickle: Option<AbortOnDropHandle<()>>,
     /// The nodes that were told to go.
     retired: Vec<String>,
 }
 
+fn name_of(node: &Value) -> &str {
+    node["metadata"]["name"].as_str().unwrap_or_default()
+}
+
 async fn backend(ip: &str) -> Result<AbortOnDropHandle<()>> {
     let listener = TcpListener::bind((ip, 5432)).await?;
     Ok(AbortOnDropHandle::new(tokio::spawn(async move { while listener.accept().await.is_ok() {} })))
+}
+
+/// Does what the reboots' Jobs would do. An API server that is away is asked again.
+async fn reboot_for_each_job(api: Api) {
+    let mut done = BTreeSet::new();
+    loop {
+        for job in api.list("/apis/batch/v1/namespaces/nodekeep/jobs").await.unwrap_or_default() {
+            let name = job["metadata"]["name"].to_string();
+            let node = job["spec"]["template"]["spec"]["containers"][0]["env"][1]["value"].as_str().unwrap_or_default();
+            let reboot = json!({"metadata": {"annotations": {"nodekeep.dev/rebooted-at": Timestamp::now()}}});
+            if !done.contains(&name) && api.patch(&format!("{NODES}/{node}"), &reboot).await.is_ok() {
+                done.insert(name);
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
 }
 
 impl Scene {
@@ -56,6 +79,7 @@ impl Scene {
         let plane = ControlPlane::start(options).await?;
         let mut values = vec![
             "simulator.enabled=true,inventory.gc.terminalPod.action=Delete,inventory.gc.terminalPod.after=0s".into(),
+            "disruption.allowRepair=true,disruption.providers.job.enabled=true".into(),
         ];
         values.extend(Program::ALL.map(|program| format!("{}.replicas=0", program.chart())));
         plane
@@ -79,7 +103,8 @@ impl Scene {
         let (proxy, config) = (Proxy::start(&plane).await?, inventory_config(&plane).await?);
         let _healthy = vec![backend(HEALTHY[0]).await?, backend(HEALTHY[1]).await?];
         let (replicas, retired, fickle) = Default::default();
-        let mut scene = Self { plane, proxy, replicas, tokens, config, _healthy, fickle, retired };
+        let _rebooter = AbortOnDropHandle::new(tokio::spawn(reboot_for_each_job(plane.api.clone())));
+        let mut scene = Self { plane, proxy, replicas, tokens, config, _healthy, _rebooter, fickle, retired };
         for program in Program::ALL.repeat(2) {
             scene.replicas.push((program, scene.spawn(program, &scene.proxy, "--leader-elect")?));
         }
@@ -126,27 +151,40 @@ impl Scene {
         self.replicas.iter().map(|(_, replica)| replica.daemon.last_words()).collect::<Vec<_>>().join("\n")
     }
 
-    /// More nodes are due than the budget allows, a backend changes, and a pod has finished.
+    /// One node each is due for rotation, repair and reboot, which is more than the budget allows. A backend changes, and a
+    /// pod has finished.
     pub(super) async fn give_work(&mut self, round: usize) -> Result<()> {
         self.proxy.heal();
         self.proxy.take_requests();
         self.fickle = if self.fickle.take().is_some() { None } else { Some(backend(FICKLE).await?) };
         let litter = json!({"spec": {"schedulerName": "none"}, "status": {"phase": "Succeeded"}});
         self.plane.api.create_pod(&pod(&format!("litter-{round}"), "", "0", litter)).await?;
-        for _ in 0..=BUDGET {
-            self.retire_a_node().await?;
-        }
-        Ok(())
+        self.retire_a_node().await?;
+        self.retire_by("nodekeep.dev/conditions", "KernelDeadlock=True").await?;
+        let youngest = self.nodes_that_stay().await?.pop().context("every node is going")?;
+        let reboot = json!({"metadata": {"annotations": {REBOOT: youngest["status"]["nodeInfo"]["bootID"]}}});
+        self.plane.api.patch(&format!("{NODES}/{}", name_of(&youngest)), &reboot).await.map(drop)
+    }
+
+    /// The nodes that have not been told to go, from the oldest to the youngest.
+    async fn nodes_that_stay(&self) -> Result<Vec<Value>> {
+        let mut nodes = self.plane.api.list(NODES).await?;
+        nodes.retain(|node| !self.retired.iter().any(|name| name == name_of(node)));
+        nodes.sort_by_key(|node| node["metadata"]["creationTimestamp"].to_string());
+        Ok(nodes)
     }
 
     /// Tells the oldest node to go that has not been told yet, and gives its name.
     pub(super) async fn retire_a_node(&mut self) -> Result<String> {
-        let mut nodes = self.plane.api.list(NODES).await?;
-        nodes.sort_by_key(|node| node["metadata"]["creationTimestamp"].to_string());
-        let mut names = nodes.iter().filter_map(|node| node["metadata"]["name"].as_str()).map(String::from);
-        let name = names.find(|name| !self.retired.contains(name)).context("every node is going")?;
-        let rotate = json!({"metadata": {"annotations": {"nodekeep.dev/rotate": "true"}}});
-        self.plane.api.patch(&format!("{NODES}/{name}"), &rotate).await?;
+        self.retire_by("nodekeep.dev/rotate", "true").await
+    }
+
+    async fn retire_by(&mut self, annotation: &str, value: &str) -> Result<String> {
+        let name = name_of(self.nodes_that_stay().await?.first().context("every node is going")?).to_owned();
+        self.plane
+            .api
+            .patch(&format!("{NODES}/{name}"), &json!({"metadata": {"annotations": {annotation: value}}}))
+            .await?;
         self.retired.push(name.clone());
         Ok(name)
     }
@@ -156,7 +194,10 @@ impl Scene {
         eventually_within(PATIENCE, "the work is done", async || {
             let nodes = api.list(NODES).await?;
             let is_retired = |node: &Value| self.retired.iter().any(|name| node["metadata"]["name"] == **name);
-            same(nodes.iter().find(|node| is_retired(node) || !is_serving(node)), None)?;
+            let awaits_reboot = |node: &Value| {
+                node["metadata"]["annotations"].get(REBOOT) == Some(&node["status"]["nodeInfo"]["bootID"])
+            };
+            same(nodes.iter().find(|node| is_retired(node) || awaits_reboot(node) || !is_serving(node)), None)?;
             let pods = api.list(&format!("{PODS}?labelSelector=app=web")).await?;
             same([nodes.len(), pods.iter().filter(|pod| is_serving(pod)).count()], [FLEET, REPLICAS])?;
             let policy =

@@ -11,7 +11,21 @@ spec:
   mode: Enforce
   pace: {budgets: [{nodes: 2}]}
   drain: {settleTime: 0s}
-  provider: {type: DeleteNode}
+  due:
+    unhealthy: {conditions: [{type: KernelDeadlock, statuses: ["True"], for: 1s}]}
+  provider: {type: DeleteNode, reboot: {cronJobName: reboot}}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: reboot, namespace: nodekeep}
+spec:
+  suspend: true
+  schedule: "@yearly"
+  jobTemplate:
+    spec:
+      template:
+        metadata: {annotations: {nodekeep.dev/run-time: 1s}}
+        spec: {restartPolicy: Never, containers: [{name: main, image: reboot}]}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -4,6 +4,8 @@ mod cloud;
 mod cluster_api;
 mod jobs;
 mod management;
+mod reboots;
+mod repairs;
 
 use std::time::Duration;
 
@@ -42,6 +44,32 @@ async fn rotate(rig: &Rig, node: &str) -> Result<Value> {
     rig.api
         .patch(&format!("{NODES}/{node}"), &json!({"metadata": {"annotations": {"nodekeep.dev/rotate": "true"}}}))
         .await
+}
+
+/// Replaces a node's conditions. It is Ready unless `kind` is `Ready`.
+async fn report(rig: &Rig, node: &str, kind: &str, status: &str) -> Result<Value> {
+    let ready = (kind != "Ready").then_some(("Ready", "True"));
+    let conditions =
+        ready.into_iter().chain([(kind, status)]).map(|(kind, status)| json!({"type": kind, "status": status}));
+    rig.api
+        .patch(&format!("{NODES}/{node}/status"), &json!({"status": {"conditions": conditions.collect::<Value>()}}))
+        .await
+}
+
+/// Makes a node dead. Its Lease is valid for a second, and is never renewed.
+async fn kill(rig: &Rig, node: &str) -> Result<Value> {
+    let lease = json!({"metadata": {"name": node}, "spec": {"leaseDurationSeconds": 1}});
+    rig.api.create("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases", &lease).await?;
+    report(rig, node, "Ready", "Unknown").await
+}
+
+/// The changes to a policy that make it repair a node after a second.
+fn repairing() -> Value {
+    let rules = json!([
+        {"type": "Ready", "statuses": ["False", "Unknown"], "for": "1s"},
+        {"type": "KernelDeadlock", "statuses": ["True"], "for": "1s"},
+    ]);
+    json!({"due": {"unhealthy": {"conditions": rules}}})
 }
 
 /// It goes at once when it is evicted, and its owner wants no other.

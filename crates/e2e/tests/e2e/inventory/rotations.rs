@@ -81,6 +81,7 @@ fn policies_and_history_are_read_on_demand_and_say_what_is_missing() -> Result<(
         })
         .await?;
         has(&inventory.get("/api/v1/nodes").await?, &json!({"/items": []}))?;
-        same(inventory.page("/readyz").await?.0, 200)
+        // The watch of ManagedNodes may still be starting, since their CRD is new.
+        eventually("the inventory is ready", async || same(inventory.page("/readyz").await?.1, "ok\n")).await
     })
 }

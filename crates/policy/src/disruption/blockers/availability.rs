@@ -1,6 +1,6 @@
 //! Whether a node is in service, and no other tool is removing or rebooting it.
 
-use nodekeep_api::marks;
+use nodekeep_api::{DueReason, marks};
 use nodekeep_fleet::Node;
 
 use crate::disruption::Marking;
@@ -24,8 +24,8 @@ fn is_rebooting(node: &Node) -> bool {
     awaits_kured(node) && node.unschedulable && !node.has_taint(marks::DISRUPTED_TAINT)
 }
 
-/// Why the node is out of service, apart from a cordon.
-pub(crate) fn why_unusable(node: &Node) -> Option<String> {
+/// Who else is removing, draining or rebooting the node.
+fn why_taken(node: &Node) -> Option<String> {
     let remover = REMOVAL_TAINTS.iter().find(|(key, _)| node.has_taint(key));
     if let Some((_, tool)) = remover {
         Some(format!("{tool} is removing the node"))
@@ -35,6 +35,15 @@ pub(crate) fn why_unusable(node: &Node) -> Option<String> {
         Some("the node is being deleted".into())
     } else if is_rebooting(node) {
         Some("kured is rebooting the node".into())
+    } else {
+        None
+    }
+}
+
+/// Why the node is out of service, apart from a cordon.
+fn why_unusable(node: &Node) -> Option<String> {
+    if let Some(why) = why_taken(node) {
+        Some(why)
     } else if !node.ready {
         Some("the node is not Ready".into())
     } else if !is_initialized(node) {
@@ -44,10 +53,17 @@ pub(crate) fn why_unusable(node: &Node) -> Option<String> {
     }
 }
 
-/// Why the node is out of service or cordoned. Such a node counts against the budgets, and does not start.
-pub(crate) fn why_unavailable(node: &Node) -> Option<String> {
-    if let Some(why) = why_unusable(node) {
-        return Some(why);
-    }
-    if node.unschedulable { Some("the node is cordoned".into()) } else { None }
+/// Why the node cannot be disrupted for this reason, apart from a cordon. Only a repair takes a node that is not Ready.
+pub(crate) fn why_busy_despite_cordon(node: &Node, reason: DueReason) -> Option<String> {
+    if reason == DueReason::Unhealthy { why_taken(node) } else { why_unusable(node) }
+}
+
+/// Why the node cannot start for this reason. Someone who has cordoned a node is working on it.
+pub(crate) fn why_busy(node: &Node, reason: DueReason) -> Option<String> {
+    why_busy_despite_cordon(node, reason).or_else(|| node.unschedulable.then(|| "the node is cordoned".into()))
+}
+
+/// Whether the node is out of service or cordoned. Such a node counts against the budgets, and takes no pods.
+pub(crate) fn is_unavailable(node: &Node) -> bool {
+    node.unschedulable || why_unusable(node).is_some()
 }

@@ -16,7 +16,8 @@ use super::{
     world::World,
 };
 use crate::disruption::{
-    Clock, LivePod, Marking, Operation, OperationStatus, Outcome, PlanMode, ProviderReply, ProviderRequest, WantedPods,
+    Clock, LeaseReading, LivePod, Marking, Operation, OperationStatus, Outcome, PlanMode, ProviderReply,
+    ProviderRequest, WantedPods,
     blockers::pdb::BUDGET_REFUSAL,
     history::RecordChange,
     reconcile::{Backend, Cache, ErrorKind, Memory, Notice, PodRemoval},
@@ -150,6 +151,11 @@ impl Backend for Connection {
         })
     }
 
+    /// The forecast repairs no node, so this is never asked.
+    async fn get_node_lease(&self, _: &str) -> LeaseReading {
+        LeaseReading::Failed
+    }
+
     /// Every owner goes on wanting as many pods as it has.
     async fn get_wanted_pods(&self, workload: &EvictedWorkload) -> Option<WantedPods> {
         let EvictedWorkload { namespace, kind, name, .. } = workload;
@@ -223,13 +229,16 @@ impl Backend for Connection {
         Ok(None)
     }
 
-    /// Only a provider that surges is called. Each of its operations succeeds at once.
+    /// Only a provider that surges or reboots is called. Each of its operations succeeds at once.
     async fn call_provider(&self, _: &Provider, _: &str, request: &ProviderRequest) -> ProviderReply {
         let State { world, operations, .. } = &mut *self.0.borrow_mut();
         let ProviderRequest { operation, started_at, ref machine, may_begin, .. } = *request;
         let begun = operations.entry(machine.node.clone()).or_default();
         let is_this = |it: &BegunOperation| (it.operation, it.started_at) == (operation, started_at);
         if may_begin && !begun.iter().any(is_this) {
+            if operation == Operation::Reboot {
+                world.reboot(&Text::from(&machine.node));
+            }
             let added_provider_id =
                 if operation == Operation::Add { world.add_machine(&Text::from(&machine.node)) } else { None };
             begun.push(BegunOperation { operation, started_at, added_provider_id });

@@ -7,7 +7,8 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{
-    DisruptionPolicySpec, DisruptionPolicyStatus, Due, Duration, Mode, Period, Provider, ProviderType, marks,
+    DisruptionPolicySpec, DisruptionPolicyStatus, Due, Duration, Mode, Pace, Period, Provider, ProviderType,
+    RebootProvider, marks,
 };
 use nodekeep_fleet::{CatalogKind, Fleet, Key, Labels, Node, OwnerKind, Pod, Selector, Store, Text, Update};
 
@@ -18,7 +19,7 @@ use super::{
 use crate::disruption::{
     Adoption, DaemonSets, DisruptionBudgets, Marking, PolicySet,
     provider::capabilities::{Capabilities, Removal},
-    reasons::empty::is_initialized,
+    reasons::{empty::is_initialized, unhealthy::bad_status},
     reconcile::Cache,
     spec::{compiled::CompiledPolicy, policy_set::Reach},
 };
@@ -104,6 +105,19 @@ impl Rotation {
     /// The spec in mode Enforce, with a provider that the forecast can play, and with only the selected nodes due.
     fn enforced(&self, spec: &DisruptionPolicySpec) -> DisruptionPolicySpec {
         let mut due = Due::default();
+        if only_reboots(spec) {
+            let provider = spec.provider.clone().unwrap_or_else(|| self.played_provider(None));
+            let usual_job = || RebootProvider {
+                cron_job_name: String::new(),
+                namespace: None,
+                on_node: false,
+                timeout: provider.timeout,
+            };
+            let reboot = Some(provider.reboot.clone().unwrap_or_else(usual_job));
+            let provider = Some(Provider { kind: ProviderType::Unset, job: None, reboot, ..provider });
+            let pace = Pace { gate: None, ..spec.pace.clone() };
+            return DisruptionPolicySpec { mode: Mode::Enforce, due, pace, provider, ..spec.clone() };
+        }
         // The reason decides which budgets apply.
         let only_expires = spec.due.expect.is_none() && spec.due.rotate_before.is_none();
         if only_expires && spec.due.expire_after != Period::Never {
@@ -124,6 +138,7 @@ impl Rotation {
             timeout,
             job: None,
             cluster_api: None,
+            reboot: None,
         };
         let Some(provider) = given else {
             let Timings { boot, ready } = self.timings;
@@ -146,7 +161,7 @@ impl Rotation {
         for (younger_nodes, node) in nodes.iter().rev().enumerate() {
             // A rotation that is running now is forecast from its beginning.
             let mut node = Marking::Renewed.applied_to(node);
-            if is_booting(&node, self.read_at) {
+            if is_booting(&node, self.read_at) || self.would_repair(&node) {
                 node.ready = true;
                 let prefixes = marks::STARTUP_TAINT_PREFIXES.into_iter().chain(["node.kubernetes.io/"]);
                 let is_startup = |key: &str| prefixes.clone().any(|prefix| key.starts_with(prefix));
@@ -159,8 +174,14 @@ impl Rotation {
             let is_named = self.only.as_ref().is_none_or(|names| names.contains(&node.name));
             if is_named
                 && self.selector.matches(&node.labels)
-                && matches!(policy_set.adopt(&node, None), Adoption::By(_))
+                && let Adoption::By(found) = policy_set.adopt(&node, None)
             {
+                if !found.spec.can_remove() {
+                    node.boot_id = "the first boot".into();
+                    let others = node.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+                    let others = others.filter(|(key, _)| *key != marks::REBOOT);
+                    node.annotations = others.chain([(marks::REBOOT, &*node.boot_id)]).collect();
+                }
                 node.created = before(oldest_due, Duration::from_secs(1 + younger_nodes as u64));
                 selected.push(node.name.clone());
             }
@@ -168,6 +189,16 @@ impl Rotation {
         }
         selected.sort();
         selected
+    }
+
+    /// Whether one of the policies would repair this unready node. The forecast takes that to have happened by its start.
+    pub(crate) fn would_repair(&self, node: &Node) -> bool {
+        let selects =
+            |spec: &DisruptionPolicySpec| CompiledPolicy::new(spec).is_ok_and(|it| it.selector.matches(&node.labels));
+        let is_bad = |spec: &&DisruptionPolicySpec| {
+            spec.due.unhealthy.iter().flat_map(|it| &it.conditions).any(|rule| bad_status(rule, node).is_some())
+        };
+        !node.ready && self.policies.values().filter(is_bad).any(selects)
     }
 
     /// Lets the pods go that have finished or are shutting down, and drops the claims that cannot be looked up.
@@ -193,6 +224,13 @@ impl Rotation {
             }
         }
     }
+}
+
+/// Whether a forecast reboots the nodes of this policy, because it has a rule or a Job for reboots and none to retire nodes.
+pub(crate) fn only_reboots(spec: &DisruptionPolicySpec) -> bool {
+    let cannot_remove =
+        spec.provider.as_ref().is_some_and(|provider| Capabilities::of(provider).removal == Removal::Never);
+    cannot_remove || (spec.due.reboot.is_some() && !spec.due.retires_nodes())
 }
 
 /// Whether an unready pod that has a node is expected never to become Ready.

@@ -22,6 +22,7 @@ const UNREADY_FOR: Duration = Duration::from_secs(30);
 
 enum Event {
     NodeRegisters(Box<Node>),
+    NodeHasRebooted(Text),
     /// The pod becomes Ready, if it is still on this node.
     PodIsReady {
         pod: Key,
@@ -121,6 +122,7 @@ impl World {
             match event {
                 Event::PodIsReady { pod, node } => self.make_ready(pod.borrowed(), &node),
                 Event::NodeRegisters(node) => self.put_node(Node { created: time, ready: false, ..*node }),
+                Event::NodeHasRebooted(node) => self.end_reboot(&node),
                 Event::NodeIsReady { node, replaces } => self.join(&node, &replaces),
             }
         }
@@ -250,6 +252,22 @@ impl World {
         Some(name.to_string())
     }
 
+    /// Takes a node down for the boot time. The pods that are still on it go down with it.
+    pub(super) fn reboot(&mut self, name: &Text) {
+        let Some(node) = self.cluster.fleet.host(name).map(|host| Node::clone(host.node)) else { return };
+        for pod in self.cluster.fleet.pods_on(name).to_vec() {
+            self.remove_pod(&pod);
+        }
+        self.put_node(Node { ready: false, ..node });
+        self.after(self.timings.boot, Event::NodeHasRebooted(name.clone()));
+    }
+
+    fn end_reboot(&mut self, name: &Text) {
+        let Some(node) = self.cluster.fleet.host(name).map(|host| Node::clone(host.node)) else { return };
+        self.put_node(Node { boot_id: format!("after {}", node.boot_id).into(), ..node });
+        self.join(name, name);
+    }
+
     fn join(&mut self, name: &Text, replaces: &Text) {
         let Some(node) = self.cluster.fleet.host(name).map(|host| Node::clone(host.node)) else { return };
         self.put_node(Node { ready: true, ready_since: Some(self.now), ..node });
@@ -284,7 +302,7 @@ fn templates(cluster: &Cluster) -> HashMap<Text, Template> {
 
 fn pods_with_local_volumes(cluster: &Cluster) -> HashSet<Key> {
     let volumes = &LocalVolumes::find(&cluster.fleet);
-    let hosts = cluster.selected_hosts().map(|(host, _)| host);
+    let hosts = cluster.selected_hosts().filter(|(_, policy)| policy.spec.can_remove()).map(|(host, _)| host);
     let pods = hosts.flat_map(|host| host.pods().filter(move |pod| volumes.are_used_by(pod, host.node)));
     pods.map(|pod| pod.key().into()).collect()
 }

@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    DepartedPod, Departure, DisruptionLog, ManagedNodeStatus, NodePhase, PhaseStart, PodIdentity, RemainingPod, marks,
-    whole_second,
+    DepartedPod, Departure, DisruptionLog, DueReason, ManagedNodeStatus, NodePhase, PhaseStart, PodIdentity,
+    RemainingPod, marks, whole_second,
 };
 use nodekeep_fleet::{Node, Pod};
 
-use crate::disruption::{LivePod, reconcile::PodRemoval};
+use crate::disruption::{LivePod, reasons::reboot, reconcile::PodRemoval};
 
 /// No more pods than this are listed, so that a status and a record stay far below the size limit of an object.
 const MAX_PODS: usize = 1000;
@@ -26,7 +26,12 @@ pub(crate) struct StepFacts<'a> {
 
 /// The log of a disruption that has done nothing yet.
 pub(super) fn begin(status: &ManagedNodeStatus, node: Option<&Node>) -> DisruptionLog {
-    let requested = node.filter(|node| node.annotations.value(marks::ROTATE).is_some_and(|value| value != "false"));
+    let is_requested = |node: &&Node| match status.due {
+        Some(DueReason::Unhealthy) => false,
+        Some(DueReason::RebootRequired) => reboot::is_requested(node),
+        _ => node.annotations.value(marks::ROTATE).is_some_and(|value| value != "false"),
+    };
+    let requested = node.filter(is_requested);
     let requested_by = requested.and_then(|node| node.annotations.value(marks::REQUESTED_BY));
     DisruptionLog {
         message: status.cause().map(|cause| cause.message.clone()).unwrap_or_default(),
@@ -42,12 +47,13 @@ impl StepFacts<'_> {
         let stored = status.disruption.as_mut().and_then(|disruption| disruption.log.take());
         let mut log = stored.unwrap_or_else(|| begin(status, self.node));
         let Some(disruption) = &mut status.disruption else { return };
-        let was_draining = log.phases.last().is_some_and(|last| last.phase == NodePhase::Draining);
-        if log.phases.last().is_none_or(|last| last.phase != status.phase) {
+        let last_phase = log.phases.last().map(|last| last.phase);
+        let skips_drain = last_phase == Some(NodePhase::Marked) && status.phase == NodePhase::Removing;
+        if last_phase != Some(status.phase) {
             let at = whole_second(disruption.since).max(disruption.started_at);
             log.phases.push(PhaseStart { phase: status.phase, at });
         }
-        if was_draining || status.phase == NodePhase::Draining {
+        if skips_drain || last_phase == Some(NodePhase::Draining) || status.phase == NodePhase::Draining {
             self.list_pods(&mut log);
             self.note_departures(&mut log, status.phase, disruption.forced);
         }

@@ -3,7 +3,7 @@
 //! Each step before the provider has begun to terminate the machine runs the checks of its stage, in the order of the
 //! list. The first that fails gives the reason for the abort. A timeout is not in this list: it belongs to its wait.
 
-use nodekeep_api::{BlockerCode, Call, ConditionType, DueReason, LocalData, ManagedNodeStatus, Mode, NodePhase};
+use nodekeep_api::{BlockerCode, Call, ConditionType, DueReason, Kubelet, ManagedNodeStatus, Mode, NodePhase, Repair};
 use nodekeep_fleet::Node;
 
 use self::Stage::{Draining, Marked, Removing, Reserved, Surging};
@@ -13,11 +13,15 @@ use crate::disruption::{
     blockers::{
         availability,
         local_volumes::LocalVolumes,
-        pods::{Contents, is_running_job},
+        pods::{Contents, is_running_job, keeps_local_volumes},
     },
     opt_out,
+    planner::repairs::too_many_unhealthy,
     provider::capabilities::{Capabilities, Removal},
-    reasons::{rules::ReasonRules, urgency::Urgency},
+    reasons::{
+        rules::{PoolEffect, ReasonRules},
+        urgency::Urgency,
+    },
     spec::compiled::CompiledPolicy,
 };
 use crate::protection::pods::can_return;
@@ -46,6 +50,9 @@ const ABORT_CHECKS: &[(Check, &[Stage])] = &[
     (node_has_no_slot, &[Reserved, Marked, Surging, Draining]),
     (policies_overlap, &[Reserved, Marked, Surging, Draining]),
     (node_is_not_due, &[Reserved, Marked, Surging, Draining]),
+    (repair_has_changed, &[Reserved, Marked, Surging, Draining, Removing]),
+    (too_many_are_unhealthy, &[Reserved, Marked]),
+    (policy_cannot_do_it, &[Reserved, Marked, Surging, Draining]),
     (node_is_unavailable, &[Reserved, Marked, Surging]),
     (policy_is_paused, &[Reserved]),
     (node_contents_block, &[Reserved, Marked, Surging, Draining]),
@@ -73,6 +80,19 @@ impl Subject<'_, '_> {
         checks.find_map(|(check, _)| check(self))
     }
 
+    /// The repair that the node is in, or is about to begin.
+    fn repair(&self) -> Option<Repair> {
+        self.status.repair().filter(|_| self.reason == DueReason::Unhealthy)
+    }
+
+    fn is_dead(&self) -> bool {
+        self.repair().is_some_and(|repair| repair.kubelet == Kubelet::Dead)
+    }
+
+    fn treated_as(&self) -> DueReason {
+        self.reason.treated_as(self.repair())
+    }
+
     /// Whether the policy can still stop the node. It cannot once the removal has begun, or is left to another tool.
     fn is_under_policy_control(&self) -> bool {
         let Some(Transition { disruption, .. }) = self.transition else { return true };
@@ -80,7 +100,7 @@ impl Subject<'_, '_> {
             return true;
         }
         let has_begun = self.node.terminating || disruption.call != Call::default();
-        !has_begun && Capabilities::of(&disruption.provider).removal != Removal::ByOtherTool
+        !has_begun && (disruption.reboots() || Capabilities::of(&disruption.provider).removal != Removal::ByOtherTool)
     }
 
     /// The abort for a problem with the node or its pods.
@@ -208,7 +228,7 @@ fn policy_forbids_disruptions_now(subject: &Subject<'_, '_>) -> Option<AbortReas
         // An invalid pace may hold a freeze that we cannot read.
         Err(error) => return blocked(&error.message),
     };
-    let mut closures = pace.closures_for(Urgency::of(subject.node), input.clock.now);
+    let mut closures = pace.closures_for(Urgency::of(subject.node, subject.reason), input.clock.now);
     // The end of a window does not end a wait for Jobs. It only defers the evictions that follow.
     if input.is_waiting_for_jobs() {
         closures.retain(|closure| closure.code != BlockerCode::OutsideWindow);
@@ -230,19 +250,74 @@ fn policies_overlap(subject: &Subject<'_, '_>) -> Option<AbortReason> {
     blocked(found.overlap(subject.node)?)
 }
 
+/// A node that is being retired goes on for any reason to retire it. A repair or a reboot needs its own reason.
 fn node_is_not_due(subject: &Subject<'_, '_>) -> Option<AbortReason> {
-    if subject.status.due.is_some() {
-        return None;
+    let status = subject.status;
+    let is_due = match subject.reason {
+        DueReason::Unhealthy => return None,
+        DueReason::RebootRequired => status.conditions.holds(ConditionType::RebootRequired),
+        DueReason::Expired | DueReason::Drifted | DueReason::Empty => {
+            let retires =
+                [ConditionType::Expired, ConditionType::Drifted].into_iter().any(|it| status.conditions.holds(it));
+            let is_still_empty = subject.reason == DueReason::Empty && status.conditions.holds(ConditionType::Empty);
+            retires || status.due == Some(DueReason::Empty) || (status.due.is_some() && is_still_empty)
+        }
+    };
+    if !is_due {
+        return blocked("the node is no longer due");
     }
-    blocked("the node is no longer due")
+    if subject.reason == DueReason::RebootRequired
+        && matches!(status.due, Some(DueReason::Expired | DueReason::Drifted))
+    {
+        return blocked("the node is now due for replacement, and needs no reboot");
+    }
+    None
+}
+
+/// The node has recovered, its kubelet has died or come back, or it now needs another kind of repair.
+fn repair_has_changed(subject: &Subject<'_, '_>) -> Option<AbortReason> {
+    let needed = subject.status.health.as_ref().and_then(|health| health.repair);
+    let is_dead = needed.is_some_and(|repair| repair.kubelet == Kubelet::Dead);
+    if subject.reason != DueReason::Unhealthy {
+        return blocked("the node has died, and will be repaired instead")
+            .filter(|_| is_dead && subject.stage != Removing);
+    }
+    if subject.status.due != Some(DueReason::Unhealthy) {
+        return blocked("the node has recovered");
+    }
+    let (Some(begun), needed) = (subject.repair(), needed) else {
+        return blocked("it is not known whether the node's kubelet is dead");
+    };
+    // The cache may be behind the live Node.
+    if begun.kubelet == Kubelet::Dead && !(is_dead && subject.node.is_silent()) {
+        return blocked("the node's kubelet is no longer known to be dead");
+    }
+    // A drained node goes to the provider as it is.
+    let has_changed = subject.stage != Removing && needed.is_some_and(|needed| !needed.begins_like(begun));
+    blocked("the node now needs another kind of repair").filter(|_| has_changed)
+}
+
+fn too_many_are_unhealthy(subject: &Subject<'_, '_>) -> Option<AbortReason> {
+    subject.repair()?;
+    blocked(too_many_unhealthy(&subject.input.policy?.status.ledger.too_unhealthy, subject.node)?.message)
+}
+
+/// The policy has lost the part of its provider that the node needs.
+fn policy_cannot_do_it(subject: &Subject<'_, '_>) -> Option<AbortReason> {
+    let policy = subject.input.policy_spec()?;
+    match PoolEffect::of(subject.treated_as()) {
+        PoolEffect::Reboot if policy.reboot_job().is_none() => blocked("the policy has no provider.reboot"),
+        PoolEffect::Replace | PoolEffect::Shrink if !policy.can_remove() => blocked("the policy has no provider.type"),
+        PoolEffect::Reboot | PoolEffect::Replace | PoolEffect::Shrink => None,
+    }
 }
 
 /// The node is not Ready, another tool is removing or rebooting it, or someone else has cordoned it.
 fn node_is_unavailable(subject: &Subject<'_, '_>) -> Option<AbortReason> {
     let why = if Marking::Disrupted.is_on(subject.node) {
-        availability::why_unusable(subject.node)
+        availability::why_busy_despite_cordon(subject.node, subject.reason)
     } else {
-        availability::why_unavailable(subject.node)
+        availability::why_busy(subject.node, subject.reason)
     };
     Some(subject.abort_for_node(why?))
 }
@@ -256,8 +331,9 @@ fn policy_is_paused(subject: &Subject<'_, '_>) -> Option<AbortReason> {
 
 /// The node or one of its pods has opted out, a pod has no controller, or local data would be lost.
 fn node_contents_block(subject: &Subject<'_, '_>) -> Option<AbortReason> {
-    let Subject { input, node, reason, .. } = *subject;
-    let drain = &input.policy_spec()?.drain;
+    let Subject { input, node, .. } = *subject;
+    let (policy, reason) = (input.policy_spec()?, subject.treated_as());
+    let drain = &policy.drain;
     if ReasonRules::of(reason).must_stay_empty
         && let Some(pod) = input.node_pods().find(|pod| pod.needs_a_node())
     {
@@ -266,10 +342,16 @@ fn node_contents_block(subject: &Subject<'_, '_>) -> Option<AbortReason> {
     let ignores_job_pods = ignores_job_pods(drain, input.status);
     let pods = input.node_pods().filter(|pod| !(ignores_job_pods && is_running_job(pod)));
     let contents = Contents { node, pods, unreadable: input.unreadable };
-    if let Some(blocker) = contents.blockers(drain, reason, input.clock.now).into_iter().next() {
+    let blockers = match subject.repair() {
+        Some(Repair { kubelet: Kubelet::Dead, .. }) => {
+            input.contents(node).blockers_if_dead(policy, reason, input.clock.now)
+        }
+        _ => contents.blockers(drain, reason, input.clock.now),
+    };
+    if let Some(blocker) = blockers.into_iter().next() {
         return Some(subject.abort_for_node(blocker.message));
     }
-    if drain.allow_local_data.contains(&LocalData::LocalVolume) {
+    if !keeps_local_volumes(drain, reason) {
         return None;
     }
     let mut volumes = LocalVolumes::find(input.fleet);
@@ -286,13 +368,16 @@ fn provider_blocks(subject: &Subject<'_, '_>) -> Option<AbortReason> {
 }
 
 fn operator_has_single_instance(subject: &Subject<'_, '_>) -> Option<AbortReason> {
-    subject.input.single_instance(subject.input.policy_spec()?, subject.reason).map(AbortReason::Failed)
+    if subject.is_dead() {
+        return None;
+    }
+    subject.input.single_instance(subject.input.policy_spec()?, subject.treated_as()).map(AbortReason::Failed)
 }
 
 /// Hours can pass before the first eviction, so whatever stops new nodes from starting stops this node too.
 fn policy_stopped_during_job_wait(subject: &Subject<'_, '_>) -> Option<AbortReason> {
     let input = subject.input;
-    if !input.next_step_is_job_wait(input.policy_spec()?) {
+    if subject.is_dead() || !input.next_step_is_job_wait(input.policy_spec()?) {
         return None;
     }
     if input.is_policy_paused() {

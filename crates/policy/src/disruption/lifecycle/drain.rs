@@ -83,7 +83,7 @@ impl Transition<'_, '_> {
     }
 
     /// A volume that is still attached when its machine goes cannot be used on another node for minutes.
-    fn attached_volume(&self, node: &Node) -> Option<String> {
+    pub(super) fn attached_volume(&self, node: &Node) -> Option<String> {
         let fleet = self.input.fleet;
         let remaining_pods = self.input.node_pods().filter(|pod| !pod.phase.is_finished());
         let in_use: BTreeSet<_> = remaining_pods.flat_map(|pod| volumes_of(fleet, pod)).collect();
@@ -127,14 +127,19 @@ impl Transition<'_, '_> {
         if now < ready_at || self.input.is_unreliable() {
             return self.wait_for("load balancers and the scheduler to stop using the node").until(ready_at);
         }
+        self.hand_to_provider(node, policy)
+    }
+
+    /// Enters Removing.
+    pub(super) fn hand_to_provider(mut self, node: &Node, policy: &CompiledPolicy) -> Step {
         // The policy's current provider removes the node. After a surge, the provider that added a machine does.
         if let Some(provider) = &policy.provider
             && self.disruption.surge.is_none()
         {
             self.disruption.provider = provider.clone();
         }
-        self.disruption.machine =
-            if terminates_machines(&self.disruption.provider) { Some(machine_of(node)) } else { None };
+        let is_sent_requests = self.disruption.reboots() || terminates_machines(&self.disruption.provider);
+        self.disruption.machine = if is_sent_requests { Some(machine_of(node)) } else { None };
         self.disruption.call = Call::default();
         self.enter(NodePhase::Removing, Action::Wait)
     }

@@ -69,11 +69,19 @@ impl Transition<'_, '_> {
 
     /// Ends a disruption that has nothing left to wait for, and so frees its slot.
     pub(super) fn complete(self) -> Step {
-        if self.disruption.in_place && self.input.node.is_some() {
-            // A node that was replaced in place keeps its ManagedNode, which holds its age. Only `lastAttempt` can tell
+        let has_rebooted = self.disruption.reboots() && self.status.phase == NodePhase::Recovering;
+        if (self.disruption.in_place || has_rebooted) && self.input.node.is_some() {
+            // A node that was rebooted or replaced in place keeps its ManagedNode, which holds its age. Only `lastAttempt` can tell
             // the planner that the slot is free.
-            let reason = AbortReason::Blocked("the node's machine was replaced in place".into());
-            let status = aborted(self.status, self.disruption.started_at, reason, self.input.clock.now);
+            let why = if has_rebooted { "the node was rebooted" } else { "the node's machine was replaced in place" };
+            let reason = AbortReason::Blocked(why.into());
+            // The failures of earlier drains no longer lengthen a backoff.
+            let status = aborted(
+                ManagedNodeStatus { last_attempt: None, ..self.status },
+                self.disruption.started_at,
+                reason,
+                self.input.clock.now,
+            );
             return Step::new(Action::Wait, status);
         }
         if self.input.is_refused(Write::DeleteManagedNode) {
@@ -126,7 +134,14 @@ fn aborted(status: ManagedNodeStatus, started_at: Timestamp, reason: AbortReason
             (message, backoff, earlier_failures.saturating_add(1))
         }
     };
-    let attempt =
-        Attempt { started_at, message, retry_at: backoff.after(now), failures, spare_uid: None, write_refused };
+    let attempt = Attempt {
+        started_at,
+        repair: status.repair(),
+        message,
+        retry_at: backoff.after(now),
+        failures,
+        spare_uid: None,
+        write_refused,
+    };
     ManagedNodeStatus { phase: NodePhase::Active, disruption: None, last_attempt: Some(attempt.into()), ..status }
 }

@@ -21,7 +21,7 @@ const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(300);
 impl Transition<'_, '_> {
     /// The policy's `drain.forceAfter`, if it applies to the reason for this disruption.
     pub(super) fn force_after(&self, policy: &CompiledPolicy) -> Option<Duration> {
-        if may_force(&policy.drain, self.disruption.reason) { policy.drain.force_after } else { None }
+        if may_force(&policy.drain, self.disruption.treated_as()) { policy.drain.force_after } else { None }
     }
 
     /// Brings `forced` and `forceTimer` up to date in the status that this step will store.

@@ -8,8 +8,8 @@ use nodekeep_fleet::{Fleet, Node, Pod, Text, Unreadable};
 
 use super::{Recheck, RefusedWrite, WantedPods};
 use crate::disruption::{
-    Adoption, Clock, DaemonSets, DisruptionBudgets, ManagedNodeView, NodeContext, OperationStatus, PolicySet,
-    PolicyView, spec::compiled::CompiledPolicy,
+    Adoption, Clock, DaemonSets, DisruptionBudgets, LeaseReading, ManagedNodeView, NodeContext, OperationStatus,
+    PolicySet, PolicyView, blockers::pods::Contents, spec::compiled::CompiledPolicy,
 };
 
 /// A pod as the API server has it now, with the fields that an eviction needs.
@@ -88,6 +88,8 @@ pub struct StepInput<'a> {
     pub recheck: Option<&'a Recheck>,
     /// How many pods some owners want, read live. It holds only the owners that this step depends on.
     pub wanted: &'a BTreeMap<EvictedWorkload, WantedPods>,
+    /// The node's live Lease, if the node has stopped reporting and its policy repairs nodes.
+    pub lease: Option<&'a LeaseReading>,
     /// The live surge node, while the node is Surging.
     pub newcomer: Option<SurgeNode<'a>>,
     /// The planner's guess at the surge node, when no replacement is recorded.
@@ -143,6 +145,11 @@ impl<'a> StepInput<'a> {
         self.pods.iter().map(|live| &live.pod)
     }
 
+    /// The node with its live pods, to check what they forbid.
+    pub(super) fn contents(&self, node: &'a Node) -> Contents<'a, impl Iterator<Item = &'a Pod> + Clone + use<'a>> {
+        Contents { node, pods: self.node_pods(), unreadable: self.unreadable }
+    }
+
     /// The stored status, with its conditions and `due` brought up to date.
     pub(super) fn assessed_status(&self) -> ManagedNodeStatus {
         let host = self.node.and_then(|node| self.fleet.host(&node.name));
@@ -157,6 +164,8 @@ impl<'a> StepInput<'a> {
                 previous: self.status,
                 generation: self.generation,
                 newcomers_after: None,
+                clocks_restarted_at: self.policy.and_then(|policy| policy.status.ledger.clocks_restarted_at),
+                lease: self.lease,
                 clock: self.clock,
             };
             return context.assess().status;

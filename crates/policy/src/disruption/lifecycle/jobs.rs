@@ -59,12 +59,16 @@ impl Transition<'_, '_> {
         }
         let opt_outs = input.running_job_pods().filter_map(|pod| opt_out::of_pod(pod, now));
         if let Some(opt_out) = opt_outs.map(|opt_out| opt_out.message).min()
-            && !may_force(&policy.drain, self.disruption.reason)
+            && !may_force(&policy.drain, self.disruption.treated_as())
         {
             return self.abort(AbortReason::Failed(format!("the node waited {limit} for its Jobs, and {opt_out}")));
         }
         // A freeze would have aborted the disruption before this step, so a closure here is the end of a window.
-        let closures = policy.pace.as_ref().map(|pace| pace.closures_for(Urgency::of(node), now)).unwrap_or_default();
+        let closures = policy
+            .pace
+            .as_ref()
+            .map(|pace| pace.closures_for(Urgency::of(node, self.disruption.reason), now))
+            .unwrap_or_default();
         if !closures.is_empty() {
             return self.wait_on(&closures, "the next window, before its pods are evicted");
         }

@@ -53,7 +53,7 @@ impl<'a> Transition<'a, '_> {
         }
         let settling = self.settling(policy);
         let has_time = self.now() < settling.deadline;
-        let needs_surge = policy.surges(self.disruption.reason) && self.disruption.surge.is_none();
+        let needs_surge = policy.surges(self.disruption.treated_as()) && self.disruption.surge.is_none();
         let Some(recheck) = self.current_recheck(policy, settling.settled_at, needs_surge) else {
             if has_time {
                 return self.wait_for(SETTLING).until(settling.deadline);

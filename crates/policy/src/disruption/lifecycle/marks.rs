@@ -14,6 +14,8 @@ mod entry {
     pub(super) const CORDON: &str = "cordon";
     pub(super) const DISRUPTED_TAINT: &str = "disrupted-taint";
     pub(super) const DUE_TAINT: &str = "due-taint";
+    pub(super) const REPAIR: &str = "repair";
+    pub(super) const OUT_OF_SERVICE_TAINT: &str = "out-of-service-taint";
     pub(super) const MANUAL: &str = "manual";
     pub(super) const LOAD_BALANCER_LABEL: &str = "load-balancer-label";
 }
@@ -25,27 +27,34 @@ pub enum Marking {
     None,
     /// The node has none of our marks, and no rotate annotation either, because its machine was replaced in place.
     Renewed,
+    /// The node has only our annotation, which tells garbage collection that a policy repairs it.
+    Repairable,
     /// The node is due, and has a `PreferNoSchedule` taint so that new pods avoid it.
     Due,
     /// The node was added by a surge, and has the annotation that keeps cluster-autoscaler from removing it.
     Shielded,
+    /// The node has rebooted. It is still cordoned, and has lost our taint so that its DaemonSet pods can return.
+    Cordoned,
     /// The node is cordoned, and has our `NoSchedule` taint.
     Disrupted,
     /// The node is cordoned and tainted, and has the label that takes it out of load balancers.
     Unlisted,
     /// The node is cordoned and tainted by `kubectl nodekeep drain`. The controller leaves it alone.
     Manual,
+    /// The node is cordoned and tainted, and has the out-of-service taint because its machine is known to be off.
+    OutOfService,
 }
 
 impl Marking {
-    /// The strongest marking of which `node` has at least one mark. `Unlisted` and `Manual` are reported as `Disrupted`.
+    /// The strongest marking of which `node` has at least one mark. Each marking with a cordon is reported as `Disrupted`.
     pub fn trace_on(node: &Node) -> Self {
         if node.has_taint(DISRUPTED_TAINT) {
             return Self::Disrupted;
         }
         match node.annotations.value(MARKS) {
             Some(entries) if entries.starts_with(entry::SURGE) => Self::Shielded,
-            Some(entry::DUE_TAINT) => Self::Due,
+            Some(entry::REPAIR) if !node.has_taint(DUE_TAINT) => Self::Repairable,
+            Some(entry::DUE_TAINT | entry::REPAIR) => Self::Due,
             Some(_) => Self::Disrupted,
             None if node.has_taint(DUE_TAINT) => Self::Due,
             None => Self::None,
@@ -55,7 +64,9 @@ impl Marking {
     /// Whether `node` has this marking, so that no patch is needed.
     pub fn is_on(self, node: &Node) -> bool {
         match self {
-            Self::None => Self::trace_on(node) == self,
+            Self::Cordoned => node.unschedulable && !node.has_taint(DISRUPTED_TAINT),
+            Self::OutOfService => Self::Disrupted.is_on(node) && node.has_taint(Node::OUT_OF_SERVICE),
+            Self::None | Self::Repairable => Self::trace_on(node) == self,
             Self::Renewed => Self::None.is_on(node) && node.annotations.value(ROTATE).is_none(),
             Self::Shielded => Self::trace_on(node) == self && node.annotations.value(NO_SCALE_DOWN).is_some(),
             Self::Due => Self::trace_on(node) == self && node.has_taint(DUE_TAINT),
@@ -72,7 +83,10 @@ impl Marking {
     /// that `resourceVersion`.
     pub fn patch(self, node: &Value) -> Value {
         let foreign = ForeignMarks::on(node);
-        let cordons = self >= Self::Disrupted;
+        let cordons = self >= Self::Cordoned;
+        let adds_taint = self >= Self::Disrupted;
+        let is_out_of_service = |taint: &Value| taint.get("key").is_some_and(|key| key == Node::OUT_OF_SERVICE);
+        let adds_out_of_service = self == Self::OutOfService && !foreign.taints.iter().any(is_out_of_service);
         let adds_label = self == Self::Unlisted && foreign.load_balancer_label.is_none();
         let adds_annotation = self == Self::Shielded && foreign.scale_down_annotation.is_none();
 
@@ -80,14 +94,19 @@ impl Marking {
         if self == Self::Due {
             taints.push(json!({"key": DUE_TAINT, "effect": "PreferNoSchedule"}));
         }
-        if cordons {
+        if adds_taint {
             taints.push(json!({"key": DISRUPTED_TAINT, "effect": "NoSchedule"}));
+        }
+        if adds_out_of_service {
+            taints.push(json!({"key": Node::OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"}));
         }
         let entries = [
             (entry::SURGE, self == Self::Shielded),
             (entry::SCALE_DOWN_ANNOTATION, adds_annotation),
             (entry::CORDON, cordons && !foreign.cordon),
-            (entry::DISRUPTED_TAINT, cordons),
+            (entry::DISRUPTED_TAINT, adds_taint),
+            (entry::OUT_OF_SERVICE_TAINT, adds_out_of_service),
+            (entry::REPAIR, self == Self::Repairable),
             (entry::DUE_TAINT, self == Self::Due),
             (entry::LOAD_BALANCER_LABEL, adds_label),
             (entry::MANUAL, self == Self::Manual),
@@ -157,8 +176,12 @@ impl ForeignMarks {
         let is_ours = |entry: &str| entries.split(',').any(|listed| listed == entry);
         let unless_ours = |entry: &str, value: Option<&Value>| if is_ours(entry) { None } else { value.cloned() };
         let label = node.pointer("/metadata/labels").and_then(|labels| labels.get(NO_LOAD_BALANCERS));
-        let is_our_taint =
-            |taint: &Value| taint.get("key").is_some_and(|key| key == DUE_TAINT || key == DISRUPTED_TAINT);
+        let is_our_key = |key: &Value| {
+            key == DUE_TAINT
+                || key == DISRUPTED_TAINT
+                || (key == Node::OUT_OF_SERVICE && is_ours(entry::OUT_OF_SERVICE_TAINT))
+        };
+        let is_our_taint = |taint: &Value| taint.get("key").is_some_and(is_our_key);
         let taints = node.pointer("/spec/taints").and_then(Value::as_array).into_iter().flatten();
         Self {
             cordon: node.pointer("/spec/unschedulable") == Some(&Value::Bool(true)) && !is_ours(entry::CORDON),

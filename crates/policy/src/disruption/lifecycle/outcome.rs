@@ -9,22 +9,29 @@ pub enum Outcome {
     Retired,
     /// The node was drained, and its machine was replaced under the same Node.
     ReplacedInPlace,
+    /// The node was rebooted, and is back in service.
+    Rebooted,
     /// The disruption was aborted, and the node is back in service.
     Aborted,
-    /// The Node disappeared without having been drained by this disruption.
+    /// The Node disappeared without having been drained by this disruption, or during its reboot.
     Disappeared,
 }
 
 impl Outcome {
     /// The outcome, if a step from `before` to `after` ends a disruption. `after` is `None` if the ManagedNode is gone.
     pub fn of(before: &ManagedNodeStatus, after: Option<&ManagedNodeStatus>) -> Option<Self> {
+        let reboots = before.disruption.as_ref().is_some_and(|disruption| disruption.reboots());
         let Some(after) = after else {
-            return Some(if was_drained(before) { Self::Retired } else { Self::Disappeared });
+            return Some(if was_drained(before) && !reboots { Self::Retired } else { Self::Disappeared });
         };
         if after.phase != NodePhase::Active || after.last_attempt == before.last_attempt {
             return None;
         }
-        Some(if before.phase == NodePhase::Recovering { Self::ReplacedInPlace } else { Self::Aborted })
+        Some(match before.phase {
+            NodePhase::Recovering if reboots => Self::Rebooted,
+            NodePhase::Recovering => Self::ReplacedInPlace,
+            _ => Self::Aborted,
+        })
     }
 
     /// Completes the sentence "The node …". `after` is the status that the disruption has ended with.
@@ -32,11 +39,12 @@ impl Outcome {
         match self {
             Self::Retired => "is retired".into(),
             Self::ReplacedInPlace => "had its machine replaced in place".into(),
+            Self::Rebooted => "has rebooted, and is back in service".into(),
             Self::Aborted => {
                 let attempt = after.and_then(|status| status.last_attempt.as_ref());
                 format!("is back in service, because {}", attempt.map_or("", |attempt| &attempt.message))
             }
-            Self::Disappeared => "disappeared before it had been drained".into(),
+            Self::Disappeared => "disappeared before its disruption had ended".into(),
         }
     }
 }

@@ -37,6 +37,11 @@ impl Transition<'_, '_> {
             self.disruption.replaced_at = Some(self.now());
             self.disruption.late_at = None;
         }
+        self.await_workloads()
+    }
+
+    /// Completes the disruption once its evicted workloads are Ready again.
+    pub(super) fn await_workloads(self) -> Step {
         if let Some(awaited) = self.missing_pods() {
             let began_at = self.disruption.replaced_at.unwrap_or(self.disruption.since);
             let owners_react_by = OWNER_REACTS_WITHIN.after(self.disruption.since);
@@ -47,7 +52,7 @@ impl Transition<'_, '_> {
     }
 
     /// Whether the user has accepted what halted the policy at this time, by resuming the policy or by deleting it.
-    fn is_accepted(&self, halted_at: Timestamp) -> bool {
+    pub(super) fn is_accepted(&self, halted_at: Timestamp) -> bool {
         self.input.policy.is_none() || Some(halted_at) <= self.input.resumed_at()
     }
 

@@ -39,10 +39,16 @@ impl Action {
     /// The single write that this action makes. Evictions are many writes, and each has its own blocker.
     pub(crate) fn write(&self) -> Option<Write> {
         match self {
-            Self::Mark(Marking::None | Marking::Renewed) => Some(Write::LiftMarks),
-            Self::Mark(Marking::Due | Marking::Shielded | Marking::Disrupted | Marking::Unlisted | Marking::Manual) => {
-                Some(Write::AddMarks)
-            }
+            Self::Mark(Marking::None | Marking::Renewed | Marking::Cordoned) => Some(Write::LiftMarks),
+            Self::Mark(
+                Marking::Repairable
+                | Marking::OutOfService
+                | Marking::Due
+                | Marking::Shielded
+                | Marking::Disrupted
+                | Marking::Unlisted
+                | Marking::Manual,
+            ) => Some(Write::AddMarks),
             Self::DeleteNode | Self::DeleteNewcomer => Some(Write::DeleteNode),
             Self::Finish => Some(Write::DeleteManagedNode),
             Self::Wait | Self::Evict(_) | Self::Force(_) | Self::Detach(_) | Self::Order(_) => None,

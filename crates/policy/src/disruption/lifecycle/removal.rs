@@ -15,9 +15,10 @@ use crate::disruption::{
 /// A PodDisruptionBudget's status lags behind its pods, so it gets this long to allow the loss of a pod that stays.
 const STAYING_PODS_TIMEOUT: Duration = Duration::from_secs(60);
 
-impl Transition<'_, '_> {
+impl<'a> Transition<'a, '_> {
     pub(super) fn remove(self) -> Step {
         match Capabilities::of(&self.disruption.provider).removal {
+            Removal::Never => self.abort(AbortReason::Blocked("the policy no longer has a provider.type".into())),
             Removal::ByOtherTool => self.await_other_tool(),
             Removal::NodeObjectOnly => self.remove_node_object(),
             Removal::Machine(after_termination) => self.terminate_machine(after_termination),
@@ -84,18 +85,25 @@ impl Transition<'_, '_> {
     }
 
     fn operation(&self) -> Operation {
-        match PoolEffect::of(self.disruption.reason) {
+        match PoolEffect::of(self.disruption.treated_as()) {
             // A surge has added the replacement already.
             PoolEffect::Replace if self.disruption.surge.is_some() => Operation::Remove,
             PoolEffect::Replace => Operation::Replace,
             PoolEffect::Shrink => Operation::Remove,
+            PoolEffect::Reboot => Operation::Reboot,
         }
     }
 
     /// Deals with the Node object of a machine that the provider has terminated.
-    fn clean_up(self, after_termination: AfterTermination) -> Step {
+    fn clean_up(mut self, after_termination: AfterTermination) -> Step {
         let Some(node) = self.input.node else { return self.enter(NodePhase::Recovering, Action::Wait) };
-        let has_rebooted = self.disruption.machine.as_ref().is_some_and(|machine| machine.boot_id != *node.boot_id);
+        let has_rebooted = self.has_rebooted(node);
+        if !has_rebooted && self.disruption.is_of_dead_node() {
+            self = match self.release_stateful_pods(node, after_termination) {
+                Ok(released) => released,
+                Err(step) => return *step,
+            };
+        }
         match after_termination {
             AfterTermination::DeleteNodeUnlessRebooted if has_rebooted => self.note_replaced_in_place(),
             AfterTermination::DeleteNodeUnlessRebooted => self.delete_node(node),
@@ -104,12 +112,16 @@ impl Transition<'_, '_> {
         }
     }
 
-    /// Why the pods that stay on the node forbid its removal to begin.
-    fn last_blockers(&self, node: &Node) -> Vec<CurrentBlocker> {
-        if node.terminating { Vec::new() } else { self.blockers_of_staying_pods() }
+    pub(super) fn has_rebooted(&self, node: &Node) -> bool {
+        self.disruption.machine.as_ref().is_some_and(|machine| machine.boot_id != *node.boot_id)
     }
 
-    fn await_staying_pods(self, blockers: &[CurrentBlocker]) -> Step {
+    /// Why the pods that stay on the node forbid its removal to begin.
+    pub(super) fn last_blockers(&self, node: &Node) -> Vec<CurrentBlocker> {
+        if node.terminating || self.disruption.is_of_dead_node() { Vec::new() } else { self.blockers_of_staying_pods() }
+    }
+
+    pub(super) fn await_staying_pods(self, blockers: &[CurrentBlocker]) -> Step {
         let why = blockers.first().map(|blocker| blocker.message.clone()).unwrap_or_default();
         let deadline = STAYING_PODS_TIMEOUT.after(self.disruption.since);
         if self.now() >= deadline {
@@ -132,13 +144,13 @@ impl Transition<'_, '_> {
     }
 
     /// Waits, and halts the policy after `provider.timeout`. A resume gives the removal that long again.
-    fn await_removal(self, action: Action, awaited: &str) -> Step {
+    pub(super) fn await_removal(self, action: Action, awaited: &str) -> Step {
         let began_at = self.disruption.since.max(self.input.resumed_at().unwrap_or_default());
         self.wait_or_halt(action, awaited.into(), began_at)
     }
 
     /// Halts the policy because the provider has failed. The node stays cordoned until someone resumes the policy.
-    fn await_resume(mut self, why: &str) -> Step {
+    pub(super) fn await_resume(mut self, why: &str) -> Step {
         let input = self.input;
         let is_noted = self.status.mishap.as_ref().is_some_and(|failure| failure.reason == Reason::ProviderFailed);
         if !is_noted {
@@ -157,7 +169,7 @@ impl Transition<'_, '_> {
     }
 
     /// Prepares a new request after a resume.
-    fn retry(mut self, node: &Node) -> Step {
+    pub(super) fn retry(mut self, node: &Node) -> Step {
         self.status.mishap = None;
         self.disruption.late_at = None;
         // The boot ID is taken again, because a reboot before this try says nothing about what this try does.
@@ -166,6 +178,9 @@ impl Transition<'_, '_> {
         if call.begun {
             call.retries = call.retries.saturating_add(1);
             call.begun = false;
+        }
+        if self.disruption.reboots() {
+            self.disruption.since = self.now();
         }
         self.wait_for("the provider to try again")
     }

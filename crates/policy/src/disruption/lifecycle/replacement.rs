@@ -25,7 +25,7 @@ pub(crate) fn awaits_replacement(disruption: &Disruption) -> bool {
     disruption.provider.await_replacement
         && !is_already_replaced
         && Capabilities::of(&disruption.provider).removal != Removal::ByOtherTool
-        && PoolEffect::of(disruption.reason) == PoolEffect::Replace
+        && PoolEffect::of(disruption.treated_as()) == PoolEffect::Replace
 }
 
 /// A taint's value may differ from node to node, so only its key and effect are compared.
@@ -40,7 +40,7 @@ fn hard_taints(node: &Node) -> impl Iterator<Item = &Taint> {
 }
 
 /// The `namespace/name` of the DaemonSet that controls the pod.
-fn daemon_set_of(pod: &Pod) -> Option<String> {
+pub(super) fn daemon_set_of(pod: &Pod) -> Option<String> {
     let owner = pod.owner.as_ref().filter(|owner| owner.kind == OwnerKind::DaemonSet)?;
     Some(format!("{}/{}", pod.namespace, owner.name))
 }

@@ -38,7 +38,8 @@ impl StepInput<'_> {
         if self.refusal.is_some() || self.provider_error.is_some() || self.is_unreliable() {
             return self.wait_before_start(status).until(deadline);
         }
-        let disruption = new_disruption(node, self.node_pods(), policy, provider, slot, self.clock.now);
+        let mut disruption = new_disruption(node, self.node_pods(), policy, provider, slot, self.clock.now);
+        disruption.repair = self.repair_to_begin(node, policy, &status, slot.reason);
         let status = ManagedNodeStatus { mishap: None, gate: None, ..status };
         let transition = Transition { input: self, status, disruption, awaiting_kured_since: None };
         transition.enter(NodePhase::Marked, Action::Mark(Marking::Disrupted))
@@ -80,6 +81,7 @@ pub(crate) fn new_disruption<'p>(
 ) -> Disruption {
     Disruption {
         reason: slot.reason,
+        repair: None,
         started_at: slot.started_at,
         since: now,
         waiting_for: String::new(),

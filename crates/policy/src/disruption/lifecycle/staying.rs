@@ -1,7 +1,7 @@
 //! The pods that come to a node during its drain. Some are left to go down with the node, and others abort the drain.
 
 use jiff::Timestamp;
-use nodekeep_api::{ManagedNodeStatus, NodePhase};
+use nodekeep_api::{ManagedNodeStatus, NodePhase, marks};
 use nodekeep_fleet::{KeyRef, OwnerKind, Pod, Role};
 
 use super::{LivePod, Transition, waves::LeavingPod, workloads::controls};
@@ -29,7 +29,11 @@ impl<'a> Transition<'a, '_> {
             return false;
         }
         match pod.role {
-            Role::Workload if ReasonRules::of(self.disruption.reason).must_stay_empty => false,
+            Role::Workload if ReasonRules::of(self.disruption.treated_as()).must_stay_empty => false,
+            // Its owner binds it to this node, where it will run again after the reboot.
+            Role::Workload if self.disruption.reboots() && !can_return(pod) => {
+                self.disruption.workloads.iter().any(|workload| controls(workload, pod))
+            }
             Role::Workload => can_return(pod) && self.follows_eviction(live),
             // An agent's owner may bind it to the node directly. The DaemonSet controller never does.
             Role::Daemon => !pod.is_owned_by(&OwnerKind::DaemonSet),
@@ -54,13 +58,16 @@ impl<'a> Transition<'a, '_> {
 
     /// A pod on a drained node that may not go down with it.
     pub(super) fn pod_that_arrived_after_drain(&self) -> Option<KeyRef<'a>> {
-        if self.disruption.forced {
+        if self.disruption.forced || self.disruption.is_of_dead_node() {
             return None;
         }
         // If another tool removes the node, that tool evicts the pods that tolerate the cordon.
         let is_removed_by_other_tool = Capabilities::of(&self.disruption.provider).removal == Removal::ByOtherTool;
+        let may_have_reboot_job = self.disruption.reboots() || self.disruption.repair.is_some();
         for live in self.input.pods {
-            let may_remain = self.stays(live) || (is_removed_by_other_tool && can_return(&live.pod));
+            let is_of_reboot_job = may_have_reboot_job && live.pod.labels.value(marks::ACTION) == Some("reboot");
+            let may_remain =
+                is_of_reboot_job || self.stays(live) || (is_removed_by_other_tool && can_return(&live.pod));
             if live.pod.needs_a_node() && !live.pod.terminating && !may_remain {
                 return Some(live.pod.key());
             }

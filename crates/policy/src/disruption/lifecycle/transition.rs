@@ -37,7 +37,7 @@ impl<'a, 'i> Transition<'a, 'i> {
         (self.disruption.since, self.disruption.late_at) = (self.now(), None);
         // Naming the usual first wait here saves the next step a write.
         let awaited = match phase {
-            NodePhase::Marked => SETTLING,
+            NodePhase::Marked if !self.disruption.is_of_dead_node() => SETTLING,
             NodePhase::Recovering if awaits_replacement(&self.disruption) => A_REPLACEMENT,
             _ => "",
         };
@@ -80,8 +80,9 @@ impl<'a, 'i> Transition<'a, 'i> {
     }
 
     pub(super) fn request_for(self, machine: Machine, operation: Operation, may_begin: bool) -> Step {
-        let Disruption { started_at, call, .. } = self.disruption;
-        let request = ProviderRequest { operation, machine, started_at, call, may_begin };
+        let Disruption { started_at, call, repair, .. } = self.disruption;
+        let kubelet = repair.map(|repair| repair.kubelet);
+        let request = ProviderRequest { operation, machine, started_at, call, kubelet, may_begin };
         Step::new(Action::Order(request.into()), self.status)
     }
 

@@ -43,6 +43,8 @@ pub(super) struct PoolBudget<'a> {
     limits: BTreeMap<DueReason, Limit>,
     /// How many nodes count against the budgets, because they are in flight or unavailable.
     used: usize,
+    /// How many of those are neither in flight nor Ready. They do not count against a repair, or they would block their own.
+    unready: usize,
     in_service: usize,
     /// The names of the nodes that are in flight or not Ready, by their `oneDomainAtATime` domain.
     degraded_domains: BTreeMap<String, BTreeSet<String>>,
@@ -53,12 +55,14 @@ pub(super) struct PoolBudget<'a> {
     shrinking_groups: BTreeSet<&'a str>,
 }
 
-/// How many more nodes may start for a reason, or `None` for any number. An invalid policy has no budget, and allows none.
-pub(super) fn allowed(budget: Option<&PoolBudget<'_>>, reason: DueReason) -> Option<usize> {
-    match budget {
-        Some(budget) if budget.pace().is_some() => Some(budget.limits.get(&reason)?.nodes.saturating_sub(budget.used)),
-        _ => Some(0),
-    }
+/// How many more nodes may start for each reason that the policy reports on, or `None` for any number. An invalid policy has
+/// no budget, and allows none.
+pub(super) fn allowed_by_reason(budget: Option<&PoolBudget<'_>>) -> BTreeMap<DueReason, Option<usize>> {
+    let Some(budget) = budget.filter(|budget| budget.pace().is_some()) else {
+        return DueReason::ALL.map(|reason| (reason, Some(0))).into();
+    };
+    let allowed = |reason| Some(budget.limits.get(&reason)?.nodes.saturating_sub(budget.used_for(reason)));
+    budget.policy.reported_reasons().map(|reason| (reason, allowed(reason))).collect()
 }
 
 impl<'a> PoolBudget<'a> {
@@ -68,7 +72,7 @@ impl<'a> PoolBudget<'a> {
         let (ledger, halt) = reservations.reconcile();
         let in_flight = nodes_in_flight(reservations, &ledger);
         let others = nodes.iter().map(|it| it.host.node).filter(|node| !in_flight.contains_key(&*node.uid));
-        let unavailable = others.clone().filter(|node| availability::why_unavailable(node).is_some()).count();
+        let unavailable = others.clone().filter(|node| availability::is_unavailable(node)).count();
         let size = nodes.len().saturating_sub(reservations.surplus_nodes(&ledger));
         let limit = |reason| Some((reason, policy.pace.as_ref().ok()?.limit(reason, size, now)?));
         let mut budget = Self {
@@ -76,8 +80,9 @@ impl<'a> PoolBudget<'a> {
             gate: policy.gate.as_ref().map(|_| GateState::new(nodes, ledger.starts.last().copied(), now)),
             now,
             pool_blockers: pool_blockers(reservations, halt.as_ref()),
-            limits: DueReason::ALL.into_iter().filter_map(limit).collect(),
+            limits: policy.reported_reasons().filter_map(limit).collect(),
             used: in_flight.len() + unavailable,
+            unready: others.clone().filter(|node| !node.ready && !availability::is_being_removed(node)).count(),
             in_service: others.count() - unavailable,
             degraded_domains: BTreeMap::new(),
             newest_node: nodes.iter().map(|it| it.host.node.created).max().unwrap_or_default(),
@@ -139,7 +144,7 @@ impl<'a> PoolBudget<'a> {
     pub(super) fn blockers(&self, assessed: &AssessedNode<'_>, reason: DueReason) -> Vec<CurrentBlocker> {
         let node = assessed.host.node;
         let mut blockers = self.pool_blockers.clone();
-        blockers.extend(self.inspection.blocker(node, reason));
+        blockers.extend(self.inspection.blocker(node, reason.treated_as(assessed.status.repair())));
         let Some(pace) = self.pace() else { return blockers };
         blockers.extend(self.other_domain(assessed));
         let mut wait =
@@ -164,14 +169,23 @@ impl<'a> PoolBudget<'a> {
         if PoolEffect::of(reason) == PoolEffect::Shrink && pace.min_nodes > 0 && self.in_service <= pace.min_nodes {
             wait(BlockerCode::MinNodes, format!("spec.pace.minNodes keeps {} in service", count_nodes(pace.min_nodes)));
         }
-        blockers.retain(|blocker| !Urgency::of(node).passes(blocker.code));
+        blockers.retain(|blocker| !Urgency::of(node, reason).passes(blocker.code));
         blockers
+    }
+
+    fn used_for(&self, reason: DueReason) -> usize {
+        if reason == DueReason::Unhealthy { self.used.saturating_sub(self.unready) } else { self.used }
     }
 
     fn exhausted_budget(&self, reason: DueReason) -> Option<String> {
         if let Some(&Limit { nodes, budget_index }) = self.limits.get(&reason)
-            && self.used >= nodes
+            && self.used_for(reason) >= nodes
         {
+            let Some(budget_index) = budget_index else {
+                return Some(format!(
+                    "no budget covers the reason {reason:?}, so 1 node goes at a time, and 1 is already draining or unavailable"
+                ));
+            };
             let budget = format!("the budget spec.pace.budgets[{budget_index}]");
             // The message quotes the limit and not `used`, so that it does not change with every node that fails.
             return Some(match nodes {
@@ -213,7 +227,7 @@ impl<'a> PoolBudget<'a> {
     fn group_to_shrink(&self, node: &Node, reason: DueReason) -> Option<&'a str> {
         match PoolEffect::of(reason) {
             PoolEffect::Shrink => self.inspection.report(node)?.group.as_deref(),
-            PoolEffect::Replace => None,
+            PoolEffect::Replace | PoolEffect::Reboot => None,
         }
     }
 
@@ -231,8 +245,12 @@ impl<'a> PoolBudget<'a> {
             self.degraded_domains.entry(domain.clone()).or_default().insert(node.name.to_string());
         }
         self.in_flight.insert(node.uid.to_string(), NodePhase::Active);
-        self.used += 1;
-        self.in_service = self.in_service.saturating_sub(1);
+        if availability::is_unavailable(node) {
+            self.unready = self.unready.saturating_sub(usize::from(!node.ready));
+        } else {
+            self.used += 1;
+            self.in_service = self.in_service.saturating_sub(1);
+        }
         let slot = Reservation {
             node: node.name.to_string(),
             node_uid: node.uid.to_string(),

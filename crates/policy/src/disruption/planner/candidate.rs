@@ -37,7 +37,7 @@ pub(super) struct Priority<'a> {
     is_not_due: bool,
     /// A node that is only observed must not take room from a node that can start.
     is_only_observed: bool,
-    urgency: Urgency,
+    urgency: Reverse<(bool, bool)>,
     /// A domain is finished before the next begins.
     is_in_other_domain: bool,
     /// A node that the gate keeps refusing must not hold up the others.
@@ -69,7 +69,7 @@ impl<'a, 'n> Candidate<'a, 'n> {
             started_at: status.disruption.as_ref().map(|disruption| disruption.started_at),
             is_not_due: status.due.is_none(),
             is_only_observed,
-            urgency: Urgency::of(host.node),
+            urgency: Urgency::of(host.node, self.reason).rank(),
             is_in_other_domain: budget.is_outside_current_domain(host.node),
             gate_failures: status.gate.as_ref().map_or(0, |run| run.failures),
             reason: self.reason,
@@ -80,17 +80,27 @@ impl<'a, 'n> Candidate<'a, 'n> {
         }
     }
 
+    /// The reason whose rules the node is disrupted under.
+    pub(super) fn treated_as(&self) -> DueReason {
+        self.reason.treated_as(self.node.status.repair())
+    }
+
+    /// Whether the node gets its replacement before its drain.
+    pub(super) fn surges(&self) -> bool {
+        self.policy.surges(self.treated_as()) && !self.is_dead()
+    }
+
     /// Whether the node holds a slot and has yet to pass its check before the first eviction.
     pub(super) fn needs_recheck(&self) -> bool {
         let job_wait = self.node.status.disruption.as_ref().and_then(|disruption| disruption.job_wait);
         let is_waiting_for_jobs = job_wait.is_some_and(|wait| wait.ended_at.is_none());
-        self.phase.is_some_and(|phase| phase < NodePhase::Draining) && !is_waiting_for_jobs
+        self.phase.is_some_and(|phase| phase < NodePhase::Draining) && !is_waiting_for_jobs && !self.is_dead()
     }
 
     /// Whether a surge has yet to add the room for the node's pods.
     pub(super) fn awaits_surge_node(&self) -> bool {
         match State::of(&self.node.status) {
-            State::Active | State::Marked => self.policy.surges(self.reason),
+            State::Active | State::Marked => self.surges(),
             State::Surging(SurgeState::Adding | SurgeState::AwaitingNode) => true,
             State::Surging(SurgeState::Settling(_))
             | State::Undoing(_)
@@ -114,7 +124,7 @@ impl<'a, 'n> Candidate<'a, 'n> {
         DrainRequest {
             host: self.node.host,
             drain,
-            reason: self.reason,
+            reason: self.treated_as(),
             fit,
             ignores_job_pods: ignores_job_pods(drain, status),
             previous_blockers: &status.blocked_by,

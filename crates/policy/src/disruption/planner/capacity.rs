@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use nodekeep_api::{Blocker, BlockerCode, BlockerState, Drain, DueReason, LocalData};
+use nodekeep_api::{Blocker, BlockerCode, BlockerState, Drain, DueReason};
 use nodekeep_fleet::{CatalogKind, Host, Node, Pod};
 
 use crate::disruption::{
@@ -11,11 +11,13 @@ use crate::disruption::{
     blockers::availability,
     blockers::local_volumes::LocalVolumes,
     blockers::pdb::{Allowances, ClosedBudgets, ready_pods_on},
-    blockers::pods::{Contents, is_running_job, may_force, pod_blockers},
+    blockers::pods::{Contents, is_running_job, keeps_local_volumes, may_force, pod_blockers},
     planner::pool_nodes::earliest,
     planner::room::{FitRule, Room},
 };
-use crate::disruption::{blockers::pdb::Charges, replace_first::Replacements};
+use crate::disruption::{
+    blockers::pdb::Charges, reasons::rules::PoolEffect, replace_first::Replacements, spec::compiled::CompiledPolicy,
+};
 use crate::fit::Move;
 
 /// At most this many blocked nodes are also checked for fit. For them, the result is only advice.
@@ -48,6 +50,12 @@ impl<'a> DrainRequest<'a, '_> {
     fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> + Clone + use<'a> {
         let ignores_job_pods = self.ignores_job_pods;
         self.host.pods().filter(move |pod| !(ignores_job_pods && is_running_job(pod)))
+    }
+
+    /// After a reboot, the pods that are pinned to the node run there again.
+    fn pods_that_need_room(self) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        let node_stays = PoolEffect::of(self.reason) == PoolEffect::Reboot;
+        self.pods().filter(move |pod| !(node_stays && pod.placement.is_pinned()))
     }
 
     fn closed_budgets(self) -> ClosedBudgets {
@@ -96,10 +104,7 @@ impl<'a, 's> SharedCapacity<'a, 's> {
         let contents = Contents { node: host.node, pods: pods.clone(), unreadable: host.unreadable_pods().next() };
         blockers.extend(contents.blockers(drain, reason, now));
         self.changes_at = earliest([self.changes_at, contents.changes_at(now)]);
-        if !drain.allow_local_data.contains(&LocalData::LocalVolume) {
-            blockers.extend(self.local_volumes.blockers(host.node));
-            blockers.extend(self.volumes_that_may_be_local(host));
-        }
+        blockers.extend(self.local_volume_blockers(request));
         let charges = self.charges(drain, &pods);
         blockers.extend(self.allowances.blockers(&charges, request.closed_budgets()));
         if !may_force(drain, reason) {
@@ -118,7 +123,7 @@ impl<'a, 's> SharedCapacity<'a, 's> {
         if drain.replace_first.is_some() && fit != FitRule::NotRequired {
             blockers.extend(self.successors_without_room(request));
         }
-        let movers = self.movers(host, request.pods());
+        let movers = self.movers(host, request.pods_that_need_room());
         let Some(mut attempt) = self.room.attempt(host, &movers, fit, &mut self.allowances, previous_blockers) else {
             return;
         };
@@ -129,6 +134,31 @@ impl<'a, 's> SharedCapacity<'a, 's> {
         } else {
             self.room.give_back(&attempt);
         }
+    }
+
+    /// What forbids the repair of a dead node. It needs no room and no allowance, since its pods are down already.
+    pub(super) fn blockers_of_dead_node(
+        &mut self,
+        request: DrainRequest<'a, '_>,
+        policy: &CompiledPolicy,
+    ) -> Vec<CurrentBlocker> {
+        let (host, now) = (request.host, self.snapshot.clock.now);
+        let contents =
+            Contents { node: host.node, pods: host.pods().map(Arc::as_ref), unreadable: host.unreadable_pods().next() };
+        self.changes_at = earliest([self.changes_at, contents.changes_at(now)]);
+        let mut blockers = contents.blockers_if_dead(policy, request.reason, now);
+        blockers.extend(self.local_volume_blockers(request));
+        blockers
+    }
+
+    fn local_volume_blockers(
+        &self,
+        DrainRequest { host, drain, reason, .. }: DrainRequest<'a, '_>,
+    ) -> Vec<CurrentBlocker> {
+        if !keeps_local_volumes(drain, reason) {
+            return Vec::new();
+        }
+        self.local_volumes.blockers(host.node).chain(self.volumes_that_may_be_local(host)).collect()
     }
 
     fn replacements(&self) -> Replacements<'a> {
@@ -200,7 +230,7 @@ impl<'a, 's> SharedCapacity<'a, 's> {
         // The node that was asked about is always checked for fit.
         self.advisory_fit_checks = 0;
         let host = request.host;
-        let mut moves = self.room.simulate(host, self.movers(host, request.pods()));
+        let mut moves = self.room.simulate(host, self.movers(host, request.pods_that_need_room()));
         // The simulation also moves the pods that this plan had placed on the node. Those are not the node's own.
         moves.retain_mut(|next| {
             let Some(own) = host.pods().find(|pod| Arc::ptr_eq(pod, &next.pod)) else { return false };
@@ -220,7 +250,7 @@ impl<'a, 's> SharedCapacity<'a, 's> {
 
     /// Corrects those of a node's `moves` that lead to a node which has started later in the same plan.
     pub(super) fn update_destinations(&mut self, request: DrainRequest<'a, '_>, moves: &mut [Move]) {
-        let movers = self.movers(request.host, request.pods());
+        let movers = self.movers(request.host, request.pods_that_need_room());
         self.room.update_destinations(request.host, movers, moves);
     }
 

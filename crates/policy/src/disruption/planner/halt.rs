@@ -19,10 +19,10 @@ impl Reservations<'_, '_> {
         if let Some(born_drifted) = self.node_born_drifted(ledger.resumed_at) {
             return Some(born_drifted);
         }
-        self.late_node(ledger)
+        self.late_node(ledger).or_else(|| self.repeated_failure(ledger))
     }
 
-    fn advice(&self) -> String {
+    pub(super) fn advice(&self) -> String {
         format!("fix that, and then run `kubectl nodekeep resume {}`", self.name)
     }
 

@@ -8,6 +8,7 @@ use nodekeep_fleet::Host;
 
 use crate::disruption::{
     Adoption, Assessment, Clock, ClusterSnapshot, CurrentBlocker, NodeContext, PlanMode, PolicyMatch,
+    reasons::unhealthy::assumed_health,
 };
 
 /// A node that a policy manages.
@@ -46,6 +47,8 @@ impl AssessedNode<'_> {
         match reason {
             DueReason::Expired => self.status.expires_at,
             DueReason::Drifted => since(ConditionType::Drifted),
+            DueReason::Unhealthy => since(ConditionType::Unhealthy),
+            DueReason::RebootRequired => since(ConditionType::RebootRequired),
             DueReason::Empty => since(ConditionType::Empty),
         }
     }
@@ -85,19 +88,26 @@ pub(super) fn assess_all<'a>(snapshot: &ClusterSnapshot<'a>, mode: PlanMode) -> 
 fn assess<'a>(snapshot: &ClusterSnapshot<'a>, host: Host<'a>, found: &PolicyMatch<'a>, mode: PlanMode) -> Assessment {
     let managed_node = snapshot.managed_node_of(host.node);
     let blank = ManagedNodeStatus::default();
+    let ledger = snapshot.policies.get(found.policy).map(|policy| &policy.status.ledger);
     let context = NodeContext {
         host,
         claim: found,
         previous: managed_node.map_or(&blank, |view| view.status),
         generation: managed_node.map_or(0, |view| view.generation),
-        newcomers_after: snapshot.policies.get(found.policy).and_then(|policy| policy.status.ledger.newcomers_after),
+        newcomers_after: ledger.and_then(|ledger| ledger.newcomers_after),
+        clocks_restarted_at: ledger.and_then(|ledger| ledger.clocks_restarted_at),
+        lease: None,
         clock: snapshot.clock,
     };
-    let is_in_plugin = matches!(mode, PlanMode::Preview | PlanMode::Explain);
-    if !is_in_plugin || context.previous.conditions.holds(ConditionType::Empty) {
+    if !matches!(mode, PlanMode::Preview | PlanMode::Explain) {
         return context.assess();
     }
-    // No controller has recorded since when the node has been empty, so the plugin takes it to have always been so.
-    let at_creation = NodeContext { clock: Clock { now: host.node.created, ..snapshot.clock }, ..context }.assess();
-    NodeContext { previous: &at_creation.status, ..context }.assess()
+    // Where no controller has recorded since when the node has been empty or unhealthy, the plugin assumes long enough.
+    let mut previous = context.previous.clone();
+    if !previous.conditions.holds(ConditionType::Empty) {
+        previous = NodeContext { clock: Clock { now: host.node.created, ..snapshot.clock }, ..context }.assess().status;
+    }
+    let assumed = || assumed_health(found.spec.due.unhealthy.as_ref()?, host.node);
+    previous.health = context.previous.health.clone().or_else(assumed);
+    NodeContext { previous: &previous, ..context }.assess()
 }

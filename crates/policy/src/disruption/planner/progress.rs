@@ -32,10 +32,10 @@ impl Reservations<'_, '_> {
         Some(progress)
     }
 
-    /// Whether the node of a slot that is now free is gone or has a new machine. Otherwise its disruption was aborted.
-    fn has_finished(&self, slot: &Reservation) -> bool {
+    /// Whether the node of a slot that is now free is gone, has rebooted or has a new machine. Otherwise its disruption was aborted.
+    pub(super) fn has_finished(&self, slot: &Reservation) -> bool {
         match self.holder(slot) {
-            Some(view) => view.status.renewed_at > Some(slot.started_at),
+            Some(view) => view.status.has_come_back_since(slot.started_at),
             None => self.snapshot.fleet.host(&(&slot.node).into()).is_none_or(|host| *host.node.uid != *slot.node_uid),
         }
     }

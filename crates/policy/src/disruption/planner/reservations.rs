@@ -32,6 +32,7 @@ impl<'a, 's> Reservations<'a, 's> {
         self.restore_reservations(&mut ledger);
         self.update_spares(&mut ledger, &freed);
         self.match_replacements(&mut ledger);
+        self.watch_repairs(&mut ledger, &freed);
         let halt = self.halt(&ledger, stored_halt);
         (ledger, halt)
     }

@@ -63,7 +63,7 @@ impl<'a, 's> Room<'a, 's> {
         let nodes = snapshot.fleet.hosts().map(|host| &**host.node);
         let in_flight: HashSet<_> = nodes.filter(|node| is_in_flight(node)).map(|node| &*node.uid).collect();
         let mut view = WhatIf::new(snapshot.fleet, snapshot.unreadable, |_| false);
-        view.close(|node| in_flight.contains(&*node.uid) || availability::why_unavailable(node).is_some());
+        view.close(|node| in_flight.contains(&*node.uid) || availability::is_unavailable(node));
         view.admit_waiting(pending_pods(snapshot));
         let awaits_machine = snapshot.records.values().any(is_without_machine);
         Self {
@@ -181,7 +181,7 @@ impl<'a, 's> Room<'a, 's> {
     fn fits_at_rest(&mut self, host: Host<'a>, pods: &[Arc<Pod>]) -> bool {
         let view = self.view_at_rest.get_or_insert_with(|| {
             let mut view = WhatIf::new(self.snapshot.fleet, self.snapshot.unreadable, |_| false);
-            view.close(|node| availability::why_unavailable(node).is_some());
+            view.close(availability::is_unavailable);
             view.reopen(|node| self.in_flight.contains(&*node.uid));
             view.admit_waiting(pending_pods(self.snapshot));
             view

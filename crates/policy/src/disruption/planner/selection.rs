@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodekeep_api::{BlockerCode, BlockerState, Probation};
+use nodekeep_api::{BlockerCode, BlockerState, DueReason, Probation};
 use nodekeep_fleet::Node;
 
 use super::{
@@ -35,7 +35,7 @@ impl<'a, 's> Pool<'a, 's> {
 
     /// The spare that a candidate could use instead of adding a machine.
     fn spare_for(&self, candidate: &Candidate<'a, '_>) -> Option<&'a Node> {
-        if !candidate.policy.surges(candidate.reason) {
+        if !candidate.surges() {
             return None;
         }
         let mut unused = self.spares.iter().filter(|spare| self.budget.is_unused_spare(spare.host.node));
@@ -113,7 +113,8 @@ impl<'a, 's> Selection<'a, 's> {
         let Candidate { node: assessed, reason, .. } = *candidate;
         let node = assessed.host.node;
         let is_only_observed = pool.is_only_observed(self.mode);
-        let mut blockers = self.blockers_of_node(assessed);
+        let mut blockers = self.blockers_of_node(assessed, reason);
+        blockers.extend(pool.reservations.blockers_of_remedy(candidate, &pool.budget.ledger));
         blockers.extend(pool.budget.blockers(assessed, reason));
 
         let mut gate_decision = GateDecision::Passed;
@@ -127,7 +128,9 @@ impl<'a, 's> Selection<'a, 's> {
             blockers.extend(self.capacity.first_budget_in_use(candidate.drain_request()));
         }
         let mut spare = None;
-        if self.mode != PlanMode::Forecast || blockers.is_empty() {
+        if candidate.is_dead() {
+            blockers.extend(self.capacity.blockers_of_dead_node(candidate.drain_request(), candidate.policy));
+        } else if self.mode != PlanMode::Forecast || blockers.is_empty() {
             spare =
                 self.capacity.request_with_spare(candidate.drain_request(), pool.spare_for(candidate), &mut blockers);
         }
@@ -164,12 +167,14 @@ impl<'a, 's> Selection<'a, 's> {
     }
 
     /// The blockers that come from the node's own state and history.
-    fn blockers_of_node(&mut self, assessed: &AssessedNode<'a>) -> Vec<CurrentBlocker> {
+    fn blockers_of_node(&mut self, assessed: &AssessedNode<'a>, reason: DueReason) -> Vec<CurrentBlocker> {
         let status = &assessed.status;
         let mut blockers = assessed.blockers.clone();
-        blockers.extend(self.node_busy(assessed));
+        blockers.extend(self.node_busy(assessed, reason));
         if let Some(attempt) = &status.last_attempt
             && attempt.retry_at > self.snapshot.clock.now
+            // The failure of one kind of attempt does not hold up a repair of another kind.
+            && status.repair().is_none_or(|repair| attempt.repair.is_some_and(|tried| tried.begins_like(repair)))
         {
             self.changes_at(Some(attempt.retry_at));
             let message =
@@ -187,16 +192,18 @@ impl<'a, 's> Selection<'a, 's> {
         blockers
     }
 
-    fn node_busy(&self, assessed: &AssessedNode<'a>) -> Option<CurrentBlocker> {
+    fn node_busy(&self, assessed: &AssessedNode<'a>, reason: DueReason) -> Option<CurrentBlocker> {
         let node = assessed.host.node;
         let blocker = |state, why: &str| Some(CurrentBlocker::new(BlockerCode::NodeBusy, why).in_state(state));
-        if let Some(why) = availability::why_unavailable(node) {
+        if let Some(why) = availability::why_busy(node, reason) {
             return blocker(BlockerState::Stuck, &why);
         }
-        if let Some(why) = assessed.why_drift_is_unchecked() {
+        // A new node that never becomes healthy never leaves its probation either.
+        let awaits_probation = reason != DueReason::Unhealthy;
+        if let Some(why) = assessed.why_drift_is_unchecked().filter(|_| awaits_probation) {
             return blocker(BlockerState::Stuck, &why);
         }
-        if assessed.status.probation == Some(Probation::Pending) {
+        if awaits_probation && assessed.status.probation == Some(Probation::Pending) {
             return blocker(
                 BlockerState::Waiting,
                 "the node is new, and has time left to become as its policy expects",
@@ -267,9 +274,12 @@ fn sorted_candidates<'a, 's>(
 
 /// New pods are kept off a due node, unless someone wants the node to stay or we must not touch it now.
 fn gets_due_taint(node: &Node, blockers: &[CurrentBlocker], now: Timestamp) -> bool {
-    use BlockerCode::{MinNodes, NodeBusy, ObserveMode, Overlap, Paused, Provider, UnreadableStatus};
+    use BlockerCode::{MinNodes, NodeBusy, ObserveMode, Overlap, Paused, Provider, TooManyUnhealthy, UnreadableStatus};
     let is_left_alone = |blocker: &CurrentBlocker| {
-        matches!(blocker.code, ObserveMode | Paused | Overlap | NodeBusy | MinNodes | Provider | UnreadableStatus)
+        matches!(
+            blocker.code,
+            ObserveMode | Paused | Overlap | NodeBusy | MinNodes | Provider | TooManyUnhealthy | UnreadableStatus
+        )
     };
     !blockers.iter().any(is_left_alone) && opt_out::of_node(node, now).is_none()
 }

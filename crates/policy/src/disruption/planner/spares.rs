@@ -50,7 +50,7 @@ impl<'a, 's> Reservations<'a, 's> {
     /// The spares that are in service, whether or not a node in flight uses them.
     pub(super) fn available_spares(&self, ledger: &Ledger) -> Vec<&'s AssessedNode<'a>> {
         let spares = ledger.spares.iter().filter_map(|uid| self.node(uid));
-        spares.filter(|spare| availability::why_unavailable(spare.host.node).is_none()).collect()
+        spares.filter(|spare| !availability::is_unavailable(spare.host.node)).collect()
     }
 
     /// Whether `spare` can take the place of the machine that a surge would add for `old`.

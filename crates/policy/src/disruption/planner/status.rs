@@ -6,7 +6,7 @@ use nodekeep_api::{
 };
 
 use super::{
-    budget::{PoolBudget, allowed},
+    budget::{PoolBudget, allowed_by_reason},
     pool_nodes::PoolNodes,
 };
 use crate::disruption::{ClusterSnapshot, PolicyView, spec::pace::Pace};
@@ -80,10 +80,13 @@ impl PolicySummary<'_, '_> {
         status.expired = as_i32(self.count_with(ConditionType::Expired));
         status.drifted = as_i32(self.count_with(ConditionType::Drifted));
         status.empty = as_i32(self.count_with(ConditionType::Empty));
+        status.unhealthy = as_i32(self.count_with(ConditionType::Unhealthy));
+        status.reboot_required = as_i32(self.count_with(ConditionType::RebootRequired));
 
-        let allowed = DueReason::ALL.map(|reason| (reason, allowed(self.budget, reason)));
-        status.allowed = allowed.into_iter().filter_map(|(reason, count)| Some((reason, as_i32(count?)))).collect();
-        let [expired, drifted, empty] = allowed.map(|(_, count)| count.map_or("any".into(), |count| count.to_string()));
+        let allowed = allowed_by_reason(self.budget);
+        status.allowed = allowed.iter().filter_map(|(reason, count)| Some((*reason, as_i32((*count)?)))).collect();
+        let text = |reason| allowed.get(&reason).copied().flatten().map_or("any".into(), |count| count.to_string());
+        let [expired, drifted, empty] = DueReason::ALL.map(text);
         status.allowance =
             if expired == drifted && drifted == empty { empty } else { format!("{expired}/{drifted}/{empty}") };
     }

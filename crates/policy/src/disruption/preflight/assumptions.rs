@@ -5,7 +5,7 @@ use nodekeep_fleet::{CatalogKind, Pod};
 use serde::Serialize;
 
 use super::{RelatedObjects, finding::counted};
-use crate::disruption::forecast::{Rotation, STARTING_FOR, Timings, is_booting, stays_unready};
+use crate::disruption::forecast::{Rotation, STARTING_FOR, Timings, is_booting, only_reboots, stays_unready};
 
 /// A kind that could not be read, although it may change the answer.
 #[derive(Debug, Serialize)]
@@ -30,6 +30,17 @@ pub(super) fn of(rotation: &Rotation) -> Vec<String> {
         "Nothing scales or is deployed meanwhile, no Job finishes, and no webhook refuses an eviction.".into(),
     ];
     let any_policy = |test: fn(&DisruptionPolicySpec) -> bool| rotation.policies.values().any(test);
+    for (name, _) in rotation.policies.iter().filter(|(_, spec)| only_reboots(spec)) {
+        assumptions.push(format!(
+            "Policy {name} reboots its nodes instead of replacing them, and each is Ready again after {boot}."
+        ));
+    }
+    let repaired = rotation.fleet.hosts().filter(|host| rotation.would_repair(host.node)).count();
+    if repaired > 0 {
+        let nodes = counted(repaired, "node");
+        assumptions
+            .push(format!("An unready node is repaired by the start, which `plan` checks. That applies to {nodes}."));
+    }
     if any_policy(|spec| spec.pace.gate.is_some()) {
         assumptions.push("The gate passes at once.".into());
     }

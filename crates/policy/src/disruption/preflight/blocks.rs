@@ -7,7 +7,7 @@ use super::finding::{FindingCode, Findings, Problem, Severity, Subject};
 use crate::{
     disruption::{
         CurrentBlocker,
-        blockers::{availability::why_unavailable, local_volumes::volumes_of},
+        blockers::{availability::is_unavailable, local_volumes::volumes_of},
         forecast::{Cluster, StuckNode},
         reconcile::Cache,
     },
@@ -18,7 +18,7 @@ const OPERATOR_FIX: &str = "if the operator lifts this budget on a cordoned node
                             policy, and otherwise loosen the budget in the operator's settings";
 
 pub(super) fn find(cluster: &Cluster, stuck: &[StuckNode], findings: &mut Findings<'_>) {
-    let unavailable = cluster.selected_hosts().filter(|(host, _)| why_unavailable(host.node).is_some()).count();
+    let unavailable = cluster.selected_hosts().filter(|(host, _)| is_unavailable(host.node)).count();
     for StuckNode { name, policy, blockers } in stuck {
         let host = cluster.fleet.host(name);
         for blocker in blockers {

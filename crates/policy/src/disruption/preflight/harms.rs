@@ -32,7 +32,9 @@ pub(super) fn find_lost_data(cluster: &Cluster, findings: &mut Findings<'_>) {
                 (LocalData::HostPath, "a hostPath volume", pod.scratch.host_path),
                 (LocalData::EmptyDir, "an emptyDir volume", pod.scratch.empty_dir),
             ];
-            let allowed = &policy.spec.drain.allow_local_data;
+            // A reboot keeps the disks, and no local data blocks it. An emptyDir still goes with its evicted pod.
+            let allowed =
+                if policy.spec.can_remove() { &policy.spec.drain.allow_local_data[..] } else { &[LocalData::EmptyDir] };
             let Some((kind, volume, _)) =
                 kinds.into_iter().find(|(kind, _, is_used)| *is_used && allowed.contains(kind))
             else {

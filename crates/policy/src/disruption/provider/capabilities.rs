@@ -7,6 +7,8 @@ use nodekeep_api::{Provider, ProviderType};
 /// How a drained node is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Removal {
+    /// The policy only reboots, and removes no node.
+    Never,
     /// Another tool removes the node. That tool also decides whether the node is replaced.
     ByOtherTool,
     /// The controller deletes the Node object, which stops no machine.
@@ -32,24 +34,28 @@ pub(crate) struct Capabilities {
     pub(crate) surges: bool,
     /// Whether the provider gives a report on each node, which includes drift.
     pub(crate) reports_on_nodes: bool,
+    /// Whether the machine is known to be off once the provider has terminated it.
+    pub(crate) confirms_power_off: bool,
 }
 
 impl Capabilities {
     pub(crate) fn of(provider: &Provider) -> Self {
+        let only = |removal| Self { removal, surges: false, reports_on_nodes: false, confirms_power_off: false };
         match provider.kind {
-            ProviderType::DrainOnly => Self { removal: Removal::ByOtherTool, surges: false, reports_on_nodes: false },
-            ProviderType::DeleteNode => {
-                Self { removal: Removal::NodeObjectOnly, surges: false, reports_on_nodes: false }
-            }
+            ProviderType::Unset => only(Removal::Never),
+            ProviderType::DrainOnly => only(Removal::ByOtherTool),
+            ProviderType::DeleteNode => only(Removal::NodeObjectOnly),
             ProviderType::Job => Self {
                 removal: Removal::Machine(AfterTermination::DeleteNodeUnlessRebooted),
                 surges: provider.job.as_ref().is_some_and(|job| job.surge),
                 reports_on_nodes: false,
+                confirms_power_off: provider.job.as_ref().is_some_and(|job| job.confirms_power_off),
             },
             ProviderType::ClusterApi => Self {
                 removal: Removal::Machine(AfterTermination::AwaitNodeDeletion),
                 surges: false,
                 reports_on_nodes: true,
+                confirms_power_off: true,
             },
         }
     }
@@ -59,7 +65,7 @@ impl Capabilities {
 pub fn terminates_machines(provider: &Provider) -> bool {
     match Capabilities::of(provider).removal {
         Removal::Machine(_) => true,
-        Removal::ByOtherTool | Removal::NodeObjectOnly => false,
+        Removal::Never | Removal::ByOtherTool | Removal::NodeObjectOnly => false,
     }
 }
 
@@ -74,6 +80,13 @@ pub(crate) fn missing_settings(provider: &Provider) -> Option<(&'static str, &'s
         ProviderType::Job if provider.job.is_none() => {
             Some(("spec.provider.job", "type Job needs this field, for example job: {cronJobName: replace-node}"))
         }
-        ProviderType::Job | ProviderType::DrainOnly | ProviderType::DeleteNode | ProviderType::ClusterApi => None,
+        ProviderType::Unset if provider.reboot.is_none() => {
+            Some(("spec.provider.type", "write a type, such as DrainOnly, or add provider.reboot"))
+        }
+        ProviderType::Unset
+        | ProviderType::Job
+        | ProviderType::DrainOnly
+        | ProviderType::DeleteNode
+        | ProviderType::ClusterApi => None,
     }
 }

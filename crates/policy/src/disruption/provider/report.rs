@@ -36,12 +36,11 @@ impl NodeReport {
     }
 
     fn blocker_for(&self, effect: PoolEffect) -> Option<&str> {
-        if let Some(blocker) = self.blocker.as_ref().or(self.rollout.as_ref()) {
-            return Some(blocker);
-        }
+        let of_machine = self.blocker.as_deref().or(self.rollout.as_deref());
         match effect {
-            PoolEffect::Replace => None,
-            PoolEffect::Shrink => self.shrink_blocker.as_deref(),
+            PoolEffect::Replace => of_machine,
+            PoolEffect::Shrink => of_machine.or(self.shrink_blocker.as_deref()),
+            PoolEffect::Reboot => self.rollout.as_deref(),
         }
     }
 

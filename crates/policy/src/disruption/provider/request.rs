@@ -1,7 +1,7 @@
 //! What a provider is asked to do, and how it answers.
 
 use jiff::Timestamp;
-use nodekeep_api::{Call, Machine};
+use nodekeep_api::{Call, Kubelet, Machine};
 use nodekeep_fleet::Node;
 use serde::Serialize;
 
@@ -18,6 +18,8 @@ pub enum Operation {
     Remove,
     /// Add a machine like this one.
     Add,
+    /// Reboot the machine. This is sent to `provider.reboot`, whatever the provider's type.
+    Reboot,
     /// Check whether the node may start. This names the Jobs of a policy's gate, and is never sent to a provider.
     Gate,
 }
@@ -33,6 +35,8 @@ pub struct ProviderRequest {
     pub started_at: Timestamp,
     /// What the ManagedNode's status has recorded about this operation.
     pub call: Call,
+    /// Whether the node's kubelet is alive, if the request is for a repair.
+    pub kubelet: Option<Kubelet>,
     /// If this is false, the provider begins nothing, and only says whether the operation has already begun.
     pub may_begin: bool,
 }

@@ -14,6 +14,8 @@ pub struct ProviderStatus {
     pub subject: (Option<Provider>, Option<Gate>),
     /// Whether the rights for `drain.replaceFirst` were inspected too.
     pub replaces_first: bool,
+    /// Whether the right that `due.unhealthy` needs was inspected too.
+    pub repairs: bool,
     /// Why the provider or the gate cannot be used.
     pub fault: Option<String>,
     /// The provider's report on each node, by node name. It is `None` if the provider gives none, or cannot be read.

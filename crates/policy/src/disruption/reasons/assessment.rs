@@ -8,7 +8,7 @@ use nodekeep_api::{
 use nodekeep_fleet::Host;
 
 use super::empty;
-use crate::disruption::{CurrentBlocker, PolicyMatch, opt_out};
+use crate::disruption::{CurrentBlocker, LeaseReading, PolicyMatch, opt_out};
 
 /// The time, and whether to trust it.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +43,10 @@ pub struct NodeContext<'a> {
     pub generation: i64,
     /// A node that was created after this time has joined since the policy first started a node.
     pub newcomers_after: Option<Timestamp>,
+    /// The time that conditions were bad before this does not count towards a repair.
+    pub clocks_restarted_at: Option<Timestamp>,
+    /// The node's Lease, if it has just been read.
+    pub lease: Option<&'a LeaseReading>,
     /// The time.
     pub clock: Clock,
 }
@@ -75,10 +79,19 @@ impl NodeContext<'_> {
             Some(Probation::Pending) | None => None,
         };
         self.set_conditions(&mut status, drift);
-        status.due = DueReason::ALL.into_iter().find(|reason| self.is_due(*reason, &status.conditions));
+        let is_due_for_replacement =
+            [ConditionType::Expired, ConditionType::Drifted].into_iter().any(|it| status.conditions.holds(it));
+        let health = self.check_health(is_due_for_replacement);
+        status.health = health.health;
+        status.conditions.set_or_clear(ConditionType::Unhealthy, health.finding, self.observed());
+        status.due = self.first_reason(&status.conditions);
 
-        let mut times =
-            vec![status.expires_at, self.empty_due_at(&status.conditions), self.claim.spec.due.rotate_before];
+        let mut times = vec![
+            status.expires_at,
+            self.empty_due_at(&status.conditions),
+            self.claim.spec.due.rotate_before,
+            health.changes_at,
+        ];
         if status.probation == Some(Probation::Pending) {
             times.push(Some(probation_ends_at));
         }
@@ -94,8 +107,22 @@ impl NodeContext<'_> {
         self.previous.renewed_at.unwrap_or(self.host.node.created)
     }
 
+    fn observed(&self) -> Observed {
+        Observed { at: self.clock.now, generation: self.generation }
+    }
+
+    /// A node that is due for replacement is not rebooted, unless its policy can only reboot.
+    fn first_reason(&self, conditions: &Conditions) -> Option<DueReason> {
+        let mut reasons = DueReason::BY_URGENCY.into_iter().filter(|reason| self.is_due(*reason, conditions));
+        let first = reasons.next()?;
+        if first == DueReason::Unhealthy || self.claim.spec.can_remove() {
+            return Some(first);
+        }
+        reasons.find(|reason| *reason == DueReason::RebootRequired).or(Some(first))
+    }
+
     fn set_conditions(&self, status: &mut ManagedNodeStatus, drift: Option<Finding>) {
-        let observed = Observed { at: self.clock.now, generation: self.generation };
+        let observed = self.observed();
         let expired_at = status.expires_at.filter(|at| *at <= self.clock.now);
         let expired = expired_at.map(|at| Reason::LifetimeReached.because(format!("the node expired at {at}")));
         // A node that has never finished starting up is not empty: its pods have had no chance to come.
@@ -108,6 +135,7 @@ impl NodeContext<'_> {
         status.conditions.set_or_clear(ConditionType::Expired, expired, observed);
         status.conditions.set_or_clear(ConditionType::Drifted, drift, observed);
         status.conditions.set_or_clear(ConditionType::Empty, emptiness.unwrap_or_default(), observed);
+        status.conditions.set_or_clear(ConditionType::RebootRequired, self.reboot_need(), observed);
         status.conditions.set_ready(readiness, observed);
     }
 
@@ -116,6 +144,8 @@ impl NodeContext<'_> {
         match reason {
             DueReason::Expired => conditions.holds(ConditionType::Expired),
             DueReason::Drifted => conditions.holds(ConditionType::Drifted),
+            DueReason::Unhealthy => conditions.holds(ConditionType::Unhealthy),
+            DueReason::RebootRequired => conditions.holds(ConditionType::RebootRequired),
             DueReason::Empty => self.empty_due_at(conditions).is_some_and(|at| at <= self.clock.now),
         }
     }

@@ -1,4 +1,6 @@
 //! What each reason for a disruption implies. No other code compares a [`DueReason`] to decide how a node is treated.
+//!
+//! Pass the reason that [`DueReason::treated_as`] gives, since a repair either replaces or reboots.
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
@@ -11,6 +13,8 @@ pub(crate) enum PoolEffect {
     Replace,
     /// The pool becomes one node smaller. `minNodes` and the minimum size of the provider's group apply.
     Shrink,
+    /// The node is rebooted and stays. Its disks survive, and the pods that are pinned to it come back.
+    Reboot,
 }
 
 /// How a node is treated that is disrupted for one reason.
@@ -28,6 +32,8 @@ impl ReasonRules {
         match reason {
             DueReason::Expired => Self { effect: PoolEffect::Replace, may_force: true, must_stay_empty: false },
             DueReason::Drifted => Self { effect: PoolEffect::Replace, may_force: true, must_stay_empty: false },
+            DueReason::Unhealthy => Self { effect: PoolEffect::Replace, may_force: true, must_stay_empty: false },
+            DueReason::RebootRequired => Self { effect: PoolEffect::Reboot, may_force: true, must_stay_empty: false },
             DueReason::Empty => Self { effect: PoolEffect::Shrink, may_force: false, must_stay_empty: true },
         }
     }
@@ -36,5 +42,10 @@ impl ReasonRules {
 impl PoolEffect {
     pub(crate) fn of(reason: DueReason) -> Self {
         ReasonRules::of(reason).effect
+    }
+
+    /// Whether the data on the node's disks is lost.
+    pub(crate) fn loses_disks(self) -> bool {
+        self != Self::Reboot
     }
 }

@@ -10,8 +10,8 @@ use nodekeep_fleet::{CatalogKind, Key, Node, Unreadable};
 
 use super::{Cache, Memory};
 use crate::disruption::{
-    Action, Clock, LivePod, ManagedNodeView, Marking, OperationStatus, PlanMode, PolicyView, ProviderReply,
-    ProviderRequest, WantedPods, history::RecordChange,
+    Action, Clock, LeaseReading, LivePod, ManagedNodeView, Marking, OperationStatus, PlanMode, PolicyView,
+    ProviderReply, ProviderRequest, WantedPods, history::RecordChange,
 };
 
 /// One version of a ManagedNode. A write through it fails if the object has changed since.
@@ -166,6 +166,8 @@ pub trait Backend: Sized {
     async fn get_node(&self, name: &str) -> Result<Option<Self::Node>, Self::Error>;
     /// Reads the pods on a node. The second list holds those that cannot be decoded.
     async fn list_pods(&self, node: &str) -> Result<(Vec<LivePod>, Vec<Unreadable>), Self::Error>;
+    /// Reads a node's Lease.
+    async fn get_node_lease(&self, node: &str) -> LeaseReading;
     /// Reads how many pods a workload wants. Returns `None` if the workload cannot be read.
     async fn get_wanted_pods(&self, workload: &EvictedWorkload) -> Option<WantedPods>;
 

@@ -31,6 +31,7 @@ pub(super) async fn advance<B: Backend>(backend: &B, managed_node: &B::ManagedNo
             machine: machine_of(node),
             started_at: run.started_at,
             call: Call::default(),
+            kubelet: view.status.repair().map(|repair| repair.kubelet),
             may_begin: true,
         };
         let job_status = backend.run_gate(&gate, policy_name, &request, timeout).await;

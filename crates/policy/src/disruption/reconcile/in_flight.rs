@@ -137,6 +137,7 @@ fn decide<B: Backend>(backend: &B, name: &Text, reads: &Reads<B>, answers: &Answ
             others: &others,
             recheck: memory.plan().and_then(|plan| plan.rechecks.get(name)),
             wanted: &reads.wanted_pods,
+            lease: reads.lease.as_ref(),
             newcomer: reads.surge_node.as_ref().map(|surge_node| SurgeNode {
                 node: surge_node.node(),
                 pods: &surge_node.pods,
@@ -269,7 +270,9 @@ fn poll_time(status: &ManagedNodeStatus, now: Timestamp) -> Option<Timestamp> {
     }
     let disruption = status.disruption.as_ref()?;
     match status.phase {
-        NodePhase::Removing if terminates_machines(&disruption.provider) => next_poll(disruption.since, now),
+        NodePhase::Removing if disruption.reboots() || terminates_machines(&disruption.provider) => {
+            next_poll(disruption.since, now)
+        }
         NodePhase::Surging | NodePhase::Draining => next_poll(disruption.since, now),
         NodePhase::Recovering => now.checked_add(RECOVERY_POLL).ok(),
         NodePhase::Active | NodePhase::Marked | NodePhase::Removing => now.checked_add(IDLE_POLL).ok(),
@@ -289,8 +292,15 @@ fn describe_refusal<B: Backend>(name: &str, reads: &Reads<B>, action: &Action, w
 
 pub(super) fn describe_refused_marks(name: &str, marking: Marking, words: &str) -> String {
     match marking {
-        Marking::None | Marking::Renewed => format!("our marks could not be removed from node {name}: {words}"),
-        Marking::Due | Marking::Shielded | Marking::Disrupted | Marking::Manual => {
+        Marking::None | Marking::Renewed | Marking::Cordoned => {
+            format!("our marks could not be removed from node {name}: {words}")
+        }
+        Marking::Repairable
+        | Marking::OutOfService
+        | Marking::Due
+        | Marking::Shielded
+        | Marking::Disrupted
+        | Marking::Manual => {
             format!("node {name} could not be marked: {words}")
         }
         Marking::Unlisted => format!("node {name} could not be taken out of load balancers: {words}"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use nodekeep_api::{BlockerCode, BlockerState, ManagedNodeStatus};
+use nodekeep_api::{BlockerCode, BlockerState, ManagedNodeStatus, Mode};
 use nodekeep_fleet::{Host, Key, Node, Text};
 
 use super::{
@@ -12,7 +12,10 @@ use super::{
     gate,
     in_flight::describe_refused_marks,
 };
-use crate::disruption::{Adoption, Clock, CurrentBlocker, Marking, NodeContext, PolicyMatch, PolicySet};
+use crate::disruption::{
+    Adoption, Clock, CurrentBlocker, LeaseReading, Marking, NodeContext, PolicyMatch, PolicySet,
+    spec::compiled::CompiledPolicy,
+};
 
 /// When a live read contradicts the cache, the node is looked at again after this long.
 const TIME_FOR_CACHE: SignedDuration = SignedDuration::from_secs(5);
@@ -34,6 +37,13 @@ enum NextWrite<M> {
     Delete(M),
 }
 
+/// What a node is assessed from beside the cache.
+#[derive(Clone, Copy)]
+struct Observation<'a> {
+    lease: Option<&'a LeaseReading>,
+    clock: Clock,
+}
+
 struct StatusUpdate {
     node: Arc<Node>,
     status: ManagedNodeStatus,
@@ -47,8 +57,13 @@ pub(super) async fn reconcile<B: Backend>(
     name: &Text,
     evidence: Evidence,
 ) -> Result<Option<Timestamp>, B::Error> {
-    let clock = backend.clock();
-    let write = backend.with_cache(|cache, memory| next_write(cache, memory.plan(), name, clock));
+    let needs_lease = backend.with_cache(|cache, _| {
+        let node = cache.fleet().host(name).map(|host| host.node).filter(|node| node.is_silent());
+        node.and_then(|node| policy_of(cache, node)).is_some_and(|policy| policy.due.unhealthy.is_some())
+    });
+    let lease = if needs_lease { Some(backend.get_node_lease(name).await) } else { None };
+    let observation = Observation { lease: lease.as_ref(), clock: backend.clock() };
+    let write = backend.with_cache(|cache, memory| next_write(cache, memory.plan(), name, observation));
     let marking = match write {
         // A ManagedNode that was deleted during a drain is created again, and then takes up its slot and its cordon.
         NextWrite::Create { .. } => None,
@@ -116,7 +131,12 @@ fn reattach_blocker<B: Backend>(pod: &Key, error: &B::Error) -> Option<CurrentBl
     B::kind_of(error).is_refusal().then(|| CurrentBlocker::write_refused(&message).about("Pod", pod.borrowed()))
 }
 
-fn next_write<C: Cache>(cache: &C, plan: Option<&PlanIndex>, name: &Text, clock: Clock) -> NextWrite<C::ManagedNode> {
+fn next_write<C: Cache>(
+    cache: &C,
+    plan: Option<&PlanIndex>,
+    name: &Text,
+    observation: Observation<'_>,
+) -> NextWrite<C::ManagedNode> {
     let managed_node = cache.managed_node(name);
     if cache.fleet().unreadable_node(name).is_some() || managed_node.as_ref().is_some_and(|it| it.is_terminating()) {
         return NextWrite::Nothing;
@@ -142,7 +162,7 @@ fn next_write<C: Cache>(cache: &C, plan: Option<&PlanIndex>, name: &Text, clock:
             NextWrite::MoveToPolicy { managed_node, policy: found.policy.into() }
         }
         Adoption::By(found) => {
-            let update = assess(cache, plan, host, &found, &managed_node, clock);
+            let update = assess(cache, plan, host, &found, &managed_node, observation);
             NextWrite::UpdateStatus(managed_node, update.into())
         }
     }
@@ -154,12 +174,21 @@ fn assess<C: Cache>(
     host: Host<'_>,
     found: &PolicyMatch<'_>,
     managed_node: &C::ManagedNode,
-    clock: Clock,
+    Observation { lease, clock }: Observation<'_>,
 ) -> StatusUpdate {
     let view = managed_node.view();
-    let newcomers_after = cache.policy(found.policy).and_then(|policy| policy.view().status.ledger.newcomers_after);
-    let context =
-        NodeContext { host, claim: found, previous: view.status, generation: view.generation, newcomers_after, clock };
+    let policy = cache.policy(found.policy);
+    let ledger = policy.as_ref().map(|policy| &policy.view().status.ledger);
+    let context = NodeContext {
+        host,
+        claim: found,
+        previous: view.status,
+        generation: view.generation,
+        newcomers_after: ledger.and_then(|ledger| ledger.newcomers_after),
+        clocks_restarted_at: ledger.and_then(|ledger| ledger.clocks_restarted_at),
+        lease,
+        clock,
+    };
     let assessment = context.assess();
     let blockers = if assessment.status.due.is_some() {
         plan.and_then(|plan| plan.verdict(&host.node.name)).map(|verdict| blockers_to_store(&verdict.blocked_by))
@@ -232,6 +261,11 @@ async fn is_still_adopted<B: Backend>(backend: &B, managed_node: &B::ManagedNode
     Ok(*node.uid == *view.node_uid && !matches!(policy_set.adopt(node, Some(policy_name)), Adoption::None))
 }
 
+/// The spec of the policy that manages the node.
+fn policy_of<'c>(cache: &'c impl Cache, node: &Node) -> Option<&'c CompiledPolicy> {
+    cache.policy_set().valid_policy(cache.managed_node(&node.name)?.view().policy?)
+}
+
 /// The marking that the node should have and lacks.
 fn missing_marking(cache: &impl Cache, plan: &PlanIndex, name: &Text) -> Option<Marking> {
     let node = cache.fleet().host(name)?.node;
@@ -246,6 +280,9 @@ fn missing_marking(cache: &impl Cache, plan: &PlanIndex, name: &Text) -> Option<
     let marking = match plan.surges.markings.get(name) {
         Some(marking_of_surge_node) => *marking_of_surge_node,
         None if verdict.is_some_and(|verdict| verdict.is_waiting) => Marking::Due,
+        None if policy_of(cache, node).is_some_and(|it| it.mode == Mode::Enforce && it.due.unhealthy.is_some()) => {
+            Marking::Repairable
+        }
         None => Marking::None,
     };
     if marking.is_on(node) { None } else { Some(marking) }

@@ -7,7 +7,7 @@ use nodekeep_fleet::{Node, Unreadable};
 
 use super::{Backend, Cache, ManagedNodeObject, Notice, PolicyObject, cache::quote};
 use crate::disruption::{
-    LivePod, WantedPods,
+    LeaseReading, LivePod, WantedPods,
     lifecycle::{
         owners_behind_closed_budgets,
         replacement::awaits_replacement,
@@ -22,6 +22,8 @@ pub(super) struct Reads<B: Backend> {
     /// This is `None` if the Node is gone, or a later Node has its name.
     pub(super) node: Option<NodeWithPods<B>>,
     pub(super) surge_node: Option<NodeWithPods<B>>,
+    /// The node's Lease, if a repair may depend on it.
+    pub(super) lease: Option<LeaseReading>,
     /// Why the provider would not take the node.
     pub(super) provider_blocker: Option<String>,
     /// Why the provider could not be asked that.
@@ -92,7 +94,7 @@ impl<B: Backend> Reads<B> {
             let node = NodeWithPods::cached(cache, name, view.node_uid);
             Some(Self::new(managed_node, Some(policy), node))
         })?;
-        reads.read_wanted_pods(backend).await;
+        reads.read_uncached(backend).await;
         Some(reads)
     }
 
@@ -120,17 +122,31 @@ impl<B: Backend> Reads<B> {
             Ok(blocker) => reads.provider_blocker = blocker,
             Err(error) => reads.provider_error = Some(format!("the provider cannot be checked: {}", quote(&error))),
         }
-        reads.read_wanted_pods(backend).await;
+        reads.read_uncached(backend).await;
         Ok(Some(reads))
     }
 
     fn new(managed_node: B::ManagedNode, policy: Option<B::Policy>, node: Option<NodeWithPods<B>>) -> Self {
         let wanted_pods = BTreeMap::new();
-        Self { managed_node, policy, node, surge_node: None, provider_blocker: None, provider_error: None, wanted_pods }
+        Self {
+            managed_node,
+            policy,
+            node,
+            surge_node: None,
+            lease: None,
+            provider_blocker: None,
+            provider_error: None,
+            wanted_pods,
+        }
     }
 
-    /// An owner that cannot be read is taken to want as many pods as it had.
-    async fn read_wanted_pods(&mut self, backend: &B) {
+    /// Reads what no cache holds, if the step depends on it.
+    async fn read_uncached(&mut self, backend: &B) {
+        let repairs = self.policy.as_ref().is_some_and(|it| it.spec().is_ok_and(|spec| spec.due.unhealthy.is_some()));
+        if repairs && self.node.as_ref().is_some_and(|it| it.node().is_silent()) {
+            self.lease = Some(backend.get_node_lease(self.managed_node.name()).await);
+        }
+        // An owner that cannot be read is taken to want as many pods as it had.
         for workload in backend.with_cache(|cache, _| self.owners_to_read(cache)) {
             if let Some(wanted) = backend.get_wanted_pods(&workload).await {
                 self.wanted_pods.insert(workload, wanted);
@@ -149,7 +165,9 @@ impl<B: Backend> Reads<B> {
             return Ok(None);
         };
         let Some(slot) = view.status.slot_in(&policy.view().status.ledger, view.node_uid) else { return Ok(None) };
-        let blocker = backend.check_provider(provider, &machine_of(node.node()), slot.reason).await?;
+        let blocker = backend
+            .check_provider(provider, &machine_of(node.node()), slot.reason.treated_as(view.status.repair()))
+            .await?;
         // Without a new inspection, the planner would start one node after another only to have each aborted.
         if blocker.is_some() && self.surge_node.is_none() {
             backend.notify(Notice::ProviderChanged).await;

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::disruption::replace_first::{patch_to_detach, patch_to_reattach};
 use crate::disruption::{
-    Clock, LivePod, Marking, OperationStatus, Outcome, ProviderReply, ProviderRequest, WantedPods,
+    Clock, LeaseReading, LivePod, Marking, OperationStatus, Outcome, ProviderReply, ProviderRequest, WantedPods,
     history::RecordChange,
     reconcile::{Backend, ErrorKind, Memory, Notice, PodRemoval},
 };
@@ -141,6 +141,10 @@ impl Backend for Connection<'_> {
         Ok((pods.map(live_pod).collect(), Vec::new()))
     }
 
+    async fn get_node_lease(&self, node: &str) -> LeaseReading {
+        self.0.borrow().leases.get(node).cloned().unwrap_or(LeaseReading::Missing)
+    }
+
     async fn get_wanted_pods(&self, workload: &EvictedWorkload) -> Option<WantedPods> {
         self.0.borrow().wanted.get(workload).copied()
     }
@@ -196,9 +200,9 @@ impl Backend for Connection<'_> {
             return Ok(());
         }
         let kind = match marking {
-            Marking::None | Marking::Renewed => WriteKind::LiftMarks,
-            Marking::Due | Marking::Shielded => WriteKind::SoftMark,
-            Marking::Disrupted | Marking::Manual => WriteKind::Cordon,
+            Marking::None | Marking::Renewed | Marking::Cordoned => WriteKind::LiftMarks,
+            Marking::Repairable | Marking::Due | Marking::Shielded => WriteKind::SoftMark,
+            Marking::Disrupted | Marking::Manual | Marking::OutOfService => WriteKind::Cordon,
             Marking::Unlisted => WriteKind::LoadBalancerLabel,
         };
         self.write(kind, &node.name, |sim| {

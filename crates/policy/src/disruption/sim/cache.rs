@@ -179,6 +179,7 @@ impl Cache for SimCache {
             let status = ProviderStatus {
                 subject,
                 replaces_first: policy.spec.drain.replace_first.is_some(),
+                repairs: policy.spec.due.unhealthy.is_some(),
                 ..ProviderStatus::default()
             };
             policy_set.standings.get_or_insert_default().insert(policy.name.clone(), status.into());

@@ -20,6 +20,7 @@ pub(crate) struct Pace {
     pub(crate) rate: Option<Rate>,
     pub(crate) domain_label: Option<String>,
     pub(crate) min_nodes: usize,
+    pub(crate) max_unhealthy: NodeCount,
     /// A warning, if no budget covers some reason or some hours.
     pub(crate) unlimited: Option<Finding>,
 }
@@ -28,8 +29,8 @@ pub(crate) struct Pace {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Limit {
     pub(crate) nodes: usize,
-    /// The index of that budget in `spec.pace.budgets`.
-    pub(crate) budget_index: usize,
+    /// The index of that budget in `spec.pace.budgets`. It is `None` for the limit of a reason that no budget covers.
+    pub(crate) budget_index: Option<usize>,
 }
 
 struct Budget {
@@ -46,7 +47,7 @@ impl Budget {
             (Some(_), None, _) => return Err("duration: a schedule needs a duration".into()),
             (None, ..) => return Err("schedule: a duration or a timeZone needs a schedule".into()),
         };
-        match budget.reasons.clone().unwrap_or(DueReason::ALL.into()) {
+        match budget.reasons.clone().unwrap_or(DueReason::BY_URGENCY.into()) {
             reasons if reasons.is_empty() => {
                 Err("reasons: name some reasons, or leave the field out to limit all".into())
             }
@@ -91,13 +92,15 @@ impl Pace {
             rate: pace.rate,
             domain_label: pace.one_domain_at_a_time.clone(),
             min_nodes: pace.min_nodes,
+            max_unhealthy: pace.max_unhealthy.unwrap_or(NodeCount::Percent(20)),
             unlimited: None,
         };
         pace.unlimited = pace.gaps();
         Ok(pace)
     }
 
-    /// The lowest budget that applies to `reason` now, in a pool of `total` nodes.
+    /// The lowest budget that applies to `reason` now, in a pool of `total` nodes. With none, repairs and reboots go one at
+    /// a time.
     pub(crate) fn limit(&self, reason: DueReason, total: usize, now: Timestamp) -> Option<Limit> {
         let applies = |(_, budget): &(usize, &Budget)| {
             budget.reasons.contains(&reason)
@@ -107,8 +110,9 @@ impl Pace {
             .iter()
             .enumerate()
             .filter(applies)
-            .map(|(budget_index, budget)| Limit { nodes: budget.nodes.of(total), budget_index })
+            .map(|(budget_index, budget)| Limit { nodes: budget.nodes.of(total), budget_index: Some(budget_index) })
             .min()
+            .or((!DueReason::ALL.contains(&reason)).then_some(Limit { nodes: 1, budget_index: None }))
     }
 
     /// The blockers for a freeze and for a closed window at `now`. Nothing may start or be evicted while there is one.

@@ -10,7 +10,6 @@ use nodekeep_fleet::{Node, Text};
 
 use crate::disruption::{
     ProviderStatus, provider::status::Inspection, spec::compiled::CompiledPolicy, spec::expectation::Baseline,
-    terminates_machines,
 };
 use crate::protection::nodes::foreign_label;
 
@@ -114,6 +113,11 @@ impl PolicySet {
         self.valid_policy(policy).is_some_and(|spec| spec.selector.matches(&node.labels))
     }
 
+    /// Whether the controller must check some object or right before this policy can be used.
+    pub fn needs_inspection(&self, policy: &str) -> bool {
+        self.valid_policy(policy).is_some_and(CompiledPolicy::needs_inspection)
+    }
+
     /// Whether this policy's provider or gate has changed since it was last inspected.
     pub fn awaits_inspection(&self, policy: &str) -> bool {
         matches!(self.inspection(policy), Inspection::Pending)
@@ -124,14 +128,15 @@ impl PolicySet {
             return Inspection::NotNeeded;
         };
         let replaces_first = spec.drain.replace_first.is_some();
-        if !replaces_first && spec.gate.is_none() && !spec.provider.as_ref().is_some_and(terminates_machines) {
+        if !spec.needs_inspection() {
             return Inspection::NotNeeded;
         }
         match statuses.get(policy) {
             Some(status)
                 if status.subject.0 == spec.provider
                     && status.subject.1 == spec.gate
-                    && status.replaces_first == replaces_first =>
+                    && status.replaces_first == replaces_first
+                    && status.repairs == spec.due.unhealthy.is_some() =>
             {
                 Inspection::Done(status)
             }

@@ -1,5 +1,7 @@
 //! The objects that these tests are made of, and shorthands for driving a [`Sim`].
 
+use std::collections::BTreeSet;
+
 use jiff::SignedDuration;
 use nodekeep_api::{BlockerCode, ConditionType, ManagedNodeStatus, NodePhase, Reason};
 use nodekeep_fleet::Labels;
@@ -168,6 +170,42 @@ impl Sim {
             }
         }
         self.history.pod_removals.drain(..).map(|(pod, _)| pod).collect()
+    }
+
+    /// Runs the whole loop every 5 s for this long. Evicted pods leave at once.
+    pub(super) fn run_for(&mut self, seconds: i64) {
+        for _ in 0..seconds / 5 {
+            self.wait(5);
+            let nodes = self.objects.iter().filter(|(_, object)| object["kind"] == "Node").map(|(name, _)| name);
+            let names: BTreeSet<_> = nodes.chain(self.managed_nodes.keys()).cloned().collect();
+            let removals = self.history.pod_removals.len();
+            self.reconcile_policies().unwrap();
+            for name in names {
+                self.reconcile_node(&name).unwrap();
+            }
+            for (pod, _) in &self.history.pod_removals[removals..] {
+                self.objects.remove(pod);
+            }
+        }
+    }
+
+    /// Sets one condition of a node or a pod, and keeps the others.
+    pub(super) fn set_condition(&mut self, name: &str, kind: &str, status: &str) {
+        let conditions = self.objects.get_mut(name).unwrap()["status"]["conditions"].as_array_mut().unwrap();
+        conditions.retain(|condition| condition["type"] != kind);
+        conditions.push(json!({"type": kind, "status": status, "lastTransitionTime": self.now}));
+    }
+
+    pub(super) fn set_boot_id(&mut self, node: &str, boot_id: &str) {
+        self.patch(node, &json!({"status": {"nodeInfo": {"bootID": boot_id}}}));
+    }
+
+    pub(super) fn is_cordoned(&self, node: &str) -> bool {
+        self.objects[node]["spec"]["unschedulable"] == true
+    }
+
+    pub(super) fn has_taint(&self, node: &str, key: &str) -> bool {
+        self.objects[node]["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == key)
     }
 
     /// Steps a node until it has this phase, as its pods leave and time passes.

@@ -95,7 +95,7 @@ fn each_attempt_has_its_own_record_and_the_newest_sorts_first() {
     assert_eq!(
         ends,
         [
-            "Failed: the node disappeared before it had been drained",
+            "Failed: the node disappeared before its disruption had ended",
             "BackedOut: the node is back in service, because someone removed the node's cordon or our taint",
         ]
     );

@@ -1,11 +1,12 @@
 //! The controller's loop under random events, crashes and refused writes. The rules are written apart from its code.
 
+mod repairs;
 mod single_replica;
 mod surroundings;
 
 use std::collections::BTreeMap;
 
-use nodekeep_api::{BlockerCode, ConditionType, NodePhase, marks};
+use nodekeep_api::{BlockerCode, ConditionType, NodePhase, RepairAction, marks};
 use proptest::{
     collection::vec,
     prelude::*,
@@ -21,6 +22,7 @@ use crate::disruption::{
     reconcile::{ErrorKind, PodRemoval},
     sim::WriteKind,
 };
+use crate::testing::merged;
 
 /// The policy's `drain.timeout` and `provider.timeout`.
 const TIMEOUT_SECONDS: i64 = 120;
@@ -43,6 +45,8 @@ struct Setup {
     replaces_first: bool,
     /// Whether `add` Jobs name the machine that they added.
     names_machines: bool,
+    /// The policy's `due.unhealthy.action`. With one, only `n0` is rotated, and the others wait to be repaired or rebooted.
+    repair: Option<RepairAction>,
 }
 
 /// A number in an event picks one of the nodes.
@@ -61,6 +65,10 @@ enum Event {
     NodeDisappears(usize),
     NodeTurnsUnready(usize),
     NodeOptsOut(usize),
+    NodeDies(usize),
+    NodeDeadlocks(usize),
+    NodeRecovers(usize),
+    NodeAsksForReboot(usize),
     PodArrives(usize),
     Pause,
     Resume,
@@ -72,8 +80,12 @@ enum Event {
 fn setup() -> impl Strategy<Value = Setup> {
     use ProviderKind::*;
     let provider = select(&[DrainOnly, DeleteNode, Job, Job, JobWithSurge, JobWithSurge, JobWithSurge][..]);
-    (2..6_usize, 1..4_usize, provider, any::<[bool; 3]>()).prop_map(
-        |(nodes, budget, provider, [forces, replaces_first, names_machines])| Setup {
+    let repair = proptest::option::of(select(
+        &[RepairAction::Replace, RepairAction::Reboot, RepairAction::RebootThenReplace][..],
+    ));
+    (2..6_usize, 1..4_usize, provider, any::<[bool; 3]>(), repair).prop_map(
+        |(nodes, budget, provider, [forces, replaces_first, names_machines], repair)| Setup {
+            repair,
             nodes,
             budget,
             provider,
@@ -114,6 +126,8 @@ fn event() -> impl Strategy<Value = Event> {
     ];
     const OF_NODE: &[fn(usize) -> Event] =
         &[Event::Uncordon, Event::NodeDisappears, Event::NodeTurnsUnready, Event::NodeOptsOut, Event::PodArrives];
+    const OF_HEALTH: &[fn(usize) -> Event] =
+        &[Event::NodeDies, Event::NodeDeadlocks, Event::NodeRecovers, Event::NodeAsksForReboot];
     const OF_POLICY: &[Event] = &[
         Event::Pause,
         Event::Resume,
@@ -127,6 +141,7 @@ fn event() -> impl Strategy<Value = Event> {
         8 => (1..5_usize).prop_map(Event::Rounds),
         4 => of_controller,
         1 => (select(OF_NODE), 0..8_usize).prop_map(|(event, node)| event(node)),
+        3 => (select(OF_HEALTH), 0..8_usize).prop_map(|(event, node)| event(node)),
         2 => select(OF_POLICY),
     ]
 }
@@ -145,6 +160,9 @@ impl Run {
         sim.add((0..setup.nodes).map(|number| replica(&format!("p{number}"), &format!("n{number}"), json!({}))));
         if setup.replaces_first {
             single_replica::deploy(&mut sim);
+        }
+        if setup.repair.is_some() {
+            repairs::prepare(&mut sim, setup.nodes);
         }
         let mut run = Self { setup, sim, surroundings: Surroundings::new(setup), resumes: 0 };
         run.sim.policies.clear();
@@ -168,7 +186,8 @@ impl Run {
         }
         if self.sim.policies.is_empty() {
             let pace = json!({"budgets": [{"nodes": self.setup.budget}]});
-            self.sim.add_policy("a", json!({"pace": pace, "drain": drain, "provider": provider}));
+            let spec = json!({"pace": pace, "drain": drain, "provider": provider});
+            self.sim.add_policy("a", merged(spec, self.setup.repair.map_or(json!({}), repairs::policy_changes)));
         }
         self.sim.policy().spec["mode"] = mode.into();
     }
@@ -220,6 +239,16 @@ impl Run {
             Event::NodeTurnsUnready(pick) => {
                 self.change_node(pick, |sim, node| sim.patch(node, &json!({"status": {"conditions": []}})))
             }
+            Event::NodeDies(_) | Event::NodeDeadlocks(_) | Event::NodeRecovers(_) | Event::NodeAsksForReboot(_)
+                if self.setup.repair.is_none() => {}
+            Event::NodeDies(pick) => self.change_node(pick, |sim, node| sim.set_condition(node, "Ready", "Unknown")),
+            Event::NodeDeadlocks(pick) => {
+                self.change_node(pick, |sim, node| sim.set_condition(node, repairs::DEADLOCK, "True"))
+            }
+            Event::NodeRecovers(pick) => self.change_node(pick, repairs::recover),
+            Event::NodeAsksForReboot(pick) => {
+                self.change_node(pick, |sim, node| sim.set_condition(node, repairs::SIGNAL, "True"))
+            }
             Event::NodeOptsOut(pick) => {
                 let opt_out = json!({"metadata": {"annotations": {marks::DO_NOT_DISRUPT: "true"}}});
                 self.change_node(pick, |sim, node| sim.patch(node, &opt_out));
@@ -245,6 +274,7 @@ impl Run {
         for name in [None].into_iter().chain(names.iter().map(Some)) {
             let removals_before = self.sim.history.pod_removals.len();
             let operations_before = self.sim.provider.begun.len();
+            let nodes_before = repairs::rebooting_nodes(&self.sim);
             // An error only means that the step is tried again in the next round.
             let _ = match name {
                 None => self.sim.reconcile_policies(),
@@ -253,6 +283,7 @@ impl Run {
             if self.sim.faults.has_crashed() {
                 self.sim.restart();
             }
+            repairs::check_nodes(&self.sim, &nodes_before);
             self.check_budget();
             self.check_pod_removals(removals_before);
             self.check_operations(operations_before);
@@ -264,7 +295,7 @@ impl Run {
         taints.is_some_and(|taints| taints.iter().any(|taint| taint["key"] == marks::DISRUPTED_TAINT))
     }
 
-    /// Only the original nodes are ever due. A surge node that is cordoned for its removal is not one of them.
+    /// Only the original nodes are counted. A surge node that is cordoned for its removal is not one of them.
     fn check_budget(&self) {
         let is_disrupted = |name: &String| {
             self.has_our_cordon(name)
@@ -291,11 +322,13 @@ impl Run {
         for (index, new) in provider.begun.iter().enumerate().skip(checked) {
             let node = &new.machine.node;
             assert!(self.has_our_cordon(node), "{:?} began for node {node}, which is in service", new.operation);
+            repairs::check_request(&self.sim, new);
             for (earlier_index, earlier) in provider.begun[..index].iter().enumerate() {
                 let is_same_work = earlier.machine.node_uid == new.machine.node_uid
                     && match (earlier.operation, new.operation) {
                         (Operation::Add, Operation::Add) => earlier.started_at == new.started_at,
-                        (Operation::Add, _) | (_, Operation::Add) => false,
+                        (Operation::Reboot, Operation::Reboot) => earlier.machine.boot_id == new.machine.boot_id,
+                        (Operation::Add | Operation::Reboot, _) | (_, Operation::Add) => false,
                         _ => true,
                     };
                 let reply = provider.replies.iter().find(|(index, _)| *index == earlier_index);
@@ -417,6 +450,7 @@ fn without_events_every_provider_retires_every_node_and_then_writes_nothing() {
             forces: false,
             replaces_first: true,
             names_machines: true,
+            repair: None,
         });
         run.apply(Event::Rounds(60));
         let nodes = run.pool_nodes();
@@ -424,5 +458,34 @@ fn without_events_every_provider_retires_every_node_and_then_writes_nothing() {
         let writes = run.sim.history.writes;
         run.apply(Event::Rounds(5));
         assert_eq!(run.sim.history.writes, writes, "{provider:?} writes at rest");
+    }
+}
+
+#[test]
+fn without_faults_of_the_controller_every_bad_node_is_repaired_or_rebooted() {
+    use RepairAction::*;
+    for (action, expected) in [(Replace, "Replace n1, Replace n2"), (RebootThenReplace, "Reboot n1, Reboot n2")] {
+        let mut run = Run::new(Setup {
+            nodes: 4,
+            budget: 1,
+            provider: ProviderKind::Job,
+            forces: false,
+            replaces_first: false,
+            names_machines: true,
+            repair: Some(action),
+        });
+        run.apply(Event::Rounds(20));
+        run.sim.set_condition("n1", "Ready", "Unknown");
+        run.apply(Event::Rounds(30));
+        run.sim.set_condition("n2", repairs::DEADLOCK, "True");
+        run.sim.set_condition("n3", repairs::SIGNAL, "True");
+        run.sim.policy().annotations = [(marks::PAUSED, "true")].into_iter().collect();
+        run.apply(Event::Rounds(5));
+        run.resume();
+        run.apply(Event::Rounds(40));
+        assert_eq!(run.sim.given(), format!("Replace n0, {expected}, Reboot n3"));
+        let writes = run.sim.history.writes;
+        run.apply(Event::Rounds(5));
+        assert_eq!(run.sim.history.writes, writes, "{action:?} writes at rest");
     }
 }

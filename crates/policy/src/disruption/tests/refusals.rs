@@ -41,10 +41,6 @@ impl Sim {
     fn ready_reason(&mut self) -> Reason {
         self.policy().status.conditions.get(ConditionType::Ready).unwrap().reason
     }
-
-    fn is_cordoned(&self) -> bool {
-        self.objects["n0"]["spec"]["unschedulable"] == true
-    }
 }
 
 #[test]
@@ -55,7 +51,7 @@ fn a_rejected_cordon_or_label_aborts_at_once_and_shows_during_the_backoff() {
         sim.after(0);
         sim.after(15);
         assert!(sim.refusals().contains(&format!("the webhook denied {write:?}")), "{write:?}: {}", sim.refusals());
-        assert_eq!((sim.phase(), sim.is_cordoned(), sim.policy().status.in_flight), (NodePhase::Active, false, 0));
+        assert_eq!((sim.phase(), sim.is_cordoned("n0"), sim.policy().status.in_flight), (NodePhase::Active, false, 0));
         assert_eq!(sim.blockers("n0"), [BlockerCode::Backoff, BlockerCode::WriteRefused], "{write:?}");
     }
 }
@@ -71,7 +67,7 @@ fn a_cordon_or_label_that_fails_is_tried_again_until_the_drains_timeout() {
         assert_eq!((sim.phase(), sim.ready_reason(), sim.policy().status.in_flight), (phase, Reason::WriteRefused, 1));
         sim.after(100);
         assert_eq!(
-            (sim.is_cordoned(), sim.ready_reason(), sim.policy().status.in_flight),
+            (sim.is_cordoned("n0"), sim.ready_reason(), sim.policy().status.in_flight),
             (false, Reason::Reconciled, 0)
         );
         assert!(sim.refusals().contains("the webhook denied"), "{write:?}");
@@ -94,7 +90,7 @@ fn a_label_that_is_refused_after_a_surge_undoes_the_surge_at_the_deadline() {
     sim.run();
     sim.after(0);
     assert_eq!(
-        (sim.phase(), sim.is_cordoned(), sim.given().as_str()),
+        (sim.phase(), sim.is_cordoned("n0"), sim.given().as_str()),
         (NodePhase::Active, false, "Add n0, Remove new")
     );
     assert!(sim.refusals().contains("the webhook denied"));
@@ -120,7 +116,7 @@ fn a_refused_uncordon_keeps_the_slot_and_halts_the_policy_at_the_deadline() {
     assert_eq!(sim.halt().unwrap().0, Reason::WriteRefused);
     sim.faults.refusals.clear();
     sim.after(1);
-    assert_eq!((sim.phase(), sim.is_cordoned(), sim.refusals().as_str()), (NodePhase::Active, false, ""));
+    assert_eq!((sim.phase(), sim.is_cordoned("n0"), sim.refusals().as_str()), (NodePhase::Active, false, ""));
 }
 
 #[test]
@@ -190,7 +186,7 @@ fn a_provider_that_cannot_be_checked_holds_a_node_only_until_the_drains_timeout(
         sim.after(15);
         assert_eq!(sim.managed_nodes["n0"].status.blocked_by[0].code, BlockerCode::Provider, "{steps_before}");
         sim.after(3600);
-        assert_eq!((sim.is_cordoned(), sim.blockers("n0")), (false, vec![BlockerCode::Backoff]), "{steps_before}");
+        assert_eq!((sim.is_cordoned("n0"), sim.blockers("n0")), (false, vec![BlockerCode::Backoff]), "{steps_before}");
     }
 }
 
@@ -222,9 +218,9 @@ fn a_node_whose_phase_cannot_be_stored_is_uncordoned_at_the_deadline() {
     sim.status("n0");
     sim.refuse(WriteKind::WriteManagedNode, Rejected);
     sim.after(0);
-    assert_eq!((sim.phase(), sim.is_cordoned()), (NodePhase::Active, true));
+    assert_eq!((sim.phase(), sim.is_cordoned("n0")), (NodePhase::Active, true));
     sim.after(3600);
-    assert_eq!((sim.is_cordoned(), sim.ready_reason()), (false, Reason::WriteRefused));
+    assert_eq!((sim.is_cordoned("n0"), sim.ready_reason()), (false, Reason::WriteRefused));
 }
 
 #[test]
@@ -238,7 +234,7 @@ fn a_refused_uncordon_halts_the_policy_even_if_no_phase_was_stored() {
     sim.refuse(WriteKind::LiftMarks, Rejected);
     sim.policy().spec["mode"] = "Observe".into();
     sim.after(0);
-    assert_eq!((sim.phase(), sim.is_cordoned(), sim.halt()), (NodePhase::Active, true, None));
+    assert_eq!((sim.phase(), sim.is_cordoned("n0"), sim.halt()), (NodePhase::Active, true, None));
     sim.after(1800);
     assert_eq!(sim.halt().unwrap().0, Reason::WriteRefused);
 }

@@ -63,7 +63,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: 'A DisruptionPolicy adopts the nodes that it selects, and reports which of them are due because they have expired, drifted or become empty. In mode Enforce it also disrupts those nodes: it cordons and drains them, and has a provider remove them.'
+        description: 'A DisruptionPolicy adopts the nodes that it selects, and reports which of them are due because they have expired, drifted, become empty or unhealthy, or need a reboot. In mode Enforce it also disrupts those nodes: it cordons and drains them, and has a provider remove or reboot them.'
         properties:
           spec:
             description: The nodes that the policy manages, and when and how they are drained and removed.
@@ -304,6 +304,28 @@ spec:
                     x-kubernetes-validations:
                     - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                  reboot:
+                    description: How a node says that it needs a reboot. In mode Enforce this needs `provider.reboot`.
+                    nullable: true
+                    properties:
+                      condition:
+                        description: The node needs a reboot while its condition of this type is True.
+                        maxLength: 316
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      label:
+                        description: The node needs a reboot while it has the label with this key, with any value but `false`. Whatever sets the label must remove it after the reboot.
+                        maxLength: 317
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'due.reboot needs exactly one of condition and label, such as reboot: {condition: RebootRequired}'
+                      rule: has(self.condition) != has(self.label)
+                    - message: 'Ready is True on a healthy node, so this would reboot every node: name another condition'
+                      rule: '!has(self.condition) || self.condition != ''Ready'''
                   rotateBefore:
                     description: A time that requests a one-off rotation. Once this time has passed, every node that was created before it counts as drifted.
                     format: date-time
@@ -312,6 +334,70 @@ spec:
                     x-kubernetes-validations:
                     - message: 'rotateBefore must be before the year 9000: write an earlier time, or leave it out for never'
                       rule: self < timestamp('9000-01-01T00:00:00Z')
+                  unhealthy:
+                    description: The conditions that make a node due for repair. The chart's value `allowRepair` grants the right that this needs.
+                    nullable: true
+                    properties:
+                      action:
+                        default: Replace
+                        description: |-
+                          How an unhealthy node is repaired.
+                          - `Replace`: The provider replaces the node's machine.
+                          - `Reboot`: The node is rebooted, at most once a day. This needs `provider.reboot`.
+                          - `RebootThenReplace`: The node is rebooted. It is replaced if it does not come back, or is due for repair again within a day. This needs `provider.reboot`.
+                        enum:
+                        - Replace
+                        - Reboot
+                        - RebootThenReplace
+                        type: string
+                      conditions:
+                        description: The node is due for repair once any one of these conditions has been bad for long enough.
+                        items:
+                          description: A condition of a Node that makes the node unhealthy.
+                          properties:
+                            for:
+                              description: How long the condition must have been bad, such as `10m`. Bad times are added up until it has been good for 10 minutes.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                                rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                            statuses:
+                              description: 'The statuses of the condition that are bad: `"True"`, `"False"` or `Unknown`. In YAML, quote the first two.'
+                              items:
+                                description: The status of a Node's condition.
+                                enum:
+                                - 'True'
+                                - 'False'
+                                - Unknown
+                                type: string
+                              maxItems: 3
+                              type: array
+                            type:
+                              description: The type of the Node's condition, such as `Ready` or `KernelDeadlock`. A node that lacks it is not bad.
+                              maxLength: 316
+                              minLength: 1
+                              type: string
+                          required:
+                          - for
+                          - statuses
+                          - type
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'a condition with no statuses would never match: list its bad statuses, such as [''True'']'
+                            rule: size(self.statuses) > 0
+                          - message: 'Ready is True on a healthy node, so this would repair every node: write statuses: [''False'', Unknown]'
+                            rule: '!(self.type == ''Ready'' && ''True'' in self.statuses)'
+                          - message: 'this condition is False on a healthy node, so this would repair every node: write statuses: [''True'']'
+                            rule: '!(self.type in [''MemoryPressure'', ''DiskPressure'', ''PIDPressure'', ''NetworkUnavailable''] && ''False'' in self.statuses)'
+                        maxItems: 32
+                        type: array
+                    required:
+                    - conditions
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'due.unhealthy with no conditions would repair nothing: list one, such as {type: Ready, statuses: [''False'', Unknown], for: 10m}'
+                      rule: size(self.conditions) > 0
                 type: object
               mode:
                 default: Observe
@@ -397,7 +483,7 @@ spec:
                   budgets:
                     default:
                     - nodes: 10%
-                    description: Limits on how many of the policy's nodes may be in flight or unavailable at the same time. If several budgets apply, the lowest is used. If no budget applies, there is no limit.
+                    description: Limits on how many of the policy's nodes may be in flight or unavailable at the same time. If several budgets apply, the lowest is used. If no budget applies, there is no limit, except that repairs and reboots go one at a time.
                     items:
                       description: A limit on how many nodes may be in flight or unavailable at the same time.
                       properties:
@@ -421,14 +507,18 @@ spec:
                             - `Expired`: The node has reached `due.expireAfter`.
                             - `Drifted`: The node differs from what is expected of it, or someone has asked for its rotation.
                             - `Empty`: The node has run no workload for `due.emptyAfter`.
+                            - `Unhealthy`: The node is due for repair.
+                            - `RebootRequired`: The node needs a reboot.
                           items:
                             description: Why a node should be disrupted. The most urgent reason comes first.
                             enum:
+                            - Unhealthy
                             - Expired
                             - Drifted
+                            - RebootRequired
                             - Empty
                             type: string
-                          maxItems: 3
+                          maxItems: 5
                           nullable: true
                           type: array
                         schedule:
@@ -490,6 +580,13 @@ spec:
                     required:
                     - cronJobName
                     type: object
+                  maxUnhealthy:
+                    description: While more of the policy's nodes than this are unhealthy, or more of those in a node's zone, no repair starts. Write a number, or a percentage, which is rounded up. The default is `20%`.
+                    maximum: 999999999.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                    x-kubernetes-int-or-string: true
                   minNodes:
                     default: 0
                     description: The number of Ready, schedulable nodes to keep when empty nodes are removed. It does not limit the disruption of expired or drifted nodes.
@@ -581,6 +678,9 @@ spec:
                     description: The settings for provider type Job. Other types ignore them.
                     nullable: true
                     properties:
+                      confirmsPowerOff:
+                        description: Set this only if a Job succeeds only once the machine is off. A dead node with StatefulSet or volume pods can then be replaced, and gets the taint `node.kubernetes.io/out-of-service` after its Job.
+                        type: boolean
                       cronJobName:
                         description: The name of a suspended CronJob in the controller's namespace. Each Job is created from its template, and learns what to do from the environment variables `NODEKEEP_ACTION` and `NODEKEEP_NODE`.
                         maxLength: 52
@@ -593,6 +693,39 @@ spec:
                     required:
                     - cronJobName
                     type: object
+                  reboot:
+                    description: The Job that reboots a node. It can be set beside any type, or with none.
+                    nullable: true
+                    properties:
+                      cronJobName:
+                        description: The name of a suspended CronJob. Each Job is created from its template, with the environment variables `NODEKEEP_ACTION=reboot`, `NODEKEEP_NODE` and `NODEKEEP_BOOT_ID`.
+                        maxLength: 52
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: The namespace of the CronJob and its Jobs. The default is the controller's own. The chart's value `providers.reboot.namespaces` grants the rights in another.
+                        maxLength: 63
+                        nullable: true
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      onNode:
+                        default: false
+                        description: If true, the Job's pod runs on the node that it reboots. Otherwise it runs on any other node. Only the latter can reboot a node whose kubelet is dead.
+                        type: boolean
+                      timeout:
+                        default: 15m
+                        description: How long the node may take to be Ready with a new boot ID. It then has as long again for its DaemonSet pods to be Ready, and to stop asking for a reboot. If it takes longer, the policy halts.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                          rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                    required:
+                    - cronJobName
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'reboot.timeout must be above zero: write a duration such as 15m'
+                      rule: self.timeout.matches('[1-9]')
                   timeout:
                     default: 30m
                     description: 'How long each of these may take: the node''s removal, the arrival of its replacement, and the recovery of its workloads. If one takes longer, the policy halts until someone resumes it.'
@@ -603,7 +736,7 @@ spec:
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   type:
                     description: |-
-                      How a drained node is removed.
+                      How a drained node is removed. A policy that only reboots may leave it out.
                       - `DrainOnly`: The controller only drains the node. Another tool, such as cluster-autoscaler, removes it.
                       - `DeleteNode`: The controller deletes the Node object. This does not stop the machine.
                       - `Job`: The controller runs a Job of your own, which replaces or removes the machine. See `job`.
@@ -614,22 +747,28 @@ spec:
                     - Job
                     - ClusterAPI
                     type: string
-                required:
-                - type
                 type: object
                 x-kubernetes-validations:
                 - message: 'provider.timeout must be above zero: write a duration such as 30m'
                   rule: self.timeout.matches('[1-9]')
                 - message: 'provider type Job needs a CronJob to create its Jobs from: name one, such as job: {cronJobName: replace-node}'
-                  rule: self.type != 'Job' || has(self.job)
+                  rule: '!has(self.type) || self.type != ''Job'' || has(self.job)'
                 - message: 'only provider type Job can surge: set type to Job, or set job.surge to false'
-                  rule: self.type == 'Job' || !has(self.job) || !self.job.surge
+                  rule: has(self.type) && self.type == 'Job' || !has(self.job) || !self.job.surge
+                - message: 'a provider needs a type, such as type: DrainOnly, unless it only has reboot'
+                  rule: has(self.type) || has(self.reboot)
             required:
             - nodeSelector
             type: object
             x-kubernetes-validations:
             - message: 'mode Enforce needs a provider to remove drained nodes: add one, such as provider: {type: DrainOnly}'
               rule: self.mode != 'Enforce' || has(self.provider)
+            - message: 'due.unhealthy.action reboots nodes, which needs a Job to do it: add provider: {reboot: {cronJobName: reboot-node}}'
+              rule: '!has(self.due.unhealthy) || self.due.unhealthy.action == ''Replace'' || has(self.provider) && has(self.provider.reboot)'
+            - message: 'due.reboot needs a Job to reboot nodes: add provider: {reboot: {cronJobName: reboot-node}}'
+              rule: self.mode != 'Enforce' || !has(self.due.reboot) || !has(self.provider) || has(self.provider.reboot)
+            - message: 'only a policy that just reboots may leave out provider.type: add it, such as type: DrainOnly'
+              rule: self.mode != 'Enforce' || !has(self.provider) || has(self.provider.type) || self.due.expireAfter == 'Never' && self.due.emptyAfter == 'Never' && !has(self.due.rotateBefore) && !has(self.due.expect) && (!has(self.due.unhealthy) || self.due.unhealthy.action == 'Reboot')
           status:
             default:
               observedGeneration: -1
@@ -643,7 +782,7 @@ spec:
                 additionalProperties:
                   format: int32
                   type: integer
-                description: How many more disruptions the budgets would allow to start now, by reason. A reason that is absent has no limit.
+                description: How many more disruptions the budgets would allow to start now, by reason. A reason that is absent has no limit, or is one that the policy does not use.
                 type: object
               conditions:
                 description: |-
@@ -715,10 +854,36 @@ spec:
               ledger:
                 description: The controller's own record of the policy's disruptions. A disruption is recorded here before its node is cordoned. Do not edit it.
                 properties:
+                  clocksRestartedAt:
+                    description: The time at which a part last left `tooUnhealthy`. The time that conditions were bad before then does not count.
+                    format: date-time
+                    nullable: true
+                    type: string
                   domain:
                     description: The value of the `oneDomainAtATime` label on the node whose disruption started last.
                     nullable: true
                     type: string
+                  latestReplacements:
+                    description: The last two nodes that replaced others, if the policy has `due.unhealthy`. If both turn unhealthy, the policy halts.
+                    items:
+                      description: A node that has recently replaced another.
+                      properties:
+                        at:
+                          description: The time at which the disruption of the old node ended.
+                          format: date-time
+                          type: string
+                        node:
+                          description: The name of the new node.
+                          type: string
+                        turnedUnhealthy:
+                          default: false
+                          description: Whether the new node became due for repair within a day.
+                          type: boolean
+                      required:
+                      - at
+                      - node
+                      type: object
+                    type: array
                   newcomersAfter:
                     description: A node that was created after this time joined after the policy's first disruption started. Such a node is checked for drift when it joins.
                     format: date-time
@@ -749,10 +914,12 @@ spec:
                           description: The UID of the node that is being disrupted.
                           type: string
                         reason:
-                          description: 'Why the node is being disrupted: it has `Expired`, has `Drifted` or is `Empty`.'
+                          description: Why the node is being disrupted, as in `status.due` of a ManagedNode.
                           enum:
+                          - Unhealthy
                           - Expired
                           - Drifted
+                          - RebootRequired
                           - Empty
                           type: string
                         replacement:
@@ -798,6 +965,11 @@ spec:
                     items:
                       description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
                       format: date-time
+                      type: string
+                    type: array
+                  tooUnhealthy:
+                    description: 'The parts of the pool that have more unhealthy nodes than `pace.maxUnhealthy` allows: `the pool`, or `zone NAME`.'
+                    items:
                       type: string
                     type: array
                 type: object
@@ -848,11 +1020,19 @@ spec:
                     format: int32
                     type: integer
                 type: object
+              rebootRequired:
+                description: The number of the policy's nodes that need a reboot. It is absent if there is none.
+                format: int32
+                type: integer
               spares:
                 description: The names of the nodes that a surge added and that were kept when its disruption was aborted. The next disruption in the same zone uses one of these spares instead of adding a machine.
                 items:
                   type: string
                 type: array
+              unhealthy:
+                description: The number of the policy's nodes that are due for repair. It is absent if there is none.
+                format: int32
+                type: integer
             type: object
         required:
         - spec

@@ -116,7 +116,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: The node's conditions. `Expired`, `Drifted` and `Empty` are either true or absent. `Ready` is false while the controller cannot evaluate one of those three. It is not the Node's own `Ready` condition.
+                description: The node's conditions. `Unhealthy`, `Expired`, `Drifted`, `RebootRequired` and `Empty` are either true or absent. `Ready` is false while the controller cannot evaluate one of those. It is not the Node's own `Ready` condition.
                 items:
                   description: One aspect of an object's current state.
                   properties:
@@ -390,6 +390,9 @@ spec:
                         description: The settings for provider type Job. Other types ignore them.
                         nullable: true
                         properties:
+                          confirmsPowerOff:
+                            description: Set this only if a Job succeeds only once the machine is off. A dead node with StatefulSet or volume pods can then be replaced, and gets the taint `node.kubernetes.io/out-of-service` after its Job.
+                            type: boolean
                           cronJobName:
                             description: The name of a suspended CronJob in the controller's namespace. Each Job is created from its template, and learns what to do from the environment variables `NODEKEEP_ACTION` and `NODEKEEP_NODE`.
                             maxLength: 52
@@ -402,6 +405,39 @@ spec:
                         required:
                         - cronJobName
                         type: object
+                      reboot:
+                        description: The Job that reboots a node. It can be set beside any type, or with none.
+                        nullable: true
+                        properties:
+                          cronJobName:
+                            description: The name of a suspended CronJob. Each Job is created from its template, with the environment variables `NODEKEEP_ACTION=reboot`, `NODEKEEP_NODE` and `NODEKEEP_BOOT_ID`.
+                            maxLength: 52
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            description: The namespace of the CronJob and its Jobs. The default is the controller's own. The chart's value `providers.reboot.namespaces` grants the rights in another.
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          onNode:
+                            default: false
+                            description: If true, the Job's pod runs on the node that it reboots. Otherwise it runs on any other node. Only the latter can reboot a node whose kubelet is dead.
+                            type: boolean
+                          timeout:
+                            default: 15m
+                            description: How long the node may take to be Ready with a new boot ID. It then has as long again for its DaemonSet pods to be Ready, and to stop asking for a reboot. If it takes longer, the policy halts.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
+                              rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
+                        required:
+                        - cronJobName
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'reboot.timeout must be above zero: write a duration such as 15m'
+                          rule: self.timeout.matches('[1-9]')
                       timeout:
                         default: 30m
                         description: 'How long each of these may take: the node''s removal, the arrival of its replacement, and the recovery of its workloads. If one takes longer, the policy halts until someone resumes it.'
@@ -412,7 +448,7 @@ spec:
                           rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                       type:
                         description: |-
-                          How a drained node is removed.
+                          How a drained node is removed. A policy that only reboots may leave it out.
                           - `DrainOnly`: The controller only drains the node. Another tool, such as cluster-autoscaler, removes it.
                           - `DeleteNode`: The controller deletes the Node object. This does not stop the machine.
                           - `Job`: The controller runs a Job of your own, which replaces or removes the machine. See `job`.
@@ -423,25 +459,48 @@ spec:
                         - Job
                         - ClusterAPI
                         type: string
-                    required:
-                    - type
                     type: object
                     x-kubernetes-validations:
                     - message: 'provider.timeout must be above zero: write a duration such as 30m'
                       rule: self.timeout.matches('[1-9]')
                     - message: 'provider type Job needs a CronJob to create its Jobs from: name one, such as job: {cronJobName: replace-node}'
-                      rule: self.type != 'Job' || has(self.job)
+                      rule: '!has(self.type) || self.type != ''Job'' || has(self.job)'
                     - message: 'only provider type Job can surge: set type to Job, or set job.surge to false'
-                      rule: self.type == 'Job' || !has(self.job) || !self.job.surge
+                      rule: has(self.type) && self.type == 'Job' || !has(self.job) || !self.job.surge
+                    - message: 'a provider needs a type, such as type: DrainOnly, unless it only has reboot'
+                      rule: has(self.type) || has(self.reboot)
                   reason:
-                    description: 'Why the node is being disrupted: it has `Expired`, has `Drifted` or is `Empty`.'
+                    description: Why the node is being disrupted, as in `status.due`.
                     enum:
+                    - Unhealthy
                     - Expired
                     - Drifted
+                    - RebootRequired
                     - Empty
                     type: string
+                  repair:
+                    description: How the node is repaired, if the reason is `Unhealthy`.
+                    nullable: true
+                    properties:
+                      action:
+                        description: 'What is done to the machine: `Replace`, `Reboot`, or `RebootThenReplace` if the node does not come back.'
+                        enum:
+                        - Replace
+                        - Reboot
+                        - RebootThenReplace
+                        type: string
+                      kubelet:
+                        description: A node whose kubelet is `Alive` is drained first. One whose kubelet is `Dead` is not.
+                        enum:
+                        - Alive
+                        - Dead
+                        type: string
+                    required:
+                    - action
+                    - kubelet
+                    type: object
                   replacedAt:
-                    description: The time at which the node's replacement was found to be Ready.
+                    description: The time at which the node's replacement was found to be Ready, or the node was uncordoned after its reboot.
                     format: date-time
                     nullable: true
                     type: string
@@ -612,8 +671,10 @@ spec:
               due:
                 description: Why a node should be disrupted. The most urgent reason comes first.
                 enum:
+                - Unhealthy
                 - Expired
                 - Drifted
+                - RebootRequired
                 - Empty
                 nullable: true
                 type: string
@@ -647,6 +708,89 @@ spec:
                 required:
                 - startedAt
                 type: object
+              health:
+                description: What the controller has observed of the conditions that `due.unhealthy` lists. It is absent on a healthy node.
+                nullable: true
+                properties:
+                  clocks:
+                    default: []
+                    description: One clock for each rule whose condition is bad, or has been within the last 10 minutes.
+                    items:
+                      description: How long one condition has been bad, by the controller's own clock.
+                      properties:
+                        bad:
+                          description: Whether the condition is bad now.
+                          type: boolean
+                        earlierSeconds:
+                          default: 0
+                          description: The seconds for which the condition was bad before `since`.
+                          format: int64
+                          type: integer
+                        flapping:
+                          description: Whether the condition has turned bad again after a good time. Such a node stays due until the clock is cleared.
+                          type: boolean
+                        rule:
+                          description: The condition's type and its bad statuses, such as `Ready=False|Unknown`.
+                          type: string
+                        since:
+                          description: The time since which the condition has been seen to be bad, or good.
+                          format: date-time
+                          type: string
+                        startedAt:
+                          description: The time at which the condition was first seen to be bad.
+                          format: date-time
+                          type: string
+                      required:
+                      - bad
+                      - rule
+                      - since
+                      - startedAt
+                      type: object
+                    type: array
+                  lease:
+                    description: The node's Lease. It is read only while the node's `Ready` condition is Unknown.
+                    nullable: true
+                    properties:
+                      kubelet:
+                        description: Whether a node's kubelet still reaches the API server.
+                        enum:
+                        - Alive
+                        - Dead
+                        nullable: true
+                        type: string
+                      since:
+                        description: The time at which the controller first saw that version.
+                        format: date-time
+                        type: string
+                      version:
+                        description: The Lease's `resourceVersion`. It is empty if the node has no Lease.
+                        type: string
+                    required:
+                    - since
+                    - version
+                    type: object
+                  repair:
+                    description: How the node would be repaired now. It is absent unless the node is due for repair, and its kubelet is known to be alive or dead.
+                    nullable: true
+                    properties:
+                      action:
+                        description: 'What is done to the machine: `Replace`, `Reboot`, or `RebootThenReplace` if the node does not come back.'
+                        enum:
+                        - Replace
+                        - Reboot
+                        - RebootThenReplace
+                        type: string
+                      kubelet:
+                        description: A node whose kubelet is `Alive` is drained first. One whose kubelet is `Dead` is not.
+                        enum:
+                        - Alive
+                        - Dead
+                        type: string
+                    required:
+                    - action
+                    - kubelet
+                    type: object
+                type: object
               initializedAt:
                 description: The time at which the node was first seen Ready and without startup taints. Until then it does not count as empty.
                 format: date-time
@@ -664,6 +808,27 @@ spec:
                   message:
                     description: Why the disruption was aborted.
                     type: string
+                  repair:
+                    description: How the attempt was to repair the node, if it was a repair.
+                    nullable: true
+                    properties:
+                      action:
+                        description: 'What is done to the machine: `Replace`, `Reboot`, or `RebootThenReplace` if the node does not come back.'
+                        enum:
+                        - Replace
+                        - Reboot
+                        - RebootThenReplace
+                        type: string
+                      kubelet:
+                        description: A node whose kubelet is `Alive` is drained first. One whose kubelet is `Dead` is not.
+                        enum:
+                        - Alive
+                        - Dead
+                        type: string
+                    required:
+                    - action
+                    - kubelet
+                    type: object
                   retryAt:
                     description: The earliest time at which the node's next disruption may start.
                     format: date-time
@@ -714,8 +879,8 @@ spec:
                   - `Marked`: The node is cordoned and tainted. Its pods will be checked again before the drain.
                   - `Surging`: A machine is being added to replace the node, or is being removed again after an abort.
                   - `Draining`: The node's pods are being evicted.
-                  - `Removing`: The node is drained, and is waiting for the provider to remove it.
-                  - `Recovering`: The node is gone. The controller is waiting for its replacement and its workloads to be Ready.
+                  - `Removing`: The node is drained, and is waiting for the provider to remove or reboot it.
+                  - `Recovering`: The node is gone or has rebooted. The controller is waiting for it or its replacement, and for its workloads, to be Ready.
                 enum:
                 - Active
                 - Marked
@@ -731,8 +896,18 @@ spec:
                 - BornDrifted
                 nullable: true
                 type: string
+              rebootedAt:
+                description: The time at which the node was last seen Ready after a reboot that the controller had asked for.
+                format: date-time
+                nullable: true
+                type: string
               renewedAt:
                 description: The time at which the node's machine was last replaced in place, keeping the same Node object. The node's age counts from this time.
+                format: date-time
+                nullable: true
+                type: string
+              repairRebootAt:
+                description: The time at which a repair last asked for the node's reboot. No repair reboots it again within a day.
                 format: date-time
                 nullable: true
                 type: string

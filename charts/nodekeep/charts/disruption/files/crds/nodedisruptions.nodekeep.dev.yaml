@@ -55,8 +55,10 @@ spec:
               reason:
                 description: Why the node was due, as in `status.due` of a ManagedNode.
                 enum:
+                - Unhealthy
                 - Expired
                 - Drifted
+                - RebootRequired
                 - Empty
                 type: string
               requestedBy:
@@ -90,7 +92,7 @@ spec:
                 description: |-
                   How the attempt has ended.
                   - `InProgress`: The attempt has not ended.
-                  - `Completed`: The node was drained, and was removed or replaced.
+                  - `Completed`: The node was removed, replaced or rebooted.
                   - `BackedOut`: The attempt was aborted, and the node went back into service.
                   - `Failed`: A failure halted the policy and was not overcome, or the node disappeared before its drain.
                   - `Unknown`: The attempt has ended, and its end could not be recorded at the time.

@@ -21,7 +21,7 @@ pub(super) enum Mood {
     Obliging,
     /// Each Job fails, and does nothing.
     Failing,
-    /// A machine is replaced under its old Node.
+    /// A machine is replaced or rebooted under its old Node. In any other mood, a reboot's Job does nothing.
     Reimaging,
     /// An autoscaler adds a node just before each `add` Job does, and the Job names its own in its termination message.
     Naming,
@@ -41,6 +41,7 @@ pub(super) fn machine(name: &str) -> Value {
     let changes = json!({
         "metadata": {"annotations": {"nodekeep.dev/simulated": "true"}, "labels": {"topology.kubernetes.io/zone": "z"}},
         "spec": {"providerID": format!("cloud://$(SECRET)/{name}")},
+        "status": {"nodeInfo": {"bootID": "first"}},
     });
     node(name, changes)
 }
@@ -71,7 +72,7 @@ impl Cloud {
         let mood = *self.mood.lock();
         self.log.lock().push(format!("{action} {node}"));
         match (mood, action) {
-            (Mood::Reimaging, "replace") => {
+            (Mood::Reimaging, "replace" | "reboot") => {
                 let rebooted = json!({"status": {"nodeInfo": {"bootID": job}}});
                 rig.api.patch(&format!("{NODES}/{node}/status"), &rebooted).await?;
             }

@@ -136,3 +136,14 @@ fn a_replacement_that_is_not_ready_yet_uses_up_budget() {
     let pace = json!({"pace": {"rate": {"nodes": 1, "per": "3m"}}});
     assert_eq!(waves(&run(&[nodes(2)], merged(at_a_time(2), pace))), ["0 n0", "195 n1"]);
 }
+
+#[test]
+fn a_policy_that_only_reboots_is_forecast_to_reboot_and_local_data_blocks_nothing() {
+    let host_path = json!({"spec": {"volumes": [{"name": "data", "hostPath": {"path": "/data"}}]}});
+    let objects = [nodes(3), deployment("web", &[0, 1], host_path)];
+    let policy =
+        json!({"due": {"reboot": {"condition": "RebootRequired"}}, "provider": {"reboot": {"cronJobName": "r"}}});
+    let report = run(&objects, merged(at_a_time(1), policy));
+    assert_eq!(report.forecast.waves.len(), 3, "{:?}", findings(&report));
+    assert!(findings(&report).iter().all(|finding| !finding.contains("Data")), "{:?}", findings(&report));
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ProviderKind, Setup, Sim, single_replica};
+use super::{ProviderKind, Setup, Sim, repairs, single_replica};
 use crate::disruption::{Operation, OperationStatus, ProviderReply};
 
 pub(super) struct Surroundings {
@@ -23,8 +23,11 @@ impl Surroundings {
     pub(super) fn react(&mut self, sim: &mut Sim) {
         self.end_operations(sim);
         if self.setup.provider == ProviderKind::DrainOnly {
-            let drained =
-                sim.managed_nodes.iter().filter(|(_, it)| it.status.phase == nodekeep_api::NodePhase::Removing);
+            let rebooting = repairs::rebooting_nodes(sim);
+            let drained = sim
+                .managed_nodes
+                .iter()
+                .filter(|(name, it)| it.status.phase == nodekeep_api::NodePhase::Removing && !rebooting.contains(name));
             for (node, _) in drained {
                 sim.objects.remove(node);
             }
@@ -45,6 +48,8 @@ impl Surroundings {
             let mut reply = ProviderReply::from(OperationStatus::Done(sim.now));
             if std::mem::take(&mut self.fails_next_job) {
                 reply.status = OperationStatus::Failed("the Job failed".into());
+            } else if sim.provider.begun[index].operation == Operation::Reboot {
+                repairs::reboot(sim, &sim.provider.begun[index].machine.node.clone());
             } else if matches!(sim.provider.begun[index].operation, Operation::Add | Operation::Replace) {
                 let provider_id = self.add_machine(sim);
                 if self.setup.names_machines {
@@ -61,7 +66,7 @@ impl Surroundings {
         self.machines_added += 1;
         let name = format!("new{}", self.machines_added);
         let provider_id = format!("cloud://{name}");
-        sim.join_as(&name, json!({"spec": {"providerID": provider_id}}));
+        sim.join_as(&name, json!({"spec": {"providerID": provider_id}, "status": {"nodeInfo": {"bootID": "first"}}}));
         provider_id
     }
 
