@@ -14,7 +14,7 @@ use nodekeep_state::ReleaseScope;
 use serde_json::json;
 
 use self::editor::Editor;
-pub(crate) use self::nodes::node_name;
+pub(crate) use self::nodes::{node_name, selector};
 use crate::{
     Answer,
     dry_run::DryRun,
@@ -95,6 +95,11 @@ pub(crate) fn run(command: Command, source: &source::Flags, out: &mut impl Write
 }
 
 async fn pause(editor: &Editor<'_>, policy: &str, reason: Option<&str>, out: &mut impl Write) -> Result<()> {
+    let is_paused = editor.find(&Policy::kind(), policy).await?.annotations.value(marks::PAUSED) == Some("true");
+    if is_paused && reason.is_none() {
+        // The earlier pause keeps its user and its reason.
+        return editor.report(out, &format!("disruptionpolicy/{policy} paused"));
+    }
     let annotations =
         json!({marks::PAUSED: "true", marks::PAUSED_BY: editor.user().await, marks::PAUSE_REASON: reason});
     editor.annotate(&Policy::kind(), policy, &annotations).await?;

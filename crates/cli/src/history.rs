@@ -73,12 +73,9 @@ pub(crate) fn run(flags: &Flags, source: &source::Flags, out: &mut impl Write) -
         output.write_table(out, &table)?;
     }
     if records.is_empty() {
-        warn(
-            &flags
-                .node
-                .as_ref()
-                .map_or("No attempt is on record.".into(), |node| format!("No attempt on node {node} is on record.")),
-        );
+        let on_node = flags.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
+        let is_filtered = flags.policy.is_some() || flags.since.is_some();
+        warn(&format!("No attempt{on_node} is on record{}.", if is_filtered { " that matches the flags" } else { "" }));
     }
     Ok(if records.is_empty() && flags.node.is_some() { Answer::No } else { Answer::Yes })
 }

@@ -103,6 +103,14 @@ fn explain(verb: &str, error: &Error) -> String {
     )
 }
 
+impl History {
+    async fn await_write_in_progress(&self, name: &str) {
+        while self.state.lock().open.get(name).is_some_and(|open| open.is_being_written) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
 impl Controller {
     pub(crate) async fn note_record(&self, record: NodeDisruption, change: RecordChange) {
         let name = record.spec.record_name();
@@ -120,6 +128,8 @@ impl Controller {
             open.record = record;
         }
         if change != RecordChange::Progressed {
+            // The last write must not be left to the next round, because the ManagedNode is gone by then.
+            let _ = timeout(LONGEST_WAIT, self.history.await_write_in_progress(&name)).await;
             self.write_record(&name, LONGEST_WAIT).await;
         }
     }

@@ -36,6 +36,10 @@ pub async fn reattach(cluster: &Cluster, writer: &Writer, key: KeyRef<'_>) -> Re
 
 /// Gives back the detached pods of a node. Call this after the uncordon, because a controller that still runs detaches pods until then.
 pub async fn reattach_pods(cluster: &Cluster, writer: &Writer, node: &str) -> Result<(), Error> {
+    // A pod of a deleted Node still shows Ready, so its ReplicaSet would keep it and delete its successor.
+    if crate::live::LiveNode::read(cluster, node).await?.is_none() {
+        return Ok(());
+    }
     for live in crate::live::pods_on(cluster, node).await?.0.iter().filter(|live| live.pod.detached_at().is_some()) {
         reattach(cluster, writer, live.pod.key()).await?;
     }

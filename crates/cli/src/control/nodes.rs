@@ -18,9 +18,12 @@ const LONGEST_SKIP: Duration = Duration::from_secs(366 * 86_400);
 
 /// Parses a node's name. It also accepts `node/NAME`, which `kubectl get -o name` prints.
 pub(crate) fn node_name(text: &str) -> Result<String, &'static str> {
-    let name = text.strip_prefix("node/").unwrap_or(text);
+    let name = ["node/", "nodes/", "no/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text);
     if name.is_empty() {
         return Err("the node's name is empty");
+    }
+    if name.contains(['/', ',', '=', ' ']) {
+        return Err("that is not a node's name: separate names with spaces, or select nodes with -l");
     }
     Ok(name.into())
 }
@@ -36,7 +39,7 @@ struct Targets {
     selector: Option<Selector>,
 }
 
-fn selector(text: &str) -> Result<Selector, String> {
+pub(crate) fn selector(text: &str) -> Result<Selector, String> {
     let selector = text.parse::<Selector>().map_err(|error| error.to_string())?;
     // A script whose variable is unset must not take every node.
     if selector.requirements().is_empty() { Err("the selector is empty: name a label".into()) } else { Ok(selector) }
@@ -91,8 +94,18 @@ async fn send(requests: &[Request], editor: &Editor<'_>, is_now: &str, out: &mut
 
 pub(super) async fn rotate(flags: &RotateFlags, editor: &Editor<'_>, out: &mut impl Write) -> Result<Vec<Request>> {
     let value = if flags.now { marks::ROTATE_NOW.into() } else { format!("{:.0}", Timestamp::now()) };
-    let nodes = flags.targets.resolve(editor).await?.into_iter();
-    let requests: Vec<_> = nodes.map(|node| Request { node, key: marks::ROTATE, value: value.clone() }).collect();
+    let mut requests = Vec::new();
+    for node in flags.targets.resolve(editor).await? {
+        let live = LiveNode::read(editor.cluster, &node).await?;
+        // A node that no longer has `now` would have its drain aborted outside a window.
+        if !flags.now
+            && live.is_some_and(|live| live.as_ref().annotations.value(marks::ROTATE) == Some(marks::ROTATE_NOW))
+        {
+            editor.report(out, &format!("node/{node} is already due now"))?;
+        } else {
+            requests.push(Request { node, key: marks::ROTATE, value: value.clone() });
+        }
+    }
     send(&requests, editor, if flags.now { "is due now" } else { "is due" }, out).await.map(|()| requests)
 }
 

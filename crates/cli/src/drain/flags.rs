@@ -19,7 +19,7 @@ pub(crate) struct Flags {
     pub(super) nodes: Vec<String>,
 
     /// Drain the nodes that match this label selector
-    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "nodes")]
+    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "nodes", value_parser = crate::control::selector)]
     pub(super) selector: Option<Selector>,
 
     /// Leave this text in the annotation nodekeep.dev/drain-reason of each drained node

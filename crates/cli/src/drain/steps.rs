@@ -48,6 +48,7 @@ impl<W: Write> Drainer<'_, W> {
         let mut answer = Ok(Answer::No);
         for node in &unfinished {
             match self.back_out(node).await {
+                Ok(()) if matches!(LiveNode::read(self.cluster, node).await, Ok(None)) => {}
                 Ok(()) => self.say(&format!("node/{node} is as it was before, apart from the pods that have left")),
                 Err(error) => {
                     answer =
@@ -150,7 +151,7 @@ impl<W: Write> Drainer<'_, W> {
             ManualStep::Detach(indexes) => {
                 for live in indexes.into_iter().filter_map(|index| pods.get(index)) {
                     match detach(self.cluster, &self.writer, live, now).await {
-                        Ok(()) => self.say(&format!("pod {} is replaced first", live.pod.key())),
+                        Ok(()) => self.say(&format!("pod {} keeps serving while its successor starts", live.pod.key())),
                         Err(error) if error.is_stale() => {}
                         Err(error) => {
                             return Err(error)

@@ -40,21 +40,21 @@ fn facts(record: &NodeDisruption, status: &NodeDisruptionStatus) -> [(&'static s
 
 fn timeline(record: &NodeDisruption, status: &NodeDisruptionStatus) -> Table {
     use nodekeep_api::NodePhase::Draining;
-    let phase =
-        |start: &nodekeep_api::PhaseStart| (start.at, format!("Phase {:?}", start.phase), String::new(), String::new());
+    let phase = |start: &nodekeep_api::PhaseStart| (start.at, format!("Phase {:?}", start.phase));
     let pod = |DepartedPod { pod, how, at }: &DepartedPod| {
-        (*at, format!("{how:?}"), format!("{}/{}", pod.namespace, pod.name), pod.owner.clone().unwrap_or_default())
+        let owner = pod.owner.as_ref().map(|owner| format!(" of {owner}")).unwrap_or_default();
+        (*at, format!("{how:?}: pod {}/{}{owner}", pod.namespace, pod.name))
     };
     // Times are whole seconds, so the order comes from the lifecycle: pods leave during the phase Draining.
-    let mut events = vec![(record.spec.started_at, "Started".into(), String::new(), String::new())];
+    let mut events = vec![(record.spec.started_at, "Started".into())];
     events.extend(status.phases.iter().filter(|start| start.phase <= Draining).map(phase));
     events.extend(status.pods.iter().map(pod));
     events.extend(status.phases.iter().filter(|start| start.phase > Draining).map(phase));
-    events.extend(status.ended_at.map(|at| (at, format!("{:?}", status.outcome), String::new(), String::new())));
+    events.extend(status.ended_at.map(|at| (at, format!("{:?}", status.outcome))));
 
     let mut table = Table::default();
-    for (at, event, pod, owner) in events {
-        let cells = [("TIME", whole_second(at).to_string()), ("EVENT", event), ("POD", pod), ("OWNER", owner)];
+    for (at, event) in events {
+        let cells = [("TIME", whole_second(at).to_string()), ("EVENT", event)];
         table.push(cells.into_iter().map(|(column, text)| (column.into(), text.into())).collect());
     }
     table

@@ -31,10 +31,10 @@ pub(super) struct Summary {
     pub(super) ends_at: Option<Timestamp>,
     pub(super) nodes_in_flight: Vec<NodeInFlight>,
     pub(super) stuck_on: Vec<StuckGroup>,
-    /// How many of the waiting nodes have each code.
+    /// How many of the waiting nodes have each code as their first blocker. A pause and the like are left out.
     pub(super) waiting_on: BTreeMap<BlockerCode, usize>,
     pub(super) warnings: Vec<String>,
-    /// The due nodes that are in flight or only wait. A forecast plays these.
+    /// The due nodes that are in flight or only wait for their turn. A forecast plays these.
     #[serde(skip)]
     pub(super) unblocked: BTreeSet<Text>,
     #[serde(skip)]
@@ -115,7 +115,8 @@ impl Summary {
             });
         }
         if status.due.is_none() {
-            return;
+            let opt_outs = status.blocked_by.iter().filter(|blocker| blocker.code == BlockerCode::DoNotDisrupt);
+            return self.warnings.extend(opt_outs.map(|blocker| blocker.message.clone()));
         }
         let is_stuck = |blocker: &&Blocker| CurrentBlocker::from(*blocker).state == BlockerState::Stuck;
         if status.blocked_by.iter().any(|blocker| is_stuck(&blocker)) {
@@ -125,9 +126,17 @@ impl Summary {
             return own.for_each(|blocker| self.add_stuck(name, blocker));
         }
         self.waiting += 1;
-        self.unblocked.insert(name.into());
-        let codes: BTreeSet<_> = status.blocked_by.iter().map(|blocker| blocker.code).collect();
-        codes.into_iter().for_each(|code| *self.waiting_on.entry(code).or_default() += 1);
+        let mut codes = status.blocked_by.iter().map(|blocker| blocker.code);
+        // The controller's estimate leaves out the same nodes.
+        if !codes
+            .clone()
+            .any(|code| matches!(code, BlockerCode::Backoff | BlockerCode::DoNotDisrupt | BlockerCode::MinNodes))
+        {
+            self.unblocked.insert(name.into());
+        }
+        if let Some(code) = codes.find(|code| !code.holds_policy()) {
+            *self.waiting_on.entry(code).or_default() += 1;
+        }
     }
 
     fn add_stuck(&mut self, node: &str, Blocker { code, message, object, .. }: &Blocker) {

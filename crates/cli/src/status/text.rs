@@ -59,8 +59,7 @@ fn in_flight(NodeInFlight { name, phase, since, waiting_for, blocked_by, .. }: &
 }
 
 fn waiting(summary: &Summary) -> Option<String> {
-    let own = summary.waiting_on.iter().filter(|(code, _)| !code.holds_policy());
-    let counts: Vec<_> = own.map(|(code, nodes)| format!("{nodes} on {code:?}")).collect();
+    let counts: Vec<_> = summary.waiting_on.iter().map(|(code, nodes)| format!("{nodes} on {code:?}")).collect();
     Some(counts.join(", ")).filter(|line| !line.is_empty())
 }
 
@@ -75,10 +74,22 @@ fn stuck(StuckGroup { code, message, workload, owner, nodes, .. }: &StuckGroup, 
 fn ending(summary: &Summary) -> Option<String> {
     let is_moving = matches!(summary.state, PolicyState::Running | PolicyState::OutsideWindow) && summary.total > 0;
     let Some(ends_at) = summary.ends_at else {
-        return is_moving
-            .then(|| if summary.unblocked.is_empty() { "not until someone acts" } else { "not known yet" }.into());
+        return is_moving.then(|| {
+            if summary.unblocked.is_empty() && summary.waiting == 0 {
+                "not until someone acts"
+            } else {
+                "not known yet"
+            }
+            .into()
+        });
     };
-    let basis = if summary.done > 0 { "at the pace so far" } else { "by a forecast with --boot-time and --ready-time" };
-    let exception = if summary.stuck > 0 { ", apart from the stuck nodes" } else { "" };
+    let basis = if summary.done > 0 {
+        "at the pace so far"
+    } else {
+        "by a forecast, which --boot-time and --ready-time adjust"
+    };
+    let leaves_some_out =
+        summary.stuck > 0 || summary.unblocked.len() < summary.waiting + summary.nodes_in_flight.len();
+    let exception = if leaves_some_out { ", apart from nodes that are stuck, skipped or in a backoff" } else { "" };
     Some(format!("about {ends_at}, {basis}{exception}"))
 }

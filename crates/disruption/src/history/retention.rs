@@ -155,7 +155,8 @@ impl Controller {
         if let Err((verb, error)) = self.sweep().await {
             let sweeps = &mut history.state.lock().sweeps;
             (sweeps.stored, sweeps.not_before) = (None, Instant::now().checked_add(RETRY_PAUSE));
-            if sweeps.error.is_none() {
+            // The API server answers so for a moment after the CRD is installed.
+            if sweeps.error.is_none() && !error.is(http::StatusCode::TOO_MANY_REQUESTS) {
                 tracing::warn!("{}", sweeps.error.insert(explain(verb, &error)));
             }
         }

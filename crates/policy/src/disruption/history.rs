@@ -7,8 +7,8 @@ pub(crate) mod log;
 
 use jiff::Timestamp;
 use nodekeep_api::{
-    DisruptionOutcome, ManagedNodeStatus, NodeDisruption, NodeDisruptionSpec, NodeDisruptionStatus, Reservation, marks,
-    whole_second,
+    Departure, DisruptionOutcome, ManagedNodeStatus, NodeDisruption, NodeDisruptionSpec, NodeDisruptionStatus,
+    NodePhase, Reservation, marks, whole_second,
 };
 use nodekeep_fleet::Node;
 
@@ -79,13 +79,16 @@ impl AttemptView<'_> {
         let mut record = self.record()?;
         let started_at = record.spec.started_at;
         let failure = after.and_then(|after| failure(after, started_at)).or_else(|| failure(before, started_at));
+        // Events and metrics count such a node as retired.
+        let was_lost = end == Outcome::Retired && record.status.as_ref().is_some_and(was_lost_with_its_pods);
         let outcome = match end {
-            _ if failure.is_some() => DisruptionOutcome::Failed,
+            _ if failure.is_some() || was_lost => DisruptionOutcome::Failed,
             Outcome::Retired | Outcome::ReplacedInPlace | Outcome::Rebooted => DisruptionOutcome::Completed,
             Outcome::Aborted => DisruptionOutcome::BackedOut,
             Outcome::Disappeared => DisruptionOutcome::Failed,
         };
-        let ending = format!("the node {}", end.describe(after));
+        let ending =
+            format!("the node {}", if was_lost { "disappeared during its drain".into() } else { end.describe(after) });
         let status = record.status.get_or_insert_default();
         status.outcome = outcome;
         status.message = failure.map_or(ending.clone(), |failure| format!("{failure}; {ending}"));
@@ -104,6 +107,14 @@ impl AttemptView<'_> {
         let surge_node = disruption.surge.as_ref().and_then(|surge| Some(surge.machine.as_ref()?.node.clone()));
         surge_node.or_else(|| self.slot?.replacement.clone())
     }
+}
+
+/// Whether the Node went before it was handed to the provider, and while it still ran a workload's pod.
+fn was_lost_with_its_pods(status: &NodeDisruptionStatus) -> bool {
+    let belongs_to_node = |owner: &str| owner.starts_with("DaemonSet/") || owner.starts_with("Node/");
+    let mut left = status.pods.iter().filter(|pod| pod.how == Departure::LeftOnNode);
+    status.phases.iter().all(|start| start.phase != NodePhase::Removing)
+        && left.any(|it| !it.pod.owner.as_deref().is_some_and(belongs_to_node))
 }
 
 /// What has halted the policy during the attempt that started at `started_at`, unless that has been overcome.

@@ -3,7 +3,7 @@
 //! `expired`, `drifted` and `empty` each check one reason. `assessment` runs them, and builds the node's status.
 
 pub(crate) mod assessment;
-mod drifted;
+pub(crate) mod drifted;
 pub(crate) mod empty;
 mod expired;
 mod probation;

@@ -63,7 +63,11 @@ fn a_drain_refuses_before_the_cordon_or_leaves_a_plain_one() -> Result<()> {
             .without_downtime(async {
                 let run = finish(command(rig, &arguments)?.spawn()?).await?;
                 same((run.status, run.err.as_str()), (Some(0), "")).with_context(|| run.out.clone())?;
-                for words in ["is replaced first", "pod default/bare evicted", &format!("node/{node} drained")] {
+                for words in [
+                    "keeps serving while its successor starts",
+                    "pod default/bare evicted",
+                    &format!("node/{node} drained"),
+                ] {
                     contains(&run.out, words)?;
                 }
                 Ok(())

@@ -43,6 +43,8 @@ fn status_follows_a_rotation_as_it_is_steered() -> Result<()> {
         let rotated = plugin(&rig, "rotate -l pool=a --now", "")?;
         same((rotated.status, rotated.out.as_str()), (Some(0), "node/a is due now\nnode/b is due now\n"))?;
         contains(&rotated.err, "node a is stuck with DoNotDisrupt: pod default/on-a")?;
+        same(plugin(&rig, "rotate nodes/b", "")?.out.as_str(), "node/b is already due now\n")?;
+        contains(&plugin(&rig, "drain --selector= --dry-run", "")?.err, "the selector is empty")?;
         expect_refused(&rig, "b").await?;
         let stuck =
             json!({"code": "DoNotDisrupt", "workload": "ReplicaSet default/a", "owner": "shop", "nodes": ["a"]});

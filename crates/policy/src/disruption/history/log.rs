@@ -7,7 +7,11 @@ use nodekeep_api::{
 };
 use nodekeep_fleet::{Node, Pod};
 
-use crate::disruption::{LivePod, reasons::reboot, reconcile::PodRemoval};
+use crate::disruption::{
+    LivePod,
+    reasons::{drifted, reboot},
+    reconcile::PodRemoval,
+};
 
 /// No more pods than this are listed, so that a status and a record stay far below the size limit of an object.
 const MAX_PODS: usize = 1000;
@@ -26,13 +30,13 @@ pub(crate) struct StepFacts<'a> {
 
 /// The log of a disruption that has done nothing yet.
 pub(super) fn begin(status: &ManagedNodeStatus, node: Option<&Node>) -> DisruptionLog {
-    let is_requested = |node: &&Node| match status.due {
-        Some(DueReason::Unhealthy) => false,
-        Some(DueReason::RebootRequired) => reboot::is_requested(node),
-        _ => node.annotations.value(marks::ROTATE).is_some_and(|value| value != "false"),
-    };
-    let requested = node.filter(is_requested);
-    let requested_by = requested.and_then(|node| node.annotations.value(marks::REQUESTED_BY));
+    let requested_by = node.and_then(|node| match status.due {
+        Some(DueReason::Unhealthy) => None,
+        Some(DueReason::RebootRequired) => {
+            node.annotations.value(marks::REQUESTED_BY).filter(|_| reboot::is_requested(node))
+        }
+        _ => drifted::rotation_requester(node),
+    });
     DisruptionLog {
         message: status.cause().map(|cause| cause.message.clone()).unwrap_or_default(),
         requested_by: requested_by.map(|user| format!("{user:.200}")),

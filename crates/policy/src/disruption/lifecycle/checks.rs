@@ -188,7 +188,9 @@ fn pod_arrived_after_drain(subject: &Subject<'_, '_>) -> Option<AbortReason> {
 }
 
 fn node_opted_out_after_drain(subject: &Subject<'_, '_>) -> Option<AbortReason> {
-    opt_out::of_node(subject.node, subject.input.clock.now).map(|opt_out| AbortReason::Failed(opt_out.message))
+    let opt_out = opt_out::of_node(subject.node, subject.input.clock.now)?;
+    // A skip says by itself when the node may be tried again.
+    if opt_out.until.is_some() { blocked(opt_out.message) } else { Some(AbortReason::Failed(opt_out.message)) }
 }
 
 fn policy_is_deleted_or_invalid(subject: &Subject<'_, '_>) -> Option<AbortReason> {

@@ -51,7 +51,7 @@ impl NodeContext<'_> {
         if self.host.node.annotations.value(marks::ROTATE)? == "false" {
             return None;
         }
-        Some(Reason::RotationRequested.because(match self.host.node.annotations.value(marks::REQUESTED_BY) {
+        Some(Reason::RotationRequested.because(match rotation_requester(self.host.node) {
             Some(user) => format!("{user:.200} has given the node the annotation {}", marks::ROTATE),
             None => format!("the node has the annotation {}", marks::ROTATE),
         }))
@@ -62,4 +62,11 @@ impl NodeContext<'_> {
         let stored = self.previous.conditions.get(ConditionType::Drifted).filter(|it| reasons.contains(&it.reason))?;
         Some(stored.reason.because(&stored.message))
     }
+}
+
+/// Who has run `kubectl nodekeep rotate`. Beside a value that the plugin never writes, that name is left from an earlier request.
+pub(crate) fn rotation_requester(node: &nodekeep_fleet::Node) -> Option<&str> {
+    let value = node.annotations.value(marks::ROTATE)?;
+    let is_from_plugin = value == marks::ROTATE_NOW || value.parse::<jiff::Timestamp>().is_ok();
+    node.annotations.value(marks::REQUESTED_BY).filter(|_| is_from_plugin)
 }

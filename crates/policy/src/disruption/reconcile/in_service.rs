@@ -118,7 +118,9 @@ async fn reattach_pods<B: Backend>(backend: &B, name: &Text) -> Result<(), (Key,
         let reattached = match backend.get_node(name).await {
             // The cache is behind, and the node is being drained after all.
             Ok(Some(node)) if Marking::Disrupted.is_on(node.as_ref()) => return result,
-            Ok(_) => backend.reattach_pod(&pod).await,
+            // The pod still shows Ready, so its ReplicaSet would keep it and delete its successor. Kubernetes deletes it soon.
+            Ok(None) => return result,
+            Ok(Some(_)) => backend.reattach_pod(&pod).await,
             Err(error) => Err(error),
         };
         result = result.and(reattached.map_err(|error| (pod, error)));

@@ -27,8 +27,9 @@ pub(super) fn may_come_from_cache(stored: &ManagedNodeStatus, step: &Step) -> bo
 }
 
 fn only_records_progress(before: &Disruption, after: &Disruption) -> bool {
-    // This time decides which pods are left on the node, so it must come from a live list of them.
-    let evicts_once = |it: &Disruption| it.workloads.iter().filter(|it| it.newest_evicted_pod.is_some()).count();
+    // A workload's `newest_evicted_pod` decides which of its pods are left on the node, so only a live list may set it.
+    let workloads_with_cutoff =
+        |it: &Disruption| it.workloads.iter().filter(|it| it.newest_evicted_pod.is_some()).count();
     let with_progress = Disruption {
         waiting_for: after.waiting_for.clone(),
         workloads: after.workloads.clone(),
@@ -36,5 +37,5 @@ fn only_records_progress(before: &Disruption, after: &Disruption) -> bool {
         replaced_at: after.replaced_at,
         ..before.clone()
     };
-    with_progress == *after && evicts_once(before) == evicts_once(after)
+    with_progress == *after && workloads_with_cutoff(before) == workloads_with_cutoff(after)
 }

@@ -1,6 +1,6 @@
 //! `drain.replaceFirst`.
 
-use nodekeep_api::{BlockerCode, NodePhase};
+use nodekeep_api::{BlockerCode, DisruptionOutcome, NodePhase};
 use nodekeep_fleet::Detachment;
 use serde_json::{Value, json};
 
@@ -220,4 +220,20 @@ fn a_refused_patch_shows_and_evicts_nothing() {
     sim.faults.refusals.insert(WriteKind::PatchPod, ErrorKind::Rejected);
     assert_eq!(sim.begin_drain(), NONE);
     assert_eq!(sim.managed_nodes["n0"].status.blocked_by[0].code, BlockerCode::WriteRefused);
+}
+
+#[test]
+fn the_pod_of_a_deleted_node_is_not_given_back_and_the_record_says_what_happened() {
+    let mut sim = single_replica(1, json!({"provider": {"awaitReplacement": false}}));
+    sim.begin_drain();
+    sim.add([pod("new", "other")]);
+    sim.objects.remove("n0");
+    sim.run_for(60);
+    sim.reconcile_node("n0").unwrap();
+    assert_eq!((sim.detached(), sim.managed_nodes.len()), (vec!["old"], 0));
+    let record = sim.history.records.values().next().unwrap().status.clone().unwrap();
+    assert_eq!(
+        (record.outcome, record.message.as_str()),
+        (DisruptionOutcome::Failed, "the node disappeared during its drain")
+    );
 }

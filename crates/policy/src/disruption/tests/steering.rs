@@ -78,3 +78,26 @@ fn a_pause_names_its_user_and_reason() {
     let message = &sim.policy().status.conditions.get(ConditionType::Paused).unwrap().message;
     assert!(message.starts_with("the policy is paused by admin (a sale): "), "{message}");
 }
+
+#[test]
+fn a_skip_after_the_drain_is_no_failed_drain() {
+    let mut sim = Sim::new(1, json!({"provider": {"type": "DrainOnly"}}));
+    sim.advance("n0", NodePhase::Removing);
+    sim.patch("n0", &annotation(marks::SKIP_UNTIL, (sim.now + SignedDuration::from_secs(30)).to_string()));
+    sim.advance("n0", NodePhase::Active);
+    sim.wait(60);
+    assert_eq!(sim.starts(), ["n0"]);
+}
+
+#[test]
+fn an_annotation_that_the_plugin_did_not_write_is_not_put_down_to_its_last_user() {
+    for (value, is_named) in [("now", true), ("2026-05-01T00:00:00Z", true), ("true", false)] {
+        let mut sim = Sim::new(1, json!({"mode": "Observe"}));
+        sim.patch("n0", &json!({"metadata": {"annotations": {marks::ROTATE: value, marks::REQUESTED_BY: "alice"}}}));
+        sim.run_for(15);
+        assert_eq!(
+            sim.status("n0").conditions.get(ConditionType::Drifted).unwrap().message.contains("alice"),
+            is_named
+        );
+    }
+}
