@@ -663,6 +663,28 @@ spec:
                     default: true
                     description: If true, a removed node counts against the budget until its replacement is Ready. No replacement is awaited under DrainOnly, or for a node that was removed because it was empty.
                     type: boolean
+                  aws:
+                    description: The settings for provider type AWS. Other types ignore them.
+                    nullable: true
+                    properties:
+                      autoScalingGroups:
+                        description: The names of the Auto Scaling groups that the controller may act in. `*` stands for any text, and `?` for one character. A node of any other group is blocked.
+                        items:
+                          maxLength: 255
+                          minLength: 1
+                          type: string
+                        maxItems: 100
+                        type: array
+                      surge:
+                        default: false
+                        description: If true, an instance is launched in the node's zone first, and the old node is drained only once the new node is Ready.
+                        type: boolean
+                    required:
+                    - autoScalingGroups
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'with no autoScalingGroups the provider could act nowhere: list one, such as [''workers-*'']'
+                      rule: size(self.autoScalingGroups) > 0
                   clusterAPI:
                     description: The settings for provider type ClusterAPI. Other types ignore them.
                     nullable: true
@@ -673,6 +695,9 @@ spec:
                         nullable: true
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
+                      surge:
+                        description: If true, the node's MachineDeployment gets one more replica first, and the old node is drained only once the new node is Ready.
+                        type: boolean
                     type: object
                   job:
                     description: The settings for provider type Job. Other types ignore them.
@@ -741,11 +766,13 @@ spec:
                       - `DeleteNode`: The controller deletes the Node object. This does not stop the machine.
                       - `Job`: The controller runs a Job of your own, which replaces or removes the machine. See `job`.
                       - `ClusterAPI`: The controller deletes the node's Machine, or scales down its MachineDeployment if the node is empty. See `clusterAPI`.
+                      - `AWS`: The controller terminates the node's instance through its Auto Scaling group. See `aws`.
                     enum:
                     - DrainOnly
                     - DeleteNode
                     - Job
                     - ClusterAPI
+                    - AWS
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -753,8 +780,14 @@ spec:
                   rule: self.timeout.matches('[1-9]')
                 - message: 'provider type Job needs a CronJob to create its Jobs from: name one, such as job: {cronJobName: replace-node}'
                   rule: '!has(self.type) || self.type != ''Job'' || has(self.job)'
-                - message: 'only provider type Job can surge: set type to Job, or set job.surge to false'
+                - message: 'only provider type Job can surge with job.surge: set type to Job, or set job.surge to false'
                   rule: has(self.type) && self.type == 'Job' || !has(self.job) || !self.job.surge
+                - message: 'provider type AWS needs the groups that it may act in: list them, such as aws: {autoScalingGroups: [''workers-*'']}'
+                  rule: '!has(self.type) || self.type != ''AWS'' || has(self.aws)'
+                - message: 'only provider type AWS can surge with aws.surge: set type to AWS, or set aws.surge to false'
+                  rule: has(self.type) && self.type == 'AWS' || !has(self.aws) || !self.aws.surge
+                - message: 'only provider type ClusterAPI can surge with clusterAPI.surge: set type to ClusterAPI, or set clusterAPI.surge to false'
+                  rule: has(self.type) && self.type == 'ClusterAPI' || !has(self.clusterAPI) || !has(self.clusterAPI.surge) || !self.clusterAPI.surge
                 - message: 'a provider needs a type, such as type: DrainOnly, unless it only has reboot'
                   rule: has(self.type) || has(self.reboot)
             required:

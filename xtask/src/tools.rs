@@ -1,6 +1,7 @@
 //! Installs the external programs that tests need into the user's cache.
 
 mod conda;
+mod moto;
 mod releases;
 
 use std::fs::{self, File};
@@ -9,8 +10,9 @@ use anyhow::{Context, Result};
 use nodekeep_testkit::Tool;
 
 pub(crate) async fn run() -> Result<()> {
-    ensure(&Tool::FOR_TESTS).await?;
-    for tool in Tool::FOR_TESTS {
+    let tools = [&Tool::FOR_TESTS[..], &[Tool::Moto]].concat();
+    ensure(&tools).await?;
+    for tool in tools {
         println!("{:<24} {}", tool.name(), tool.path()?.display());
     }
     Ok(())
@@ -27,6 +29,9 @@ pub(crate) async fn ensure(tools: &[Tool]) -> Result<()> {
     let lock = File::create(folder.join(".lock"))?;
     lock.lock()?;
 
+    if missing().contains(&Tool::Moto) {
+        moto::install(&folder)?;
+    }
     // One environment cannot hold two versions of Helm.
     for batch in <[Vec<_>; 2]>::from(missing().into_iter().partition(|tool| *tool != Tool::Helm3)) {
         if let Err(error) = conda::install(&batch, &folder) {

@@ -1,6 +1,10 @@
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "nodekeep.metadata" . | nindent 2 }}
+{{- $metadata := include "nodekeep.metadata" . | fromYaml }}
+{{- with (include "nodekeep.own" . | fromYaml).accountAnnotations }}
+{{- $metadata = merge $metadata (dict "annotations" .) }}
+{{- end }}
+metadata: {{- toYaml $metadata | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

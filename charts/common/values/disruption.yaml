@@ -61,6 +61,36 @@ providers:
           uniqueItems: true
           items: {type: string, pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'}
           default: []
+    aws:
+      description: |-
+        The settings of provider AWS (docs/aws.md). With EKS Pod Identity, set only the region.
+      properties:
+        region:
+          description: |-
+            The region of the Auto Scaling groups, such as eu-west-1.
+          type: string
+          pattern: '^([a-z]+(-[a-z0-9]+)+)?$'
+          default: ""
+        roleARN:
+          description: |-
+            The IAM role that the controller takes through IRSA. It becomes the ServiceAccount's annotation
+            eks.amazonaws.com/role-arn.
+          type: string
+          pattern: '^(arn:[a-z-]+:iam::[0-9]{12}:role/\S+)?$'
+          default: ""
+        credentialsSecret:
+          description: |-
+            A Secret in the controller's namespace with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, for a cluster
+            that has neither IRSA nor Pod Identity.
+          type: string
+          pattern: '^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?)?$'
+          default: ""
+        endpointURL:
+          description: |-
+            The URL to use for Auto Scaling, EC2 and STS instead of AWS's own, as AWS_ENDPOINT_URL.
+          type: string
+          pattern: '^(https?://\S+)?$'
+          default: ""
     clusterAPI:
       properties:
         enabled:

@@ -70,6 +70,8 @@ pub enum ConditionType {
     ProbesThrottled,
     /// NodeDisruptions cannot be written or cleared away. Disruptions go on.
     HistoryFailing,
+    /// The provider has found a setting that ends nodes without a drain.
+    ProviderWarning,
     /// The node is due for repair.
     Unhealthy,
     /// The node needs a reboot.
@@ -114,6 +116,8 @@ pub enum Reason {
     RotationRequested,
     /// Only DaemonSet, mirror, finished or terminating pods are on the node.
     NoWorkloads,
+    /// A group of the provider terminates machines by itself.
+    GroupEndsMachines,
     /// A condition that `due.unhealthy` lists has been bad for long enough.
     ConditionBad,
     /// The node has the condition or the label that `due.reboot` names.

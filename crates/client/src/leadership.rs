@@ -36,6 +36,11 @@ impl Leadership {
         Self::new(Term::Forever)
     }
 
+    /// Returns a leadership that this process never holds.
+    pub fn none() -> Self {
+        Self::new(Term::None)
+    }
+
     pub(crate) fn new(term: Term) -> Self {
         Self(watch::Sender::new(term))
     }
@@ -49,7 +54,8 @@ impl Leadership {
         !self.remaining().is_zero()
     }
 
-    pub(crate) fn remaining(&self) -> Duration {
+    /// How long this process is sure to remain the leader.
+    pub fn remaining(&self) -> Duration {
         self.0.borrow().remaining()
     }
 

@@ -83,9 +83,10 @@ impl Controller {
         context: ControllerContext,
         scheduler_names: Vec<Text>,
         retention: Retention,
+        aws: nodekeep_aws::Flags,
     ) -> prometheus::Result<Arc<Self>> {
         let controller = Arc::new(Self {
-            providers: Providers::new(&context),
+            providers: Providers::new(&context, aws),
             history: History::new(&context, retention),
             inspect_now: Notify::new(),
             needs_deployments: Notify::new(),
@@ -116,6 +117,7 @@ impl Controller {
         let while_leader = async || {
             self.state.lock().memory = Memory::default();
             self.history.reset();
+            self.providers.aws.begin_term();
             self.inspect().await;
             tokio::join!(
                 self.keep_inspecting(),

@@ -30,6 +30,8 @@ pub struct Flags {
     scheduler_name: Vec<Text>,
     #[command(flatten)]
     retention: history::Retention,
+    #[command(flatten)]
+    aws: nodekeep_aws::Flags,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -57,7 +59,7 @@ fn parse_key(text: &str) -> Result<Key, &'static str> {
 /// Runs a subcommand, or else the controller. The controller returns only if it cannot start.
 pub async fn run(context: ControllerContext, flags: Flags) -> anyhow::Result<()> {
     let Some(Command::Release { stop, all }) = flags.command else {
-        Controller::start(context, flags.scheduler_name, flags.retention)?.run().await;
+        Controller::start(context, flags.scheduler_name, flags.retention, flags.aws)?.run().await;
         return Ok(());
     };
     if let Some(deployment) = stop {

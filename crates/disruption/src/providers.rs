@@ -1,5 +1,6 @@
 //! The providers that reach real machines, behind one trait.
 
+mod aws;
 mod cluster_api;
 mod gate;
 mod inspection;
@@ -12,6 +13,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 use nodekeep_api::{DueReason, Machine, Provider, ProviderType};
+use nodekeep_aws::Aws;
 use nodekeep_client::{Cluster, Error, Writer};
 use nodekeep_fleet::Text;
 use nodekeep_policy::disruption::{NodeReport, Operation, OperationStatus, ProviderReply, ProviderRequest};
@@ -19,6 +21,7 @@ use nodekeep_runtime::ControllerContext;
 use parking_lot::Mutex;
 
 use self::{
+    aws::AwsProvider,
     cluster_api::{ClusterApiProvider, ManagementCluster},
     job::{JobProvider, JobRunner},
 };
@@ -51,6 +54,8 @@ trait MachineProvider {
 struct PoolToInspect {
     /// The pool's machines. The list is empty unless the provider reports on nodes.
     machines: Vec<Machine>,
+    /// The nodes among those whose provider ID another Node of the cluster has too, each with the name of that Node.
+    shared_provider_ids: Vec<(Text, Text)>,
     /// Whether to check our rights too. That takes a POST, so it is not repeated while the pool is at rest.
     checks_rights: bool,
 }
@@ -77,22 +82,24 @@ pub(crate) struct Providers {
     /// This connection has its own health, so that a right which a provider lacks does not make the process unready.
     cluster: Cluster,
     writer: Writer,
+    pub(crate) aws: Aws,
     /// The clusters that hold Machines, by the name of their kubeconfig's Secret. `None` is this cluster.
     management_clusters: Mutex<BTreeMap<Option<String>, Arc<ManagementCluster>>>,
 }
 
 impl Providers {
-    pub(crate) fn new(context: &ControllerContext) -> Self {
+    pub(crate) fn new(context: &ControllerContext, aws: nodekeep_aws::Flags) -> Self {
+        let aws = Aws::new(aws, context.leadership.clone());
         let cluster = context.cluster.aside();
         let writer = Writer::new(cluster.clone(), context.leadership.clone());
-        Self { context: context.clone(), cluster, writer, management_clusters: Mutex::default() }
+        Self { context: context.clone(), cluster, writer, aws, management_clusters: Mutex::default() }
     }
 
     /// The provider that has these settings, or `None` for a type that touches no machine.
     #[deny(clippy::wildcard_enum_match_arm)]
     async fn connect<'a>(
         &'a self,
-        settings: &Provider,
+        settings: &'a Provider,
         policy: &'a str,
     ) -> Result<Option<Box<dyn MachineProvider + 'a>>, ProviderError> {
         Ok(match settings.kind {
@@ -101,6 +108,10 @@ impl Providers {
                 let missing = || ProviderError::Misconfigured("the policy has no spec.provider.job: add it".into());
                 let cron_job = &settings.job.as_ref().ok_or_else(missing)?.cron_job_name;
                 Some(Box::new(JobProvider(JobRunner::new(self, cron_job, policy))))
+            }
+            ProviderType::Aws => {
+                let missing = || ProviderError::Misconfigured("the policy has no spec.provider.aws: add it".into());
+                Some(Box::new(AwsProvider { aws: &self.aws, settings: settings.aws.as_ref().ok_or_else(missing)? }))
             }
             ProviderType::ClusterApi => Some(Box::new(ClusterApiProvider(self.management_cluster(settings).await?))),
         })

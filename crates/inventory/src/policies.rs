@@ -94,7 +94,12 @@ impl Wire for DisruptionPolicy {
 fn warnings(status: &DisruptionPolicyStatus, shown: Option<&String>, generation: i64) -> Vec<String> {
     let conditions = &status.conditions;
     let unready = conditions.get(ConditionType::Ready).filter(|it| it.status == Truth::False);
-    let others = [ConditionType::HistoryFailing, ConditionType::Unlimited, ConditionType::NoDomains];
+    let others = [
+        ConditionType::HistoryFailing,
+        ConditionType::Unlimited,
+        ConditionType::NoDomains,
+        ConditionType::ProviderWarning,
+    ];
     let problems = unready.into_iter().chain(others.into_iter().filter_map(|kind| conditions.get(kind)));
     let mut warnings: Vec<_> = problems.map(|it| it.message.clone()).filter(|message| Some(message) != shown).collect();
     if status.observed_generation != generation {

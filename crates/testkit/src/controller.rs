@@ -55,6 +55,17 @@ pub struct Controller {
 impl Controller {
     /// Starts `program` from the folder `binaries`. The log is written next to the kubeconfig.
     pub fn start(binaries: &Path, program: Program, kubeconfig: &Path, more_flags: &[&str]) -> Result<Self> {
+        Self::start_with(binaries, program, kubeconfig, more_flags, &[])
+    }
+
+    /// Like [`Self::start`], with these environment variables.
+    pub fn start_with(
+        binaries: &Path,
+        program: Program,
+        kubeconfig: &Path,
+        more_flags: &[&str],
+        variables: &[(&str, &str)],
+    ) -> Result<Self> {
         let address = free_address()?;
         let api_address = free_address()?;
         let mut flags = vec![format!("--kubeconfig={}", kubeconfig.display()), format!("--listen={address}")];
@@ -63,7 +74,7 @@ impl Controller {
         }
         flags.extend(more_flags.iter().map(|flag| (*flag).to_owned()));
         let log = kubeconfig.with_file_name(format!("{}-{}.log", program.chart(), address.port()));
-        let daemon = Daemon::start(&binaries.join(program.binary()), &flags, &[], log)?;
+        let daemon = Daemon::start(&binaries.join(program.binary()), &flags, variables, log)?;
         Ok(Self { daemon, address, api_address, client: local_client(None)? })
     }
 

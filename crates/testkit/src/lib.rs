@@ -1,6 +1,7 @@
 //! A real Kubernetes control plane on loopback, and helpers for testing against it. This crate works only on Linux.
 
 mod api;
+pub mod aws;
 mod console;
 mod control_plane;
 mod controller;

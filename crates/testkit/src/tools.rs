@@ -56,10 +56,12 @@ pub enum Tool {
     CoreDns,
     /// `actionlint`
     Actionlint,
+    /// `moto_server`, which stands in for AWS
+    Moto,
 }
 
 impl Tool {
-    /// The tools that `make test` needs.
+    /// The tools that `make test` needs, apart from [`Self::Moto`], which no benchmark or demo needs.
     pub const FOR_TESTS: [Self; 11] = [
         Self::Etcd,
         Self::ApiServer,
@@ -99,6 +101,7 @@ impl Tool {
             Self::Consul => "consul",
             Self::CoreDns => "coredns",
             Self::Actionlint => "actionlint",
+            Self::Moto => "moto_server",
         }
     }
 

@@ -21,7 +21,7 @@ fn package(tool: Tool) -> String {
         Tool::Kubelet | Tool::KubeProxy => format!("kubernetes-node={version}"),
         Tool::Helm => "kubernetes-helm=4".into(),
         Tool::Helm3 => "kubernetes-helm=3".into(),
-        Tool::Prometheus | Tool::Consul | Tool::CoreDns | Tool::Actionlint => tool.name().into(),
+        Tool::Prometheus | Tool::Consul | Tool::CoreDns | Tool::Actionlint | Tool::Moto => tool.name().into(),
     }
 }
 

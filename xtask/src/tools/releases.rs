@@ -48,12 +48,13 @@ impl Sites {
         }
     }
 
-    fn release(&self, tool: Tool) -> Release {
+    fn release(&self, tool: Tool) -> Result<Release> {
         let on_github = |repository, version, archive: String, checksums: &str| {
             let folder = format!("{}/{repository}/releases/download/v{version}", self.github);
             Release { url: format!("{folder}/{archive}.tar.gz"), checksums: format!("{folder}/{checksums}") }
         };
-        match tool {
+        Ok(match tool {
+            Tool::Moto => anyhow::bail!("moto is published only as a Python package"),
             Tool::Etcd => {
                 on_github("etcd-io/etcd", ETCD_VERSION, format!("etcd-v{ETCD_VERSION}-linux-{ARCH}"), "SHA256SUMS")
             }
@@ -93,7 +94,7 @@ impl Sites {
                 let url = format!("{}/v{}/bin/linux/{ARCH}/{}", self.kubernetes, kubernetes_version(), tool.name());
                 Release { checksums: format!("{url}.sha256"), url }
             }
-        }
+        })
     }
 
     async fn download(&self, url: &str) -> Result<Vec<u8>> {
@@ -105,7 +106,7 @@ impl Sites {
 
 /// Downloads `tool`. It appears in `folder` complete and verified, or not at all.
 pub(super) async fn install(tool: Tool, sites: &Sites, folder: &Path) -> Result<()> {
-    let Release { url, checksums } = sites.release(tool);
+    let Release { url, checksums } = sites.release(tool)?;
     eprintln!("downloading {url}");
     let listed = String::from_utf8(sites.download(&checksums).await?)?;
     let expected = checksum_for(&url, &listed).with_context(|| format!("{checksums} has no checksum for {url}"))?;

@@ -160,6 +160,18 @@ providers:
     # The other namespaces in which the controller may read CronJobs and create Jobs, for provider.reboot.namespace.
     # Each must exist. Whoever can create a Job in a privileged namespace can become root on any node.
     namespaces: []
+  # The settings of provider AWS (docs/aws.md). With EKS Pod Identity, set only the region.
+  aws:
+    # The region of the Auto Scaling groups, such as eu-west-1.
+    region: ''
+    # The IAM role that the controller takes through IRSA. It becomes the ServiceAccount's annotation
+    # eks.amazonaws.com/role-arn.
+    roleARN: ''
+    # A Secret in the controller's namespace with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, for a cluster
+    # that has neither IRSA nor Pod Identity.
+    credentialsSecret: ''
+    # The URL to use for Auto Scaling, EC2 and STS instead of AWS's own, as AWS_ENDPOINT_URL.
+    endpointURL: ''
   clusterAPI:
     # If true, the controller may delete the Machines in this cluster and scale their MachineDeployments.
     enabled: false

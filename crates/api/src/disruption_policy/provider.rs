@@ -17,7 +17,16 @@ use crate::{Duration, RebootProvider};
                 such as job: {cronJobName: replace-node}",
 }, {
     "rule": "has(self.type) && self.type == 'Job' || !has(self.job) || !self.job.surge",
-    "message": "only provider type Job can surge: set type to Job, or set job.surge to false",
+    "message": "only provider type Job can surge with job.surge: set type to Job, or set job.surge to false",
+}, {
+    "rule": "!has(self.type) || self.type != 'AWS' || has(self.aws)",
+    "message": "provider type AWS needs the groups that it may act in: list them, such as aws: {autoScalingGroups: ['workers-*']}",
+}, {
+    "rule": "has(self.type) && self.type == 'AWS' || !has(self.aws) || !self.aws.surge",
+    "message": "only provider type AWS can surge with aws.surge: set type to AWS, or set aws.surge to false",
+}, {
+    "rule": "has(self.type) && self.type == 'ClusterAPI' || !has(self.clusterAPI) || !has(self.clusterAPI.surge) || !self.clusterAPI.surge",
+    "message": "only provider type ClusterAPI can surge with clusterAPI.surge: set type to ClusterAPI, or set clusterAPI.surge to false",
 }, {
     "rule": "has(self.type) || has(self.reboot)",
     "message": "a provider needs a type, such as type: DrainOnly, unless it only has reboot",
@@ -30,6 +39,7 @@ pub struct Provider {
     /// - `Job`: The controller runs a Job of your own, which replaces or removes the machine. See `job`.
     /// - `ClusterAPI`: The controller deletes the node's Machine, or scales down its MachineDeployment if the node is
     ///   empty. See `clusterAPI`.
+    /// - `AWS`: The controller terminates the node's instance through its Auto Scaling group. See `aws`.
     #[serde(rename = "type", default, skip_serializing_if = "ProviderType::is_unset")]
     pub kind: ProviderType,
     /// If true, a removed node counts against the budget until its replacement is Ready. No replacement is awaited
@@ -46,6 +56,9 @@ pub struct Provider {
     /// The settings for provider type ClusterAPI. Other types ignore them.
     #[serde(default, rename = "clusterAPI", skip_serializing_if = "Option::is_none")]
     pub cluster_api: Option<ClusterApiProvider>,
+    /// The settings for provider type AWS. Other types ignore them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aws: Option<AwsProvider>,
     /// The Job that reboots a node. It can be set beside any type, or with none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reboot: Option<RebootProvider>,
@@ -87,6 +100,9 @@ pub enum ProviderType {
     /// The controller deletes the node's Machine, or scales down its MachineDeployment if the node is empty.
     #[serde(rename = "ClusterAPI")]
     ClusterApi,
+    /// The controller terminates the node's instance through its Auto Scaling group.
+    #[serde(rename = "AWS")]
+    Aws,
 }
 
 impl ProviderType {
@@ -121,6 +137,28 @@ pub struct ClusterApiProvider {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub kubeconfig_secret: Option<String>,
+    /// If true, the node's MachineDeployment gets one more replica first, and the old node is drained only once the new
+    /// node is Ready.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub surge: bool,
+}
+
+/// The settings of the provider that replaces the instances of AWS Auto Scaling groups. It is experimental.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "size(self.autoScalingGroups) > 0",
+    "message": "with no autoScalingGroups the provider could act nowhere: list one, such as ['workers-*']",
+}]))]
+pub struct AwsProvider {
+    /// The names of the Auto Scaling groups that the controller may act in. `*` stands for any text, and `?` for one
+    /// character. A node of any other group is blocked.
+    #[schemars(length(max = 100), inner(length(min = 1, max = 255)))]
+    pub auto_scaling_groups: Vec<String>,
+    /// If true, an instance is launched in the node's zone first, and the old node is drained only once the new node is
+    /// Ready.
+    #[serde(default)]
+    pub surge: bool,
 }
 
 /// A check that is run as a Job and must succeed before each disruption starts.

@@ -192,7 +192,12 @@ fn warnings(policy: &Custom<DisruptionPolicy>, shown: &str) -> Vec<String> {
     }
     let conditions = &policy.status.conditions;
     let unready = conditions.get(ConditionType::Ready).filter(|ready| ready.status == Truth::False);
-    let others = [ConditionType::HistoryFailing, ConditionType::Unlimited, ConditionType::NoDomains];
+    let others = [
+        ConditionType::HistoryFailing,
+        ConditionType::Unlimited,
+        ConditionType::NoDomains,
+        ConditionType::ProviderWarning,
+    ];
     let problems = unready.into_iter().chain(others.into_iter().filter_map(|kind| conditions.get(kind)));
     let mut warnings: Vec<_> = problems.map(|it| it.message.clone()).filter(|message| message != shown).collect();
     if policy.status.observed_generation != policy.header.generation {

@@ -7,7 +7,8 @@ use super::node_of_policy;
 use crate::controller::Controller;
 
 /// The conditions that get a Warning when they take this status.
-const WARNINGS: [(ConditionType, Truth); 4] = [
+const WARNINGS: [(ConditionType, Truth); 5] = [
+    (ConditionType::ProviderWarning, Truth::True),
     (ConditionType::Ready, Truth::False),
     (ConditionType::Unlimited, Truth::True),
     (ConditionType::NoDomains, Truth::True),

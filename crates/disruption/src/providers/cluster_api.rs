@@ -3,12 +3,13 @@
 mod kinds;
 mod management;
 mod reports;
+mod surge;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use nodekeep_api::{DueReason, Kubelet, Machine};
-use nodekeep_client::{Error, Preconditions};
+use nodekeep_client::{Error, Kind, Preconditions};
 use nodekeep_fleet::Text;
 use nodekeep_policy::disruption::{
     NodeReport, OperationStatus, ProviderReply, ProviderRequest, UNRELIABLE_STATE,
@@ -26,6 +27,9 @@ const SWITCHED_OFF: &str = "Cluster API is switched off: set the chart's provide
 /// The annotations that make Cluster API delete a Machine without draining its node.
 const SKIP_DRAIN: [&str; 2] =
     ["machine.cluster.x-k8s.io/exclude-node-draining", "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"];
+
+/// Cluster API picks the Machine to delete from its own cache, which must have our annotation by then.
+const TIME_FOR_CAPI_CACHE: Duration = Duration::from_secs(2);
 
 pub(super) struct ClusterApiProvider(pub(super) Arc<ManagementCluster>);
 
@@ -53,9 +57,8 @@ impl MachineProvider for ClusterApiProvider {
         Box::pin(self.0.shrink_group(request))
     }
 
-    fn add<'a>(&'a self, _: &'a ProviderRequest) -> Answer<'a, ProviderReply> {
-        let why = "the provider ClusterAPI cannot surge: a MachineSet adds a Machine only for one that has gone";
-        Box::pin(async move { Ok(OperationStatus::Refused(why.into()).into()) })
+    fn add<'a>(&'a self, request: &'a ProviderRequest) -> Answer<'a, ProviderReply> {
+        Box::pin(self.0.grow_group(request))
     }
 }
 
@@ -106,7 +109,7 @@ impl ManagementCluster {
         if machine.is_terminating() {
             return Ok(running(&machine));
         }
-        let _only_one_at_a_time = self.shrink_lock.lock().await;
+        let _only_one_at_a_time = self.resize_lock.lock().await;
         // The Machines are read after their owners, so that a count of Machines is never older than the replicas.
         let mut objects = self.with_owners(machine.clone()).await?;
         objects.machines = self.list::<Machines>(&machine.metadata.namespace).await?;
@@ -114,13 +117,15 @@ impl ManagementCluster {
             Ok(owners) if !owners.machine.is_terminating() => owners,
             _ => return Err(Error::Outdated(format!("Machine {}", machine.metadata.key())).into()),
         };
-        let status = match (owners.shrinking(), objects.report(&request.machine).removal_blocker()) {
+        let report = objects.report(&request.machine);
+        let blocker = report.replacement_blocker().map(String::from).or_else(|| owners.lowering_blocker());
+        let status = match (owners.shrinking(), blocker) {
             (Shrinking::UnderWay, _) => return Ok(running(&machine)),
             _ if request.call.begun => OperationStatus::Refused(
                 "the replicas of the node's group were raised again, so it has kept this Machine".into(),
             ),
             _ if !request.may_begin => OperationStatus::Idle(UNRELIABLE_STATE.into()),
-            (_, Some(why)) => OperationStatus::Refused(why.into()),
+            (_, Some(why)) => OperationStatus::Refused(why),
             (Shrinking::After(awaited), None) => OperationStatus::Idle(awaited),
             (Shrinking::To(replicas), None) => return self.lower_replicas(&owners, replicas).await,
         };
@@ -133,8 +138,15 @@ impl ManagementCluster {
         let mut machine = owners.machine.clone();
         if machine.metadata.annotation(DELETE_FIRST).is_none() {
             machine = self.set_delete_annotation(&machine, Some(OURS)).await?;
+            // The replicas are lowered by a later call, from new reads.
+            tokio::time::sleep(TIME_FOR_CAPI_CACHE).await;
+            return Ok(OperationStatus::Idle(format!(
+                "Cluster API to see that Machine {} goes first",
+                machine.metadata.key()
+            ))
+            .into());
         }
-        let kind = if owners.deployment.is_some() { MachineDeployments::kind() } else { MachineSets::kind() };
+        let kind = scaled_kind(owners);
         let what = format!("{} {} could not be shrunk", kind.name, owners.scaled().metadata.key());
         match self.writer.rescale(&kind, preconditions(owners.scaled()), replicas).await {
             Ok(()) => Ok(running(&machine)),
@@ -167,6 +179,10 @@ impl ManagementCluster {
             }
         }
     }
+}
+
+fn scaled_kind(owners: &OwnerChain<'_>) -> Kind {
+    if owners.deployment.is_some() { MachineDeployments::kind() } else { MachineSets::kind() }
 }
 
 fn preconditions(object: &Object) -> Preconditions<'_> {

@@ -1,10 +1,14 @@
 //! Keeps finding out whether each policy's provider and gate can be used, and what the provider says about its nodes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
-use nodekeep_api::{DisruptionPolicySpec, Gate, Mode, Provider};
-use nodekeep_fleet::Text;
+use nodekeep_api::{DisruptionPolicySpec, Gate, Machine, Mode, Provider};
+use nodekeep_fleet::{Fleet, Text};
 use nodekeep_policy::disruption::{NodeReport, ProviderStatus, ProviderStatuses, machine_of, reports_on_nodes};
 use tokio::time::timeout;
 
@@ -59,7 +63,11 @@ impl Subject {
             gate,
             replaces_first,
             repairs,
-            pool: PoolToInspect { machines, checks_rights },
+            pool: PoolToInspect {
+                shared_provider_ids: shared_provider_ids(&caches.cluster.fleet, &machines),
+                machines,
+                checks_rights,
+            },
             previous,
         })
     }
@@ -67,6 +75,30 @@ impl Subject {
     fn was_usable(&self) -> bool {
         self.previous.as_ref().is_some_and(|status| status.fault.is_none())
     }
+}
+
+fn shared_provider_ids(fleet: &Fleet, machines: &[Machine]) -> Vec<(Text, Text)> {
+    if machines.is_empty() {
+        return Vec::new();
+    }
+    let mut names_by_id = HashMap::<&str, Vec<&Text>>::new();
+    for node in fleet.hosts().map(|host| host.node).filter(|node| !node.provider_id.is_empty()) {
+        // The zone in a provider ID does not tell two machines apart.
+        names_by_id.entry(last_segment(&node.provider_id)).or_default().push(&node.name);
+    }
+    let with_other = |machine: &Machine| {
+        let other = names_by_id
+            .get(last_segment(&machine.provider_id))?
+            .iter()
+            .filter(|name| ****name != *machine.node)
+            .min()?;
+        Some((Text::from(&machine.node), Text::clone(other)))
+    };
+    machines.iter().filter_map(with_other).collect()
+}
+
+fn last_segment(provider_id: &str) -> &str {
+    provider_id.rsplit('/').next().unwrap_or_default()
 }
 
 impl Controller {

@@ -18,6 +18,8 @@ pub(crate) const NAMESPACE: &str = "nodekeep";
 pub(crate) struct Rig {
     pub(crate) plane: ControlPlane,
     pub(crate) proxy: Proxy,
+    /// The environment of each controller that is started.
+    pub(crate) variables: Vec<(&'static str, String)>,
     program: Program,
     token: String,
 }
@@ -46,7 +48,7 @@ impl Rig {
         plane.run(Tool::Helm, &install, &values.to_string()).await?;
         plane.await_crds().await?;
         let token = plane.token(NAMESPACE, program.binary()).await?;
-        Ok(Self { proxy: Proxy::start(&plane).await?, plane, program, token })
+        Ok(Self { proxy: Proxy::start(&plane).await?, plane, program, token, variables: Vec::new() })
     }
 
     pub(crate) fn kubeconfig_via(&self, server: &str) -> Result<PathBuf> {
@@ -54,7 +56,14 @@ impl Rig {
     }
 
     pub(crate) fn spawn_via(&self, server: &str, flags: &[&str]) -> Result<Controller> {
-        Controller::start(&binaries(Profile::Debug)?, self.program, &self.kubeconfig_via(server)?, flags)
+        let variables: Vec<_> = self.variables.iter().map(|(name, value)| (*name, value.as_str())).collect();
+        Controller::start_with(
+            &binaries(Profile::Debug)?,
+            self.program,
+            &self.kubeconfig_via(server)?,
+            flags,
+            &variables,
+        )
     }
 
     pub(crate) async fn start(&self) -> Result<Controller> {

@@ -120,6 +120,9 @@ fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
                 json!({"mode": "Enforce", "due": {"expireAfter": "1d"}, "provider": {"reboot": {"cronJobName": "c"}}}),
                 "provider.type",
             ),
+            (json!({"provider": {"type": "AWS"}}), "autoScalingGroups: ['workers-*']"),
+            (json!({"provider": {"type": "AWS", "aws": {"autoScalingGroups": []}}}), "could act nowhere"),
+            (json!({"provider": {"type": "DrainOnly", "clusterAPI": {"surge": true}}}), "can surge"),
             (json!({"provider": {}}), "a provider needs a type"),
         ] {
             let refusal = plane

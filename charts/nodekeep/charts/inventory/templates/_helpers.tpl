@@ -13,7 +13,8 @@
 {{ regexReplaceAll "^[0-9]" (include "nodekeep.name" . | replace "." "-") "n${0}" }}
 {{- end }}
 
-{{- /* Renders the fields that one chart adds to its pods, as YAML: annotations, args, ports, volumes and volumeMounts. */}}
+{{- /* Renders the fields that one chart adds to its pods, as YAML: annotations, args, env, ports, volumes and
+volumeMounts, and accountAnnotations for their ServiceAccount. */}}
 {{- define "nodekeep.own" -}}
 {{- with .Files.Get "files/pod.tpl" }}{{ tpl . $ }}{{ end }}
 {{- end }}
@@ -79,7 +80,7 @@ volumes: {{- toYaml . | nindent 2 }}
 {{- define "nodekeep.container" -}}
 image: {{ include "nodekeep.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-{{- with .Values.extraEnv }}
+{{- with concat ((include "nodekeep.own" . | fromYaml).env | default list) (.Values.extraEnv | default list) }}
 env: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- with concat ((include "nodekeep.own" . | fromYaml).volumeMounts | default list) (.Values.extraVolumeMounts | default list) }}

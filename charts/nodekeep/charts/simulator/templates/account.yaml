@@ -1,7 +1,11 @@
 {{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "nodekeep.metadata" . | nindent 2 }}
+{{- $metadata := include "nodekeep.metadata" . | fromYaml }}
+{{- with (include "nodekeep.own" . | fromYaml).accountAnnotations }}
+{{- $metadata = merge $metadata (dict "annotations" .) }}
+{{- end }}
+metadata: {{- toYaml $metadata | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

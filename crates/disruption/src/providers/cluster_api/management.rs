@@ -21,8 +21,8 @@ const USER_AGENT: &str = concat!("nodekeep-disruption/", env!("CARGO_PKG_VERSION
 pub(crate) struct ManagementCluster {
     pub(super) cluster: Cluster,
     pub(super) writer: Writer,
-    /// This is held while a group is shrunk, so that two of its Machines are never marked at once.
-    pub(super) shrink_lock: tokio::sync::Mutex<()>,
+    /// This is held while a group is resized, so that two of its Machines are never marked at once.
+    pub(super) resize_lock: tokio::sync::Mutex<()>,
     pub(super) watches: Watches,
     kubeconfig: Option<Vec<u8>>,
 }
@@ -54,7 +54,7 @@ impl Providers {
         let management = Arc::new(ManagementCluster {
             writer: Writer::new(cluster.clone(), self.context.leadership.clone()),
             cluster,
-            shrink_lock: Default::default(),
+            resize_lock: Default::default(),
             watches: Watches::default(),
             kubeconfig,
         });

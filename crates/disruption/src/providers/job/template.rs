@@ -162,6 +162,8 @@ mod tests {
             started_at: Timestamp::UNIX_EPOCH,
             call: Call::default(),
             kubelet: None,
+            waiting_since: Default::default(),
+            surge_provider_id: None,
             may_begin: true,
         }
     }

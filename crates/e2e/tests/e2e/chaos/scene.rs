@@ -238,7 +238,9 @@ impl Scene {
     }
 
     async fn expect_agreement(&self, program: Program, fresh: &Controller, proxy: &Proxy) -> Result<()> {
-        let wish = || proxy.requests().into_iter().find(|request| request.is_write() && request.resource != "leases");
+        let wish = || {
+            proxy.requests().into_iter().find(|request| request.is_write() && !request.resource.ends_with("reviews"))
+        };
         let keys = match program {
             Program::Inventory => {
                 let truth: Value = fresh.get("/api/v1/nodes").await?;

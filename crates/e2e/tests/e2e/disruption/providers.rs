@@ -1,7 +1,9 @@
 //! The providers that reach machines, by a controller that is killed after each of its writes.
 
+mod aws;
 mod cloud;
 mod cluster_api;
+mod cluster_api_surge;
 mod jobs;
 mod management;
 mod reboots;

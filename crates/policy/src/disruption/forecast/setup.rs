@@ -138,6 +138,7 @@ impl Rotation {
             timeout,
             job: None,
             cluster_api: None,
+            aws: None,
             reboot: None,
         };
         let Some(provider) = given else {

@@ -41,6 +41,8 @@ enum Stage {
 type Check = fn(&Subject<'_, '_>) -> Option<AbortReason>;
 
 const ABORT_CHECKS: &[(Check, &[Stage])] = &[
+    // This comes first, so that a crash between the uncordon of a recovered node and its status is no failed drain.
+    (repair_has_changed, &[Reserved, Marked, Surging, Draining, Removing]),
     (marks_were_lifted, &[Marked, Surging, Draining, Removing]),
     (pod_arrived_after_drain, &[Removing]),
     (node_opted_out_after_drain, &[Removing]),
@@ -50,7 +52,6 @@ const ABORT_CHECKS: &[(Check, &[Stage])] = &[
     (node_has_no_slot, &[Reserved, Marked, Surging, Draining]),
     (policies_overlap, &[Reserved, Marked, Surging, Draining]),
     (node_is_not_due, &[Reserved, Marked, Surging, Draining]),
-    (repair_has_changed, &[Reserved, Marked, Surging, Draining, Removing]),
     (too_many_are_unhealthy, &[Reserved, Marked]),
     (policy_cannot_do_it, &[Reserved, Marked, Surging, Draining]),
     (node_is_unavailable, &[Reserved, Marked, Surging]),
@@ -166,6 +167,11 @@ pub(super) fn invalid_policy() -> AbortReason {
 fn marks_were_lifted(subject: &Subject<'_, '_>) -> Option<AbortReason> {
     if Marking::Disrupted.is_on(subject.node) {
         return None;
+    }
+    // The marks may have been lifted by our own abort, just before a crash.
+    let own_causes: [Check; 3] = [policy_is_deleted_or_invalid, policy_forbids_disruptions_now, node_is_not_due];
+    if let Some(cause) = own_causes.iter().filter(|_| subject.stage != Removing).find_map(|check| check(subject)) {
+        return Some(cause);
     }
     let why = "someone removed the node's cordon or our taint".into();
     if subject.input.policy.is_none() || subject.input.is_policy_paused() {

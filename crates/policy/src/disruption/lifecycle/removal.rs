@@ -97,7 +97,7 @@ impl<'a> Transition<'a, '_> {
     /// Deals with the Node object of a machine that the provider has terminated.
     fn clean_up(mut self, after_termination: AfterTermination) -> Step {
         let Some(node) = self.input.node else { return self.enter(NodePhase::Recovering, Action::Wait) };
-        let has_rebooted = self.has_rebooted(node);
+        let has_rebooted = self.has_rebooted(node) && after_termination != AfterTermination::DeleteNode;
         if !has_rebooted && self.disruption.is_of_dead_node() {
             self = match self.release_stateful_pods(node, after_termination) {
                 Ok(released) => released,
@@ -106,7 +106,7 @@ impl<'a> Transition<'a, '_> {
         }
         match after_termination {
             AfterTermination::DeleteNodeUnlessRebooted if has_rebooted => self.note_replaced_in_place(),
-            AfterTermination::DeleteNodeUnlessRebooted => self.delete_node(node),
+            AfterTermination::DeleteNodeUnlessRebooted | AfterTermination::DeleteNode => self.delete_node(node),
             // The provider's record of the machine may only be missing, which does not show that the machine is off.
             AfterTermination::AwaitNodeDeletion => self.await_removal(Action::Wait, "the provider to delete the Node"),
         }

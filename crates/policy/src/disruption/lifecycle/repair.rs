@@ -58,7 +58,7 @@ impl<'a> Transition<'a, '_> {
             return Err(self.await_removal(Action::Wait, &awaited).into());
         }
         // A record of the machine that was missing from the start does not show that the machine is off.
-        let has_terminated = self.disruption.call.begun || after == AfterTermination::DeleteNodeUnlessRebooted;
+        let has_terminated = self.disruption.call.begun || after != AfterTermination::AwaitNodeDeletion;
         let is_off = has_terminated && Capabilities::of(&self.disruption.provider).confirms_power_off;
         let Some(awaited) = self.held_state(node).filter(|_| is_off || node.is_out_of_service()) else {
             return Ok(self);

@@ -80,9 +80,19 @@ impl<'a, 'i> Transition<'a, 'i> {
     }
 
     pub(super) fn request_for(self, machine: Machine, operation: Operation, may_begin: bool) -> Step {
-        let Disruption { started_at, call, repair, .. } = self.disruption;
+        let Disruption { started_at, since: waiting_since, call, repair, surge, .. } = self.disruption;
+        let surge_provider_id = surge.and_then(|surge| surge.machine).map(|machine| machine.provider_id);
         let kubelet = repair.map(|repair| repair.kubelet);
-        let request = ProviderRequest { operation, machine, started_at, call, kubelet, may_begin };
+        let request = ProviderRequest {
+            operation,
+            machine,
+            started_at,
+            waiting_since,
+            surge_provider_id,
+            call,
+            kubelet,
+            may_begin,
+        };
         Step::new(Action::Order(request.into()), self.status)
     }
 

@@ -53,6 +53,8 @@ pub(super) struct PoolBudget<'a> {
     inspection: Inspection<'a>,
     /// The provider's groups that a node in flight is making smaller.
     shrinking_groups: BTreeSet<&'a str>,
+    /// For each of the provider's groups, how many of its nodes in flight may have yet to add their machine.
+    surges_to_come: BTreeMap<&'a str, usize>,
 }
 
 /// How many more nodes may start for each reason that the policy reports on, or `None` for any number. An invalid policy has
@@ -88,6 +90,7 @@ impl<'a> PoolBudget<'a> {
             newest_node: nodes.iter().map(|it| it.host.node.created).max().unwrap_or_default(),
             inspection: snapshot.pools.inspection(reservations.name),
             shrinking_groups: BTreeSet::new(),
+            surges_to_come: BTreeMap::new(),
             ledger,
             halt,
             in_flight,
@@ -98,6 +101,11 @@ impl<'a> PoolBudget<'a> {
             budget.group_to_shrink(host.node, slot.reason)
         });
         budget.shrinking_groups = shrinking.collect();
+        for node in nodes.iter().map(|it| it.host.node) {
+            if budget.in_flight.get(&*node.uid).is_some_and(|phase| *phase <= NodePhase::Surging) {
+                budget.count_surge(node);
+            }
+        }
         budget
     }
 
@@ -223,6 +231,25 @@ impl<'a> PoolBudget<'a> {
         }
     }
 
+    fn count_surge(&mut self, node: &Node) {
+        if let Some(group) = self.inspection.report(node).and_then(|report| report.group.as_deref()) {
+            *self.surges_to_come.entry(group).or_default() += 1;
+        }
+    }
+
+    /// Why the provider could not add a machine for this node now.
+    pub(super) fn surge_blocker(&self, node: &Node) -> Option<CurrentBlocker> {
+        let report = self.inspection.report(node)?;
+        let group = report.group.as_deref()?;
+        let is_full =
+            report.surge_room.is_some_and(|room| room <= self.surges_to_come.get(group).copied().unwrap_or(0));
+        let full = || format!("a surge would take {group} over its maximum size: raise that, or switch surge off");
+        let message = report.surge_blocker.clone().or_else(|| is_full.then(full))?;
+        // The nodes in flight may be what fills the group.
+        let state = if self.in_flight.is_empty() { BlockerState::Stuck } else { BlockerState::Waiting };
+        Some(CurrentBlocker::new(BlockerCode::Provider, message).in_state(state))
+    }
+
     /// The provider's group that would become smaller if the node were disrupted for this reason.
     fn group_to_shrink(&self, node: &Node, reason: DueReason) -> Option<&'a str> {
         match PoolEffect::of(reason) {
@@ -240,6 +267,7 @@ impl<'a> PoolBudget<'a> {
     /// Reserves a slot for `node`. If `spare` is given, the node uses it instead of adding a machine.
     pub(super) fn start(&mut self, node: &Node, reason: DueReason, spare: Option<&Node>) {
         self.shrinking_groups.extend(self.group_to_shrink(node, reason));
+        self.count_surge(node);
         let domain = self.domain(node).map(String::from);
         if let Some(domain) = &domain {
             self.degraded_domains.entry(domain.clone()).or_default().insert(node.name.to_string());

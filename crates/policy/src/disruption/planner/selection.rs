@@ -116,6 +116,9 @@ impl<'a, 's> Selection<'a, 's> {
         let mut blockers = self.blockers_of_node(assessed, reason);
         blockers.extend(pool.reservations.blockers_of_remedy(candidate, &pool.budget.ledger));
         blockers.extend(pool.budget.blockers(assessed, reason));
+        blockers.extend(
+            pool.budget.surge_blocker(node).filter(|_| candidate.surges() && pool.spare_for(candidate).is_none()),
+        );
 
         let mut gate_decision = GateDecision::Passed;
         if blockers.is_empty() && !is_only_observed && self.mode != PlanMode::Preview {

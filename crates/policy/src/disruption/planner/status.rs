@@ -46,6 +46,12 @@ impl PolicySummary<'_, '_> {
             pace.and_then(|pace| self.missing_domain_label(pace)),
             observed,
         );
+        let warning = self.snapshot.pools.inspection(self.name).warning();
+        conditions.set_or_clear(
+            ConditionType::ProviderWarning,
+            warning.map(|it| Reason::GroupEndsMachines.because(it)),
+            observed,
+        );
         let paused = self.view.pause(self.name).map(|message| Reason::Paused.because(message));
         conditions.set_or_clear(ConditionType::Paused, paused, observed);
         if let Some(budget) = self.budget {

@@ -22,6 +22,8 @@ pub(crate) enum Removal {
 pub(crate) enum AfterTermination {
     /// The controller deletes the Node, unless a new boot ID shows that the machine was replaced in place.
     DeleteNodeUnlessRebooted,
+    /// The controller deletes the Node, since its machine cannot come back.
+    DeleteNode,
     /// The provider deletes the Node. A Node that remains is not a replacement, even if it has rebooted.
     AwaitNodeDeletion,
 }
@@ -53,7 +55,13 @@ impl Capabilities {
             },
             ProviderType::ClusterApi => Self {
                 removal: Removal::Machine(AfterTermination::AwaitNodeDeletion),
-                surges: false,
+                surges: provider.cluster_api.as_ref().is_some_and(|settings| settings.surge),
+                reports_on_nodes: true,
+                confirms_power_off: true,
+            },
+            ProviderType::Aws => Self {
+                removal: Removal::Machine(AfterTermination::DeleteNode),
+                surges: provider.aws.as_ref().is_some_and(|settings| settings.surge),
                 reports_on_nodes: true,
                 confirms_power_off: true,
             },
@@ -80,6 +88,10 @@ pub(crate) fn missing_settings(provider: &Provider) -> Option<(&'static str, &'s
         ProviderType::Job if provider.job.is_none() => {
             Some(("spec.provider.job", "type Job needs this field, for example job: {cronJobName: replace-node}"))
         }
+        ProviderType::Aws if provider.aws.as_ref().is_none_or(|aws| aws.auto_scaling_groups.is_empty()) => Some((
+            "spec.provider.aws.autoScalingGroups",
+            "type AWS needs the groups that it may act in, for example ['workers-*']",
+        )),
         ProviderType::Unset if provider.reboot.is_none() => {
             Some(("spec.provider.type", "write a type, such as DrainOnly, or add provider.reboot"))
         }
@@ -87,6 +99,7 @@ pub(crate) fn missing_settings(provider: &Provider) -> Option<(&'static str, &'s
         | ProviderType::Job
         | ProviderType::DrainOnly
         | ProviderType::DeleteNode
+        | ProviderType::Aws
         | ProviderType::ClusterApi => None,
     }
 }

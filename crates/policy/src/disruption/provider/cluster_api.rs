@@ -1,15 +1,19 @@
 //! Whether Cluster API may be asked to replace or remove a node's machine.
 
 mod object;
+mod surge;
 #[cfg(test)]
 mod tests;
 
 use nodekeep_api::Machine;
 use nodekeep_fleet::{Entry, Store};
 
-pub use self::object::Object;
 #[doc(hidden)]
 pub use self::{CapiObjects as Estate, OwnerChain as Lineage};
+pub use self::{
+    object::Object,
+    surge::{SURGE, SurgeRecord, SurgeStep},
+};
 use crate::disruption::NodeReport;
 #[doc(hidden)]
 pub use crate::disruption::NodeReport as Report;
@@ -76,6 +80,9 @@ impl CapiObjects {
             rollout: owners.rollout(),
             blocker: owners.blocker(),
             shrink_blocker: owners.shrink_blocker(),
+            surge_blocker: owners.surge_blocker(),
+            surge_room: owners.surge_room(),
+            warning: None,
         }
     }
 
@@ -152,10 +159,24 @@ impl<'a> OwnerChain<'a> {
         })
     }
 
+    /// The MachineSets of the group.
+    fn sets(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let (own, has_deployment) = (self.set, self.deployment.is_some());
+        let all = self.objects.sets.in_namespace(&own.metadata.namespace).map(|set| &set.facts);
+        all.filter(
+            move |set| if has_deployment { set.owner() == own.owner() } else { set.metadata.name == own.metadata.name },
+        )
+    }
+
     fn sets_with_replicas(&self) -> usize {
-        let all = self.objects.sets.in_namespace(&self.set.metadata.namespace).map(|set| &set.facts);
-        let siblings = all.filter(|set| self.deployment.is_some() && set.owner() == self.set.owner());
-        siblings.filter(|set| set.has_replicas()).count()
+        self.sets().filter(|set| set.has_replicas()).count()
+    }
+
+    /// Under `OnDelete`, lowering the replicas shrinks the oldest MachineSet that has any, whichever Machine is annotated.
+    fn older_set(&self) -> Option<&'a Object> {
+        let age = |set: &&'a Object| (set.metadata.creation_timestamp.timestamp(), &set.metadata.name);
+        let oldest = self.sets().filter(|set| set.spec.replicas.unwrap_or_default() > 0).min_by_key(age);
+        oldest.filter(|oldest| oldest.metadata.name != self.set.metadata.name)
     }
 
     fn rollout(&self) -> Option<String> {
@@ -166,13 +187,26 @@ impl<'a> OwnerChain<'a> {
     }
 
     fn shrink_blocker(&self) -> Option<String> {
+        if self.sets_with_replicas() > 1 && !self.is_owned_by_topology() {
+            let why = "several MachineSets have replicas, and the oldest would shrink";
+            return Some(format!("{} cannot shrink: {why}", self.group()));
+        }
+        self.lowering_blocker()
+    }
+
+    fn is_owned_by_topology(&self) -> bool {
+        self.scaled().has_label("topology.cluster.x-k8s.io/owned")
+    }
+
+    /// Why lowering the replicas now would not remove this Machine, or is not allowed.
+    pub fn lowering_blocker(&self) -> Option<String> {
         let cannot = |why: &str| Some(format!("{} cannot shrink: {why}", self.group()));
         let scaled = self.scaled();
-        if scaled.has_label("topology.cluster.x-k8s.io/owned") {
+        if self.is_owned_by_topology() {
             return cannot("its Cluster's topology owns its replicas");
         }
-        if self.sets_with_replicas() > 1 {
-            return cannot("several MachineSets have replicas, and the oldest would shrink");
+        if let Some(older) = self.older_set() {
+            return cannot(&format!("the older MachineSet {} would lose a Machine instead", older.metadata.name));
         }
         let is_marked_by_others = |it: &&Object| it.metadata.annotation(DELETE_FIRST).is_some_and(|by| by != OURS);
         if let Some(other) = self.siblings().filter(|other| !other.is_terminating()).find(is_marked_by_others) {
@@ -191,13 +225,21 @@ impl<'a> OwnerChain<'a> {
         cannot(&format!("it would still be over its maximum size of {max}"))
     }
 
-    /// The other Machines of the MachineSet.
+    /// The other Machines of the group.
     fn siblings(&self) -> impl Iterator<Item = &Object> {
+        let sets: Vec<_> = self.sets().map(|set| Some(("MachineSet", set.metadata.name.as_str()))).collect();
         let all = self.objects.machines.in_namespace(&self.machine.metadata.namespace).map(|machine| &machine.facts);
-        all.filter(|other| other.metadata.uid != self.machine.metadata.uid && other.owner() == self.machine.owner())
+        all.filter(move |other| other.metadata.uid != self.machine.metadata.uid && sets.contains(&other.owner()))
     }
 
-    /// The objects must hold every Machine of the MachineSet. Comparing their number with the replicas shows whether the
+    /// Whether the group has as many Machines as it wants, and its MachineSets agree.
+    fn is_at_size(&self) -> bool {
+        let replicas = self.scaled().spec.replicas.unwrap_or_default();
+        let of_sets: u64 = self.sets().map(|set| u64::from(set.spec.replicas.unwrap_or_default())).sum();
+        replicas as usize == self.siblings().count() + 1 && of_sets == u64::from(replicas)
+    }
+
+    /// The objects must hold every Machine of the group. Comparing their number with the replicas shows whether the
     /// replicas have been lowered already, which makes a shrink safe to repeat.
     pub fn shrinking(&self) -> Shrinking {
         let is_marked = |machine: &Object| machine.metadata.annotation(DELETE_FIRST).is_some();
@@ -207,9 +249,8 @@ impl<'a> OwnerChain<'a> {
         match leaving {
             _ if is_marked(self.machine) && (replicas as usize) < members => Shrinking::UnderWay,
             Some(other) => Shrinking::After(format!("Machine {} to go first", other.metadata.key())),
-            None if replicas as usize == members && self.set.spec.replicas == Some(replicas) => {
-                Shrinking::To(replicas.saturating_sub(1))
-            }
+            None if let Some(awaited) = self.unfinished_surge() => Shrinking::After(awaited),
+            None if self.is_at_size() => Shrinking::To(replicas.saturating_sub(1)),
             None => Shrinking::After(format!("{} to reach its size", self.group())),
         }
     }

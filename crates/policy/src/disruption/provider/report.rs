@@ -8,15 +8,21 @@ use crate::disruption::reasons::rules::PoolEffect;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeReport {
     /// How the node's machine differs from the template of its group, if the provider leaves that rollout to us.
-    pub(crate) drift: Option<String>,
+    pub drift: Option<String>,
     /// The kind and name of the group that sets the number of such machines.
-    pub(crate) group: Option<String>,
+    pub group: Option<String>,
     /// A sentence about a rollout that the provider is doing by itself. It blocks every node of the pool.
-    pub(crate) rollout: Option<String>,
+    pub rollout: Option<String>,
     /// Why the provider cannot terminate the node's machine.
-    pub(crate) blocker: Option<String>,
+    pub blocker: Option<String>,
     /// Why the node's group cannot become smaller.
-    pub(crate) shrink_blocker: Option<String>,
+    pub shrink_blocker: Option<String>,
+    /// Why no machine can be added for the node, apart from the size of its group.
+    pub surge_blocker: Option<String>,
+    /// How many machines can be added before the group is at its maximum size, if it has one.
+    pub surge_room: Option<usize>,
+    /// A sentence about a setting of the group that ends nodes without a drain.
+    pub warning: Option<String>,
 }
 
 impl NodeReport {

@@ -33,6 +33,10 @@ pub struct ProviderRequest {
     pub machine: Machine,
     /// When the disruption, or the run of the gate, started. This tells one attempt from the next.
     pub started_at: Timestamp,
+    /// When the node began the wait that this request belongs to. No process has sent a `Replace` or a `Remove` before then.
+    pub waiting_since: Timestamp,
+    /// The provider ID of the node that a surge has added for this disruption, or of the spare that it uses.
+    pub surge_provider_id: Option<String>,
     /// What the ManagedNode's status has recorded about this operation.
     pub call: Call,
     /// Whether the node's kubelet is alive, if the request is for a repair.

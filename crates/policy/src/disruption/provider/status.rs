@@ -44,6 +44,11 @@ impl<'a> Inspection<'a> {
         self.status()?.machines.as_ref()?.get(&node.name)
     }
 
+    /// The warning about the first node, by name, that has one.
+    pub(crate) fn warning(self) -> Option<&'a str> {
+        self.status()?.machines.as_ref()?.values().find_map(|report| report.warning.as_deref())
+    }
+
     /// Why the provider or the gate cannot be used.
     pub(crate) fn error(self) -> Option<&'a str> {
         self.status()?.fault.as_deref()

@@ -32,6 +32,8 @@ pub(super) async fn advance<B: Backend>(backend: &B, managed_node: &B::ManagedNo
             started_at: run.started_at,
             call: Call::default(),
             kubelet: view.status.repair().map(|repair| repair.kubelet),
+            waiting_since: run.started_at,
+            surge_provider_id: None,
             may_begin: true,
         };
         let job_status = backend.run_gate(&gate, policy_name, &request, timeout).await;

@@ -32,7 +32,8 @@ impl Schedule {
         let parser = CronParser::builder().seconds(Seconds::Disallowed).fixed_time_rule(FixedTimeRule::NoWildcard);
         let parsed = parser.sloppy_ranges(true).build().parse(cron);
         let zone = zone.filter(|name| !name.is_empty()).map_or(Ok(TimeZone::UTC), |name| {
-            let known = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
+            // The plugin and the controller must agree, whatever rules their machines have installed.
+            let known = jiff1::tz::TimeZoneDatabase::bundled().get(name).ok().filter(|zone| !zone.is_unknown());
             known.ok_or_else(|| {
                 format!("timeZone: {name:?} is not a known time zone: write a name such as Europe/Berlin")
             })

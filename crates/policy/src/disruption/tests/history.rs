@@ -46,7 +46,7 @@ fn a_record_tells_why_who_when_and_how_each_pod_left() {
         replica("quits", "n0", json!({})),
         replica("agent", "n0", stays),
     ]);
-    sim.patch("n0", &json!({"metadata": {"annotations": {marks::ROTATE: "true", marks::REQUESTED_BY: "admin"}}}));
+    sim.patch("n0", &json!({"metadata": {"annotations": {marks::ROTATE: "now", marks::REQUESTED_BY: "admin"}}}));
     sim.advance("n0", NodePhase::Draining);
     assert_eq!(sim.records()[0].outcome, DisruptionOutcome::InProgress);
     sim.objects.remove("quits");

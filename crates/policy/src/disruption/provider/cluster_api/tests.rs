@@ -111,3 +111,62 @@ fn replicas_are_lowered_once_and_only_when_that_takes_our_machine() {
         assert!(matches!(shrinking(std::slice::from_ref(&change)), Shrinking::After(_)), "{change:?}");
     }
 }
+
+fn surge_step(changes: &[(&str, Value)], may_begin: bool) -> SurgeStep {
+    capi_objects(changes).lineage(&ours()).unwrap().surge_step(jiff::Timestamp::UNIX_EPOCH, may_begin)
+}
+
+fn recorded(step: SurgeStep) -> Value {
+    let SurgeStep::Record(Some(record)) = step else { panic!("{step:?}") };
+    marked("annotations", SURGE, &json!(record).to_string())
+}
+
+#[test]
+fn the_replicas_are_raised_again_only_while_the_generation_is_unchanged() {
+    let record = recorded(surge_step(&[], true));
+    let changed = |count| merged(replicas(count), json!({"metadata": {"generation": 1}}));
+    assert_eq!(surge_step(&[("m1", record.clone())], true), SurgeStep::Raise(3));
+    assert_eq!(surge_step(&[("m1", record.clone())], false), SurgeStep::Record(None));
+    let raised = surge_step(&[("m1", record.clone()), ("md", changed(3))], true);
+    assert!(format!("{raised:?}").contains("Running"), "{raised:?}");
+
+    // The failure is stored, so it stands even if the replicas come to match later.
+    let failure = recorded(surge_step(&[("m1", record.clone()), ("md", changed(4))], true));
+    let failed = surge_step(&[("m1", failure), ("md", changed(3))], true);
+    assert!(format!("{failed:?}").contains("Failed(\"something else changed"), "{failed:?}");
+
+    // Another surge, or a shrink, would change the generation.
+    let others = [("m2", record), ("m1", marked("annotations", DELETE_FIRST, OURS))];
+    assert!(format!("{:?}", surge_step(&others[..1], true)).contains("Idle"));
+    assert!(matches!(capi_objects(&others).lineage(&ours()).unwrap().shrinking(), Shrinking::After(_)));
+}
+
+#[test]
+fn under_on_delete_only_the_oldest_set_surges_and_shrinks() {
+    let on_delete = json!({"spec": {"replicas": 3, "rollout": {"strategy": {"type": "OnDelete"}}}});
+    for (year, is_ours_oldest) in [(2025, true), (2027, false)] {
+        let created = |year: u32| json!({"metadata": {"creationTimestamp": format!("{year}-01-01T00:00:00Z")}});
+        let objects = capi_objects(&[
+            ("md", on_delete.clone()),
+            ("set", created(year)),
+            ("old", created(2026)),
+            ("old", replicas(1)),
+        ]);
+        let report = objects.report(&ours());
+        assert_eq!((report.surge_blocker.is_none(), report.replacement_blocker()), (is_ours_oldest, None));
+        assert_eq!(objects.lineage(&ours()).unwrap().lowering_blocker().is_none(), is_ours_oldest);
+    }
+}
+
+#[test]
+fn a_topology_a_rolling_update_and_the_maximum_keep_a_surge_from_beginning() {
+    for (change, expected) in [
+        (("md", marked("labels", "topology.cluster.x-k8s.io/owned", "")), "Refused"),
+        (("old", replicas(1)), "Refused"),
+        (("md", marked("annotations", MAX_SIZE, "2")), "Idle"),
+        (("m2", json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})), "Idle"),
+    ] {
+        let step = surge_step(&[change], true);
+        assert!(format!("{step:?}").contains(expected), "{step:?}");
+    }
+}
