@@ -440,7 +440,7 @@ spec:
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
                           namespace:
-                            description: The namespace of the CronJob and its Jobs. The default is the controller's own. The chart's value `providers.reboot.namespaces` grants the rights in another.
+                            description: The namespace of the CronJob and its Jobs. The default is the controller's own. The chart's value `disruption.providers.reboot.namespaces` grants the rights in another.
                             maxLength: 63
                             nullable: true
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$

@@ -95,8 +95,30 @@ jobs:
             out/images
             out/dist/*.tar.gz
 
+  # This also runs without a tag, so that code which only Linux can build is noticed at once.
+  plugin:
+    strategy:
+      matrix:
+        include:
+          - {platform: darwin-arm64, runner: macos-14, target: aarch64-apple-darwin}
+          - {platform: darwin-amd64, runner: macos-14, target: x86_64-apple-darwin}
+          - {platform: windows-amd64, runner: windows-2022, target: x86_64-pc-windows-msvc, suffix: .exe}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target ${{ matrix.target }}
+      - run: |
+          cargo build --locked --profile dist --package nodekeep-cli --target ${{ matrix.target }}
+          mkdir -p out/plugins/${{ matrix.platform }}
+          cp target/${{ matrix.target }}/dist/kubectl-nodekeep${{ matrix.suffix }} out/plugins/${{ matrix.platform }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: out
+
   publish:
-    needs: build
+    needs: [build, plugin]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -133,5 +155,5 @@ jobs:
           for chart in out/charts/*.tgz; do helm push "$chart" "oci://$REGISTRY/charts"; done
       - name: Binaries, the plugin and its krew manifest
         run: |
-          cargo xtask dist --describe-only --out out/dist --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+          cargo xtask dist --describe-only --plugins out/plugins --out out/dist --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes out/dist/* out/charts/*

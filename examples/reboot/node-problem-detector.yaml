@@ -1,5 +1,6 @@
 # Sets the condition RebootRequired on each node that has the file /var/run/reboot-required, which Debian and Ubuntu
-# create after an update. If you run node-problem-detector already, add only the ConfigMap and the two mounts to it.
+# create after an update. If you run node-problem-detector already, give it only the ConfigMap, the two mounts and
+# the flag --config.custom-plugin-monitor.
 apiVersion: v1
 kind: ConfigMap
 metadata:

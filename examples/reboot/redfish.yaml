@@ -59,8 +59,10 @@ spec:
                   fail() { echo "$1" >&2; exit 1; }
                   [ -f "systems/$NODEKEEP_NODE" ] || fail "Add node $NODEKEEP_NODE to the ConfigMap redfish-systems."
                   system="$(cat "systems/$NODEKEEP_NODE")"
+                  system="${system%/}"
 
-                  bmc() { curl --fail --silent --show-error --max-time 30 --netrc-file login/netrc --cacert login/ca.crt "$@"; }
+                  # A redirect would otherwise pass for a success.
+                  bmc() { curl --fail --location --max-redirs 0 --silent --show-error --max-time 30 --netrc-file login/netrc --cacert login/ca.crt "$@"; }
                   reset() { bmc --json "{\"ResetType\": \"$1\"}" "$system/Actions/ComputerSystem.Reset"; }
                   is_off() { bmc "$system" | grep -Eq '"PowerState" *: *"Off"'; }
 

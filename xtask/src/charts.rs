@@ -57,7 +57,7 @@ pub(crate) fn run(mode: Mode) -> Result<()> {
         sources.push(chart);
         let values = Values::read(&sources)?;
         generated.files.extend(values.files(&folder)?);
-        umbrella.list_keys(chart, &values)?;
+        umbrella.add_subchart(chart, &values)?;
     }
     generated.files.extend(umbrella.files(Path::new(UMBRELLA))?);
     let licence = fs::read_to_string(root().join("LICENSE"))?;

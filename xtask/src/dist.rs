@@ -29,6 +29,41 @@ pub(crate) struct Flags {
     /// Build nothing, and only describe the archives that are in the folder
     #[arg(long, conflicts_with = "target")]
     describe_only: bool,
+    /// First pack the plugins in this folder, which were built on other systems. Each is in a folder such as darwin-arm64
+    #[arg(long, value_name = "FOLDER")]
+    plugins: Option<PathBuf>,
+}
+
+/// An operating system, as krew and Go name it.
+#[derive(Clone, Copy, PartialEq)]
+enum Os {
+    Linux,
+    Darwin,
+    Windows,
+}
+
+impl Os {
+    const ALL: [Self; 3] = [Self::Linux, Self::Darwin, Self::Windows];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Linux => "linux",
+            Self::Darwin => "darwin",
+            Self::Windows => "windows",
+        }
+    }
+
+    fn plugin_file(self) -> String {
+        if self == Self::Windows { format!("{PLUGIN}.exe") } else { PLUGIN.into() }
+    }
+
+    fn archive_name(self, product: &str, arch: Arch) -> String {
+        format!("{product}-{VERSION}-{}-{}.tar.gz", self.name(), arch.name())
+    }
+}
+
+fn platforms() -> impl Iterator<Item = (Os, Arch)> {
+    Os::ALL.into_iter().flat_map(|os| Arch::ALL.map(|arch| (os, arch)))
 }
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
@@ -36,11 +71,30 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
     if !flags.describe_only {
         write_archives(&flags.target.build()?, &folder)?;
     }
+    if let Some(plugins) = &flags.plugins {
+        pack_plugins(plugins, &folder)?;
+    }
     describe(&folder, flags.repository.as_deref())
 }
 
 pub(crate) fn archive_name(product: &str, arch: Arch) -> String {
-    format!("{product}-{VERSION}-linux-{}.tar.gz", arch.name())
+    Os::Linux.archive_name(product, arch)
+}
+
+/// xtask runs only on Linux, so the plugins for other systems are built by Cargo alone, and are packed here.
+fn pack_plugins(plugins: &Path, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let path = |(os, arch): (Os, Arch)| plugins.join(format!("{}-{}", os.name(), arch.name())).join(os.plugin_file());
+    let built: Vec<_> = platforms().filter(|platform| path(*platform).exists()).collect();
+    ensure!(!built.is_empty(), "{} holds no plugin: put each in a folder such as darwin-arm64", plugins.display());
+    for (os, arch) in built {
+        let mut archive = Archive::default();
+        archive
+            .file("LICENSE", fs::read(root().join("LICENSE"))?)
+            .program(os.plugin_file(), fs::read(path((os, arch)))?);
+        fs::write(folder.join(os.archive_name(PLUGIN, arch)), gzip(&archive.to_tar()?)?)?;
+    }
+    Ok(())
 }
 
 /// Writes one archive of all the binaries, and one of the plugin alone.
@@ -64,9 +118,10 @@ fn describe(folder: &Path, repository: Option<&str>) -> Result<()> {
     let place =
         repository.map_or(format!("file://{}", folder.display()), |url| format!("{url}/releases/download/v{VERSION}"));
     let mut sums = String::new();
+    let archives = platforms().flat_map(|(os, arch)| [(os, arch, "nodekeep"), (os, arch, PLUGIN)]);
     let mut platforms = Vec::new();
-    for (arch, product) in Arch::ALL.into_iter().flat_map(|arch| [(arch, "nodekeep"), (arch, PLUGIN)]) {
-        let name = archive_name(product, arch);
+    for (os, arch, product) in archives {
+        let name = os.archive_name(product, arch);
         if !folder.join(&name).exists() {
             continue;
         }
@@ -74,9 +129,9 @@ fn describe(folder: &Path, repository: Option<&str>) -> Result<()> {
         writeln!(sums, "{sum}  {name}")?;
         println!("{}", folder.join(&name).display());
         if product == PLUGIN {
-            let selector = json!({"matchLabels": {"os": "linux", "arch": arch.name()}});
+            let selector = json!({"matchLabels": {"os": os.name(), "arch": arch.name()}});
             let uri = format!("{place}/{name}");
-            platforms.push(json!({"selector": selector, "uri": uri, "sha256": sum, "bin": PLUGIN}));
+            platforms.push(json!({"selector": selector, "uri": uri, "sha256": sum, "bin": os.plugin_file()}));
         }
     }
     ensure!(!platforms.is_empty(), "{} holds no archive of {PLUGIN} {VERSION}", folder.display());
@@ -106,5 +161,21 @@ mod tests {
         let uri = format!("https://example.com/a/b/releases/download/v{VERSION}/{PLUGIN}-{VERSION}-linux-arm64.tar.gz");
         assert_eq!([&arm["uri"], &arm["sha256"]], [&uri, &sha256(b"arm64")]);
         assert_eq!(fs::read_to_string(folder.path().join("SHA256SUMS")).unwrap().lines().count(), 3);
+    }
+
+    #[test]
+    fn plugins_of_other_systems_are_packed_and_described() {
+        let (plugins, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        assert!(pack_plugins(plugins.path(), folder.path()).unwrap_err().to_string().contains("holds no plugin"));
+        for (platform, file) in [("darwin-arm64", "kubectl-nodekeep"), ("windows-amd64", "kubectl-nodekeep.exe")] {
+            fs::create_dir(plugins.path().join(platform)).unwrap();
+            fs::write(plugins.path().join(platform).join(file), platform).unwrap();
+        }
+        pack_plugins(plugins.path(), folder.path()).unwrap();
+        describe(folder.path(), None).unwrap();
+        let manifest: Value = serde_yaml::from_slice(&fs::read(folder.path().join("nodekeep.yaml")).unwrap()).unwrap();
+        let [mac, windows] = manifest["spec"]["platforms"].as_array().unwrap().as_slice() else { panic!("{manifest}") };
+        assert_eq!(mac["selector"]["matchLabels"], json!({"os": "darwin", "arch": "arm64"}));
+        assert_eq!(windows["bin"], "kubectl-nodekeep.exe");
     }
 }

@@ -20,3 +20,22 @@ global:
       type: array
       items: {anyOf: [{type: string}, {kubernetes: LocalObjectReference}]}
       default: []
+    serviceMonitor:
+      additionalProperties: true
+      properties:
+        enabled:
+          description: |-
+            If true, every controller gets a ServiceMonitor. This needs the Prometheus Operator's CRDs.
+          type: boolean
+          default: false
+        labels:
+          description: |-
+            The labels by which your Prometheus selects the ServiceMonitors, such as {release: kube-prometheus-stack}.
+          type: object
+          additionalProperties: {type: string}
+          default: {}
+        interval:
+          description: The scrape interval of each controller that has none of its own, such as 30s.
+          type: string
+          pattern: ^([0-9]+(ms|s|m|h))*$
+          default: ""

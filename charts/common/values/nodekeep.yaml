@@ -1,20 +1,22 @@
 # Helm passes a parent chart's `nodekeep.enabled` on to this chart.
 enabled:
   type: boolean
+# In a controller's section, `shows` lists the values of its chart that values.yaml repeats. `installed` is the default
+# of its `enabled`.
 inventory:
   description: |-
-    The inventory reports the free resources of each node. This section and the next three each accept all the values
-    in charts/NAME/values.yaml.
-  default: {enabled: true}
+    The inventory reports the free resources of each node. This section and the next three show the main values, and
+    accept all those in charts/NAME/values.yaml.
+  shows: [api]
 disruption:
-  description: The disruption controller drains and removes the nodes that have expired, drifted or become empty.
-  default: {enabled: true}
+  description: The disruption controller retires, repairs and reboots nodes.
+  shows: [allowEnforce, allowReplaceFirst, allowRepair, providers]
 endpoints:
   description: The endpoints controller puts servers outside the cluster behind ordinary Services.
-  default: {enabled: true}
+  shows: [watchNamespace, secretNamespaces, allowCIDRs]
 simulator:
   description: The simulator runs nodes that have no machines. It is meant for test clusters.
-  default: {enabled: false}
+  installed: false
 alerts:
   properties:
     enabled:

@@ -124,7 +124,7 @@ pub struct Due {
     /// The labels, annotations, taints and software that each node should have. A node that differs has drifted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
-    /// The conditions that make a node due for repair. The chart's value `allowRepair` grants the right that this needs.
+    /// The conditions that make a node due for repair. The chart's value `disruption.allowRepair` grants the right that this needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unhealthy: Option<Unhealthy>,
     /// How a node says that it needs a reboot. In mode Enforce this needs `provider.reboot`.

@@ -2,7 +2,9 @@
 //!
 //! The list in a reply is a required field, so that a reply of another kind never reads as an empty list.
 
-use serde::{Deserialize, de::DeserializeOwned};
+use std::{fmt::Display, str::FromStr};
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
 use crate::{
     Error,
@@ -27,6 +29,19 @@ impl<T> Default for List<T> {
     fn default() -> Self {
         Self { items: Vec::new() }
     }
+}
+
+/// Reads an element that may be empty, as those in the samples of AWS's API reference are.
+fn unless_empty<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose().map_err(serde::de::Error::custom)
+}
+
+/// Reads a structure that counts as absent if it is empty.
+fn unless_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default + PartialEq>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(Some(T::deserialize(deserializer)?).filter(|value| *value != T::default()))
 }
 
 /// One page of a list.
@@ -68,11 +83,13 @@ pub(crate) struct Group {
     pub(crate) max_size: u32,
     pub(crate) desired_capacity: u32,
     /// What the three sizes count. It is `units`, or absent, if they count instances.
+    #[serde(default, deserialize_with = "unless_empty")]
     pub(crate) desired_capacity_type: Option<String>,
     #[serde(default)]
     pub(crate) availability_zones: List<String>,
     #[serde(default)]
     pub(crate) launch_configuration_name: String,
+    #[serde(default, deserialize_with = "unless_default")]
     pub(crate) launch_template: Option<TemplateChoice>,
     #[serde(default)]
     pub(crate) mixed_instances_policy: MixedInstances,
@@ -85,11 +102,13 @@ pub(crate) struct Group {
     /// This is set only while the group is being deleted.
     #[serde(default)]
     pub(crate) status: String,
-    #[serde(default)]
-    pub(crate) max_instance_lifetime: u32,
-    #[serde(default)]
-    pub(crate) capacity_rebalance: bool,
-    pub(crate) warm_pool_configuration: Option<Present>,
+    #[serde(default, deserialize_with = "unless_empty")]
+    pub(crate) max_instance_lifetime: Option<u32>,
+    #[serde(default, deserialize_with = "unless_empty")]
+    pub(crate) capacity_rebalance: Option<bool>,
+    #[serde(default, deserialize_with = "unless_default")]
+    pub(crate) warm_pool_configuration: Option<WarmPool>,
+    #[serde(default, deserialize_with = "unless_default")]
     pub(crate) operator: Option<Operator>,
 }
 
@@ -97,14 +116,21 @@ pub(crate) struct Group {
 #[derive(Clone, Deserialize)]
 pub(crate) struct Present {}
 
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct WarmPool {
+    min_size: String,
+    pool_state: String,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
 pub(crate) struct Operator {
     pub(crate) principal: String,
 }
 
 /// A launch template, and the version of it that a group launches.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(crate) struct TemplateChoice {
     pub(crate) launch_template_id: String,
@@ -123,6 +149,7 @@ pub(crate) struct MixedInstances {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(crate) struct MixedTemplate {
+    #[serde(default, deserialize_with = "unless_default")]
     pub(crate) launch_template_specification: Option<TemplateChoice>,
     pub(crate) overrides: List<Override>,
 }
@@ -132,14 +159,18 @@ pub(crate) struct MixedTemplate {
 pub(crate) struct Override {
     /// This is empty if the override selects types by their attributes.
     pub(crate) instance_type: String,
+    #[serde(default, deserialize_with = "unless_empty")]
     pub(crate) weighted_capacity: Option<u32>,
+    #[serde(default, deserialize_with = "unless_default")]
     pub(crate) launch_template_specification: Option<TemplateChoice>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(crate) struct Distribution {
-    pub(crate) on_demand_base_capacity: u32,
+    #[serde(default, deserialize_with = "unless_empty")]
+    pub(crate) on_demand_base_capacity: Option<u32>,
+    #[serde(default, deserialize_with = "unless_empty")]
     pub(crate) on_demand_percentage_above_base_capacity: Option<u32>,
 }
 
@@ -178,6 +209,7 @@ pub(crate) struct Member {
     #[serde(default)]
     pub(crate) launch_configuration_name: String,
     pub(crate) protected_from_scale_in: bool,
+    #[serde(default, deserialize_with = "unless_empty")]
     pub(crate) weighted_capacity: Option<u32>,
 }
 
@@ -330,7 +362,7 @@ impl Client {
             {
                 Ok(found) => templates.extend(found),
                 // A template has been deleted, which the group's report says.
-                Err(Error::Rejected(_)) => {}
+                Err(Error::NoSuchTemplate) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -119,6 +119,11 @@ impl Endpoint {
         let is_set = |name| variable(context, name).is_some();
         let (context, signing) = (context.clone(), RequestSigner::new(service.name(), region));
         let signer = if is_set("AWS_ACCESS_KEY_ID") {
+            if !is_set("AWS_SECRET_ACCESS_KEY") {
+                return Err(Error::Misconfigured(
+                    "AWS_ACCESS_KEY_ID is set without AWS_SECRET_ACCESS_KEY: set both".into(),
+                ));
+            }
             Signer::new(context, EnvCredentialProvider::new(), signing)
         } else if is_set("AWS_WEB_IDENTITY_TOKEN_FILE") {
             let source = AssumeRoleWithWebIdentityCredentialProvider::new().with_region(region.into());
@@ -186,12 +191,14 @@ impl Client {
 
     pub(crate) async fn send<T: DeserializeOwned>(&self, call: &Call, request: Request<Bytes>) -> Result<T, Error> {
         let unanswered = |why: &str| {
-            self.pause(Error::Unanswered(format!("AWS has not answered {}: {why:.300}", call.permission())))
+            self.pause(Error::Unanswered(format!("{} has no usable reply from AWS: {why:.300}", call.permission())))
         };
         let reply = self.context.http_send(request).await.map_err(|error| unanswered(&error.to_string()))?;
         if !reply.status().is_success() {
             return Err(match classify(call, &reply) {
-                error @ Error::Rejected(_) => error,
+                error @ (Error::Rejected(_) | Error::NoSuchTemplate) => error,
+                // A permission to write may be missing for one group only, and the other groups go on.
+                error @ Error::Misconfigured(_) if !call.action.starts_with("Describe") => error,
                 error => self.pause(error),
             });
         }
@@ -248,7 +255,8 @@ fn classify(call: &Call, reply: &Response<Bytes>) -> Error {
         _ if code.is_empty() || status.is_server_error() => {
             Error::Unanswered(format!("AWS has answered {permission} with the status {} {code:.64}", status.as_u16()))
         }
-        _ if matches!(status.as_u16(), 401 | 403) => Error::Misconfigured(format!(
+        "InvalidLaunchTemplateId.NotFound" | "InvalidLaunchTemplateName.NotFoundException" => Error::NoSuchTemplate,
+        _ if code == "RequestExpired" || matches!(status.as_u16(), 401 | 403) => Error::Misconfigured(format!(
             "AWS refuses the controller's credentials with {code:.64}: check them, and the clock of the controller's node"
         )),
         _ => Error::Rejected(format!("AWS has rejected {permission} with {code:.64}: {message:.300}")),

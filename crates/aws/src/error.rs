@@ -12,6 +12,9 @@ pub enum Error {
     /// AWS has rejected the call.
     #[error("{0}")]
     Rejected(String),
+    /// A launch template that the call names has been deleted.
+    #[error("the launch template does not exist: give the group another")]
+    NoSuchTemplate,
     /// The call has no usable reply, so it may have had its effect.
     #[error("{0}")]
     Unanswered(String),

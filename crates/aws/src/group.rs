@@ -48,6 +48,11 @@ impl Group {
         self.instances.items.iter().find(|member| member.instance_id == *id)
     }
 
+    /// Whether the group has more instances than it wants, and so is about to terminate one of its own choice.
+    pub(crate) fn is_over_its_size(&self) -> bool {
+        self.instances.items.iter().filter(|it| it.is_in_service()).count() > self.desired_capacity as usize
+    }
+
     fn main_template(&self) -> Option<&TemplateChoice> {
         self.launch_template.as_ref().or(self
             .mixed_instances_policy
@@ -161,7 +166,7 @@ impl GroupState {
         let on_demand = &mixed.instances_distribution;
         let is_one_market = match on_demand.on_demand_percentage_above_base_capacity {
             None | Some(100) => true,
-            Some(percentage) => percentage == 0 && on_demand.on_demand_base_capacity == 0,
+            Some(percentage) => percentage == 0 && on_demand.on_demand_base_capacity.unwrap_or(0) == 0,
         };
         let has_weights = mixed
             .launch_template
@@ -185,8 +190,10 @@ impl GroupState {
 
     fn warning(&self) -> Option<String> {
         let group = &self.group;
-        let settings =
-            [(group.max_instance_lifetime > 0, "MaxInstanceLifetime"), (group.capacity_rebalance, "CapacityRebalance")];
+        let settings = [
+            (group.max_instance_lifetime > Some(0), "MaxInstanceLifetime"),
+            (group.capacity_rebalance == Some(true), "CapacityRebalance"),
+        ];
         let (_, setting) = settings.into_iter().find(|(is_set, _)| *is_set)?;
         Some(format!(
             "Auto Scaling group {} has {setting}, which terminates nodes outside this policy's budgets: switch it off, or \

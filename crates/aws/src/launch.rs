@@ -53,9 +53,11 @@ impl Aws {
         if let Some(reply) = self.writes.lock().launches.get(&token) {
             return Ok(reply.clone());
         }
-        let sent = self.writes.lock().sent(&token, request.started_at);
+        // An abort begins a new wait, and may not begin a launch.
+        let earliest = if request.may_begin { request.waiting_since } else { request.started_at };
+        let sent = self.writes.lock().sent(&token, earliest);
         if !request.may_begin {
-            // The only way to ask AWS about a token is to launch with it.
+            // Auto Scaling tells the result of a token only to another launch with it.
             return Ok(match sent {
                 Some(_) => OperationStatus::Unknown("proof of whether an earlier call has launched an instance".into()),
                 None => OperationStatus::Idle(UNRELIABLE_STATE.into()),
@@ -74,11 +76,13 @@ impl Aws {
         if let Some(why) = refusal_of_group(settings, &id, &member.group) {
             return give_up(why);
         }
-        // An earlier launch may be what has filled the group, and only another call can tell.
-        if sent.is_none()
-            && let Some(status) = self.obstacle_to_launch(&member).await?
-        {
-            return Ok(status.into());
+        match (self.obstacle_to_launch(&member).await?, sent) {
+            // An earlier launch may be what has filled the group. Only another call can tell, and AWS guards the maximum.
+            (None, _) | (Some(OperationStatus::Idle(_)), Some(_)) => {}
+            (Some(OperationStatus::Refused(why)), Some(_)) => {
+                return Ok(OperationStatus::Unknown(format!("this to be fixed: {why}")).into());
+            }
+            (Some(status), _) => return Ok(status.into()),
         }
         let call = Call::new(Service::AutoScaling, "LaunchInstances")
             .with("AutoScalingGroupName", &member.group)
@@ -91,6 +95,7 @@ impl Aws {
                 Ok(OperationStatus::Idle(format!("another try, because {why}")).into())
             }
             Err(Error::Misconfigured(why) | Error::Rejected(why)) => give_up(why),
+            Err(error @ Error::NoSuchTemplate) => give_up(error.to_string()),
             Err(error @ (Error::NotNow(_) | Error::Unanswered(_))) => Err(error),
         }
     }

@@ -180,6 +180,12 @@ impl Aws {
         let parsed: Vec<_> =
             machines.iter().map(|machine| InstanceId::of(&machine.provider_id, &client.region)).collect();
         let ids: Vec<_> = parsed.iter().flatten().cloned().collect();
+        // The cause is then in the policy or in the region, and not in one node.
+        if let (Some(Err(why)), true) = (parsed.first(), ids.is_empty()) {
+            return Err(Error::Misconfigured(format!(
+                "no node of the policy is an instance that the controller can reach: {why}"
+            )));
+        }
         let mut reads = self.reads.lock().await;
         let result = reads.refresh(client, settings, &ids, period).await;
         reads.forget_older_than(period.saturating_mul(PERIODS_TO_KEEP), &ids);

@@ -4,7 +4,7 @@
 //! untouched instance until the lag has passed. The group's size is never written: the call names the instance, and AWS
 //! lowers the size itself.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::AwsProvider;
 use nodekeep_policy::disruption::{Operation, OperationStatus, ProviderReply, ProviderRequest, UNRELIABLE_STATE};
 
@@ -16,6 +16,9 @@ use crate::{
     reads::{in_no_group, refusal_of_group},
     writes::{Sent, Token},
 };
+
+/// EC2 lists a terminated instance for about this long.
+const EC2_FORGETS_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 /// The reply when AWS could not be read, so that nothing is known.
 pub(crate) fn unknown(error: &Error) -> ProviderReply {
@@ -45,12 +48,14 @@ impl Aws {
             Some("terminated") => return Ok(OperationStatus::Done(Timestamp::now())),
             Some("shutting-down") => return Ok(running(&id)),
             Some(_) if has_begun => return Ok(running(&id)),
-            // EC2 forgets an instance about an hour after its termination.
-            None if has_begun => return Ok(OperationStatus::Done(Timestamp::now())),
             Some(_) | None => {}
         }
         let member = client.members(ids).await?.pop();
-        if member.as_ref().is_some_and(Member::is_terminating) {
+        // An empty read shows nothing, until enough time has passed for EC2 to have forgotten the instance.
+        if has_begun && member.is_none() && Timestamp::now().duration_since(request.waiting_since) > EC2_FORGETS_AFTER {
+            return Ok(OperationStatus::Done(Timestamp::now()));
+        }
+        if has_begun || member.as_ref().is_some_and(Member::is_terminating) {
             return Ok(running(&id));
         }
         if is_within_lag {
@@ -81,7 +86,9 @@ impl Aws {
         let Some(state) = client.group_state(&member.group).await? else {
             return Ok(OperationStatus::Refused(in_no_group(id)));
         };
-        let shrinks = request.operation == Operation::Remove && !self.has_lost_surge(request).await?;
+        // If someone has written the group's old size, the group is lowered enough already.
+        let is_lowered = request.surge_provider_id.is_some() && state.group.is_over_its_size();
+        let shrinks = request.operation == Operation::Remove && !is_lowered && !self.has_lost_surge(request).await?;
         let report = state.report(member, None);
         let blocker = match &request.surge_provider_id {
             _ if !shrinks => report.replacement_blocker().map(String::from),
@@ -104,7 +111,7 @@ impl Aws {
                 Some(member) if !member.is_terminating() => OperationStatus::Refused(why),
                 _ => OperationStatus::Unknown(format!("AWS to show what has become of instance {id}")),
             },
-            Err(error @ Error::Unanswered(_)) => return Err(error),
+            Err(error @ (Error::Unanswered(_) | Error::NoSuchTemplate)) => return Err(error),
         })
     }
 

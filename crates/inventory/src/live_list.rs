@@ -110,7 +110,9 @@ impl Unavailable {
             let message = format!("the cluster does not serve {resource}: the disruption chart installs that CRD");
             Some(Self { code: "NotInstalled", message })
         } else if error.is(StatusCode::FORBIDDEN) {
-            let message = format!("the inventory may not list {resource}: set api.readRotations in its chart");
+            let message = format!(
+                "the inventory may not list {resource}: set the chart's value inventory.api.readRotations=true"
+            );
             Some(Self { code: "Forbidden", message })
         } else {
             None

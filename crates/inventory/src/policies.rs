@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use nodekeep_api::{ConditionType, DisruptionPolicyStatus, Mode, PolicyState, Progress, Truth};
+use nodekeep_api::{ConditionType, DisruptionPolicyStatus, Mode, PolicyState, Progress};
 use nodekeep_client::{Header, Kind, Wire, WireHeader};
 use nodekeep_fleet::KeyRef;
 use schemars::JsonSchema;
@@ -78,7 +78,7 @@ impl Wire for DisruptionPolicy {
             name: header.key.name.to_string(),
             state,
             message: cause.map(|condition| condition.message.clone()),
-            warnings: warnings(&status, cause.map(|condition| &condition.message), header.generation),
+            warnings: status.warnings(header.generation, cause.map_or("", |condition| &condition.message)),
             next_window: status.next_window,
             nodes: status.nodes,
             due: status.due,
@@ -88,24 +88,6 @@ impl Wire for DisruptionPolicy {
             progress: status.progress,
         })
     }
-}
-
-/// `shown` is the message of the policy's state, which no warning repeats.
-fn warnings(status: &DisruptionPolicyStatus, shown: Option<&String>, generation: i64) -> Vec<String> {
-    let conditions = &status.conditions;
-    let unready = conditions.get(ConditionType::Ready).filter(|it| it.status == Truth::False);
-    let others = [
-        ConditionType::HistoryFailing,
-        ConditionType::Unlimited,
-        ConditionType::NoDomains,
-        ConditionType::ProviderWarning,
-    ];
-    let problems = unready.into_iter().chain(others.into_iter().filter_map(|kind| conditions.get(kind)));
-    let mut warnings: Vec<_> = problems.map(|it| it.message.clone()).filter(|message| Some(message) != shown).collect();
-    if status.observed_generation != generation {
-        warnings.push("the controller has not seen the policy's latest spec: if that lasts, check that it runs".into());
-    }
-    warnings
 }
 
 /// Counts each policy's waiting and stuck nodes from the cached ManagedNodes, because its status has neither number.

@@ -78,7 +78,7 @@ impl NodeResult {
                 format!("node/{node} released; if its provider has begun to end or reboot the machine, that goes on")
             }
             Self::Kept => {
-                format!("node/{node} stays cordoned: it is drained and waits to be removed. --all releases it too")
+                format!("node/{node} stays cordoned: it waits to be removed or rebooted. --all releases it too")
             }
             Self::Unreadable => format!(
                 "node/{node} is left alone: the status of its ManagedNode cannot be read. Use the version of nodekeep \

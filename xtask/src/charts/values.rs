@@ -16,7 +16,11 @@ use super::kubernetes;
 const SOURCES: &str = "charts/common/values";
 
 /// The properties of a JSON schema, in the order of the values file.
-pub(super) struct Values(Value);
+pub(super) struct Values {
+    properties: Value,
+    /// The properties that `values.yaml` shows in place of those of the same name.
+    shown: Mapping,
+}
 
 impl Values {
     /// Reads and merges `sources`. A later source adds to the earlier ones, and overrides them. The last source has the
@@ -32,23 +36,42 @@ impl Values {
                 merge(&mut properties, source);
             }
         }
-        Ok(Self(properties))
+        Ok(Self { properties, shown: Mapping::new() })
     }
 
     /// Limits a section of the umbrella chart to the keys of its subchart. Helm skips the subchart's own schema while
-    /// the subchart is disabled.
-    pub(super) fn list_keys(&mut self, section: &str, subchart: &Self) -> Result<()> {
-        let keys = subchart.0.as_mapping().into_iter().flat_map(Mapping::keys).filter_map(Value::as_str);
+    /// the subchart is disabled. The section's main values are shown with the subchart's descriptions and defaults.
+    pub(super) fn add_subchart(&mut self, section: &str, subchart: &Self) -> Result<()> {
+        let own =
+            self.properties.get_mut(section).and_then(Value::as_mapping_mut).context("a subchart has no section")?;
+        let is_installed = own.remove("installed").unwrap_or(true.into());
+        let enabled = json!({"description": "Whether this controller is installed.", "default": is_installed});
+        let mut main = Mapping::from_iter([("enabled".into(), serde_yaml::to_value(enabled)?)]);
+        for name in own.remove("shows").as_ref().and_then(Value::as_sequence).into_iter().flatten() {
+            let property = subchart.properties.get(name).with_context(|| format!("{section} has no value {name:?}"))?;
+            main.insert(name.clone(), property.clone());
+        }
+        let mut shown = own.clone();
+        shown.insert("properties".into(), main.into());
+        self.shown.insert(section.into(), shown.into());
+        own.insert("default".into(), Mapping::new().into());
+
+        let keys = subchart.properties.as_mapping().into_iter().flat_map(Mapping::keys).filter_map(Value::as_str);
         let keys: serde_json::Value =
             keys.map(|key| (key, if key == "enabled" { json!({"type": "boolean"}) } else { json!({}) })).collect();
-        merge(&mut self.0, serde_yaml::to_value(json!({section: {"properties": keys, "required": ["enabled"]}}))?);
+        merge(
+            &mut self.properties,
+            serde_yaml::to_value(json!({section: {"properties": keys, "required": ["enabled"]}}))?,
+        );
         Ok(())
     }
 
     pub(super) fn files(&self, chart: &Path) -> Result<[(PathBuf, String); 2]> {
         let mut values = format!("# Generated from {SOURCES} by `cargo xtask charts`.\n");
-        write_values(&self.0, "", &mut values)?;
-        let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "properties": self.0});
+        let mut properties = self.properties.as_mapping().context("properties must be a map")?.clone();
+        properties.extend(self.shown.clone());
+        write_values(&properties.into(), "", &mut values)?;
+        let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "properties": self.properties});
         close(&mut schema)?;
         let schema = serde_json::to_string_pretty(&schema)? + "\n";
         Ok([(chart.join("values.yaml"), values), (chart.join("values.schema.json"), schema)])

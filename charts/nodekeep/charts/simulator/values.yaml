@@ -9,6 +9,13 @@ global:
   imageTag: ''
   # The image pull Secrets for every image, written as [registry] or [{name: registry}].
   imagePullSecrets: []
+  serviceMonitor:
+    # If true, every controller gets a ServiceMonitor. This needs the Prometheus Operator's CRDs.
+    enabled: false
+    # The labels by which your Prometheus selects the ServiceMonitors, such as {release: kube-prometheus-stack}.
+    labels: {}
+    # The scrape interval of each controller that has none of its own, such as 30s.
+    interval: ''
 
 image:
   # The image's name, without a tag. It is prefixed with global.imageRegistry, if that is set.

@@ -50,7 +50,7 @@ pub struct Drain {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force_after: Option<Duration>,
     /// If set, a Deployment starts a new pod before its last Ready pod is evicted, or before an eviction that its
-    /// PodDisruptionBudget would never allow. The chart's value `allowReplaceFirst` grants the rights that this needs.
+    /// PodDisruptionBudget would never allow. The chart's value `disruption.allowReplaceFirst` grants the rights that this needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replace_first: Option<ReplaceFirst>,
 }

@@ -47,6 +47,24 @@ pub enum PolicyState {
     Idle,
 }
 
+impl DisruptionPolicyStatus {
+    /// What the conditions warn of. `shown` is the message of the policy's state, which no warning repeats.
+    pub fn warnings(&self, generation: i64, shown: &str) -> Vec<String> {
+        use ConditionType::{HistoryFailing, NoDomains, ProviderWarning, Ready, Unlimited};
+        let unready = self.conditions.get(Ready).filter(|ready| ready.status == crate::Truth::False);
+        let others = [HistoryFailing, Unlimited, NoDomains, ProviderWarning]
+            .into_iter()
+            .filter_map(|kind| self.conditions.get(kind));
+        let messages = unready.into_iter().chain(others).map(|condition| condition.message.clone());
+        let mut warnings: Vec<_> = messages.filter(|message| message != shown).collect();
+        if self.observed_generation != generation {
+            warnings
+                .push("the controller has not seen the policy's latest spec: if that lasts, check that it runs".into());
+        }
+        warnings
+    }
+}
+
 impl PolicyState {
     /// The state of a policy that has this mode and this status.
     pub fn of(mode: Mode, status: &DisruptionPolicyStatus) -> Self {

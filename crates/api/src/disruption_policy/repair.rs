@@ -38,6 +38,12 @@ pub struct Unhealthy {
 }, {
     "rule": "!(self.type in ['MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable'] && 'False' in self.statuses)",
     "message": "this condition is False on a healthy node, so this would repair every node: write statuses: ['True']",
+}, {
+    "rule": "!('True' in self.statuses && 'False' in self.statuses)",
+    "message": "a condition is either True or False on a healthy node, so this would repair every node: list only the bad one",
+}, {
+    "rule": "!(self.type in ['ready', 'READY', 'NotReady'])",
+    "message": "no node has this condition: write type: Ready",
 }]))]
 pub struct ConditionRule {
     /// The type of the Node's condition, such as `Ready` or `KernelDeadlock`. A node that lacks it is not bad.
@@ -61,7 +67,7 @@ impl ConditionRule {
             "MemoryPressure" | "DiskPressure" | "PIDPressure" | "NetworkUnavailable" => {
                 self.statuses.contains(&ConditionStatus::False)
             }
-            _ => false,
+            _ => [ConditionStatus::True, ConditionStatus::False].iter().all(|status| self.statuses.contains(status)),
         }
     }
 }
@@ -135,7 +141,7 @@ pub struct RebootProvider {
     #[schemars(length(max = 52), pattern(OBJECT_NAME))]
     pub cron_job_name: String,
     /// The namespace of the CronJob and its Jobs. The default is the controller's own. The chart's value
-    /// `providers.reboot.namespaces` grants the rights in another.
+    /// `disruption.providers.reboot.namespaces` grants the rights in another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(OBJECT_NAME))]
     pub namespace: Option<String>,

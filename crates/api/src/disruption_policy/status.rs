@@ -104,10 +104,10 @@ pub struct Ledger {
     /// The parts of the pool that have more unhealthy nodes than `pace.maxUnhealthy` allows: `the pool`, or `zone NAME`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub too_unhealthy: Vec<String>,
-    /// The time at which a part last left `tooUnhealthy`. The time that conditions were bad before then does not count.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
-    pub clocks_restarted_at: Option<Timestamp>,
+    /// The time at which each part last left `tooUnhealthy`. The time that its nodes were bad before then does not count.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, Time>")]
+    pub clocks_restarted_at: BTreeMap<String, Timestamp>,
     /// The last two nodes that replaced others, if the policy has `due.unhealthy`. If both turn unhealthy, the policy halts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub latest_replacements: Vec<LatestReplacement>,

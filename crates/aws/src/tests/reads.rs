@@ -213,3 +213,37 @@ async fn a_missing_permission_is_named_and_is_never_taken_for_an_empty_answer() 
         assert!(scene.inspect().await.unwrap_err().to_string().contains(permission));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn empty_elements_count_as_absent() {
+    let scene = Scene::new(2);
+    let plain = scene.report().await;
+    scene.change(|group, instance| {
+        let empty = [
+            "MaxInstanceLifetime",
+            "CapacityRebalance",
+            "WarmPoolConfiguration",
+            "DesiredCapacityType",
+            "Operator",
+            "MixedInstancesPolicy",
+        ];
+        group.more_xml = empty.map(|name| format!("<{name} />")).concat();
+        instance.more_xml = "<WeightedCapacity/><LaunchConfigurationName/>";
+    });
+    advance(MINUTE).await;
+    assert_eq!(scene.report().await, plain);
+    scene.change(|group, _| group.template_xml = format!("{CONFIGURATION}<LaunchTemplate />"));
+    advance(MINUTE).await;
+    assert_eq!(scene.report().await.blocker, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expired_request_and_a_wrong_region_are_faults_of_the_policy() {
+    let scene = Scene::new(1);
+    scene.strike("DescribeLaunchTemplates", Mishap::Error(400, "RequestExpired"));
+    assert!(scene.inspect().await.unwrap_err().to_string().contains("the clock"));
+    let elsewhere = Machine { provider_id: "aws:///us-east-1a/i-00000000".into(), ..Machine::default() };
+    assert!(
+        scene.aws.inspect(&scene.settings, &[elsewhere]).await.unwrap_err().to_string().contains("correct that region")
+    );
+}

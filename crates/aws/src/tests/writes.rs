@@ -169,3 +169,39 @@ async fn the_old_instance_is_replaced_if_the_surge_has_been_undone_by_others() {
         assert_eq!(scene.effects(), format!("add i-00000003, {expected}"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_whose_old_size_has_been_written_is_not_lowered_again() {
+    let scene = Scene::new(3);
+    let added = scene.aws.launch(&scene.settings, &scene.request(Operation::Add)).await.added_provider_id;
+    scene.change(|group, _| group.desired = 3);
+    scene.send(&ProviderRequest { surge_provider_id: added, ..scene.request(Operation::Remove) }).await;
+    assert_eq!(scene.effects(), "add i-00000003, replace i-00000000");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_is_not_listed_counts_as_terminated_only_after_an_hour() {
+    let scene = Scene::new(2);
+    let request = scene.request(Operation::Replace);
+    scene.send(&request).await;
+    scene.cloud().lagging = Some(Default::default());
+    assert!(matches!(scene.send(&request).await, Running(_)));
+    let later = ProviderRequest { waiting_since: Timestamp::now() - SignedDuration::from_hours(2), ..request };
+    assert!(matches!(scene.send(&later).await, Done(_)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_denied_write_holds_up_no_read() {
+    let scene = Scene::new(2);
+    scene.strike(TERMINATE, Mishap::Error(403, "AccessDenied"));
+    scene.send(&scene.request(Operation::Replace)).await;
+    assert_eq!(scene.inspect().await.unwrap().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_after_a_crash_still_honours_the_refusals() {
+    let scene = Scene::new(2);
+    scene.change(|group, _| group.refreshes = vec!["InProgress"]);
+    assert!(matches!(scene.send(&scene.inherited(Operation::Add)).await, Unknown(why) if why.contains("refresh")));
+    assert_eq!(scene.effects(), "");
+}

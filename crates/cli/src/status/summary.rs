@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use nodekeep_api::{
     Blocker, BlockerCode, BlockerState, BlockingObject, ConditionType, DisruptionPolicy, DisruptionPolicyStatus,
-    DueReason, ManagedNodeStatus, NodePhase, Observed, PolicyState, Reason, Truth, whole_second,
+    DueReason, ManagedNodeStatus, NodePhase, Observed, PolicyState, Reason, whole_second,
 };
 use nodekeep_client::Custom;
 use nodekeep_fleet::Text;
@@ -190,18 +190,5 @@ fn warnings(policy: &Custom<DisruptionPolicy>, shown: &str) -> Vec<String> {
             "the policy's status cannot be read ({error}): use the plugin of the controller's version"
         )];
     }
-    let conditions = &policy.status.conditions;
-    let unready = conditions.get(ConditionType::Ready).filter(|ready| ready.status == Truth::False);
-    let others = [
-        ConditionType::HistoryFailing,
-        ConditionType::Unlimited,
-        ConditionType::NoDomains,
-        ConditionType::ProviderWarning,
-    ];
-    let problems = unready.into_iter().chain(others.into_iter().filter_map(|kind| conditions.get(kind)));
-    let mut warnings: Vec<_> = problems.map(|it| it.message.clone()).filter(|message| message != shown).collect();
-    if policy.status.observed_generation != policy.header.generation {
-        warnings.push("the controller has not seen the policy's latest spec: if that lasts, check that it runs".into());
-    }
-    warnings
+    policy.status.warnings(policy.header.generation, shown)
 }

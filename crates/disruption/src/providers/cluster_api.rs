@@ -21,7 +21,7 @@ use self::kinds::{CapiKind, MachineDeployments, MachineSets, Machines};
 pub(super) use self::management::ManagementCluster;
 use super::{Answer, MachineProvider, PoolToInspect, ProviderError, is_forbidden, refused_write};
 
-const SWITCHED_OFF: &str = "Cluster API is switched off: set the chart's providers.clusterAPI.enabled, \
+const SWITCHED_OFF: &str = "Cluster API is switched off: set the chart's value disruption.providers.clusterAPI.enabled=true, \
                             or give the kubeconfig's user the rights";
 
 /// The annotations that make Cluster API delete a Machine without draining its node.
@@ -121,6 +121,12 @@ impl ManagementCluster {
         let blocker = report.replacement_blocker().map(String::from).or_else(|| owners.lowering_blocker());
         let status = match (owners.shrinking(), blocker) {
             (Shrinking::UnderWay, _) => return Ok(running(&machine)),
+            // Lowering the replicas would leave the group one short.
+            _ if !request.call.begun
+                && request.surge_provider_id.as_ref().is_some_and(|added| objects.has_lost(added)) =>
+            {
+                return self.delete_machine(request).await;
+            }
             _ if request.call.begun => OperationStatus::Refused(
                 "the replicas of the node's group were raised again, so it has kept this Machine".into(),
             ),

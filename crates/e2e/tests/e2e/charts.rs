@@ -30,6 +30,9 @@ fn the_umbrella_installs_any_set_and_its_deployments_run() -> Result<()> {
                 same(plane.api.find(&format!("{DEPLOYMENTS}/{}", program.binary())).await?.is_some(), on)?;
             }
             same(notes.contains("port-forward"), set & 1 == 1)?;
+            for once in ["No registry is set", "The plugin `kubectl nodekeep`"] {
+                same(notes.matches(once).count(), usize::from(set != 0))?;
+            }
         }
 
         plane.await_crds().await?;

@@ -7,7 +7,7 @@ use nodekeep_testkit::{ControlPlane, Options, isolated, root};
 
 use crate::support::{NAMESPACE, same};
 
-fn files_under(path: PathBuf) -> Result<Vec<PathBuf>> {
+pub(crate) fn files_under(path: PathBuf) -> Result<Vec<PathBuf>> {
     if path.is_file() {
         return Ok(vec![path]);
     }

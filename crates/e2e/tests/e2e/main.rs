@@ -14,6 +14,7 @@ mod inventory;
 mod kubeconfig;
 mod leadership;
 mod manifests;
+mod manual;
 mod objects;
 mod plugin;
 mod preflight;

@@ -110,6 +110,8 @@ fn a_pace_or_drain_that_cannot_be_meant_is_refused() -> Result<()> {
             (unhealthy(rule("DiskPressure", json!(["False"])), "Replace"), "would repair every node"),
             (unhealthy(rule("Ready", json!(["Unknown"])), "Reboot"), "needs a Job"),
             (unhealthy(rule("Ready", json!(["Unknown"])), "RebootThenReplace"), "needs a Job"),
+            (unhealthy(rule("KernelDeadlock", json!(["True", "False"])), "Replace"), "list only the bad one"),
+            (unhealthy(rule("NotReady", json!(["True"])), "Replace"), "write type: Ready"),
             (json!({"due": {"reboot": {}}}), "exactly one of condition and label"),
             (json!({"due": {"reboot": {"condition": "Ready"}}}), "would reboot every node"),
             (

@@ -65,7 +65,7 @@ impl Capacity {
         let message = format!(
             "the controller has no room for this resource's {wanted} endpoints within its limit of {} for all \
              ThirdPartyServices, so only those that were already published are kept: remove endpoints, or raise the \
-             chart's maxEndpoints and memory limit",
+             chart's value endpoints.maxEndpoints and memory limit",
             self.limit
         );
         Allowance { endpoints: current, refusal: Some(Reason::OverCapacity.because(message)) }

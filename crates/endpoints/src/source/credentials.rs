@@ -94,7 +94,7 @@ impl SecretWatch {
         if self.namespace.is_denied() {
             return Err(format!(
                 "the controller is not permitted to read Secrets in namespace {namespace}: \
-                 add that namespace to the chart's secretNamespaces"
+                 add that namespace to the chart's value endpoints.secretNamespaces"
             ));
         }
         if let Some(credentials) = self.namespace.read(|secrets| secrets.facts(namespace, name).cloned()) {

@@ -3,6 +3,7 @@
 {{- define "nodekeep.check" -}}
 {{- $values := .Values }}
 {{- $at := .Chart.IsRoot | ternary "" (print .Chart.Name ".") }}
+{{- $monitor := include "nodekeep.serviceMonitor" . | fromYaml }}
 {{- include "nodekeep.checkRoot" . }}
 
 {{- $repository := $values.image.repository }}
@@ -34,7 +35,7 @@
 
 {{- $own := include "nodekeep.ownLabels" . | fromYaml }}
 {{- $labels := dict "commonLabels" $values.commonLabels "podLabels" $values.podLabels }}
-{{- range $value, $given := set $labels "serviceMonitor.labels" $values.serviceMonitor.labels }}
+{{- range $value, $given := set $labels "serviceMonitor.labels" $monitor.labels }}
 {{- range $key, $_ := $given }}
 {{- if hasKey $own $key }}
 {{- fail (printf "%s%s holds %s, which the chart sets itself" $at $value $key) }}
@@ -73,8 +74,8 @@
 
 {{- /* Only a live cluster lists apps/v1/Deployment, so `helm template` skips this check. */}}
 {{- $served := .Capabilities.APIVersions }}
-{{- if and $values.serviceMonitor.enabled ($served.Has "apps/v1/Deployment") (not ($served.Has "monitoring.coreos.com/v1")) }}
-{{- fail (printf "%sserviceMonitor.enabled needs the Prometheus Operator's CRDs, which this cluster lacks" $at) }}
+{{- if and $monitor.enabled ($served.Has "apps/v1/Deployment") (not ($served.Has "monitoring.coreos.com/v1")) }}
+{{- fail (printf "%sserviceMonitor.enabled needs the Prometheus Operator's CRDs, which this cluster lacks" ($values.serviceMonitor.enabled | ternary $at "global.")) }}
 {{- end }}
 {{- end }}
 
@@ -84,8 +85,11 @@
 {{- if and (hasKey .Values "enabled") (not .Values.enabled) }}
 {{- fail "enabled=false has no effect on a chart installed alone: uninstall it instead" }}
 {{- end }}
-{{- range $key, $_ := omit .Values.global "imageRegistry" "imageTag" "imagePullSecrets" }}
-{{- fail (printf "global.%s is not a value: there are imageRegistry, imageTag and imagePullSecrets" $key) }}
+{{- range $key, $_ := omit .Values.global "imageRegistry" "imageTag" "imagePullSecrets" "serviceMonitor" }}
+{{- fail (printf "global.%s is not a value: there are imageRegistry, imageTag, imagePullSecrets and serviceMonitor" $key) }}
+{{- end }}
+{{- range $key, $_ := omit (.Values.global.serviceMonitor | default dict) "enabled" "labels" "interval" }}
+{{- fail (printf "global.serviceMonitor.%s is not a value: there are enabled, labels and interval" $key) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -3,7 +3,7 @@
 {{- $selector := include "nodekeep.selector" . | fromYaml }}
 {{- $own := include "nodekeep.own" . | fromYaml }}
 {{- $annotations := dict }}
-{{- if and .Values.scrapeAnnotations (not .Values.serviceMonitor.enabled) }}
+{{- if and .Values.scrapeAnnotations (not (include "nodekeep.serviceMonitor" . | fromYaml).enabled) }}
 {{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
 {{- end -}}
 apiVersion: apps/v1

@@ -101,13 +101,34 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{- /* Renders the lines that every chart's notes begin with. */}}
-{{- define "nodekeep.notes" -}}
-nodekeep-{{ .Chart.Name }} runs the image {{ include "nodekeep.image" . }}.
-{{- if not (contains "/" (include "nodekeep.image" .)) }}
-No registry is set, so that image must already be on the nodes. To pull it, set global.imageRegistry.
+{{- /* Renders the settings of the ServiceMonitor, as YAML. The chart's own are laid over the global ones. */}}
+{{- define "nodekeep.serviceMonitor" -}}
+{{- $own := .Values.serviceMonitor }}
+{{- $global := .Values.global.serviceMonitor | default dict -}}
+enabled: {{ or $own.enabled $global.enabled false }}
+labels: {{ mergeOverwrite (dict) ($global.labels | default dict) ($own.labels | default dict) | toJson }}
+interval: {{ or $own.interval $global.interval "" | quote }}
 {{- end }}
+
+{{- /* Renders the lines that a release's notes begin with. It takes the list of the controllers' charts. */}}
+{{- define "nodekeep.notes" -}}
+{{- $lacksRegistry := false }}
+{{- range . }}
+{{- $image := include "nodekeep.image" . }}
+{{- $lacksRegistry = or $lacksRegistry (not (contains "/" $image)) }}
+Deployment {{ include "nodekeep.name" . }} runs the image {{ $image }}.
+{{- end }}
+{{- if $lacksRegistry }}
+
+WARNING: No registry is set, so the pods start only on nodes that already have their images. Set global.imageRegistry.
+{{- end }}
+
 If a pod stays unready, its log names the CRD or permission that it lacks:
 
-  kubectl --namespace {{ .Release.Namespace }} logs deployment/{{ include "nodekeep.name" . }}
+  kubectl --namespace {{ (first .).Release.Namespace }} logs deployment/{{ include "nodekeep.name" (first .) }}
+
+The plugin `kubectl nodekeep` shows free room, what would block a drain, and the progress of a rotation. To install it
+from a checkout:
+
+  cargo install --locked --path crates/cli
 {{ end }}

@@ -1,5 +1,6 @@
 {{- /* Copied from charts/common/templates by `cargo xtask charts`. Do not edit. */ -}}
-{{- if .Values.serviceMonitor.enabled }}
+{{- $monitor := include "nodekeep.serviceMonitor" . | fromYaml }}
+{{- if $monitor.enabled }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -19,7 +20,7 @@ kind: ServiceMonitor
 metadata:
   name: {{ include "nodekeep.name" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- mergeOverwrite (include "nodekeep.labels" . | fromYaml) (.Values.serviceMonitor.labels | default dict) | toYaml | nindent 4 }}
+  labels: {{- mergeOverwrite (include "nodekeep.labels" . | fromYaml) $monitor.labels | toYaml | nindent 4 }}
 spec:
   jobLabel: app.kubernetes.io/name
   selector:
@@ -28,7 +29,7 @@ spec:
     - port: metrics
       # The labels node and namespace name the object that a series describes, so the scraped pod's must not replace them.
       honorLabels: true
-      {{- with .Values.serviceMonitor.interval }}
+      {{- with $monitor.interval }}
       interval: {{ . }}
       {{- end }}
 {{- end }}

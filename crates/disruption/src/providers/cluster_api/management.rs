@@ -67,7 +67,7 @@ impl Providers {
         let secret = match self.cluster.get::<Secret>(&Kind::of::<Secret>(), key.borrowed()).await {
             Err(error) if is_forbidden(&error) => {
                 return Err(misconfigured(
-                    "may not be read: add it to the chart's providers.clusterAPI.kubeconfigSecrets",
+                    "may not be read: add it to the chart's value disruption.providers.clusterAPI.kubeconfigSecrets",
                 ));
             }
             found => found?.ok_or_else(|| misconfigured("does not exist: create it, or correct kubeconfigSecret"))?,

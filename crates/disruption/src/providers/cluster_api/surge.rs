@@ -13,16 +13,20 @@ impl ManagementCluster {
     pub(super) async fn grow_group(&self, request: &ProviderRequest) -> Result<ProviderReply, ProviderError> {
         let _only_one_at_a_time = self.resize_lock.lock().await;
         // One call writes the record and then the replicas, or else the record of the added Machine.
-        for _ in 0..2 {
-            if let Some(reply) = self.take_surge_step(request).await? {
+        for is_record_new in [false, true] {
+            if let Some(reply) = self.take_surge_step(request, is_record_new).await? {
                 return Ok(reply);
             }
         }
         Ok(OperationStatus::Unknown("the surge's record on the Machine to be read back".into()).into())
     }
 
-    /// Returns `None` if it has only written the surge's record.
-    async fn take_surge_step(&self, request: &ProviderRequest) -> Result<Option<ProviderReply>, ProviderError> {
+    /// Returns `None` if it has only written the surge's record. If `is_record_new`, no raise has been sent before.
+    async fn take_surge_step(
+        &self,
+        request: &ProviderRequest,
+        is_record_new: bool,
+    ) -> Result<Option<ProviderReply>, ProviderError> {
         let failed = |why: String| Ok(Some(OperationStatus::Failed(why).into()));
         let Some(machine) = self.get_own_machine(request).await? else {
             return failed("the node's Machine was deleted during its surge".into());
@@ -50,6 +54,11 @@ impl ManagementCluster {
                     Err(error) if error.is_rejection() => {
                         self.annotate(owners.machine, json!({SURGE: null})).await?;
                         Ok(Some(refused_write(OperationStatus::Denied, &what, &error)))
+                    }
+                    // Whoever has changed the group may have raised it too, and that raise must not pass for ours.
+                    Err(error) if is_record_new && error.has_changed_nothing() => {
+                        self.annotate(owners.machine, json!({SURGE: null})).await?;
+                        Err(ProviderError::Write(what, error))
                     }
                     Err(error) => Err(ProviderError::Write(what, error)),
                 }

@@ -47,6 +47,8 @@ fn a_bad_value_is_named_before_anything_is_applied() -> Result<()> {
         let mut cases = vec![
             (UMBRELLA, "endpoint.enabled=false".to_owned(), "endpoint"),
             (UMBRELLA, "simulator.enable=true".into(), "enable"),
+            (UMBRELLA, "global.serviceMonitor.enabled=true".into(), "global.serviceMonitor.enabled needs"),
+            (UMBRELLA, "global.serviceMonitor.enable=true".into(), "global.serviceMonitor.enable is not"),
             (UMBRELLA, "simulator=null".into(), "simulator"),
             (UMBRELLA, "global.imageRegistri=x".into(), "global.imageRegistri"),
             (ENDPOINTS, "global.imageRegistri=x".into(), "global.imageRegistri"),
@@ -189,5 +191,31 @@ fn every_knob_reaches_its_object_and_renders_the_same_each_time() -> Result<()> 
             plane.run(helm, &["uninstall", "1.x", "--no-hooks"], "").await?;
         }
         Ok(())
+    })
+}
+
+#[test]
+fn one_value_gives_every_controller_a_service_monitor_and_the_aws_values_reach_the_pod() -> Result<()> {
+    isolated(async {
+        let folder = tempfile::tempdir()?;
+        let aws =
+            json!({"region": "eu-west-1", "roleARN": "arn:aws:iam::123456789012:role/a", "credentialsSecret": "keys"});
+        let values = json!({
+            "global": {"serviceMonitor": {"enabled": true, "labels": {"release": "stack"}, "interval": "1m"}},
+            "disruption": {"serviceMonitor": {"interval": "5s"}, "providers": {"aws": aws}},
+        });
+        let console = nodekeep_testkit::Console::new(folder.path());
+        let text = console.run(Tool::Helm, &["template", "it", UMBRELLA, "--values=-"], &values.to_string()).await?;
+        for (words, count) in [
+            ("kind: ServiceMonitor", 3),
+            ("release: stack", 3),
+            ("interval: 1m", 2),
+            ("interval: 5s", 1),
+            ("prometheus.io/scrape", 0),
+            ("eks.amazonaws.com/role-arn: arn:aws:iam::123456789012:role/a", 1),
+        ] {
+            same((words, text.matches(words).count()), (words, count))?;
+        }
+        contains(&text, "name: AWS_REGION").and(contains(&text, "key: AWS_SECRET_ACCESS_KEY"))
     })
 }

@@ -54,7 +54,7 @@ fn each_object_that_has_a_node_stuck_is_named_and_gets_an_event() -> Result<()> 
             .await?;
         has(&plugin(&rig, "why b -o json", "")?.json()?["items"][0], &blockers)?;
         for name in ["bare1", "bare2", "web"] {
-            contains(&rig.expect_event(name, "BlocksNode").await?, "is due to be retired, and is stuck")?;
+            contains(&rig.expect_event(name, "BlocksNode").await?, "is due, and is stuck")?;
         }
         contains(&rig.kubectl(&["describe", "poddisruptionbudget/web", "--namespace=default"]).await?, "BlocksNode")?;
         expect_metric(&controller, "nodekeep_disruption_nodes_by_state", &[("state", "Stuck")], Some(2.0)).await?;

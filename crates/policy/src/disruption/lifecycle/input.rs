@@ -9,7 +9,8 @@ use nodekeep_fleet::{Fleet, Node, Pod, Text, Unreadable};
 use super::{Recheck, RefusedWrite, WantedPods};
 use crate::disruption::{
     Adoption, Clock, DaemonSets, DisruptionBudgets, LeaseReading, ManagedNodeView, NodeContext, OperationStatus,
-    PolicySet, PolicyView, blockers::pods::Contents, spec::compiled::CompiledPolicy,
+    PolicySet, PolicyView, blockers::pods::Contents, planner::repairs::clocks_restarted_at,
+    spec::compiled::CompiledPolicy,
 };
 
 /// A pod as the API server has it now, with the fields that an eviction needs.
@@ -164,7 +165,9 @@ impl<'a> StepInput<'a> {
                 previous: self.status,
                 generation: self.generation,
                 newcomers_after: None,
-                clocks_restarted_at: self.policy.and_then(|policy| policy.status.ledger.clocks_restarted_at),
+                clocks_restarted_at: self
+                    .policy
+                    .and_then(|policy| clocks_restarted_at(&policy.status.ledger, host.node)),
                 lease: self.lease,
                 clock: self.clock,
             };

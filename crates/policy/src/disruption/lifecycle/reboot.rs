@@ -18,7 +18,10 @@ impl<'a> Transition<'a, '_> {
         let input = self.input;
         let Some(node) = input.node else { return self.enter(NodePhase::Recovering, Action::Wait) };
         let has_new_boot_id = !node.boot_id.is_empty() && self.has_rebooted(node);
-        if has_new_boot_id && node.ready {
+        let is_back = has_new_boot_id && node.ready;
+        // A Job on the node compares boot IDs. One that runs elsewhere cannot, and would reboot the node again.
+        let is_job_harmless = self.disruption.provider.reboot.as_ref().is_some_and(|job| job.on_node);
+        if is_back && is_job_harmless {
             return self.note_boot();
         }
         let abort_reason = self.check(node);
@@ -31,6 +34,10 @@ impl<'a> Transition<'a, '_> {
         // After a crash, the Job may have succeeded before it was ever seen to run.
         self.disruption.call.begun |= matches!(answer, OperationStatus::Done(_));
         match answer {
+            OperationStatus::Running(_) | OperationStatus::Unknown(_) if is_back => {
+                self.await_removal(Action::Wait, "the reboot's Job to end, since it could reboot the node again")
+            }
+            _ if is_back => self.note_boot(),
             OperationStatus::Idle(_) if has_new_boot_id => self.await_boot(node, JobEnded::Yes, None),
             OperationStatus::Idle(awaited) => match abort_reason {
                 Some(reason) => self.abort(reason),
@@ -103,9 +110,8 @@ impl<'a> Transition<'a, '_> {
         let repair = self.disruption.repair.filter(|repair| repair.action == RepairAction::RebootThenReplace)?;
         let is_unfenced =
             !node.ready && self.input.contents(node).unfenced_pods(&self.disruption.provider).next().is_some();
-        let kubelet = if node.is_silent() { Kubelet::Dead } else { Kubelet::Alive };
         // A node that was not drained, and whose kubelet has come back, must not be removed with its pods running.
-        let lacks_drain = repair.kubelet == Kubelet::Dead && kubelet == Kubelet::Alive;
+        let lacks_drain = repair.kubelet == Kubelet::Dead && !node.is_silent();
         (!is_unfenced && !lacks_drain).then_some(Repair { action: RepairAction::Replace, ..repair })
     }
 
@@ -138,7 +144,8 @@ impl<'a> Transition<'a, '_> {
             }
             this.wait_for(awaited).until(deadline)
         };
-        if self.disruption.replaced_at.is_none() {
+        let is_uncordoned = self.disruption.replaced_at.is_some();
+        if !is_uncordoned {
             if let Some(daemon_set) = self.daemon_set_to_await(node).filter(|_| !is_accepted) {
                 return wait(self, format!("its pod of DaemonSet {daemon_set} to be Ready again"));
             }

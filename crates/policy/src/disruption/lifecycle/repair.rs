@@ -49,8 +49,8 @@ impl<'a> Transition<'a, '_> {
         }
     }
 
-    /// Lets the stateful pods of a dead node move, once the provider has terminated its machine. Returns the transition
-    /// unchanged when nothing is left to wait for.
+    /// Lets the stateful pods of a dead node move, once the provider has terminated its machine. `Err` holds the step
+    /// that waits for them, and `Ok` the unchanged transition when nothing is left to wait for.
     pub(super) fn release_stateful_pods(self, node: &'a Node, after: AfterTermination) -> Result<Self, Box<Step>> {
         let unfenced: Vec<_> = self.input.contents(node).unfenced_pods(&self.disruption.provider).collect();
         if let Some(blocker) = unfenced.first() {

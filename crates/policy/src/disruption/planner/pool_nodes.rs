@@ -95,7 +95,7 @@ fn assess<'a>(snapshot: &ClusterSnapshot<'a>, host: Host<'a>, found: &PolicyMatc
         previous: managed_node.map_or(&blank, |view| view.status),
         generation: managed_node.map_or(0, |view| view.generation),
         newcomers_after: ledger.and_then(|ledger| ledger.newcomers_after),
-        clocks_restarted_at: ledger.and_then(|ledger| ledger.clocks_restarted_at),
+        clocks_restarted_at: ledger.and_then(|ledger| super::repairs::clocks_restarted_at(ledger, host.node)),
         lease: None,
         clock: snapshot.clock,
     };

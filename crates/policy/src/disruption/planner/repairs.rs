@@ -27,6 +27,15 @@ fn zone_of(node: &Node) -> Option<String> {
     node.zone().map(|zone| format!("zone {zone}"))
 }
 
+/// When the node's pool or zone last stopped having too many unhealthy nodes.
+pub(crate) fn clocks_restarted_at(ledger: &Ledger, node: &Node) -> Option<jiff::Timestamp> {
+    let times = &ledger.clocks_restarted_at;
+    if times.is_empty() {
+        return None;
+    }
+    times.get(POOL).max(zone_of(node).and_then(|zone| times.get(&zone))).copied()
+}
+
 /// The blocker for a repair of `node`, if its pool or its zone is among the `parts` that have too many unhealthy nodes.
 pub(crate) fn too_many_unhealthy(parts: &[String], node: &Node) -> Option<CurrentBlocker> {
     let zone = zone_of(node);
@@ -43,9 +52,8 @@ impl Reservations<'_, '_> {
     pub(super) fn watch_repairs(&self, ledger: &mut Ledger, freed: &[Reservation]) {
         let now = self.snapshot.clock.now;
         let stored = std::mem::replace(&mut ledger.too_unhealthy, self.parts_with_too_many());
-        if stored.iter().any(|part| !ledger.too_unhealthy.contains(part)) {
-            ledger.clocks_restarted_at = Some(whole_second(now));
-        }
+        let recovered = stored.iter().filter(|part| !ledger.too_unhealthy.contains(part));
+        ledger.clocks_restarted_at.extend(recovered.map(|part| (part.clone(), whole_second(now))));
         if self.policy.due.unhealthy.is_none() {
             return ledger.latest_replacements.clear();
         }

@@ -101,7 +101,10 @@ impl<'a, 's> Selection<'a, 's> {
         if candidate.needs_recheck() {
             return self.recheck(candidate);
         }
-        self.capacity.commit(candidate.node.host);
+        // A node that is still there in Recovering has rebooted or been replaced in place, and keeps the pods that it has now.
+        if candidate.phase != Some(nodekeep_api::NodePhase::Recovering) {
+            self.capacity.commit(candidate.node.host);
+        }
         let mut blockers: Vec<_> = pool.budget.unreadable_status().cloned().into_iter().collect();
         blockers.extend(candidate.node.status.blocked_by.iter().map(CurrentBlocker::from));
         CurrentBlocker::arrange(&mut blockers);

@@ -86,6 +86,11 @@ impl CapiObjects {
         }
     }
 
+    /// Whether the Machine with this provider ID has gone, or is being deleted.
+    pub fn has_lost(&self, provider_id: &str) -> bool {
+        !self.machines.iter().any(|it| it.facts.spec.provider_id == provider_id && !it.facts.is_terminating())
+    }
+
     /// Finds a node's Machine and its owners. An error says why we cannot retire that Machine.
     pub fn lineage(&self, node: &Machine) -> Result<OwnerChain<'_>, String> {
         let namespace = &*node.machine_namespace;

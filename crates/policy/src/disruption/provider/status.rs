@@ -44,6 +44,17 @@ impl<'a> Inspection<'a> {
         self.status()?.machines.as_ref()?.get(&node.name)
     }
 
+    /// Whether the provider has yet to say if the node has drifted.
+    pub(crate) fn lacks_report(self, node: &Node) -> bool {
+        match self {
+            Self::NotNeeded => false,
+            Self::Pending => true,
+            Self::Done(status) => {
+                status.machines.as_ref().map_or(status.fault.is_some(), |it| !it.contains_key(&node.name))
+            }
+        }
+    }
+
     /// The warning about the first node, by name, that has one.
     pub(crate) fn warning(self) -> Option<&'a str> {
         self.status()?.machines.as_ref()?.values().find_map(|report| report.warning.as_deref())

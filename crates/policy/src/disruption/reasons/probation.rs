@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodekeep_api::{ConditionType, Duration, Finding, Probation, Reason};
 
 use super::empty::is_initialized;
-use crate::disruption::NodeContext;
+use crate::disruption::{NodeContext, reports_on_nodes};
 
 /// How long a new node has, once it is Ready, to become as its policy expects.
 const PROBATION_LASTS: Duration = Duration::from_secs(300);
@@ -27,7 +27,9 @@ impl NodeContext<'_> {
             return Some(if has_failed { Probation::BornDrifted } else { current });
         }
         // A node that cannot be checked for drift is not known to be a good replacement.
-        let has_passed = is_initialized(node) && self.drift_error().is_none();
+        let awaits_report =
+            self.claim.spec.provider.as_ref().is_some_and(reports_on_nodes) && self.claim.inspection.lacks_report(node);
+        let has_passed = is_initialized(node) && self.drift_error().is_none() && !awaits_report;
         if has_passed { None } else { Some(current) }
     }
 

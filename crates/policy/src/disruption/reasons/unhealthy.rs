@@ -5,8 +5,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use nodekeep_api::{
-    ConditionClock, ConditionRule, Duration, Finding, Kubelet, NodeHealth, ObservedLease, Reason, Repair, RepairAction,
-    Unhealthy, whole_second,
+    ConditionClock, ConditionRule, ConditionType, Duration, Finding, Kubelet, NodeHealth, ObservedLease, Reason,
+    Repair, RepairAction, Unhealthy, whole_second,
 };
 use nodekeep_fleet::{Heartbeat, Node};
 
@@ -45,6 +45,13 @@ pub(super) struct HealthCheck {
 pub(crate) fn bad_status<'n>(rule: &ConditionRule, node: &'n Node) -> Option<&'n str> {
     let status = node.condition_statuses.value(&rule.kind)?;
     rule.statuses.iter().any(|bad| bad.as_str() == status).then_some(status)
+}
+
+/// Whether the rules cover the node as it is, or would if it died. Otherwise a dead node is left to garbage collection.
+pub(crate) fn would_repair(settings: Option<&Unhealthy>, node: &Node) -> bool {
+    let covers_death =
+        |rule: &ConditionRule| rule.kind == "Ready" && rule.statuses.contains(&nodekeep_api::ConditionStatus::Unknown);
+    settings.iter().flat_map(|it| &it.conditions).any(|rule| covers_death(rule) || bad_status(rule, node).is_some())
 }
 
 /// Names a rule in its clock. An edit of the rule's statuses therefore starts a new clock.
@@ -130,11 +137,22 @@ impl NodeContext<'_> {
             let key = key_of(rule);
             health.clocks.iter().find(|clock| clock.rule == key)
         });
-        let restarted_at = self.clocks_restarted_at.filter(|at| stored.is_some_and(|clock| clock.started_at < *at));
-        let running =
-            stored.filter(|_| restarted_at.is_none()).and_then(|it| advance(it.clone(), is_bad, self.clock.now));
+        // A repair that is in flight goes on for as long as its own node is bad.
+        let restarted_at = self.clocks_restarted_at.filter(|_| self.previous.disruption.is_none());
+        let restarted_at = restarted_at.filter(|at| stored.is_some_and(|clock| clock.started_at < *at));
+        let counted =
+            stored.filter(|_| restarted_at.is_none()).map(|clock| self.without_unseen_time(clock, rule, is_bad));
+        let running = counted.and_then(|clock| advance(clock, is_bad, self.clock.now));
         let bad_since = restarted_at.filter(|_| stored.is_some_and(|clock| clock.bad));
         running.or_else(|| is_bad.then(|| new_clock(rule, bad_since.unwrap_or(whole_second(self.clock.now)))))
+    }
+
+    /// A condition that is good now, and was not seen to be bad when its time ran out, turned good while no controller was
+    /// looking. Nobody knows when, so that bad time does not count.
+    fn without_unseen_time(&self, clock: &ConditionClock, rule: &ConditionRule, is_bad: bool) -> ConditionClock {
+        let has_run_out = clock.bad && due_at(clock, rule).is_some_and(|at| at <= self.clock.now);
+        let is_unseen = has_run_out && !is_bad && !self.previous.conditions.holds(ConditionType::Unhealthy);
+        ConditionClock { since: if is_unseen { self.clock.now } else { clock.since }, ..clock.clone() }
     }
 
     fn describe(&self, rule: &ConditionRule, clock: &ConditionClock) -> Finding {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::disruption::{
     Adoption, Clock, CurrentBlocker, LeaseReading, Marking, NodeContext, PolicyMatch, PolicySet,
-    spec::compiled::CompiledPolicy,
+    planner::repairs::clocks_restarted_at, reasons::unhealthy::would_repair, spec::compiled::CompiledPolicy,
 };
 
 /// When a live read contradicts the cache, the node is looked at again after this long.
@@ -187,7 +187,7 @@ fn assess<C: Cache>(
         previous: view.status,
         generation: view.generation,
         newcomers_after: ledger.and_then(|ledger| ledger.newcomers_after),
-        clocks_restarted_at: ledger.and_then(|ledger| ledger.clocks_restarted_at),
+        clocks_restarted_at: ledger.and_then(|ledger| clocks_restarted_at(ledger, host.node)),
         lease,
         clock,
     };
@@ -282,7 +282,9 @@ fn missing_marking(cache: &impl Cache, plan: &PlanIndex, name: &Text) -> Option<
     let marking = match plan.surges.markings.get(name) {
         Some(marking_of_surge_node) => *marking_of_surge_node,
         None if verdict.is_some_and(|verdict| verdict.is_waiting) => Marking::Due,
-        None if policy_of(cache, node).is_some_and(|it| it.mode == Mode::Enforce && it.due.unhealthy.is_some()) => {
+        None if policy_of(cache, node)
+            .is_some_and(|it| it.mode == Mode::Enforce && would_repair(it.due.unhealthy.as_ref(), node)) =>
+        {
             Marking::Repairable
         }
         None => Marking::None,

@@ -54,6 +54,8 @@ impl PlanIndex {
             }
         }
         changed.extend(self.rechecks.keys().cloned());
+        // A node that stays in service gets its usual marking back only once its slot is free.
+        changed.extend(old.slot_holders.difference(&self.slot_holders).cloned());
         changed
     }
 

@@ -3,7 +3,7 @@
 use nodekeep_api::{BlockerCode, DueReason, NodePhase, Reason, marks};
 use serde_json::{Value, json};
 
-use super::fixtures::{Sim, outsider, owned_by, replica};
+use super::fixtures::{Sim, budget, outsider, owned_by, replica};
 use crate::{
     disruption::{Operation, Outcome},
     testing::merged,
@@ -18,6 +18,7 @@ fn new_sim(changes: Value) -> Sim {
         "provider": {"type": null, "reboot": {"cronJobName": "r", "timeout": "5m"}},
     });
     let mut sim = Sim::new(2, merged(spec, changes));
+    sim.answer(Operation::Reboot, None);
     sim.add([outsider("other")]);
     for node in ["n0", "n1"] {
         sim.set_boot_id(node, "first");
@@ -78,6 +79,7 @@ fn a_job_that_succeeds_without_a_reboot_halts_and_deletes_nothing() {
 #[test]
 fn a_node_stays_cordoned_while_its_job_may_still_run() {
     let mut sim = new_sim(json!({}));
+    sim.provider.answers.clear();
     sim.run_for(60);
     sim.set_condition("n0", SIGNAL, "False");
     sim.policies.clear();
@@ -160,4 +162,31 @@ fn reboots_and_replacements_share_one_budget() {
     sim.patch("n1", &json!({"metadata": {"annotations": {marks::ROTATE: "true"}}}));
     sim.run_for(60);
     assert_eq!((sim.given().as_str(), sim.blockers("n1")), ("Reboot n0", vec![BlockerCode::Budget]));
+}
+
+#[test]
+fn a_node_that_reboots_by_itself_waits_for_a_job_that_cannot_see_its_boot_id() {
+    for is_on_node in [false, true] {
+        let mut sim = new_sim(json!({"provider": {"reboot": {"onNode": is_on_node}}}));
+        sim.provider.answers.clear();
+        sim.run_for(60);
+        sim.set_boot_id("n0", "second");
+        sim.set_condition("n0", SIGNAL, "False");
+        sim.run_for(60);
+        assert_eq!(sim.is_cordoned("n0"), !is_on_node);
+        sim.answer(Operation::Reboot, Some("the Job has failed"));
+        sim.run_for(30);
+        assert_eq!((sim.is_cordoned("n0"), halt_reason(&mut sim)), (false, None));
+    }
+}
+
+#[test]
+fn the_pods_that_have_come_back_to_a_rebooted_node_use_up_no_allowance() {
+    let mut sim = new_sim(json!({"pace": {"budgets": [{"nodes": 2}]}}));
+    sim.run_for(60);
+    sim.set_boot_id("n0", "second");
+    sim.run_for(30);
+    sim.add([replica("back", "n0", json!({})), replica("web", "n1", json!({})), budget("pdb", 1, json!({}))]);
+    sim.set_condition("n1", SIGNAL, "True");
+    assert_eq!((sim.phase(), sim.blockers("n1")), (NodePhase::Recovering, vec![]));
 }

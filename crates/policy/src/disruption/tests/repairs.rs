@@ -222,6 +222,7 @@ fn a_failed_job_confirms_nothing() {
 fn a_node_is_rebooted_once_a_day_and_is_then_replaced_or_left() {
     for (action, expected) in [("RebootThenReplace", "Reboot n0, Replace n0"), ("Reboot", "Reboot n0")] {
         let mut sim = new_sim(with_action(action));
+        sim.answer(Operation::Reboot, None);
         sim.set_condition("n0", DEADLOCK, "True");
         sim.run_for(360);
         sim.set_boot_id("n0", "second");
@@ -284,7 +285,37 @@ fn only_an_enforcing_policy_marks_its_nodes_for_garbage_collection_to_leave() {
     };
     let mut sim = new_sim(json!({}));
     assert_eq!(marking(&sim), Marking::Repairable);
+    sim.policy().spec["due"]["unhealthy"]["conditions"].as_array_mut().unwrap().remove(0);
+    sim.run_for(10);
+    assert_eq!(marking(&sim), Marking::None, "no rule would repair a dead node");
+    sim.set_condition("n0", DEADLOCK, "True");
+    sim.run_for(10);
+    assert_eq!(marking(&sim), Marking::Repairable);
     sim.policy().spec["mode"] = "Observe".into();
     sim.run_for(10);
     assert_eq!(marking(&sim), Marking::None);
+}
+
+#[test]
+fn a_bad_time_whose_end_no_controller_saw_does_not_count() {
+    let mut sim = new_sim(json!({"mode": "Observe"}));
+    for (status, outage) in [("True", 0), ("False", 400), ("True", 0), ("False", 0)] {
+        sim.set_condition("n0", DEADLOCK, status);
+        sim.wait(outage);
+        sim.run_for(10);
+        assert_eq!(sim.due("n0"), None);
+    }
+}
+
+#[test]
+fn too_many_unhealthy_nodes_in_one_zone_restart_no_clock_in_another() {
+    let mut sim = new_sim(json!({"pace": {"maxUnhealthy": "50%"}}));
+    sim.set_condition("n0", DEADLOCK, "True");
+    for status in ["True", "False"].repeat(20) {
+        for node in ["n5", "n6", "n7", "n8"] {
+            sim.set_condition(node, DEADLOCK, status);
+        }
+        sim.run_for(10);
+    }
+    assert_eq!((sim.given().as_str(), sim.history.outcomes.len()), ("Replace n0", 0));
 }

@@ -117,7 +117,7 @@ spec:
                     - message: write a duration of up to 100 years in the units d, h, m, s or ms, such as 21d or 1h30m
                       rule: self.matches('^(0|([0-9]{1,5}([.][0-9]+)?d|[0-9]{1,6}([.][0-9]+)?h|[0-9]{1,8}([.][0-9]+)?m|[0-9]{1,10}([.][0-9]+)?(s|ms|us|µs|ns))+)$')
                   replaceFirst:
-                    description: If set, a Deployment starts a new pod before its last Ready pod is evicted, or before an eviction that its PodDisruptionBudget would never allow. The chart's value `allowReplaceFirst` grants the rights that this needs.
+                    description: If set, a Deployment starts a new pod before its last Ready pod is evicted, or before an eviction that its PodDisruptionBudget would never allow. The chart's value `disruption.allowReplaceFirst` grants the rights that this needs.
                     nullable: true
                     properties:
                       timeout:
@@ -335,7 +335,7 @@ spec:
                     - message: 'rotateBefore must be before the year 9000: write an earlier time, or leave it out for never'
                       rule: self < timestamp('9000-01-01T00:00:00Z')
                   unhealthy:
-                    description: The conditions that make a node due for repair. The chart's value `allowRepair` grants the right that this needs.
+                    description: The conditions that make a node due for repair. The chart's value `disruption.allowRepair` grants the right that this needs.
                     nullable: true
                     properties:
                       action:
@@ -390,6 +390,10 @@ spec:
                             rule: '!(self.type == ''Ready'' && ''True'' in self.statuses)'
                           - message: 'this condition is False on a healthy node, so this would repair every node: write statuses: [''True'']'
                             rule: '!(self.type in [''MemoryPressure'', ''DiskPressure'', ''PIDPressure'', ''NetworkUnavailable''] && ''False'' in self.statuses)'
+                          - message: 'a condition is either True or False on a healthy node, so this would repair every node: list only the bad one'
+                            rule: '!(''True'' in self.statuses && ''False'' in self.statuses)'
+                          - message: 'no node has this condition: write type: Ready'
+                            rule: '!(self.type in [''ready'', ''READY'', ''NotReady''])'
                         maxItems: 32
                         type: array
                     required:
@@ -728,7 +732,7 @@ spec:
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
                       namespace:
-                        description: The namespace of the CronJob and its Jobs. The default is the controller's own. The chart's value `providers.reboot.namespaces` grants the rights in another.
+                        description: The namespace of the CronJob and its Jobs. The default is the controller's own. The chart's value `disruption.providers.reboot.namespaces` grants the rights in another.
                         maxLength: 63
                         nullable: true
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -888,10 +892,12 @@ spec:
                 description: The controller's own record of the policy's disruptions. A disruption is recorded here before its node is cordoned. Do not edit it.
                 properties:
                   clocksRestartedAt:
-                    description: The time at which a part last left `tooUnhealthy`. The time that conditions were bad before then does not count.
-                    format: date-time
-                    nullable: true
-                    type: string
+                    additionalProperties:
+                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      format: date-time
+                      type: string
+                    description: The time at which each part last left `tooUnhealthy`. The time that its nodes were bad before then does not count.
+                    type: object
                   domain:
                     description: The value of the `oneDomainAtATime` label on the node whose disruption started last.
                     nullable: true

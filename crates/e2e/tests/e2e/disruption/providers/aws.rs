@@ -221,3 +221,29 @@ fn a_dead_node_is_fenced_once_ec2_says_so_and_a_shared_provider_id_is_refused() 
         same(front.stand_in.lock().effects.join(", "), "replace i-00000000")
     })
 }
+
+#[test]
+fn a_replacement_that_is_ready_before_aws_reports_its_drift_stays_on_probation() -> Result<()> {
+    isolated(async {
+        let mut rig = rig().await?;
+        let (front, _server) = Front::start(&mut rig, None, ["key".into(), "secret".into()]).await?;
+        let mut registered = BTreeSet::new();
+        front.stand_in.lock().add_group("workers-a", 1);
+        // The group wants the default version, and goes on launching the latest.
+        front.stand_in.lock().account.versions = (2, 1);
+        front
+            .stand_in
+            .lock()
+            .account
+            .groups
+            .values_mut()
+            .for_each(|it| it.template_xml = it.template_xml.replace("$Latest", "$Default"));
+        play_cloud(&rig, &front, &mut registered).await?;
+        enforce(&rig, provider(false)).await?;
+        let _controller = start(&rig).await?;
+        let on_probation = json!({"/Drifted/reason": "ProviderDrifted", "/status/probation": "Pending"});
+        let is_held = async { rig.expect(&record("i-00000001"), on_probation).await.map(drop) };
+        beside(async || play_cloud(&rig, &front, &mut registered).await, is_held).await?;
+        same(front.stand_in.lock().effects.join(", "), "replace i-00000000")
+    })
+}

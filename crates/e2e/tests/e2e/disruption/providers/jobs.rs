@@ -258,7 +258,7 @@ fn a_refused_job_halts_at_the_first_node_and_a_running_one_outlasts_a_release() 
         rig.expect(&record("a"), json!({"/status/disruption/call/begun": true})).await?;
         let mut release = Command::new(binaries(Profile::Debug)?.join(Program::Disruption.binary()));
         let output = release.args(["release", "--all", "--kubeconfig"]).arg(rig.kubeconfig()).output()?;
-        contains(&String::from_utf8(output.stdout)?, "has begun to end the machine, that goes on")?;
+        contains(&String::from_utf8(output.stdout)?, "has begun to end or reboot the machine, that goes on")?;
         cloud.step(&rig).await?;
         rig.expect_gone(&record("a")).await?;
         rig.expect(&policy("p"), json!({"/Halted/reason": "ProviderFailed", "/status/inFlight": 0})).await?;

@@ -72,7 +72,10 @@ impl OwnerChain<'_> {
         let other = self
             .siblings()
             .find(|other| record_of(other).is_some_and(|record| record.added.is_none() && record.failure.is_none()))?;
-        Some(format!("the surge in the annotation {SURGE} of Machine {} to add its Machine", other.metadata.key()))
+        Some(format!(
+            "the surge of Machine {} to add its Machine: if its node is no longer in flight, remove its annotation {SURGE}",
+            other.metadata.key()
+        ))
     }
 
     /// The objects must hold every Machine of the group, and none may have been read before its owners.
