@@ -57,7 +57,7 @@ fn instances_are_followed_with_the_token_of_the_moment() -> Result<()> {
             "secretRef": {"name": "consul"},
         });
         create(&rig, "db", &[], json!({"endpointSource": {"endpoints": null, "consul": source}})).await?;
-        error("add that namespace to the chart's secretNamespaces").await?;
+        error("add that namespace to the chart's value endpoints.secretNamespaces").await?;
         same(controller.page("/readyz").await?.0, 200)?;
 
         set_values(&rig, "secretNamespaces={default}").await?;
