@@ -3,7 +3,7 @@
 mod front;
 mod moto;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use nodekeep_testkit::{
@@ -12,6 +12,7 @@ use nodekeep_testkit::{
     eventually, isolated,
 };
 use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     front::Front,
@@ -137,6 +138,14 @@ fn a_wrong_secret_and_each_missing_permission_show_in_the_status() -> Result<()>
     })
 }
 
+/// The stand-in's group `workers-a` has `size` instances. The server runs until the handle is dropped.
+async fn rig_with_stand_in(size: usize) -> Result<(Rig, Arc<Front>, AbortOnDropHandle<()>)> {
+    let mut rig = rig().await?;
+    let (front, server) = Front::start(&mut rig, None, ["key".into(), "secret".into()]).await?;
+    front.stand_in.lock().add_group("workers-a", size);
+    Ok((rig, front, server))
+}
+
 /// Ends the stand-in's terminations, and registers its new instances.
 async fn play_cloud(rig: &Rig, front: &Front, registered: &mut BTreeSet<String>) -> Result<()> {
     front.stand_in.lock().settle();
@@ -147,16 +156,14 @@ async fn play_cloud(rig: &Rig, front: &Front, registered: &mut BTreeSet<String>)
 #[test]
 fn a_surge_uses_the_instance_that_it_launched_through_a_crash_after_every_write() -> Result<()> {
     isolated(async {
-        let mut rig = rig().await?;
-        let (front, _server) = Front::start(&mut rig, None, ["key".into(), "secret".into()]).await?;
+        let (rig, front, _server) = rig_with_stand_in(2).await?;
         let mut registered = BTreeSet::new();
-        front.stand_in.lock().add_group("workers-a", 2);
         play_cloud(&rig, &front, &mut registered).await?;
         for name in ["i-00000000", "i-00000001"] {
             occupy(&rig, name, "4").await?;
         }
         rotate(&rig, "i-00000000").await?;
-        let set_maximum = |max| front.stand_in.lock().account.groups.values_mut().for_each(|group| group.max = max);
+        let set_maximum = |max| front.change_groups(|group| group.max = max);
         set_maximum(2);
         enforce(&rig, provider(true)).await?;
         let controller = start(&rig).await?;
@@ -166,7 +173,7 @@ fn a_surge_uses_the_instance_that_it_launched_through_a_crash_after_every_write(
         set_maximum(4);
         front.crash_until(&rig, async || same(front.stand_in.lock().effects.len(), 1)).await?;
         // cluster-autoscaler adds an instance too, whose node joins first.
-        front.stand_in.lock().account.groups.values_mut().for_each(|group| group.desired += 1);
+        front.change_groups(|group| group.desired += 1);
         register(&rig, vec!["i-00000003".into()], &mut registered).await?;
         let has_ended = async || {
             let surge =
@@ -184,16 +191,8 @@ fn a_surge_uses_the_instance_that_it_launched_through_a_crash_after_every_write(
 #[test]
 fn a_dead_node_is_fenced_once_ec2_says_so_and_a_shared_provider_id_is_refused() -> Result<()> {
     isolated(async {
-        let mut rig = rig().await?;
-        let (front, _server) = Front::start(&mut rig, None, ["key".into(), "secret".into()]).await?;
-        front.stand_in.lock().add_group("workers-a", 2);
-        front
-            .stand_in
-            .lock()
-            .account
-            .groups
-            .values_mut()
-            .for_each(|it| it.more_xml = "<CapacityRebalance>true</CapacityRebalance>".into());
+        let (rig, front, _server) = rig_with_stand_in(2).await?;
+        front.change_groups(|it| it.more_xml = "<CapacityRebalance>true</CapacityRebalance>".into());
         front.stand_in.lock().mishaps.extend([
             ("TerminateInstanceInAutoScalingGroup", Mishap::Error(400, "Throttling")),
             ("TerminateInstanceInAutoScalingGroup", Mishap::LostReply),
@@ -225,19 +224,11 @@ fn a_dead_node_is_fenced_once_ec2_says_so_and_a_shared_provider_id_is_refused() 
 #[test]
 fn a_replacement_that_is_ready_before_aws_reports_its_drift_stays_on_probation() -> Result<()> {
     isolated(async {
-        let mut rig = rig().await?;
-        let (front, _server) = Front::start(&mut rig, None, ["key".into(), "secret".into()]).await?;
+        let (rig, front, _server) = rig_with_stand_in(1).await?;
         let mut registered = BTreeSet::new();
-        front.stand_in.lock().add_group("workers-a", 1);
         // The group wants the default version, and goes on launching the latest.
         front.stand_in.lock().account.versions = (2, 1);
-        front
-            .stand_in
-            .lock()
-            .account
-            .groups
-            .values_mut()
-            .for_each(|it| it.template_xml = it.template_xml.replace("$Latest", "$Default"));
+        front.change_groups(|it| it.template_xml = it.template_xml.replace("$Latest", "$Default"));
         play_cloud(&rig, &front, &mut registered).await?;
         enforce(&rig, provider(false)).await?;
         let _controller = start(&rig).await?;

@@ -12,7 +12,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
     routing::post,
 };
-use nodekeep_testkit::aws::{REGION, StandIn};
+use nodekeep_testkit::aws::{Group, REGION, StandIn};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -70,6 +70,11 @@ impl Front {
         ];
         let router = Router::new().route("/", post(answer)).with_state(Arc::clone(&front));
         Ok((front, AbortOnDropHandle::new(tokio::spawn(async { drop(axum::serve(listener, router).await) }))))
+    }
+
+    /// Applies `change` to each of the stand-in's groups.
+    pub(super) fn change_groups(&self, change: impl FnMut(&mut Group)) {
+        self.stand_in.lock().account.groups.values_mut().for_each(change);
     }
 
     /// Kills the controller after each of its writes, to the API server or to AWS, until `is_done`.
